@@ -1,0 +1,1 @@
+"""Runs on the card: launches programs, samples them and spools the data."""

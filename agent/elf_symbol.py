@@ -1,0 +1,36 @@
+"""Finds one symbol in a 64-bit ELF file of any size, in constant memory."""
+
+import os
+import struct
+from collections.abc import Iterator
+
+from cardprof.common.elf_identity import ElfHeaders, Section
+
+_SYMBOL_TABLES = (2, 11)
+_SYMBOL_BYTES = 24
+_BLOCK = _SYMBOL_BYTES << 13
+
+
+def find_symbol(file: int, headers: ElfHeaders, name: bytes) -> int | None:
+    """The address at which the file defines `name`."""
+    sections = headers.sections()
+    for table in sections:
+        if table.type not in _SYMBOL_TABLES or table.link >= len(sections):
+            continue
+        for name_at in _occurrences(file, sections[table.link], name + b"\0"):
+            for at in _occurrences(file, table, struct.pack(headers.order + "I", name_at)):
+                entry = os.pread(file, 16, table.offset + at)
+                if not at % _SYMBOL_BYTES and len(entry) == 16:
+                    section, address = struct.unpack(headers.order + "6xHQ", entry)
+                    if section:
+                        return int(address)
+    return None
+
+
+def _occurrences(file: int, section: Section, needle: bytes) -> Iterator[int]:
+    for start in range(0, min(section.size, os.fstat(file).st_size), _BLOCK):
+        size = min(_BLOCK + len(needle) - 1, section.size - start)
+        block = os.pread(file, size, section.offset + start)
+        at = -1
+        while (at := block.find(needle, at + 1)) >= 0:
+            yield start + at

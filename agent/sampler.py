@@ -1,0 +1,46 @@
+"""Copies sample rings into the spool, in bulk and unread."""
+
+import time
+from collections.abc import Callable
+
+from cardprof.agent.events import Events
+from cardprof.agent.spool import Spool
+from cardprof.common import chunks
+from cardprof.common.perf_records import count_samples
+from cardprof.proto.raw_pb2 import Chunk, Losses
+
+INTERVAL_S = 0.25
+# Linux stamps a record a moment before it publishes it, and a virtual CPU can stall in between.
+_PUBLISHING_NS = 50_000_000
+
+
+class Sampler:
+    def __init__(self, events: Events, spool: Spool, others_complete_ns: Callable[[], int]) -> None:
+        self._events, self._spool = events, spool
+        self._others_complete_ns = others_complete_ns
+        self._dropped = [0] * len(events.descriptions)
+
+    def step(self) -> float:
+        # Once the spool is full, the rings are left to fill up too: Linux then counts the gap.
+        if not self._spool.full:
+            self.drain()
+        return INTERVAL_S
+
+    def drain(self) -> None:
+        complete_ns = min(time.monotonic_ns(), self._others_complete_ns()) - _PUBLISHING_NS
+        any_data = False
+        for ring in self._events.sample_rings:
+            with ring.take() as data:
+                is_last = ring is self._events.sample_rings[-1]
+                if len(data) or (is_last and any_data):
+                    any_data = True
+                    chunk = chunks.pack(Chunk.SAMPLES, data, ring.cpu)
+                    chunk.watermark_ns = max(complete_ns, 0) if is_last else 0
+                    if not self._spool.append(chunk):
+                        count_samples(data, self._events.descriptions, self._dropped)
+
+    def losses(self) -> Losses:
+        losses = self._events.losses()
+        for index in range(len(losses.samples)):
+            losses.samples[index] += self._dropped[index]
+        return losses

@@ -1,0 +1,112 @@
+// Becomes the profiled program, once the agent has opened its events.
+//
+//   cardprof-launch SOCKET FILE_LIMIT DIRECTORY UID GID GROUPS LIFELINE COMMAND...
+//
+// Forking inside a gRPC process kills children at random, so the agent spawns this instead.
+// UID is "-" to stay the same user. GROUPS is a comma-separated list. LIFELINE is a pipe from the
+// agent, or "-" if the program runs on its caller's terminal, and so keeps all that it inherited.
+//
+// On SOCKET the launcher sends a report, reads the program's environment (NUL-terminated entries,
+// then one empty entry) and executes COMMAND. A second report says that this failed. The
+// environment comes so late because LD_PRELOAD and its like must not act on privileged code.
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum step { READY, USER, DIRECTORY, GUARD, EXEC };
+
+static int agent;
+
+static void report(enum step step, int error) {
+    int32_t message[2] = {step, error};
+    if (write(agent, message, sizeof message) != sizeof message || step != READY) _exit(125);
+}
+
+static int become(uid_t user, gid_t group, char *group_list) {
+    static gid_t groups[NGROUPS_MAX];
+    size_t count = 0;
+    for (char *id = strtok(group_list, ","); id && count < NGROUPS_MAX; id = strtok(NULL, ","))
+        groups[count++] = strtoul(id, NULL, 10);
+    if (setgroups(count, groups) || setresgid(group, group, group) || setresuid(user, user, user))
+        return -1;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+}
+
+// Ambient capabilities survive a change of user. Emptying the other sets empties them too.
+static int drop_capabilities(void) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct none[2] = {0};
+    return syscall(SYS_capset, &header, none);
+}
+
+// Leaves a process behind that kills the program's group when the agent ends, however it ends.
+// It is no child of the program, which may wait for all of its own.
+static int post_guard(int lifeline) {
+    pid_t child = fork();
+    if (child == 0) {
+        pid_t guard = fork();
+        if (guard) _exit(guard < 0);
+        sigset_t all;
+        sigfillset(&all);
+        sigprocmask(SIG_SETMASK, &all, NULL);
+        close(agent), close(0), close(1), close(2);
+        if (read(lifeline, &guard, 1) <= 0) kill(0, SIGKILL);
+        _exit(0);
+    }
+    int status = 1;
+    if (child > 0) waitpid(child, &status, 0);
+    close(lifeline);
+    return status;
+}
+
+static char **receive_environment(void) {
+    size_t size = 0, room = 0, count = 0;
+    char *block = NULL;
+    for (ssize_t got = 1; got > 0; size += got) {
+        if (size == room && !(block = realloc(block, room = 2 * room + 65536))) _exit(125);
+        if ((got = read(agent, block + size, room - size)) < 0) _exit(125);
+    }
+    // Anything but the whole block means that the agent gave up.
+    if (!size || block[size - 1] || (size > 1 && block[size - 2])) _exit(125);
+    char **entries = calloc(size + 1, sizeof *entries);
+    if (!entries) _exit(125);
+    for (char *entry = block; *entry; entry += strlen(entry) + 1) entries[count++] = entry;
+    return entries;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 9) return 125;
+    agent = atoi(argv[1]);
+    fcntl(agent, F_SETFD, FD_CLOEXEC);
+
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = strtoull(argv[2], NULL, 10);
+    setrlimit(RLIMIT_NOFILE, &files);
+
+    if (strcmp(argv[4], "-") &&
+        become(strtoul(argv[4], NULL, 10), strtoul(argv[5], NULL, 10), argv[6]))
+        report(USER, errno);
+    if (strcmp(argv[7], "-")) {
+        if (getuid() && drop_capabilities()) report(USER, errno);
+        if (post_guard(atoi(argv[7]))) report(GUARD, EAGAIN);
+    }
+    if (chdir(argv[3])) report(DIRECTORY, errno);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);  // After the change of user, which clears it.
+    report(READY, 0);
+
+    environ = receive_environment();
+    execvp(argv[8], argv + 8);
+    report(EXEC, errno);
+}

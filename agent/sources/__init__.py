@@ -1,0 +1,1 @@
+"""Ways in which a running program announces code that it made, one file each."""

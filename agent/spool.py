@@ -1,0 +1,165 @@
+"""A session's chunks on the card's disk, from when they are made until the host has them."""
+
+import os
+import shutil
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cardprof.common import chunks
+from cardprof.common.errors import CardprofError, DamagedFile
+from cardprof.proto.raw_pb2 import Chunk
+
+_SEGMENT_BYTES = 4 << 20
+_READ_BYTES = 1 << 20
+_SYNC_AFTER_S = 1.0
+
+
+class _Entry(NamedTuple):
+    segment: Path
+    offset: int
+    size: int
+    made_s: float = 0
+    unwritten: bytes = b""  # An essential chunk for which the disk had no room.
+
+
+class Spool:
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self.folder = folder
+        self.full = ""  # Why no more fits. Once set, it stays: a session has at most one gap.
+        self.closed = False
+        self._limit = limit_bytes
+        self._changed = threading.Condition()
+        self._entries: deque[_Entry] = deque()
+        self._first_number = 0
+        self._held_bytes = 0
+        self._segment, self._segment_size, self._file = folder, 0, -1
+        self._synced_s = 0.0
+
+    @classmethod
+    def recover(cls, folder: Path) -> "Spool":
+        """Opens, for reading only, the whole chunks that an earlier agent left."""
+        spool = cls(folder, 0)
+        spool.closed = True
+        with suppress(DamagedFile):
+            for segment in sorted(folder.glob("*.chunks")):
+                with segment.open("rb") as file:
+                    for chunk, frame in chunks.read_frames(file):
+                        if not spool._entries:
+                            spool._first_number = chunk.number
+                        if chunk.number != spool._first_number + len(spool._entries):
+                            raise DamagedFile("a chunk is missing")
+                        spool._entries.append(_Entry(segment, file.tell() - len(frame), len(frame)))
+        return spool
+
+    def append(self, chunk: Chunk, essential: bool = False) -> bool:
+        """Returns whether it fitted. The few essential chunks always do."""
+        with self._changed:
+            chunk.number = self._first_number + len(self._entries)
+            frame = chunks.frame(chunk)
+            if not self.full and self._held_bytes + len(frame) > self._limit:
+                self.full = f"the spool reached its limit of {self._limit >> 20} MiB"
+            if self.full and not essential:
+                return False
+            try:
+                entry = self._write(chunk.number, frame)
+            except OSError as error:
+                self.full = f"the spool could not be written: {error.strerror}"
+                if not essential:
+                    return False
+                entry = _Entry(self._segment, 0, len(frame), unwritten=frame)
+            self._entries.append(entry)
+            self._held_bytes += len(frame)
+            self._changed.notify_all()
+            return True
+
+    def _write(self, number: int, frame: bytes) -> _Entry:
+        if self._file < 0 or self._segment_size >= _SEGMENT_BYTES:
+            segment = self.folder / f"{number:012}.chunks"
+            opened = os.open(segment, os.O_WRONLY | os.O_CREAT, 0o600)
+            if self._file >= 0:
+                os.close(self._file)
+            if not self._entries and self._segment != self.folder:
+                self._segment.unlink()
+            self._segment, self._segment_size, self._file = segment, 0, opened
+        done = 0
+        while done < len(frame):
+            done += os.pwrite(self._file, frame[done:], self._segment_size + done)
+        self._segment_size += done
+        return _Entry(self._segment, self._segment_size - done, done, time.monotonic())
+
+    def sync_backlog(self) -> None:
+        """What the host is slow to take must survive a power cut. The rest need not wait for it."""
+        now = time.monotonic()
+        with self._changed:
+            if (
+                not self._entries
+                or now - max(self._entries[0].made_s, self._synced_s) < _SYNC_AFTER_S
+            ):
+                return
+            paths = {self.folder}
+            for entry in reversed(self._entries):
+                if entry.made_s < self._synced_s:
+                    break
+                paths.add(entry.segment)
+            self._synced_s = now
+        for path in paths:
+            with suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def is_crowded(self) -> bool:
+        return not self.full and self._held_bytes > self._limit // 2
+
+    def read(self, number: int, timeout_s: float) -> tuple[bytes, int] | None:
+        """Frames from `number` on, and how many. None once there will be no more."""
+        with self._changed:
+            if number < self._first_number:
+                raise CardprofError(f"chunk {number} was acknowledged, and is no longer spooled")
+            self._changed.wait_for(
+                lambda: self.closed or number < self._first_number + len(self._entries), timeout_s
+            )
+            frames: list[bytes] = []
+            size = 0
+            for index in range(max(number - self._first_number, 0), len(self._entries)):
+                frames.append(self._load(self._entries[index]))
+                if (size := size + len(frames[-1])) >= _READ_BYTES:
+                    break
+            return None if self.closed and not frames else (b"".join(frames), len(frames))
+
+    @staticmethod
+    def _load(entry: _Entry) -> bytes:
+        if entry.unwritten:
+            return entry.unwritten
+        with entry.segment.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), entry.size, entry.offset)
+
+    def acknowledge(self, next_number: int) -> None:
+        with self._changed:
+            while self._entries and self._first_number < next_number:
+                entry = self._entries.popleft()
+                self._first_number += 1
+                self._held_bytes -= entry.size
+                following = self._entries[0].segment if self._entries else self._segment
+                if entry.segment not in (following, self.folder):
+                    entry.segment.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with self._changed:
+            self.closed = True
+            if self._file >= 0:
+                os.close(self._file)
+                self._file = -1
+            self._changed.notify_all()
+
+    def remove(self) -> None:
+        self.close()
+        with self._changed:
+            self._entries.clear()
+            shutil.rmtree(self.folder, ignore_errors=True)

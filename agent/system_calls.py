@@ -1,0 +1,58 @@
+"""System calls that Python's `os` lacks."""
+
+import ctypes
+import os
+
+from cardprof.common.native import native_path
+from cardprof.common.perf_abi import Attributes
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PERF_EVENT_OPEN, _SETGROUPS = (298, 116) if os.uname().machine == "x86_64" else (241, 159)
+_CLOSE_ON_EXEC = 8
+_PUNCH_HOLE_KEEP_SIZE = 3
+_CAPABILITY_VERSION = 0x20080522
+
+# PyDLL keeps the GIL, which these few instructions are not worth giving up.
+ordered = ctypes.PyDLL(native_path("libcardprof_ring.so"))
+ordered.cardprof_load_acquire.argtypes = (ctypes.c_void_p,)
+ordered.cardprof_load_acquire.restype = ctypes.c_uint64
+ordered.cardprof_store_release.argtypes = (ctypes.c_void_p, ctypes.c_uint64)
+ordered.cardprof_counter.restype = ctypes.c_uint64
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def perf_event_open(attributes: Attributes, pid: int, cpu: int, group: int = -1) -> int:
+    attributes.size = ctypes.sizeof(attributes)
+    arguments = map(ctypes.c_long, (pid, cpu, group, _CLOSE_ON_EXEC))
+    return _checked(_libc.syscall(_PERF_EVENT_OPEN, ctypes.byref(attributes), *arguments))
+
+
+def punch_hole(descriptor: int, offset: int, size: int) -> None:
+    span = ctypes.c_int64(offset), ctypes.c_int64(size)
+    _checked(_libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, *span))
+
+
+def thread_capabilities() -> list[int]:
+    """Effective, permitted and inheritable for the low 32 bits, then the same for the high."""
+    sets = (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets))
+    return list(sets)
+
+
+def set_thread_capabilities(sets: list[int]) -> None:
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)(*sets)))
+
+
+def set_thread_file_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
+    """libc's setgroups would change every thread's."""
+    array = (ctypes.c_uint32 * len(groups))(*groups)
+    _checked(_libc.syscall(_SETGROUPS, ctypes.c_long(len(groups)), array))
+    _libc.setfsgid(gid)
+    _libc.setfsuid(uid)

@@ -1,0 +1,53 @@
+"""Opening files with a profiled program's rights instead of the agent's."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from cardprof.agent import system_calls
+from cardprof.common.errors import CardprofError
+
+_SETGID_AND_SETUID = 1 << 6 | 1 << 7
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+    @classmethod
+    def current(cls) -> "User":
+        return cls(os.geteuid(), os.getegid(), tuple(os.getgroups()))
+
+    @classmethod
+    def named(cls, name: str) -> "User":
+        try:
+            entry = pwd.getpwnam(name)
+        except KeyError:
+            raise CardprofError(f"run_as names the user {name!r}, who does not exist") from None
+        return cls(entry.pw_uid, entry.pw_gid, tuple(os.getgrouplist(name, entry.pw_gid)))
+
+
+NOBODY = User(65534, 65534)
+
+
+@contextmanager
+def acting_as(user: User) -> Iterator[None]:
+    """Within it, this thread alone can open only what `user` can."""
+    held = system_calls.thread_capabilities()
+    if not held[0] or user.uid == os.geteuid() == 0:
+        yield
+        return
+    own = User.current()
+    can_change = held[0] & _SETGID_AND_SETUID == _SETGID_AND_SETUID
+    if can_change:
+        system_calls.set_thread_file_identity(*user)
+    system_calls.set_thread_capabilities([0, *held[1:3], 0, *held[4:]])
+    try:
+        yield
+    finally:
+        system_calls.set_thread_capabilities(held)
+        if can_change:
+            system_calls.set_thread_file_identity(*own)

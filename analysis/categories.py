@@ -1,0 +1,50 @@
+"""Splits time by what the code is for."""
+
+import re
+from functools import cache
+
+from cardprof.symbols.model import DYNAMIC, Function
+
+KERNELS, SCHEDULER, MATHS, COMPILER = "kernels", "scheduler", "maths library", "JIT compiler"
+RUNTIME, APPLICATION, LINUX = "runtime", "application", "Linux"
+
+# A library's name may have a version, or the hash that a Python wheel adds.
+_MODULES = {
+    LINUX: r"vmlinux|.*\.ko|\[linux\]|\[guest\]",
+    SCHEDULER: r"lib(tbb|tbbbind\w*|tcm|gomp|i?omp5?|pocl-devices-(pthread|tbb|cpu))",
+    MATHS: r"lib(m|mvec|svml|imf|ocl_svml\w*|sleef\w*|mkl\w*"
+    r"|\w*blas\w*|lapack\w*|fftw3\w*|dnnl|amdlibm)",
+    COMPILER: r"lib(LLVM\w*|clang|common_clang|opencl-clang|llvmlite"
+    r"|nvrtc|nvidia-ptxjitcompiler|nvidia-nvvm)",
+    RUNTIME: r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+|umf|tbbmalloc|hwloc"
+    r"|cuda|cudart|nvidia-opencl|c|pthread|dl|rt"
+    r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl",
+}
+_MODULE_PATTERNS = {
+    name: re.compile(rf"({pattern})([-.].*)?") for name, pattern in _MODULES.items()
+}
+# Runtimes link their compiler and scheduler into one library, so there the function decides.
+_FUNCTIONS = {
+    COMPILER: re.compile(
+        r"(^|[ *&])(llvm|clang|v8::internal::(compiler|maglev))::|^pocl_llvm|^llvm_codegen"
+    ),
+    SCHEDULER: re.compile(
+        r"tbb::|TaskExecutor|^pocl_pthread|^pthread_scheduler|^work_group_scheduler"
+    ),
+}
+_BUILT_IN_MATHS = re.compile(r"__ocl_svml_|__svml_|Sleef_")
+
+
+@cache
+def _of_module(module: str) -> str:
+    return next((name for name, p in _MODULE_PATTERNS.items() if p.fullmatch(module)), APPLICATION)
+
+
+def category_of(function: Function) -> str:
+    if function.module == DYNAMIC:
+        if _BUILT_IN_MATHS.match(function.name):
+            return MATHS
+        return KERNELS if function.is_kernel else APPLICATION
+    if (category := _of_module(function.module)) != RUNTIME:
+        return category
+    return next((name for name, p in _FUNCTIONS.items() if p.search(function.name)), RUNTIME)

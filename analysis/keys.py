@@ -1,0 +1,129 @@
+"""The keys that rows are grouped by, and that samples are filtered by."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.categories import category_of
+from cardprof.analysis.table import Column, Unit
+from cardprof.results.result import Card
+from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
+
+Values = tuple[Any, ...]
+_UNKNOWN_CPU = 0xFFFF
+_NO_LINE = SourceFrame("", "", 0)
+
+
+@dataclass(frozen=True)
+class SampleKey:
+    """A property of the sample."""
+
+    columns: tuple[Column, ...]
+    # A number for each sample, and the values that each number stands for.
+    read: Callable[[Card], tuple[NDArray[Any], list[Values]]]
+
+
+@dataclass(frozen=True)
+class CodeKey:
+    """A property of each frame of the sample's stack."""
+
+    columns: tuple[Column, ...]
+    read: Callable[[Function, SourceFrame], Values]
+
+
+def _cpus(card: Card) -> tuple[NDArray[Any], list[Values]]:
+    column = card.index.columns["cpu"]
+    return column, [
+        (None if n == _UNKNOWN_CPU else n,) for n in range(int(column.max(initial=0)) + 1)
+    ]
+
+
+_MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
+SAMPLE_KEYS = {
+    "card": SampleKey(
+        (Column("card", "Card"),),
+        lambda card: (np.zeros(card.index.summary.samples, np.uint8), [(card.entry.name,)]),
+    ),
+    "process": SampleKey(
+        (Column("process", "Process"), _PID),
+        lambda card: (
+            card.index.columns["thread"],
+            [(t.process, t.pid) for t in card.index.summary.threads],
+        ),
+    ),
+    "thread": SampleKey(
+        (Column("thread", "Thread"), Column("tid", "TID", Unit.NUMBER)),
+        lambda card: (
+            card.index.columns["thread"],
+            [(t.name, t.tid) for t in card.index.summary.threads],
+        ),
+    ),
+    "cpu": SampleKey((Column("cpu", "CPU", Unit.NUMBER),), _cpus),
+}
+CODE_KEYS = {
+    "module": CodeKey((_MODULE,), lambda function, _: (function.module,)),
+    "category": CodeKey(
+        (Column("category", "Category"),), lambda function, _: (category_of(function),)
+    ),
+    "function": CodeKey(
+        (_MODULE, Column("function", "Function"), Column("where", "Where")),
+        lambda function, _: (function.module, function.name, function.where),
+    ),
+    "line": CodeKey(
+        (Column("file", "File"), Column("line", "Line", Unit.NUMBER)),
+        lambda _, frame: (frame.file or None, frame.line or None),
+    ),
+}
+KEYS = (*SAMPLE_KEYS, *CODE_KEYS)
+
+
+def columns_of(keys: Sequence[str]) -> list[Column]:
+    return [column for key in keys for column in (SAMPLE_KEYS.get(key) or CODE_KEYS[key]).columns]
+
+
+@dataclass
+class Labels:
+    """Location n stands for the labels chains[starts[n]:starts[n + 1]], outermost first."""
+
+    starts: NDArray[np.uint32]
+    chains: NDArray[np.uint32]
+    values: list[Values | None]  # None is the mark of a cut stack.
+
+    @property
+    def innermost(self) -> NDArray[np.uint32]:
+        return self.chains[self.starts[1:] - 1]
+
+
+def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
+    readers = [CODE_KEYS[key].read for key in keys]
+    numbers: dict[Values | None, int] = {}
+
+    def number(function: Function, frame: SourceFrame) -> int:
+        is_cut = function.module == CUT_STACK
+        values = None if is_cut else tuple(v for read in readers for v in read(function, frame))
+        return numbers.setdefault(values, len(numbers))
+
+    functions, function_of = card.names.functions, card.names.function_of_location
+    if not inline and "line" not in keys:
+        chains = np.array([number(function, _NO_LINE) for function in functions], np.uint32)
+        return Labels(
+            np.arange(len(function_of) + 1, dtype=np.uint32), chains[function_of], list(numbers)
+        )
+
+    labels: list[int] = []
+    starts = [0]
+    for function_number, chain in zip(
+        function_of.tolist(), card.lines.chain_of_location.tolist(), strict=True
+    ):
+        function, frames = functions[function_number], card.lines.chains[chain] or (_NO_LINE,)
+        labels.append(number(function, frames[-1] if inline else frames[0]))
+        for frame in reversed(frames[:-1]) if inline else ():
+            name = frame.function or f"inlined in {function.name}"
+            labels.append(
+                number(Function(name, function.module, is_kernel=function.is_kernel), frame)
+            )
+        starts.append(len(labels))
+    return Labels(np.array(starts, np.uint32), np.array(labels, np.uint32), list(numbers))

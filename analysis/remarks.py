@@ -1,0 +1,150 @@
+"""The sentences that go with tables: what was left out, lost or not named."""
+
+import shlex
+import signal
+from collections.abc import Collection, Iterator, Sequence
+
+from cardprof.analysis.selection import Selected, Selection, event_names
+from cardprof.analysis.table import percent
+from cardprof.analysis.unnamed import unnamed
+from cardprof.common.text import counted
+from cardprof.results.result import Card, Result
+
+_MOST_NAMES = 5
+
+
+def quoted_path(result: Result) -> str:
+    return shlex.quote(str(result.folder.path))
+
+
+def on_table(
+    result: Result, selection: Selection, selected: Selected, keys: Sequence[str]
+) -> list[str]:
+    notes = list(selected.notes)
+    others = [name for name in event_names(result) if name != selected.event]
+    scope = "Shares are of the selected" if selection.is_partial else "Shares are of all"
+    notes.append(
+        f"{scope} {counted(selected.count, 'sample')} of {selected.event}."
+        + (f" --event chooses {', '.join(others)}." if others else "")
+        if selected.count or selection.is_partial
+        else "There are no samples: too little CPU time was used. Record for longer, or raise -F."
+    )
+    notes += on_losses(result) + on_stacks(result)
+    if selection.inline or "line" in keys:
+        notes += _on_lines(result)
+    share = sum(share for _, share in unnamed(selected).values())
+    if share:
+        notes.append(
+            f"{percent(share)} of the samples have no name. `cardprof why {quoted_path(result)}` "
+            "says why."
+        )
+    elif selected.count:
+        notes.append("Every sample has a name.")
+    return notes
+
+
+def _each_card(result: Result, sentences: dict[str, list[str]]) -> list[str]:
+    prefix = len(result.cards) > 1
+    return [
+        f"{name}: {text}" if prefix else text for name, own in sentences.items() for text in own
+    ]
+
+
+def on_recording(result: Result) -> list[str]:
+    """How each program ended, and what the agent had to say."""
+    return _each_card(
+        result, {c.entry.name: [*_ending(c), *c.index.summary.notes] for c in result.cards}
+    )
+
+
+def _ending(card: Card) -> Iterator[str]:
+    summary = card.index.summary
+    if summary.stopped_by:
+        yield f"The session was ended by {summary.stopped_by}."
+    if summary.signal:
+        names = {member.value: member.name for member in signal.Signals}
+        name = f" ({names[summary.signal]})" if summary.signal in names else ""
+        yield f"The program was killed by signal {summary.signal}{name}."
+    elif summary.exit_code:
+        yield f"The program exited with status {summary.exit_code}."
+
+
+def on_losses(result: Result) -> list[str]:
+    return _each_card(result, {card.entry.name: list(_losses(card)) for card in result.cards})
+
+
+def lost_samples(card: Card, number: int) -> tuple[int | None, int]:
+    """The count if it is known, and a lower bound."""
+    if number < len(card.entry.lost):
+        return card.entry.lost[number], card.entry.lost[number]
+    event = card.index.summary.events[number]
+    return event.lost, event.lost_at_least
+
+
+def _losses(card: Card) -> Iterator[str]:
+    summary = card.index.summary
+    if cause := card.entry.problem or summary.cut_short:
+        yield (
+            f"The session was cut short: {cause}."
+            if summary.events
+            else f"Nothing was recorded: {cause}."
+        )
+    for number, event in enumerate(summary.events):
+        exact, at_least = lost_samples(card, number)
+        if at_least:
+            amount = f"{'At least ' * (exact is None)}{counted(at_least, 'sample')}"
+            share = percent(at_least / (at_least + event.samples))
+            yield f"{amount} of {event.name} ({share}) were lost." + (
+                "" if cause else " A lower -F loses fewer."
+            )
+    if summary.lost_of_unknown_event and any(event.lost is None for event in summary.events):
+        yield f"{counted(summary.lost_of_unknown_event, 'record')} of no known event were lost."
+    if summary.lost_side_band:
+        yield (
+            f"{counted(summary.lost_side_band, 'mapping or task record')} were lost, so some "
+            "names may be missing or wrong."
+        )
+    if summary.malformed:
+        yield f"{counted(summary.malformed, 'damaged record')} could not be read."
+    if summary.throttles:
+        yield f"Linux throttled sampling {counted(summary.throttles, 'time')}. Use a lower -F."
+
+
+def on_stacks(result: Result) -> list[str]:
+    sentences = {}
+    for card in result.cards:
+        summary = card.index.summary
+        if summary.cut_stacks:
+            hint = "--call-graph dwarf needs no frame pointers"
+            if summary.call_graph == "dwarf":
+                hint = "a larger --stack-bytes, or the missing binaries, would lengthen them"
+            amount = (
+                f"{counted(summary.cut_stacks, 'stack')} "
+                f"({percent(summary.cut_stacks / summary.samples)})"
+            )
+            sentences[card.entry.name] = [
+                f"{amount} are cut, so outer callers' totals are too low; {hint}."
+            ]
+    return _each_card(result, sentences)
+
+
+def on_rejections(result: Result, except_paths: Collection[str] = ()) -> list[str]:
+    rejected = dict.fromkeys(pair for card in result.cards for pair in card.names.rejected)
+    return [
+        f"For {module}, {tried.path} was rejected: {tried.verdict}."
+        for module, tried in rejected
+        if tried.path not in except_paths
+    ]
+
+
+def _on_lines(result: Result) -> list[str]:
+    by_problem: dict[str, list[str]] = {}
+    for card in result.cards:
+        for module, problem in card.lines.problems.items():
+            by_problem.setdefault(problem, []).append(module)
+    return [
+        "No lines for "
+        f"{', '.join(modules[:_MOST_NAMES])}{' and others' * (len(modules) > _MOST_NAMES)}: "
+        f"{problem}. Compile with -g, or give `cardprof resolve` the debug files."
+        for problem, modules in by_problem.items()
+    ]

@@ -1,0 +1,33 @@
+"""What every analysis returns, and every front end only renders."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+Row = dict[str, Any]
+
+
+class Unit(enum.Enum):
+    TEXT = enum.auto()
+    NUMBER = enum.auto()
+    COUNT = enum.auto()
+    SHARE = enum.auto()
+    NANOSECONDS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    unit: Unit = Unit.TEXT
+
+
+@dataclass
+class Table:
+    columns: list[Column]  # Those worth a place on a screen. A row may have more keys.
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

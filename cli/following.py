@@ -1,0 +1,141 @@
+"""Follows a session from the command line: its output, its end, and its result."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cardprof.analysis import remarks
+from cardprof.analysis.hotspots import hotspots
+from cardprof.analysis.selection import Selection
+from cardprof.cli import render, tables
+from cardprof.cli.client import Client
+from cardprof.cli.progress import Progress
+from cardprof.common.errors import CardprofError
+from cardprof.common.failures import to_error
+from cardprof.common.text import counted
+from cardprof.daemon import transfer
+from cardprof.daemon.home import Home
+from cardprof.proto import daemon_pb2 as pb
+from cardprof.proto.daemon_pb2_grpc import DaemonStub
+from cardprof.results.folder import ResultFolder
+from cardprof.symbols.search_dirs import SearchSettings
+from cardprof.symbols.store import Cache
+
+_SUMMARY_ROWS = 10
+_ECHO_S = 1.0  # A signal that is sent to both a process and its group arrives twice.
+_CAUSES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "a hang-up"}
+
+
+def stop(client: Client, session: str, cause: str = "", number: int = 0) -> None:
+    request = pb.StopSessionRequest(session=session, signal=number, cause=cause)
+    client.persist(lambda daemon: daemon.StopSession(request))
+
+
+@contextmanager
+def stopping_on_signals(client: Client, session: str) -> Iterator[None]:
+    """The first signal ends the session in order. A later one gives up waiting for that."""
+    first_s: float | None = None
+
+    def ask(number: signal.Signals) -> None:
+        with suppress(CardprofError):
+            stop(
+                client,
+                session,
+                _CAUSES[number],
+                signal.SIGTERM if number == signal.SIGHUP else number,
+            )
+
+    def handle(number: int, _: object) -> None:
+        nonlocal first_s
+        if first_s is None:
+            first_s = time.monotonic()
+            threading.Thread(target=ask, args=(signal.Signals(number),), daemon=True).start()
+        elif time.monotonic() - first_s > _ECHO_S:
+            raise KeyboardInterrupt
+
+    heeded = [n for n in _CAUSES if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handle) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def watch(client: Client, session: str, with_output: bool, owns_terminal: bool) -> pb.Session:
+    """Returns the final state. While a program may write to the terminal, no progress shows."""
+    request = pb.WatchSessionRequest(session=session, without_output=not with_output)
+
+    def follow(daemon: DaemonStub) -> pb.Session:
+        state = pb.Session()
+        for update in daemon.WatchSession(request):
+            request.positions[:] = update.positions
+            if not update.HasField("session"):
+                progress.clear()
+                _pass_on(1, update.stdout)
+                _pass_on(2, update.stderr)
+                continue
+            state = update.session
+            if state.state == pb.Session.RESOLVING or state.activity:
+                progress(state.activity or "finishing")
+            elif owns_terminal and state.state == pb.Session.RECORDING:
+                progress(f"recording: {counted(state.samples, 'sample')}")
+            else:
+                progress.clear()
+        return state
+
+    with Progress() as progress:
+        final = client.persist(follow)
+    if final.state == pb.Session.FAILED:
+        raise to_error(final.failure)
+    return final
+
+
+def _pass_on(descriptor: int, data: bytes) -> None:
+    with suppress(BrokenPipeError):  # As in `| head`. The session is still wanted.
+        while data:
+            data = data[os.write(descriptor, data) :]
+
+
+def fetch(client: Client, session: str, output: Path, search: SearchSettings) -> None:
+    """The user's own search directories are applied here, with the user's own rights."""
+    cache = Cache(Home.of_user().cache)
+    request = pb.FetchResultRequest(session=session, cached=cache.content_hashes())
+
+    def download(daemon: DaemonStub) -> None:
+        with ResultFolder.claimed(output):
+            transfer.receive(daemon.FetchResult(request), output, cache)
+
+    with Progress() as progress:
+        progress("fetching the result")
+        client.persist(download)
+    if search != SearchSettings():
+        with tables.opened(output) as result:
+            result.resolve(search.then(result.folder.manifest.search))
+
+
+def summarise(path: Path) -> None:
+    with tables.opened(path) as result:
+        table = hotspots(result, Selection())
+        notes = remarks.on_recording(result) + table.notes
+    rows = [row for row in table.rows[:_SUMMARY_ROWS] if row["samples"]]
+    print(file=sys.stderr)
+    render.print_table(table.columns, rows, sys.stderr)
+    notes.append(f"For more, run `cardprof report {remarks.quoted_path(result)}`.")
+    render.print_notes(notes, sys.stderr, after_rows=bool(rows))
+
+
+@contextmanager
+def forwarding_termination(process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """Ctrl-C reaches a child by itself. A SIGTERM meant for us alone does not."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: process.send_signal(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,74 @@
+"""cardprof report"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cardprof.analysis import remarks, trees
+from cardprof.analysis.hotspots import hotspots
+from cardprof.analysis.keys import CODE_KEYS, KEYS
+from cardprof.cli import render, tables
+
+_TEXT_MIN_SHARE = 0.5
+
+
+def _keys(_: click.Context, __: click.Parameter, value: str) -> list[str]:
+    keys = [key.strip().lower() for key in value.split(",")]
+    if unknown := [key for key in keys if key not in KEYS]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
+    return list(dict.fromkeys(keys))
+
+
+@click.command("report")
+@click.option(
+    "--group-by",
+    default="function",
+    metavar="KEY,KEY...",
+    callback=_keys,
+    help=f"Any of {', '.join(KEYS)}.",
+)
+@click.option("--top-down", is_flag=True, help="Show the call tree.")
+@click.option("--callers", metavar="FUNCTION", help="Show who calls this function.")
+@click.option("--inline", is_flag=True, help="Give inlined functions frames of their own.")
+@click.option(
+    "--sort",
+    type=click.Choice(["self", "total"]),
+    default="self",
+    help="Which share orders the rows.",
+)
+@click.option(
+    "--min-share",
+    type=click.FloatRange(0, 100),
+    metavar="PERCENT",
+    help="Leave out smaller branches of a tree.",
+)
+@tables.table_options
+def command(
+    path: Path,
+    group_by: list[str],
+    top_down: bool,
+    callers: str | None,
+    sort: str,
+    min_share: float | None,
+    form: str,
+    top: int | None,
+    **filters: Any,
+) -> None:
+    """Show where the time went."""
+    if callers and (top_down or group_by != ["function"]):
+        raise click.UsageError("--callers goes with neither --top-down nor --group-by")
+    if top_down and not CODE_KEYS.keys() & group_by:
+        group_by.append("function")
+    least = (_TEXT_MIN_SHARE * (form == "text") if min_share is None else min_share) / 100
+    selection = tables.selection_of(filters)
+    with tables.opened(path) as result:
+        if callers:
+            table = trees.callers(result, selection, callers, least)
+        elif top_down:
+            table = trees.top_down(result, selection, group_by, least)
+        else:
+            table = hotspots(result, selection, group_by, by_total=sort == "total")
+            top = render.DEFAULT_TEXT_ROWS if top is None and form == "text" else top
+        table.notes[:0] = remarks.on_recording(result)
+    render.show(table, form, top)

@@ -1,0 +1,1 @@
+"""The little that both the card and the host need."""

@@ -1,0 +1,90 @@
+"""Reads YAML files, and points at the line of a mistake."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cardprof.common.errors import CardprofError
+
+MAX_BYTES = 1 << 20
+MAX_NESTING = 20
+
+
+class YamlFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            with path.open("rb") as file:
+                source = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise CardprofError(f"cannot read {path}: {error.strerror}") from error
+        if len(source) > MAX_BYTES:
+            raise CardprofError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        try:
+            self._refuse_excess(source)
+            self._root = yaml.compose(source, yaml.SafeLoader)
+            loaded = yaml.safe_load(source)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+            raise CardprofError(f"{path}:{line}: {error.problem}{hint}") from error
+        except yaml.reader.ReaderError as error:
+            raise CardprofError(f"{path} is not text: {error.reason}; save it as UTF-8") from error
+        except ValueError as error:
+            raise CardprofError(f"{path}: {error}; put that value in quotes") from error
+        if not isinstance(loaded, dict | None):
+            raise self.error((), "expected settings such as `name: value`")
+        self.data: dict[str, Any] = self._tidy(loaded or {}, self._root)
+
+    def error(self, where: Sequence[str | int], message: str) -> CardprofError:
+        """`where` lists the keys and indexes that lead to the value at fault."""
+        node, line = self._root, 0
+        for step in where:
+            if isinstance(node, yaml.MappingNode):
+                for key, value in node.value:
+                    if _spelling(key.value) == step:
+                        node, line = value, key.start_mark.line
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                node = node.value[step]
+                line = node.start_mark.line
+        return CardprofError(f"{self.path}:{line + 1}: {message}")
+
+    def resolve_path(self, value: str) -> Path:
+        """Relative paths start at the file's folder, whoever reads it from wherever."""
+        return Path(os.path.abspath(self.path.parent / os.path.expanduser(value)))
+
+    def _refuse_excess(self, source: bytes) -> None:
+        depth = 0
+        for event in yaml.parse(source, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            place = f"{self.path}:{event.start_mark.line + 1 if event.start_mark else 1}"
+            if depth > MAX_NESTING:
+                raise CardprofError(f"{place}: nested deeper than {MAX_NESTING} levels")
+            if isinstance(event, yaml.AliasEvent):  # A few lines of them expand to gigabytes.
+                raise CardprofError(f"{place}: aliases are not supported; write the value out")
+
+    def _tidy(self, value: Any, node: Any) -> Any:
+        """Spells keys one way, drops those left empty, and refuses those given twice."""
+        if isinstance(value, list) and isinstance(node, yaml.SequenceNode):
+            return [self._tidy(item, child) for item, child in zip(value, node.value, strict=True)]
+        if not isinstance(value, dict):
+            return value
+        seen = set()
+        for key, _ in node.value:
+            place = f"{self.path}:{key.start_mark.line + 1}"
+            if key.value == "<<" or _spelling(key.value) in seen:
+                raise CardprofError(f"{place}: `{key.value}` repeats a setting; give each once")
+            seen.add(_spelling(key.value))
+        return {
+            _spelling(key.value): self._tidy(item, child)
+            for (key, child), item in zip(node.value, value.values(), strict=False)
+            if item is not None
+        }
+
+
+def _spelling(key: str) -> str:
+    return key.lower().replace("-", "_")

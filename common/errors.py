@@ -1,0 +1,17 @@
+"""Expected failures. Each program's `main` turns them into one message."""
+
+
+class CardprofError(Exception):
+    """Its text names the cause and, where there is one, the next step."""
+
+
+class ProgramMissing(CardprofError):
+    """The program to profile does not exist."""
+
+
+class ProgramNotRunnable(CardprofError):
+    """The program to profile exists, but cannot be executed."""
+
+
+class DamagedFile(CardprofError):
+    """A file breaks its own format."""

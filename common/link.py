@@ -1,0 +1,135 @@
+"""What both ends of a gRPC link agree on: versions, limits and credential files."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import grpc
+
+import cardprof
+from cardprof.common.chunks import MAX_FRAME_BYTES
+from cardprof.common.errors import CardprofError
+from cardprof.proto.agent_pb2 import Description
+
+PROTOCOL = 1
+OLDEST_PROTOCOL = 1
+
+AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE = "authority.pem", "certificate.pem", "key.pem"
+DAEMON_NAME = "daemon.cardprof"
+
+MAX_REQUEST_BYTES = 4 << 20
+SERVER_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.so_reuseport", 0),  # Or a second server would silently share the first one's port.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_FRAME_BYTES + (2 << 20)),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.keepalive_time_ms", 10_000),  # A cut cable sends no reset.
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A new channel must not inherit an old one's backoff.
+)
+
+
+def check_address(address: str) -> str:
+    match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise CardprofError(f"{address!r} is not HOST:PORT, such as card0:50051 or [::1]:50051")
+    return address
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """One end's key and certificate, and the authority that it trusts."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+    @classmethod
+    def read(cls, folder: Path) -> "Credentials":
+        try:
+            names = (AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE)
+            return cls(*((folder / name).read_bytes() for name in names))
+        except OSError as error:
+            raise CardprofError(
+                f"cannot read the credentials {error.filename}: {error.strerror}; "
+                "`cardprof card add` writes them for a card, and `cardprof user add` for a user"
+            ) from error
+
+    def channel(self, address: str, peer_name: str) -> grpc.Channel:
+        """The peer must hold a certificate for `peer_name`, whatever its address."""
+        credentials = grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
+        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", peer_name))
+        return grpc.secure_channel(f"dns:///{address}", credentials, options)
+
+
+@cache
+def unix_address(socket: Path) -> str:
+    """A socket's path may have only 107 bytes, so this goes through an open folder instead."""
+    return f"unix:/proc/self/fd/{os.open(socket.parent, os.O_PATH)}/{socket.name}"
+
+
+def check_protocol(peer: Description, theirs: str, ours: str) -> None:
+    if peer.protocol < OLDEST_PROTOCOL:
+        raise CardprofError(
+            f"{theirs} ({peer.version}) is too old for {ours} ({cardprof.__version__}); upgrade "
+            f"{theirs}"
+        )
+    if peer.oldest_protocol > PROTOCOL:
+        raise CardprofError(
+            f"{theirs} ({peer.version}) is too new for {ours} ({cardprof.__version__}); upgrade "
+            f"{ours}"
+        )
+
+
+def description(sessions: int) -> Description:
+    return Description(
+        version=cardprof.__version__,
+        oldest_protocol=OLDEST_PROTOCOL,
+        protocol=PROTOCOL,
+        architecture=os.uname().machine,
+        sessions=sessions,
+        monotonic_ns=time.monotonic_ns(),
+        realtime_ns=time.time_ns(),
+    )
+
+
+def unix_channel(socket: Path) -> grpc.Channel:
+    options = (*CHANNEL_OPTIONS, ("grpc.default_authority", "localhost"))
+    return grpc.insecure_channel(unix_address(socket), options)
+
+
+def explain(error: grpc.RpcError, program: str, renewal: str) -> str:
+    """gRPC's own words are about sockets and handshakes. These are about what to do."""
+    details = error.details() or ""
+    if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
+        return details
+    for pattern, cause in (
+        ("expired", f"a certificate has expired, or a clock is wrong; renew it with {renewal}"),
+        (
+            "Hostname Verification|Peer name",
+            f"it holds someone else's credentials; give it its own with {renewal}",
+        ),
+        (
+            "CERTIFICATE_VERIFY",
+            f"its credentials are from another authority; replace them with {renewal}",
+        ),
+        ("refused", f"nothing listens there; start {program}"),
+        ("resolv|DNS", "its name does not resolve"),
+        (
+            "timed out|Deadline|unreachable|No route",
+            "it does not answer; check the address and any firewall",
+        ),
+    ):
+        if re.search(pattern, details, re.I):
+            return cause
+    return (
+        f"the connection was closed: {program} is not behind that port, or refuses these "
+        "credentials"
+    )

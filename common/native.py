@@ -1,0 +1,14 @@
+"""Finds what CMake built."""
+
+import os
+
+import cardprof
+from cardprof.common.errors import CardprofError
+
+
+def native_path(name: str) -> str:
+    # An editable install has two roots: the checkout, and the folder with the built files.
+    for root in cardprof.__path__:
+        if os.path.exists(path := os.path.join(root, "_native", name)):
+            return path
+    raise CardprofError(f"{name} is missing from this installation; install cardprof with pip")

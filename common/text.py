@@ -1,0 +1,19 @@
+"""Text that came from a profiled program."""
+
+import re
+
+# C0 and C1 controls, line separators, direction overrides and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def printable(value: str) -> str:
+    """Escapes whatever a terminal would act on instead of showing."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), value)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

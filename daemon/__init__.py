@@ -1,0 +1,1 @@
+"""Runs on the host: starts sessions on cards and stores what they send."""

@@ -1,0 +1,1 @@
+"""perf.data, in its file and pipe forms."""

@@ -1,0 +1,128 @@
+"""What a perf.data says about itself: events, machine and build ids."""
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from cardprof.common import perf_abi
+from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.common.text import text
+from cardprof.proto.raw_pb2 import Event, Header
+
+_BUILD_IDS, _HOSTNAME, _RELEASE, _VERSION, _ARCHITECTURE, _CPUS = range(2, 8)
+_COMMAND, _EVENT_NAMES, _DIRECTORY_FORM = 11, 12, 24
+_MISC_ID_HAS_SIZE = 1 << 15
+_TRAILER = (Sample.TID, Sample.TIME, Sample.ID, Sample.STREAM_ID, Sample.CPU, Sample.IDENTIFIER)
+_CLOCK_MONOTONIC = 1
+_USUAL_MAX_STACK = 127
+
+
+@dataclass
+class Metadata:
+    header: Header = field(default_factory=lambda: Header(target=Header.IMPORT, recorder="perf"))
+    build_ids: dict[bytes, str] = field(default_factory=dict)
+    is_directory_form: bool = False
+    _types: dict[int, int] = field(default_factory=dict)  # By id: sample_type.
+    _first: Attributes = field(default_factory=Attributes)
+
+    def add_event(self, attributes: bytes, ids: bytes) -> None:
+        parsed = Attributes.parse(attributes)
+        numbers = struct.unpack_from(f"<{len(ids) // 8}Q", ids)
+        if not self.header.events:
+            self._first = parsed
+            self.header.max_stack = parsed.max_stack or _USUAL_MAX_STACK
+            self.header.foreign_clock = (
+                not parsed.flags & Flag.USE_CLOCKID or parsed.clock != _CLOCK_MONOTONIC
+            )
+        self.header.events.append(
+            Event(name=_plain_name(parsed), attributes=attributes, ids=numbers)
+        )
+        self._types.update(dict.fromkeys(numbers, parsed.sample_type))
+
+    def name_event(self, event_id: int, name: bytes) -> None:
+        for event in self.header.events:
+            if event_id in event.ids:
+                event.name = text(name.partition(b"\0")[0])
+
+    def add_build_id(self, record: bytes) -> None:
+        misc = struct.unpack_from("<H", record, 4)[0]
+        size = min(record[32], 20) if misc & _MISC_ID_HAS_SIZE else 20
+        self.build_ids[record[36:].partition(b"\0")[0]] = record[12 : 12 + size].hex()
+
+    def add_feature(self, feature: int, data: bytes) -> None:
+        """One that is damaged costs only itself."""
+        header = self.header
+        with suppress(struct.error, IndexError):
+            if feature == _BUILD_IDS:
+                at = 0
+                while at < len(data) and (size := struct.unpack_from("<H", data, at + 6)[0]):
+                    self.add_build_id(data[at : at + size])
+                    at += size
+            elif feature == _HOSTNAME:
+                header.hostname = _string(data, 0)[0]
+            elif feature == _RELEASE:
+                header.linux_release = _string(data, 0)[0]
+            elif feature == _VERSION:
+                header.recorder = f"perf {text(_string(data, 0)[0])}".strip()
+            elif feature == _ARCHITECTURE:
+                header.architecture = text(_string(data, 0)[0])
+            elif feature == _CPUS:
+                header.cpus = struct.unpack_from("<II", data)[1]
+            elif feature == _COMMAND:
+                at = 4
+                for _ in range(struct.unpack_from("<I", data)[0]):
+                    word, at = _string(data, at)
+                    header.command.append(word)
+            elif feature == _EVENT_NAMES:
+                self._read_event_names(data)
+            self.is_directory_form |= feature == _DIRECTORY_FORM
+
+    def _read_event_names(self, data: bytes) -> None:
+        count, attributes_size = struct.unpack_from("<II", data)
+        at = 8
+        for event in self.header.events[:count]:
+            (id_count,) = struct.unpack_from("<I", data, at + attributes_size)
+            name, at = _string(data, at + attributes_size + 4)
+            event.name = text(name) or event.name
+            at += 8 * id_count
+
+    def trailer(self, record: bytes) -> tuple[int, int]:
+        """The time and event id that follow a record which is no sample. 0 where absent."""
+        if not self._first.flags & Flag.SAMPLE_ID_ALL:
+            return 0, 0
+        layout = self._first.sample_type
+        if layout & Sample.IDENTIFIER:
+            layout = self._types.get(int.from_bytes(record[-8:], "little"), layout)
+        present = [flag for flag in _TRAILER if layout & flag]
+        words = dict(
+            zip(
+                present,
+                struct.unpack(f"<{len(present)}Q", record[len(record) - 8 * len(present) :]),
+                strict=True,
+            )
+        )
+        return words.get(Sample.TIME, 0), words.get(Sample.IDENTIFIER) or words.get(Sample.ID, 0)
+
+    def sample_time_ns(self, sample: bytes) -> int:
+        layout = self._first.sample_type
+        if layout & Sample.IDENTIFIER:
+            layout = self._types.get(int.from_bytes(sample[8:16], "little"), layout)
+        at = 8 + 8 * (layout & (Sample.IDENTIFIER | Sample.IP | Sample.TID)).bit_count()
+        return int.from_bytes(sample[at : at + 8], "little") if layout & Sample.TIME else 0
+
+
+def _string(data: bytes, at: int) -> tuple[bytes, int]:
+    (size,) = struct.unpack_from("<I", data, at)
+    return data[at + 4 : at + 4 + size].partition(b"\0")[0], at + 4 + size
+
+
+def _plain_name(attributes: Attributes) -> str:
+    """Until the file gives a better one."""
+    tables = {
+        EventType.HARDWARE.value: perf_abi.HARDWARE_EVENTS,
+        EventType.SOFTWARE.value: perf_abi.SOFTWARE_EVENTS,
+    }
+    names = tables.get(attributes.type, ())
+    if attributes.config < len(names):
+        return str(names[attributes.config])
+    return f"type {attributes.type}, config {attributes.config:#x}"

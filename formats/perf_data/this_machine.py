@@ -1,0 +1,81 @@
+"""What an import can still learn when the perf.data was recorded on this very machine."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cardprof.common.chunks import PART_BYTES
+from cardprof.common.elf_identity import build_id_in_notes, identity_of
+from cardprof.common.errors import DamagedFile
+from cardprof.common.side_band import JITDUMP_PATH, Mapped
+from cardprof.proto.raw_pb2 import Announcement, FilePart, Header, Mapping, Record
+
+_SLACK_S = 2
+
+
+class ThisMachine:
+    def __init__(self, header: Header, written_s: float) -> None:
+        system = os.uname()
+        own = os.fsencode(system.nodename), os.fsencode(system.release)
+        self.is_it = (header.hostname, header.linux_release) == own
+        self._written_s = written_s
+        self._identities: dict[tuple[bytes, int], str] = {}
+
+    def identify(self, mapped: Mapped) -> str:
+        """The same inode, unchanged since the recording, is the same build."""
+        key = (mapped.mapping.path, mapped.inode)
+        if self.is_it and key not in self._identities:
+            self._identities[key] = ""
+            with suppress(OSError, DamagedFile):
+                found = os.stat(key[0])
+                if (
+                    os.path.isfile(key[0])
+                    and found.st_ino == mapped.inode
+                    and found.st_ctime <= self._written_s
+                ):
+                    with open(key[0], "rb") as file:
+                        self._identities[key] = identity_of(file.fileno())
+        return self._identities.get(key, "")
+
+    def kallsyms(self, image: Mapping) -> Iterator[Record]:
+        """Only if Linux is still the same build at the same address."""
+        with suppress(OSError):
+            build_id = build_id_in_notes(Path("/sys/kernel/notes").read_bytes())
+            if image.identity == build_id or (self.is_it and not image.identity):
+                listing = Path("/proc/kallsyms").read_bytes()
+                anchors = (
+                    b"%016x %c %s\n" % (image.anchor_address, kind, image.anchor.encode())
+                    for kind in b"Tt"
+                )
+                if image.anchor_address and any(line in listing for line in anchors):
+                    for at in range(0, len(listing), PART_BYTES):
+                        data = listing[at : at + PART_BYTES]
+                        yield Record(file_part=FilePart(identity="kallsyms", offset=at, data=data))
+
+    def announcements(self, memory: list[Mapping], duration_s: float) -> Iterator[Record]:
+        """Dumps and maps that were last written during the recording."""
+        wanted: dict[tuple[bytes, int, Announcement.Way.ValueType], int] = {}
+        for mapping in memory if self.is_it else ():
+            if JITDUMP_PATH.search(mapping.path):
+                wanted[mapping.path, mapping.pid, Announcement.JITDUMP] = mapping.time_ns
+            else:
+                wanted[b"/tmp/perf-%d.map" % mapping.pid, mapping.pid, Announcement.PERF_MAP] = (
+                    mapping.time_ns
+                )
+        for stream, ((path, pid, way), mapped_ns) in enumerate(wanted.items()):
+            with suppress(OSError):
+                # A process that perf attached to may have written its last line long before.
+                oldest_s = self._written_s - duration_s - 60 if mapped_ns else 0
+                if not os.path.isfile(path) or (
+                    mapped_ns
+                    and not oldest_s <= os.stat(path).st_mtime <= self._written_s + _SLACK_S
+                ):
+                    continue
+                with open(path, "rb") as file:
+                    while data := file.read(PART_BYTES):
+                        yield Record(
+                            announcement=Announcement(
+                                way=way, stream=stream, pid=pid, data=data, seen_ns=1 << 62
+                            )
+                        )

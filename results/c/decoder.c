@@ -1,0 +1,259 @@
+#include "decoder.h"
+
+#include <linux/perf_event.h>
+
+#define PAGE_SHIFT 12
+#define PERF_TRACING_DATA 66
+#define PERF_AUXTRACE 71
+
+__thread jmp_buf out_of_memory;
+
+struct columns {
+    int64_t *time;
+    uint64_t *period;
+    uint32_t *node, *thread;
+    uint16_t *cpu, *event;
+};
+
+struct tally {
+    uint64_t malformed, throttles, cut;
+};
+
+EXPORT void cardprof_free_decoder(struct decoder *d) {
+    struct table *tables[] = {&d->ids, &d->threads, &d->addresses, &d->pages, &d->locations, &d->nodes};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
+    void *arrays[] = {d->layouts.at, d->regions.at, d->rules.at, d->event_of_id.at,
+                      d->thread_answers.at, d->site_of_address.at, d->region_of_page.at,
+                      d->rule_of_location.at, d};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
+}
+
+EXPORT struct decoder *cardprof_new_decoder(const struct questions *ask, int machine,
+                                            uint32_t max_stack) {
+    struct decoder *volatile decoder = calloc(1, sizeof *decoder);
+    if (!decoder || setjmp(out_of_memory)) return NULL;
+    decoder->ask = *ask, decoder->machine = machine, decoder->max_stack = max_stack;
+    decoder->generation = 1;
+    REACH(decoder->regions, 0);  // Number 0 stands for "none".
+    REACH(decoder->rules, 0);
+    intern(&decoder->locations, 2, 0, 0);
+    child_of(&decoder->nodes, ROOT_NODE, NO_LABEL);
+    child_of(&decoder->nodes, ROOT_NODE, CUT_LOCATION);
+    return decoder;
+}
+
+EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layout,
+                              const uint64_t *ids, size_t count) {
+    if (setjmp(out_of_memory)) return 0;
+    size_t event = decoder->layouts.size;
+    REACH(decoder->layouts, event);
+    decoder->layouts.at[event] = *layout;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t number = intern(&decoder->ids, 1, ids[i], 0);
+        REACH(decoder->event_of_id, number);
+        decoder->event_of_id.at[number] = event + 1;
+    }
+    return 1;
+}
+
+// These two run inside a callback, across which nothing may jump: the asker has made the room.
+EXPORT uint32_t cardprof_add_region(struct decoder *decoder, uint64_t first, uint64_t last,
+                                    uint64_t bias, uint32_t module, int is_unmapped) {
+    decoder->regions.at[decoder->regions.size] =
+        (struct region){first, last, bias, module, is_unmapped, 1};
+    return decoder->regions.size++;
+}
+
+EXPORT uint32_t cardprof_add_rule(struct decoder *decoder, const struct rule *rule) {
+    decoder->rules.at[decoder->rules.size] = *rule;
+    return decoder->rules.size++;
+}
+
+EXPORT void cardprof_retire_region(struct decoder *decoder, uint32_t region) {
+    decoder->regions.at[region].is_live = 0;
+    decoder->generation++;
+}
+
+EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_t tid) {
+    if (setjmp(out_of_memory)) return 0;
+    uint32_t number = intern(&decoder->threads, 1, (uint64_t)pid << 32 | tid, 0);
+    if (number < decoder->thread_answers.size) decoder->thread_answers.at[number] = 0;
+    return 1;
+}
+
+// Two words for each location (module, offset), or one for each node (location << 32 | parent).
+EXPORT const uint64_t *cardprof_keys(struct decoder *decoder, int of_nodes, size_t *words) {
+    struct table *table = of_nodes ? &decoder->nodes : &decoder->locations;
+    *words = table->keys.size;
+    return table->keys.at;
+}
+
+// Lists the samples in a ring's bytes, and adds up the records that report lost ones. `lost` has
+// one entry more than there are events, for those of no known event. Returns -1 if memory ran out.
+EXPORT ptrdiff_t cardprof_scan(struct decoder *decoder, const uint8_t *data, size_t size,
+                               uint64_t *records, uint64_t *times, uint64_t *lost,
+                               struct tally *tally) {
+    if (setjmp(out_of_memory)) return -1;
+    ptrdiff_t count = 0;
+    struct perf_event_header header;
+    for (size_t at = 0; at < size; at += header.size) {
+        header.size = 0;
+        if (size - at >= sizeof header) memcpy(&header, data + at, sizeof header);
+        if (header.size < sizeof header || header.size > size - at) {
+            tally->malformed++;
+            break;
+        }
+        const uint8_t *record = data + at;
+        struct sample sample;
+        uint32_t event = UINT32_MAX;
+        if (header.type == PERF_RECORD_SAMPLE && parse_sample(decoder, record, &sample)) {
+            records[count] = (uintptr_t)record;
+            times[count++] = sample.time;
+        } else if (header.type == PERF_RECORD_SAMPLE) {
+            tally->malformed++;
+        } else if (header.type == PERF_RECORD_THROTTLE) {
+            tally->throttles++;
+        } else if (header.type == PERF_RECORD_LOST && header.size >= 24) {
+            event = event_of(decoder, word_at(record + 8));
+            lost[event < decoder->layouts.size ? event : decoder->layouts.size] += word_at(record + 16);
+        }
+    }
+    return count;
+}
+
+// For imports: lists the records that are not samples, so that Python reads only those. Returns
+// their number, and sets how many bytes are whole records and where the last sample starts.
+EXPORT size_t cardprof_split(const uint8_t *data, size_t size, uint32_t *others, size_t *whole,
+                             ptrdiff_t *last_sample) {
+    size_t count = 0, at = 0;
+    struct perf_event_header header;
+    for (*last_sample = -1; size - at >= sizeof header; at += header.size) {
+        memcpy(&header, data + at, sizeof header);
+        // These two of perf's own are followed by data that their size leaves out.
+        int has_payload = header.type == PERF_TRACING_DATA || header.type == PERF_AUXTRACE;
+        if (header.size < sizeof header || header.size > size - at || has_payload) break;
+        if (header.type == PERF_RECORD_SAMPLE)
+            *last_sample = at;
+        else
+            others[count++] = at;
+    }
+    *whole = at;
+    return count;
+}
+
+static uint32_t region_at(struct decoder *decoder, uint32_t space, uint64_t address) {
+    uint32_t page = intern(&decoder->pages, 2, space, address >> PAGE_SHIFT);
+    REACH(decoder->region_of_page, page);
+    const struct region *known = &decoder->regions.at[decoder->region_of_page.at[page]];
+    if (!known->is_live || address < known->first || address > known->last) {
+        size_t next = decoder->regions.size;
+        REACH(decoder->regions, next);
+        decoder->regions.size = next;
+        uint32_t answer = decoder->ask.region(space, address);
+        if (!answer || answer >= decoder->regions.size) longjmp(out_of_memory, 1);
+        decoder->region_of_page.at[page] = answer;
+    }
+    return decoder->region_of_page.at[page];
+}
+
+struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address) {
+    uint32_t number = intern(&decoder->addresses, 2, space, address);
+    REACH(decoder->site_of_address, number);
+    struct site *site = &decoder->site_of_address.at[number];
+    if (!decoder->regions.at[site->region].is_live) {
+        site->region = region_at(decoder, space, address);
+        const struct region *region = &decoder->regions.at[site->region];
+        site->location = intern(&decoder->locations, 2, region->module, address - region->bias);
+    }
+    return *site;
+}
+
+static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) {
+    uint32_t number = intern(&decoder->threads, 1, (uint64_t)sample->pid << 32 | sample->tid, 0);
+    REACH(decoder->thread_answers, number);
+    uint64_t *answer = &decoder->thread_answers.at[number];
+    if (!*answer && !(*answer = decoder->ask.thread(sample->pid, sample->tid)))
+        longjmp(out_of_memory, 1);
+    return *answer;
+}
+
+// Lists the frames, innermost first. Returns whether the outermost is among them.
+static int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
+                     struct frame *frames, uint32_t *count) {
+    uint32_t own = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
+                   : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
+    uint32_t space = own, size = 1, listed = 0, has_user_frames = 0;
+    int is_return_address = 0;
+    frames[0] = (struct frame){.address = sample->ip, .space = own};
+    for (uint64_t i = 0; i < sample->chain_size && size < MAX_FRAMES; i++) {
+        uint64_t entry = word_at(sample->chain + 8 * i);
+        if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
+            space = entry == (uint64_t)PERF_CONTEXT_KERNEL ? LINUX_SPACE
+                    : entry == (uint64_t)PERF_CONTEXT_USER ? process : GUEST_SPACE;
+            is_return_address = 0;
+            continue;
+        }
+        has_user_frames |= space == process;
+        // The chain starts with the sampled address again, or with where a precise event skidded.
+        // A return address may already be the next function's, so step back into the call.
+        if (entry && (listed || space != own))
+            frames[size++] = (struct frame){.address = entry - is_return_address, .space = space};
+        listed++, is_return_address = 1;
+    }
+    *count = size;
+    if (sample->registers && sample->stack_size && !has_user_frames) {
+        if (own == process) *count = 0;
+        return unwind(decoder, sample, process, frames, count);
+    }
+    return size < MAX_FRAMES && (!decoder->max_stack || listed < decoder->max_stack);
+}
+
+// Successive samples of a thread share most of their stack, so only the rest is looked up.
+static uint32_t node_of(struct decoder *decoder, struct stack *last, const struct frame *frames,
+                        uint32_t size, uint32_t root, int *is_cut) {
+    uint32_t depth = 0, node = root;
+    if (last->generation == decoder->generation && last->root == root) {
+        // The innermost frame is treated apart from callers, so neither stack's is shared.
+        uint32_t most = (size < last->size ? size : last->size) - 1;
+        for (; depth < most; depth++) {
+            const struct frame *old = &last->frames[depth], *new = &frames[size - 1 - depth];
+            if (old->address != new->address || old->space != new->space) break;
+            node = old->node;
+            *is_cut |= node == CUT_NODE;
+        }
+    }
+    for (; depth < size; depth++) {
+        struct frame frame = frames[size - 1 - depth];
+        struct site site = site_at(decoder, frame.space, frame.address);
+        // A caller outside all code means that a frame pointer held something else.
+        if (decoder->regions.at[site.region].is_unmapped && depth + 1 < size)
+            node = CUT_NODE, *is_cut = 1;
+        else
+            node = child_of(&decoder->nodes, node, site.location);
+        frame.node = node;
+        last->frames[depth] = frame;
+    }
+    last->generation = decoder->generation, last->size = size, last->root = root;
+    return node;
+}
+
+// Fills rows first..end of the columns from the records that cardprof_scan listed.
+EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, size_t first,
+                           size_t end, const struct columns *out, struct tally *tally) {
+    if (setjmp(out_of_memory)) return 0;
+    for (size_t row = first; row < end; row++) {
+        struct sample sample;
+        struct frame frames[MAX_FRAMES];
+        uint32_t size;
+        if (!parse_sample(decoder, (const uint8_t *)(uintptr_t)records[row], &sample)) return 0;
+        uint64_t answer = thread_of(decoder, &sample);
+        uint32_t thread = answer;
+        int is_cut = !frames_of(decoder, &sample, answer >> 32, frames, &size);
+        out->node[row] = node_of(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size,
+                                 is_cut ? CUT_NODE : ROOT_NODE, &is_cut);
+        tally->cut += is_cut;
+        out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
+        out->cpu[row] = sample.cpu, out->event[row] = sample.event;
+    }
+    return 1;
+}

@@ -1,0 +1,102 @@
+// Turns perf samples into columns and a prefix tree of call stacks. results/native.py mirrors this.
+//
+// It knows nothing of mappings. It asks Python who owns an address, and remembers the answer (a
+// region) until Python retires it. Samples must therefore be decoded in order of time.
+#pragma once
+#include "table.h"
+
+#define MAX_FRAMES 512
+#define REGISTERS 33
+#define FROM_CFA 255
+
+enum { LINUX_SPACE, GUEST_SPACE };  // Processes' address spaces are numbered after these.
+enum { CUT_LOCATION };
+enum { ROOT_NODE, CUT_NODE };
+enum machine { OTHER_MACHINE, X86_64, AARCH64 };
+
+struct layout {
+    uint64_t sample_type, read_format, branch_sample_type, register_mask, period;
+};
+
+struct sample {
+    uint64_t ip, time, period, abi;
+    uint32_t pid, tid, cpu, event;
+    uint16_t mode;
+    const uint8_t *chain, *registers, *stack;
+    uint64_t chain_size, stack_size;
+};
+
+struct region {
+    uint64_t first, last, bias;  // A location's offset is its address minus the bias.
+    uint32_t module;
+    uint8_t is_unmapped, is_live;
+};
+
+// How to get from a frame's registers to its caller's, in DWARF's register numbers.
+enum rule_kind { RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER };
+enum save_kind { SAVE_UNDEFINED, SAVE_IN_MEMORY, SAVE_IS_VALUE };
+struct rule {
+    uint8_t kind, cfa_register, cfa_is_in_memory, is_signal_frame;
+    int32_t cfa_offset;
+    uint32_t count;
+    struct save {
+        uint8_t target, kind, base;
+        int32_t offset;
+    } saves[REGISTERS];
+};
+
+// Each callback answers 0 if Python raised an exception, which ends the decoding.
+struct questions {
+    uint64_t (*thread)(uint32_t pid, uint32_t tid);          // space << 32 | thread
+    uint32_t (*region)(uint32_t space, uint64_t address);    // From cardprof_add_region.
+    uint32_t (*rule)(uint32_t module, uint64_t offset);      // From cardprof_add_rule.
+};
+
+struct site {
+    uint32_t region, location;
+};
+
+struct frame {
+    uint64_t address;
+    uint32_t space, node;
+};
+
+struct stack {
+    uint64_t generation;
+    uint32_t size, root;
+    struct frame frames[MAX_FRAMES];  // Outermost first.
+};
+
+#define REMEMBERED_STACKS 128
+
+struct decoder {
+    struct questions ask;
+    enum machine machine;
+    uint32_t max_stack;
+    ARRAY(struct layout) layouts;
+    ARRAY(struct region) regions;
+    ARRAY(struct rule) rules;
+    struct table ids, threads, addresses, pages, locations, nodes;
+    ARRAY(uint32_t) event_of_id;
+    ARRAY(uint64_t) thread_answers;
+    ARRAY(struct site) site_of_address;
+    ARRAY(uint32_t) region_of_page;
+    ARRAY(uint32_t) rule_of_location;
+    uint64_t generation;  // Grows whenever a region is retired.
+    struct stack last[REMEMBERED_STACKS];
+};
+
+static inline uint64_t word_at(const uint8_t *at) {
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+// The event of a sample id, or UINT32_MAX.
+uint32_t event_of(struct decoder *decoder, uint64_t id);
+// Returns 0 if the record is malformed.
+int parse_sample(struct decoder *decoder, const uint8_t *record, struct sample *sample);
+struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address);
+// Appends the user frames, innermost first. Returns whether it reached the outermost.
+int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
+           struct frame *frames, uint32_t *count);

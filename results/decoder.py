@@ -1,0 +1,170 @@
+"""Drives the C decoder: holds samples until their time is complete, and answers it."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.common.perf_abi import Attributes, Flag
+from cardprof.proto.raw_pb2 import Header
+from cardprof.results import native
+from cardprof.results.address_space import Owner
+from cardprof.results.processes import Processes
+from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.unwind_rules import IN_MEMORY, REGISTERS, Rule
+from cardprof.symbols.unwinder import FRAME_POINTER, Unwinder
+
+Columns = dict[str, NDArray[Any]]
+_Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
+_SMALLEST_RECORD = 8
+
+
+class Decoder:
+    def __init__(self, unwinder: Unwinder) -> None:
+        self.processes = Processes(self._retire, self._forget)
+        self.modules: dict[Module, int] = {Module(Kind.CUT): 0}
+        self.unwound: dict[int, int] = {}  # By module: how many tables it had to unwind with.
+        self.tally = native.Tally()
+        self.lost = np.zeros(1, np.uint64)  # For each event, and last for none in particular.
+        self.held_bytes = 0
+        self._unwinder = unwinder
+        self._module_list = list(self.modules)
+        self._rules: dict[object, int] = {}
+        self._held: list[_Batch] = []
+        self._failure: BaseException | None = None
+        self._handle: int | None = None
+        self.close: Callable[[], object] = lambda: None
+
+    def start(self, header: Header) -> None:
+        self._questions = native.Questions(
+            native.AskThread(self._guarded(self._thread)),
+            native.AskPlace(self._guarded(self._region)),
+            native.AskPlace(self._guarded(self._rule)),
+        )
+        machine = native.MACHINES.get(header.architecture, 0)
+        self._handle = self._checked(native.new_decoder(self._questions, machine, header.max_stack))
+        self.close = weakref.finalize(self, native.free_decoder, self._handle)
+        self.lost = np.zeros(len(header.events) + 1, np.uint64)
+        for event in header.events:
+            a = Attributes.parse(event.attributes)
+            period = 1 if a.flags & Flag.FREQ else a.period_or_frequency
+            fields = (a.sample_type, a.read_format, a.branch_sample_type, a.user_registers, period)
+            layout, ids = np.array(fields, np.uint64), np.array(event.ids, np.uint64)
+            self._checked(
+                native.add_event(self._handle, layout.ctypes.data, ids.ctypes.data, len(ids))
+            )
+
+    def hold(self, data: bytes) -> None:
+        records, times = np.empty((2, len(data) // _SMALLEST_RECORD), np.uint64)
+        outputs = (array.ctypes.data for array in (records, times, self.lost))
+        count = native.scan(self._handle, data, len(data), *outputs, self.tally)
+        self._checked(count >= 0)
+        self._held.append((data, records[:count].copy(), times[:count].copy()))
+        self.held_bytes += len(data)
+
+    def latest_held_ns(self) -> int:
+        return max((int(times.max(initial=0)) for _, _, times in self._held), default=0) % (1 << 63)
+
+    def advance(self, until_ns: int) -> Columns:
+        """Decodes the held samples that are older, each against the mappings of its time."""
+        batches = self._held  # They own the memory that `records` points into.
+        ready = [times < np.uint64(until_ns) for _, _, times in batches]
+        pairs = list(zip(batches, ready, strict=True))
+        self._held = [(data, r[~now], t[~now]) for (data, r, t), now in pairs if not now.all()]
+        self.held_bytes = sum(len(data) for data, _, _ in self._held)
+        none = [np.empty(0, np.uint64)]
+        times = np.concatenate([t[now] for (_, _, t), now in pairs] or none)
+        order = np.argsort(times, kind="stable")
+        records, times = (
+            np.concatenate([r[now] for (_, r, _), now in pairs] or none)[order],
+            times[order],
+        )
+
+        columns: Columns = {
+            name: np.empty(len(times), kind) for name, kind in native.COLUMNS.items()
+        }
+        pointers = (ctypes.c_void_p * len(columns))(*(c.ctypes.data for c in columns.values()))
+        done, next_ns = 0, int(times[0]) if len(times) else until_ns
+
+        def decode(end: int) -> None:
+            self._checked(
+                native.decode(self._handle, records.ctypes.data, done, end, pointers, self.tally)
+            )
+
+        for time_ns, change in self.processes.due(until_ns):
+            if time_ns > next_ns:
+                decode(end := int(np.searchsorted(times, np.uint64(time_ns))))
+                done, next_ns = end, int(times[end]) if end < len(times) else until_ns
+            change()
+        if done < len(times):
+            decode(len(times))
+        self.processes.horizon_ns = max(self.processes.horizon_ns, until_ns)
+        return columns
+
+    def nodes(self) -> NDArray[np.void]:
+        """A view, valid until the next `advance`."""
+        return self._keys(True, native.NODE)
+
+    def locations(self) -> NDArray[np.void]:
+        return self._keys(False, native.LOCATION)
+
+    def _keys(self, of_nodes: bool, kind: np.dtype[np.void]) -> NDArray[np.void]:
+        words = ctypes.c_size_t()
+        address = native.keys(self._handle, of_nodes, words)
+        return native.view(address, 8 * words.value, kind)
+
+    def _retire(self, region: int) -> None:
+        native.retire_region(self._handle, region)
+
+    def _forget(self, pid: int, tid: int) -> None:
+        self._checked(native.forget_thread(self._handle, pid, tid))
+
+    def _thread(self, pid: int, tid: int) -> int:
+        space, thread = self.processes.thread(pid, tid)
+        return space << 32 | thread
+
+    def _region(self, space: int, address: int) -> int:
+        return self.processes.region(space, address, self._add_region)
+
+    def _add_region(self, start: int, end: int, owner: Owner) -> int:
+        if owner.module not in self.modules:
+            self.modules[owner.module] = len(self._module_list)
+            self._module_list.append(owner.module)
+        number, is_unmapped = self.modules[owner.module], owner.module.kind == Kind.UNMAPPED
+        return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
+
+    def _rule(self, number: int, offset: int) -> int:
+        module = self._module_list[number]
+        if module.kind == Kind.FILE and number not in self.unwound:
+            self.unwound[number] = self._unwinder.table_count(module)
+        rule = self._unwinder.rule(module, offset)
+        if rule not in self._rules:
+            packed = native.Rule(native.RULE_FRAME_POINTER * (rule == FRAME_POINTER))
+            if isinstance(rule, Rule):
+                cfa, saves = rule.cfa, [native.Save(target, *place) for target, place in rule.saves]
+                head = (native.RULE_TABLE, cfa.base, cfa.kind == IN_MEMORY, rule.is_signal_frame)
+                packed = native.Rule(
+                    *head, cfa.offset, len(saves), (native.Save * REGISTERS)(*saves)
+                )
+            self._rules[rule] = native.add_rule(self._handle, packed)
+        return self._rules[rule]
+
+    def _guarded(self, answer: Callable[[int, int], int]) -> Callable[[int, int], int]:
+        """ctypes would print an exception and carry on."""
+
+        def guarded(first: int, second: int) -> int:
+            try:
+                return answer(first, second)
+            except BaseException as error:
+                self._failure = error
+                return 0
+
+        return guarded
+
+    def _checked(self, result: int | None) -> int:
+        if not result:
+            raise self._failure or MemoryError
+        return result

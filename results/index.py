@@ -1,0 +1,60 @@
+"""Reads one card's index. Columns are mapped, not loaded."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.results import native
+from cardprof.results.summary import INDEX_VERSION, Summary
+from cardprof.symbols.model import Module
+
+
+class StaleIndex(Exception):
+    """It is missing, damaged, of another version, or older than the raw data."""
+
+
+def _mapped(path: Path, kind: Any) -> NDArray[Any]:
+    return np.asarray(np.memmap(path, kind, "r")) if path.stat().st_size else np.empty(0, kind)
+
+
+class Index:
+    def __init__(self, folder: Path, raw_bytes: int) -> None:
+        self.folder = folder
+        try:
+            self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
+            self.columns = {
+                name: _mapped(folder / name, kind) for name, kind in native.COLUMNS.items()
+            }
+            self.nodes = _mapped(folder / "nodes", native.NODE)
+            self.locations = _mapped(folder / "locations", native.LOCATION)
+            self.self_samples = _mapped(folder / "self_samples", "<i8")  # For each location.
+            self._modules = (folder / "modules").read_bytes()
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise StaleIndex from error
+        current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
+        whole = all(len(column) == self.summary.samples for column in self.columns.values())
+        if not (
+            current
+            and whole
+            and len(self.self_samples) == len(self.locations)
+            and self._is_a_tree()
+        ):
+            raise StaleIndex
+
+    def _is_a_tree(self) -> bool:
+        """C walks it unchecked, and a result may have come from anywhere."""
+        count, nodes = len(self.nodes), self.nodes[1:]
+        return bool(
+            count > 1
+            and (nodes["parent"] <= np.arange(count - 1, dtype=np.uint32)).all()
+            and nodes["label"].max() < len(self.locations)
+            and self.columns["node"].max(initial=0) < count
+        )
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        return msgspec.msgpack.decode(self._modules, type=list[Module])

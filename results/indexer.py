@@ -1,0 +1,241 @@
+"""Builds one card's index from its chunks, as they arrive or all over again."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from cardprof.common import chunks
+from cardprof.common.errors import DamagedFile
+from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.common.text import text
+from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
+from cardprof.results import native
+from cardprof.results.announcements import Announcements
+from cardprof.results.decoder import Decoder
+from cardprof.results.summary import EventSummary, Summary
+from cardprof.symbols.jit.saved import SavedFile, saved_files
+from cardprof.symbols.model import Module
+from cardprof.symbols.search import Search
+from cardprof.symbols.unwinder import Unwinder
+
+MAX_EVENTS = 4096
+_MAX_NOTES = 50
+_MAX_HELD_BYTES = 256 << 20
+_END_OF_TIME = (1 << 64) - 1
+
+
+def digest_of(saved: list[SavedFile]) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(saved)).hexdigest() if saved else ""
+
+
+def records_of(chunk: Chunk) -> Records:
+    try:
+        return Records.FromString(chunks.unpack(chunk))
+    except DecodeError as error:
+        raise DamagedFile(f"chunk {chunk.number} does not parse") from error
+
+
+class Indexer:
+    """Starts by emptying `folder`. The index is valid only once `finish` has returned."""
+
+    def __init__(self, folder: Path, search: Search) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self.summary = Summary(stamp=secrets.token_hex(8))
+        self._folder, self._search = folder, search
+        self._decoder = Decoder(Unwinder(search))
+        self._processes = self._decoder.processes
+        self._announcements = Announcements(self._processes, search.places.own_files)
+        self._has_header = self.has_end = False
+        self._losses = Losses()
+        self._self_samples = np.zeros(0, np.int64)
+        for name in native.COLUMNS:
+            (folder / name).touch()
+
+    @classmethod
+    def rebuild(cls, raw: Path, folder: Path, search: Search) -> None:
+        """Reads all records first, so that nothing can come too late for a sample."""
+        indexer, damage = cls(folder, Search(search.places)), ""
+
+        def whole_chunks() -> Iterator[Chunk]:
+            with raw.open("rb") as file:
+                yield from (chunk for chunk, _ in chunks.read_frames(file))
+
+        try:
+            for chunk in whole_chunks():
+                if chunk.source != Chunk.SAMPLES:
+                    indexer._add_records(records_of(chunk))
+        except DamagedFile as error:
+            damage = str(error)
+        saved = saved_files(search.places)
+        for file in saved:
+            indexer._announcements.add_saved(file)
+        indexer.summary.saved_files = digest_of(saved)
+        indexer.summary.notes += indexer._announcements.finish()
+        try:
+            for chunk in whole_chunks():
+                if chunk.source == Chunk.SAMPLES:
+                    indexer.add(chunk)
+        except DamagedFile as error:
+            damage = str(error)
+        indexer._processes.needs_rebuild = False
+        indexer._write(raw.stat().st_size, damage)
+
+    def modules(self) -> list[Module]:
+        """Those that samples have touched so far. Another thread may ask."""
+        return list(self._decoder.modules)
+
+    def add(self, chunk: Chunk) -> None:
+        if chunk.source != Chunk.SAMPLES:
+            self._add_records(records_of(chunk))
+        elif not self._has_header:
+            raise DamagedFile("samples come before the header")
+        else:
+            self._decoder.hold(chunks.unpack(chunk))
+        if self._decoder.held_bytes > _MAX_HELD_BYTES:
+            self._advance(self._decoder.latest_held_ns() + 1)
+        elif chunk.watermark_ns and self._has_header:
+            self._advance(chunk.watermark_ns)
+
+    def finish(self, raw: Path) -> None:
+        self.summary.notes += self._announcements.finish()
+        if self._has_header:
+            self._advance(_END_OF_TIME)
+        if self._processes.needs_rebuild or saved_files(self._search.places):
+            self._decoder.close()
+            self.rebuild(raw, self._folder, self._search)
+        else:
+            self._write(raw.stat().st_size)
+
+    def _add_records(self, records: Records) -> None:
+        for record in records.records:
+            match record.WhichOneof("kind"):
+                case "mapping":
+                    self._processes.add_mapping(record.mapping)
+                case "task":
+                    self._processes.add_task(record.task)
+                case "announcement":
+                    self._announcements.add(record.announcement)
+                case "clocks":
+                    self._announcements.add_clocks(record.clocks)
+                case "file_part":
+                    part = record.file_part
+                    self._search.places.own_files.write(part.identity, part.offset, part.data)
+                case "note" if len(self.summary.notes) < _MAX_NOTES:
+                    self.summary.notes.append(record.note.text)
+                case "losses":
+                    self._losses.CopyFrom(record.losses)
+                case "header" if not self._has_header:
+                    self._start(record.header)
+                case "end":
+                    self._end(record.end)
+
+    def _start(self, header: Header) -> None:
+        if not 0 < len(header.events) <= MAX_EVENTS:
+            raise DamagedFile(f"it has no events, or more than the limit of {MAX_EVENTS}")
+        self._has_header = True
+        self._decoder.start(header)
+        self._processes.was_injected = header.injected
+        self._announcements.foreign_clock = header.foreign_clock
+        self._search.places.linux_release = header.linux_release
+        summary = self.summary
+        summary.recorder, summary.architecture = header.recorder, header.architecture
+        summary.linux_release, summary.hostname = text(header.linux_release), text(header.hostname)
+        summary.cpus, summary.start_ns = header.cpus, header.start_ns
+        summary.target = Header.Target.Name(header.target).lower() if header.target < 4 else ""
+        summary.command = [text(word) for word in header.command]
+        summary.variables = [text(variable) for variable in header.variables]
+        for event in header.events:
+            attributes = Attributes.parse(event.attributes)
+            is_time = attributes.type == EventType.SOFTWARE and attributes.config < 2
+            rate = attributes.period_or_frequency if attributes.flags & Flag.FREQ else 0
+            summary.events.append(EventSummary(event.name, is_time, rate))
+            if attributes.sample_type & Sample.STACK_USER:
+                summary.call_graph = "dwarf"
+            elif attributes.sample_type & Sample.CALLCHAIN and summary.call_graph == "none":
+                summary.call_graph = "fp"
+
+    def _end(self, end: End) -> None:
+        self.has_end, self._announcements.end_ns = True, end.time_ns
+        summary = self.summary
+        summary.duration_ns = max(end.time_ns - summary.start_ns, summary.duration_ns)
+        summary.stopped_by, summary.cut_short = end.stopped_by, end.cut_short
+        summary.exit_code = end.exit_code if end.HasField("exit_code") else None
+        summary.signal = end.signal if end.HasField("signal") else None
+
+    def _advance(self, until_ns: int) -> None:
+        columns, summary = self._decoder.advance(until_ns), self.summary
+        if not len(columns["time"]):
+            return
+        summary.start_ns = summary.start_ns or int(columns["time"][0]) % (1 << 63)
+        columns["time"] -= summary.start_ns % (1 << 63)
+        summary.duration_ns = max(summary.duration_ns, int(columns["time"][-1]))
+        for name, column in columns.items():
+            with open(self._folder / name, "ab") as file:
+                file.write(column.data)
+        for event, count in zip(
+            summary.events, np.bincount(columns["event"]).tolist(), strict=False
+        ):
+            event.samples += count
+        leaves = self._decoder.nodes()["label"][columns["node"]]
+        if (needed := int(leaves.max()) + 1) > len(self._self_samples):
+            self._self_samples = np.pad(
+                self._self_samples, (0, 2 * needed - len(self._self_samples))
+            )
+        np.add.at(self._self_samples, leaves, 1)
+
+    def _write(self, raw_bytes: int, damage: str = "") -> None:
+        decoder, summary = self._decoder, self.summary
+        if self._has_header:
+            self._advance(_END_OF_TIME)
+        else:
+            decoder.start(Header())
+        locations = decoder.locations()
+        padded = np.pad(self._self_samples, (0, len(locations)))
+        for name, array in (
+            ("nodes", decoder.nodes()),
+            ("locations", locations),
+            ("self_samples", padded[: len(locations)]),
+        ):
+            (self._folder / name).write_bytes(array.view(np.uint8).data)
+        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(decoder.modules)))
+        self._count_losses()
+        summary.raw_bytes, summary.threads, summary.unwound = (
+            raw_bytes,
+            self._processes.threads,
+            decoder.unwound,
+        )
+        tally = decoder.tally
+        summary.malformed, summary.throttles, summary.cut_stacks = (
+            tally.malformed,
+            tally.throttles,
+            tally.cut,
+        )
+        if len(summary.notes) > _MAX_NOTES:
+            summary.notes[_MAX_NOTES:] = [
+                f"{len(summary.notes) - _MAX_NOTES} more notes are left out."
+            ]
+        if damage or not self.has_end:
+            summary.cut_short = damage or "the data stops before the session's end"
+        decoder.close()
+        draft = self._folder / "summary.draft"
+        draft.write_bytes(msgspec.json.encode(summary))
+        os.replace(draft, self._folder / "summary.json")
+
+    def _count_losses(self) -> None:
+        losses, summary = self._losses, self.summary
+        *in_rings, summary.lost_of_unknown_event = self._decoder.lost.tolist()
+        for n, event in enumerate(summary.events):
+            counts = (in_rings[n], *losses.samples[n : n + 1])
+            event.lost_at_least = max(counts)
+            if self.has_end and n < len(losses.samples):
+                event.lost = event.lost_at_least
+        if self.has_end and losses.HasField("side_band"):
+            summary.lost_side_band = losses.side_band

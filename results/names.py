@@ -1,0 +1,118 @@
+"""The overlays on an index: each location's function, and, when first asked for, its lines."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from cardprof.common.atomic import write_atomically
+from cardprof.results.index import Index
+from cardprof.symbols.model import Attempt, Explanation, Function, Module, SourceFrame
+
+if TYPE_CHECKING:
+    from cardprof.symbols.search import Search
+
+Progress = Callable[[str], None]
+
+
+class Names(Struct):
+    stamp: str
+    functions: list[Function]
+    numbers: bytes  # For each location, its function.
+    explanations: list[Explanation]
+    rejected: list[tuple[str, Attempt]]  # By module, whether or not it got its names elsewhere.
+
+    @property
+    def function_of_location(self) -> NDArray[np.uint32]:
+        return np.frombuffer(self.numbers, np.uint32)
+
+    def unnamed_samples(self, index: Index) -> int:
+        is_unnamed = np.array([function.explanation >= 0 for function in self.functions], bool)
+        return int(index.self_samples[is_unnamed[self.function_of_location]].sum())
+
+
+class Lines(Struct):
+    stamp: str
+    chains: list[tuple[SourceFrame, ...]]  # Innermost first; more than one frame if inlined.
+    numbers: bytes
+    problems: dict[str, str]
+
+    @property
+    def chain_of_location(self) -> NDArray[np.uint32]:
+        return np.frombuffer(self.numbers, np.uint32)
+
+
+Overlay = TypeVar("Overlay", Names, Lines)
+
+
+def _path(index: Index, kind: type[Overlay]) -> Path:
+    return index.folder / kind.__name__.lower()
+
+
+def load(index: Index, kind: type[Overlay]) -> Overlay | None:
+    with suppress(OSError, msgspec.DecodeError):
+        overlay = msgspec.msgpack.decode(_path(index, kind).read_bytes(), type=kind)
+        if overlay.stamp == index.summary.stamp and len(overlay.numbers) == 4 * len(
+            index.locations
+        ):
+            return overlay
+    return None
+
+
+def _by_module(index: Index) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
+    """The locations that some stack has, and their offsets."""
+    used = np.zeros(len(index.locations), bool)
+    used[index.nodes["label"][1:]] = True
+    rows = np.flatnonzero(used)
+    rows = rows[np.argsort(index.locations["module"][rows], kind="stable")]
+    numbers, starts = np.unique(index.locations["module"][rows], return_index=True)
+    for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=True):
+        yield index.modules[number], group, index.locations["offset"][group]
+
+
+def resolve_names(
+    index: Index, search: "Search", progress: Progress, rival: Names | None = None
+) -> Names:
+    """If `rival` names more samples, it stays."""
+    from cardprof.symbols.naming import Namer  # Opening a result must not pay for these imports.
+
+    namer = Namer(search)
+    functions: dict[Function, int] = {}
+    numbers = np.zeros(len(index.locations), np.uint32)
+    for module, rows, offsets in _by_module(index):
+        progress(f"naming {module.name}")
+        numbers[rows] = [
+            functions.setdefault(f, len(functions)) for f in namer.functions(module, offsets)
+        ]
+    explanations, rejected = list(namer.explanations), list(namer.rejected)
+    names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
+    if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):
+        return rival
+    _path(index, Lines).unlink(missing_ok=True)
+    write_atomically(_path(index, Names), msgspec.msgpack.encode(names))
+    return names
+
+
+def resolve_lines(index: Index, search: "Search", progress: Progress) -> Lines:
+    from cardprof.symbols.lines import LineFinder
+
+    finder = LineFinder(search)
+    chains: dict[tuple[SourceFrame, ...], int] = {(): 0}
+    numbers = np.zeros(len(index.locations), np.uint32)
+    try:
+        for module, rows, offsets in _by_module(index):
+            progress(f"reading the lines of {module.name}")
+            numbers[rows] = [
+                chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)
+            ]
+    finally:
+        finder.close()
+    lines = Lines(index.summary.stamp, list(chains), numbers.tobytes(), finder.problems)
+    with suppress(OSError):  # A read-only result only has to do this again.
+        write_atomically(_path(index, Lines), msgspec.msgpack.encode(lines))
+    return lines

@@ -1,0 +1,88 @@
+"""The C decoder's interface. It mirrors c/decoder.h."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import POINTER, c_int, c_int32, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.common.native import native_path
+
+LINUX_SPACE, GUEST_SPACE = 0, 1
+CUT_LOCATION = 0
+MACHINES = {"x86_64": 1, "aarch64": 2}
+RULE_TABLE, RULE_FRAME_POINTER = 1, 2
+
+NODE = np.dtype([("parent", "<u4"), ("label", "<u4")])
+LOCATION = np.dtype([("module", "<u8"), ("offset", "<u8")])
+TOTAL = np.dtype([("group", "<u4"), ("label", "<u4"), ("weight", "<f8")])
+COLUMNS = {
+    "time": "<i8",
+    "period": "<u8",
+    "node": "<u4",
+    "thread": "<u4",
+    "cpu": "<u2",
+    "event": "<u2",
+}
+
+AskThread = ctypes.CFUNCTYPE(c_uint64, c_uint32, c_uint32)
+AskPlace = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint64)
+
+
+class Questions(ctypes.Structure):
+    _fields_ = (("thread", AskThread), ("region", AskPlace), ("rule", AskPlace))
+
+
+class Save(ctypes.Structure):
+    _fields_ = (("target", c_uint8), ("kind", c_uint8), ("base", c_uint8), ("offset", c_int32))
+
+
+class Rule(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_uint8),
+        ("cfa_register", c_uint8),
+        ("cfa_is_in_memory", c_uint8),
+        ("is_signal_frame", c_uint8),
+        ("cfa_offset", c_int32),
+        ("count", c_uint32),
+        ("saves", Save * 33),
+    )
+
+
+class Tally(ctypes.Structure):
+    _fields_ = (("malformed", c_uint64), ("throttles", c_uint64), ("cut", c_uint64))
+
+
+_library = ctypes.CDLL(native_path("libcardprof_decoder.so"))
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    function = getattr(_library, f"cardprof_{name}")
+    function.restype, function.argtypes = result, arguments
+    return function  # type: ignore[no-any-return]
+
+
+_P, _SIZE_OUT = c_void_p, POINTER(c_size_t)
+new_decoder = _function("new_decoder", _P, POINTER(Questions), c_int, c_uint32)
+free_decoder = _function("free_decoder", None, _P)
+add_event = _function("add_event", c_int, _P, _P, _P, c_size_t)
+add_region = _function("add_region", c_uint32, _P, c_uint64, c_uint64, c_uint64, c_uint32, c_int)
+add_rule = _function("add_rule", c_uint32, _P, POINTER(Rule))
+retire_region = _function("retire_region", None, _P, c_uint32)
+forget_thread = _function("forget_thread", c_int, _P, c_uint32, c_uint32)
+keys = _function("keys", _P, _P, c_int, _SIZE_OUT)
+scan = _function("scan", ctypes.c_ssize_t, _P, _P, c_size_t, _P, _P, _P, POINTER(Tally))
+decode = _function("decode", c_int, _P, _P, c_size_t, c_size_t, _P, POINTER(Tally))
+split = _function("split", c_size_t, _P, c_size_t, _P, _SIZE_OUT, POINTER(ctypes.c_ssize_t))
+relabel = _function("relabel", _P, _P, c_size_t, _P, _P, _P, _SIZE_OUT)
+totals = _function("totals", _P, _P, c_size_t, _P, _P, _P, c_size_t, _SIZE_OUT)
+free = _function("free", None, _P)
+
+
+def view(address: int | None, size: int, kind: np.dtype[Any]) -> NDArray[Any]:
+    """`size` bytes of C's memory, valid until C next allocates."""
+    if not address:
+        raise MemoryError
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), kind)

@@ -1,0 +1,3 @@
+from cardprof.cli.main import main
+
+main()

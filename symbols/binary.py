@@ -1,0 +1,131 @@
+"""A module whose files were found: from its offsets to addresses, symbols and unwind entries."""
+
+import re
+import struct
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols import elf, plt
+from cardprof.symbols.elf import ElfFile
+from cardprof.symbols.frame_table import Entry, FrameTable
+from cardprof.symbols.model import Module
+from cardprof.symbols.search import Found
+from cardprof.symbols.symbol_table import Addresses, Symbol, SymbolTable, functions_of
+
+NO_ADDRESS = 2**64 - 1
+_PAGE_SIZES = (4096, 16384, 65536)
+_X86_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\xe9(....)|\xeb(.))", re.S)
+
+
+class Binary:
+    def __init__(self, module: Module, found: Found) -> None:
+        self._module, self.found = module, found
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int, int]]:
+        """File offset, size and link address of each loaded part. Empty if they are unknown."""
+        if code := self.found.code:
+            # lld packs segments tightly, so one page can be in two. Code ran from the executable.
+            loaded = sorted(code.loaded, key=lambda segment: segment.executable)
+            return [(s.offset, s.file_size, s.address) for s in loaded]
+        # A debug file's offsets mean nothing, but the mapping's size can betray its segment.
+        segments = [s for file in self.found.files[:1] for s in file.loaded if s.executable]
+        starts = {
+            s.address & -page
+            for s in segments
+            for page in _PAGE_SIZES
+            if (s.address + s.memory_size + page - 1 & -page) - (s.address & -page)
+            == self._module.size
+        }
+        return (
+            [(self._module.file_offset, self._module.size, starts.pop())]
+            if len(starts) == 1
+            else []
+        )
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        addresses = np.full(len(offsets), NO_ADDRESS, np.uint64)
+        for offset, size, address in self.spans:
+            inside = offsets - np.uint64(offset) < size
+            addresses[inside] = offsets[inside] - np.uint64(offset) + np.uint64(address)
+        return addresses
+
+    def address(self, offset: int) -> int:
+        inside = (
+            offset - o + address for o, size, address in self.spans[::-1] if 0 <= offset - o < size
+        )
+        return next(inside, NO_ADDRESS)
+
+    @cached_property
+    def frame_tables(self) -> list[FrameTable]:
+        tables: list[FrameTable] = []
+        for file in self.found.files:
+            with suppress(DamagedFile):
+                if file is self.found.code or not file.has_code or file.section(b".debug_frame"):
+                    tables.extend(FrameTable.all_of(file))
+        return tables
+
+    def frame_entry(self, address: int) -> Entry | None:
+        return next(filter(None, (table.covering(address) for table in self.frame_tables)), None)
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        symbols = self._defined(addresses)
+        if (code := self.found.code) and not all(symbols):
+            with suppress(DamagedFile):
+                self._fill(symbols, addresses, plt.stubs_of(code, self._name_at))
+                if self._module.path == b"[vdso]":
+                    self._fill(symbols, addresses, self._vdso_bodies(code))
+        return symbols
+
+    @cached_property
+    def _tables(self) -> list[SymbolTable]:
+        files = self.found.files
+        tables = [functions_of(file, elf.SHT_SYMTAB) for file in files]
+        tables.sort(key=len, reverse=True)
+        for file in files:
+            with suppress(DamagedFile):
+                if mini := file.mini_debug_info():
+                    tables.append(functions_of(mini, elf.SHT_SYMTAB))
+        return tables + [functions_of(file, elf.SHT_DYNSYM) for file in [self.found.code] if file]
+
+    def _defined(self, addresses: Addresses) -> list[Symbol | None]:
+        symbols: list[Symbol | None] = [None] * len(addresses)
+        for table in self._tables:
+            self._fill(symbols, addresses, table)
+        return symbols
+
+    def _fill(self, symbols: list[Symbol | None], addresses: Addresses, table: SymbolTable) -> None:
+        missing = [n for n, symbol in enumerate(symbols) if not symbol]
+        for n, symbol in zip(missing, table.lookup(addresses[missing]), strict=True):
+            # A label's reach is a guess, and a function that starts after it disproves that guess.
+            entry = self.frame_entry(int(addresses[n])) if symbol and not symbol.is_sized else None
+            if not (symbol and entry and entry.start > symbol.start):
+                symbols[n] = symbol
+
+    def _name_at(self, address: int) -> bytes:
+        symbol = self._defined(np.array([address], np.uint64))[0]
+        return symbol.name if symbol else b""
+
+    def _vdso_bodies(self, code: ElfFile) -> SymbolTable:
+        """The vDSO is stripped, and some of its functions are one jump to their real body."""
+        bodies = []
+        for start in set(code.symbols(elf.SHT_DYNSYM)[0]["value"].tolist()):
+            if not (name := self._name_at(start)):
+                continue
+            head = code.read(code.offset_of(start), 9)
+            if code.headers.machine == elf.EM_X86_64 and (jump := _X86_JUMP.match(head)):
+                target = (
+                    start + jump.end() + int.from_bytes(jump[1] or jump[2], "little", signed=True)
+                )
+            elif code.headers.machine == elf.EM_AARCH64 and head[3] >> 2 == 5:
+                target = start + 4 * (
+                    (struct.unpack_from("<I", head)[0] & 0x3FFFFFF ^ 1 << 25) - (1 << 25)
+                )
+            else:
+                continue
+            if (entry := self.frame_entry(target)) and entry.start == target:
+                bodies.append((entry.start, entry.end, name))
+        return SymbolTable.of(bodies)

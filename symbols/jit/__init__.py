@@ -1,0 +1,1 @@
+"""Readers for announcements of run-time code, one file a format."""

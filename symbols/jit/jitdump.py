@@ -1,0 +1,125 @@
+"""jitdump, as Linux's tools/perf/Documentation/jitdump-specification.txt defines it."""
+
+import struct
+from collections.abc import Iterator
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.jit.events import (
+    MAX_RECORD_BYTES,
+    Appeared,
+    Event,
+    Loaded,
+    Setting,
+    Unloaded,
+    Window,
+)
+from cardprof.symbols.model import CodeLoad, Way
+
+HEADER_BYTES = 40
+_ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
+_LOAD, _MOVE, _LINES, _CLOSE, _UNWIND = range(5)
+_COUNTER_FLAG = 1
+# V8 and LLVM shift their line addresses by the ELF header that `perf inject` puts before the code.
+_INJECT_SHIFT = 64
+
+
+def pid_in_header(head: bytes) -> int | None:
+    order = _ORDERS.get(head[:4]) if len(head) >= HEADER_BYTES else None
+    return struct.unpack_from(order + "I", head, 20)[0] if order else None
+
+
+class JitdumpReader:
+    def __init__(self, setting: Setting) -> None:
+        self.remark = ""
+        self._setting = setting
+        self._buffer = bytearray()
+        self._order = ""
+        self._uses_counter = False
+        self._loads: dict[int, CodeLoad] = {}
+        # These describe the load that follows them.
+        self._lines: dict[int, list[tuple[int, bytes, int]]] = {}
+        self._eh_frame = b""
+
+    def feed(self, data: bytes, window: Window) -> Iterator[Event]:
+        self._buffer += data
+        if not self._order and not self._read_header():
+            return
+        while len(self._buffer) >= 16:
+            kind, size, stamp = struct.unpack_from(self._order + "IIQ", self._buffer)
+            if not 16 <= size <= MAX_RECORD_BYTES:
+                raise DamagedFile("a record has an impossible size, so the rest was not read")
+            if len(self._buffer) < size:
+                return
+            body = bytes(self._buffer[16:size])
+            del self._buffer[:size]
+            try:
+                yield from self._record(kind, body, stamp, window)
+            except (struct.error, ValueError):
+                self.remark = "some of its records are damaged"
+
+    def finish(self, window: Window) -> Iterator[Event]:
+        if self._buffer:
+            raise DamagedFile("it ends in the middle of a record")
+        return iter(())
+
+    def _read_header(self) -> bool:
+        if len(self._buffer) < HEADER_BYTES:
+            return False
+        if not (order := _ORDERS.get(bytes(self._buffer[:4]))):
+            raise DamagedFile("it does not start like a jitdump")
+        size, flags = struct.unpack_from(order + "I20xQ", self._buffer, 8)
+        if not HEADER_BYTES <= size <= 4096:
+            raise DamagedFile("its header has an impossible size")
+        if len(self._buffer) < size:
+            return False
+        self._order, self._uses_counter = order, bool(flags & _COUNTER_FLAG)
+        del self._buffer[:size]
+        return True
+
+    def _record(self, kind: int, body: bytes, stamp: int, window: Window) -> Iterator[Event]:
+        if kind == _LINES:
+            self._read_lines(body)
+        elif kind == _UNWIND:
+            size, header_size = struct.unpack_from(self._order + "QQ", body)
+            self._eh_frame = body[24 : 24 + max(size - header_size, 0)]
+        elif kind == _LOAD:
+            start, size, index = struct.unpack_from(self._order + "16xQQQ", body)
+            name, _, code = body[40:].partition(b"\0")
+            lines = self._lines.pop(start, [])
+            load = CodeLoad(Way.JITDUMP, size, name, code[:size], lines, self._eh_frame)
+            self._loads[index], self._eh_frame = load, b""
+            yield from self._placed(load, start, None, stamp, window)
+        elif kind == _MOVE:
+            old, new, index = struct.unpack_from(self._order + "16xQQ8xQ", body)
+            if index in self._loads:
+                yield from self._placed(self._loads[index], new, old, stamp, window)
+
+    def _placed(
+        self, load: CodeLoad, start: int, old: int | None, stamp: int, window: Window
+    ) -> Iterator[Event]:
+        time_ns = self._setting.sample_time_ns(stamp, self._uses_counter, window)
+        if time_ns is None:
+            self.remark = (
+                "its clock is not the samples' clock, so its times were ignored; stamp it with "
+                "CLOCK_MONOTONIC, and give `perf record` the option `-k mono`"
+            )
+            yield Appeared(window, start, load, may_be_delayed=True)
+            return
+        if old is not None:
+            yield Unloaded(time_ns, old, load.size)
+        yield Loaded(time_ns, start, load)
+
+    def _read_lines(self, body: bytes) -> None:
+        start, count = struct.unpack_from(self._order + "QQ", body)
+        lines, at, file = [], 16, b""
+        for _ in range(count):
+            address, line = struct.unpack_from(self._order + "Qi", body, at)
+            end = body.index(b"\0", at + 16)
+            if (name := body[at + 16 : end]) not in (b"\xff", file):  # \xff means "as before".
+                file = name
+            if address >= start:
+                lines.append((address - start, file, max(line, 0)))
+            at = end + 1
+        shift = _INJECT_SHIFT if lines and min(lines)[0] >= _INJECT_SHIFT else 0
+        lines.sort(key=lambda row: row[0])
+        self._lines[start] = [(offset - shift, file, line) for offset, file, line in lines]

@@ -1,0 +1,132 @@
+"""Source lines and inlined frames of a module's locations."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from bisect import bisect_right
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
+from cardprof.symbols import linux, relocation
+from cardprof.symbols.binary import Binary
+from cardprof.symbols.elf import ElfFile
+from cardprof.symbols.firmware import Firmware
+from cardprof.symbols.model import CodeLoad, Kind, Module, SourceFrame
+from cardprof.symbols.search import Search
+from cardprof.symbols.symbol_table import Addresses
+
+Chain = tuple[SourceFrame, ...]  # Innermost first. Empty if nothing is known.
+
+_BASE_TIMEOUT_S = 60
+_BYTES_A_SECOND = 1 << 20
+
+
+class Request(msgspec.Struct):
+    path: bytes
+    addresses: list[int]
+    load_address: int
+    shared_path: bytes = b""  # dwz's common file.
+
+
+class LineFinder:
+    """`problems` says, by module name, why lines are missing."""
+
+    def __init__(self, search: Search) -> None:
+        self.problems: dict[str, str] = {}
+        self._search = search
+        self._reader: subprocess.Popen[bytes] | None = None
+
+    def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
+        try:
+            if module.load and not module.load.object_identity:
+                return _announced(module.load, offsets)
+            if place := self._place(module, offsets):
+                return self._read(*place)
+            if module.kind in (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE):
+                self.problems[module.name] = "no file with its DWARF was found"
+        except (DamagedFile, OSError) as error:
+            self.problems[module.name] = f"its DWARF is damaged: {error}"
+        return [()] * len(offsets)
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.kill()
+            self._reader.communicate()
+            self._reader = None
+
+    def _place(self, module: Module, offsets: Addresses) -> tuple[ElfFile, Addresses] | None:
+        """The file with the DWARF, and the offsets as its addresses."""
+        places = self._search.places
+        if module.load:
+            file = ElfFile(places.own_files.path(module.load.object_identity))
+            if not file.has_dwarf:
+                return None
+            file, bases = relocation.linked(file)
+            return file, offsets + np.uint64(bases[module.load.section])
+        if module.kind not in (Kind.FILE, Kind.LINUX, Kind.LINUX_MODULE):
+            for firmware in (Firmware(image, places) for image in places.settings.firmware):
+                if firmware.elf_file and firmware.elf_file.has_dwarf and firmware.holds(offsets):
+                    return firmware.elf_file, firmware.link_addresses(offsets)
+            return None
+        found = self._search.find(module, with_dwarf=True)
+        if not (debug := next((file for file in found.files if file.has_dwarf), None)):
+            return None
+        if module.kind == Kind.FILE:
+            return debug, Binary(module, found).addresses(offsets)
+        if module.kind == Kind.LINUX:
+            base = linux.link_base(module, debug) if module.anchor_address else None
+            return None if base is None else (debug, offsets + np.uint64(base))
+        addresses = np.zeros(len(offsets), np.uint64)
+        file, bases = relocation.linked(debug)
+        for section, start in linux.module_layout(debug):
+            inside = offsets - np.uint64(start) < debug.sections[section].size
+            addresses[inside] = offsets[inside] - np.uint64(start) + np.uint64(bases[section])
+        return file, addresses
+
+    def _read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
+        load_address = file.loaded[0].address if file.loaded else 0
+        request = Request(os.fsencode(file.path), addresses.tolist(), load_address)
+        if link := file.shared_debug_link:
+            shared = Module(
+                Kind.FILE, os.path.join(os.path.dirname(request.path), link[0]), link[1]
+            )
+            files = self._search.find(shared).files
+            request.shared_path = os.fsencode(files[0].path) if files else b""
+        with tempfile.NamedTemporaryFile() as copy:
+            if file.content is not None:
+                Path(copy.name).write_bytes(file.content)
+                request.path = os.fsencode(copy.name)
+            timeout_s = _BASE_TIMEOUT_S + file.size / _BYTES_A_SECOND + len(addresses) / 100
+            return self._ask(request, int(timeout_s))
+
+    def _ask(self, request: Request, timeout_s: int) -> list[Chain]:
+        """Damaged DWARF can crash or hang its reader, so that runs in a process of its own."""
+        if not self._reader:
+            command = [sys.executable, "-P", "-m", "cardprof.symbols.dwarf_reader"]
+            pipe = subprocess.PIPE
+            self._reader = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+            )
+        assert self._reader.stdin and self._reader.stdout
+        self._reader.stdin.write(msgspec.json.encode((timeout_s, request)) + b"\n")
+        self._reader.stdin.flush()
+        if not (line := self._reader.stdout.readline()):
+            self.close()
+            raise DamagedFile("reading it crashed or took too long")
+        reply = msgspec.json.decode(line, type=str | list[Chain])
+        if isinstance(reply, str):
+            raise DamagedFile(reply)
+        return list(reply)
+
+
+def _announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:
+    starts = [row[0] for row in load.lines]
+    rows = (
+        load.lines[n - 1] if (n := bisect_right(starts, at)) else None for at in offsets.tolist()
+    )
+    return [(SourceFrame("", text(row[1]), row[2]),) if row and row[2] else () for row in rows]

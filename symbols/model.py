@@ -1,0 +1,133 @@
+"""The words that the index, the search and the names share."""
+
+import enum
+from typing import NewType
+
+from msgspec import Struct, field
+
+from cardprof.common.side_band import DELETED
+from cardprof.common.text import text
+
+RuntimeAddress = NewType("RuntimeAddress", int)  # In the profiled process.
+LinkAddress = NewType("LinkAddress", int)  # In an ELF file's symbols and DWARF.
+FileOffset = NewType("FileOffset", int)
+
+
+class Way(enum.Enum):
+    """How run-time code was announced."""
+
+    ITT = "ITT"
+    IJIT = "iJIT"
+    JITDUMP = "jitdump"
+    PERF_MAP = "perf map"
+    GDB = "GDB's JIT interface"
+
+
+class CodeLoad(Struct, eq=False, omit_defaults=True):
+    """One announced piece of code: a single method, or one section of an ELF object."""
+
+    way: Way
+    size: int
+    name: bytes = b""
+    code: bytes = b""
+    lines: list[tuple[int, bytes, int]] = []  # From this offset on: this file and line.
+    eh_frame: bytes = b""
+    object_identity: str = ""
+    section: int = 0
+
+
+class ProcessFacts(Struct):
+    """What explains why a process's run-time code has no name."""
+
+    pid: int = 0
+    was_injected: bool = False
+    collector_loaded: bool = False
+    ways: set[Way] = field(default_factory=set)  # Those in which it announced anything.
+    runtimes: set[str] = field(default_factory=set)
+    problems: list[str] = []
+
+
+class Kind(enum.Enum):
+    """What a module is, and so what its locations' offsets count from."""
+
+    CUT = "cut"  # Not code: it stands for the missing callers of a stack.
+    FILE = "file"  # From the start of the file.
+    JIT = "jit"  # From the start of the code load.
+    LINUX = "linux"  # From Module.start, as for the next.
+    LINUX_MODULE = "linux module"
+    # For the rest the offset is the address itself.
+    UNANNOUNCED = "unannounced"
+    AMBIGUOUS = "ambiguous"
+    UNMAPPED = "unmapped"
+    OTHER_LINUX = "other linux"
+    GUEST = "guest"
+
+
+DYNAMIC = "[Dynamic]"
+CUT_STACK = "[cut stack]"
+_FIXED_NAMES = {
+    Kind.CUT: CUT_STACK,
+    Kind.JIT: DYNAMIC,
+    Kind.UNANNOUNCED: DYNAMIC,
+    Kind.AMBIGUOUS: DYNAMIC,
+    Kind.UNMAPPED: "[unmapped]",
+    Kind.OTHER_LINUX: "[linux]",
+    Kind.GUEST: "[guest]",
+}
+
+
+class Module(Struct, eq=False, omit_defaults=True):
+    kind: Kind
+    path: bytes = b""
+    identity: str = ""
+    is_dynamic: bool = False  # For a FILE: the program made it at run time.
+    file_size: int = 0
+    problem: str = ""
+    # Where it was first mapped.
+    start: int = 0
+    size: int = 0
+    file_offset: int = 0
+    anchor: str = ""
+    anchor_address: int = 0
+    load: CodeLoad | None = None
+    process: ProcessFacts | None = None
+
+    @property
+    def file_name(self) -> bytes:
+        return self.path.removesuffix(DELETED).rpartition(b"/")[2]
+
+    @property
+    def name(self) -> str:
+        return DYNAMIC if self.is_dynamic else _FIXED_NAMES.get(self.kind) or text(self.file_name)
+
+
+class Attempt(Struct, frozen=True):
+    """One file that the search looked at."""
+
+    path: str
+    verdict: str
+    rejected: bool = False
+
+
+class Explanation(Struct, frozen=True):
+    """Why some code has no name. `reason` starts with a fixed phrase and a colon."""
+
+    module: str
+    reason: str
+    fix: str
+    tried: tuple[Attempt, ...] = ()
+
+
+class Function(Struct, frozen=True, array_like=True):
+    name: str  # MODULE+0xOFFSET if it is unnamed.
+    module: str
+    # Tells apart two functions of one name in one module. Empty for most.
+    where: str = ""
+    is_kernel: bool = False
+    explanation: int = -1  # If it is unnamed: an index into the explanations.
+
+
+class SourceFrame(Struct, frozen=True, array_like=True):
+    function: str
+    file: str
+    line: int

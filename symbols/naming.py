@@ -1,0 +1,146 @@
+"""Gives each distinct location of a module its function, or the reason why it has none."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
+from cardprof.symbols import elf, reasons
+from cardprof.symbols.binary import Binary
+from cardprof.symbols.demangle import demangle, kernel_name
+from cardprof.symbols.elf import ElfFile
+from cardprof.symbols.firmware import Firmware
+from cardprof.symbols.linux import LinuxSymbols
+from cardprof.symbols.model import CUT_STACK, Attempt, Explanation, Function, Kind, Module, Way
+from cardprof.symbols.search import DAMAGED, Found, Search
+from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
+
+# Language virtual machines use the other two, for code that is the application itself.
+_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB)
+
+
+class Namer:
+    def __init__(self, search: Search) -> None:
+        self.explanations: dict[Explanation, int] = {}
+        self.rejected: dict[tuple[str, Attempt], None] = {}  # Also for modules that got names.
+        self._search = search
+        self._linux = LinuxSymbols(search)
+        self._tables_of_object: dict[
+            tuple[str, int], Callable[[Addresses], list[Symbol | None]]
+        ] = {}
+
+    @cached_property
+    def _firmware(self) -> list[Firmware]:
+        places = self._search.places
+        return [Firmware(image, places) for image in places.settings.firmware]
+
+    def functions(self, module: Module, offsets: Addresses) -> list[Function]:
+        try:
+            match module.kind:
+                case Kind.CUT:
+                    return [Function(CUT_STACK, CUT_STACK)] * len(offsets)
+                case Kind.FILE:
+                    return self._in_file(module, offsets)
+                case Kind.JIT:
+                    return self._in_load(module, offsets)
+                case Kind.LINUX | Kind.LINUX_MODULE:
+                    return self._in_linux(module, offsets)
+        except (DamagedFile, OSError) as error:
+            found = Found(
+                [], [Attempt(text(module.path) or module.name, f"{DAMAGED}: {error}", True)]
+            )
+            return self._unnamed(module.name, offsets.tolist(), reasons.for_file(module, found))
+        return self._at_addresses(module, offsets)
+
+    def _in_file(self, module: Module, offsets: Addresses) -> list[Function]:
+        found = self._search.find(module)
+        self._remember_rejections(module, found)
+        binary = Binary(module, found)
+        addresses = binary.addresses(offsets)
+        symbols = binary.symbols(addresses)
+        starts = offsets.tolist()
+        for n in (n for n, symbol in enumerate(symbols) if not symbol):
+            if entry := binary.frame_entry(int(addresses[n])):
+                starts[n] = max(starts[n] - (int(addresses[n]) - entry.start), 0)
+        return self._merge(
+            module, symbols, starts, lambda: reasons.for_file(module, found, bool(binary.spans))
+        )
+
+    def _in_linux(self, module: Module, offsets: Addresses) -> list[Function]:
+        symbols, found = self._linux.symbols(module, offsets)
+        self._remember_rejections(module, found)
+        return self._merge(
+            module, symbols, offsets.tolist(), lambda: reasons.for_file(module, found)
+        )
+
+    def _in_load(self, module: Module, offsets: Addresses) -> list[Function]:
+        load = module.load
+        assert load
+        symbols: list[Symbol | None] = [Symbol(load.name, 0) if load.name else None] * len(offsets)
+        if load.object_identity:
+            key = (load.object_identity, load.section)
+            if key not in self._tables_of_object:
+                image = ElfFile(self._search.places.own_files.path(load.object_identity))
+                self._tables_of_object[key] = functions_of(
+                    image, elf.SHT_SYMTAB, load.section
+                ).lookup
+            symbols = self._tables_of_object[key](offsets)
+        return self._merge(
+            module, symbols, offsets.tolist(), lambda: reasons.for_object(module, [])
+        )
+
+    def _at_addresses(self, module: Module, addresses: Addresses) -> list[Function]:
+        functions = self._unnamed(module.name, addresses.tolist(), reasons.for_address(module))
+        for firmware in reversed(self._firmware):  # So that the first one listed wins.
+            if inside := firmware.holds(addresses):
+                stand_in = Module(Kind.FILE, path=firmware.name.encode())
+                offsets = (addresses[inside] - np.uint64(firmware.image.start)).tolist()
+                named = self._merge(
+                    stand_in, firmware.symbols(addresses[inside]), offsets, firmware.explanation
+                )
+                for n, function in zip(inside, named, strict=True):
+                    functions[n] = function
+        return functions
+
+    def _merge(
+        self,
+        module: Module,
+        symbols: list[Symbol | None],
+        offsets: list[int],
+        explain: Callable[[], Explanation],
+    ) -> list[Function]:
+        named = _named(module, {symbol for symbol in symbols if symbol})
+        missing = [offset for symbol, offset in zip(symbols, offsets, strict=True) if not symbol]
+        unnamed = iter(self._unnamed(module.name, missing, explain()) if missing else ())
+        return [named[symbol] if symbol else next(unnamed) for symbol in symbols]
+
+    def _unnamed(self, module: str, offsets: list[int], why: Explanation) -> list[Function]:
+        number = self.explanations.setdefault(why, len(self.explanations))
+        return [Function(f"{module}+{offset:#x}", module, explanation=number) for offset in offsets]
+
+    def _remember_rejections(self, module: Module, found: Found) -> None:
+        self.rejected.update({(module.name, a): None for a in found.attempts if a.rejected})
+
+
+def _named(module: Module, symbols: set[Symbol]) -> dict[Symbol, Function]:
+    is_dynamic = module.is_dynamic or module.load is not None
+    is_kernel = module.is_dynamic or (module.load is not None and module.load.way in _KERNEL_WAYS)
+    spell, module_name = kernel_name if is_dynamic else demangle, module.name
+    namesakes = defaultdict(list)
+    for symbol in symbols:
+        namesakes[spell(symbol.name)].append(symbol)
+    named = {}
+    for name, group in namesakes.items():
+        function = Function(name, module_name, is_kernel=is_kernel)
+        # A kernel's variants are one kernel to its author, and so are a function's PLT stubs.
+        are_one = len(group) == 1 or is_dynamic or name.endswith("@plt")
+        sources = [symbol.source for symbol in group]
+        for symbol in group:
+            by_file = symbol.source and sources.count(symbol.source) == 1
+            where = text(symbol.source) if by_file else f"{symbol.start:#x}"
+            named[symbol] = function if are_one else replace(function, where=where)
+    return named

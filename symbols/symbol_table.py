@@ -1,0 +1,139 @@
+"""Finds the symbol that covers an address. It never answers with a mere neighbour."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.symbols import elf
+from cardprof.symbols.elf import ElfFile, string_at
+
+Addresses = NDArray[np.uint64]
+
+_NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
+_LOCAL, _GLOBAL = 0, 1
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: bytes
+    start: int
+    is_local: bool = False
+    source: bytes = b""  # For a static function: its file.
+    is_sized: bool = True
+
+
+def is_label(name: bytes) -> bool:
+    """Arm's `$x` and the assembler's `.L1` mark places, not functions."""
+    return not name or name.startswith((b"$", b".L"))
+
+
+class SymbolTable:
+    """`describe` makes entry n on demand: most of a large table is never sampled."""
+
+    def __init__(
+        self, starts: Addresses, ends: Addresses, describe: Callable[[int], Symbol]
+    ) -> None:
+        self._order = np.lexsort((ends, starts))
+        self._starts, self._ends = starts[self._order], ends[self._order]
+        self._describe = describe
+        # For each entry, the one so far that reaches furthest: what encloses a nested symbol.
+        leads = self._ends >= np.maximum.accumulate(self._ends)
+        self._enclosing = np.maximum.accumulate(np.where(leads, np.arange(len(leads)), 0))
+
+    @classmethod
+    def of(cls, symbols: list[tuple[int, int, bytes]]) -> "SymbolTable":
+        """From (start, end, name)."""
+        spans = np.array([s[:2] for s in symbols], np.uint64).reshape(-1, 2)
+        return cls(spans[:, 0], spans[:, 1], lambda n: Symbol(symbols[n][2], symbols[n][0]))
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def lookup(self, addresses: Addresses) -> list[Symbol | None]:
+        if not len(self):
+            return [None] * len(addresses)
+        nearest = np.maximum(np.searchsorted(self._starts, addresses, "right") - 1, 0)
+        found = np.where(addresses < self._ends[nearest], nearest, self._enclosing[nearest])
+        found[(addresses < self._starts[found]) | (addresses >= self._ends[found])] = -1
+        best = {n: self._best_alias(n) if n >= 0 else None for n in set(found.tolist())}
+        return [best[n] for n in found.tolist()]
+
+    def _best_alias(self, last: int) -> Symbol:
+        """`malloc`, not `__libc_malloc`."""
+        first = last
+        span = self._starts[last], self._ends[last]
+        while first and (self._starts[first - 1], self._ends[first - 1]) == span:
+            first -= 1
+        aliases = map(self._describe, self._order[first : last + 1].tolist())
+        return min(
+            aliases,
+            key=lambda s: (len(s.name) - len(s.name.lstrip(b"_")), s.is_local, len(s.name), s.name),
+        )
+
+
+def has_local_functions(file: ElfFile) -> bool:
+    """Without them a table is partial, as after `strip -x`."""
+    info = file.symbols(elf.SHT_SYMTAB)[0]["info"]
+    return bool((info == (_LOCAL << 4 | _FUNCTION)).any())
+
+
+def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> SymbolTable:
+    """By link address, or, given a section, by the offset in that section."""
+    entries, names = file.symbols(table_type)
+    kinds, homes = entries["info"] & 15, entries["section"]
+    # Only in a complete table does the next symbol show where one without a size ends.
+    is_complete = table_type == elf.SHT_SYMTAB and (
+        file.is_relocatable or has_local_functions(file)
+    )
+    wanted = np.isin(kinds, (_FUNCTION, _INDIRECT_FUNCTION, _NO_TYPE)) & (homes != 0)
+    wanted &= is_complete | (entries["size"] > 0)
+    if section is not None:
+        wanted &= homes == section
+    elif file.sections:
+        wanted &= np.isin(
+            homes, [n for n, s in enumerate(file.sections) if s.flags & elf.SHF_EXECUTE]
+        )
+    for n in np.flatnonzero(wanted & ((entries["size"] == 0) | (entries["name"] == 0))).tolist():
+        wanted[n] = not is_label(string_at(names, int(entries["name"][n])))
+    chosen = np.flatnonzero(wanted)
+
+    starts = entries["value"][chosen].astype(np.uint64)
+    sizes = entries["size"][chosen].astype(np.uint64)
+    if file.headers.machine == elf.EM_ARM:
+        starts &= ~np.uint64(1)  # The lowest bit marks Thumb code.
+    limits = np.array([(s.address + s.size) % 2**64 for s in file.sections] or [0], np.uint64)
+    limits = limits[np.minimum(homes[chosen], len(limits) - 1)]
+    if section is not None and section < len(file.sections):
+        base = np.uint64(file.sections[section].address)
+        limits -= base
+        starts -= np.uint64(0) if file.is_relocatable else base
+    ends = _ends(starts, sizes, limits)
+    kept = ends > starts
+    chosen, starts, sizes = chosen[kept], starts[kept], sizes[kept]
+    source_files = np.flatnonzero(kinds == _FILE)
+
+    def describe(n: int) -> Symbol:
+        entry = entries[chosen[n]]
+        is_local = entry["info"] >> 4 == _LOCAL
+        before = int(np.searchsorted(source_files, chosen[n])) if is_local else 0
+        source = string_at(names, int(entries[source_files[before - 1]]["name"])) if before else b""
+        name = string_at(names, int(entry["name"]))
+        return Symbol(
+            name.partition(b"@")[0] or name, int(starts[n]), is_local, source, bool(sizes[n])
+        )
+
+    return SymbolTable(starts, ends[kept], describe)
+
+
+def _ends(starts: Addresses, sizes: Addresses, limits: Addresses) -> Addresses:
+    """A symbol without a size runs to the next, unless it only labels a place in a sized one."""
+    ends = starts + sizes
+    if (bare := sizes == 0).any():
+        order = np.argsort(starts, kind="stable")
+        after = np.searchsorted(starts[order], starts[bare], "right")
+        following = np.append(starts[order], np.uint64(2**64 - 1))[after]
+        is_inside = np.maximum.accumulate(ends[order])[after - 1] > starts[bare]
+        ends[bare] = np.where(is_inside, starts[bare], np.minimum(following, limits[bare]))
+    return ends

@@ -1,0 +1,17 @@
+// Work whose split is known beforehand. It goes by the thread's CPU time, so that neither a busy
+// machine nor a slow one changes it.
+#pragma once
+#include <time.h>
+
+static inline __attribute__((always_inline)) double cpu_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+// A macro, so that the time is spent in the function, and on the line, that uses it.
+#define SPIN(ms) \
+    for (double until = cpu_ms() + (ms); cpu_ms() < until;) \
+        for (volatile int turn = 0; turn < 100000; turn++)
+
+#define APART __attribute__((noinline, noclone))

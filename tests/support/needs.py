@@ -1,0 +1,39 @@
+"""Tools that a test needs. Without one it skips, except under CI, where it fails."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = ROOT / "tests/programs"
+TOOLS = Path(os.environ.get("CARDPROF_TEST_TOOLS", "/var/tmp/cardprof-test-tools"))
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def tool(name):
+    return shutil.which(name) or missing(name)
+
+
+def file(path):
+    return Path(path) if Path(path).exists() else missing(path)
+
+
+def fetched(name):
+    """Something that .ci/setup downloads."""
+    return TOOLS / name if (TOOLS / name).exists() else missing(f"{name}; run .ci/setup")
+
+
+def root():
+    if os.geteuid():
+        missing("root")
+
+
+def machine(name):
+    """Hardware cannot be installed, so this skips even under CI."""
+    if os.uname().machine != name:
+        pytest.skip(f"needs an {name} machine")
