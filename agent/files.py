@@ -3,8 +3,12 @@
 import os
 import resource
 import stat
-from collections.abc import Iterator
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from cardprof.agent import memory_image
 from cardprof.agent.journal import Journal
@@ -13,7 +17,7 @@ from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import ELF_MAGIC, ElfHeaders, content_hash
 from cardprof.common.errors import DamagedFile
 from cardprof.common.side_band import DELETED, Mapped
-from cardprof.proto.raw_pb2 import Mapping
+from cardprof.proto.raw_pb2 import Mapping, Record
 
 MAX_SPOOLED_FILE_BYTES = 256 << 20
 _VDSO = b"[vdso]"
@@ -26,12 +30,16 @@ def parts_of(descriptor: int, offset: int = 0) -> Iterator[bytes]:
 
 
 class FileKeeper:
+    """Opening a file is a race against its deletion, so hashing and copying wait in a queue."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self._lock = threading.Lock()
+        self._slow_work = ThreadPoolExecutor(1)
+        self._queued: deque[tuple[int, Future[None]]] = deque()  # With the time that it concerns.
         self._kept: dict[str, int] = {}
         self._sizes: dict[str, int] = {}
         self._spooled: set[str] = set()
-        self._to_spool: dict[str, int] = {}
         self._hashes: dict[tuple[int, ...], str] = {}
         self._vdso_by_width: dict[bool, str] = {}
         self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
@@ -39,50 +47,79 @@ class FileKeeper:
     def descriptor(self, identity: str) -> int | None:
         return self._kept.get(identity)
 
-    def keep(self, process: Process, mapped: Mapped) -> None:
-        """Completes the mapping with its file's identity, or with why that is unknown."""
+    def record(self, process: Process, mapped: Mapped) -> None:
+        """Records the mapping with its file's identity, or with why that is unknown."""
         mapping = mapped.mapping
         is_wide = mapping.start >= 1 << 32
         if mapping.path == _VDSO:
             mapping.identity = self._vdso_by_width.get(is_wide, "")
-        if mapping.identity not in self._sizes:
-            self._take(process, mapped)
+        is_known = mapping.kind == Mapping.MEMORY or mapping.identity in self._sizes
+        descriptor = None if is_known else self._open(process, mapped)
         if mapping.path == _VDSO:
             self._vdso_by_width[is_wide] = mapping.identity
-        mapping.file_size = self._sizes.get(mapping.identity, 0)
+        if descriptor is None or mapping.identity:
+            self._complete(mapping, descriptor)
+        else:
+            self._queue(mapping.time_ns, partial(self._complete, mapping, descriptor))
 
-    def spool_pending(self) -> None:
-        while self._to_spool:
-            identity, descriptor = self._to_spool.popitem()
-            self._journal.add_file(identity, parts_of(descriptor))
-            self._spooled.add(identity)
-            os.close(descriptor)
+    def complete_ns(self, now_ns: int) -> int:
+        """Until when all mappings and files have been recorded."""
+        with self._lock:
+            while self._queued and self._queued[0][1].done():
+                self._queued.popleft()[1].result()
+            return min((time_ns for time_ns, _ in self._queued), default=now_ns)
 
-    def spool_deleted(self) -> None:
+    def finish(self) -> None:
         """What was deleted during the session now exists nowhere else."""
+        while self._queued:
+            self._queued.popleft()[1].result()
         for identity, descriptor in self._kept.items():
             found = os.fstat(descriptor)
             small = found.st_size <= MAX_SPOOLED_FILE_BYTES
             if not found.st_nlink and small and identity not in self._spooled:
-                self._journal.add_file(identity, parts_of(descriptor))
+                self._spool(identity, os.dup(descriptor))
 
     def close(self) -> None:
-        for descriptors in (self._kept, self._to_spool):
-            while descriptors:
-                os.close(descriptors.popitem()[1])
+        self._slow_work.shutdown()
+        while self._kept:
+            os.close(self._kept.popitem()[1])
 
-    def _take(self, process: Process, mapped: Mapped) -> None:
+    def _queue(self, time_ns: int, work: Callable[[], None]) -> None:
+        with self._lock:
+            self._queued.append((time_ns, self._slow_work.submit(work)))
+
+    def _complete(self, mapping: Mapping, descriptor: int | None) -> None:
+        if descriptor is not None:
+            try:
+                identity = mapping.identity or self._hash(descriptor)
+                self._hold(mapping, identity, descriptor)
+                mapping.identity = identity  # Last, since another thread waits for it.
+            except OSError as error:
+                mapping.problem = f"it is unreadable: {error}"
+            finally:
+                os.close(descriptor)
+        mapping.file_size = self._sizes.get(mapping.identity, 0)
+        self._journal.add(Record(mapping=mapping))
+
+    def _spool(self, identity: str, descriptor: int) -> None:
+        self._spooled.add(identity)
+        try:
+            self._journal.add_file(identity, parts_of(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _open(self, process: Process, mapped: Mapped) -> int | None:
+        """Opens the file that is mapped, and notes its build id if it has one."""
         mapping = mapped.mapping
         for descriptor, exact in self._candidates(process, mapped):
             try:
                 if exact and os.pread(descriptor, 4, 0) != ELF_MAGIC:
                     mapping.kind = Mapping.MEMORY
-                    return
-                identity = self._identity(descriptor, may_hash=exact)
-                if identity and (identity == mapping.identity or (exact and not mapping.identity)):
-                    mapping.identity, mapping.problem = identity, ""
-                    self._hold(mapping, descriptor)
-                    return
+                    return None
+                build_id = ElfHeaders.of(descriptor).build_id()
+                if build_id == mapping.identity if mapping.identity else exact:
+                    mapping.identity, mapping.problem = build_id, ""
+                    return os.dup(descriptor)
                 mapping.problem = "another file had taken its place"
             except (OSError, DamagedFile) as error:
                 mapping.problem = f"it is unreadable: {error}"
@@ -90,6 +127,7 @@ class FileKeeper:
                 os.close(descriptor)
         if not mapping.identity and mapping.path.startswith(b"/memfd:"):
             mapping.kind = Mapping.MEMORY
+        return None
 
     def _candidates(self, process: Process, mapped: Mapped) -> Iterator[tuple[int, bool]]:
         """Open files that may be the mapped one, best first, and whether their inode says so."""
@@ -116,28 +154,26 @@ class FileKeeper:
         state = process.present_state(0)
         return any(isinstance(m, Mapped) and (m.mapping.start, m.inode) == place for m in state)
 
-    def _identity(self, descriptor: int, may_hash: bool) -> str:
-        if (build_id := ElfHeaders.of(descriptor).build_id()) or not may_hash:
-            return build_id
+    def _hash(self, descriptor: int) -> str:
         found = os.fstat(descriptor)
         version = (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns)
         if version not in self._hashes:
             self._hashes[version] = content_hash(descriptor)
         return self._hashes[version]
 
-    def _hold(self, mapping: Mapping, descriptor: int) -> None:
-        if mapping.identity in self._sizes:
+    def _hold(self, mapping: Mapping, identity: str, descriptor: int) -> None:
+        if identity in self._sizes:
             return
         found = os.fstat(descriptor)
-        self._sizes[mapping.identity] = found.st_size
+        self._sizes[identity] = found.st_size
         fleeting = mapping.kind == Mapping.DYNAMIC_FILE or not found.st_nlink
         spooled = fleeting and found.st_size <= MAX_SPOOLED_FILE_BYTES
         if spooled:
-            self._to_spool[mapping.identity] = os.dup(descriptor)
+            self._queue(mapping.time_ns, partial(self._spool, identity, os.dup(descriptor)))
         if spooled and mapping.kind == Mapping.DYNAMIC_FILE:
             return
         if len(self._kept) < self._room:
-            self._kept[mapping.identity] = os.dup(descriptor)
+            self._kept[identity] = os.dup(descriptor)
         else:
             mapping.problem = "the agent had too many files open; raise its LimitNOFILE"
 

@@ -80,6 +80,8 @@ class AgentService(AgentServicer):
         folder = self._folder / (request.session + _SPOOL_SUFFIX)
         folder.mkdir(0o700)
         spool = Spool(folder, self.settings.spool_limit_mb << 20)
+        if self.surroundings.inherited is None:  # An embedded agent's spool dies with it anyway.
+            threading.Thread(target=spool.keep_durable, daemon=True).start()
         held = _Held(spool, Session(request.plan, spool, self.surroundings))
         self._held[request.session] = held
         return held

@@ -173,7 +173,6 @@ class Session:
             if (losses := sampler.losses()) != self._losses:
                 self._losses = losses
                 self._journal.add(Record(losses=losses))
-        self._spool.sync_backlog()
         if self._spool.full:
             self.stop(0, "a full spool")
         return tracker.step()

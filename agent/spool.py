@@ -91,7 +91,13 @@ class Spool:
         self._segment_size += done
         return _Entry(self._segment, self._segment_size - done, done, time.monotonic())
 
-    def sync_backlog(self) -> None:
+    def keep_durable(self) -> None:
+        """For a thread of its own, because a busy disk can take seconds to sync."""
+        while not self.closed:
+            time.sleep(_SYNC_AFTER_S)
+            self._sync_backlog()
+
+    def _sync_backlog(self) -> None:
         """What the host is slow to take must survive a power cut. The rest need not wait for it."""
         now = time.monotonic()
         with self._changed:

@@ -51,8 +51,9 @@ class Tracker:
             self._polled_ns = now_ns
             self._poll()
         if now_ns - self._flushed_ns >= IDLE_INTERVAL_S * 0.5e9:
+            complete_ns = self._files.complete_ns(now_ns)
             self._journal.flush()
-            self._flushed_ns = self.complete_ns = now_ns
+            self._flushed_ns, self.complete_ns = now_ns, complete_ns
             self.inherited.clear()
         return self._interval_s
 
@@ -74,7 +75,7 @@ class Tracker:
         self.drain()
         for pid in list(self._processes):
             self._retire(pid)
-        self._files.spool_deleted()
+        self._files.finish()
 
     def _apply(self, changes: Iterable[Task | Mapped]) -> None:
         for change in changes:
@@ -83,9 +84,6 @@ class Tracker:
                 self._journal.add(Record(task=change))
             else:
                 self._mapped(change)
-                self._journal.add(Record(mapping=change.mapping))
-        # Only now, with every file safely open, is there time to copy some.
-        self._files.spool_pending()
 
     def _process(self, pid: int, born_ns: int = 0) -> Process:
         if pid not in self._processes:
@@ -118,8 +116,7 @@ class Tracker:
     def _mapped(self, mapped: Mapped) -> None:
         mapping = mapped.mapping
         process = self._process(mapping.pid)
-        if mapping.kind != Mapping.MEMORY:
-            self._files.keep(process, mapped)
+        self._files.record(process, mapped)
         if mapping.kind == Mapping.FILE:
             process.code_files.append(mapping)
             self._switches.loaded(process, mapping.path)

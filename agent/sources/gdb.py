@@ -52,7 +52,7 @@ class GdbInterface(Stream):
                 self._file = os.open(f"/proc/{self._process.pid}/mem", os.O_RDONLY)
             except OSError:
                 if not self._process.alive():
-                    return
+                    raise OSError(0, "the process had ended") from None
                 raise OSError(
                     0, "it may not read the process's memory; give it CAP_SYS_PTRACE"
                 ) from None
@@ -93,6 +93,10 @@ class GdbInterface(Stream):
     def _find_descriptors(self) -> None:
         known = self._context.gdb_descriptors
         for mapping in self._process.code_files[self._examined :]:
+            if not (mapping.identity or mapping.problem):
+                self.interval_s = WATCHFUL_INTERVAL_S
+                return  # It is still being hashed.
+            self._examined += 1
             if mapping.identity not in known:
                 known[mapping.identity] = None
                 if (file := self._context.files.descriptor(mapping.identity)) is not None:
@@ -103,7 +107,6 @@ class GdbInterface(Stream):
                 address = mapping.start + code_offset - mapping.file_offset + distance
                 if address not in self._descriptors:
                     self._descriptors.append(address)
-        self._examined = len(self._process.code_files)
 
 
 def _place_in_file(file: int) -> tuple[int, int] | None:
