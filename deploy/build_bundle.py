@@ -1,0 +1,55 @@
+#!/usr/bin/env python3
+"""Builds the bundle that `cardprof card install` puts on cards which have no pip or internet."""
+
+import argparse
+import json
+import tempfile
+import zipfile
+from pathlib import Path
+
+import wheels
+
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+
+
+def build(output: Path, architectures: list[str], pythons: list[str], scratch: Path) -> None:
+    """daemon/bundle.py reads what this writes."""
+    files = {f"system/{path.name}": path for path in (wheels.DEPLOY / "agent").glob("*")}
+    targets = {}
+    for architecture in architectures:
+        own = wheels.build_own(architecture, scratch)
+        for python in pythons:
+            target = f"{wheels.MACHINES[architecture]} {python}"
+            needed = wheels.download(
+                wheels.agent_requirements(), architecture, python, scratch / target
+            )
+            chosen = {f"wheels/{path.name}": path for path in (own, *needed)}
+            targets[target] = list(chosen)
+            files |= chosen
+    manifest = {"format": 1, "version": wheels.PROJECT["version"], "targets": targets}
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(output, "w", strict_timestamps=False) as bundle:
+        bundle.writestr("manifest.json", json.dumps(manifest, indent=1))
+        for name, path in sorted(files.items()):
+            bundle.write(path, name)
+
+
+def main() -> None:
+    default = wheels.ROOT / f"dist/cardprof-agent-{wheels.PROJECT['version']}.bundle"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-o", "--output", type=Path, default=default, metavar="FILE")
+    parser.add_argument(
+        "--arch", action="append", choices=wheels.MACHINES, help="repeatable; default: both"
+    )
+    parser.add_argument(
+        "--python", action="append", metavar="X.Y", help=f"repeatable; default: {' '.join(PYTHONS)}"
+    )
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        architectures = arguments.arch or list(wheels.MACHINES)
+        build(arguments.output, architectures, arguments.python or list(PYTHONS), Path(scratch))
+    print(arguments.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Fixtures for the emulated card. One boot serves every test.
+
+pytest_plugins = ["support.card"]
+pytestmark = pytest.mark.card
+
+def test_something(cardprof, card, compile_for_card):
+    recording = cardprof.record("--card", card.name, "--", compile_for_card("three_to_one.c"))
+"""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import needs
+from support.guest import Guest
+from support.product import Cardprof, wait_for
+
+NAME = "arm"
+CROSS_COMPILER = "aarch64-linux-gnu-gcc"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "guest" in item.fixturenames:  # Whichever comes first also builds, boots and installs.
+            item.add_marker(pytest.mark.timeout(1200))
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    needs.tool(CROSS_COMPILER)
+    path = tmp_path_factory.mktemp("bundle") / "agent.bundle"
+    script = needs.ROOT / "deploy/build_bundle.py"
+    subprocess.run(
+        [sys.executable, script, "--arch=arm64", "--python=3.11", "-o", path], check=True
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory):
+    guest = Guest(tmp_path_factory.mktemp("guest"))
+    guest.name = NAME
+    try:
+        guest.boot()
+        yield guest
+    finally:
+        guest.shut_down()
+
+
+@pytest.fixture(scope="session")
+def installer(bundle, guest, tmp_path_factory):
+    """The runner that has put this checkout's agent on the guest."""
+    host = Cardprof(tmp_path_factory.mktemp("installer"))
+    host.run("card", "add", NAME, guest.address, "--credentials", "keys")
+    for path in (bundle, *(host.folder / "keys").iterdir()):
+        guest.put(path, "/opt/agent")
+    guest.run(
+        "cd /opt/agent && python3 -m zipfile -e agent.bundle . && "
+        "for wheel in wheels/*; do python3 -m zipfile -e $wheel lib; done && "
+        "chmod +x lib/cardprof/_native/* && "
+        "systemd-run --unit cardprof-agent -E PYTHONPATH=$PWD/lib "
+        "python3 -m cardprof.agent.main --credentials $PWD --spool /var/spool/agent"
+    )
+    wait_for(lambda: host.json("card", "list")["rows"][0]["health"] == "ok", 300)
+    return host
+
+
+@pytest.fixture
+def card(guest, installer, cardprof):
+    """The guest, with a running agent that the test's `cardprof` knows as `card.name`."""
+    for folder in ("authority", "cards"):
+        shutil.copytree(installer.home / folder, cardprof.home / folder)
+    return guest
+
+
+@pytest.fixture
+def compile_for_card(guest, compile_c):
+    """Like `compile_c`, but copies the program to the guest, and returns its path there."""
+    return lambda *arguments, **options: guest.put(
+        compile_c(*arguments, compiler=CROSS_COMPILER, **options)
+    )

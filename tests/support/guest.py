@@ -1,0 +1,106 @@
+"""An arm64 Debian machine under QEMU, reachable only from loopback. tests/card builds its image."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from support import needs
+
+RECIPE = needs.ROOT / "tests/card"
+_BOOT_PATIENCE_S = 400
+
+
+def image():
+    """Built once for each form of the recipe."""
+    needs.tool("qemu-system-aarch64")
+    files = sorted(path for path in RECIPE.rglob("*") if path.is_file())
+    recipe = b"".join(bytes(path.relative_to(RECIPE)) + path.read_bytes() for path in files)
+    folder = needs.TOOLS / f"card-{hashlib.sha256(recipe).hexdigest()[:12]}"
+    needs.root()
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            for tool in ("mmdebstrap", "depmod", "cpio", "mke2fs", "ssh", "systemd-sysusers"):
+                needs.tool(tool)
+            subprocess.run([RECIPE / "build-image", folder], check=True)
+            (folder / "complete").touch()
+    return folder
+
+
+def _free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [one.getsockname()[1] for one in sockets]
+    for one in sockets:
+        one.close()
+    return ports
+
+
+class Guest:
+    """Its users are root, `admin` (with sudo) and `ordinary`. What it writes is thrown away."""
+
+    def __init__(self, folder):
+        self.image, self.folder = image(), folder
+        self._ssh_port, self._agent_port = _free_ports(2)
+        self.address = f"127.0.0.1:{self._agent_port}"  # Leads to its port 50051.
+        self.ssh_config = folder / "ssh_config"
+        self.ssh_config.write_text(
+            f"HostName 127.0.0.1\nPort {self._ssh_port}\nUser root\nHostKeyAlias card\n"
+            f"IdentityFile {self.image}/key\nUserKnownHostsFile {self.image}/known_hosts\n"
+            "IdentitiesOnly yes\nBatchMode yes\nConnectTimeout 30\nServerAliveInterval 20\n"
+        )
+
+    def boot(self):
+        forwards = (
+            f"hostfwd=tcp:127.0.0.1:{ours}-:{theirs}"
+            for ours, theirs in ((self._ssh_port, 22), (self._agent_port, 50051))
+        )
+        # Only while QEMU counts instructions does its PMU have that event.
+        icount = os.environ.get("CARDPROF_TEST_ICOUNT", "0")
+        self._qemu = subprocess.Popen(
+            [
+                *("setpriv", "--pdeathsig", "KILL", "qemu-system-aarch64", "-nodefaults"),
+                *("-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "1024"),
+                *(("-icount", f"shift={icount}") if icount else ()),
+                *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initramfs"),
+                *("-append", "console=ttyAMA0 quiet", "-device", "virtio-rng-pci"),
+                *("-drive", f"file={self.image}/disk,format=raw,if=virtio,snapshot=on"),
+                *("-netdev", f"user,id=link,restrict=on,{','.join(forwards)}"),
+                *("-device", "virtio-net-pci,netdev=link,romfile="),
+                *("-display", "none", "-serial", f"file:{self.folder}/console"),
+            ],
+            stdin=subprocess.DEVNULL,
+        )
+        self.wait_for_ssh()
+
+    def wait_for_ssh(self, condition="true"):
+        deadline = time.monotonic() + _BOOT_PATIENCE_S
+        while self.run(condition, status=None).returncode:
+            is_coming = self._qemu.poll() is None and time.monotonic() < deadline
+            assert is_coming, (self.folder / "console").read_text(errors="replace")[-2000:]
+            time.sleep(1)
+
+    def shut_down(self):
+        self._qemu.kill()
+        self._qemu.wait()
+
+    def command(self, script, user="root"):
+        """What runs a shell script there."""
+        return ["ssh", "-F", str(self.ssh_config), f"{user}@card", script]
+
+    def run(self, script, user="root", status=0, input=b""):
+        done = subprocess.run(self.command(script, user), input=input, capture_output=True)
+        out, err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+        assert status is None or done.returncode == status, f"{script}: {out}{err}"
+        return subprocess.CompletedProcess(script, done.returncode, out, err)
+
+    def put(self, path, folder="/srv"):
+        """Copies a file there, for every user to read and run. Returns its path there."""
+        there = f"{folder}/{Path(path).name}"
+        self.run(f"install -D /dev/stdin {shlex.quote(there)}", input=Path(path).read_bytes())
+        return there
