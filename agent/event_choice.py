@@ -98,7 +98,7 @@ def choose(plan: Plan, read_format: int, note: Note) -> list[Choice]:
         base.sample_type |= Sample.IDENTIFIER
     privileged = _named("cpu-clock", base).attributes
     if refusal(privileged) in _DENIED:
-        base.flags |= Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+        base.flags |= Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.EXCLUDE_CALLCHAIN_KERNEL
         note(
             f"Time in Linux itself was left out: perf_event_paranoid is "
             f"{setting('perf_event_paranoid')}. To include it, run "

@@ -30,7 +30,7 @@ _SPOOL_SUFFIX = ".spool"
 
 
 @dataclass
-class _Held:
+class Held:
     spool: Spool
     session: Session | None = None  # None for a spool that an earlier agent left.
 
@@ -41,7 +41,7 @@ class AgentService(AgentServicer):
         self._folder = Path(settings.spool)
         self._lock = threading.Lock()
         left = self._folder.glob("*" + _SPOOL_SUFFIX)
-        self._held = {folder.stem: _Held(Spool.recover(folder)) for folder in left}
+        self._held = {folder.stem: Held(Spool.recover(folder)) for folder in left}
 
     def Describe(
         self, request: pb.DescribeRequest, context: grpc.ServicerContext
@@ -63,7 +63,7 @@ class AgentService(AgentServicer):
         log.info("session %s started", request.session)
         return pb.StartReply()
 
-    def _begin(self, request: pb.StartRequest) -> _Held:
+    def _begin(self, request: pb.StartRequest) -> Held:
         if not _SESSION_ID.fullmatch(request.session):
             raise CardprofError("a session id is 1 to 64 of a-z, 0-9 and '-'")
         if request.plan.HasField("pid") and not self.settings.allow_attach:
@@ -82,7 +82,7 @@ class AgentService(AgentServicer):
         spool = Spool(folder, self.settings.spool_limit_mb << 20)
         if self.surroundings.inherited is None:  # An embedded agent's spool dies with it anyway.
             threading.Thread(target=spool.keep_durable, daemon=True).start()
-        held = _Held(spool, Session(request.plan, spool, self.surroundings))
+        held = Held(spool, Session(request.plan, spool, self.surroundings))
         self._held[request.session] = held
         return held
 
@@ -147,7 +147,7 @@ class AgentService(AgentServicer):
     def _running(self) -> int:
         return sum(not held.spool.closed for held in list(self._held.values()))
 
-    def _find(self, name: str, context: grpc.ServicerContext) -> _Held:
+    def _find(self, name: str, context: grpc.ServicerContext) -> Held:
         if not (held := self._held.get(name)):
             context.abort(grpc.StatusCode.NOT_FOUND, "the agent does not know this session")
         return held

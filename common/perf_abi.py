@@ -53,6 +53,7 @@ class Flag(enum.IntFlag):
     TASK = 1 << 13
     WATERMARK = 1 << 14
     SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
     EXCLUDE_CALLCHAIN_USER = 1 << 22
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import grpc
 
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
+from cardprof.daemon import budget
 from cardprof.daemon.cards import CONNECT_TIMEOUT_S, Endpoint, RoundTrip, greet
 from cardprof.daemon.connection import Abandoned, Connection
 from cardprof.daemon.receiver import Receiver
@@ -59,17 +60,27 @@ class CardSession:
 
     def run(self, plan: pb.Plan | None) -> None:
         """Without a plan, it goes on with a session that an earlier daemon started."""
+        is_live = budget.live_decoders.acquire(blocking=False)
+        try:
+            self._record(plan, is_live)
+            with nullcontext() if is_live else budget.finishing:
+                self.receiver.finish(self._report)
+        finally:
+            if is_live:
+                budget.live_decoders.release()
+
+    def _record(self, plan: pb.Plan | None, is_live: bool) -> None:
         upkeep = threading.Thread(target=self._upkeep, daemon=True)
         try:
-            self.receiver.catch_up()
+            if is_live:
+                self.receiver.catch_up()
             if plan:
                 self._start(plan)
             self.started.set_result(None)
             upkeep.start()
             self._connection.persist(self._receive)
         except (CardprofError, grpc.RpcError, OSError) as error:
-            if not self.receiver.has_end:
-                self._entry.problem = _described(error)
+            self._entry.problem = _described(error)
             if not self.started.done():
                 self.started.set_exception(
                     error if isinstance(error, CardprofError) else CardprofError(_described(error))
@@ -82,7 +93,6 @@ class CardSession:
         if upkeep.is_alive():
             upkeep.join()
         self._measure_clock()
-        self.receiver.finish(self._report)
 
     def release(self) -> None:
         """Only once the result is safely finished."""

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 class Receiver:
     def __init__(self, folder: ResultFolder, number: int, search: Search) -> None:
         self.disk_problem = ""
-        self.has_end = False
         self._entry = folder.manifest.cards[number]
         self._index_folder, self._search = folder.index(number), search
         self.writer = RawWriter(folder.raw(number))
@@ -31,7 +30,7 @@ class Receiver:
         self._events: list[Event] = []
 
     def catch_up(self) -> None:
-        """Decodes what an earlier daemon stored."""
+        """Starts decoding, with what is stored already."""
         self.indexer = Indexer(self._index_folder, self._search)
         for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
             self._decode(chunk)
@@ -60,13 +59,15 @@ class Receiver:
         """If this fails for lack of space, whoever opens the result builds its index."""
         self.writer.close()
         try:
+            progress("decoding the samples")
+            if not self.indexer:
+                self.catch_up()
             if self.indexer:
-                progress("decoding the samples")
                 self.indexer.finish(self.writer.path)
                 index = Index(self._index_folder, self.writer.size)
                 # A new search, because files may have come since the first was asked for them.
                 names.resolve_names(index, Search(self._search.places), progress)
-        except OSError as error:
+        except (OSError, DamagedFile) as error:
             self._drop_index(error)
         self.indexer = None
 
@@ -74,11 +75,10 @@ class Receiver:
         try:
             if self.indexer:
                 self.indexer.add(chunk)
-                self.has_end = self.indexer.has_end
         except OSError as error:
             self._drop_index(error)
 
-    def _drop_index(self, error: OSError) -> None:
+    def _drop_index(self, error: Exception) -> None:
         """It can be made again, and the raw data cannot."""
         log.warning("dropped the index of %s: %s", self._entry.name, error)
         self.indexer = None

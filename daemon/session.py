@@ -176,6 +176,9 @@ class Session:
         self.folder.manifest.is_recording = False
         self.folder.save()
         result = Result(self.folder.path, self._cache)
+        for card in result.cards:
+            if not card.index.summary.cut_short:  # Whatever went wrong came after the last chunk.
+                card.entry.problem = ""
         take_stock(result)
         result.folder.save()
         self.folder = result.folder

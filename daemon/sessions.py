@@ -13,7 +13,7 @@ from cardprof.daemon import upkeep
 from cardprof.daemon.cards import Cards
 from cardprof.daemon.home import Home
 from cardprof.daemon.session import Session
-from cardprof.daemon.settings import Settings
+from cardprof.daemon.settings import Retention, Settings
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
 
@@ -102,7 +102,7 @@ class Sessions:
         return ResultFolder.open(path)
 
     def tidy(self) -> None:
-        if not self._output:
+        if not self._output and self.settings.retention != Retention():
             with self._lock:
                 upkeep.retain(self.stored(), self.running().keys(), self.settings.retention)
 

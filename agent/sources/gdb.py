@@ -63,6 +63,9 @@ class GdbInterface(Stream):
                     wanted = min(PART_BYTES, size - at)
                     yield self._memory(address + at, wanted).ljust(wanted, b"\0")
 
+    def _is_current(self) -> bool:
+        return self._failed or self._examined == len(self._process.code_files)
+
     def _new_objects(self, descriptor: int) -> Iterator[tuple[int, int]]:
         """Newest first. Entries are added at the head, so the first known one ends the walk."""
         entry = int.from_bytes(self._memory(descriptor + 16, 8), "little")
