@@ -9,6 +9,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from cardprof.cli.main import cardprof_command
+
 BIN = Path(sys.executable).parent
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
@@ -19,11 +23,18 @@ class Cardprof:
         self.home = folder / "home"
         self.home.mkdir(exist_ok=True)
         self.env = {**os.environ, "CARDPROF_HOME": str(self.home), "DEBUGINFOD_URLS": ""}
-        self._prefix = prefix
+        self.prefix = prefix
         self._numbers = itertools.count()
 
     def command(self, *arguments):
-        return [*self._prefix, str(self.bin / "cardprof"), *map(str, arguments)]
+        # A shell starts its background jobs with Ctrl-C ignored, and pytest may be one.
+        return [
+            "env",
+            "--default-signal=INT",
+            *self.prefix,
+            str(self.bin / "cardprof"),
+            *map(str, arguments),
+        ]
 
     def start(self, *arguments, env=None, **options):
         options = {
@@ -72,7 +83,15 @@ class Recording:
         self.cardprof, self.path, self.process = cardprof, path, process
 
     def table(self, command, *arguments):
-        return self.cardprof.json(command, self.path, *arguments)
+        if command == "resolve" or self.cardprof.bin != BIN or self.cardprof.prefix:
+            return self.cardprof.json(command, self.path, *arguments)
+        # The same command without the cost of a new Python, since tests read many tables.
+        words = [command, str(self.path), *map(str, arguments), "--format", "json"]
+        done = CliRunner().invoke(
+            cardprof_command, words, env=self.cardprof.env, catch_exceptions=False
+        )
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
 
     def rows(self, command="report", *arguments):
         return self.table(command, *arguments)["rows"]

@@ -1,0 +1,43 @@
+"""The OpenCL runtimes that the tests run kernels on."""
+
+import re
+import sys
+
+from support import needs
+
+THREE_TO_ONE, GAUSSIAN = (
+    needs.ROOT / f"examples/{name}.py" for name in ("three_to_one", "gaussian")
+)
+
+
+def runtime(name, cache):
+    """A Python that has pyopencl, and the variables that choose the runtime. None profiles."""
+    variables = {
+        "PYOPENCL_NO_CACHE": "1",
+        "POCL_CACHE_DIR": str(cache),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if name == "intel":
+        needs.machine("x86_64")
+        folder = needs.fetched("intel")
+        icd = str(folder / "lib/libintelocl.so")
+        chosen = {"OCL_ICD_VENDORS": icd, "OCL_ICD_FILENAMES": icd, "PYOPENCL_CTX": "intel"}
+        return folder / "bin/python", variables | chosen | {"LD_LIBRARY_PATH": str(folder / "lib")}
+    return sys.executable, variables | {"POCL_KERNEL_CACHE": str(int(name == "pocl"))}
+
+
+def assert_kernels_named(result, *names):
+    shares = result.by("function", "--module", "[Dynamic]")
+    assert sum(shares[name] for name in names) >= 0.99, shares
+    assert result.by("category")["kernels"] > 0.05
+    # Kernel samples may not hide under another module either.
+    assert not [
+        row for row in result.rows() if "pocl_kernel" in row["function"] and row["share"] > 0.002
+    ]
+    return shares
+
+
+def assert_agrees_with_event_times(result):
+    shares = assert_kernels_named(result, "heavy", "light")
+    reported = float(re.search(r"heavy: .* ([\d.]+)%", result.process.stdout)[1]) / 100
+    assert abs(shares["heavy"] - reported) <= 0.03

@@ -1,0 +1,52 @@
+"""The product as users get it: from a wheel or a git URL, far from the checkout."""
+
+import sys
+
+import pytest
+
+from support import needs, opencl
+from support.binaries import copied, split_debug, tool
+from support.product import Cardprof, assert_three_to_one
+from support.services import Daemon, isolated_card
+from support.users import public_folder, unprivileged
+
+pytestmark = [pytest.mark.installed, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request):
+    """The `bin` of a new environment that has cardprof and nothing else."""
+    with public_folder() as folder:
+        tool(sys.executable, "-m", "venv", folder / "venv")
+        source = f"git+file://{needs.ROOT}"
+        if request.param == "wheel":  # By way of the sdist.
+            tool(sys.executable, "-m", "build", "--outdir", folder, needs.ROOT)
+            (source,) = folder.glob("*.whl")
+        tool(str(folder / "venv/bin/pip"), "install", source)
+        yield folder / "venv/bin"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "privileged"), [("pocl without cache", False), ("intel", False), ("pocl", True)]
+)
+def test_kernels_are_named(installed, runtime, privileged):
+    with public_folder() as folder:
+        cardprof = Cardprof(folder, installed) if privileged else unprivileged(folder, installed)
+        python, env = opencl.runtime(runtime, folder / "pocl")
+        example = copied(opencl.THREE_TO_ONE, folder / "example.py")
+        opencl.assert_agrees_with_event_times(cardprof.record("--", python, example, env=env))
+
+
+def test_a_stripped_program_on_a_card_is_resolved_later(installed, spawn, compile_c, tmp_path):
+    needs.root()
+    cardprof = Cardprof(tmp_path, installed)
+    private = isolated_card(cardprof, spawn, tmp_path / "private")
+    Daemon(cardprof, spawn)
+    split_debug(program := compile_c("three_to_one.c"), tmp_path / "symbols/debug")
+    copied(program, private / "program")
+    program.unlink()
+    result = cardprof.record("--card", "card", "--", "./program")
+    assert result.rows()[0]["function"].startswith("program+0x")
+    result.resolve("--search-dir", "symbols")
+    assert_three_to_one(result.by())
+    assert result.rows("report", "--group-by", "line")[0]["file"].endswith("three_to_one.c")
