@@ -1,0 +1,110 @@
+"""From a million samples with deep stacks to the first report, beside perf report.
+
+Both read the same perf.data, of node running TypeScript's compiler. It needs node and npm.
+"""
+
+import json
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+from measuring import CARDPROF, HERE, PERF, run, scratch, verdict
+
+from cardprof.symbols.demangle import demangle
+
+CPU_SECONDS, FREQUENCY_HZ = 56, 20000
+REPORT = (CARDPROF, "report", "result", "--format", "json")
+
+
+def perf_shares(report: str) -> dict[str, list[tuple[float, float]]]:
+    """By name: self and total."""
+    shares: dict[str, list[tuple[float, float]]] = {}
+    for total, own, symbol in re.findall(
+        r"^\s*([\d.]+)%\s+([\d.]+)%.*?\[[.k]\] (.*?)\s*$", report, re.M
+    ):
+        shares.setdefault(demangle(symbol.encode()), []).append((float(own), float(total)))
+    return shares
+
+
+def compare(ours_json: str, theirs_text: str) -> None:
+    """perf has a row for each compilation of a JIT function, so only unique names compare."""
+    rows, theirs = json.loads(ours_json)["rows"], perf_shares(theirs_text)
+    namesakes = Counter(row["function"] for row in rows)
+    pairs = [
+        (row, theirs[name][0])
+        for row in rows
+        if namesakes[name := row["function"]] == 1 and len(theirs.get(name, ())) == 1
+    ]
+    own = max(abs(100 * row["share"] - other[0]) for row, other in pairs)
+    total = max(abs(100 * row["total_share"] - other[1]) for row, other in pairs)
+    covered = sum(row["share"] for row, _ in pairs)
+    figure = (
+        f"at most {own:.2f} points in self and {total:.2f} in total share, over {len(pairs):,} "
+        f"functions with {covered:.0%} of the samples"
+    )
+    verdict("difference from perf", figure, max(own, total) <= 0.1, "at most 0.1 points")
+
+
+def main() -> None:
+    with scratch():
+        run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
+        workload = ("node", "--perf-basic-prof", HERE / "typescript.js", CPU_SECONDS)
+        recorded = run(
+            *PERF,
+            "record",
+            "-g",
+            "-e",
+            "cpu-clock",
+            "-F",
+            FREQUENCY_HZ,
+            "-m",
+            2048,
+            "--",
+            *workload,
+        )
+        try:
+            theirs = run(
+                *PERF,
+                "report",
+                "--stdio",
+                "--children",
+                "-g",
+                "none",
+                "--no-demangle",
+                "--sort",
+                "dso,sym",
+            )
+            usual = run(*PERF, "report", "--stdio", "--children", "-g", "none")
+            imported, first = run(CARDPROF, "import", "perf.data", "-o", "result"), run(*REPORT)
+        finally:
+            Path(f"/tmp/perf-{recorded.output.strip()}.map").unlink()
+        shutil.rmtree("result/index")
+        rebuilt = run(*REPORT)
+
+        samples = sum(row["samples"] for row in json.loads(first.output)["rows"])
+        print(f"{samples:,} samples, {Path('perf.data').stat().st_size / 1e6:.0f} MB")
+        print(
+            f"perf report --children -g none: {usual.wall_s:.1f} s, {usual.peak_mb:.0f} MB; by "
+            f"module and symbol only: {theirs.wall_s:.1f} s"
+        )
+        for what, seconds, memory in (
+            ("first report, with the index deleted", rebuilt.wall_s, rebuilt.peak_mb),
+            (
+                "import and report",
+                imported.wall_s + first.wall_s,
+                max(imported.peak_mb, first.peak_mb),
+            ),
+        ):
+            ratio = usual.wall_s / seconds
+            verdict(
+                what,
+                f"{seconds:.2f} s, {memory:.0f} MB, {ratio:.1f} times faster",
+                ratio >= 10,
+                "10 times",
+            )
+        compare(rebuilt.output, theirs.output)
+
+
+if __name__ == "__main__":
+    main()
