@@ -1,16 +1,23 @@
 """perf.data files, through the same decoder and search."""
 
-import gzip
 import re
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cardprof.common import chunks
 from cardprof.proto.raw_pb2 import Chunk, Mapping
 from cardprof.results.indexer import records_of
+from cardprof.results.result import new_search
+from cardprof.symbols.lines import LineFinder
+from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.naming import Namer
+from cardprof.symbols.search_dirs import SearchDir, SearchSettings
 from support import needs
+from support.binaries import build_id, tool
 from support.perf import perf, samples_by
 from support.product import assert_three_to_one
 
@@ -130,7 +137,7 @@ def without_kallsyms(result):
     return image
 
 
-@pytest.mark.parametrize("form", ["System.map", "vmlinux", "vmlinux.gz"])
+@pytest.mark.parametrize("form", ["System.map", "vmlinux"])
 def test_linux_is_named_later_despite_kaslr(cardprof, compile_c, tmp_path, form):
     needs.root()
     result = cardprof.import_(
@@ -165,13 +172,39 @@ def test_linux_is_named_later_despite_kaslr(cardprof, compile_c, tmp_path, form)
                     f".size {name}, {end - address}",
                 ]
         (tmp_path / "image.s").write_text("\n".join([*lines, f".skip {image.size}\n"]))
-        flags = ("-nostdlib", "-static", f"-Wl,-Ttext={base:#x},--build-id=0x{image.identity},-e,0")
-        built = compile_c("", tmp_path / "image.s", *flags, name="firmware/vmlinux")
-        if form.endswith(".gz"):
-            (firmware / form).write_bytes(gzip.compress(built.read_bytes(), 1))
-            built.unlink()
+        flags = (
+            "-nostdlib",
+            "-Wl,-z,noexecstack",
+            "-static",
+            f"-Wl,-Ttext={base:#x},--build-id=0x{image.identity},-e,0",
+        )
+        compile_c("", tmp_path / "image.s", *flags, name="firmware/vmlinux")
     result.resolve("--search-dir", "firmware=firmware")
     found = {
         row["function"]: row["samples"] for row in result.rows("report", "--module", "vmlinux")
     }
     assert {row["function"]: row["samples"] for row in expected}.items() <= found.items()
+
+
+@pytest.mark.parametrize("compressor", ["gzip", "xz", "zstd"])
+def test_a_linux_module_is_named_from_its_compressed_file(compile_c, tmp_path, compressor):
+    source = """int first(int x) { return x + 1; }
+        __attribute__((section(".init.text"))) int dropped(int x) { return x * 5; }
+        __attribute__((section(".text.unlikely"), aligned(64))) int second(int x) { return x * 3; }"""
+    (module := tmp_path / "firmware/my-driver.ko").parent.mkdir()
+    tool("ld", "-r", "--build-id", "-o", module, compile_c(source, "-c", name="driver.o"))
+    recorded = Module(
+        Kind.LINUX_MODULE, b"my_driver.ko", build_id(module), start=1 << 63, size=4096
+    )
+    tool(compressor, "-k", module)
+    module.unlink()
+    settings = SearchSettings((SearchDir(str(module.parent), "firmware"),))
+    search, offsets = new_search(settings, tmp_path, tmp_path), np.array([1, 65, 999], np.uint64)
+    names = [function.name for function in Namer(search).functions(recorded, offsets)]
+    assert names == ["first", "second", "my_driver.ko+0x3e7"]
+    with closing(LineFinder(search)) as finder:
+        assert [[frame.line for frame in c] for c in finder.chains(recorded, offsets)] == [
+            [1],
+            [3],
+            [],
+        ]
