@@ -71,7 +71,7 @@ class YamlFile:
         """Spells keys one way, drops those left empty, and refuses those given twice."""
         if isinstance(value, list) and isinstance(node, yaml.SequenceNode):
             return [self._tidy(item, child) for item, child in zip(value, node.value, strict=True)]
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or not value:
             return value
         seen = set()
         for key, _ in node.value:

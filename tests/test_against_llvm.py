@@ -35,7 +35,9 @@ def test_agreement(tmp_path, name):
 
     functions, starts = [], defaultdict(set)
     for line in tool("nm", "-S", "--defined-only", debug.path).splitlines():
-        start, *size, kind, symbol = line.split()
+        if len(fields := line.split()) < 3:
+            continue
+        start, *size, kind, symbol = fields
         starts[demangle(symbol.partition("@")[0].encode())].add(start := int(start, 16))
         if size and kind in "tTWi" and 0 <= start - text.address < text.size:
             functions.append(range(start, start + int(size[0], 16)))

@@ -190,7 +190,8 @@ def test_linux_is_named_later_despite_kaslr(cardprof, compile_c, tmp_path, form)
 def test_a_linux_module_is_named_from_its_compressed_file(compile_c, tmp_path, compressor):
     source = """int first(int x) { return x + 1; }
         __attribute__((section(".init.text"))) int dropped(int x) { return x * 5; }
-        __attribute__((section(".text.unlikely"), aligned(64))) int second(int x) { return x * 3; }"""
+        __attribute__((section(".text.unlikely"), aligned(64)))
+        int second(int x) { return x * 3; }"""
     (module := tmp_path / "firmware/my-driver.ko").parent.mkdir()
     tool("ld", "-r", "--build-id", "-o", module, compile_c(source, "-c", name="driver.o"))
     recorded = Module(
@@ -205,6 +206,6 @@ def test_a_linux_module_is_named_from_its_compressed_file(compile_c, tmp_path, c
     with closing(LineFinder(search)) as finder:
         assert [[frame.line for frame in c] for c in finder.chains(recorded, offsets)] == [
             [1],
-            [3],
+            [4],
             [],
         ]

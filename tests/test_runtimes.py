@@ -63,7 +63,10 @@ churn()
 @pytest.mark.parametrize("version", ["3.12", "3.13"])
 def test_python(record, version):
     python = needs.fetched(f"python{version}") / "bin/python"
-    assert named_share(record(python, "-c", PYTHON, flags=("-F", 5000)), "py::<lambda>") > 0
+    assert (
+        named_share(record(python, "-c", PYTHON, flags=("-F", 5000)), "py::churn.<locals>.<lambda>")
+        > 0
+    )
 
 
 def test_pythons_jitdump_carries_unwind_tables(cardprof):
