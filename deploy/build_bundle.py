@@ -13,8 +13,10 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
 
 def build(output: Path, architectures: list[str], pythons: list[str], scratch: Path) -> None:
-    """daemon/bundle.py reads what this writes."""
+    """A zip that Python can run, which installs it. daemon/bundle.py reads it too."""
     files = {f"system/{path.name}": path for path in (wheels.DEPLOY / "agent").glob("*")}
+    files["__main__.py"] = wheels.DEPLOY / "card_setup.py"
+    files["environment.py"] = wheels.DEPLOY / "environment.py"
     targets = {}
     for architecture in architectures:
         own = wheels.build_own(architecture, scratch)

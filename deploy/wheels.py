@@ -12,7 +12,7 @@ ROOT = DEPLOY.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}  # Debian's names, and Linux's.
 
-_NEWEST_GLIBC_MINOR = 34  # What cardprof's own C needs when it is built on Debian 12.
+GLIBC_MINOR = 34  # What cardprof's own C needs when it is built on Debian 12.
 
 
 def run(*command: str | Path, **variables: str) -> None:
@@ -43,7 +43,7 @@ def agent_requirements() -> list[str]:
 
 def download(requirements: list[str], architecture: str, python: str, folder: Path) -> list[Path]:
     """The requirements and all that they depend on, into a folder of their own."""
-    levels = ["2014", *(f"_2_{minor}" for minor in range(17, _NEWEST_GLIBC_MINOR + 1))]
+    levels = ["2014", *(f"_2_{minor}" for minor in range(17, GLIBC_MINOR + 1))]
     run(
         *(sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", folder),
         *(f"--platform=manylinux{level}_{MACHINES[architecture]}" for level in levels),

@@ -1,0 +1,34 @@
+"""Lays wheels out as a virtual environment, without pip and without running its Python.
+
+Cards have no pip, and a package for another architecture cannot run its Python while it is built.
+"""
+
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+
+def make(folder: Path, python: Path, version: str, wheels: Iterable[Path | IO[bytes]]) -> Path:
+    """Returns the folder of its libraries. The environment may be moved."""
+    libraries = folder / f"lib/python{version}/site-packages"
+    (folder / "bin").mkdir(parents=True)
+    (folder / "bin/python").symlink_to(python)
+    (folder / "pyvenv.cfg").write_text(
+        f"home = {python.parent}\ninclude-system-site-packages = false\n"
+    )
+    for source in wheels:
+        with zipfile.ZipFile(source) as wheel:
+            for entry in wheel.infolist():
+                path = Path(wheel.extract(entry, libraries))
+                if entry.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    # Where a distribution's Python keeps compiled libraries apart.
+    (folder / "lib64").symlink_to("lib")
+    return libraries
+
+
+def script(folder: Path, entry_point: str) -> str:
+    """With -I, a user's PYTHONPATH is for the profiled program alone."""
+    module, _, function = entry_point.partition(":")
+    return f"#!{folder}/bin/python -I\nfrom {module} import {function}\n\n{function}()\n"
