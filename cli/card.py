@@ -1,6 +1,9 @@
 """cardprof card"""
 
+import os
+import re
 import shlex
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +12,10 @@ import click
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.cli import client as clients
 from cardprof.cli import members, options, render
+from cardprof.common.errors import CardprofError
 from cardprof.common.link import check_address
+from cardprof.common.text import printable
+from cardprof.daemon.home import SYSTEM, Home
 from cardprof.proto.daemon_pb2 import ListCardsRequest
 
 _COLUMNS = [
@@ -34,10 +40,76 @@ def command() -> None:
 @options.credentials_output
 def add(name: str, address: str, folder: Path) -> None:
     """Trust a card, and write the credentials for its agent."""
+    _home()
     members.issue("card", name, folder, check_address(address))
     port = address.rpartition(":")[2]
     print(f"Added {name}. Copy {folder} to the card, and start its agent there:")
     print(f"  cardprof-agent --listen 0.0.0.0:{port} --credentials {shlex.quote(str(folder))}")
+
+
+@command.command()
+@click.argument("name")
+@click.argument("destination", metavar="[[USER@]HOST]", required=False)
+@click.option(
+    "--bundle",
+    type=options.PATH,
+    required=True,
+    envvar="CARDPROF_BUNDLE",
+    metavar="FILE",
+    help="What deploy/build_bundle.py wrote.",
+)
+@click.option(
+    "--address",
+    default="",
+    metavar="HOST:PORT",
+    help="Where this host reaches the agent. Default: as before, or else ssh's HOST and 50051.",
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set this in the card's agent.yaml, such as allow_attach=true.",
+)
+@click.option("--ssh", default="ssh", metavar="COMMAND", help="Such as 'ssh -p 2222 -i KEY'.")
+@click.option("--python", default="python3", metavar="PROGRAM", help="The card's Python.")
+@click.option("--take-over", is_flag=True, help="Go on even if the card trusts another host.")
+def install(
+    name: str,
+    destination: str | None,
+    bundle: Path,
+    address: str,
+    settings: tuple[str, ...],
+    ssh: str,
+    python: str,
+    take_over: bool,
+) -> None:
+    """Put the agent on a card over ssh, and start it. Run it again to upgrade and renew.
+
+    HOST is NAME unless it is given. USER must be root, or may use sudo.
+    """
+    from cardprof.daemon.bundle import Bundle
+    from cardprof.daemon.installation import Installation
+    from cardprof.daemon.ssh import Ssh
+
+    if not all(re.fullmatch(r"\w+=.+", setting) for setting in settings):
+        raise click.UsageError("--set takes KEY=VALUE")
+    shell = Ssh(ssh, destination or name)
+    job = Installation(name, shell, Bundle(bundle), address, python, settings, take_over)
+    card = job.carry_out(_home(), lambda line: print(printable(line), file=sys.stderr))
+    print(
+        f"{name} answers at {card.address}, with agent {printable(card.agent.version)}. "
+        f"Next: `cardprof doctor --card {name}`."
+    )
+
+
+def _home() -> Home:
+    """Refuses to give a card to a home whose cards `record` would not use."""
+    home = Home.of_daemon()
+    is_own = home is SYSTEM or os.environ.get("CARDPROF_HOME") or home.socket.exists()
+    if not is_own and SYSTEM.socket.exists():
+        raise CardprofError("the system's daemon keeps this host's cards; run this with sudo")
+    return home
 
 
 @command.command()
@@ -83,7 +155,9 @@ def list_(form: str, address: str | None, credentials: Path | None) -> None:
         Table(
             _COLUMNS,
             rows,
-            notes if rows else ["There are no cards. Add one with `cardprof card add`."],
+            notes
+            if rows
+            else ["There are no cards. Add one with `cardprof card install` or `add`."],
         ),
         form,
     )
