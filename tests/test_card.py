@@ -1,15 +1,143 @@
-"""Recording on the emulated arm64 card."""
+"""Recording on the emulated arm64 card, whose agent runs in its hardened unit."""
+
+import lzma
+import re
+import subprocess
+from collections import Counter
 
 import pytest
 
-from support.product import assert_three_to_one
+from support.product import assert_three_to_one, wait_for
 
 pytest_plugins = ["support.card"]
 pytestmark = pytest.mark.card
 
+COMPILES_AND_RUNS = r"""
+cat >made.c <<'END'
+#include <stdio.h>
+int main(void) { return puts("made") < 0; }
+END
+tcc made.c -o made && ./made && tcc -run made.c
+"""
 
-def test_hardware_cycles_split_three_to_one(cardprof, card, compile_for_card):
-    program = compile_for_card("three_to_one.c")
-    recording = cardprof.record("--card", card.name, "--", program, 1000)
-    assert [(row["card"], row["event"]) for row in recording.rows("info")] == [("arm", "cycles")]
-    assert_three_to_one(recording.by())
+
+def launch(cardprof, card, script, **options):
+    return cardprof.record("--card", card.name, "--", "sh", "-ec", script, **options).process
+
+
+def test_a_launched_program_compiles_code_writes_files_and_reaches_its_device(cardprof, card):
+    card.run("chgrp render /dev/hwrng && chmod 660 /dev/hwrng")  # As udev does for a GPU.
+    script = COMPILES_AND_RUNS + "echo kept >/tmp/kept; head -c 16 /dev/hwrng | wc -c"
+    assert launch(cardprof, card, script).stdout.split() == ["made", "made", "16"]
+    owners = card.run("stat -c %U /tmp/kept /var/lib/cardprof-run/made").stdout.split()
+    assert owners == ["cardprof-run"] * 2
+
+
+def test_a_launched_program_has_none_of_the_agents_privileges(cardprof, card):
+    closed = "/etc/cardprof/agent-credentials/key.pem /var/lib/cardprof-agent/spool"
+    card.run(f"ls {closed}")
+    process = launch(cardprof, card, f"env; cat /proc/self/status {closed}", status=1)
+    sets = dict(re.findall(r"^Cap(Inh|Prm|Eff|Amb):\s*(\w+)", process.stdout, re.M))
+    assert sets == dict.fromkeys(("Inh", "Prm", "Eff", "Amb"), "0" * 16)
+    assert "NoNewPrivs:\t1" in process.stdout
+    assert process.stderr.count("Permission denied") == 2
+    assert not re.search("PRIVATE KEY|NOTIFY_SOCKET|WATCHDOG", process.stdout)
+
+
+def test_a_duration_ends_another_users_program(cardprof, card):
+    cardprof.record("--card", card.name, "--duration", 1, "--", "sleep", 1000, status=143)
+    card.run("pgrep --exact sleep", status=1)
+
+
+def test_dwarf_unwinds_arm64_code_without_frame_pointers(cardprof, card, compile_for_card):
+    flags = ("-fomit-frame-pointer", "-fno-optimize-sibling-calls")
+    program = compile_for_card("three_to_one.c", *flags, name="frameless")
+    recording = cardprof.record(
+        "--card", card.name, "--call-graph", "dwarf", "-F", 499, "--", program, 600
+    )
+    totals = recording.by(measure="total_share")
+    assert_three_to_one(totals)
+    for caller in ("work", "main"):
+        assert totals[caller] >= 0.99 * (totals["heavy"] + totals["light"])
+
+
+def test_all_names_the_work_of_a_process_that_was_already_running(cardprof, card, compile_for_card):
+    program = compile_for_card("three_to_one.c", name="bystander")
+    card.run(f"systemd-run --unit bystander --uid ordinary {program} 1000000")
+    try:
+        recording = cardprof.record("--card", card.name, "--all", "--duration", 2)
+    finally:
+        card.run("systemctl stop bystander")
+    assert_three_to_one(recording.by("function", "--process", "bystander"), within=0.08)
+    assert len(recording.by("process")) > 1
+
+
+def test_doctor_finds_nothing_lacking_in_the_unit(cardprof, card):
+    rows = cardprof.json("doctor", "--card", card.name)["rows"]
+    statuses = {row["check"]: row["status"] for row in rows}
+    del statuses["clocks"]  # Emulation lets the guest's date fall behind.
+    assert set(statuses.values()) == {"ok"}, rows
+    assert {"privileges", "PMU", "Linux symbols", "attaching", "launching"} <= set(statuses)
+
+
+def test_an_ordinary_user_is_given_a_fix_that_works(cardprof, guest, installer):
+    cardprof.run("card", "add", "bare", guest.spare_address, "--credentials", "keys")
+    for path in (cardprof.folder / "keys").iterdir():
+        guest.put(path, "/srv/keys")
+    guest.run(
+        "systemd-run --unit bare --uid ordinary -p Type=notify cardprof-agent --config /dev/null "
+        "--listen 0.0.0.0:50052 --credentials /srv/keys --spool /tmp/bare"
+    )
+    try:
+        message = cardprof.fails("record", "--card", "bare", "--", "true", status=125)
+        assert "perf_event_paranoid is 3" in message
+        fix = re.search("`(.*)`", message)[1]
+        assert fix == "sudo sysctl kernel.perf_event_paranoid=2"
+        guest.run(fix, user="admin")
+        recording = cardprof.record("--card", "bare", "--", "python3", "-c", "pass")
+        assert recording.by("module", measure="samples")["python3.11"]
+    finally:
+        guest.run("sysctl kernel.perf_event_paranoid=3; systemctl stop bare")
+
+
+def test_a_reload_applies_new_settings_and_survives_bad_ones(cardprof, card):
+    config, unit = "/etc/cardprof/agent.yaml", "cardprof-agent"
+
+    def reload(change, logged):
+        def count():
+            return card.run(f"journalctl -t {unit}").stdout.count(logged)
+
+        before = count()
+        card.run(f"{change} && systemctl reload {unit}")
+        wait_for(lambda: count() > before, 60)
+
+    pid = card.run(f"cp {config} /tmp/good && systemctl show -P MainPID {unit}").stdout
+    try:
+        reload(f"sed -i '/^allow_all/d' {config}", "reloaded")
+        reload(f"echo 'colour: red' >>{config}", "unknown setting `colour`")
+        assert "allow_all" in cardprof.fails("record", "--card", card.name, "--all", status=125)
+    finally:
+        reload(f"cp /tmp/good {config}", "reloaded")
+    assert card.run(f"systemctl show -P MainPID {unit}").stdout == pid
+
+
+def test_a_compressed_ko_names_a_module_as_the_cards_kallsyms_does(cardprof, guest, tmp_path):
+    """perf keeps no kallsyms in its file, so an import has only the module to go by."""
+
+    def fetch(script):
+        return subprocess.check_output(guest.command(script))
+
+    options = "--buildid-all --no-buildid-cache --no-bpf-event -c 1000000 -o /tmp/perf.data"
+    guest.run(f"perf record {options} dd if=/dev/zero of=/var/tmp/zeros bs=1k count=30000")
+    _, size, _, _, _, start = guest.run("grep '^ext4 ' /proc/modules").stdout.split()
+    samples = map(
+        str.split, guest.run("perf script -i /tmp/perf.data -F ip,sym").stdout.splitlines()
+    )
+    expected = Counter(n for ip, n in samples if 0 <= int(ip, 16) - int(start, 16) < int(size))
+    (tmp_path / "perf.data").write_bytes(fetch("cat /tmp/perf.data"))
+    (tmp_path / "modules").mkdir()
+    module = fetch("cat $(modinfo --filename ext4)")
+    (tmp_path / "modules/ext4.ko.xz").write_bytes(lzma.compress(module, preset=0))
+    recording = cardprof.import_("perf.data", "--search-dir", "firmware=modules")
+    assert len(expected) >= 5
+    assert recording.by("function", "--module", "ext4.ko", measure="samples") == expected

@@ -15,9 +15,8 @@ import pytest
 
 from support import needs
 from support.guest import Guest
-from support.product import Cardprof, wait_for
+from support.product import Cardprof
 
-NAME = "arm"
 CROSS_COMPILER = "aarch64-linux-gnu-gcc"
 
 
@@ -38,10 +37,29 @@ def bundle(tmp_path_factory):
     return path
 
 
+def _package(tmp_path_factory, name, architecture):
+    folder = tmp_path_factory.mktemp("package")
+    script = needs.ROOT / "deploy/build_packages.py"
+    choice = ("--only", name, "--arch", architecture)
+    subprocess.run([sys.executable, script, *choice, "-o", folder], check=True)
+    return next(folder.iterdir())
+
+
+@pytest.fixture(scope="session")
+def host_package(tmp_path_factory):
+    needs.machine("x86_64")
+    return _package(tmp_path_factory, "cardprof", "amd64")
+
+
+@pytest.fixture(scope="session")
+def agent_package(tmp_path_factory):
+    needs.tool(CROSS_COMPILER)
+    return _package(tmp_path_factory, "cardprof-agent", "arm64")
+
+
 @pytest.fixture(scope="session")
 def guest(tmp_path_factory):
     guest = Guest(tmp_path_factory.mktemp("guest"))
-    guest.name = NAME
     try:
         guest.boot()
         yield guest
@@ -53,17 +71,7 @@ def guest(tmp_path_factory):
 def installer(bundle, guest, tmp_path_factory):
     """The runner that has put this checkout's agent on the guest."""
     host = Cardprof(tmp_path_factory.mktemp("installer"))
-    host.run("card", "add", NAME, guest.address, "--credentials", "keys")
-    for path in (bundle, *(host.folder / "keys").iterdir()):
-        guest.put(path, "/opt/agent")
-    guest.run(
-        "cd /opt/agent && python3 -m zipfile -e agent.bundle . && "
-        "for wheel in wheels/*; do python3 -m zipfile -e $wheel lib; done && "
-        "chmod +x lib/cardprof/_native/* && "
-        "systemd-run --unit cardprof-agent -E PYTHONPATH=$PWD/lib "
-        "python3 -m cardprof.agent.main --credentials $PWD --spool /var/spool/agent"
-    )
-    wait_for(lambda: host.json("card", "list")["rows"][0]["health"] == "ok", 300)
+    host.run(*guest.installation(bundle), *guest.settings)
     return host
 
 

@@ -13,6 +13,9 @@ from support import needs
 
 RECIPE = needs.ROOT / "tests/card"
 _BOOT_PATIENCE_S = 400
+# QEMU translates code again for each new address, and page-table isolation flushes its TLB at
+# every system call. Linux's own address stays random.
+_LINUX_OPTIONS = "console=ttyAMA0 quiet norandmaps mitigations=off kpti=0 cryptomgr.notests"
 
 
 def image():
@@ -44,22 +47,23 @@ def _free_ports(count):
 class Guest:
     """Its users are root, `admin` (with sudo) and `ordinary`. What it writes is thrown away."""
 
+    name = "arm"
+    settings = ("--set=listen=0.0.0.0:50051", "--set=allow_attach=true", "--set=allow_all=true")
+
     def __init__(self, folder):
         self.image, self.folder = image(), folder
-        self._ssh_port, self._agent_port = _free_ports(2)
-        self.address = f"127.0.0.1:{self._agent_port}"  # Leads to its port 50051.
+        self._ports = dict(zip((22, 50051, 50052), _free_ports(3), strict=True))
+        self.address = f"127.0.0.1:{self._ports[50051]}"
+        self.spare_address = f"127.0.0.1:{self._ports[50052]}"
         self.ssh_config = folder / "ssh_config"
         self.ssh_config.write_text(
-            f"HostName 127.0.0.1\nPort {self._ssh_port}\nUser root\nHostKeyAlias card\n"
+            f"HostName 127.0.0.1\nPort {self._ports[22]}\nUser root\nHostKeyAlias card\n"
             f"IdentityFile {self.image}/key\nUserKnownHostsFile {self.image}/known_hosts\n"
             "IdentitiesOnly yes\nBatchMode yes\nConnectTimeout 30\nServerAliveInterval 20\n"
         )
 
     def boot(self):
-        forwards = (
-            f"hostfwd=tcp:127.0.0.1:{ours}-:{theirs}"
-            for ours, theirs in ((self._ssh_port, 22), (self._agent_port, 50051))
-        )
+        forwards = (f"hostfwd=tcp:127.0.0.1:{n}-:{theirs}" for theirs, n in self._ports.items())
         # Only while QEMU counts instructions does its PMU have that event.
         icount = os.environ.get("CARDPROF_TEST_ICOUNT", "0")
         self._qemu = subprocess.Popen(
@@ -68,7 +72,7 @@ class Guest:
                 *("-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "1024"),
                 *(("-icount", f"shift={icount}") if icount else ()),
                 *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initramfs"),
-                *("-append", "console=ttyAMA0 quiet", "-device", "virtio-rng-pci"),
+                *("-append", _LINUX_OPTIONS, "-device", "virtio-rng-pci"),
                 *("-drive", f"file={self.image}/disk,format=raw,if=virtio,snapshot=on"),
                 *("-netdev", f"user,id=link,restrict=on,{','.join(forwards)}"),
                 *("-device", "virtio-net-pci,netdev=link,romfile="),
@@ -92,6 +96,21 @@ class Guest:
     def command(self, script, user="root"):
         """What runs a shell script there."""
         return ["ssh", "-F", str(self.ssh_config), f"{user}@card", script]
+
+    def installation(self, bundle, user="root", ssh=None):
+        """The arguments with which `cardprof` installs an agent there."""
+        return [
+            *("card", "install", self.name, f"{user}@card", "--bundle", bundle),
+            *("--address", self.address, "--ssh", ssh or f"ssh -F {self.ssh_config}"),
+        ]
+
+    def remove_agent(self):
+        """As docs/cards.md says to."""
+        self.run(
+            "systemctl disable --now cardprof-agent && rm -r /opt/cardprof-agent "
+            "/usr/local/bin/cardprof-agent /etc/*/cardprof-agent.conf /etc/cardprof/agent* "
+            "/etc/systemd/system/cardprof-agent.service"
+        )
 
     def run(self, script, user="root", status=0, input=b""):
         done = subprocess.run(self.command(script, user), input=input, capture_output=True)
