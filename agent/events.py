@@ -3,48 +3,69 @@
 import errno
 import fcntl
 import mmap
-import os
 import struct
-from contextlib import suppress
+import time
+from collections.abc import Callable, Sequence
 
-from cardprof.agent import event_choice
-from cardprof.agent.event_choice import Choice
-from cardprof.agent.ring import Ring
-from cardprof.agent.system_calls import perf_event_open
+from cardprof.agent.event_trial import EVERY_PROCESS as EVERY_PROCESS
+from cardprof.agent.event_trial import Choice
+from cardprof.agent.open_event import ANY_CPU, OpenEvent
+from cardprof.agent.pmus import online_cpus
+from cardprof.agent.ring import Ring, dummy_attributes
 from cardprof.common.errors import CardprofError
-from cardprof.common.perf_abi import Attributes, Flag
-from cardprof.proto.raw_pb2 import Event, Losses
+from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.proto.raw_pb2 import Counts, Event, Losses
 
-EVERY_PROCESS = -1
-
-_ENABLE, _DISABLE, _ID = 0x2400, 0x2401, 0x80082407
+_ID = 0x80082407
 _SIDE_BAND_BYTES = 512 << 10
 _RING_BYTES = (256 << 10, 8 << 20)
 _TYPICAL_SAMPLE_BYTES = 256
 _BUFFERED_S = 0.25
+_SOFTWARE_EVENTS_HZ, _HARDWARE_EVENTS_HZ = 10**6, 3 * 10**9  # At their fastest, roughly.
+_NEVER_MULTIPLEXED = (EventType.SOFTWARE, EventType.TRACEPOINT)
+
+
+def described(choice: Choice) -> Event:
+    unit, scale = choice.encoding.unit, choice.encoding.scale
+    return Event(name=choice.name, attributes=bytes(choice.attributes), unit=unit, scale=scale)
 
 
 class Events:
-    def __init__(self, choices: list[Choice], side_band: Attributes) -> None:
+    def __init__(
+        self, choices: list[Choice], side_band: Attributes, switches: bool = False
+    ) -> None:
         self.sample_rings: list[Ring] = []
         self.side_band_rings: list[Ring] = []
-        self.descriptions = [Event(name=c.name, attributes=bytes(c.attributes)) for c in choices]
-        self._attributes = [side_band, *(choice.attributes for choice in choices)]
-        self._descriptors: list[list[int]] = [[] for _ in self._attributes]
-        self._make_rings()
+        self.switch_rings: list[Ring] = []
+        self.on_attach: list[Callable[[int, bool], None]] = []
+        pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
+        self._sampled = [pair for pair in pairs if not pair[0].is_counted]
+        self._counted = [pair for pair in pairs if pair[0].is_counted]
+        self.descriptions = [described(choice) for choice, _ in self._sampled]
+        self._counter_names = {choice.name: described(choice) for choice, _ in self._counted}
+        self._counts_losses = bool(side_band.read_format)
+        self._side_band = OpenEvent("mapping records", side_band)
+        self._switches = OpenEvent("context switches", _switch_attributes(side_band.read_format))
+        self._all = [self._side_band, self._switches, *(event for _, event in pairs)]
+        self._has_uncore_open = False
+        self._make_rings(switches)
 
-    def _make_rings(self) -> None:
+    @property
+    def counted(self) -> list[Event]:
+        return list(self._counter_names.values())
+
+    def _make_rings(self, switches: bool) -> None:
         """As large as the rate needs, or as the limit on locked memory allows."""
-        rate = sum(
-            a.period_or_frequency * (_TYPICAL_SAMPLE_BYTES + a.user_stack_bytes)
-            for a in self._attributes
-        )
+        rate = sum(_bytes_a_second(choice) for choice, _ in self._sampled)
         size = min(max(1 << int(rate * _BUFFERED_S).bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
         while size >= 2 * mmap.PAGESIZE:
             try:
-                for cpu in event_choice.online_cpus():
-                    self.side_band_rings.append(Ring(cpu, min(size, _SIDE_BAND_BYTES), 1))
+                for cpu in online_cpus():
+                    small = min(size, _SIDE_BAND_BYTES)
+                    self.side_band_rings.append(Ring(cpu, small, 1))
                     self.sample_rings.append(Ring(cpu, size, size // 4))
+                    if switches:
+                        self.switch_rings.append(Ring(cpu, small, small // 4))
                 return
             except OSError as error:
                 self.close()
@@ -58,59 +79,106 @@ class Events:
 
     def attach(self, tid: int, on_exec: bool = False) -> None:
         """Follows a thread and all that it starts, from now or from its next exec."""
-        flags = Flag.DISABLED | (0 if tid == EVERY_PROCESS else Flag.INHERIT)
-        for index, wanted in enumerate(self._attributes):
-            attributes = Attributes.from_buffer_copy(wanted)
-            attributes.flags |= flags | (Flag.ENABLE_ON_EXEC if on_exec else 0)
-            for ring in self.sample_rings if index else self.side_band_rings:
-                descriptor = self._open(attributes, tid, ring.cpu)
-                self._descriptors[index].append(descriptor)
-                ring.receive_from(descriptor)
-                if index and len(self.descriptions) > 1:
-                    (event_id,) = struct.unpack("Q", fcntl.ioctl(descriptor, _ID, bytes(8)))
-                    self.descriptions[index - 1].ids.append(event_id)
-                if not on_exec:
-                    fcntl.ioctl(descriptor, _ENABLE)
+        for event, rings in (
+            (self._side_band, self.side_band_rings),
+            (self._switches, self.switch_rings),
+        ):
+            for ring in rings:
+                ring.receive_from(event.open(tid, ring.cpu, on_exec))
+        self._attach_sampled(tid, on_exec)
+        self._attach_counted(tid, on_exec)
+        for event in self._all:
+            event.enable()
+        for follow in self.on_attach:
+            follow(tid, on_exec)
 
-    @staticmethod
-    def _open(attributes: Attributes, tid: int, cpu: int) -> int:
-        try:
-            return perf_event_open(attributes, tid, cpu)
-        except PermissionError:
-            if tid == EVERY_PROCESS:
-                raise event_choice.denial(whole_card=True) from None
-            raise CardprofError(
-                f"may not sample process {tid}: it is another user's, or protected; "
-                "record as its owner, or give the agent CAP_SYS_PTRACE"
-            ) from None
-        except OSError as error:
-            if error.errno == errno.EMFILE:
-                raise CardprofError(
-                    "ran out of file descriptors, of which each thread takes two for each CPU; "
-                    "raise `ulimit -Hn` (LimitNOFILE for a service)"
-                ) from None
-            raise
+    def _attach_sampled(self, tid: int, on_exec: bool) -> None:
+        for ring in self.sample_rings:
+            leader = -1
+            for (choice, event), description in zip(self._sampled, self.descriptions, strict=True):
+                if choice.encoding.cpus and ring.cpu not in choice.encoding.cpus:
+                    continue
+                descriptor = event.open(tid, ring.cpu, on_exec, leader if choice.is_member else -1)
+                leader = leader if choice.is_member else descriptor
+                ring.receive_from(descriptor)
+                if len(self.descriptions) > 1:
+                    description.ids.extend(
+                        struct.unpack("Q", fcntl.ioctl(descriptor, _ID, bytes(8)))
+                    )
+
+    def _attach_counted(self, tid: int, on_exec: bool) -> None:
+        leaders: dict[int, int] = {}
+        for choice, event in self._counted:
+            is_uncore = choice.encoding.is_uncore
+            if is_uncore and self._has_uncore_open:
+                continue
+            target = EVERY_PROCESS if is_uncore else tid
+            cpus: Sequence[int] = online_cpus() if target == EVERY_PROCESS else [ANY_CPU]
+            for cpu in choice.encoding.cpus or cpus:
+                leader = leaders[cpu] if choice.is_member else -1
+                descriptor = event.open(target, cpu, on_exec and not is_uncore, leader)
+                leaders[cpu] = leader if choice.is_member else descriptor
+        self._has_uncore_open = True
 
     def disable(self) -> None:
-        for descriptors in self._descriptors:
-            for descriptor in descriptors:
-                fcntl.ioctl(descriptor, _DISABLE)
+        for event in self._all:
+            event.disable()
+
+    def program_cpu_ns(self) -> int:
+        return self._side_band.read().running_ns
+
+    def counts(self, with_sampled: bool) -> Counts:
+        counts = Counts(time_ns=time.monotonic_ns())
+        totals = {name: counts.counted.add() for name in self._counter_names}
+        for choice, event in self._counted:
+            self._add(totals[choice.name], choice, event)
+        for choice, event in self._sampled if with_sampled else ():
+            self._add(counts.sampled.add(), choice, event)
+        return counts
+
+    def _add(self, total: Counts.Count, choice: Choice, event: OpenEvent) -> None:
+        reading, encoding = event.read(), choice.encoding
+        enabled_ns = reading.enabled_ns
+        if encoding.type in _NEVER_MULTIPLEXED:
+            enabled_ns = reading.running_ns
+        elif encoding.core_type or not choice.is_counted:
+            # An event of one CPU is "enabled" wherever its thread runs. The side band needs no
+            # counter, so it ran for as long as the threads were on those CPUs.
+            enabled_ns = max(self._side_band.read(encoding.cpus).running_ns, reading.running_ns)
+        total.value += reading.value
+        total.enabled_ns += enabled_ns
+        total.running_ns += reading.running_ns
 
     def losses(self) -> Losses:
         """Linux drops samples without a LOST record too. Only this count has them all."""
-        if not self._attributes[0].read_format:
+        if not self._counts_losses:
             return Losses()
-        side_band, *samples = (
-            sum(struct.unpack("QQ", os.read(descriptor, 16))[1] for descriptor in descriptors)
-            for descriptors in self._descriptors
+        return Losses(
+            samples=[event.read().lost for _, event in self._sampled],
+            side_band=self._side_band.read().lost,
+            switches=self._switches.read().lost,
         )
-        return Losses(samples=samples, side_band=side_band)
 
     def close(self) -> None:
-        for descriptors in self._descriptors:
-            while descriptors:
-                with suppress(OSError):
-                    os.close(descriptors.pop())
-        for rings in (self.sample_rings, self.side_band_rings):
+        for event in reversed(self._all):
+            event.close()
+        for rings in (self.sample_rings, self.side_band_rings, self.switch_rings):
             while rings:
                 rings.pop().close()
+
+
+def _switch_attributes(read_format: int) -> Attributes:
+    """No switch marks the exec that enables the event, nor a thread's exit. Their records do."""
+    wanted = Flag.CONTEXT_SWITCH | Flag.TASK | Flag.COMM | Flag.COMM_EXEC | Flag.SAMPLE_ID_ALL
+    attributes = dummy_attributes(wanted)
+    attributes.sample_type, attributes.read_format = Sample.TID | Sample.TIME, read_format
+    return attributes
+
+
+def _bytes_a_second(choice: Choice) -> float:
+    attributes = choice.attributes
+    rate = float(attributes.period_or_frequency)
+    if not attributes.flags & Flag.FREQ:
+        is_slow = attributes.type in _NEVER_MULTIPLEXED and choice.encoding.unit != "ns"
+        rate = (_SOFTWARE_EVENTS_HZ if is_slow else _HARDWARE_EVENTS_HZ) / rate
+    return rate * (_TYPICAL_SAMPLE_BYTES + int(attributes.user_stack_bytes))

@@ -1,4 +1,4 @@
-"""Copies sample rings into the spool, in bulk and unread."""
+"""Copies the rings of samples and of context switches into the spool, in bulk and unread."""
 
 import time
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from cardprof.agent.events import Events
 from cardprof.agent.spool import Spool
 from cardprof.common import chunks
-from cardprof.common.perf_records import count_samples
+from cardprof.common.perf_records import count_samples, records_in
 from cardprof.proto.raw_pb2 import Chunk, Losses
 
 INTERVAL_S = 0.25
 # Linux stamps a record a moment before it publishes it, and a virtual CPU can stall in between.
-_PUBLISHING_NS = 50_000_000
+PUBLISHING_NS = 50_000_000
 
 
 class Sampler:
@@ -19,6 +19,7 @@ class Sampler:
         self._events, self._spool = events, spool
         self._others_complete_ns = others_complete_ns
         self._dropped = [0] * len(events.descriptions)
+        self._dropped_switches = 0
 
     def step(self) -> float:
         # Once the spool is full, the rings are left to fill up too: Linux then counts the gap.
@@ -27,7 +28,7 @@ class Sampler:
         return INTERVAL_S
 
     def drain(self) -> None:
-        complete_ns = min(time.monotonic_ns(), self._others_complete_ns()) - _PUBLISHING_NS
+        complete_ns = min(time.monotonic_ns(), self._others_complete_ns()) - PUBLISHING_NS
         any_data = False
         for ring in self._events.sample_rings:
             with ring.take() as data:
@@ -38,9 +39,17 @@ class Sampler:
                     chunk.watermark_ns = max(complete_ns, 0) if is_last else 0
                     if not self._spool.append(chunk):
                         count_samples(data, self._events.descriptions, self._dropped)
+        for ring in self._events.switch_rings:
+            with ring.take() as data:
+                if len(data) and not self._spool.append(
+                    chunks.pack(Chunk.SWITCHES, data, ring.cpu)
+                ):
+                    self._dropped_switches += sum(1 for _ in records_in(data))
 
     def losses(self) -> Losses:
         losses = self._events.losses()
         for index in range(len(losses.samples)):
             losses.samples[index] += self._dropped[index]
+        if losses.HasField("switches"):
+            losses.switches += self._dropped_switches
         return losses

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import grpc
 
-from cardprof.agent import checks
+from cardprof.agent import checks, event_list
 from cardprof.agent.files import parts_of
 from cardprof.agent.launcher import Surroundings
 from cardprof.agent.session import Session
@@ -50,6 +50,14 @@ class AgentService(AgentServicer):
 
     def Check(self, request: pb.CheckRequest, context: grpc.ServicerContext) -> pb.Checks:
         return pb.Checks(checks=checks.run(self.settings, self.surroundings))
+
+    def ListEvents(
+        self, request: pb.ListEventsRequest, context: grpc.ServicerContext
+    ) -> pb.EventList:
+        try:
+            return event_list.listed(request.pattern)
+        except CardprofError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
     def Start(self, request: pb.StartRequest, context: grpc.ServicerContext) -> pb.StartReply:
         try:

@@ -7,9 +7,10 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 
 import cardprof
-from cardprof.agent import attach, event_choice
+from cardprof.agent import attach, event_choice, event_trial, pmus
 from cardprof.agent.events import Events
 from cardprof.agent.files import FileKeeper
 from cardprof.agent.journal import Journal
@@ -18,6 +19,8 @@ from cardprof.agent.linux import LinuxImage
 from cardprof.agent.loop import Loop
 from cardprof.agent.output import OutputRelay
 from cardprof.agent.process import Process
+from cardprof.agent.python_perf import PythonPerf
+from cardprof.agent.readings import Readings
 from cardprof.agent.sampler import Sampler
 from cardprof.agent.spool import Spool
 from cardprof.agent.switches import Switches
@@ -79,8 +82,14 @@ class Session:
             raise CardprofError("the plan names nothing to record")
         side_band = event_choice.side_band_attributes()
         choices = event_choice.choose(plan, side_band.read_format, journal.note)
-        events = Events(choices, side_band)
+        sampled = [choice for choice in choices if not choice.is_counted]
+        own = choices[len(sampled) :] if plan.python_perf else choices
+        events = Events(own, side_band, switches=not plan.no_switches)
         cleanup.callback(events.close)
+        python_perf = PythonPerf(plan, sampled, self._spool) if plan.python_perf else None
+        if python_perf:
+            cleanup.callback(python_perf.close)
+            events.on_attach.append(python_perf.attach)
         switches = Switches(journal.note)
         user = (self._surroundings.user or User.current()) if target == "launch" else None
         tracker = Tracker(
@@ -88,7 +97,7 @@ class Session:
         )
         sampler = Sampler(events, self._spool, lambda: tracker.complete_ns)
         linux = LinuxImage(journal)
-        with_linux = any(not c.attributes.flags & Flag.EXCLUDE_KERNEL for c in choices)
+        with_linux = any(not c.attributes.flags & Flag.EXCLUDE_KERNEL for c in sampled)
         if with_linux:
             linux.describe()
 
@@ -102,12 +111,21 @@ class Session:
             attach.to_process(watched, events, tracker, header.start_ns)
         else:
             attach.to_card(events, tracker, header.start_ns)
-        header.events.extend(events.descriptions)
+        header.events.extend([python_perf.description] if python_perf else events.descriptions)
+        header.counted.extend(events.counted)
         journal.add(Record(header=header))
         journal.flush()
 
+        pid = self._program.process.pid if self._program else plan.pid
+        readings = Readings(events, journal, pid or None)
         with ExitStack() as running:
-            running.callback(Loop(events.sample_rings, sampler.step, self._cut_short).stop)
+            rings = events.sample_rings + events.switch_rings
+            running.callback(Loop(rings, sampler.step, self._cut_short).stop)
+            running.callback(Loop((), readings.step, self._cut_short).stop)
+            if python_perf:
+                step = partial(python_perf.step, lambda: tracker.complete_ns)
+                running.callback(python_perf.finish)
+                running.callback(Loop((), step, self._cut_short).stop)
             running.callback(
                 Loop(
                     events.side_band_rings, lambda: self._track(tracker, sampler), self._cut_short
@@ -120,6 +138,7 @@ class Session:
             self._wait_for_end(watched)
 
         sampler.drain()
+        readings.finish(self._end.time_ns)
         tracker.finish()
         if with_linux:
             linux.describe_new_modules()
@@ -186,14 +205,16 @@ class Session:
 def _header(plan: Plan) -> Header:
     system = os.uname()
     return Header(
-        recorder=f"cardprof-agent {cardprof.__version__}",
+        recorder=f"cardprof-agent {cardprof.__version__}" + " with python-perf" * plan.python_perf,
         architecture=system.machine,
         linux_release=os.fsencode(system.release),
         hostname=os.fsencode(system.nodename),
-        cpus=len(event_choice.online_cpus()),
+        cpus=len(pmus.online_cpus()),
         start_ns=time.monotonic_ns(),
         target=_TARGETS[plan.WhichOneof("target") or ""],
         command=plan.launch.command,
         injected=plan.HasField("launch") and not plan.no_inject,
-        max_stack=event_choice.setting("perf_event_max_stack"),
+        max_stack=event_trial.setting("perf_event_max_stack"),
+        analysis=plan.analysis if plan.HasField("analysis") else None,
+        has_switches=not plan.no_switches,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from cardprof.analysis import keys, remarks
 from cardprof.analysis.keys import Values
-from cardprof.analysis.selection import Selection, select
+from cardprof.analysis.selection import Selection, event_names, select
 from cardprof.analysis.stacks import fold
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.results import stacks
@@ -25,7 +25,9 @@ def hotspots(
     selection: Selection,
     group_by: Sequence[str] = ("function",),
     by_total: bool = False,
+    analysis: str | None = None,
 ) -> Table:
+    """With a column for each event, and for each metric of `analysis` or of the recorded one."""
     selected = select(result, selection)
     sums: dict[Values, list[float]] = defaultdict(lambda: [0, 0, 0])  # Samples, self, total.
     for samples in selected.cards:
@@ -61,4 +63,13 @@ def hotspots(
         )
     ]
     columns = MEASURES + list(dict.fromkeys(keys.columns_of(group_by)))
-    return Table(columns, table_rows, remarks.on_table(result, selection, selected, group_by))
+    table = Table(columns, table_rows, remarks.on_table(result, selection, selected, group_by))
+    if (
+        analysis
+        or len(event_names(result)) > 1
+        or any(c.index.summary.analysis for c in result.cards)
+    ):
+        from cardprof.analysis import metrics  # Only now, so that a plain report starts quickly.
+
+        metrics.extend(table, result, selection, group_by, analysis)
+    return table

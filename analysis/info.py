@@ -2,10 +2,11 @@
 
 import shlex
 
-from cardprof.analysis import remarks
+from cardprof.analysis import card_context, remarks
 from cardprof.analysis.selection import Selection, event_names, matches, select
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.results.result import Card, Result
+from cardprof.results.summary import CounterSummary, Total
 
 _COLUMNS = [
     Column("card", "Card"),
@@ -13,6 +14,8 @@ _COLUMNS = [
     Column("samples", "Samples", Unit.COUNT),
     Column("lost", "Lost", Unit.COUNT),
     Column("frequency_hz", "Hz", Unit.COUNT),
+    Column("count", "Count", Unit.DECIMAL),
+    Column("measured_share", "Measured", Unit.SHARE),
     Column("duration_ns", "Duration", Unit.NANOSECONDS),
 ]
 
@@ -20,11 +23,20 @@ _COLUMNS = [
 def info(result: Result, selection: Selection) -> Table:
     rows: list[Row] = []
     wanted = selection.patterns.get("card", ["*"])
-    events = [select(result, selection).event] if selection.event else event_names(result)
+    events = event_names(result)
+    counters = {counter.name for card in result.cards for counter in card.index.summary.counters}
+    if selection.event:
+        is_counted = selection.event in counters
+        events = [selection.event if is_counted else select(result, selection).event]
     for card in (c for c in result.cards if matches("card", (c.entry.name,), wanted)):
         for number, event in enumerate(card.index.summary.events):
             if event.name in events:
                 rows.append(_row(card, number, selection))
+        rows += [
+            _counter_row(card, counter, selection)
+            for counter in card.index.summary.counters
+            if selection.event in (None, counter.name)
+        ]
     notes = [sentence for card in result.cards for sentence in _described(card)]
     if any(row["lost"] is None for row in rows):
         notes.append(
@@ -55,6 +67,37 @@ def _row(card: Card, number: int, selection: Selection) -> Row:
         "lost": lost,
         "lost_at_least": at_least,
         "frequency_hz": event.frequency_hz or None,
+        "period": event.period or None,
+        "mode": "sampled",
+        "unit": "ns" if event.is_time else None,
+        **_of_session(card, event.total, selection),
+    }
+
+
+def _counter_row(card: Card, counter: CounterSummary, selection: Selection) -> Row:
+    return {
+        "card": card.entry.name,
+        "event": counter.name,
+        "samples": 0,
+        "lost": 0,
+        "lost_at_least": 0,
+        "frequency_hz": None,
+        "period": None,
+        "mode": "counted",
+        "unit": counter.unit or None,
+        **_of_session(card, counter.total, selection),
+    }
+
+
+def _of_session(card: Card, total: Total | None, selection: Selection) -> Row:
+    summary, count = card.index.summary, None
+    if total and total.measured_share and not selection.is_within_cards:
+        count = int(total.value) if total.value.is_integer() else total.value
+    return {
+        "count": count,
+        "measured_share": total.measured_share if total else None,
+        "throttles": summary.throttles,
+        "context": card_context.as_row(summary),
         "start_ns": card.start_on_host_ns - card.result.start_on_host_ns,
         "duration_ns": round(summary.duration_ns * card.clock.rate),
         "clock_error_ns": card.clock.error_ns,
@@ -79,6 +122,7 @@ def _described(card: Card) -> list[str]:
         f"{card.entry.name} ({machine}): {summary.recorder} recorded "
         f"{what or shlex.join(summary.command) or 'it'}."
     ]
+    sentences += card_context.described(summary)
     if summary.variables:
         sentences.append(f"Variables set: {shlex.join(summary.variables)}.")
     return sentences

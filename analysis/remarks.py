@@ -4,6 +4,7 @@ import shlex
 import signal
 from collections.abc import Collection, Iterator, Sequence
 
+from cardprof.analysis import card_context
 from cardprof.analysis.selection import Selected, Selection, event_names
 from cardprof.analysis.table import percent
 from cardprof.analysis.unnamed import unnamed
@@ -53,7 +54,15 @@ def _each_card(result: Result, sentences: dict[str, list[str]]) -> list[str]:
 def on_recording(result: Result) -> list[str]:
     """How each program ended, and what the agent had to say."""
     return _each_card(
-        result, {c.entry.name: [*_ending(c), *c.index.summary.notes] for c in result.cards}
+        result,
+        {
+            c.entry.name: [
+                *_ending(c),
+                *c.index.summary.notes,
+                *card_context.disturbances(c.index.summary),
+            ]
+            for c in result.cards
+        },
     )
 
 
@@ -95,8 +104,16 @@ def _losses(card: Card) -> Iterator[str]:
             amount = f"{'At least ' * (exact is None)}{counted(at_least, 'sample')}"
             share = percent(at_least / (at_least + event.samples))
             yield f"{amount} of {event.name} ({share}) were lost." + (
-                "" if cause else " A lower -F loses fewer."
+                ""
+                if cause
+                else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
             )
+    yield from _multiplexing(card)
+    if summary.lost_switches:
+        yield (
+            f"{counted(summary.lost_switches, 'context switch record')} were lost, so busy time "
+            "is too low."
+        )
     if summary.lost_of_unknown_event and any(event.lost is None for event in summary.events):
         yield f"{counted(summary.lost_of_unknown_event, 'record')} of no known event were lost."
     if summary.lost_side_band:
@@ -108,6 +125,21 @@ def _losses(card: Card) -> Iterator[str]:
         yield f"{counted(summary.malformed, 'damaged record')} could not be read."
     if summary.throttles:
         yield f"Linux throttled sampling {counted(summary.throttles, 'time')}. Use a lower -F."
+
+
+def _multiplexing(card: Card) -> Iterator[str]:
+    summary = card.index.summary
+    totals = [(e.name, e.total) for e in summary.events] + [
+        (c.name, c.total) for c in summary.counters
+    ]
+    shares = {name: total.measured_share for name, total in totals if total}
+    if partly := [f"{name} {percent(share)}" for name, share in shares.items() if 0 < share < 1]:
+        yield (
+            "Events took turns on the counters, and their counts are scaled. Time measured: "
+            f"{', '.join(partly)}."
+        )
+    if never := [name for name, share in shares.items() if not share]:
+        yield f"No counter was ever free for {', '.join(never)}. Use fewer events, or run longer."
 
 
 def on_stacks(result: Result) -> list[str]:

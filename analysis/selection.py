@@ -28,6 +28,11 @@ class Selection:
     def is_partial(self) -> bool:
         return bool(self.patterns or self.time_ns)
 
+    @property
+    def is_within_cards(self) -> bool:
+        """Then counters, which know only of whole cards, have no total for it."""
+        return bool(self.patterns.keys() - {"card"} or self.time_ns)
+
 
 @dataclass
 class Samples:
@@ -95,7 +100,7 @@ def select(result: Result, selection: Selection) -> Selected:
     known = event_names(result)
     event = selection.event or next(iter(known), "")
     if selection.event and event not in known:
-        bare = [name for name in known if name.partition(":")[0] == event]
+        bare = [name for name in known if name.partition(":")[0].lower() == event.lower()]
         if len(bare) != 1:
             raise CardprofError(f"this result has no event {event}; it has {', '.join(known)}")
         event = bare[0]

@@ -13,6 +13,8 @@ class Unit(enum.Enum):
     COUNT = enum.auto()
     SHARE = enum.auto()
     NANOSECONDS = enum.auto()
+    DECIMAL = enum.auto()
+    BAR = enum.auto()  # A share, drawn.
 
 
 @dataclass(frozen=True)

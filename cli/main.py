@@ -15,11 +15,13 @@ from cardprof.common.text import printable
 _COMMANDS = (
     "record",
     "report",
+    "timeline",
     "why",
     "resolve",
     "info",
     "import",
     "doctor",
+    "events",
     "card",
     "user",
     "session",

@@ -22,8 +22,13 @@ class Request:
     cards: tuple[str, ...]
     analysis: str
     events: tuple[str, ...]
+    counted: tuple[str, ...]
     frequency: int | None
-    call_graph: str
+    period: int | None
+    sampler: str
+    no_utilisation: bool
+    waits: bool
+    call_graph: str | None
     stack_bytes: int | None
     duration: float | None
     variables: tuple[str, ...]
@@ -56,6 +61,9 @@ class Request:
             "--detach cannot wait for a --while command": self.detach and self.is_while,
             "--stack-bytes needs --call-graph dwarf": self.stack_bytes
             and self.call_graph != "dwarf",
+            "give -F or -c, not both": self.frequency and self.period,
+            "--waits explains utilisation, so it cannot go with --no-utilisation": self.waits
+            and self.no_utilisation,
             "--duration takes a number of seconds": self.duration is not None
             and math.isnan(self.duration),
         }
@@ -82,7 +90,10 @@ def unused_name() -> Path:
     help="Record there instead of on this machine.",
 )
 @click.option(
-    "--analysis", type=click.Choice(["hotspots"]), default="hotspots", help="What to find out."
+    "--analysis",
+    default="hotspots",
+    metavar="NAME|FILE",
+    help="What to find out: hotspots (default), exploration, or a YAML file.",
 )
 @click.option(
     "-e",
@@ -90,8 +101,22 @@ def unused_name() -> Path:
     "events",
     multiple=True,
     metavar="EVENT",
-    help="Default: cycles, or cpu-clock without a PMU.",
+    help="Sample these, in perf's spelling. Default: cycles, or cpu-clock without a PMU.",
 )
+@click.option(
+    "--count", "counted", multiple=True, metavar="EVENT", help="Count these, and take no samples."
+)
+@click.option(
+    "-c", "--period", type=click.IntRange(1, 2**63 - 1), metavar="N", help="Sample every Nth event."
+)
+@click.option(
+    "--sampler",
+    type=click.Choice(["direct", "python-perf"]),
+    default="direct",
+    help="python-perf is Linux's own bindings; it gives no call stacks.",
+)
+@click.option("--no-utilisation", is_flag=True, help="Do not record context switches.")
+@click.option("--waits", is_flag=True, help="Record the stack in which each thread leaves its CPU.")
 @click.option(
     "-F",
     "--frequency",
@@ -102,8 +127,7 @@ def unused_name() -> Path:
 @click.option(
     "--call-graph",
     type=click.Choice(["fp", "dwarf", "none"]),
-    default="fp",
-    help="How to get call stacks.",
+    help="How to get call stacks. Default: fp.",
 )
 @click.option(
     "--stack-bytes",

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from contextlib import nullcontext
 
+from cardprof.analysis import definitions
 from cardprof.cli import client as clients
 from cardprof.cli import detached, following, options
 from cardprof.cli.client import Client
 from cardprof.cli.local_agent import LocalAgent
 from cardprof.cli.record import Request, unused_name
+from cardprof.common import event_spelling
 from cardprof.common.environment import original_environment
 from cardprof.common.errors import ProgramMissing, ProgramNotRunnable
 from cardprof.common.failures import to_error
@@ -28,6 +30,7 @@ def run(request: Request, local: LocalAgent | None) -> int:
     flags, output = options.from_flags(request.search_dirs), request.output or unused_name()
     search = flags.then(Settings.read(Home.of_user(), request.config).search)
     ResultFolder.check_unused(output)
+    plan = _plan(request)
     if request.is_while:
         _check_runnable(request.words[0])
     find = clients.required if request.detach else clients.running
@@ -37,7 +40,7 @@ def run(request: Request, local: LocalAgent | None) -> int:
         if daemon
         else clients.embedded(local, output, flags, request.config) as client
     ):
-        start = StartSessionRequest(cards=request.cards or [LOCAL_CARD], plan=_plan(request))
+        start = StartSessionRequest(cards=request.cards or [LOCAL_CARD], plan=plan)
         session = client.call(lambda stub: stub.StartSession(start))
         if session.state == Session.FAILED:
             raise to_error(session.failure)
@@ -61,10 +64,19 @@ def run(request: Request, local: LocalAgent | None) -> int:
 
 
 def _plan(request: Request) -> Plan:
+    for listed in (*request.events, *request.counted):
+        event_spelling.parse(listed)
+    python_perf = request.sampler == "python-perf"
     plan = Plan(
-        events=[name.strip() for listed in request.events for name in listed.split(",")],
+        events=request.events,
+        counted=request.counted,
+        analysis=definitions.load(request.analysis),
+        period=request.period or 0,
+        no_switches=request.no_utilisation,
+        waits=request.waits,
+        python_perf=python_perf,
         frequency_hz=request.frequency or 0,
-        call_graph=_CALL_GRAPHS[request.call_graph],
+        call_graph=_CALL_GRAPHS[request.call_graph or ("none" if python_perf else "fp")],
         stack_bytes=request.stack_bytes or 0,
         duration_s=request.duration or 0,
         no_inject=request.no_inject,

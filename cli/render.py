@@ -11,7 +11,7 @@ from cardprof.common.text import counted, printable
 
 FORMATS = ("text", "json", "csv")
 DEFAULT_TEXT_ROWS = 30
-_MAX_INNER_WIDTH = 40
+_MAX_INNER_WIDTH = _BAR_WIDTH = 40
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -41,7 +41,7 @@ def print_table(columns: list[Column], rows: list[Row], out: TextIO) -> None:
         return
     columns = [column for column in columns if column.key != "where"]
     indented = next((c for c in columns if c.key == "function"), columns[-1])
-    lines = [[column.title for column in columns]]
+    lines = [[printable(column.title) for column in columns]]
     for row in rows:
         lines.append(
             ["  " * row.get("depth", 0) * (c is indented) + _cell(c, row) for c in columns]
@@ -55,18 +55,28 @@ def print_table(columns: list[Column], rows: list[Row], out: TextIO) -> None:
     for line in lines:
         cells = zip(line, columns, widths, strict=True)
         joined = "  ".join(
-            t.ljust(min(w, _MAX_INNER_WIDTH)) if c.unit == Unit.TEXT else t.rjust(w)
+            t.ljust(min(w, _MAX_INNER_WIDTH)) if c.unit in (Unit.TEXT, Unit.BAR) else t.rjust(w)
             for t, c, w in cells
         ).rstrip()
         out.write((joined if len(joined) <= limit else joined[: limit - 3] + "...") + "\n")
 
 
 def _cell(column: Column, row: Row) -> str:
-    value = row[column.key]
+    value = row.get(column.key)
+    if column.key in row.get("unavailable", ()):
+        return "n/a"
+    if column.key in row.get("poor", ()):
+        return "!" + _cell(column, {column.key: value})
     if value is None:
         return "unknown" if column.key == "lost" else "-"
     if column.unit == Unit.SHARE:
         return percent(value)
+    if column.unit == Unit.BAR:
+        return "#" * round(min(value, 1) * _BAR_WIDTH)
+    if column.unit == Unit.DECIMAL:
+        return (
+            f"{value:,.2f}" if abs(value) < 1000 and not isinstance(value, int) else f"{value:,.0f}"
+        )
     if column.unit == Unit.COUNT:
         return f"{value:,}"
     if column.unit == Unit.NANOSECONDS:
@@ -79,14 +89,14 @@ def _cell(column: Column, row: Row) -> str:
 
 
 def _csv(table: Table, rows: list[Row]) -> None:
-    names = list(rows[0]) if rows else [column.key for column in table.columns]
+    names = list({name: 0 for row in rows for name in row}) or [c.key for c in table.columns]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows([_csv_cell(row[name]) for name in names] for row in rows)
+    writer.writerow(map(_csv_cell, names))
+    writer.writerows([_csv_cell(row.get(name)) for name in names] for row in rows)
 
 
 def _csv_cell(value: Any) -> Any:
-    value = json.dumps(value) if isinstance(value, list) else value
+    value = json.dumps(value) if isinstance(value, list | dict) else value
     if not isinstance(value, str):
         return value
     # A spreadsheet would run it otherwise.

@@ -43,6 +43,11 @@ def _keys(_: click.Context, __: click.Parameter, value: str) -> list[str]:
     metavar="PERCENT",
     help="Leave out smaller branches of a tree.",
 )
+@click.option(
+    "--analysis",
+    metavar="NAME|FILE",
+    help="Work out this analysis's metrics, instead of the recorded one's.",
+)
 @tables.table_options
 def command(
     path: Path,
@@ -51,6 +56,7 @@ def command(
     callers: str | None,
     sort: str,
     min_share: float | None,
+    analysis: str | None,
     form: str,
     top: int | None,
     **filters: Any,
@@ -58,6 +64,8 @@ def command(
     """Show where the time went."""
     if callers and (top_down or group_by != ["function"]):
         raise click.UsageError("--callers goes with neither --top-down nor --group-by")
+    if analysis and (top_down or callers):
+        raise click.UsageError("--analysis goes with neither --top-down nor --callers")
     if top_down and not CODE_KEYS.keys() & group_by:
         group_by.append("function")
     least = (_TEXT_MIN_SHARE * (form == "text") if min_share is None else min_share) / 100
@@ -68,7 +76,7 @@ def command(
         elif top_down:
             table = trees.top_down(result, selection, group_by, least)
         else:
-            table = hotspots(result, selection, group_by, by_total=sort == "total")
+            table = hotspots(result, selection, group_by, sort == "total", analysis)
             top = render.DEFAULT_TEXT_ROWS if top is None and form == "text" else top
         table.notes[:0] = remarks.on_recording(result)
     render.show(table, form, top)

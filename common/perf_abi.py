@@ -42,6 +42,7 @@ class Sample(enum.IntFlag):
 class Flag(enum.IntFlag):
     DISABLED = 1 << 0
     INHERIT = 1 << 1
+    PINNED = 1 << 2
     EXCLUDE_USER = 1 << 4
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HV = 1 << 6
@@ -53,11 +54,14 @@ class Flag(enum.IntFlag):
     TASK = 1 << 13
     WATERMARK = 1 << 14
     SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_HOST = 1 << 19
+    EXCLUDE_GUEST = 1 << 20
     EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
     EXCLUDE_CALLCHAIN_USER = 1 << 22
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
+    CONTEXT_SWITCH = 1 << 26
     BUILD_ID = 1 << 34
 
 
@@ -73,6 +77,8 @@ class RecordType(enum.IntEnum):
     LOST_SAMPLES = 13
 
 
+PRECISE_SHIFT = 15  # Two bits of the flags.
+FORMAT_TIMES = 1 << 0 | 1 << 1  # Enabled, and running.
 FORMAT_LOST = 1 << 4
 
 

@@ -1,4 +1,4 @@
-"""The host's side of `cardprof doctor` and `card list`."""
+"""The host's side of `cardprof doctor`, `events` and `card list`."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from cardprof.common.errors import CardprofError
 from cardprof.daemon.cards import Cards, RoundTrip, greet
 from cardprof.daemon.registry import Member
 from cardprof.proto import daemon_pb2
-from cardprof.proto.agent_pb2 import Check, CheckRequest
+from cardprof.proto.agent_pb2 import Check, CheckRequest, EventList, ListEventsRequest
 from cardprof.proto.agent_pb2_grpc import AgentStub
 
 _RENEW_WITHIN_DAYS = 60
@@ -31,6 +31,18 @@ def health(cards: Cards, member: Member) -> daemon_pb2.Card:
     except CardprofError as error:
         card.problem = str(error)
     return card
+
+
+def events(cards: Cards, name: str, request: ListEventsRequest) -> EventList:
+    endpoint = cards.endpoint(name)
+    with endpoint.open() as channel:
+        greet(endpoint, agent := AgentStub(channel))
+        try:
+            return agent.ListEvents(request, timeout=_CHECK_TIMEOUT_S)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                raise CardprofError(error.details()) from None
+            raise endpoint.unreachable(error) from None
 
 
 def _failed(name: str, error: CardprofError) -> Check:

@@ -61,6 +61,12 @@ class DaemonService(DaemonServicer):
         with _refusals(context):
             return agent_pb2.Checks(checks=list(doctor.checks(self._sessions.cards, request.card)))
 
+    def ListCardEvents(
+        self, request: pb.ListCardEventsRequest, context: Context
+    ) -> agent_pb2.EventList:
+        with _refusals(context):
+            return doctor.events(self._sessions.cards, request.card, request.request)
+
     def StartSession(self, request: pb.StartSessionRequest, context: Context) -> pb.Session:
         try:
             return self._sessions.start(

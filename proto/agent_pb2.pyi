@@ -3,6 +3,7 @@
 isort:skip_file
 What a card offers to its host. Whoever may call this may run programs on the card."""
 
+from cardprof.proto import raw_pb2 as _raw_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -168,6 +169,83 @@ class Check(_message.Message):
 Global___Check: _TypeAlias = Check  # noqa: Y015
 
 @_typing.final
+class ListEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATTERN_FIELD_NUMBER: _builtins.int
+    pattern: _builtins.str
+    """Part of a name. Without one, tracepoints are left out."""
+    def __init__(
+        self,
+        *,
+        pattern: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pattern", b"pattern"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListEventsRequest: _TypeAlias = ListEventsRequest  # noqa: Y015
+
+@_typing.final
+class EventList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Entry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        KIND_FIELD_NUMBER: _builtins.int
+        CAN_SAMPLE_FIELD_NUMBER: _builtins.int
+        CAN_COUNT_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        DESCRIPTION_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        kind: _builtins.str
+        can_sample: _builtins.bool
+        can_count: _builtins.bool
+        problem: _builtins.str
+        """Why it can do neither."""
+        description: _builtins.str
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            kind: _builtins.str = ...,
+            can_sample: _builtins.bool = ...,
+            can_count: _builtins.bool = ...,
+            problem: _builtins.str = ...,
+            description: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["can_count", b"can_count", "can_sample", b"can_sample", "description", b"description", "kind", b"kind", "name", b"name", "problem", b"problem"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___EventList.Entry]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        entries: _abc.Iterable[Global___EventList.Entry] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "notes", b"notes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventList: _TypeAlias = EventList  # noqa: Y015
+
+@_typing.final
 class Plan(_message.Message):
     """What to record."""
 
@@ -197,6 +275,12 @@ class Plan(_message.Message):
     STACK_BYTES_FIELD_NUMBER: _builtins.int
     DURATION_S_FIELD_NUMBER: _builtins.int
     NO_INJECT_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
+    ANALYSIS_FIELD_NUMBER: _builtins.int
+    PERIOD_FIELD_NUMBER: _builtins.int
+    NO_SWITCHES_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
+    PYTHON_PERF_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -207,12 +291,27 @@ class Plan(_message.Message):
     duration_s: _builtins.float
     """0 means no limit."""
     no_inject: _builtins.bool
+    period: _builtins.int
+    """In place of a frequency."""
+    no_switches: _builtins.bool
+    waits: _builtins.bool
+    """Take a sample whenever a thread leaves its CPU."""
+    python_perf: _builtins.bool
+    """Sample through Linux's Python bindings."""
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """None means cycles, or cpu-clock where there is no PMU."""
+        """Each is a list in perf's spelling.
+        None means cycles, or cpu-clock where there is no PMU.
+        """
 
+    @_builtins.property
+    def counted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Like `events`, but read at intervals instead of sampled."""
+
+    @_builtins.property
+    def analysis(self) -> _raw_pb2.Analysis: ...
     def __init__(
         self,
         *,
@@ -225,10 +324,16 @@ class Plan(_message.Message):
         stack_bytes: _builtins.int = ...,
         duration_s: _builtins.float = ...,
         no_inject: _builtins.bool = ...,
+        counted: _abc.Iterable[_builtins.str] | None = ...,
+        analysis: _raw_pb2.Analysis | None = ...,
+        period: _builtins.int = ...,
+        no_switches: _builtins.bool = ...,
+        waits: _builtins.bool = ...,
+        python_perf: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "call_graph", b"call_graph", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "launch", b"launch", "no_inject", b"no_inject", "pid", b"pid", "stack_bytes", b"stack_bytes", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015

@@ -44,6 +44,11 @@ class AgentStub:
                 request_serializer=cardprof_dot_proto_dot_agent__pb2.CheckRequest.SerializeToString,
                 response_deserializer=cardprof_dot_proto_dot_agent__pb2.Checks.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/cardprof.v1.Agent/ListEvents',
+                request_serializer=cardprof_dot_proto_dot_agent__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
+                _registered_method=True)
         self.Start = channel.unary_unary(
                 '/cardprof.v1.Agent/Start',
                 request_serializer=cardprof_dot_proto_dot_agent__pb2.StartRequest.SerializeToString,
@@ -87,6 +92,13 @@ class AgentServicer:
 
     def Check(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvents(self, request, context):
+        """Tries every event that the card has a name for.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -143,6 +155,11 @@ def add_AgentServicer_to_server(servicer, server):
                     servicer.Check,
                     request_deserializer=cardprof_dot_proto_dot_agent__pb2.CheckRequest.FromString,
                     response_serializer=cardprof_dot_proto_dot_agent__pb2.Checks.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=cardprof_dot_proto_dot_agent__pb2.ListEventsRequest.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.EventList.SerializeToString,
             ),
             'Start': grpc.unary_unary_rpc_method_handler(
                     servicer.Start,
@@ -229,6 +246,33 @@ class Agent:
             '/cardprof.v1.Agent/Check',
             cardprof_dot_proto_dot_agent__pb2.CheckRequest.SerializeToString,
             cardprof_dot_proto_dot_agent__pb2.Checks.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cardprof.v1.Agent/ListEvents',
+            cardprof_dot_proto_dot_agent__pb2.ListEventsRequest.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
             options,
             channel_credentials,
             insecure,

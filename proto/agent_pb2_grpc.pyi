@@ -33,6 +33,8 @@ class AgentStub:
     def __new__(cls, channel: _aio.Channel) -> AgentAsyncStub: ...
     Describe: _grpc.UnaryUnaryMultiCallable[_agent_pb2.DescribeRequest, _agent_pb2.Description]
     Check: _grpc.UnaryUnaryMultiCallable[_agent_pb2.CheckRequest, _agent_pb2.Checks]
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ListEventsRequest, _agent_pb2.EventList]
+    """Tries every event that the card has a name for."""
     Start: _grpc.UnaryUnaryMultiCallable[_agent_pb2.StartRequest, _agent_pb2.StartReply]
     """Repeating a Start with the same session id starts nothing new."""
     Read: _grpc.UnaryStreamMultiCallable[_agent_pb2.ReadRequest, _agent_pb2.Frames]
@@ -49,6 +51,8 @@ class AgentAsyncStub(AgentStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Describe: _aio.UnaryUnaryMultiCallable[_agent_pb2.DescribeRequest, _agent_pb2.Description]  # type: ignore[assignment]
     Check: _aio.UnaryUnaryMultiCallable[_agent_pb2.CheckRequest, _agent_pb2.Checks]  # type: ignore[assignment]
+    ListEvents: _aio.UnaryUnaryMultiCallable[_agent_pb2.ListEventsRequest, _agent_pb2.EventList]  # type: ignore[assignment]
+    """Tries every event that the card has a name for."""
     Start: _aio.UnaryUnaryMultiCallable[_agent_pb2.StartRequest, _agent_pb2.StartReply]  # type: ignore[assignment]
     """Repeating a Start with the same session id starts nothing new."""
     Read: _aio.UnaryStreamMultiCallable[_agent_pb2.ReadRequest, _agent_pb2.Frames]  # type: ignore[assignment]
@@ -74,6 +78,14 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_pb2.CheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Checks, _abc.Awaitable[_agent_pb2.Checks]]: ...
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _agent_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.EventList, _abc.Awaitable[_agent_pb2.EventList]]:
+        """Tries every event that the card has a name for."""
 
     @_abc_1.abstractmethod
     def Start(

@@ -109,6 +109,29 @@ class CheckCardRequest(_message.Message):
 Global___CheckCardRequest: _TypeAlias = CheckCardRequest  # noqa: Y015
 
 @_typing.final
+class ListCardEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARD_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    card: _builtins.str
+    @_builtins.property
+    def request(self) -> _agent_pb2.ListEventsRequest: ...
+    def __init__(
+        self,
+        *,
+        card: _builtins.str = ...,
+        request: _agent_pb2.ListEventsRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListCardEventsRequest: _TypeAlias = ListCardEventsRequest  # noqa: Y015
+
+@_typing.final
 class ListSessionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -51,6 +51,11 @@ class DaemonStub:
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.CheckCardRequest.SerializeToString,
                 response_deserializer=cardprof_dot_proto_dot_agent__pb2.Checks.FromString,
                 _registered_method=True)
+        self.ListCardEvents = channel.unary_unary(
+                '/cardprof.v1.Daemon/ListCardEvents',
+                request_serializer=cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
+                _registered_method=True)
         self.StartSession = channel.unary_unary(
                 '/cardprof.v1.Daemon/StartSession',
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.StartSessionRequest.SerializeToString,
@@ -100,6 +105,12 @@ class DaemonServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CheckCard(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCardEvents(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,6 +173,11 @@ def add_DaemonServicer_to_server(servicer, server):
                     servicer.CheckCard,
                     request_deserializer=cardprof_dot_proto_dot_daemon__pb2.CheckCardRequest.FromString,
                     response_serializer=cardprof_dot_proto_dot_agent__pb2.Checks.SerializeToString,
+            ),
+            'ListCardEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCardEvents,
+                    request_deserializer=cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.EventList.SerializeToString,
             ),
             'StartSession': grpc.unary_unary_rpc_method_handler(
                     servicer.StartSession,
@@ -276,6 +292,33 @@ class Daemon:
             '/cardprof.v1.Daemon/CheckCard',
             cardprof_dot_proto_dot_daemon__pb2.CheckCardRequest.SerializeToString,
             cardprof_dot_proto_dot_agent__pb2.Checks.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCardEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cardprof.v1.Daemon/ListCardEvents',
+            cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,7 @@ class DaemonStub:
     Describe: _grpc.UnaryUnaryMultiCallable[_agent_pb2.DescribeRequest, _agent_pb2.Description]
     ListCards: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListCardsRequest, _daemon_pb2.Cards]
     CheckCard: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.CheckCardRequest, _agent_pb2.Checks]
+    ListCardEvents: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListCardEventsRequest, _agent_pb2.EventList]
     StartSession: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]
     """Returns once the session runs on at least one card, or has failed on all."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]
@@ -56,6 +57,7 @@ class DaemonAsyncStub(DaemonStub):
     Describe: _aio.UnaryUnaryMultiCallable[_agent_pb2.DescribeRequest, _agent_pb2.Description]  # type: ignore[assignment]
     ListCards: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListCardsRequest, _daemon_pb2.Cards]  # type: ignore[assignment]
     CheckCard: _aio.UnaryUnaryMultiCallable[_daemon_pb2.CheckCardRequest, _agent_pb2.Checks]  # type: ignore[assignment]
+    ListCardEvents: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListCardEventsRequest, _agent_pb2.EventList]  # type: ignore[assignment]
     StartSession: _aio.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]  # type: ignore[assignment]
     """Returns once the session runs on at least one card, or has failed on all."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]  # type: ignore[assignment]
@@ -90,6 +92,13 @@ class DaemonServicer(metaclass=_abc_1.ABCMeta):
         request: _daemon_pb2.CheckCardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Checks, _abc.Awaitable[_agent_pb2.Checks]]: ...
+
+    @_abc_1.abstractmethod
+    def ListCardEvents(
+        self,
+        request: _daemon_pb2.ListCardEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.EventList, _abc.Awaitable[_agent_pb2.EventList]]: ...
 
     @_abc_1.abstractmethod
     def StartSession(

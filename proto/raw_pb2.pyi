@@ -39,12 +39,20 @@ class Chunk(_message.Message):
         """A Records message."""
         SAMPLES: Chunk._Source.ValueType  # 1
         """Bytes of a perf_event ring, laid out as Header.events describes."""
+        SWITCHES: Chunk._Source.ValueType  # 2
+        """Bytes of the ring of the CPU `ring`: context switches, execs and exits. Each record ends in
+        a pid, a tid and a time.
+        """
 
     class Source(_Source, metaclass=_SourceEnumTypeWrapper): ...
     RECORDS: Chunk.Source.ValueType  # 0
     """A Records message."""
     SAMPLES: Chunk.Source.ValueType  # 1
     """Bytes of a perf_event ring, laid out as Header.events describes."""
+    SWITCHES: Chunk.Source.ValueType  # 2
+    """Bytes of the ring of the CPU `ring`: context switches, execs and exits. Each record ends in
+    a pid, a tid and a time.
+    """
 
     NUMBER_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
@@ -119,6 +127,8 @@ class Record(_message.Message):
     LOSSES_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def header(self) -> Global___Header:
         """Once, before any chunk of samples."""
@@ -143,6 +153,10 @@ class Record(_message.Message):
     def end(self) -> Global___End:
         """A stream without one was cut short."""
 
+    @_builtins.property
+    def counts(self) -> Global___Counts: ...
+    @_builtins.property
+    def context(self) -> Global___Context: ...
     def __init__(
         self,
         *,
@@ -156,12 +170,14 @@ class Record(_message.Message):
         losses: Global___Losses | None = ...,
         output: Global___Output | None = ...,
         end: Global___End | None = ...,
+        counts: Global___Counts | None = ...,
+        context: Global___Context | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -201,6 +217,9 @@ class Header(_message.Message):
     INJECTED_FIELD_NUMBER: _builtins.int
     MAX_STACK_FIELD_NUMBER: _builtins.int
     FOREIGN_CLOCK_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
+    ANALYSIS_FIELD_NUMBER: _builtins.int
+    HAS_SWITCHES_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
     """Name and version."""
     architecture: _builtins.str
@@ -216,6 +235,7 @@ class Header(_message.Message):
     """Linux cuts call chains at this depth. 0 if unknown."""
     foreign_clock: _builtins.bool
     """An import whose times are not CLOCK_MONOTONIC."""
+    has_switches: _builtins.bool
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
     @_builtins.property
@@ -224,6 +244,12 @@ class Header(_message.Message):
     def variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """NAME=VALUE, for those that the agent set."""
 
+    @_builtins.property
+    def counted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+        """Events that take no samples."""
+
+    @_builtins.property
+    def analysis(self) -> Global___Analysis: ...
     def __init__(
         self,
         *,
@@ -240,10 +266,13 @@ class Header(_message.Message):
         injected: _builtins.bool = ...,
         max_stack: _builtins.int = ...,
         foreign_clock: _builtins.bool = ...,
+        counted: _abc.Iterable[Global___Event] | None = ...,
+        analysis: Global___Analysis | None = ...,
+        has_switches: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "command", b"command", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -256,9 +285,14 @@ class Event(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     IDS_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     attributes: _builtins.bytes
     """The perf_event_attr that was opened."""
+    unit: _builtins.str
+    scale: _builtins.float
+    """One count is this many units. 0 means 1."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """What its samples carry in PERF_SAMPLE_ID or _IDENTIFIER."""
@@ -269,14 +303,292 @@ class Event(_message.Message):
         name: _builtins.str = ...,
         attributes: _builtins.bytes = ...,
         ids: _abc.Iterable[_builtins.int] | None = ...,
+        unit: _builtins.str = ...,
+        scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "ids", b"ids", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "ids", b"ids", "name", b"name", "scale", b"scale", "unit", b"unit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class Analysis(_message.Message):
+    """Events, and formulas over them. The host writes it, and the agent says what it made of each event."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Input(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class Spelling(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            VENDOR_FIELD_NUMBER: _builtins.int
+            TEXT_FIELD_NUMBER: _builtins.int
+            vendor: _builtins.str
+            """"intel", "amd" or "arm". Empty for any."""
+            text: _builtins.str
+            def __init__(
+                self,
+                *,
+                vendor: _builtins.str = ...,
+                text: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "vendor", b"vendor"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        NAME_FIELD_NUMBER: _builtins.int
+        SPELLINGS_FIELD_NUMBER: _builtins.int
+        COUNTED_FIELD_NUMBER: _builtins.int
+        EVENTS_FIELD_NUMBER: _builtins.int
+        PROBLEM_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """As formulas call it."""
+        counted: _builtins.bool
+        problem: _builtins.str
+        """From the agent: why there are none."""
+        @_builtins.property
+        def spellings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Analysis.Input.Spelling]:
+            """The first that the card can open is used."""
+
+        @_builtins.property
+        def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """From the agent: their names, one for each type of core."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            spellings: _abc.Iterable[Global___Analysis.Input.Spelling] | None = ...,
+            counted: _builtins.bool = ...,
+            events: _abc.Iterable[_builtins.str] | None = ...,
+            problem: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "events", b"events", "name", b"name", "problem", b"problem", "spellings", b"spellings"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Metric(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        TITLE_FIELD_NUMBER: _builtins.int
+        FORMULA_FIELD_NUMBER: _builtins.int
+        IS_SHARE_FIELD_NUMBER: _builtins.int
+        POOR_ABOVE_FIELD_NUMBER: _builtins.int
+        POOR_BELOW_FIELD_NUMBER: _builtins.int
+        MIN_SAMPLES_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        title: _builtins.str
+        formula: _builtins.str
+        is_share: _builtins.bool
+        poor_above: _builtins.float
+        poor_below: _builtins.float
+        min_samples: _builtins.int
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            title: _builtins.str = ...,
+            formula: _builtins.str = ...,
+            is_share: _builtins.bool = ...,
+            poor_above: _builtins.float | None = ...,
+            poor_below: _builtins.float | None = ...,
+            min_samples: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_poor_above", b"_poor_above", "_poor_below", b"_poor_below", "poor_above", b"poor_above", "poor_below", b"poor_below"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_poor_above", b"_poor_above", "_poor_below", b"_poor_below", "formula", b"formula", "is_share", b"is_share", "min_samples", b"min_samples", "name", b"name", "poor_above", b"poor_above", "poor_below", b"poor_below", "title", b"title"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__poor_above: _TypeAlias = _typing.Literal["poor_above"]  # noqa: Y015
+        _WhichOneofArgType__poor_above: _TypeAlias = _typing.Literal["_poor_above", b"_poor_above"]  # noqa: Y015
+        _WhichOneofReturnType__poor_below: _TypeAlias = _typing.Literal["poor_below"]  # noqa: Y015
+        _WhichOneofArgType__poor_below: _TypeAlias = _typing.Literal["_poor_below", b"_poor_below"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__poor_above) -> _WhichOneofReturnType__poor_above | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__poor_below) -> _WhichOneofReturnType__poor_below | None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Analysis.Input]: ...
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Analysis.Metric]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        inputs: _abc.Iterable[Global___Analysis.Input] | None = ...,
+        metrics: _abc.Iterable[Global___Analysis.Metric] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "metrics", b"metrics", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Analysis: _TypeAlias = Analysis  # noqa: Y015
+
+@_typing.final
+class Counts(_message.Message):
+    """Totals so far."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Count(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VALUE_FIELD_NUMBER: _builtins.int
+        ENABLED_NS_FIELD_NUMBER: _builtins.int
+        RUNNING_NS_FIELD_NUMBER: _builtins.int
+        value: _builtins.int
+        """Not scaled."""
+        enabled_ns: _builtins.int
+        """How long it should have counted,"""
+        running_ns: _builtins.int
+        """and how long it had a counter."""
+        def __init__(
+            self,
+            *,
+            value: _builtins.int = ...,
+            enabled_ns: _builtins.int = ...,
+            running_ns: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["enabled_ns", b"enabled_ns", "running_ns", b"running_ns", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
+    SAMPLED_FIELD_NUMBER: _builtins.int
+    time_ns: _builtins.int
+    @_builtins.property
+    def counted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Counts.Count]:
+        """For each of Header.counted, or none."""
+
+    @_builtins.property
+    def sampled(self) -> _containers.RepeatedCompositeFieldContainer[Global___Counts.Count]:
+        """For each of Header.events, or none."""
+
+    def __init__(
+        self,
+        *,
+        time_ns: _builtins.int = ...,
+        counted: _abc.Iterable[Global___Counts.Count] | None = ...,
+        sampled: _abc.Iterable[Global___Counts.Count] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "sampled", b"sampled", "time_ns", b"time_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Counts: _TypeAlias = Counts  # noqa: Y015
+
+@_typing.final
+class Context(_message.Message):
+    """The card, and what else it did. Each replaces the one before. 0 is unknown."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Other(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        PID_FIELD_NUMBER: _builtins.int
+        CPU_NS_FIELD_NUMBER: _builtins.int
+        name: _builtins.bytes
+        pid: _builtins.int
+        cpu_ns: _builtins.int
+        def __init__(
+            self,
+            *,
+            name: _builtins.bytes = ...,
+            pid: _builtins.int = ...,
+            cpu_ns: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_ns", b"cpu_ns", "name", b"name", "pid", b"pid"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
+    SOCKETS_FIELD_NUMBER: _builtins.int
+    NUMA_NODES_FIELD_NUMBER: _builtins.int
+    ALLOWED_CPUS_FIELD_NUMBER: _builtins.int
+    LOWEST_MHZ_FIELD_NUMBER: _builtins.int
+    HIGHEST_MHZ_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    LEAST_AVAILABLE_BYTES_FIELD_NUMBER: _builtins.int
+    WATCHED_NS_FIELD_NUMBER: _builtins.int
+    OTHERS_CPU_NS_FIELD_NUMBER: _builtins.int
+    STOLEN_NS_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    cores: _builtins.int
+    sockets: _builtins.int
+    numa_nodes: _builtins.int
+    allowed_cpus: _builtins.int
+    """Those that the program may run on."""
+    lowest_mhz: _builtins.int
+    """Of the mean over all CPUs, at each look."""
+    highest_mhz: _builtins.int
+    memory_bytes: _builtins.int
+    least_available_bytes: _builtins.int
+    watched_ns: _builtins.int
+    """The time that the rest covers."""
+    others_cpu_ns: _builtins.int
+    """Neither the program's nor the agent's."""
+    stolen_ns: _builtins.int
+    """By a hypervisor."""
+    @_builtins.property
+    def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___Context.Other]:
+        """The busiest."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        cores: _builtins.int = ...,
+        sockets: _builtins.int = ...,
+        numa_nodes: _builtins.int = ...,
+        allowed_cpus: _builtins.int = ...,
+        lowest_mhz: _builtins.int = ...,
+        highest_mhz: _builtins.int = ...,
+        memory_bytes: _builtins.int = ...,
+        least_available_bytes: _builtins.int = ...,
+        watched_ns: _builtins.int = ...,
+        others_cpu_ns: _builtins.int = ...,
+        stolen_ns: _builtins.int = ...,
+        others: _abc.Iterable[Global___Context.Other] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_cpus", b"allowed_cpus", "cores", b"cores", "highest_mhz", b"highest_mhz", "least_available_bytes", b"least_available_bytes", "lowest_mhz", b"lowest_mhz", "memory_bytes", b"memory_bytes", "model", b"model", "numa_nodes", b"numa_nodes", "others", b"others", "others_cpu_ns", b"others_cpu_ns", "sockets", b"sockets", "stolen_ns", b"stolen_ns", "watched_ns", b"watched_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Context: _TypeAlias = Context  # noqa: Y015
 
 @_typing.final
 class Clocks(_message.Message):
@@ -562,8 +874,10 @@ class Losses(_message.Message):
 
     SAMPLES_FIELD_NUMBER: _builtins.int
     SIDE_BAND_FIELD_NUMBER: _builtins.int
+    SWITCHES_FIELD_NUMBER: _builtins.int
     side_band: _builtins.int
     """Mapping and task records."""
+    switches: _builtins.int
     @_builtins.property
     def samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each of Header.events."""
@@ -573,14 +887,20 @@ class Losses(_message.Message):
         *,
         samples: _abc.Iterable[_builtins.int] | None = ...,
         side_band: _builtins.int | None = ...,
+        switches: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_side_band", b"_side_band", "side_band", b"side_band"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_side_band", b"_side_band", "_switches", b"_switches", "side_band", b"side_band", "switches", b"switches"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side_band", b"_side_band", "samples", b"samples", "side_band", b"side_band"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_side_band", b"_side_band", "_switches", b"_switches", "samples", b"samples", "side_band", b"side_band", "switches", b"switches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__side_band: _TypeAlias = _typing.Literal["side_band"]  # noqa: Y015
     _WhichOneofArgType__side_band: _TypeAlias = _typing.Literal["_side_band", b"_side_band"]  # noqa: Y015
+    _WhichOneofReturnType__switches: _TypeAlias = _typing.Literal["switches"]  # noqa: Y015
+    _WhichOneofArgType__switches: _TypeAlias = _typing.Literal["_switches", b"_switches"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__side_band) -> _WhichOneofReturnType__side_band | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__switches) -> _WhichOneofReturnType__switches | None: ...
 
 Global___Losses: _TypeAlias = Losses  # noqa: Y015
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cardprof.results import native
-from cardprof.results.summary import INDEX_VERSION, Summary
+from cardprof.results.summary import INDEX_VERSION, Summary, Thread
 from cardprof.symbols.model import Module
 
 
@@ -32,6 +32,8 @@ class Index:
             self.nodes = _mapped(folder / "nodes", native.NODE)
             self.locations = _mapped(folder / "locations", native.LOCATION)
             self.self_samples = _mapped(folder / "self_samples", "<i8")  # For each location.
+            self.turns = _mapped(folder / "turns", native.TURN)  # Each CPU's are in order of time.
+            self._counts = _mapped(folder / "counts", "<f8")
             self._modules = (folder / "modules").read_bytes()
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise StaleIndex from error
@@ -58,3 +60,15 @@ class Index:
     @cached_property
     def modules(self) -> list[Module]:
         return msgspec.msgpack.decode(self._modules, type=list[Module])
+
+    @cached_property
+    def tasks(self) -> list[Thread]:
+        """Every thread, sampled or not, under its last name."""
+        return msgspec.msgpack.decode((self.folder / "tasks").read_bytes(), type=list[Thread])
+
+    @property
+    def counts(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """When the counters were read, and then each one's value, enabled and running time."""
+        width = 1 + 3 * len(self.summary.counters)
+        rows = self._counts[: len(self._counts) // width * width].reshape(-1, width)
+        return rows[:, 0].astype(np.int64), rows[:, 1:].reshape(len(rows), width // 3, 3)

@@ -13,13 +13,14 @@ from google.protobuf.message import DecodeError
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
-from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.common.perf_abi import Attributes, Sample
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results import native
 from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Decoder
-from cardprof.results.summary import EventSummary, Summary
+from cardprof.results.measures import Measures
+from cardprof.results.summary import Summary
 from cardprof.symbols.jit.saved import SavedFile, saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search import Search
@@ -29,6 +30,7 @@ MAX_EVENTS = 4096
 _MAX_NOTES = 50
 _MAX_HELD_BYTES = 256 << 20
 _END_OF_TIME = (1 << 64) - 1
+_RINGS = (Chunk.SAMPLES, Chunk.SWITCHES)
 
 
 def digest_of(saved: list[SavedFile]) -> str:
@@ -55,6 +57,7 @@ class Indexer:
         self._announcements = Announcements(self._processes, search.places.own_files)
         self._has_header = self.has_end = False
         self._losses = Losses()
+        self._measures = Measures(folder, self.summary)
         self._self_samples = np.zeros(0, np.int64)
         for name in native.COLUMNS:
             (folder / name).touch()
@@ -70,7 +73,7 @@ class Indexer:
 
         try:
             for chunk in whole_chunks():
-                if chunk.source != Chunk.SAMPLES:
+                if chunk.source not in _RINGS:
                     indexer._add_records(records_of(chunk))
         except DamagedFile as error:
             damage = str(error)
@@ -81,7 +84,7 @@ class Indexer:
         indexer.summary.notes += indexer._announcements.finish()
         try:
             for chunk in whole_chunks():
-                if chunk.source == Chunk.SAMPLES:
+                if chunk.source in _RINGS:
                     indexer.add(chunk)
         except DamagedFile as error:
             damage = str(error)
@@ -93,10 +96,12 @@ class Indexer:
         return list(self._decoder.modules)
 
     def add(self, chunk: Chunk) -> None:
-        if chunk.source != Chunk.SAMPLES:
+        if chunk.source not in _RINGS:
             self._add_records(records_of(chunk))
         elif not self._has_header:
             raise DamagedFile("samples come before the header")
+        elif chunk.source == Chunk.SWITCHES:
+            self._measures.add_switches(chunk.ring, chunks.unpack(chunk))
         else:
             self._decoder.hold(chunks.unpack(chunk))
         if self._decoder.held_bytes > _MAX_HELD_BYTES:
@@ -121,6 +126,11 @@ class Indexer:
                     self._processes.add_mapping(record.mapping)
                 case "task":
                     self._processes.add_task(record.task)
+                    self._measures.add_task(record.task)
+                case "counts":
+                    self._measures.add_counts(record.counts)
+                case "context":
+                    self._measures.add_context(record.context)
                 case "announcement":
                     self._announcements.add(record.announcement)
                 case "clocks":
@@ -138,7 +148,7 @@ class Indexer:
                     self._end(record.end)
 
     def _start(self, header: Header) -> None:
-        if not 0 < len(header.events) <= MAX_EVENTS:
+        if not 0 < len(header.events) <= MAX_EVENTS - len(header.counted):
             raise DamagedFile(f"it has no events, or more than the limit of {MAX_EVENTS}")
         self._has_header = True
         self._decoder.start(header)
@@ -152,11 +162,9 @@ class Indexer:
         summary.target = Header.Target.Name(header.target).lower() if header.target < 4 else ""
         summary.command = [text(word) for word in header.command]
         summary.variables = [text(variable) for variable in header.variables]
+        self._measures.start(header)
         for event in header.events:
             attributes = Attributes.parse(event.attributes)
-            is_time = attributes.type == EventType.SOFTWARE and attributes.config < 2
-            rate = attributes.period_or_frequency if attributes.flags & Flag.FREQ else 0
-            summary.events.append(EventSummary(event.name, is_time, rate))
             if attributes.sample_type & Sample.STACK_USER:
                 summary.call_graph = "dwarf"
             elif attributes.sample_type & Sample.CALLCHAIN and summary.call_graph == "none":
@@ -207,6 +215,7 @@ class Indexer:
             (self._folder / name).write_bytes(array.view(np.uint8).data)
         (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(decoder.modules)))
         self._count_losses()
+        self._measures.finish(self._losses)
         summary.raw_bytes, summary.threads, summary.unwound = (
             raw_bytes,
             self._processes.threads,

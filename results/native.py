@@ -18,6 +18,9 @@ RULE_TABLE, RULE_FRAME_POINTER = 1, 2
 NODE = np.dtype([("parent", "<u4"), ("label", "<u4")])
 LOCATION = np.dtype([("module", "<u8"), ("offset", "<u8")])
 TOTAL = np.dtype([("group", "<u4"), ("label", "<u4"), ("weight", "<f8")])
+SMALLEST_SWITCH = 24
+BEGAN, EXECUTED, BLOCKED, PREEMPTED, EXITED, LOST = range(6)
+TURN = np.dtype([("time", "<i8"), ("tid", "<u4"), ("cpu", "<u2"), ("kind", "<u2")])
 COLUMNS = {
     "time": "<i8",
     "period": "<u8",
@@ -76,6 +79,7 @@ keys = _function("keys", _P, _P, c_int, _SIZE_OUT)
 scan = _function("scan", ctypes.c_ssize_t, _P, _P, c_size_t, _P, _P, _P, POINTER(Tally))
 decode = _function("decode", c_int, _P, _P, c_size_t, c_size_t, _P, POINTER(Tally))
 split = _function("split", c_size_t, _P, c_size_t, _P, _SIZE_OUT, POINTER(ctypes.c_ssize_t))
+switches = _function("switches", c_size_t, _P, c_size_t, ctypes.c_uint16, c_uint64, _P, _P)
 relabel = _function("relabel", _P, _P, c_size_t, _P, _P, _P, _SIZE_OUT)
 totals = _function("totals", _P, _P, c_size_t, _P, _P, _P, c_size_t, _SIZE_OUT)
 free = _function("free", None, _P)

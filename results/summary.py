@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 
 
 class Thread(Struct, array_like=True):
@@ -14,6 +14,38 @@ class Thread(Struct, array_like=True):
     name: str
 
 
+class Total(Struct):
+    """What an event's counter said at the end."""
+
+    value: float  # Scaled to the whole time, in the event's unit.
+    measured_share: float  # Below 1 if it took turns with others.
+
+
+class CounterSummary(Struct):
+    name: str
+    unit: str
+    scale: float
+    total: Total | None = None
+
+
+class Context(Struct):
+    """As in raw.proto."""
+
+    model: str
+    cores: int
+    sockets: int
+    numa_nodes: int
+    allowed_cpus: int
+    lowest_mhz: int
+    highest_mhz: int
+    memory_bytes: int
+    least_available_bytes: int
+    watched_ns: int
+    others_cpu_ns: int
+    stolen_ns: int
+    others: list[tuple[str, int, int]]  # Name, pid and CPU time.
+
+
 class EventSummary(Struct):
     name: str
     is_time: bool  # Its periods are nanoseconds.
@@ -21,6 +53,9 @@ class EventSummary(Struct):
     samples: int = 0
     lost: int | None = None  # None where Linux could not count.
     lost_at_least: int = 0
+    period: int = 0  # 0 if it has a frequency.
+    is_waits: bool = False  # It has a sample for each time that a thread left its CPU.
+    total: Total | None = None  # None for an import, or another sampler.
 
 
 class Summary(Struct):
@@ -43,6 +78,11 @@ class Summary(Struct):
     duration_ns: int = 0
 
     events: list[EventSummary] = []
+    counters: list[CounterSummary] = []
+    analysis: bytes = b""  # An Analysis message.
+    context: Context | None = None
+    has_switches: bool = False
+    lost_switches: int = 0
     threads: list[Thread] = []
     lost_side_band: int | None = None
     lost_of_unknown_event: int = 0

@@ -26,6 +26,14 @@ struct sample {
     uint64_t chain_size, stack_size;
 };
 
+#define SMALLEST_SWITCH 24
+enum { TURN_BEGAN, TURN_EXECUTED, TURN_BLOCKED, TURN_PREEMPTED, TURN_EXITED, TURN_LOST };
+struct turn {
+    int64_t time;
+    uint32_t tid;
+    uint16_t cpu, kind;
+};
+
 struct region {
     uint64_t first, last, bias;  // A location's offset is its address minus the bias.
     uint32_t module;

@@ -93,3 +93,32 @@ int parse_sample(struct decoder *decoder, const uint8_t *record, struct sample *
     }
     return !cursor.overran;
 }
+
+// Lists who came onto a CPU and who left it, from one ring's bytes. Returns their number.
+EXPORT size_t cardprof_switches(const uint8_t *data, size_t size, uint16_t cpu, uint64_t start_ns,
+                                struct turn *turns, uint64_t *lost) {
+    size_t count = 0;
+    struct perf_event_header header;
+    for (size_t at = 0; size - at >= sizeof header; at += header.size) {
+        memcpy(&header, data + at, sizeof header);
+        if (header.size < SMALLEST_SWITCH || header.size > size - at) break;
+        const uint8_t *end = data + at + header.size;
+        struct turn turn = {word_at(end - 8) - start_ns, word_at(end - 16) >> 32, cpu, TURN_BEGAN};
+        if (header.type == PERF_RECORD_SWITCH || header.type == PERF_RECORD_SWITCH_CPU_WIDE) {
+            if (header.misc & PERF_RECORD_MISC_SWITCH_OUT)
+                turn.kind = header.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? TURN_PREEMPTED
+                                                                              : TURN_BLOCKED;
+        } else if (header.type == PERF_RECORD_EXIT) {
+            turn.kind = TURN_EXITED;
+        } else if (header.type == PERF_RECORD_LOST) {
+            turn.kind = TURN_LOST;
+            *lost += word_at(data + at + 16);
+        } else if (header.type == PERF_RECORD_COMM && header.misc & PERF_RECORD_MISC_COMM_EXEC) {
+            turn.kind = TURN_EXECUTED;
+        } else {
+            continue;
+        }
+        turns[count++] = turn;
+    }
+    return count;
+}
