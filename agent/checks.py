@@ -67,7 +67,7 @@ def _sampling() -> Iterator[Check]:
         )
     yield _check(
         "PMU",
-        choices[0].name == "cycles",
+        "cycles" in choices[0].name,
         "samples hardware cycles",
         "no hardware counter can sample cycles, so sessions use cpu-clock",
         "in a virtual machine, expose the PMU; on a board, enable its PMU driver and interrupt",

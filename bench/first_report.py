@@ -28,13 +28,15 @@ def perf_shares(report: str) -> dict[str, list[tuple[float, float]]]:
 
 
 def compare(ours_json: str, theirs_text: str) -> None:
-    """perf has a row for each compilation of a JIT function, so only unique names compare."""
+    """JIT code is left out: where the map reuses an address, perf guesses and we do not."""
     rows, theirs = json.loads(ours_json)["rows"], perf_shares(theirs_text)
     namesakes = Counter(row["function"] for row in rows)
     pairs = [
         (row, theirs[name][0])
         for row in rows
-        if namesakes[name := row["function"]] == 1 and len(theirs.get(name, ())) == 1
+        if row["module"] != "[Dynamic]"
+        and namesakes[name := row["function"]] == 1
+        and len(theirs.get(name, ())) == 1
     ]
     own = max(abs(100 * row["share"] - other[0]) for row, other in pairs)
     total = max(abs(100 * row["total_share"] - other[1]) for row, other in pairs)

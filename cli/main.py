@@ -1,5 +1,6 @@
 """The `cardprof` command. It loads only the subcommand that is asked for."""
 
+import gc
 import importlib
 import os
 import signal
@@ -61,6 +62,7 @@ def _fail(message: str, status: int) -> NoReturn:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
+    gc.set_threshold(100_000)  # Tables are many small objects without cycles.
     is_record = sys.argv[1:2] == ["record"]  # Its statuses must leave room for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))

@@ -95,6 +95,8 @@ class Receiver:
                 raise DamagedFile("samples come before the header")
             count_samples(chunks.unpack(chunk), self._events, self._unstored)
             return
+        if chunk.source != Chunk.RECORDS:
+            return
         on_card: list[int] = []
         for record in records_of(chunk).records:
             if record.HasField("header"):

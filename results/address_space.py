@@ -51,15 +51,20 @@ class AddressSpace:
         for layer in (self._loads, self._rough_loads, *([saved] if mapped is MEMORY else [])):
             layer_start, layer_end, owner = layer.at(address)
             start, end = max(start, layer_start), min(end, layer_end)
+            if owner is AMBIGUOUS:
+                owner = self._own(owner)
+                owner.module.range_starts.add(layer_start)
             if owner:
-                return start, end, self._own(owner) if owner is AMBIGUOUS else owner
+                return start, end, owner
         if mapped is MEMORY:  # Only this address, so that `regions` shows exactly what was sampled.
             return address, address + 1, self._own(MEMORY)
         return start, end, mapped
 
     def _own(self, stand_in: Owner) -> Owner:
         kind = stand_in.module.kind
-        return Owner(self._own_modules.setdefault(kind, Module(kind, process=self.facts)))
+        if kind not in self._own_modules:
+            self._own_modules[kind] = Module(kind, process=self.facts)
+        return Owner(self._own_modules[kind])
 
     def is_settled(self, time_ns: int, start: int, end: int) -> bool:
         """Whether a change at that past time would alter samples that are already decoded."""
@@ -88,7 +93,7 @@ class AddressSpace:
 
     def settle(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
         """From when rough code was seen, it is certain."""
-        if self._rivals(start, end, owner):
+        if self._rough_loads.at(start) != (start, end, owner) and self._rivals(start, end, owner):
             self._put(self._rough_loads, time_ns, start, end, owner)
 
     def _rivals(self, start: int, end: int, owner: Owner) -> list[tuple[int, int]]:

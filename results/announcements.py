@@ -12,7 +12,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Announcement, Clocks
 from cardprof.results.processes import Processes
 from cardprof.symbols.jit.collector import CollectorReader
-from cardprof.symbols.jit.events import Event, Reader, Setting, Unloaded, Window
+from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Reader, Setting, Unloaded, Window
 from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
@@ -25,7 +25,7 @@ _READERS: dict[int, tuple[Callable[[Setting], Reader], str]] = {
     Announcement.PERF_MAP: (PerfMapReader, "the perf map"),
     Announcement.GDB: (GdbReader, "GDB's JIT interface"),
 }
-_ANY_TIME = Window(0, 1 << 63)
+_ANY_TIME = Window(0, UNKNOWN_NS)
 _CLOCK_SLACK_NS = 5_000_000
 
 

@@ -1,5 +1,6 @@
 """Reads one card's index. Columns are mapped, not loaded."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from cardprof.common.errors import CardprofError
 from cardprof.results import native
 from cardprof.results.summary import INDEX_VERSION, Summary, Thread
 from cardprof.symbols.model import Module
@@ -59,7 +61,11 @@ class Index:
 
     @cached_property
     def modules(self) -> list[Module]:
-        return msgspec.msgpack.decode(self._modules, type=list[Module])
+        with suppress(msgspec.DecodeError):
+            modules = msgspec.msgpack.decode(self._modules, type=list[Module])
+            if self.locations["module"].max() < len(modules):
+                return modules
+        raise CardprofError(f"the index is damaged; delete {self.folder}, and it is built again")
 
     @cached_property
     def tasks(self) -> list[Thread]:

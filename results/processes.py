@@ -15,7 +15,7 @@ from cardprof.results import native
 from cardprof.results.address_space import MEMORY, AddressSpace, Owner
 from cardprof.results.intervals import END_OF_MEMORY, Intervals
 from cardprof.results.summary import Thread
-from cardprof.symbols.jit.events import Appeared, Event, Loaded, Unloaded
+from cardprof.symbols.jit.events import UNKNOWN_NS, Appeared, Event, Loaded, Unloaded
 from cardprof.symbols.model import Kind, Module, ProcessFacts
 
 _KINDS = {Mapping.LINUX: Kind.LINUX, Mapping.LINUX_MODULE: Kind.LINUX_MODULE}
@@ -109,7 +109,7 @@ class Processes:
                 *span,
                 checked=not event.may_be_delayed,
             )
-        if self.birth_ns(pid, seen_ns) == born_ns:
+        if seen_ns < UNKNOWN_NS and self.birth_ns(pid, seen_ns) == born_ns:
             self._change(AddressSpace.settle, pid, seen_ns, *span, checked=False)
 
     def _change(

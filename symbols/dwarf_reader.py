@@ -3,6 +3,9 @@
 import resource
 import signal
 import sys
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
 
 import msgspec
 from symbolic.debuginfo import Archive
@@ -11,29 +14,43 @@ from cardprof.symbols.demangle import demangle
 from cardprof.symbols.lines import Chain, Request
 from cardprof.symbols.model import SourceFrame
 
+if TYPE_CHECKING:
+    from cardprof.symbols.dwarf_gaps import DwarfGaps
+
 _MAX_MEMORY_BYTES = 16 << 30
 
 
 def _chains(request: Request) -> list[Chain]:
     table = next(Archive.open(request.path).iter_objects()).make_symcache()
-    shared = None
-    chains = []
-    for address in request.addresses:
-        relative = address - request.load_address
-        frames = table.lookup(relative) if 0 <= relative < 1 << 32 else []
-        names = [frame.symbol.encode() for frame in frames]
-        if request.shared_path and not all(names[:-1]):
-            from cardprof.symbols.dwz import SharedNames  # pyelftools is slow to import.
 
-            shared = shared or SharedNames(request.path, request.shared_path)
-            if len(inlined := shared.inlined_at(address)) == len(names) - 1:
-                names[:-1] = inlined
-        chain = tuple(
-            SourceFrame(demangle(name), frame.full_path or "", frame.line)
-            for name, frame in zip(names, frames, strict=True)
-        )
-        chains.append(chain if any(frame.file for frame in chain) else ())
-    return chains
+    @cache
+    def gaps() -> "DwarfGaps | None":
+        from cardprof.symbols.dwarf_gaps import DwarfGaps  # pyelftools is slow to import.
+
+        with suppress(Exception):
+            return DwarfGaps(request.path, request.shared_path)
+        return None
+
+    def chain_at(address: int) -> Chain:
+        if not 0 <= (relative := address - request.load_address) < 1 << 32:
+            return ()
+        frames = table.lookup(relative)
+        names = [frame.symbol.encode() for frame in frames]
+        has_lines = any(frame.full_path for frame in frames)
+        with suppress(Exception):  # What symbolic did read stands, whatever pyelftools makes of it.
+            if not has_lines and (slow := gaps()) and (line := slow.line_at(address)):
+                return (SourceFrame("", *line),)
+            lacks_names = request.shared_path and not all(names[:-1])
+            if (
+                lacks_names
+                and (slow := gaps())
+                and len(found := slow.inlined_at(address)) == len(names) - 1
+            ):
+                names[:-1] = found
+        pairs = zip(names, frames, strict=True) if has_lines else ()
+        return tuple(SourceFrame(demangle(name), f.full_path or "", f.line) for name, f in pairs)
+
+    return list(map(chain_at, request.addresses))
 
 
 def main() -> None:

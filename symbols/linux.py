@@ -8,7 +8,7 @@ import numpy as np
 from cardprof.common.text import text
 from cardprof.symbols import elf
 from cardprof.symbols.elf import ElfFile, string_at
-from cardprof.symbols.listing import MAX_LISTING_BYTES, Listing
+from cardprof.symbols.listing import MAX_LISTING_BYTES, Kallsyms, Listing
 from cardprof.symbols.model import Attempt, Kind, Module
 from cardprof.symbols.search import WRONG_BUILD, Found, Search
 from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
@@ -22,17 +22,19 @@ class LinuxSymbols:
         self._search = search
 
     @cached_property
-    def _kallsyms(self) -> Listing:
+    def _kallsyms(self) -> Kallsyms:
         path = self._search.places.own_files.path("kallsyms")
-        return Listing(path.read_bytes() if path.exists() else b"")
+        return Kallsyms(path.read_bytes() if path.exists() else b"")
 
     def symbols(self, module: Module, offsets: Addresses) -> tuple[list[Symbol | None], Found]:
         """Each symbol's start is an offset too."""
         if module.kind == Kind.LINUX and not module.anchor_address:
             return [None] * len(offsets), Found()
         name = module.file_name.removesuffix(b".ko") if module.kind == Kind.LINUX_MODULE else b""
-        if table := self._kallsyms.table(module.start + module.size, name.replace(b"-", b"_")):
-            symbols = table.lookup(offsets + np.uint64(module.start))
+        addresses = offsets + np.uint64(module.start)
+        listing = self._kallsyms.before(addresses)
+        if table := listing.table(module.start + module.size, name.replace(b"-", b"_")):
+            symbols = table.lookup(addresses)
             return symbols, Found([], [Attempt("the card's kallsyms", "matches, with symbols")])
         found = self._search.find(module)
         for file in found.files:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cardprof.symbols.symbol_table import Symbol, SymbolTable, is_label
+from cardprof.symbols.symbol_table import Addresses, Symbol, SymbolTable, is_label
 
 MAX_LISTING_BYTES = 256 << 20
 _LINE = re.compile(
@@ -59,3 +59,33 @@ class Listing:
             return Symbol(name.rstrip(), int(address, 16), is_local=kind.islower())
 
         return SymbolTable(starts[code], ends[code], describe)
+
+
+class Kallsyms:
+    """Linux's own listing has fixed columns, so its 100,000 lines need not each be parsed."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._width = content, content.find(b" ", 0, 17)
+        data = np.frombuffer(content, np.uint8)
+        starts = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+        starts = starts[starts + self._width + 4 < len(data)]
+        first, second = data[starts + self._width + 3], data[starts + self._width + 4]
+        starts = starts[(first != ord("$")) & ((first != ord(".")) | (second != ord("L")))]
+        self._keys = np.empty(0, "S1")
+        if self._width > 0:
+            windows = np.lib.stride_tricks.sliding_window_view(data, self._width)
+            self._keys = windows[starts].view(f"S{self._width}").ravel()
+        order = np.argsort(self._keys, kind="stable")
+        self._keys, self._starts = self._keys[order], starts[order]
+
+    def before(self, addresses: Addresses) -> Listing:
+        """Only the symbols that are nearest at or below these."""
+        wanted = np.array([b"%0*x" % (self._width, address) for address in addresses.tolist()], "S")
+        after = np.searchsorted(self._keys, wanted, "right")
+        after = np.unique(after[after > 0])
+        first_aliases = np.searchsorted(self._keys, self._keys[after - 1])
+        spans = zip(first_aliases.tolist(), after.tolist(), strict=True)
+        starts = (at for first, end in spans for at in self._starts[first:end].tolist())
+        return Listing(
+            b"".join(self._content[at : self._content.find(b"\n", at) + 1] for at in starts)
+        )

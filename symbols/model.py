@@ -89,6 +89,7 @@ class Module(Struct, eq=False, omit_defaults=True):
     file_offset: int = 0
     anchor: str = ""
     anchor_address: int = 0
+    range_starts: set[int] = field(default_factory=set)  # For AMBIGUOUS: each gets one row.
     load: CodeLoad | None = None
     process: ProcessFacts | None = None
 
@@ -118,7 +119,7 @@ class Explanation(Struct, frozen=True):
     tried: tuple[Attempt, ...] = ()
 
 
-class Function(Struct, frozen=True, array_like=True):
+class Function(Struct, frozen=True, array_like=True, gc=False):
     name: str  # MODULE+0xOFFSET if it is unnamed.
     module: str
     # Tells apart two functions of one name in one module. Empty for most.

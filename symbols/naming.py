@@ -94,7 +94,11 @@ class Namer:
         )
 
     def _at_addresses(self, module: Module, addresses: Addresses) -> list[Function]:
-        functions = self._unnamed(module.name, addresses.tolist(), reasons.for_address(module))
+        starts = np.array(sorted(module.range_starts), np.uint64)
+        shown = (
+            starts[np.searchsorted(starts, addresses, "right") - 1] if len(starts) else addresses
+        )
+        functions = self._unnamed(module.name, shown.tolist(), reasons.for_address(module))
         for firmware in reversed(self._firmware):  # So that the first one listed wins.
             if inside := firmware.holds(addresses):
                 stand_in = Module(Kind.FILE, path=firmware.name.encode())
@@ -120,7 +124,10 @@ class Namer:
 
     def _unnamed(self, module: str, offsets: list[int], why: Explanation) -> list[Function]:
         number = self.explanations.setdefault(why, len(self.explanations))
-        return [Function(f"{module}+{offset:#x}", module, explanation=number) for offset in offsets]
+        made = {
+            at: Function(f"{module}+{at:#x}", module, explanation=number) for at in set(offsets)
+        }
+        return [made[offset] for offset in offsets]
 
     def _remember_rejections(self, module: Module, found: Found) -> None:
         self.rejected.update({(module.name, a): None for a in found.attempts if a.rejected})

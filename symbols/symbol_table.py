@@ -1,7 +1,7 @@
 """Finds the symbol that covers an address. It never answers with a mere neighbour."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,7 @@ _NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
 _LOCAL, _GLOBAL = 0, 1
 
 
-@dataclass(frozen=True)
-class Symbol:
+class Symbol(NamedTuple):
     name: bytes
     start: int
     is_local: bool = False

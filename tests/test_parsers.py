@@ -24,7 +24,7 @@ from cardprof.symbols.jit.events import Setting, Window
 from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
-from cardprof.symbols.listing import Listing
+from cardprof.symbols.listing import Kallsyms, Listing
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming import Namer
 from cardprof.symbols.search_dirs import SearchSettings
@@ -88,6 +88,24 @@ def test_a_listing_reads_the_same_however_it_was_written(symbols, style, with_si
     assert [symbol.name for symbol in table.lookup(starts + np.uint64(127))] == symbols
     assert all(bool(symbol) != with_sizes for symbol in table.lookup(starts + np.uint64(128)))
     assert table.lookup(np.array([255, 256 * len(rows) + 256], np.uint64)) == [None, None]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(1, 40),
+            st.sampled_from(b"tTdA"),
+            names.map(lambda n: n.split()[0]) | st.just(b"$x"),
+        )
+    ),
+    st.sampled_from([8, 16]),
+    st.sets(st.integers(0, 50), min_size=1),
+)
+def test_the_short_way_through_kallsyms_gives_the_same_symbols(rows, width, wanted):
+    content = b"".join(b"%0*x %c %s\n" % (width, *row) for row in rows)
+    addresses = np.array(list(wanted), np.uint64)
+    short, whole = Kallsyms(content).before(addresses), Listing(content)
+    assert short.table(45).lookup(addresses) == whole.table(45).lookup(addresses)
 
 
 def jitdump(rows, order="<"):
@@ -224,7 +242,8 @@ def test_a_damaged_elf_costs_only_its_names(compile_c, tmp_path, compiler, flags
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30), st.none() | st.integers(1, 3))))
-def test_intervals_behave_like_painting_an_array(strokes):
+def test_intervals_behave_like_painting_an_array(monkeypatch, strokes):
+    monkeypatch.setattr("cardprof.results.intervals._BLOCK_RANGES", 2)
     intervals, cells = Intervals(), [None] * 31
     for start, end, value in strokes:
         earlier, earlier_cells = intervals.copy(), list(cells)

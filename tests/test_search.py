@@ -162,6 +162,10 @@ def test_lines_from_files_that_dwz_has_merged(cardprof, compile_c, tmp_path, ver
     assert_lines_and_inlines(cardprof.record("--search-dir", "symbols", "--", program))
 
 
+def test_split_dwarf_gives_lines(cardprof, compile_c):
+    assert_three_to_one(cardprof.record("--", compile_c(INLINED, "-gsplit-dwarf")).by("line"), 3, 4)
+
+
 def test_damaged_dwarf_costs_only_its_lines(cardprof, compile_c, tmp_path):
     program = compile_c(INLINED)
     (tmp_path / "junk").write_bytes(bytes(range(200, 256)) * 9)

@@ -10,6 +10,7 @@ from cardprof.common.elf_identity import build_id_in_notes, identity_of
 from cardprof.common.errors import DamagedFile
 from cardprof.common.side_band import JITDUMP_PATH, Mapped
 from cardprof.proto.raw_pb2 import Announcement, FilePart, Header, Mapping, Record
+from cardprof.symbols.jit.events import UNKNOWN_NS
 
 _SLACK_S = 2
 
@@ -76,6 +77,6 @@ class ThisMachine:
                     while data := file.read(PART_BYTES):
                         yield Record(
                             announcement=Announcement(
-                                way=way, stream=stream, pid=pid, data=data, seen_ns=1 << 62
+                                way=way, stream=stream, pid=pid, data=data, seen_ns=UNKNOWN_NS
                             )
                         )

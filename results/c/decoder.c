@@ -20,10 +20,10 @@ struct tally {
 };
 
 EXPORT void cardprof_free_decoder(struct decoder *d) {
-    struct table *tables[] = {&d->ids, &d->threads, &d->addresses, &d->pages, &d->locations, &d->nodes};
+    struct table *tables[] = {&d->ids, &d->threads, &d->places, &d->locations, &d->nodes};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
     void *arrays[] = {d->layouts.at, d->regions.at, d->rules.at, d->event_of_id.at,
-                      d->thread_answers.at, d->site_of_address.at, d->region_of_page.at,
+                      d->thread_answers.at, d->region_of_place.at,
                       d->rule_of_location.at, d};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
 }
@@ -141,31 +141,50 @@ EXPORT size_t cardprof_split(const uint8_t *data, size_t size, uint32_t *others,
     return count;
 }
 
+static int holds(const struct decoder *decoder, uint32_t number, uint64_t address) {
+    const struct region *region = &decoder->regions.at[number];
+    return region->is_live && region->first <= address && address <= region->last;
+}
+
+static uint32_t *region_of_place(struct decoder *decoder, uint64_t space, uint64_t place) {
+    uint32_t number = intern(&decoder->places, 2, space, place);
+    REACH(decoder->region_of_place, number);
+    return &decoder->region_of_place.at[number];
+}
+
 static uint32_t region_at(struct decoder *decoder, uint32_t space, uint64_t address) {
-    uint32_t page = intern(&decoder->pages, 2, space, address >> PAGE_SHIFT);
-    REACH(decoder->region_of_page, page);
-    const struct region *known = &decoder->regions.at[decoder->region_of_page.at[page]];
-    if (!known->is_live || address < known->first || address > known->last) {
+    uint32_t *region = region_of_place(decoder, space, address >> PAGE_SHIFT);
+    if (decoder->regions.at[*region].is_live && !holds(decoder, *region, address))
+        region = region_of_place(decoder, space | (uint64_t)1 << 32, address);
+    if (!holds(decoder, *region, address)) {
         size_t next = decoder->regions.size;
         REACH(decoder->regions, next);
         decoder->regions.size = next;
         uint32_t answer = decoder->ask.region(space, address);
         if (!answer || answer >= decoder->regions.size) longjmp(out_of_memory, 1);
-        decoder->region_of_page.at[page] = answer;
+        *region = answer;
     }
-    return decoder->region_of_page.at[page];
+    return *region;
+}
+
+static struct known_site *place_of_site(struct decoder *decoder, uint32_t space, uint64_t address) {
+    return &decoder->sites[hash(address, space) % REMEMBERED_SITES];
+}
+
+ALWAYS_INLINE struct site look_up(struct decoder *decoder, uint32_t space, uint64_t address) {
+    struct known_site *known = place_of_site(decoder, space, address);
+    if (known->address != address || known->space != space ||
+        !decoder->regions.at[known->site.region].is_live) {
+        uint32_t number = region_at(decoder, space, address);
+        const struct region *region = &decoder->regions.at[number];
+        uint32_t location = intern(&decoder->locations, 2, region->module, address - region->bias);
+        *known = (struct known_site){address, space, {number, location}};
+    }
+    return known->site;
 }
 
 struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address) {
-    uint32_t number = intern(&decoder->addresses, 2, space, address);
-    REACH(decoder->site_of_address, number);
-    struct site *site = &decoder->site_of_address.at[number];
-    if (!decoder->regions.at[site->region].is_live) {
-        site->region = region_at(decoder, space, address);
-        const struct region *region = &decoder->regions.at[site->region];
-        site->location = intern(&decoder->locations, 2, region->module, address - region->bias);
-    }
-    return *site;
+    return look_up(decoder, space, address);
 }
 
 static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) {
@@ -222,9 +241,11 @@ static uint32_t node_of(struct decoder *decoder, struct stack *last, const struc
             *is_cut |= node == CUT_NODE;
         }
     }
+    for (uint32_t i = 0; i < size - depth; i++)
+        __builtin_prefetch(place_of_site(decoder, frames[i].space, frames[i].address));
     for (; depth < size; depth++) {
         struct frame frame = frames[size - 1 - depth];
-        struct site site = site_at(decoder, frame.space, frame.address);
+        struct site site = look_up(decoder, frame.space, frame.address);
         // A caller outside all code means that a frame pointer held something else.
         if (decoder->regions.at[site.region].is_unmapped && depth + 1 < size)
             node = CUT_NODE, *is_cut = 1;

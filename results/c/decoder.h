@@ -76,6 +76,7 @@ struct stack {
 };
 
 #define REMEMBERED_STACKS 128
+#define REMEMBERED_SITES (1 << 17)
 
 struct decoder {
     struct questions ask;
@@ -84,14 +85,18 @@ struct decoder {
     ARRAY(struct layout) layouts;
     ARRAY(struct region) regions;
     ARRAY(struct rule) rules;
-    struct table ids, threads, addresses, pages, locations, nodes;
+    struct table ids, threads, places, locations, nodes;
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
-    ARRAY(struct site) site_of_address;
-    ARRAY(uint32_t) region_of_page;
+    ARRAY(uint32_t) region_of_place;  // A place is a page, or an address in a page of several.
     ARRAY(uint32_t) rule_of_location;
     uint64_t generation;  // Grows whenever a region is retired.
     struct stack last[REMEMBERED_STACKS];
+    struct known_site {
+        uint64_t address;
+        uint32_t space;
+        struct site site;
+    } sites[REMEMBERED_SITES];
 };
 
 static inline uint64_t word_at(const uint8_t *at) {

@@ -33,7 +33,7 @@ static inline void grow(void **at, size_t *size, size_t *room, size_t index, siz
 struct table {
     ARRAY(uint64_t) keys;
     uint32_t *slots;  // A key's number plus one, or 0.
-    size_t mask;
+    size_t mask, used;
 };
 
 static inline size_t hash(uint64_t first, uint64_t second) {
@@ -42,32 +42,41 @@ static inline size_t hash(uint64_t first, uint64_t second) {
 }
 
 static inline void rehash(struct table *table, int width) {
-    size_t mask = table->mask ? table->mask * 2 + 1 : 1023;
+    size_t mask = table->mask ? table->mask * 4 + 3 : 1023;
     uint32_t *slots = calloc(mask + 1, sizeof *slots);
     if (!slots) longjmp(out_of_memory, 1);
-    free(table->slots);
-    table->slots = slots, table->mask = mask;
-    for (size_t number = 0; number < table->keys.size / width; number++) {
-        const uint64_t *key = table->keys.at + number * width;
+    for (size_t old = 0; table->slots && old <= table->mask; old++) {
+        if (!table->slots[old]) continue;
+        const uint64_t *key = table->keys.at + (size_t)(table->slots[old] - 1) * width;
         size_t at = hash(key[0], width == 2 ? key[1] : 0) & mask;
         while (slots[at]) at = (at + 1) & mask;
-        slots[at] = number + 1;
+        slots[at] = table->slots[old];
     }
+    free(table->slots);
+    table->slots = slots, table->mask = mask;
 }
 
-static inline uint32_t intern(struct table *table, int width, uint64_t first, uint64_t second) {
-    size_t count = table->keys.size / width;
-    if (count * 2 >= table->mask) rehash(table, width);
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+ALWAYS_INLINE uint32_t append_key(struct table *table, int width, uint64_t first, uint64_t second) {
+    size_t at = table->keys.size;
+    if (at + width > table->keys.room) REACH(table->keys, at + width - 1);
+    table->keys.size = at + width;
+    table->keys.at[at] = first;
+    if (width == 2) table->keys.at[at + 1] = second;
+    return at / width;
+}
+
+ALWAYS_INLINE uint32_t intern(struct table *table, int width, uint64_t first, uint64_t second) {
+    if (table->used * 2 >= table->mask) rehash(table, width);
     size_t at = hash(first, second) & table->mask;
     for (; table->slots[at]; at = (at + 1) & table->mask) {
         const uint64_t *key = table->keys.at + (size_t)(table->slots[at] - 1) * width;
         if (key[0] == first && (width == 1 || key[1] == second)) return table->slots[at] - 1;
     }
-    REACH(table->keys, count * width + width - 1);
-    table->keys.at[count * width] = first;
-    if (width == 2) table->keys.at[count * width + 1] = second;
-    table->slots[at] = count + 1;
-    return count;
+    uint32_t number = append_key(table, width, first, second);
+    table->slots[at] = number + 1, table->used++;
+    return number;
 }
 
 static inline void free_table(struct table *table) {
@@ -78,6 +87,10 @@ static inline void free_table(struct table *table) {
 // A prefix tree is a table of (parent, label). Node 0 is the root; a parent precedes its children.
 #define NO_LABEL UINT32_MAX
 
-static inline uint32_t child_of(struct table *tree, uint32_t parent, uint32_t label) {
-    return intern(tree, 1, (uint64_t)label << 32 | parent, 0);
+// A new stack's nodes are made one after another, so most children directly follow their parent.
+// Those are found there, in memory that is already cached, and are never hashed.
+ALWAYS_INLINE uint32_t child_of(struct table *tree, uint32_t parent, uint32_t label) {
+    uint64_t key = (uint64_t)label << 32 | parent;
+    if ((size_t)parent + 1 >= tree->keys.size) return append_key(tree, 1, key, 0);
+    return tree->keys.at[parent + 1] == key ? parent + 1 : intern(tree, 1, key, 0);
 }

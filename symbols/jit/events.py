@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from cardprof.symbols.model import CodeLoad
 
 MAX_RECORD_BYTES = 512 << 20
+UNKNOWN_NS = 1 << 62  # As when bytes were seen: only after the session.
 
 
 class Window(NamedTuple):
@@ -16,21 +17,21 @@ class Window(NamedTuple):
     seen_ns: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loaded:
     time_ns: int
     start: int
     load: CodeLoad
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unloaded:
     time_ns: int
     start: int
     size: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Appeared:
     """A load whose time is known only roughly."""
 

@@ -1,14 +1,22 @@
-"""Names of inlined functions that dwz moved into a shared file, where symbolic does not look."""
+"""What symbolic leaves out of a file's DWARF, read with the much slower pyelftools.
+
+That is the names which dwz moved into a shared file, and the lines of code that has no DIE, as
+after identical-code folding or with split DWARF.
+"""
 
 import io
 import os
+from bisect import bisect_right
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from elftools.dwarf.descriptions import describe_form_class
 from elftools.dwarf.ranges import BaseAddressEntry
 from elftools.elf.elffile import ELFFile
+
+from cardprof.common.text import text
 
 _SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
 _NAMES = ("DW_AT_linkage_name", "DW_AT_MIPS_linkage_name", "DW_AT_name")
@@ -24,13 +32,43 @@ def _dwarf(path: bytes) -> Any:
     )
 
 
-class SharedNames:
+class DwarfGaps:
     def __init__(self, path: bytes, shared_path: bytes) -> None:
         self._dwarf = _dwarf(path)
-        self._dwarf.supplementary_dwarfinfo = _dwarf(shared_path)
-        tops = (unit.get_top_DIE() for unit in self._dwarf.iter_CUs())
-        self._units = [(self._ranges(top), top) for top in tops]
+        if shared_path:
+            self._dwarf.supplementary_dwarfinfo = _dwarf(shared_path)
+        self._unit_ranges = self._dwarf.get_aranges()
         self._children: dict[int, list[_Scope]] = {}
+        self._line_tables: dict[int, list[tuple[int, bool, str, int]]] = {}
+
+    @cached_property
+    def _units(self) -> list[_Scope]:
+        return [
+            (self._ranges(top), top) for top in (u.get_top_DIE() for u in self._dwarf.iter_CUs())
+        ]
+
+    def line_at(self, address: int) -> tuple[str, int] | None:
+        if not self._unit_ranges or (unit := self._unit_ranges.cu_offset_at_addr(address)) is None:
+            return None
+        if unit not in self._line_tables:
+            rows = self._line_rows(self._dwarf.get_CU_at(unit))
+            self._line_tables[unit] = sorted(rows, key=lambda row: row[:2])
+        table = self._line_tables[unit]
+        after = bisect_right(table, address, key=lambda row: row[0])
+        return table[after - 1][2:] if after and table[after - 1][1] else None
+
+    def _line_rows(self, unit: Any) -> Iterator[tuple[int, bool, str, int]]:
+        """An address, whether code starts there, and its file and line."""
+        program = self._dwarf.line_program_for_CU(unit)
+        own_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+        base = own_folder.value if own_folder else b""
+        first = int(program["version"] < 5)  # Older versions count files and folders from 1.
+        folders = [b""] * first + list(program["include_directory"])
+        files = [
+            text(os.path.join(base, folders[f.dir_index], f.name)) for f in program["file_entry"]
+        ]
+        for state in (entry.state for entry in program.get_entries() if entry.state):
+            yield state.address, not state.end_sequence, files[state.file - first], state.line
 
     def inlined_at(self, address: int) -> list[bytes]:
         """Innermost first."""
