@@ -134,12 +134,13 @@ class Builder:
             return (self._plan.period, 0) if self._plan.period else (0, self._plan.frequency_hz)
         if encoding.type in (EventType.SOFTWARE, EventType.TRACEPOINT) and encoding.unit != "ns":
             return _BURST_PERIODS.get(encoding.name, 1), 0
-        if self._rate_limit < DEFAULT_FREQUENCY_HZ:
+        # Linux applies its limit to each tick, and so throttles a rate that is only near it.
+        if (frequency := max(self._rate_limit // 2, 1)) < DEFAULT_FREQUENCY_HZ:
             self._note(
-                f"Sampled at only {self._rate_limit} Hz, this card's "
-                "kernel.perf_event_max_sample_rate."
+                f"Sampled at only {frequency} Hz, because this card's "
+                f"kernel.perf_event_max_sample_rate is {self._rate_limit}."
             )
-        return 0, min(DEFAULT_FREQUENCY_HZ, self._rate_limit)
+        return 0, min(DEFAULT_FREQUENCY_HZ, frequency)
 
 
 def _name(event: Spelled, encoding: Encoding) -> str:

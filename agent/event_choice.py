@@ -100,7 +100,10 @@ def _grouped(builder: Builder, events: list[Spelled], counted: bool) -> list[Cho
 
 def _refuse_repeats(choices: list[Choice]) -> None:
     # The units of an uncore PMU share a name, under which they are added up.
-    keys = Counter((c.name, c.is_counted, c.encoding.is_uncore * c.encoding.type) for c in choices)
+    keys = Counter(
+        (c.name, c.is_counted, c.encoding.is_uncore and (c.encoding.type, c.encoding.cpus))
+        for c in choices
+    )
     for (name, _, _), count in keys.items():
         if count > 1:
             raise CardprofError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cardprof.agent import event_choice, libpfm
+from cardprof.agent import event_choice
 from cardprof.agent.event_attributes import Builder
 from cardprof.agent.event_names import GENERIC, TRACEFS_FIX, Names
 from cardprof.common import event_spelling
@@ -34,7 +34,7 @@ def listed(pattern: str) -> EventList:
         answer.entries.extend(_tried(builder, name, "tracepoint", "") for name in tracepoints)
     if not builder.has_pmu:
         answer.notes.append("This card has no hardware PMU. A virtual machine may hide it.")
-    elif not libpfm.is_installed():
+    elif not builder.names.libpfm.is_installed:
         answer.notes.append("Install libpfm4 on the card for its vendor's named events.")
     if not builder.sees_linux:
         answer.notes.append("The agent may measure only user space; see `cardprof doctor`.")
@@ -48,7 +48,8 @@ def _known(builder: Builder) -> Iterator[tuple[str, str, str]]:
     for name in builder.names.in_sysfs():
         yield name, "uncore" if name.partition("/")[0] in uncore else "pmu", ""
     if builder.has_pmu:
-        yield from ((name, "vendor", description) for name, description in libpfm.events())
+        for name, description in builder.names.libpfm.events():
+            yield name, "vendor", description
 
 
 def _tried(builder: Builder, name: str, kind: str, description: str) -> EventList.Entry:

@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from cardprof.agent import libpfm, pmus
+from cardprof.agent import pmus
+from cardprof.agent.libpfm import Libpfm
 from cardprof.agent.pmus import Encoding, Pmu
 from cardprof.common import event_spelling
 from cardprof.common.errors import CardprofError
@@ -61,6 +63,10 @@ class Names:
         self.cores = [pmu for pmu in self.pmus if pmu.is_core and (pmu.cpus or pmu.name == "cpu")]
         self.tracefs = next((folder for folder in _TRACEFS if os.access(folder, os.R_OK)), None)
 
+    @cached_property
+    def libpfm(self) -> Libpfm:
+        return Libpfm()
+
     def encode(self, name: str, terms: Mapping[str, str | None]) -> list[Encoding]:
         """One for each type of core, or for each unit of an uncore PMU, that has the event."""
         lower = name.lower()
@@ -95,7 +101,7 @@ class Names:
             file = self.tracefs.joinpath(*name.split(":"), "id")
             if os.access(file, os.R_OK):
                 return Encoding(name, EventType.TRACEPOINT, int(file.read_text()))
-        if found := libpfm.encode(name):
+        if found := self.libpfm.encode(name):
             return found
         raise UnknownEvent(name)
 
@@ -135,13 +141,13 @@ class Names:
             return event_spelling.unknown_modifiers(rest)
         known = [encoding.name for encoding in GENERIC.values()] + self.in_sysfs()
         known += [name for pmu in self.pmus for name in (pmu.family, *pmu.events)]
-        known += [name for name, _ in libpfm.events()] + (self.tracepoints() if colon else [])
+        known += [name for name, _ in self.libpfm.events()] + (self.tracepoints() if colon else [])
         if near := pmus.nearest(error.name, known):
             hint = f"did you mean {' or '.join(near)}?"
         else:
             hint = "`cardprof events` lists those that it has"
         if colon and not self.tracefs:
             hint = f"for a tracepoint, {TRACEFS_FIX}"
-        elif not near and not libpfm.is_installed():
+        elif not near and not self.libpfm.is_installed:
             hint += ", and vendors' names need libpfm4 on the card"
         return CardprofError(f"{error}; {hint}")

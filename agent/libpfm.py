@@ -1,8 +1,9 @@
 """Vendors' names for events, from libpfm4 if the card has it."""
 
 import ctypes
-import functools
+import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 from cardprof.agent.pmus import Encoding
@@ -54,43 +55,43 @@ class _AttributeInfo(ctypes.Structure):
     _fields_ = (*_ENTRY, ("type", c_int), ("rest", c_int * 3), ("default", c_uint64))
 
 
-@functools.cache
-def _library() -> ctypes.PyDLL | None:
-    try:
-        library = ctypes.PyDLL("libpfm.so.4")  # It is not thread-safe, so the GIL is kept.
-    except OSError:
-        return None
-    return None if library.pfm_initialize() else library
+class Libpfm:
+    """Its tables take megabytes, so it is unloaded when this goes."""
 
+    def __init__(self) -> None:
+        self._library: ctypes.PyDLL | None = None
+        with suppress(OSError):
+            library = ctypes.PyDLL("libpfm.so.4")  # It is not thread-safe, so the GIL is kept.
+            weakref.finalize(self, ctypes.PyDLL(None).dlclose, c_void_p(library._handle))
+            self._library = None if library.pfm_initialize() else library
 
-def is_installed() -> bool:
-    return _library() is not None
+    @property
+    def is_installed(self) -> bool:
+        return self._library is not None
 
+    def encode(self, name: str) -> Encoding | None:
+        if not self._library:
+            return None
+        room = ctypes.create_string_buffer(256)  # Its perf_event_attr may be longer than ours.
+        request = _Request(ctypes.addressof(room), size=ctypes.sizeof(_Request))
+        arguments = name.encode(), _ALL_LEVELS, _PERF_EVENT_INTERFACE, byref(request)
+        if self._library.pfm_get_os_event_encoding(*arguments):
+            return None
+        found = Attributes.parse(room.raw)
+        return Encoding(name, found.type, found.config, found.config1, found.config2)
 
-def encode(name: str) -> Encoding | None:
-    if not (library := _library()):
-        return None
-    room = ctypes.create_string_buffer(256)  # Its perf_event_attr may be longer than ours.
-    request = _Request(ctypes.addressof(room), size=ctypes.sizeof(_Request))
-    arguments = name.encode(), _ALL_LEVELS, _PERF_EVENT_INTERFACE, byref(request)
-    if library.pfm_get_os_event_encoding(*arguments):
-        return None
-    found = Attributes.parse(room.raw)
-    return Encoding(name, found.type, found.config, found.config1, found.config2)
-
-
-def events() -> Iterator[tuple[str, str]]:
-    """The name and description of each event of this card's cores."""
-    if not (library := _library()):
-        return
-    for number in range(_MOST_PMUS):
-        pmu = _PmuInfo(size=ctypes.sizeof(_PmuInfo))
-        if library.pfm_get_pmu_info(number, byref(pmu)):
-            continue
-        index = pmu.first_event if pmu.is_present and pmu.type == _CORE_PMU else -1
-        while index != -1:
-            yield from _with_masks(library, index)
-            index = library.pfm_get_event_next(index)
+    def events(self) -> Iterator[tuple[str, str]]:
+        """The name and description of each event of this card's cores."""
+        if not (library := self._library):
+            return
+        for number in range(_MOST_PMUS):
+            pmu = _PmuInfo(size=ctypes.sizeof(_PmuInfo))
+            if library.pfm_get_pmu_info(number, byref(pmu)):
+                continue
+            index = pmu.first_event if pmu.is_present and pmu.type == _CORE_PMU else -1
+            while index != -1:
+                yield from _with_masks(library, index)
+                index = library.pfm_get_event_next(index)
 
 
 def _with_masks(library: ctypes.PyDLL, index: int) -> list[tuple[str, str]]:

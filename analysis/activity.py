@@ -58,9 +58,10 @@ class Activity:
 def of_card(card: Card, selection: Selection) -> Activity:
     summary = card.index.summary
     runs = _runs(card)
-    # A launched program starts a little after its session does.
-    began_ns = int(runs["start"].min()) if len(runs) and summary.target == "launch" else 0
-    first_ns, last_ns = to_session_ns(card, np.array([began_ns, summary.duration_ns])).tolist()
+    window = [0, summary.duration_ns]
+    if len(runs) and summary.target == "launch":  # Its session is a little longer than its life.
+        window = [runs["start"].min(), runs["end"].max()]
+    first_ns, last_ns = to_session_ns(card, np.array(window)).tolist()
     for bound in ("start", "end"):
         runs[bound] = to_session_ns(card, runs[bound])
     if selection.time_ns:

@@ -60,12 +60,13 @@ class Waits:
         self._runs = activity.runs[np.argsort(activity.runs["start"], kind="stable")]
 
     def during(self, hole: Hole) -> list[Row]:
-        """The threads that were off the CPUs in its emptiest stretch, commonest place first."""
+        """The threads that were off the CPUs at a typical moment, commonest place first."""
         times, levels = self._activity.levels
         first, last = np.searchsorted(times, [hole.start_ns, hole.end_ns])
         idle_ns = np.diff(times[first : last + 1]) * (self._activity.cpus - levels[first:last])
-        emptiest = first + np.argmax(idle_ns)
-        middle_ns = int(times[emptiest] + times[emptiest + 1] + 1) // 2
+        usual = np.argmax(np.bincount(levels[first:last], idle_ns))
+        typical = first + np.argmax(idle_ns * (levels[first:last] == usual))
+        middle_ns = int(times[typical] + times[typical + 1] + 1) // 2
         runs = self._runs[: np.searchsorted(self._runs["start"], middle_ns)][::-1]
         latest = runs[np.unique(runs["tid"], return_index=True)[1]]
         before = int(np.searchsorted(self._times, middle_ns))

@@ -137,7 +137,7 @@ def _view(rows_of: Callable[[Activity, int | None], Iterator[Row]], *columns: Co
         for card in chosen_cards(result, selection):
             summary, activity = card.index.summary, activities.of_card(card, selection)
             if not summary.has_switches:
-                notes = ["There are no context switches; record again, without --no-utilisation."]
+                notes = ["There are no context switches; use `record`, without --no-utilisation."]
             elif activity.last_ns == activity.first_ns:
                 notes = ["Nothing was recorded at that time."]
             elif selection.patterns and not len(activity.runs):
