@@ -142,10 +142,9 @@ def _start(restart: bool) -> None:
         raise Failure(f"the agent did not start: {cause}") from None
 
 
-def _go_back(had_agent: bool) -> None:
-    subprocess.run(["systemctl", "daemon-reload"], capture_output=True)
-    verb = ["restart"] if had_agent else ["disable", "--now"]
-    subprocess.run(["systemctl", *verb, UNIT], capture_output=True)
+def _try(*arguments: str) -> None:
+    """For going back, where a second failure must not hide the first."""
+    subprocess.run(["systemctl", *arguments], capture_output=True)
 
 
 def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
@@ -167,7 +166,11 @@ def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
             if (path := folder / name).exists():
                 undo.callback(_write, path, path.read_bytes(), 0o640, "cardprof-agent")
             _write(path, content, 0o640, "cardprof-agent")
-        last.callback(_go_back, had_config)
+        if had_config:
+            last.callback(_try, "restart", UNIT)
+        else:
+            undo.callback(_try, "disable", "--now", UNIT)
+        last.callback(_try, "daemon-reload")
         _start(restart=changed)
         undo.pop_all()
         last.pop_all()
