@@ -1,5 +1,6 @@
 """`cardprof card install` on a card that has an agent already."""
 
+import os
 import zipfile
 
 import pytest
@@ -54,6 +55,23 @@ def test_the_same_bundle_renews_without_a_restart(cardprof, card, bundle):
     assert (card.run(PID).stdout, card.run(CONFIG).stdout) == (pid, config)
     assert card.run(CERTIFICATE).stdout != certificate
     assert card.run("find /tmp -name key.pem").stdout == ""
+
+
+def test_sudo_may_ask_for_a_password(cardprof, card, bundle):
+    card.run(
+        "useradd asked && echo asked:secret | chpasswd --crypt-method SHA512 && "
+        "echo 'asked ALL=(ALL) ALL' >/etc/sudoers.d/asked"
+    )
+    assert "no terminal" in cardprof.fails(*card.installation(bundle, "asked"))
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", 0) as keys, open(terminal) as stdin:
+        process = cardprof.start(*card.installation(bundle, "asked"), stdin=stdin)
+        shown = ""
+        while not shown.endswith("password for asked: ") and (more := process.stdout.read(1)):
+            shown += more
+        keys.write(b"secret\n")
+        assert "arm answers" in process.stdout.read(), shown + process.stderr.read()
+    assert process.wait() == 0
 
 
 def test_a_new_release_replaces_the_old_and_keeps_the_settings(cardprof, card, bundle, put_back):

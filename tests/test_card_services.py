@@ -120,9 +120,10 @@ def test_linux_and_its_ext4_module_are_named(alice, guest):
     rows = alice.record("--card", guest.name, "--", *work).rows(
         "report", "--group-by", "module,function"
     )
-    listed = guest.run("grep -i ' t ' /proc/kallsyms").stdout
+    listed = guest.run("grep -i ' [tw] ' /proc/kallsyms").stdout
     for module, suffix in (("vmlinux", ""), ("ext4.ko", "\t[ext4]")):
         names = [row["function"] for row in rows if row["module"] == module]
+        names = [name for name in names if not name.endswith("@plt")]  # Stubs have no symbols.
         assert len(names) >= 5
         assert [name for name in names if f" {name}{suffix}\n" not in listed] == []
 

@@ -15,7 +15,11 @@ RECIPE = needs.ROOT / "tests/card"
 _BOOT_PATIENCE_S = 400
 # QEMU translates code again for each new address, and page-table isolation flushes its TLB at
 # every system call. Linux's own address stays random.
-_LINUX_OPTIONS = "console=ttyAMA0 quiet norandmaps mitigations=off kpti=0 cryptomgr.notests"
+_LINUX_OPTIONS = (
+    "console=ttyAMA0 quiet norandmaps mitigations=off kpti=0 cryptomgr.notests "
+    # Emulated interrupts look slow to Linux, which would keep lowering the highest sampling rate.
+    "sysctl.kernel.perf_cpu_time_max_percent=0"
+)
 
 
 def image():
