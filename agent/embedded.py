@@ -14,7 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Before gRPC loads; it shares the terminal.
+from cardprof.agent import footprint
+
+footprint.shrink()
 
 import grpc
 

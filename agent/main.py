@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Before gRPC loads.
+from cardprof.agent import footprint
+
+footprint.shrink()
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc

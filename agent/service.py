@@ -10,7 +10,7 @@ from pathlib import Path
 
 import grpc
 
-from cardprof.agent import checks, event_list
+from cardprof.agent import checks, event_list, footprint
 from cardprof.agent.files import parts_of
 from cardprof.agent.launcher import Surroundings
 from cardprof.agent.session import Session
@@ -151,6 +151,7 @@ class AgentService(AgentServicer):
                 held.session.wait()
                 held.session.files.close()
             held.spool.remove()
+            footprint.give_back()
 
     def _running(self) -> int:
         return sum(not held.spool.closed for held in list(self._held.values()))

@@ -14,8 +14,9 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.proto.raw_pb2 import Chunk
 
 _SEGMENT_BYTES = 4 << 20
-_READ_BYTES = 1 << 20
+_READ_BYTES = 512 << 10
 _SYNC_AFTER_S = 1.0
+_LINGER_S = 0.3  # A message costs the agent more than its bytes do, so chunks travel together.
 
 
 class _Entry(NamedTuple):
@@ -38,6 +39,8 @@ class Spool:
         self._held_bytes = 0
         self._segment, self._segment_size, self._file = folder, 0, -1
         self._synced_s = 0.0
+        self._unread_since_s: float | None = None
+        self._unread_bytes = 0
 
     @classmethod
     def recover(cls, folder: Path) -> "Spool":
@@ -73,7 +76,10 @@ class Spool:
                 entry = _Entry(self._segment, 0, len(frame), unwritten=frame)
             self._entries.append(entry)
             self._held_bytes += len(frame)
-            self._changed.notify_all()
+            self._unread_bytes += len(frame)
+            if self._unread_since_s is None or self._unread_bytes >= _READ_BYTES:
+                self._unread_since_s = self._unread_since_s or time.monotonic()
+                self._changed.notify_all()
             return True
 
     def _write(self, number: int, frame: bytes) -> _Entry:
@@ -101,10 +107,7 @@ class Spool:
         """What the host is slow to take must survive a power cut. The rest need not wait for it."""
         now = time.monotonic()
         with self._changed:
-            if (
-                not self._entries
-                or now - max(self._entries[0].made_s, self._synced_s) < _SYNC_AFTER_S
-            ):
+            if now - (self._unread_since_s or now) < _SYNC_AFTER_S:
                 return
             paths = {self.folder}
             for entry in reversed(self._entries):
@@ -131,12 +134,20 @@ class Spool:
             self._changed.wait_for(
                 lambda: self.closed or number < self._first_number + len(self._entries), timeout_s
             )
+            if self._unread_since_s:
+                left_s = self._unread_since_s + _LINGER_S - time.monotonic()
+                self._changed.wait_for(
+                    lambda: self.closed or self._unread_bytes >= _READ_BYTES, left_s
+                )
             frames: list[bytes] = []
             size = 0
             for index in range(max(number - self._first_number, 0), len(self._entries)):
-                frames.append(self._load(self._entries[index]))
-                if (size := size + len(frames[-1])) >= _READ_BYTES:
+                if size >= _READ_BYTES:
                     break
+                frames.append(self._load(self._entries[index]))
+                size += len(frames[-1])
+            else:
+                self._unread_since_s, self._unread_bytes = None, 0
             return None if self.closed and not frames else (b"".join(frames), len(frames))
 
     @staticmethod

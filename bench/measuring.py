@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 import tempfile
@@ -92,7 +93,8 @@ def service(*command: object, ready: str = "listening on") -> Iterator["subproce
 @contextmanager
 def agent() -> Iterator["subprocess.Popen[bytes]"]:
     """A separately started agent, known as the card `bench`."""
-    address = "127.0.0.1:50151"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
     run(CARDPROF, "card", "add", "bench", address, "--credentials", "keys")
     with service(f"{CARDPROF}-agent", "--listen", address, "--credentials", "keys") as process:
         yield process

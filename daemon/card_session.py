@@ -1,5 +1,6 @@
 """One card's part in a session, from its start to the release of its spool."""
 
+import itertools
 import logging
 import threading
 from collections.abc import Callable
@@ -27,6 +28,8 @@ from cardprof.symbols.search import Search
 log = logging.getLogger(__name__)
 
 _UPKEEP_INTERVAL_S = 2.0
+_CLOCK_EVERY = 5  # Rounds of upkeep.
+_ACKNOWLEDGE_S, _ACKNOWLEDGE_BYTES = 3.0, 2 << 20
 _START_TIMEOUT_S = 120
 _PATIENCE_ONCE_STOPPED_S = 20
 
@@ -138,25 +141,32 @@ class CardSession:
         receiver = self.receiver
         RoundTrip.to(agent)  # An idle program sends little, but the link is back all the same.
         self._connection.is_up()
+        waiting_bytes, due_s = 0, time.monotonic() + _ACKNOWLEDGE_S
         for frames in agent.Read(
             pb.ReadRequest(session=self._id, first_number=receiver.next_number)
         ):
             self._connection.check_trust()
             parsed = receiver.store(frames.data)
-            request = pb.AcknowledgeRequest(session=self._id, next_number=receiver.next_number)
-            acknowledged = agent.Acknowledge.future(request, timeout=CONNECT_TIMEOUT_S)
+            waiting_bytes += len(frames.data)
+            if waiting_bytes >= _ACKNOWLEDGE_BYTES or time.monotonic() >= due_s:
+                waiting_bytes, due_s = 0, time.monotonic() + _ACKNOWLEDGE_S
+                receiver.sync()
+                request = pb.AcknowledgeRequest(session=self._id, next_number=receiver.next_number)
+                with suppress(grpc.RpcError, ValueError):  # The next one covers a lost one.
+                    agent.Acknowledge(request, timeout=CONNECT_TIMEOUT_S)
             receiver.decode(parsed)
             self._changed()
             if receiver.disk_problem and not self._is_stopping:
                 self.stop(0, "a full disk on the host")
-            acknowledged.exception()  # If it was lost, the next one covers it.
 
     def _upkeep(self) -> None:
         """Fetches binaries early: the wait at the end is shorter, and a crash loses no names."""
         search, fetched = Search(self._search.places), set[Module]()
+        rounds = itertools.count(1)
         with suppress(Abandoned):
             while not self._stream_ended.wait(_UPKEEP_INTERVAL_S):
-                self._measure_clock()
+                if not next(rounds) % _CLOCK_EVERY:
+                    self._measure_clock()
                 for module in indexer.modules() if (indexer := self.receiver.indexer) else ():
                     if module.kind == Kind.FILE and not module.is_dynamic and module not in fetched:
                         fetched.add(module)

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
@@ -36,17 +37,19 @@ class Receiver:
             self._decode(chunk)
 
     def store(self, frames: bytes) -> list[Chunk]:
-        """When it returns, the chunks are on disk, or counted as lost."""
+        """After this and `sync`, the chunks are on disk, or will be counted as lost."""
         parsed = chunks.consecutive(frames, self.next_number)
         if not self.disk_problem:
             try:
                 self.writer.append(frames, len(parsed))
-                self.writer.sync()
             except OSError as error:
                 self.disk_problem = f"the host could not store more: {error.strerror}"
                 self._start_counting()
         self.next_number += len(parsed)
         return parsed
+
+    def sync(self) -> None:
+        self.writer.sync()
 
     def decode(self, parsed: list[Chunk]) -> None:
         for chunk in parsed:
@@ -57,7 +60,8 @@ class Receiver:
 
     def finish(self, progress: Callable[[str], None]) -> None:
         """If this fails for lack of space, whoever opens the result builds its index."""
-        self.writer.close()
+        with closing(self.writer):
+            self.sync()
         try:
             progress("decoding the samples")
             if not self.indexer:

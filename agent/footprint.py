@@ -1,0 +1,25 @@
+"""Keeps the agent small and quiet. Its entry points import this before gRPC."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_libc = ctypes.CDLL(None)
+
+
+def shrink() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # gRPC has its own TLS, but imports these if it can. `ssl` alone maps 4 MB of OpenSSL.
+    for unused in ("ssl", "grpc_tools", "grpc_reflection"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    with suppress(AttributeError):  # Only glibc has these.
+        # Otherwise each thread keeps the largest buffers that it ever freed.
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+
+
+def give_back() -> None:
+    with suppress(AttributeError):
+        _libc.malloc_trim(0)
