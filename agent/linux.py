@@ -58,6 +58,10 @@ class LinuxImage:
                     yield part
         except OSError:
             return
+        # On arm64 a module calls Linux through stubs, which would get its last function's name.
+        for name, _, _ in self._loaded_modules():
+            if start := int(_read(f"/sys/module/{name.decode()}/sections/.plt") or b"0", 16):
+                yield b"%016x t %s@plt\t[%s]\n" % (start, name, name)
 
     @staticmethod
     def _loaded_modules() -> set[tuple[bytes, int, int]]:

@@ -51,3 +51,5 @@ def acting_as(user: User) -> Iterator[None]:
         system_calls.set_thread_capabilities(held)
         if can_change:
             system_calls.set_thread_file_identity(*own)
+            # Leaving root's identity makes Linux clear the capabilities over files.
+            system_calls.set_thread_capabilities(held)

@@ -30,7 +30,8 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
     elif any("with symbols" in attempt.verdict for attempt in found.attempts):
         reason = f"no symbol: {name} has symbols, but none covers this address"
         fix = "give hand-written assembly `.type` and `.size`, and link without discarding symbols"
-    elif found.was_rejected_as(WRONG_BUILD):
+    # The host's own file at a card's path is usually another build, and beside the point.
+    elif found.was_rejected_as(WRONG_BUILD, ignoring=text(module.path) if found.files else ""):
         stripped = "is stripped, and the other files are" if found.files else "was found only"
         reason = f"{WRONG_BUILD}: {name} {stripped} of another build than the one that ran"
     elif found.was_rejected_as(DAMAGED):

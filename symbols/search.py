@@ -27,8 +27,8 @@ class Found:
         with_code = [file for file in self.files if file.has_code]
         return max(with_code, key=lambda file: bool(file.sections), default=None)
 
-    def was_rejected_as(self, verdict: str) -> bool:
-        return any(attempt.verdict.startswith(verdict) for attempt in self.attempts)
+    def was_rejected_as(self, verdict: str, ignoring: str = "") -> bool:
+        return any(a.verdict.startswith(verdict) and a.path != ignoring for a in self.attempts)
 
 
 class Search:
