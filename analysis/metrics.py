@@ -19,6 +19,7 @@ from cardprof.results.summary import EventSummary
 
 EVENT_KEY = "event:{}"
 _EVERYTHING: Values = ("",) * 99  # Stands for all rows together, and equals no row's values.
+_TOLERATED_THROTTLES = 0.1  # For each sample. Linux causes a few as it seeks a frequency.
 _EXACT = 1 << 62  # As many samples as any metric could want.
 
 
@@ -175,6 +176,8 @@ def _problem(card: Card, wanted: Analysis.Input, events: list[str]) -> str:
         )
     if any(total and not total.measured_share for total in totals):
         return f"{place}no counter was ever free for {events[0]}"
+    if has_samples and summary.throttles > _TOLERATED_THROTTLES * summary.samples:
+        return f"{place}Linux throttled sampling, which skews events unequally; use a lower -F"
     if not has_samples and not any(total and total.value for total in totals):
         return f"{place}{events[0]} always read 0"
     return ""

@@ -1,5 +1,6 @@
 """Analysis files, their formulas, and the metrics that they give."""
 
+import json
 import re
 import subprocess
 from collections import Counter
@@ -83,6 +84,17 @@ def test_a_users_analysis_gives_values_flags_and_reasons(cardprof, compile_c, tm
     assert "event:page-faults" in cardprof.run("report", result.path, "--format", "csv").stdout
 
 
+def test_throttled_events_give_no_metric(cardprof, compile_c, tmp_path):
+    """Linux cannot be made to throttle without a sysctl, so the index is told that it did."""
+    (tmp_path / "faults.yaml").write_text(FAULTS)
+    result = cardprof.record("--analysis", "faults.yaml", "--", compile_c("known_events.c"), 100)
+    path = result.path / "index/0/summary.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"throttles": 1000}))
+    (row,) = result.rows("report", "--group-by", "card")
+    assert row["thousands"] is None
+    assert "throttled" in row["unavailable"]["thousands"]
+
+
 def test_an_imports_ratios_are_those_of_perfs_period_sums(cardprof, tmp_path):
     source = needs.ROOT.parent / "shared/perf-data/perf.data.i686-3.4"
     if not source.exists():
@@ -104,7 +116,7 @@ def test_an_imports_ratios_are_those_of_perfs_period_sums(cardprof, tmp_path):
         "events: {misses: cache-misses, references: cache-references, branches: branches}\n"
         "metrics: {missed: misses / references, mixed: references / branches}\n"
     )
-    (row,) = result.rows("report", "--group-by", "card", "--analysis", "own.yaml")
+    (row,) = result.rows("report", "--group-by", "card", "--analysis", tmp_path / "own.yaml")
     assert row["missed"] == pytest.approx(sums["cache-misses"] / sums["cache-references"])
     assert row["mixed"] == pytest.approx(sums["cache-references"] / sums["branches"])
 

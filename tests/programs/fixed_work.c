@@ -4,10 +4,11 @@
 
 #include "spin.h"
 
-APART void heavy(void) { for (volatile int turn = 0; turn < 7500000; turn++); }
-APART void light(void) { for (volatile int turn = 0; turn < 2500000; turn++); }
+APART void heavy(int turns) { for (volatile int left = turns; left; left--); }
+APART void light(int turns) { for (volatile int left = turns; left; left--); }
 
 int main(int argc, char **argv) {
-    for (int left = argc > 1 ? atoi(argv[1]) : 50; left > 0; left -= 10) heavy(), light();
+    int millions = argc > 1 ? atoi(argv[1]) : 50;
+    heavy(750000 * millions), light(250000 * millions);
     return 0;
 }
