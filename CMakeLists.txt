@@ -11,13 +11,33 @@ find_package(Threads REQUIRED)
 add_executable(cardprof-launch agent/shims/launch.c)
 add_library(cardprof_ring SHARED agent/shims/ring.c)
 
-add_library(cardprof_collector SHARED agent/shims/code_log.c agent/shims/itt.c agent/shims/ijit.c)
-# Runtimes unload their collector at will, but its fork handler and log must outlive that.
-target_link_options(cardprof_collector PRIVATE -Wl,-z,nodelete)
-target_link_libraries(cardprof_collector PRIVATE Threads::Threads)
+function(add_shim name)
+  set(sources shared_file.c trace_log.c trace_names.c ${ARGN})
+  list(TRANSFORM sources PREPEND agent/shims/)
+  add_library(${name} SHARED ${sources})
+  # Runtimes unload a shim at will, but its fork handlers and logs must outlive that.
+  target_link_options(${name} PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  install(TARGETS ${name} DESTINATION cardprof/_native)
+endfunction()
+
+add_shim(cardprof_collector code_log.c ijit.c itt.c itt_counters.c itt_handles.c itt_spans.c)
+add_shim(cardprof_opencl opencl_builds.c opencl_commands.c opencl_includes.c opencl_layer.c
+  opencl_objects.c opencl_pending.c opencl_queues.c)
+
+# Alone in its folder, because that folder goes on a program's library path.
+add_library(opencl_front SHARED agent/shims/opencl_front.c)
+set_target_properties(opencl_front PROPERTIES
+  OUTPUT_NAME OpenCL SUFFIX .so.1 INSTALL_RPATH $ORIGIN/.. BUILD_WITH_INSTALL_RPATH ON)
+target_link_options(opencl_front PRIVATE -Wl,-z,nodelete
+  -Wl,--version-script=${CMAKE_SOURCE_DIR}/agent/shims/opencl_front.map)
+target_link_libraries(opencl_front PRIVATE cardprof_opencl ${CMAKE_DL_LIBS})
+install(TARGETS opencl_front DESTINATION cardprof/_native/opencl)
+# Some programs open this name instead, and a wheel holds no links.
+install(FILES $<TARGET_FILE:opencl_front> DESTINATION cardprof/_native/opencl RENAME libOpenCL.so)
 
 add_library(cardprof_decoder SHARED
   results/c/decoder.c results/c/sample.c results/c/unwind.c results/c/tree.c)
 
-install(TARGETS cardprof-launch cardprof_ring cardprof_collector cardprof_decoder
+install(TARGETS cardprof-launch cardprof_ring cardprof_decoder
   DESTINATION cardprof/_native)

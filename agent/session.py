@@ -213,6 +213,7 @@ def _header(plan: Plan) -> Header:
         start_ns=time.monotonic_ns(),
         target=_TARGETS[plan.WhichOneof("target") or ""],
         command=plan.launch.command,
+        starts_paused=plan.starts_paused,
         injected=plan.HasField("launch") and not plan.no_inject,
         max_stack=event_trial.setting("perf_event_max_stack"),
         analysis=plan.analysis if plan.HasField("analysis") else None,

@@ -1,4 +1,4 @@
-"""Sets the variables that make runtimes announce their code, and cleans up after them."""
+"""Sets the variables that load the shims and make runtimes announce code, and cleans up after."""
 
 import fnmatch
 import os
@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
+from cardprof.agent import opencl
+from cardprof.agent.mailbox import Mailbox
 from cardprof.agent.process import Process
 from cardprof.agent.users import acting_as
 from cardprof.common import runtimes
@@ -22,6 +24,7 @@ def server_variables() -> dict[str, str]:
 class Switches:
     def __init__(self, note: Callable[[str], None]) -> None:
         self.variables: dict[bytes, bytes] = {}
+        self.mailbox: Mailbox | None = None
         self._note = note
         self._switched_on: set[str] = set()
         self._command: list[bytes] = []
@@ -33,6 +36,9 @@ class Switches:
     ) -> None:
         """Adds to `environment`. What the user has set there wins."""
         self._command, self._directory = command, directory
+        self.mailbox = Mailbox()
+        self.variables[runtimes.SESSION_VARIABLE.encode()] = self.mailbox.name.encode()
+        self.variables |= opencl.variables(environment, command[0] if command else b"", directory)
         collector = os.fsencode(native_path(runtimes.COLLECTOR_LIBRARY))
         for name in runtimes.COLLECTOR_VARIABLES:
             if environment.get(name.encode(), collector) == collector:

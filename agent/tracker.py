@@ -11,6 +11,7 @@ from cardprof.agent.process import Process
 from cardprof.agent.ring import Ring
 from cardprof.agent.sources import collector, gdb, jitdump, perf_map
 from cardprof.agent.sources.stream import IDLE_INTERVAL_S, Context, Stream
+from cardprof.agent.sources.trace_log import TraceLogs
 from cardprof.agent.switches import Switches
 from cardprof.agent.users import User
 from cardprof.common import side_band
@@ -36,7 +37,8 @@ class Tracker:
         self.inherited: set[int] = set()  # While attaching: threads that have their events already.
         self._rings, self._journal, self._files, self._switches = rings, journal, files, switches
         self._assumed_user = assumed_user
-        self._context = Context(files, launched=launched_as is not None)
+        self._context = Context(files, launched_as is not None, lambda: switches.mailbox)
+        self._traces = TraceLogs(journal)
         self._processes: dict[int, Process] = {}
         self._exiting: set[int] = set()
         self._streams: dict[int, dict[object, Stream]] = {}
@@ -55,7 +57,7 @@ class Tracker:
             self._journal.flush()
             self._flushed_ns, self.complete_ns = now_ns, complete_ns
             self.inherited.clear()
-        return self._interval_s
+        return min(self._interval_s, self._traces.poll())
 
     def drain(self) -> None:
         changes: list[tuple[int, Task | Mapped]] = []
@@ -75,6 +77,8 @@ class Tracker:
         self.drain()
         for pid in list(self._processes):
             self._retire(pid)
+        if self._switches.mailbox:
+            self._switches.mailbox.close()
         self._files.finish()
 
     def _apply(self, changes: Iterable[Task | Mapped]) -> None:
@@ -121,6 +125,8 @@ class Tracker:
             process.code_files.append(mapping)
             self._switches.loaded(process, mapping.path)
         elif mapping.kind == Mapping.MEMORY:
+            if self._switches.mailbox:
+                self._traces.mapped(process, mapped, self._switches.mailbox)
             for source in _SOURCES:
                 key = (source, None if source.follows_fork else mapped.inode)
                 if source.wants(mapping) and key not in self._streams.get(process.pid, ()):
@@ -147,6 +153,7 @@ class Tracker:
             self._journal.add(Record(announcement=announcement))
 
     def _close_streams(self, process: Process, only_of_image: bool = False) -> None:
+        self._traces.retire(process.pid)
         streams = self._streams.get(process.pid, {})
         for key, stream in list(streams.items()):
             self._read(stream)

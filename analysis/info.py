@@ -103,6 +103,7 @@ def _of_session(card: Card, total: Total | None, selection: Selection) -> Row:
         "clock_error_ns": card.clock.error_ns,
         "call_graph": summary.call_graph,
         "cut_stacks": summary.cut_stacks,
+        "trace_losses": summary.trace_losses,
         "exit_code": summary.exit_code,
         "signal": summary.signal,
         "cut_short": card.entry.problem or summary.cut_short or None,

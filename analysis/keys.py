@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cardprof.analysis import activities
+from cardprof.analysis.activities import Moments
 from cardprof.analysis.categories import category_of
 from cardprof.analysis.table import Column, Unit
 from cardprof.results.result import Card
@@ -41,6 +43,13 @@ def _cpus(card: Card) -> tuple[NDArray[Any], list[Values]]:
     ]
 
 
+def _activity(key: str, *more: Column) -> SampleKey:
+    return SampleKey(
+        (Column(key, key.capitalize()), *more),
+        lambda card: activities.KINDS[key](card).label(Moments.of_samples(card)),
+    )
+
+
 _MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
 SAMPLE_KEYS = {
     "card": SampleKey(
@@ -62,6 +71,9 @@ SAMPLE_KEYS = {
         ),
     ),
     "cpu": SampleKey((Column("cpu", "CPU", Unit.NUMBER),), _cpus),
+    "task": _activity("task", Column("task_domain", "Domain")),
+    "frame": _activity("frame", Column("frame_domain", "Domain")),
+    "kernel": _activity("kernel"),
 }
 CODE_KEYS = {
     "module": CodeKey((_MODULE,), lambda function, _: (function.module,)),

@@ -10,6 +10,7 @@ from cardprof.analysis.table import percent
 from cardprof.analysis.unnamed import unnamed
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import within
 
 _MOST_NAMES = 5
 
@@ -70,6 +71,9 @@ def _ending(card: Card) -> Iterator[str]:
     summary = card.index.summary
     if summary.stopped_by:
         yield f"The session was ended by {summary.stopped_by}."
+    if summary.paused:
+        count = int(within(summary.paused, card.index.columns["time"].view("<i8")).sum())
+        yield f"What came during pauses is left out, with {counted(count, 'sample')}."
     if summary.signal:
         names = {member.value: member.name for member in signal.Signals}
         name = f" ({names[summary.signal]})" if summary.signal in names else ""

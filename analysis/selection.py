@@ -4,15 +4,18 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cardprof.analysis import keys
+from cardprof.analysis import activities, keys
+from cardprof.analysis.activities import Moments
 from cardprof.analysis.keys import Values
 from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import within
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ def spellings(key: str, values: Values) -> list[str]:
         file = values[0] or ""
         files = [file, file.rpartition("/")[2]]
         return [*files, *(f"{name}:{values[1]}" for name in files)]
-    return [str(value) for value in values]
+    if key == "frame" and values[0]:  # A slow frame is still one of its kind.
+        values = (*values, values[0].removesuffix(activities.SLOW))
+    return [str(value) for value in values if value is not None or key not in activities.KINDS]
 
 
 def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
@@ -83,7 +88,7 @@ def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
 
 
 def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> str:
-    names = {spellings(key, values)[0] for values in known if values}
+    names = {name for values in known if values for name in spellings(key, values)[:1]}
     near = difflib.get_close_matches(patterns[0], names, 3) or sorted(names)[:5]
     return f"No {key} matches {' or '.join(patterns)}." + (
         f" Try {', '.join(near)}." if near else ""
@@ -127,11 +132,19 @@ def _masks(
     card: Card, selection: Selection, seen: dict[str, list[Values | None]]
 ) -> list[NDArray[np.bool_]]:
     masks = []
+    if paused := card.index.summary.paused:
+        masks.append(~within(paused, Moments.of_samples(card).times))
     if selection.time_ns:
         first, last = (card.to_column_ns(bound) for bound in selection.time_ns)
         times = card.index.columns["time"]
         masks.append(((times >= first) | (selection.time_ns[0] <= 0)) & (times < last))
     for key, patterns in selection.patterns.items():
+        if key in activities.KINDS:
+            known = activities.KINDS[key](card)
+            seen[key] += known.values
+            is_wanted = partial(matches, key, patterns=patterns)
+            masks.append(known.cover(Moments.of_samples(card), is_wanted))
+            continue
         values: Sequence[Values | None]
         if key in keys.SAMPLE_KEYS:
             numbers, values = keys.SAMPLE_KEYS[key].read(card)

@@ -13,6 +13,9 @@ class Unit(enum.Enum):
     COUNT = enum.auto()
     SHARE = enum.auto()
     NANOSECONDS = enum.auto()
+    MOMENT = enum.auto()  # Nanoseconds since the start, where neighbours must be told apart.
+    BYTES_A_SECOND = enum.auto()
+    FLAG = enum.auto()
     DECIMAL = enum.auto()
     BAR = enum.auto()  # A share, drawn.
 

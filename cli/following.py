@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cardprof.analysis import remarks
 from cardprof.analysis.hotspots import hotspots
+from cardprof.analysis.kernels import kernels
 from cardprof.analysis.selection import Selection
 from cardprof.cli import render, tables
 from cardprof.cli.client import Client
@@ -122,10 +123,16 @@ def fetch(client: Client, session: str, output: Path, search: SearchSettings) ->
 
 def summarise(path: Path) -> None:
     with tables.opened(path) as result:
+        launches = kernels(result, Selection())
         table = hotspots(result, Selection())
         notes = remarks.on_recording(result) + table.notes
     rows = [row for row in table.rows[:_SUMMARY_ROWS] if row["samples"]]
     print(file=sys.stderr)
+    if launches.rows:
+        render.print_table(launches.columns, launches.rows[:_SUMMARY_ROWS], sys.stderr)
+        if (left := len(launches.rows) - _SUMMARY_ROWS) > 0:
+            launches.notes.insert(0, f"`cardprof kernels` shows {left:,} more.")
+        render.print_notes([*launches.notes, ""], sys.stderr, after_rows=True)
     render.print_table(table.columns, rows, sys.stderr)
     notes.append(f"For more, run `cardprof report {remarks.quoted_path(result)}`.")
     render.print_notes(notes, sys.stderr, after_rows=bool(rows))

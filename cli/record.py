@@ -33,6 +33,7 @@ class Request:
     duration: float | None
     variables: tuple[str, ...]
     no_inject: bool
+    start_paused: bool
     detach: bool
     pid: int | None
     everything: bool
@@ -56,6 +57,8 @@ class Request:
             and self.words
             and not self.is_while,
             "--env is for a program that cardprof launches": self.variables and not self.launches,
+            "--start-paused needs a launched program, and the collector that --no-inject keeps "
+            "out": self.start_paused and (self.no_inject or not self.launches),
             "--env takes NAME=VALUE": any("=" not in variable[1:] for variable in self.variables),
             "--detach needs --card, and a running daemon": self.detach and not self.cards,
             "--detach cannot wait for a --while command": self.detach and self.is_while,
@@ -147,6 +150,7 @@ def unused_name() -> Path:
 @click.option(
     "--no-inject", is_flag=True, help="Set no variables, and load nothing into the program."
 )
+@click.option("--start-paused", is_flag=True, help="Keep nothing until ITT's __itt_resume.")
 @click.option("--detach", is_flag=True, help="Print the session's id, and leave it to the daemon.")
 @click.option(
     "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="Record a running process."

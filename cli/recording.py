@@ -80,6 +80,7 @@ def _plan(request: Request) -> Plan:
         stack_bytes=request.stack_bytes or 0,
         duration_s=request.duration or 0,
         no_inject=request.no_inject,
+        starts_paused=request.start_paused,
     )
     if request.pid:
         plan.pid = request.pid

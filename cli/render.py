@@ -79,11 +79,21 @@ def _cell(column: Column, row: Row) -> str:
         )
     if column.unit == Unit.COUNT:
         return f"{value:,}"
+    if column.unit == Unit.FLAG:
+        return "yes" if value else ""
+    if column.unit == Unit.MOMENT:
+        return f"{value / 1e9:.6f} s"
+    if column.unit == Unit.BYTES_A_SECOND:
+        return f"{value / 1e9:,.2f} GB/s" if value >= 10**8 else f"{value / 1e6:.2f} MB/s"
     if column.unit == Unit.NANOSECONDS:
         size, name = next(
             (u for u in ((10**9, "s"), (10**6, "ms")) if abs(value) >= u[0]), (10**3, "us")
         )
         return f"{value / size:.2f} {name}"
+    if isinstance(value, dict):
+        value = [f"{key}={own}" for key, own in value.items()]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
     where = row.get("where") if column.key == "function" else ""
     return printable(f"{value} [{where}]" if where else str(value))
 

@@ -10,8 +10,15 @@ from dataclasses import dataclass
 
 COLLECTOR_LIBRARY = "libcardprof_collector.so"
 COLLECTOR_VARIABLES = ("INTEL_LIBITTNOTIFY64", "INTEL_JIT_PROFILER64")
-# The collector maps its log as code, so that the side band shows the agent where it is.
+# Shims map their logs as code, so that the side band shows the agent where they are.
 COLLECTOR_LOG = b"/memfd:cardprof-code-log"
+TRACE_LOG = b"/memfd:cardprof-trace-"  # And the session's name.
+SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG)
+SESSION_VARIABLE = "CARDPROF_SESSION"
+
+OPENCL_LIBRARY = "libcardprof_opencl.so"
+OPENCL_FRONT = "opencl/libOpenCL.so.1"  # It stands in for a loader without layers,
+LOADER_VARIABLE = "CARDPROF_OPENCL_LOADER"  # which this names.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cardprof.common.perf_abi import RecordType
 from cardprof.common.perf_records import RECORD_HEAD
-from cardprof.common.runtimes import COLLECTOR_LOG
+from cardprof.common.runtimes import SHIM_LOGS
 from cardprof.proto.raw_pb2 import Mapping, Task
 
 _MISC_EXEC = _MISC_DATA_MAPPING = 1 << 13
@@ -29,7 +29,7 @@ class Mapped:
 
 
 def kind_of_path(path: bytes) -> Mapping.Kind.ValueType:
-    if _NO_FILE.match(path) or JITDUMP_PATH.search(path) or path.startswith(COLLECTOR_LOG):
+    if _NO_FILE.match(path) or JITDUMP_PATH.search(path) or path.startswith(SHIM_LOGS):
         return Mapping.MEMORY
     return Mapping.DYNAMIC_FILE if _MADE_AT_RUN_TIME.search(path) else Mapping.FILE
 

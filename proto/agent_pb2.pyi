@@ -281,6 +281,7 @@ class Plan(_message.Message):
     NO_SWITCHES_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
     PYTHON_PERF_FIELD_NUMBER: _builtins.int
+    STARTS_PAUSED_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -298,6 +299,7 @@ class Plan(_message.Message):
     """Take a sample whenever a thread leaves its CPU."""
     python_perf: _builtins.bool
     """Sample through Linux's Python bindings."""
+    starts_paused: _builtins.bool
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -330,10 +332,11 @@ class Plan(_message.Message):
         no_switches: _builtins.bool = ...,
         waits: _builtins.bool = ...,
         python_perf: _builtins.bool = ...,
+        starts_paused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015

@@ -129,6 +129,7 @@ class Record(_message.Message):
     END_FIELD_NUMBER: _builtins.int
     COUNTS_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def header(self) -> Global___Header:
         """Once, before any chunk of samples."""
@@ -157,6 +158,8 @@ class Record(_message.Message):
     def counts(self) -> Global___Counts: ...
     @_builtins.property
     def context(self) -> Global___Context: ...
+    @_builtins.property
+    def trace(self) -> Global___Trace: ...
     def __init__(
         self,
         *,
@@ -172,12 +175,13 @@ class Record(_message.Message):
         end: Global___End | None = ...,
         counts: Global___Counts | None = ...,
         context: Global___Context | None = ...,
+        trace: Global___Trace | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -220,6 +224,7 @@ class Header(_message.Message):
     COUNTED_FIELD_NUMBER: _builtins.int
     ANALYSIS_FIELD_NUMBER: _builtins.int
     HAS_SWITCHES_FIELD_NUMBER: _builtins.int
+    STARTS_PAUSED_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
     """Name and version."""
     architecture: _builtins.str
@@ -236,6 +241,8 @@ class Header(_message.Message):
     foreign_clock: _builtins.bool
     """An import whose times are not CLOCK_MONOTONIC."""
     has_switches: _builtins.bool
+    starts_paused: _builtins.bool
+    """Until a program resumes it through ITT."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
     @_builtins.property
@@ -269,10 +276,11 @@ class Header(_message.Message):
         counted: _abc.Iterable[Global___Event] | None = ...,
         analysis: Global___Analysis | None = ...,
         has_switches: _builtins.bool = ...,
+        starts_paused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -816,6 +824,80 @@ class Announcement(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Announcement: _TypeAlias = Announcement  # noqa: Y015
+
+@_typing.final
+class Trace(_message.Message):
+    """Part of one log of agent/shims/trace_log.h."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Lane:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _LaneEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Trace._Lane.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        EVENTS: Trace._Lane.ValueType  # 0
+        COMMANDS: Trace._Lane.ValueType  # 1
+        TEXTS: Trace._Lane.ValueType  # 2
+
+    class Lane(_Lane, metaclass=_LaneEnumTypeWrapper): ...
+    EVENTS: Trace.Lane.ValueType  # 0
+    COMMANDS: Trace.Lane.ValueType  # 1
+    TEXTS: Trace.Lane.ValueType  # 2
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    SEEN_NS_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
+    TID_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    OPENED_NS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    MISUSED_FIELD_NUMBER: _builtins.int
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    stream: _builtins.int
+    """Unique among the session's trace logs."""
+    seen_ns: _builtins.int
+    """The data is older than this."""
+    lane: Global___Trace.Lane.ValueType
+    """Whole records that one thread wrote. A thread's records of one lane come in order."""
+    tid: _builtins.int
+    data: _builtins.bytes
+    pid: _builtins.int
+    """A part without data describes the log instead. Each replaces the one before."""
+    opened_ns: _builtins.int
+    dropped: _builtins.int
+    """Records that found no room."""
+    misused: _builtins.int
+    """Calls that the shim ignored or shortened."""
+    damaged: _builtins.int
+    """Blocks that the program overwrote."""
+    problem: _builtins.str
+    """Why the agent could not read it."""
+    def __init__(
+        self,
+        *,
+        stream: _builtins.int = ...,
+        seen_ns: _builtins.int = ...,
+        lane: Global___Trace.Lane.ValueType = ...,
+        tid: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+        pid: _builtins.int = ...,
+        opened_ns: _builtins.int = ...,
+        dropped: _builtins.int = ...,
+        misused: _builtins.int = ...,
+        damaged: _builtins.int = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trace: _TypeAlias = Trace  # noqa: Y015
 
 @_typing.final
 class FilePart(_message.Message):

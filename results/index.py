@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cardprof.common.errors import CardprofError
 from cardprof.results import native
 from cardprof.results.summary import INDEX_VERSION, Summary, Thread
+from cardprof.results.trace.tables import Trace
 from cardprof.symbols.model import Module
 
 
@@ -58,6 +59,10 @@ class Index:
             and nodes["label"].max() < len(self.locations)
             and self.columns["node"].max(initial=0) < count
         )
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.folder / "trace" if self.summary.has_trace else None)
 
     @cached_property
     def modules(self) -> list[Module]:

@@ -21,6 +21,7 @@ from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Decoder
 from cardprof.results.measures import Measures
 from cardprof.results.summary import Summary
+from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.symbols.jit.saved import SavedFile, saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search import Search
@@ -55,6 +56,7 @@ class Indexer:
         self._decoder = Decoder(Unwinder(search))
         self._processes = self._decoder.processes
         self._announcements = Announcements(self._processes, search.places.own_files)
+        self._trace = TraceIndexer(folder / "trace", search.places.own_files)
         self._has_header = self.has_end = False
         self._losses = Losses()
         self._measures = Measures(folder, self.summary)
@@ -124,13 +126,17 @@ class Indexer:
             match record.WhichOneof("kind"):
                 case "mapping":
                     self._processes.add_mapping(record.mapping)
+                    self._trace.lives.add_mapping(record.mapping)
                 case "task":
                     self._processes.add_task(record.task)
+                    self._trace.lives.add_task(record.task)
                     self._measures.add_task(record.task)
                 case "counts":
                     self._measures.add_counts(record.counts)
                 case "context":
                     self._measures.add_context(record.context)
+                case "trace":
+                    self._trace.add(record.trace)
                 case "announcement":
                     self._announcements.add(record.announcement)
                 case "clocks":
@@ -153,6 +159,7 @@ class Indexer:
         self._has_header = True
         self._decoder.start(header)
         self._processes.was_injected = header.injected
+        self._trace.injected, self._trace.starts_paused = header.injected, header.starts_paused
         self._announcements.foreign_clock = header.foreign_clock
         self._search.places.linux_release = header.linux_release
         summary = self.summary
@@ -227,6 +234,7 @@ class Indexer:
             tally.throttles,
             tally.cut,
         )
+        self._trace.finish(summary)
         if len(summary.notes) > _MAX_NOTES:
             summary.notes[_MAX_NOTES:] = [
                 f"{len(summary.notes) - _MAX_NOTES} more notes are left out."

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 
 
 class Thread(Struct, array_like=True):
@@ -90,6 +90,10 @@ class Summary(Struct):
     malformed: int = 0
     cut_stacks: int = 0
     notes: list[str] = []
+
+    has_trace: bool = False
+    trace_losses: dict[str, int] = {}  # By the kinds of trace/notes.py.
+    paused: list[tuple[int, int]] = []  # Samples of these times are in no table.
 
     exit_code: int | None = None
     signal: int | None = None

@@ -3,10 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
 // Address space only: pages are backed when written, and the agent frees those it has read.
@@ -20,28 +17,10 @@ static int tried;
 
 static void create(void) {
     tried = 1;
-    struct rlimit limit;
-    getrlimit(RLIMIT_FSIZE, &limit);  // Growing a file past it would raise SIGXFSZ.
-    for (capacity = CAPACITY; capacity + LOG_HEADER_BYTES > limit.rlim_cur; capacity /= 2)
-        if (capacity == LOG_HEADER_BYTES) return;
-
-    size_t size = LOG_HEADER_BYTES + capacity;
-    int file = memfd_create("cardprof-code-log", MFD_CLOEXEC);
-    if (file < 0) return;
-    void *memory = MAP_FAILED;
-    if (!ftruncate(file, size)) memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (memory == MAP_FAILED) {
-        close(file);
-        return;
-    }
-    madvise(memory, size, MADV_DONTDUMP);
-    madvise(memory, size, MADV_DONTFORK);
-    header = memory;
-    *header = (struct log_header){.version = 1, .pid = getpid(), .capacity = capacity};
     written = 0;
-    // Only executable mappings reach the side band. The file stays open for the agent to find.
-    memory = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
-    if (memory != MAP_FAILED) madvise(memory, 1, MADV_DONTFORK);
+    if (!(capacity = shared_file_room(LOG_HEADER_BYTES, CAPACITY, LOG_HEADER_BYTES))) return;
+    struct log_header first = {.version = 1, .pid = getpid(), .capacity = capacity};
+    header = shared_file_create("cardprof-code-log", LOG_HEADER_BYTES + capacity, &first, sizeof first);
 }
 
 static void after_fork_in_child(void) {
@@ -93,9 +72,7 @@ void log_write(enum log_kind kind, const struct log_part *parts, size_t count) {
     if (used > capacity || size > capacity - used) {
         header->dropped++;
     } else {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        struct log_record record = {kind, size, now.tv_sec * 1000000000ull + now.tv_nsec};
+        struct log_record record = {kind, size, monotonic_ns()};
         append(&record, sizeof record);
         for (size_t i = 0; i < count; i++) append(parts[i].data, parts[i].size);
         __atomic_store_n(&header->written, written, __ATOMIC_RELEASE);

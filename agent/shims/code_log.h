@@ -1,13 +1,12 @@
 // The log in which the collector announces run-time code: a ring in a memfd of the process.
 //
-// The agent finds it through /proc, so it needs no path or socket that a container could hide, and
-// a server that loaded the collector long before a session still has its log to give.
+// A server that loaded the collector long before a session still has its log to give.
 // agent/sources/collector.py reads the header, and symbols/jit/collector.py the records.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "shared_file.h"
 
 // The ring starts this far into the file: a whole number of pages on every architecture.
 #define LOG_HEADER_BYTES 65536

@@ -1,8 +1,9 @@
-// The ITT collector, loaded through INTEL_LIBITTNOTIFY64. Runtimes announce whole objects here.
+// The ITT collector, loaded through INTEL_LIBITTNOTIFY64. Runtimes announce whole objects here,
+// and programs send their annotations.
 #include <string.h>
 
 #include "code_log.h"
-#include "intel_abi.h"
+#include "itt.h"
 
 static void announce(const struct itt_module *module, enum log_kind kind) {
     if (!module || !module->sections) return;
@@ -26,37 +27,36 @@ static void announce(const struct itt_module *module, enum log_kind kind) {
 static void module_load(const struct itt_module *module) { announce(module, LOG_OBJECT); }
 static void module_unload(const struct itt_module *module) { announce(module, LOG_RANGE_UNLOAD); }
 
-// Once any collector is present, clients such as TBB write through these handles unchecked.
-static struct itt_domain *domain_create(const char *name) {
-    static struct itt_domain unrecorded = {.name = ""};
-    (void)name;
-    return &unrecorded;
-}
-
-static struct itt_string *string_create(const char *text) {
-    static struct itt_string unrecorded = {.text = ""};
-    (void)text;
-    return &unrecorded;
-}
-
-static const struct {
-    const char *name;
-    void *function;
-} provided[] = {
-    {"__itt_module_load_with_sections", module_load},
-    {"__itt_module_unload_with_sections", module_unload},
-    {"__itt_domain_create", domain_create},
-    {"__itt_string_handle_create", string_create},
+static const struct provided modules[] = {
+    {"module_load_with_sections", module_load},
+    {"module_unload_with_sections", module_unload},
+    {NULL, NULL},
 };
 
+static void *provided(const char *name) {
+    // With no session to trace for, annotations cost nothing.
+    const struct provided *lists[] = {modules, itt_handles, trace_is_on() ? itt_spans : NULL, itt_counters, NULL};
+    if (strncmp(name, "__itt_", 6)) return NULL;
+    for (const struct provided **list = lists; *list; list++)
+        for (const struct provided *entry = *list; entry->name; entry++)
+            if (!strcmp(name + 6, entry->name)) return entry->function;
+    return NULL;
+}
+
+static void adopt(struct itt_client_handles *client) {
+    for (struct itt_domain *domain = client->domains; domain; domain = domain->next)
+        domain->enabled = domain_is_traced(domain->name);
+    for (struct itt_function *entry = client->start.functions; entry->name; entry++)
+        if (!strcmp(entry->name, "__itt_counter_create_typed"))
+            for (struct itt_counter *counter = client->counters; counter; counter = counter->next)
+                counter->extra2 = NULL;
+}
+
 // Runs once for each copy of libittnotify in the process. Their tables differ, so go by name.
-EXPORT void __itt_api_init(struct itt_client *client, int groups) {
+EXPORT void __itt_api_init(struct itt_client_handles *client, int groups) {
     (void)groups;
     log_open();
-    for (struct itt_function *entry = client->functions; entry->name; entry++) {
-        void *function = entry->when_absent;
-        for (size_t i = 0; i < sizeof provided / sizeof *provided; i++)
-            if (!strcmp(entry->name, provided[i].name)) function = provided[i].function;
-        *entry->pointer = function;
-    }
+    adopt(client);
+    for (struct itt_function *entry = client->start.functions; entry->name; entry++)
+        *entry->pointer = provided(entry->name) ?: entry->when_absent;
 }

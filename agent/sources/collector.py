@@ -29,10 +29,12 @@ class CollectorLog(Stream):
     def _open(self, mapped: Mapped | None) -> None:
         assert mapped
         self._freed = self._dropped = 0
-        # Other sessions may want an attached process's log too, so it is left as it is.
-        self._file = self._process.open_mapped(
-            mapped, os.O_RDWR if self._context.launched else os.O_RDONLY
-        )
+        if mailbox := self._context.mailbox():
+            self._file = mailbox.open(self._process, mapped)
+        else:
+            # Other sessions may want an attached process's log too, so it is left as it is.
+            flags = os.O_RDWR if self._context.launched else os.O_RDONLY
+            self._file = self._process.open_mapped(mapped, flags)
 
     def _read(self) -> Iterator[bytes]:
         header = os.pread(self._file, _HEADER.size, 0).ljust(_HEADER.size, b"\0")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from cardprof.agent.sources.stream import WATCHFUL_INTERVAL_S, Stream
-from cardprof.common.runtimes import COLLECTOR_LOG
+from cardprof.common.runtimes import SHIM_LOGS
 from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Announcement, Mapping
 
@@ -18,7 +18,7 @@ class PerfMap(Stream):
 
     @staticmethod
     def wants(mapping: Mapping) -> bool:
-        return not mapping.path.startswith((b"[v", b"[uprobes", COLLECTOR_LOG))
+        return not mapping.path.startswith((b"[v", b"[uprobes", *SHIM_LOGS))
 
     def _open(self, mapped: Mapped | None) -> None:
         self._name = b"perf-%d.map" % self._process.own_pid

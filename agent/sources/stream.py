@@ -3,11 +3,12 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from cardprof.agent.files import FileKeeper
+from cardprof.agent.mailbox import Mailbox
 from cardprof.agent.process import Process
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.errors import DamagedFile
@@ -24,6 +25,7 @@ MAX_STREAM_BYTES = 4 << 30
 class Context:
     files: FileKeeper
     launched: bool
+    mailbox: Callable[[], Mailbox | None]
     gdb_descriptors: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
 
 

@@ -1,0 +1,67 @@
+#include "shared_file.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+size_t shared_file_room(size_t header_size, size_t size, size_t least) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);  // Growing a file past it would raise SIGXFSZ.
+    while (size >= least && header_size + size > limit.rlim_cur) size /= 2;
+    return size >= least ? size : 0;
+}
+
+// Linux queues the connection and its message, so this does not wait for the agent.
+static void post(int file) {
+    const char *session = getenv(SESSION_VARIABLE);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = session ? strlen(session) : 0;
+    if (!length || length >= sizeof address.sun_path) return;
+    memcpy(address.sun_path + 1, session, length);
+    int link = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (link < 0) return;
+
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof file)];
+    } control = {.bytes = {0}};
+    control.header.cmsg_len = CMSG_LEN(sizeof file);
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&control.header), &file, sizeof file);
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){"", 1},
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = sizeof control,
+    };
+    socklen_t size = offsetof(struct sockaddr_un, sun_path) + 1 + length;
+    if (!connect(link, (struct sockaddr *)&address, size)) sendmsg(link, &message, MSG_NOSIGNAL);
+    close(link);
+}
+
+void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
+    int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0) return NULL;
+    void *memory = MAP_FAILED;
+    if (!ftruncate(file, size))
+        memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (memory == MAP_FAILED) {
+        close(file);
+        return NULL;
+    }
+    fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK);  // A stray truncation would turn writes into SIGBUS.
+    madvise(memory, size, MADV_DONTDUMP);
+    madvise(memory, size, MADV_DONTFORK);
+    memcpy(memory, header, header_size);
+    post(file);
+    // Only executable mappings reach the side band. The file stays open for the agent to find.
+    void *beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
+    if (beacon != MAP_FAILED) madvise(beacon, 1, MADV_DONTFORK);
+    return memory;
+}

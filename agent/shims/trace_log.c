@@ -1,0 +1,162 @@
+#include "trace_log.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define MIN_BLOCKS 16
+// A thread that finds the pool empty drops this many records before it searches again.
+#define DROPS_A_SEARCH 256
+
+struct cursor {
+    struct trace_label *label;
+    char *block;
+    // Kept apart from the label, so that a program which scribbles there cannot misdirect a write.
+    uint32_t used, rest;
+};
+
+static __thread struct {
+    struct cursor cursors[LANE_COUNT];
+    uint32_t tid;
+} own;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_key_t thread_end;
+static char file_name[128];
+static struct trace_header *header;
+static uint64_t block_count, sequence, dropped, misused;
+static int tried, is_child;
+static void (*on_new_log)(void);
+
+int trace_is_on(void) { return file_name[0]; }
+void trace_on_new_log(void (*callback)(void)) { on_new_log = callback; }
+uint32_t trace_tid(void) { return own.tid ? own.tid : (own.tid = syscall(SYS_gettid)); }
+
+static int open_log(void) {
+    if (__atomic_load_n(&tried, __ATOMIC_ACQUIRE) || !trace_is_on()) return header != NULL;
+    int saved = errno, is_mine = 0;
+    pthread_mutex_lock(&lock);
+    if (!tried) {
+        size_t size = shared_file_room(TRACE_HEADER_BYTES, TRACE_BLOCKS * TRACE_BLOCK_BYTES,
+                                       MIN_BLOCKS * TRACE_BLOCK_BYTES);
+        struct trace_header first = {.magic = TRACE_MAGIC};
+        block_count = size / TRACE_BLOCK_BYTES;
+        if (size)
+            header = shared_file_create(file_name, TRACE_HEADER_BYTES + size, &first, sizeof first);
+        __atomic_store_n(&tried, is_mine = 1, __ATOMIC_RELEASE);
+    }
+    pthread_mutex_unlock(&lock);
+    if (is_mine && is_child && header && on_new_log) on_new_log();
+    errno = saved;
+    return header != NULL;
+}
+
+static void raise_to(uint64_t *shared, uint64_t value) {
+    uint64_t seen = __atomic_load_n(shared, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange_n(shared, &seen, value, 1, __ATOMIC_RELEASE,
+                                                        __ATOMIC_RELAXED)) {
+    }
+}
+
+static void seal(struct cursor *cursor) {
+    if (cursor->label) __atomic_store_n(&cursor->label->state, BLOCK_SEALED, __ATOMIC_RELEASE);
+    cursor->label = NULL;
+}
+
+// Takes the lowest free block, so that pages are reused and the rest of the pool stays unbacked.
+static int claim(struct cursor *cursor, enum trace_lane lane) {
+    seal(cursor);
+    if (header->closed || (cursor->rest && cursor->rest--)) return 0;
+    struct trace_label *labels = (struct trace_label *)(header + 1);
+    // Many records depend on one name, so texts have a reserve.
+    size_t count = lane == LANE_TEXTS ? block_count : block_count - block_count / 8;
+    for (size_t i = 0; i < count; i++) {
+        struct trace_label *label = &labels[i];
+        uint8_t state = __atomic_load_n(&label->state, __ATOMIC_RELAXED);
+        if (state != BLOCK_FREE ||
+            !__atomic_compare_exchange_n(&label->state, &state, BLOCK_CLAIMED, 0, __ATOMIC_ACQUIRE,
+                                         __ATOMIC_RELAXED))
+            continue;
+        raise_to(&header->blocks_used, i + 1);
+        label->lane = lane, label->used = 0, label->tid = trace_tid();
+        label->sequence = __atomic_add_fetch(&sequence, 1, __ATOMIC_RELAXED);
+        __atomic_store_n(&label->state, BLOCK_OPEN, __ATOMIC_RELEASE);
+        *cursor = (struct cursor){
+            label, (char *)header + TRACE_HEADER_BYTES + i * TRACE_BLOCK_BYTES, 0, 0};
+        pthread_setspecific(thread_end, &own);
+        return 1;
+    }
+    cursor->rest = lane == LANE_TEXTS ? 0 : DROPS_A_SEARCH;
+    return 0;
+}
+
+static int fits(const struct cursor *cursor, size_t size) {
+    return cursor->label && size <= TRACE_BLOCK_BYTES - cursor->used;
+}
+
+__attribute__((cold)) static int make_room(struct cursor *cursor, enum trace_lane lane,
+                                           size_t size) {
+    if (!open_log()) return 0;
+    if (fits(cursor, size) || claim(cursor, lane)) return 1;
+    raise_to(&header->dropped, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED));
+    return 0;
+}
+
+static inline int append(enum trace_lane lane, const void *head, size_t head_size, const void *tail,
+                         size_t tail_size) {
+    struct cursor *cursor = &own.cursors[lane];
+    size_t size = head_size + tail_size;
+    if (!fits(cursor, size) && !make_room(cursor, lane, size)) return 0;
+    memcpy(cursor->block + cursor->used, head, head_size);
+    if (tail_size) memcpy(cursor->block + cursor->used + head_size, tail, tail_size);
+    __atomic_store_n(&cursor->label->used, cursor->used += size, __ATOMIC_RELEASE);
+    return 1;
+}
+
+int trace_event(struct trace_event event) {
+    return append(LANE_EVENTS, &event, sizeof event, NULL, 0);
+}
+
+int trace_command(const struct trace_command *command) {
+    return append(LANE_COMMANDS, command, sizeof *command, NULL, 0);
+}
+
+int trace_text(text_id id, const void *data, size_t size) {
+    struct trace_text part = {.id = id, .total = size};
+    do {
+        size_t left = size - part.offset, most = TRACE_BLOCK_BYTES - sizeof part;
+        part.size = left < most ? left : most;
+        if (!append(LANE_TEXTS, &part, sizeof part, (const char *)data + part.offset, part.size))
+            return 0;
+    } while ((part.offset += part.size) < size);
+    return 1;
+}
+
+void trace_misuse(void) {
+    if (open_log()) raise_to(&header->misused, __atomic_add_fetch(&misused, 1, __ATOMIC_RELAXED));
+}
+
+static void seal_own(void *unused) {
+    (void)unused;
+    for (int lane = 0; lane < LANE_COUNT; lane++) seal(&own.cursors[lane]);
+}
+
+static void after_fork_in_child(void) {
+    pthread_mutex_init(&lock, NULL);
+    memset(&own, 0, sizeof own);
+    header = NULL;
+    tried = dropped = misused = 0;
+    is_child = 1;
+}
+
+__attribute__((constructor(101))) static void start(void) {
+    const char *session = getenv(SESSION_VARIABLE);
+    if (!session || pthread_key_create(&thread_end, seal_own)) return;
+    // With the session in its name, the log is emptied by that session's agent and by no other.
+    snprintf(file_name, sizeof file_name, "cardprof-trace-%s", session);
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}

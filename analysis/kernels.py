@@ -1,0 +1,198 @@
+"""Statistics of kernels, transfers and API calls, and the list of launches."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.analysis import activities, devices, remarks, trace_rows
+from cardprof.analysis.selection import Selection
+from cardprof.analysis.table import Column, Row, Table, Unit
+from cardprof.analysis.trace_rows import Traced
+from cardprof.common.text import counted
+from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import Array, runs
+from cardprof.results.trace.errors import error_name
+from cardprof.results.trace.records import Purpose
+from cardprof.results.trace.tables import Columns, Shape
+
+_TIMES = [
+    Column("count", "Count", Unit.COUNT),
+    *(
+        Column(f"{name.lower()}_ns", name, Unit.NANOSECONDS)
+        for name in ("Total", "Min", "Mean", "P95", "Max")
+    ),
+]
+_DELAY = Column("queue_delay_ns", "Queued", Unit.NANOSECONDS)
+_SIZES = Column("work_sizes", "Global/local")
+_OWN_KEYS = {"kernel": trace_rows.by_name, "frame": activities.as_frames}
+_MOST_SHAPES = 3
+
+
+@dataclass
+class _Group:
+    """Rows with one name, on one or more cards."""
+
+    parts: list[tuple[Traced, slice]]
+
+    def __getitem__(self, name: str) -> Array:
+        columns = [
+            traced.table[name][run if isinstance(traced.rows, slice) else traced.rows[run]]
+            for traced, run in self.parts
+        ]
+        return columns[0] if len(columns) == 1 else np.concatenate(columns)
+
+    def times(self) -> Row:
+        durations = self["end"] - self["start"]
+        if len(self.parts) > 1:
+            durations.sort()
+        count, total = len(durations), int(durations.sum())
+        return {
+            "count": count,
+            "total_ns": total,
+            "min_ns": int(durations[0]),
+            "mean_ns": round(total / count),
+            "p95_ns": int(durations[-(-95 * count // 100) - 1]),
+            "max_ns": int(durations[-1]),
+        }
+
+    def delay(self) -> Row:
+        return {"queue_delay_ns": round(float((self["start"] - self["queued"]).mean()))}
+
+    def shapes(self) -> list[Shape]:
+        """The most used first."""
+        counts: Counter[Shape] = Counter()
+        for traced, run in self.parts:
+            numbers, own = np.unique(_Group([(traced, run)])["shape"], return_counts=True)
+            shapes = [traced.lists.shapes[number] for number in numbers.tolist()]
+            counts.update(dict(zip(shapes, own.tolist(), strict=True)))
+        return [shape for shape, _ in counts.most_common()]
+
+
+def _groups(chosen: list[Traced]) -> Iterator[tuple[str, _Group]]:
+    parts: dict[str, list[tuple[Traced, slice]]] = defaultdict(list)
+    for traced in chosen:
+        names = traced["name"]
+        for run in runs(names):
+            parts[traced.lists.texts[names[run.start]]].append((traced, run))
+    return ((name, _Group(own)) for name, own in parts.items())
+
+
+def launches(card: Card) -> Columns:
+    rows = activities.launch_rows(card)
+    return {name: column[rows] for name, column in card.index.trace.table("commands").items()}
+
+
+def _transfers(card: Card) -> Columns:
+    table = card.index.trace.table("commands")
+    last = np.searchsorted(table["purpose"], np.uint8(Purpose.SYNCHRONISE))
+    return {name: c[activities.launch_rows(card).stop : last] for name, c in table.items()}
+
+
+def _spelt(shape: Shape) -> str:
+    whole, local = ("x".join(map(str, sizes)) for sizes in (shape.global_size, shape.local_size))
+    return f"{whole}/{local or 'auto'}"
+
+
+def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
+    total = sum(row["total_ns"] for row in rows) or 1
+    rows = [row | {"share": row["total_ns"] / total} for row in rows]
+    rows.sort(key=lambda row: -row["total_ns"])
+    return Table([Column("share", "Share", Unit.SHARE), *_TIMES, *columns], rows, notes)
+
+
+def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
+    if any(len(card.index.trace.table("calls")["start"]) for card in result.cards):
+        return [f"There are no {what}{' in this selection' * selection.is_partial}."]
+    return ["No OpenCL call was traced."]
+
+
+def kernels(result: Result, selection: Selection) -> Table:
+    chosen, notes = trace_rows.select(result, selection, launches, _OWN_KEYS)
+    rows: list[Row] = []
+    for name, group in _groups(chosen):
+        shapes = group.shapes()
+        sizes = ", ".join(map(_spelt, shapes[:_MOST_SHAPES]))
+        if len(shapes) > _MOST_SHAPES:
+            sizes += f" and {len(shapes) - _MOST_SHAPES:,} more"
+        extra = {"work_sizes": sizes, "outliers": int(np.count_nonzero(group["is_slow"]))}
+        rows.append({"name": name} | group.times() | group.delay() | extra | _sizes(shapes[0]))
+    notes += (
+        devices.sentences(result, selection) if rows else _nothing(result, selection, "launches")
+    )
+    if slow := sum(row["outliers"] for row in rows):
+        notes.append(
+            f"Found {counted(slow, 'outlier')}; `cardprof kernels {remarks.quoted_path(result)} "
+            "--instances` marks them."
+        )
+    return _ranked([_DELAY, _SIZES, Column("name", "Kernel")], rows, notes)
+
+
+def _sizes(shape: Shape) -> Row:
+    return {"global_size": list(shape.global_size), "local_size": list(shape.local_size) or None}
+
+
+def transfers(result: Result, selection: Selection) -> Table:
+    chosen, notes = trace_rows.select(result, selection, _transfers)
+    rows: list[Row] = []
+    for name, group in _groups(chosen):
+        row, size = group.times() | group.delay(), int(group["bytes"].sum())
+        purpose = Purpose(group["purpose"][0])
+        # A mapping may move nothing at all.
+        has_rate = row["total_ns"] and purpose not in (Purpose.MAP, Purpose.UNMAP, Purpose.MIGRATE)
+        rate = round(size / row["total_ns"] * 1e9) if has_rate else None
+        direction = purpose.name.lower().replace("_", " ")
+        rows.append({"name": name, "direction": direction, "bytes": size} | row)
+        rows[-1]["bytes_per_second"] = rate
+    columns = [
+        Column("bytes", "Bytes", Unit.COUNT),
+        Column("bytes_per_second", "Bandwidth", Unit.BYTES_A_SECOND),
+        Column("direction", "Direction"),
+        Column("name", "Call"),
+    ]
+    return _ranked(
+        columns, rows, notes + ([] if rows else _nothing(result, selection, "transfers"))
+    )
+
+
+def api(result: Result, selection: Selection) -> Table:
+    chosen, notes = trace_rows.select(result, selection, lambda c: c.index.trace.table("calls"))
+    rows: list[Row] = []
+    for name, group in _groups(chosen):
+        failures = (statuses := group["status"])[statuses < 0]
+        kinds = [error_name(status) for status in np.unique(failures).tolist()]
+        rows.append(
+            {"name": name} | group.times() | {"errors": len(failures), "error_names": kinds}
+        )
+    columns = [Column("errors", "Errors", Unit.COUNT), Column("name", "Call")]
+    return _ranked(columns, rows, notes + ([] if rows else _nothing(result, selection, "calls")))
+
+
+def instances(result: Result, selection: Selection) -> Table:
+    chosen, notes = trace_rows.select(result, selection, launches, _OWN_KEYS)
+    rows: list[Row] = []
+    for traced in chosen:
+        shapes = [_sizes(shape) | {"work_sizes": _spelt(shape)} for shape in traced.lists.shapes]
+        names = ("enqueued", "queued", "submitted")
+        times = zip(*(traced.session_ns(traced[name]).tolist() for name in names), strict=True)
+        for (row, (shape, device, queue, build, is_slow)), (enqueued, queued, submitted) in zip(
+            traced.listed("shape", "device", "queue", "build", "is_slow"), times, strict=True
+        ):
+            row |= {"enqueued_ns": enqueued, "queued_ns": queued, "submitted_ns": submitted}
+            row |= {"queue_delay_ns": row["start_ns"] - queued, "outlier": is_slow}
+            row |= {"device": traced.lists.texts[device], "queue": queue}
+            rows.append(row | {"build": build if build >= 0 else None} | shapes[shape])
+    rows.sort(key=lambda row: row["start_ns"])
+    columns = [
+        Column("start_ns", "Start", Unit.MOMENT),
+        Column("duration_ns", "Duration", Unit.NANOSECONDS),
+        Column("outlier", "Outlier", Unit.FLAG),
+        _DELAY,
+        Column("queue", "Queue", Unit.NUMBER),
+        _SIZES,
+        Column("name", "Kernel"),
+    ]
+    if any(row["outlier"] for row in rows) and "frame" not in selection.patterns:
+        notes.append(f"--frame '*{activities.SLOW}' lists only the outliers.")
+    return Table(columns, rows, notes + ([] if rows else _nothing(result, selection, "launches")))

@@ -1,0 +1,1 @@
+"""What shims traced: device commands, API calls, builds, tasks, frames and counters."""

@@ -1,0 +1,68 @@
+"""Array work that the trace's tables share."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_FEWEST_FOR_OUTLIERS = 8
+_DENSE = 1 << 20
+
+
+def translated(numbers: Array, translate: Callable[[int], int]) -> Array:
+    """Calls `translate` once for each distinct number."""
+    if len(numbers) > 4096 and numbers.min() >= 0 and numbers.max() < _DENSE:
+        counts = np.bincount(numbers.astype(np.intp))
+        table, used = np.zeros(len(counts), np.uint32), np.flatnonzero(counts)
+        table[used] = [translate(number) for number in used.tolist()]
+        return table[numbers]
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return np.array([translate(number) for number in distinct.tolist()], np.uint32)[places]
+
+
+def runs(*keys: Array) -> Iterator[slice]:
+    """The stretches over which no key changes."""
+    changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
+    bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(keys[0])] if len(keys[0]) else []
+    return map(slice, bounds, bounds[1:])
+
+
+def groups(key: Array) -> Iterator[Array]:
+    """The rows of each distinct key, in their present order."""
+    order = np.argsort(key, kind="stable")
+    return (order[run] for run in runs(key[order]))
+
+
+def outliers(key: Array, durations: Array) -> Array:
+    """Among those with one key: past Tukey's outer fence, and half as long again as the median."""
+    is_slow = np.zeros(len(key), bool)
+    for rows in groups(key):
+        if len(rows) >= _FEWEST_FOR_OUTLIERS:
+            low, median, high = np.percentile(durations[rows], (25, 50, 75), method="nearest")
+            is_slow[rows] = durations[rows] > max(high + 3 * (high - low), 1.5 * median)
+    return is_slow
+
+
+def innermost(starts: Array, ends: Array, times: Array) -> Array:
+    """For each time, the span that started last of those that hold it, or -1."""
+    if not len(starts):
+        return np.full(len(times), -1)
+    order = np.lexsort((-ends, starts))
+    starts, ends = starts[order], np.append(ends[order], np.iinfo(np.int64).max)  # For -1.
+    # Each span points at the nearest earlier one that outlasts it. Those between cannot matter.
+    outer = np.arange(-1, len(starts) - 1)
+    moving = np.arange(len(starts))
+    while len(moving := moving[ends[outer[moving]] <= ends[moving]]):
+        outer[moving] = outer[outer[moving]]
+    found = np.searchsorted(starts, times, "right") - 1
+    moving = np.arange(len(times))
+    while len(moving := moving[ends[found[moving]] <= times[moving]]):
+        found[moving] = outer[found[moving]]
+    return np.where(found < 0, -1, order[found])
+
+
+def within(spans: list[tuple[int, int]], times: Array) -> Array:
+    """The spans must be in order, and apart."""
+    return (np.searchsorted(np.array(spans, np.int64).ravel(), times, "right") % 2).astype(bool)

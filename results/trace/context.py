@@ -1,0 +1,45 @@
+"""What turns one log's own numbers and times into the card's."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from cardprof.results.trace.arrays import Array, translated
+from cardprof.results.trace.log import Log
+from cardprof.results.trace.tables import Shape
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Numbering(Generic[T]):
+    def __init__(self, *first: T) -> None:
+        self.numbers = {value: number for number, value in enumerate(first)}
+
+    def __call__(self, value: T) -> int:
+        return self.numbers.setdefault(value, len(self.numbers))
+
+
+@dataclass
+class Numberings:
+    text: Numbering[str] = field(default_factory=lambda: Numbering(""))
+    shape: Numbering[Shape] = field(default_factory=lambda: Numbering(Shape()))
+    metadata: Numbering[tuple[tuple[str, str], ...]] = field(default_factory=lambda: Numbering(()))
+    queue: Numbering[tuple[int, int]] = field(default_factory=Numbering)
+
+
+@dataclass
+class Context:
+    log: Log
+    number: Numberings
+    thread: Callable[[int], int]  # From a tid.
+    start_ns: int  # The recording's, on the card's clock.
+    end_ns: int  # The process's, since that start.
+
+    def texts(self, numbers: Array, default: str = "") -> Array:
+        return translated(numbers, lambda n: self.number.text(self.log.text(n, default)))
+
+    def threads(self, tids: Array) -> Array:
+        return translated(tids, self.thread)
+
+    def is_plausible(self, monotonic_ns: Array) -> Array:
+        return (monotonic_ns >= self.start_ns) & (monotonic_ns <= self.log.seen_ns)
