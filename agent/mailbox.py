@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import socket
 import struct
 from contextlib import suppress
@@ -19,7 +18,7 @@ class Mailbox:
     """Anyone may post. A file counts only once Linux reports that its sender has mapped it."""
 
     def __init__(self) -> None:
-        self.name = f"cardprof-{secrets.token_hex(8)}"
+        self.name = f"cardprof-{os.urandom(8).hex()}"
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         self._socket.bind(f"\0{self.name}")
         self._socket.listen(_BACKLOG)

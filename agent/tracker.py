@@ -99,6 +99,8 @@ class Tracker:
             self.inherited.add(task.tid)
             if task.pid != task.parent_pid:
                 self._forked(task)
+            elif process := self._processes.get(task.pid):
+                self._traces.introduce(process, [task.tid])
         elif task.kind == Task.EXEC:
             process = self._process(task.pid, task.time_ns)
             self._close_streams(process, only_of_image=True)

@@ -846,6 +846,26 @@ class Trace(_message.Message):
     COMMANDS: Trace.Lane.ValueType  # 1
     TEXTS: Trace.Lane.ValueType  # 2
 
+    @_typing.final
+    class TidsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STREAM_FIELD_NUMBER: _builtins.int
     SEEN_NS_FIELD_NUMBER: _builtins.int
     LANE_FIELD_NUMBER: _builtins.int
@@ -857,6 +877,7 @@ class Trace(_message.Message):
     MISUSED_FIELD_NUMBER: _builtins.int
     DAMAGED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    TIDS_FIELD_NUMBER: _builtins.int
     stream: _builtins.int
     """Unique among the session's trace logs."""
     seen_ns: _builtins.int
@@ -876,6 +897,10 @@ class Trace(_message.Message):
     """Blocks that the program overwrote."""
     problem: _builtins.str
     """Why the agent could not read it."""
+    @_builtins.property
+    def tids(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """For a process in a pid namespace: the card's numbers for its own. These add to earlier ones."""
+
     def __init__(
         self,
         *,
@@ -890,10 +915,11 @@ class Trace(_message.Message):
         misused: _builtins.int = ...,
         damaged: _builtins.int = ...,
         problem: _builtins.str = ...,
+        tids: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid", "tids", b"tids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -132,6 +132,13 @@ def test_annotations_arrive_and_samples_group_by_them(scene):
     assert track(result, "tasks") == rows
 
 
+def test_a_container_with_its_own_pids_and_network_is_traced(cardprof, with_itt):
+    needs.root()
+    isolated = (needs.tool("unshare"), "--net", "--pid", "--fork")
+    result = cardprof.record("--", *isolated, with_itt("itt_client.c"), "annotations")
+    assert {"heavy", "light", "helping"} <= result.by("task", "--function", "wanted").keys()
+
+
 def test_tbbs_tasks_come_only_when_asked_for(scene):
     result = scene("annotations", "--env", "CARDPROF_TBB_TASKS=1")
     assert [row["name"] for row in track(result, "tasks") if row["domain"] == "tbb"] == [

@@ -69,6 +69,11 @@ def build(compile_c):
     return lambda name, *flags: compile_c(f"opencl_{name}.c", "-lOpenCL", "-pthread", *flags)
 
 
+def traced(cardprof, *arguments, **options):
+    """With hardly any samples, because naming them in a compiler takes seconds."""
+    return cardprof.record("-F", 1, *arguments, **options)
+
+
 def by_name(result, *arguments):
     return {row["name"]: row for row in result.rows("kernels", *arguments)}
 
@@ -128,7 +133,7 @@ def test_counts_bytes_and_times_are_the_programs_own(cardprof, build, chosen, na
 @pytest.mark.parametrize("name", ["pocl", INTEL])
 def test_pyopencl_is_traced(cardprof, chosen, name):
     python, variables = chosen(name)
-    result = cardprof.record("--", python, "-c", PYOPENCL, env=variables)
+    result = traced(cardprof, "--", python, "-c", PYOPENCL, env=variables)
     (row,) = result.rows("kernels")
     assert (row["name"], row["count"], row["total_ns"]) == ("twice", 7, int(result.process.stdout))
     moved = {row["direction"]: row["bytes"] for row in result.rows("kernels", "--transfers")}
@@ -138,7 +143,7 @@ def test_pyopencl_is_traced(cardprof, chosen, name):
 @pytest.mark.runtimes
 def test_sycl_kernels_have_readable_names(cardprof, chosen):
     python, variables = chosen("intel")
-    result = cardprof.record("--", python, "-c", SYCL, env=variables)
+    result = traced(cardprof, "--", python, "-c", SYCL, env=variables)
     counts = {row["name"]: row["count"] for row in result.rows("kernels")}
     assert [n for name, n in counts.items() if "dpctl::tensor::kernels::add::" in name] == [5]
     assert not [name for name in counts if name.startswith(("_Z", "typeinfo"))]
@@ -147,7 +152,7 @@ def test_sycl_kernels_have_readable_names(cardprof, chosen):
 
 @pytest.mark.runtimes
 def test_clpeak_runs(cardprof, chosen):
-    result = cardprof.record("--", needs.tool("clpeak"), "--kernel-latency", env=chosen()[1])
+    result = traced(cardprof, "--", needs.tool("clpeak"), "--kernel-latency", env=chosen()[1])
     assert "Kernel launch latency" in result.process.stdout
     launches = sum(row["count"] for row in result.rows("kernels"))
     assert launches == by_name(result, "--api")["clEnqueueNDRangeKernel"]["count"] > 1000
@@ -157,7 +162,7 @@ def test_clpeak_runs(cardprof, chosen):
 def test_the_program_sees_no_difference(cardprof, build, chosen, name):
     program, variables = build("observer"), chosen(name)[1]
     alone = subprocess.run(program, env=os.environ | variables, capture_output=True, text=True)
-    result = cardprof.record("--", program, env=variables)
+    result = traced(cardprof, "--", program, env=variables)
     assert result.process.stdout == alone.stdout and "destroyed" in alone.stdout
     assert by_name(result)["touch"]["count"] == 2
     assert "clCreateKernel with CL_INVALID_KERNEL_NAME" in result.process.stderr
@@ -166,7 +171,7 @@ def test_the_program_sees_no_difference(cardprof, build, chosen, name):
 
 @pytest.mark.parametrize("name", ["pocl", INTEL])
 def test_threads_share_an_out_of_order_queue(cardprof, build, chosen, name):
-    result = cardprof.record("--", build("launches"), "threads", 2000, env=chosen(name)[1])
+    result = traced(cardprof, "--", build("launches"), "threads", 2000, env=chosen(name)[1])
     launches = result.rows("kernels", "--instances")
     tids = [row["tid"] for row in launches]
     assert [tids.count(tid) for tid in set(tids)] == [2000] * 4
@@ -175,7 +180,7 @@ def test_threads_share_an_out_of_order_queue(cardprof, build, chosen, name):
 
 
 def test_launches_before_a_crash_arrive(cardprof, build, chosen):
-    result = cardprof.record("--", build("launches"), "crash", 100, env=chosen()[1], status=137)
+    result = traced(cardprof, "--", build("launches"), "crash", 100, env=chosen()[1], status=137)
     assert by_name(result)["empty"]["count"] == 100
     assert "1 OpenCL command was left out, not seen to finish" in result.notes("kernels")
     assert "SIGKILL" in result.notes("kernels")
@@ -190,7 +195,7 @@ def test_builds_keep_their_files_and_failures(cardprof, build, chosen, tmp_path,
     (tmp_path / "headers/deep").mkdir(parents=True)
     for path, content in headers.items():
         (tmp_path / "headers" / path).write_text(content)
-    result = cardprof.record("--", build("builds"), env=chosen(name)[1])
+    result = traced(cardprof, "--", build("builds"), env=chosen(name)[1])
     source, binary, broken = result.rows("kernels", "--builds")
     assert (source["options"], source["kernels"], source["error"]) == ("-I headers", ["sum"], None)
     assert "*a = TWO" in Path(source["source"]).read_text()
@@ -207,7 +212,7 @@ def test_builds_keep_their_files_and_failures(cardprof, build, chosen, tmp_path,
 @pytest.mark.runtimes
 def test_a_loader_without_layers_is_traced(cardprof, build, chosen):
     variables = chosen()[1] | {"LD_LIBRARY_PATH": str(loader_without_layers().parent)}
-    result = cardprof.record("--", build("launches"), "each", 50, env=variables)
+    result = traced(cardprof, "--", build("launches"), "each", 50, env=variables)
     assert by_name(result)["empty"]["count"] == 50
     assert "version information" not in result.process.stderr
 
@@ -216,18 +221,20 @@ def test_a_loader_without_layers_is_traced(cardprof, build, chosen):
 def test_a_programs_own_loader_is_found_or_can_be_named(cardprof, build, chosen):
     loader = loader_without_layers()
     command = ("--", build("launches", f"-Wl,-rpath,{loader.parent}"), "each", 50)
-    assert by_name(cardprof.record(*command, env=chosen()[1]))["empty"]["count"] == 50
+    assert by_name(traced(cardprof, *command, env=chosen()[1]))["empty"]["count"] == 50
     command = ("--", "env", *command[1:])  # Only the first program's run path is known beforehand.
     fix = f"CARDPROF_OPENCL_LOADER={loader}"
-    assert f"--env {fix}" in cardprof.record(*command, env=chosen()[1]).notes("kernels")
-    assert by_name(cardprof.record("--env", fix, *command, env=chosen()[1]))["empty"]["count"] == 50
+    assert f"--env {fix}" in traced(cardprof, *command, env=chosen()[1]).notes("kernels")
+    assert (
+        by_name(traced(cardprof, "--env", fix, *command, env=chosen()[1]))["empty"]["count"] == 50
+    )
 
 
 def test_an_untraced_program_gets_the_reason(cardprof, build, chosen):
     command, variables = (build("launches"), "each", 5), chosen()[1]
-    result = cardprof.record("--no-inject", "--", *command, env=variables)
+    result = traced(cardprof, "--no-inject", "--", *command, env=variables)
     assert "nothing was traced: --no-inject" in result.notes("kernels")
-    result = cardprof.record("--", "env", "-u", "OPENCL_LAYERS", *command, env=variables)
+    result = traced(cardprof, "--", "env", "-u", "OPENCL_LAYERS", *command, env=variables)
     assert "did not load the shim" in result.process.stderr
     assert "not both" in cardprof.fails("kernels", result.path, "--api", "--transfers", status=2)
 
@@ -236,7 +243,7 @@ def test_a_process_that_cannot_see_the_shims_is_unharmed(cardprof, build, chosen
     needs.root()
     hide = 'mount -t tmpfs none "${OPENCL_LAYERS%/*}" && exec "$0" each 5 2>&1'
     command = (needs.tool("unshare"), "--mount", "sh", "-c", hide, build("launches"))
-    result = cardprof.record("--", *command, env=chosen()[1])
+    result = traced(cardprof, "--", *command, env=chosen()[1])
     assert result.process.stdout.strip().isdigit()
     assert "cannot see the file" in result.notes("kernels")
 
@@ -250,4 +257,4 @@ def test_a_32_bit_program_sees_no_warning(cardprof, compile_c):
     int main(void) { dlopen("libOpenCL.so.1", RTLD_NOW); puts("ran"); }"""
     variables = {"LD_LIBRARY_PATH": str(loader_without_layers().parent)}
     command = ("sh", "-c", '"$0" 2>&1', compile_c(source, "-m32"))
-    assert cardprof.record("--", *command, env=variables).process.stdout == "ran\n"
+    assert traced(cardprof, "--", *command, env=variables).process.stdout == "ran\n"

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import struct
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ _LABEL = struct.Struct("BB2xII4xQ40x")  # state, lane, used, tid, sequence
 _FREE, _CLAIMED, _OPEN, _SEALED = range(4)
 _BLOCK_BYTES, _BLOCKS = 65536, 2048
 _FIRST_BLOCK = 3 * _BLOCK_BYTES
+_OWN_TID = re.compile(rb"^NSpid:.*\t(\d+)$", re.M)
 _QUIET_INTERVAL_S, _BUSY_INTERVAL_S = 0.1, 0.01
 
 
@@ -110,6 +112,17 @@ class TraceLogs:
         except OSError as error:
             totals.problem = error.strerror or str(error)
         self._journal.add(Record(trace=totals))
+        self.introduce(process, process.threads())
+
+    def introduce(self, process: Process, tids: list[int]) -> None:
+        """A shim knows a thread by its number in the process's own namespace."""
+        if process.pid not in self._logs or process.own_pid == process.pid:
+            return
+        found = {tid: _OWN_TID.search(process.read(f"task/{tid}/status")) for tid in tids}
+        for _, totals in self._logs[process.pid]:
+            record = Record(trace=totals)
+            record.trace.tids.update({int(own[1]): tid for tid, own in found.items() if own})
+            self._journal.add(record)
 
     def poll(self) -> float:
         """Returns how long it may be left alone."""

@@ -97,7 +97,8 @@ class TraceIndexer:
         controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
         for row in np.flatnonzero(kinds == Kind.THREAD_NAME):
-            self._thread_names[log.totals.pid, int(tids[row])] = log.text(int(events["name"][row]))
+            named = self._lists.threads[context.thread(int(tids[row]))]
+            self._thread_names[named.pid, named.tid] = log.text(int(events["name"][row]))
         self._parts["spans"] += spans.spans(context, events, tids)
         self._parts["counters"].append(spans.counters(context, events, tids))
 
@@ -129,7 +130,8 @@ class TraceIndexer:
         process = text(self.lives.name(pid, log.totals.opened_ns))
 
         @cache
-        def thread(tid: int) -> int:
+        def thread(own_tid: int) -> int:
+            tid = log.tids.get(own_tid, own_tid)
             name = text(self.lives.name(tid, end_ns - 1)) or process
             self._lists.threads.append(Thread(pid, tid, process, name))
             return len(self._lists.threads) - 1

@@ -26,6 +26,7 @@ class Log:
     def __init__(self, prefix: Path, files: OwnFiles) -> None:
         self.totals = Trace()
         self.seen_ns = 0
+        self.tids: dict[int, int] = {}  # The card's numbers, where the process's own differ.
         self.tally: Counter[str] = Counter()  # What went wrong, by kind.
         self._prefix, self._files = prefix, files
         self._runs: dict[int, list[tuple[int, int]]] = {lane: [] for lane in _LAYOUTS}
@@ -37,6 +38,7 @@ class Log:
         self.seen_ns = max(self.seen_ns, part.seen_ns % (1 << 62))
         if not (data := part.data):
             self.totals.CopyFrom(part)
+            self.tids.update(part.tids)
         elif part.lane == Trace.TEXTS:
             self._add_texts(data)
         elif part.lane in _LAYOUTS:
