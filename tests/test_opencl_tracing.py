@@ -47,6 +47,13 @@ cl.enqueue_copy(queue, host[:250], data)
 assert host[0] == 128
 print(sum(event.profile.end - event.profile.start for event in events))
 """
+TWO_LOADERS = """
+import ctypes, _ctypes
+for _ in range(2):
+    loader, count = ctypes.CDLL("libOpenCL.so.1"), ctypes.c_uint()
+    assert loader.clGetPlatformIDs(0, None, ctypes.byref(count)) == 0 and count.value
+    _ctypes.dlclose(loader._handle)
+"""
 SYCL = """
 import dpctl.tensor as t
 a = t.ones(100000, dtype="f4")
@@ -138,6 +145,12 @@ def test_pyopencl_is_traced(cardprof, chosen, name):
     assert (row["name"], row["count"], row["total_ns"]) == ("twice", 7, int(result.process.stdout))
     moved = {row["direction"]: row["bytes"] for row in result.rows("kernels", "--transfers")}
     assert moved == {"host to device": 4000, "device to host": 1000}
+
+
+def test_a_loader_may_be_closed_and_followed_by_another(cardprof, chosen):
+    python, variables = chosen()
+    result = traced(cardprof, "--", python, "-c", TWO_LOADERS + PYOPENCL, env=variables)
+    assert by_name(result)["twice"]["count"] == 7
 
 
 @pytest.mark.runtimes

@@ -1,5 +1,6 @@
 """The trace's readers, on what no well-behaved shim writes, and its arithmetic."""
 
+import ctypes
 import os
 import re
 import struct
@@ -10,6 +11,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardprof.agent import opencl
 from cardprof.agent.sources.trace_log import TraceLog
 from cardprof.analysis.activities import SEVERAL, Activities, Moments
 from cardprof.proto.raw_pb2 import Trace
@@ -101,6 +103,45 @@ def test_a_drifting_clock_is_followed(drift, offset_ns, seed):
     on_device = [offset_ns + (t * (1 + drift)).astype(np.int64) for t in (queued, queued + 5000)]
     found = on_device[0] + offsets_ns(enqueued, *on_device, queued + 9000)
     assert (found >= enqueued).all() and abs(found - queued).max() < 50_000
+
+
+def test_includes_are_found_in_any_text(compile_c, tmp_path):
+    source = str(needs.ROOT / "agent/shims/opencl_includes.c")
+    library = ctypes.CDLL(compile_c(source, "-shared", "-fPIC"))
+    (header := tmp_path / "a b/self.h").parent.mkdir()
+    header.write_text('#include "self.h"\n#include <../a b/self.h>')
+    words = st.sampled_from(["#", "include", '"', "<", ">", " ", "\n", "-I", "self.h", "/", "x"])
+    texts = st.lists(words, max_size=20).map("".join)
+
+    @given(texts, texts)
+    def check(text, options):
+        found = []
+        callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+        library.find_includes(
+            f'{text}\n#include "self.h"\n{text}'.encode(),
+            f'-I "{header.parent}" {options}'.encode(),
+            callback(lambda _, path: found.append(path)),
+            None,
+        )
+        assert found == [bytes(header)]
+
+    check()
+
+
+def test_a_damaged_program_still_gets_the_layer(compile_c, tmp_path):
+    (tmp_path / "lib").mkdir()
+    loader = compile_c("int f;", "-shared", name="lib/libOpenCL.so.1")
+    program = compile_c("int main(void) {}", "-Wl,-rpath,$ORIGIN/lib")
+    chosen = opencl.variables({b"PATH": b"."}, b"program", bytes(tmp_path))
+    assert chosen[b"CARDPROF_OPENCL_LOADER"] == bytes(loader)
+    whole = program.read_bytes()
+
+    @given(st.integers(0, 1000) | st.integers(0, len(whole)), st.binary(min_size=1, max_size=8))
+    def check(offset, data):
+        program.write_bytes(whole[:offset] + data + whole[offset + len(data) :])
+        assert b"OPENCL_LAYERS" in opencl.variables({}, bytes(program), b"/")
+
+    check()
 
 
 def test_error_names_are_khronoss():

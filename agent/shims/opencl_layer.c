@@ -1,4 +1,5 @@
 // The OpenCL layer, loaded through OPENCL_LAYERS. It times every call, and hands some to hooks.
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -129,6 +130,12 @@ static int depends_on_loader(int number) {
            number == AT_clGetExtensionFunctionAddress || number == AT_clUnloadCompiler;
 }
 
+// `next` points into it for as long as the process lives, even if the program closes it.
+static void pin(opencl_function function) {
+    Dl_info info;
+    if (dladdr((void *)function, &info)) dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+}
+
 // Runs once for each loader. Python packages bring their own, so a process may have several.
 EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32_t *count_out,
                            const opencl_function **table_out) {
@@ -143,6 +150,7 @@ EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32
             trace_is_on() && wrappers[i] && target[i] && !(known && depends_on_loader(i));
         table[i] = is_traced ? (opencl_function)wrappers[i] : target[i];
     }
+    if (count && trace_is_on()) pin(next[AT_clGetPlatformIDs]);
     *table_out = table;
     return 0;
 }
