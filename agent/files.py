@@ -69,10 +69,13 @@ class FileKeeper:
                 self._queued.popleft()[1].result()
             return min((time_ns for time_ns, _ in self._queued), default=now_ns)
 
-    def finish(self) -> None:
-        """What was deleted during the session now exists nowhere else."""
+    def wait(self) -> None:
         while self._queued:
             self._queued.popleft()[1].result()
+
+    def finish(self) -> None:
+        """What was deleted during the session now exists nowhere else."""
+        self.wait()
         for identity, descriptor in self._kept.items():
             found = os.fstat(descriptor)
             small = found.st_size <= MAX_SPOOLED_FILE_BYTES

@@ -75,6 +75,7 @@ class Tracker:
 
     def finish(self) -> None:
         self.drain()
+        self._files.wait()  # GDB's interface can be found only in files that are identified.
         for pid in list(self._processes):
             self._retire(pid)
         if self._switches.mailbox:

@@ -15,6 +15,10 @@ from cardprof.results.trace.arrays import within
 _MOST_NAMES = 5
 
 
+def _were(count: int) -> str:
+    return "was" if count == 1 else "were"
+
+
 def quoted_path(result: Result) -> str:
     return shlex.quote(str(result.folder.path))
 
@@ -107,7 +111,7 @@ def _losses(card: Card) -> Iterator[str]:
         if at_least:
             amount = f"{'At least ' * (exact is None)}{counted(at_least, 'sample')}"
             share = percent(at_least / (at_least + event.samples))
-            yield f"{amount} of {event.name} ({share}) were lost." + (
+            yield f"{amount} of {event.name} ({share}) {_were(at_least)} lost." + (
                 ""
                 if cause
                 else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
@@ -159,7 +163,8 @@ def on_stacks(result: Result) -> list[str]:
                 f"({percent(summary.cut_stacks / summary.samples)})"
             )
             sentences[card.entry.name] = [
-                f"{amount} are cut, so outer callers' totals are too low; {hint}."
+                f"{amount} {_were(summary.cut_stacks)} cut, so outer callers' totals are too low; "
+                f"{hint}."
             ]
     return _each_card(result, sentences)
 

@@ -19,7 +19,7 @@ ITEMS, GROUP, ROUNDS = 4096, 64, 10_000
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="kernel time to run for")
+    parser.add_argument("--seconds", type=float, default=3, help="kernel time to run for")
     seconds = parser.parse_args().seconds
 
     context = cl.create_some_context(interactive=False)

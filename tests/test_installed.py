@@ -29,6 +29,7 @@ def installed(request):
 @pytest.mark.parametrize(
     ("runtime", "privileged"), [("pocl without cache", False), ("intel", False), ("pocl", True)]
 )
+@pytest.mark.alone
 def test_kernels_are_named(installed, runtime, privileged):
     with public_folder() as folder:
         cardprof = Cardprof(folder, installed) if privileged else unprivileged(folder, installed)
@@ -37,6 +38,7 @@ def test_kernels_are_named(installed, runtime, privileged):
         opencl.assert_agrees_with_event_times(cardprof.record("--", python, example, env=env))
 
 
+@pytest.mark.alone
 def test_a_stripped_program_on_a_card_is_resolved_later(installed, spawn, compile_c, tmp_path):
     needs.root()
     cardprof = Cardprof(tmp_path, installed)

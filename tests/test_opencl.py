@@ -18,6 +18,7 @@ RUNTIMES = ["pocl", "pocl without cache", INTEL]
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.mark.parametrize("privileged", [True, False])
+@pytest.mark.alone
 def test_the_three_to_one_example(cardprof, runtime, privileged):
     with public_folder() as folder:
         runner = cardprof if privileged else unprivileged(folder)
@@ -46,6 +47,7 @@ def test_gaussian_elimination_on_a_card_that_shares_no_files(cardprof, spawn, tm
 
 
 @pytest.mark.runtimes
+@pytest.mark.alone
 def test_intels_kernels_are_named_without_injection(cardprof, tmp_path):
     python, env = opencl.runtime("intel", tmp_path)
     result = cardprof.record("--no-inject", "--", python, opencl.THREE_TO_ONE, env=env)
@@ -66,6 +68,7 @@ def test_kernels_built_before_attaching_are_named(cardprof, spawn, tmp_path, run
 @pytest.mark.parametrize("runtime", ["pocl", "intel"])
 def test_clpeak_shows_its_kernels(cardprof, tmp_path, runtime):
     env = opencl.runtime(runtime, tmp_path)[1]
+    env |= {"POCL_MEMORY_LIMIT": "1", "CL_CONFIG_CPU_FORCE_MAX_MEM_ALLOC_SIZE": "128MB"}  # Quicker.
     result = cardprof.record("--", needs.tool("clpeak"), "--global-bandwidth", env=env)
     shares = result.by("function", "--module", "[Dynamic]")
     assert (

@@ -148,6 +148,7 @@ def test_duration_ends_a_launched_program(cardprof, compile_c):
     assert result.by()["heavy"] > 0.5
 
 
+@pytest.mark.alone
 def test_attaching_samples_a_running_process_and_leaves_it_running(cardprof, compile_c, spawn):
     process = spawn([compile_c("three_to_one.c"), 600000])
     result = cardprof.record("--pid", process.pid, "--duration", 2)

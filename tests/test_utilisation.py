@@ -36,6 +36,7 @@ def holes(cardprof, compile_c):
     return lambda *flags: cardprof.record(*flags, "--", program)
 
 
+@pytest.mark.alone
 def test_one_work_group_keeps_one_core_busy_and_many_keep_all(cardprof, compile_c, tmp_path):
     needs.file("/usr/include/CL/cl.h")
     cores = min(len(os.sched_getaffinity(0)), 4)
@@ -58,6 +59,7 @@ def test_one_work_group_keeps_one_core_busy_and_many_keep_all(cardprof, compile_
         assert (measured_s + taken_s) / (0.3 * end_s) == pytest.approx(expected, rel=0.05)
 
 
+@pytest.mark.alone
 def test_the_views_agree_with_each_other_and_with_the_program(holes):
     result = holes()
     assert_agrees_with_getrusage(result)
@@ -91,6 +93,7 @@ def test_a_hole_names_what_the_threads_waited_in(holes):
     )
 
 
+@pytest.mark.alone
 def test_a_running_process_is_seen_from_the_start(cardprof, compile_c, spawn):
     process = spawn([compile_c("three_to_one.c"), 60000])
     result = cardprof.record("-e", "cpu-clock", "--pid", process.pid, "--duration", 1)
