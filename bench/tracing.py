@@ -29,21 +29,16 @@ def itt() -> None:
 
 
 def launch() -> None:
-    """Traced and untraced runs take turns within one session, so both are sampled alike."""
-    turn = "./launches each 10000; env -u OPENCL_LAYERS ./launches each 10000"
-    times = record("turns", "sh", "-c", f"for n in $(seq 25); do {turn}; done").split()
-    traced, alone = (list(map(float, times[n::2])) for n in (0, 1))
-    ratios = sorted(own / other for own, other in zip(traced, alone, strict=True))
-    figure = (
-        f"{median(traced):.0f} ns against {median(alone):.0f} ns; the pairs' median ratio is "
-        f"{median(ratios):.3f}, and their quartiles {ratios[6]:.3f} and {ratios[18]:.3f}"
-    )
-    verdict("an empty launch", figure, median(ratios) <= 1.1, "1.1")
+    run("cc", "-O2", f"-I{PROGRAMS}", HERE / "launch_cost.c", "-lOpenCL", "-o", "launch_cost")
+    traced, alone = map(int, record("turns", "./launch_cost").split())
+    figure = f"{traced:,} ns against {alone:,} ns untraced, {traced / alone - 1:+.1%}"
+    verdict("an empty launch", figure, traced <= 1.1 * alone, "at most +10%")
 
 
 def million() -> None:
-    record("few", "./launches", "each", 1000)
-    record("many", "./launches", "each", 10**6)
+    run("cc", "-O2", PROGRAMS / "opencl_launches.c", "-lOpenCL", "-pthread", "-o", "launches")
+    record("few", "./launches", "threads", 250)  # On each of four.
+    record("many", "./launches", "threads", 250_000)
     count = rows("kernels", "many")[0]["count"]
     figure = f"{count:,} kept, {lost('many')} records lost"
     verdict("a million launches", figure, count == 10**6 and not lost("many"), "none lost")
@@ -55,7 +50,6 @@ def million() -> None:
 
 if __name__ == "__main__":
     with scratch():
-        run("cc", "-O2", PROGRAMS / "opencl_launches.c", "-lOpenCL", "-pthread", "-o", "launches")
         for part in (itt, launch, million):
             if part.__name__ in (sys.argv[1:] or [part.__name__]):
                 part()

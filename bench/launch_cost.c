@@ -1,0 +1,42 @@
+// Prints the median nanoseconds of an empty kernel's launch and completion: through the loader, and
+// so through the shim, and straight into the driver. They take turns, so noise hits both alike.
+#include <time.h>
+
+#include "opencl_host.h"
+// After the versions that opencl_host.h chooses.
+#include <CL/cl_icd.h>
+
+enum { LAUNCHES = 50000, TURN = 50 };
+
+static long now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static int compare(const void *a, const void *b) {
+    return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
+}
+
+int main(void) {
+    static long times[2][LAUNCHES];
+    open_device();
+    cl_command_queue queue = new_queue(CL_QUEUE_PROFILING_ENABLE);
+    cl_kernel kernel = clCreateKernel(built("kernel void empty() {}", NULL), "empty", NULL);
+    cl_icd_dispatch loader = {.clEnqueueNDRangeKernel = clEnqueueNDRangeKernel,
+                              .clFinish = clFinish};
+    const cl_icd_dispatch *ways[] = {&loader, *(cl_icd_dispatch **)queue};
+    for (int first = 0; first < LAUNCHES; first += TURN)
+        for (int way = 0; way < 2; way++)
+            for (int i = first; i < first + TURN; i++) {
+                long start = now_ns();
+                CHECK(ways[way]->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL,
+                                                        0, NULL, NULL));
+                CHECK(ways[way]->clFinish(queue));
+                times[way][i] = now_ns() - start;
+            }
+    for (int way = 0; way < 2; way++) {
+        qsort(times[way], LAUNCHES, sizeof(long), compare);
+        printf("%ld\n", times[way][LAUNCHES / 2]);
+    }
+}
