@@ -37,7 +37,7 @@ def hotspots(
         pairs = totals["group"].astype(np.int64) * size + totals["label"]
         order = np.argsort(pairs)
         innermost = folded.groups.astype(np.int64) * size + folded.tree["label"][folded.leaves]
-        rows = order[np.searchsorted(pairs, innermost, sorter=order)]
+        rows = order[np.searchsorted(pairs[order], innermost)]
         counts, weights = (
             np.bincount(rows, w, len(pairs)).tolist() for w in (folded.counts, folded.weights)
         )

@@ -86,9 +86,10 @@ def resolve_names(
     numbers = np.zeros(len(index.locations), np.uint32)
     for module, rows, offsets in _by_module(index):
         progress(f"naming {module.name}")
-        numbers[rows] = [
-            functions.setdefault(f, len(functions)) for f in namer.functions(module, offsets)
-        ]
+        found = namer.functions(module, offsets)
+        distinct = {id(function): function for function in found}  # Far cheaper than its hash.
+        own = {key: functions.setdefault(f, len(functions)) for key, f in distinct.items()}
+        numbers[rows] = [own[id(function)] for function in found]
     explanations, rejected = list(namer.explanations), list(namer.rejected)
     names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
     if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):

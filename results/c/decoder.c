@@ -153,9 +153,12 @@ static uint32_t *region_of_place(struct decoder *decoder, uint64_t space, uint64
 }
 
 static uint32_t region_at(struct decoder *decoder, uint32_t space, uint64_t address) {
-    uint32_t *region = region_of_place(decoder, space, address >> PAGE_SHIFT);
-    if (decoder->regions.at[*region].is_live && !holds(decoder, *region, address))
-        region = region_of_place(decoder, space | (uint64_t)1 << 32, address);
+    uint32_t *region;
+    // A JIT puts many regions in one page. Each gets the largest place that no other has taken.
+    for (uint64_t shift = PAGE_SHIFT;; shift -= 2) {
+        region = region_of_place(decoder, space | shift << 32, address >> shift);
+        if (!shift || !decoder->regions.at[*region].is_live || holds(decoder, *region, address)) break;
+    }
     if (!holds(decoder, *region, address)) {
         size_t next = decoder->regions.size;
         REACH(decoder->regions, next);
@@ -266,6 +269,8 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         struct sample sample;
         struct frame frames[MAX_FRAMES];
         uint32_t size;
+        for (int at = 0; row + 2 < end && at < 512; at += 64)
+            __builtin_prefetch((const void *)(uintptr_t)(records[row + 2] + at));
         if (!parse_sample(decoder, (const uint8_t *)(uintptr_t)records[row], &sample)) return 0;
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;

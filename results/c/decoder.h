@@ -88,7 +88,7 @@ struct decoder {
     struct table ids, threads, places, locations, nodes;
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
-    ARRAY(uint32_t) region_of_place;  // A place is a page, or an address in a page of several.
+    ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
     ARRAY(uint32_t) rule_of_location;
     uint64_t generation;  // Grows whenever a region is retired.
     struct stack last[REMEMBERED_STACKS];

@@ -5,11 +5,18 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
 // Each exported function that allocates sets this first, and reports failure when it is jumped to.
 extern __thread jmp_buf out_of_memory;
+
+// Tables are read at random, and with small pages each read would also miss the TLB.
+static inline void *with_large_pages(void *memory, size_t size) {
+    if (memory && size >= 4 << 20) madvise((void *)((uintptr_t)memory & -4096), size, MADV_HUGEPAGE);
+    return memory;
+}
 
 #define ARRAY(type) struct { type *at; size_t size, room; }
 
@@ -43,7 +50,7 @@ static inline size_t hash(uint64_t first, uint64_t second) {
 
 static inline void rehash(struct table *table, int width) {
     size_t mask = table->mask ? table->mask * 4 + 3 : 1023;
-    uint32_t *slots = calloc(mask + 1, sizeof *slots);
+    uint32_t *slots = with_large_pages(calloc(mask + 1, sizeof *slots), (mask + 1) * 4);
     if (!slots) longjmp(out_of_memory, 1);
     for (size_t old = 0; table->slots && old <= table->mask; old++) {
         if (!table->slots[old]) continue;
