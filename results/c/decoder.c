@@ -249,8 +249,9 @@ static uint32_t node_of(struct decoder *decoder, struct stack *last, const struc
     for (; depth < size; depth++) {
         struct frame frame = frames[size - 1 - depth];
         struct site site = look_up(decoder, frame.space, frame.address);
-        // A caller outside all code means that a frame pointer held something else.
-        if (decoder->regions.at[site.region].is_unmapped && depth + 1 < size)
+        // A stack that ends outside all code followed a frame pointer which held something else.
+        // One that comes back into code had only an odd frame, as V8's have.
+        if (decoder->regions.at[site.region].is_unmapped && depth + 1 < size && node <= CUT_NODE)
             node = CUT_NODE, *is_cut = 1;
         else
             node = child_of(&decoder->nodes, node, site.location);
