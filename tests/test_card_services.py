@@ -64,8 +64,10 @@ def test_the_running_units_are_rated_safe_and_fed_their_watchdogs(alice, host, g
         assert exposure(machine, unit) <= worst
         machine.run(f"systemd-analyze verify --recursive-errors=no {unit}.service")
         show = f"systemctl show -P WatchdogTimestampMonotonic {unit}"
-        fed = machine.run(show).stdout
-        wait_for(lambda: machine.run(show).stdout != fed, 200)  # noqa: B023
+        fed = machine.run(show).stdout.strip()
+        # A busy guest's clock runs slowly, so this looks seldom, and from inside.
+        machine.run(f"timeout 200 sh -c 'while [ $({show}) = {fed} ]; do sleep 7; done'")
+        assert int(machine.run(show).stdout) > int(fed)
         assert machine.run(f"systemctl show -P NRestarts {unit}").stdout == "0\n"
 
 
