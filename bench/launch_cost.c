@@ -1,5 +1,6 @@
 // Prints the median nanoseconds of an empty kernel's launch and completion: through the loader, and
-// so through the shim, and straight into the driver. They take turns, so noise hits both alike.
+// so through the shim; straight into the driver; and that again while reading the launch's four
+// times, which any tracer must. They take turns, so noise hits all alike.
 #include <time.h>
 
 #include "opencl_host.h"
@@ -19,23 +20,29 @@ static int compare(const void *a, const void *b) {
 }
 
 int main(void) {
-    static long times[2][LAUNCHES];
+    static long times[3][LAUNCHES];
     open_device();
     cl_command_queue queue = new_queue(CL_QUEUE_PROFILING_ENABLE);
     cl_kernel kernel = clCreateKernel(built("kernel void empty() {}", NULL), "empty", NULL);
     cl_icd_dispatch loader = {.clEnqueueNDRangeKernel = clEnqueueNDRangeKernel,
                               .clFinish = clFinish};
-    const cl_icd_dispatch *ways[] = {&loader, *(cl_icd_dispatch **)queue};
+    const cl_icd_dispatch *driver = *(cl_icd_dispatch **)queue, *ways[] = {&loader, driver, driver};
     for (int first = 0; first < LAUNCHES; first += TURN)
-        for (int way = 0; way < 2; way++)
+        for (int way = 0; way < 3; way++)
             for (int i = first; i < first + TURN; i++) {
                 long start = now_ns();
+                cl_event event = NULL;
+                cl_ulong time;
                 CHECK(ways[way]->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL,
-                                                        0, NULL, NULL));
+                                                        0, NULL, way == 2 ? &event : NULL));
                 CHECK(ways[way]->clFinish(queue));
+                for (int n = 0; event && n < 4; n++)
+                    CHECK(driver->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED + n,
+                                                          sizeof time, &time, NULL));
+                if (event) CHECK(driver->clReleaseEvent(event));
                 times[way][i] = now_ns() - start;
             }
-    for (int way = 0; way < 2; way++) {
+    for (int way = 0; way < 3; way++) {
         qsort(times[way], LAUNCHES, sizeof(long), compare);
         printf("%ld\n", times[way][LAUNCHES / 2]);
     }

@@ -30,8 +30,9 @@ def itt() -> None:
 
 def launch() -> None:
     run("cc", "-O2", f"-I{PROGRAMS}", HERE / "launch_cost.c", "-lOpenCL", "-o", "launch_cost")
-    traced, alone = map(int, record("turns", "./launch_cost").split())
+    traced, alone, least = map(int, record("turns", "./launch_cost").split())
     figure = f"{traced:,} ns against {alone:,} ns untraced, {traced / alone - 1:+.1%}"
+    figure += f"; reading its times alone costs {least / alone - 1:+.1%}"
     verdict("an empty launch", figure, traced <= 1.1 * alone, "at most +10%")
 
 
