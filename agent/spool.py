@@ -107,7 +107,9 @@ class Spool:
         """What the host is slow to take must survive a power cut. The rest need not wait for it."""
         now = time.monotonic()
         with self._changed:
-            if now - (self._unread_since_s or now) < _SYNC_AFTER_S:
+            # Having been read proves nothing: buffers take data long after a cable is pulled.
+            oldest_s = self._entries[0].made_s if self._entries else now
+            if now - max(oldest_s, self._synced_s) < _SYNC_AFTER_S:
                 return
             paths = {self.folder}
             for entry in reversed(self._entries):

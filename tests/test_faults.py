@@ -10,6 +10,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from cardprof.agent.spool import Spool
+from cardprof.common import chunks
+from cardprof.proto.raw_pb2 import Chunk
 from support import needs
 from support.product import Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, listed
@@ -91,6 +94,21 @@ def test_what_a_killed_agent_spooled_still_arrives(cardprof, spawn, link, compil
     result = Recording(cardprof, tmp_path / "out")
     assert result.rows("info")[0]["samples"] > stored + 1000
     assert_three_to_one(result.by(), within=0.06)
+
+
+def test_what_was_sent_but_not_acknowledged_is_made_durable(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.append(os.readlink(f"/proc/self/fd/{file}"))
+    )
+    spool = Spool(tmp_path, 1 << 20)
+    threading.Thread(target=spool.keep_durable).start()
+    try:
+        spool.append(chunks.pack(Chunk.SAMPLES, b"samples"))
+        assert spool.read(0, timeout_s=1)[1] == 1
+        wait_for(lambda: any(path.endswith(".chunks") for path in synced))
+    finally:
+        spool.close()
 
 
 def test_a_card_that_stays_away_is_given_up(cardprof, spawn, link):
