@@ -192,5 +192,5 @@ def test_after_a_power_cut_what_was_spooled_arrives(alice, guest, compile_for_ca
     alice.run("session", "fetch", session.stdout.strip(), "-o", path := alice.new_path())
     recording = Recording(alice, path)
     assert recording.rows("info")[0]["cut_short"]
-    samples = recording.by("function", "--process", "spooled", measure="samples")
-    assert_three_to_one(samples, least=0.85 * 600)
+    # By module, because the binary never crossed the link, and its names depend on the cache.
+    assert recording.by("module", "--process", "spooled", measure="samples")["spooled"] > 0.85 * 600
