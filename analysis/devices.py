@@ -50,7 +50,7 @@ def _device_rows(traced: Traced) -> list[Row]:
     return rows
 
 
-def _builds(card: Card) -> Columns:
+def build_rows(card: Card) -> Columns:
     own = card.index.trace.lists.builds
     fields = [(n, b.thread, b.start_ns, b.start_ns + b.duration_ns) for n, b in enumerate(own)]
     columns = np.array(fields, np.int64).reshape(-1, 4).T
@@ -59,7 +59,7 @@ def _builds(card: Card) -> Columns:
 
 
 def builds(result: Result, selection: Selection) -> Table:
-    chosen, notes = trace_rows.select(result, selection, _builds)
+    chosen, notes = trace_rows.select(result, selection, build_rows)
     rows = []
     for traced in chosen:
         files = OwnFiles(traced.card.index.folder / "files")
@@ -105,7 +105,7 @@ def sentences(result: Result, selection: Selection) -> list[str]:
         said.append(
             f"{card}{row['device']}, over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."
         )
-    chosen, _ = trace_rows.select(result, selection, _builds)
+    chosen, _ = trace_rows.select(result, selection, build_rows)
     if count := sum(len(traced["start"]) for traced in chosen):
         seconds = sum(int((traced["end"] - traced["start"]).sum()) for traced in chosen) / 1e9
         said.append(f"Apart from that, {counted(count, 'build')} took {seconds:.3f} s.")

@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cardprof.analysis import remarks
+from cardprof.analysis.advice import advise
 from cardprof.analysis.hotspots import hotspots
 from cardprof.analysis.kernels import kernels
 from cardprof.analysis.selection import Selection
 from cardprof.cli import render, tables
+from cardprof.cli.advise import print_findings
 from cardprof.cli.client import Client
 from cardprof.cli.progress import Progress
 from cardprof.common.errors import CardprofError
@@ -25,10 +27,12 @@ from cardprof.daemon.home import Home
 from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.daemon_pb2_grpc import DaemonStub
 from cardprof.results.folder import ResultFolder
+from cardprof.results.result import Result
 from cardprof.symbols.search_dirs import SearchSettings
 from cardprof.symbols.store import Cache
 
 _SUMMARY_ROWS = 10
+_SUMMARY_FINDINGS = 3
 _ECHO_S = 1.0  # A signal that is sent to both a process and its group arrives twice.
 _CAUSES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "a hang-up"}
 
@@ -136,6 +140,19 @@ def summarise(path: Path) -> None:
     render.print_table(table.columns, rows, sys.stderr)
     notes.append(f"For more, run `cardprof report {remarks.quoted_path(result)}`.")
     render.print_notes(notes, sys.stderr, after_rows=bool(rows))
+    _advise(result)
+
+
+def _advise(result: Result) -> None:
+    """Comes last, so that the summary never waits for it."""
+    table = advise(result, Selection(), is_quick=True)
+    if table.rows:
+        print(file=sys.stderr)
+        print_findings(table.rows[:_SUMMARY_FINDINGS], len(result.cards) > 1, sys.stderr)
+        left = len(table.rows) - _SUMMARY_FINDINGS
+        more = f"{left:,} more" if left > 0 else "this again, with any source lines"
+        table.notes.append(f"`cardprof advise {remarks.quoted_path(result)}` shows {more}.")
+    render.print_notes(table.notes, sys.stderr, after_rows=bool(table.rows))
 
 
 @contextmanager

@@ -18,6 +18,7 @@ _COMMANDS = (
     "report",
     "kernels",
     "timeline",
+    "advise",
     "why",
     "resolve",
     "info",

@@ -1,0 +1,55 @@
+"""Sets of moments, as spans that are in order and apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.results.trace.arrays import Array
+
+_EVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Periods:
+    starts: Array
+    ends: Array
+
+    @classmethod
+    def of(cls, starts: Array, ends: Array) -> "Periods":
+        """The union of spans in any order."""
+        is_real = ends > starts
+        starts, ends = np.sort(starts[is_real]), np.sort(ends[is_real])
+        apart = starts[1:] > ends[:-1]
+        edge = np.ones(min(len(starts), 1), bool)
+        return cls(starts[np.append(edge, apart)], ends[np.append(apart, edge)])
+
+    @classmethod
+    def between(cls, first: int, last: int) -> "Periods":
+        return cls.of(np.array([first], np.int64), np.array([last], np.int64))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __invert__(self) -> "Periods":
+        return Periods.of(np.append(-_EVER, self.ends), np.append(self.starts, _EVER))
+
+    def __or__(self, other: "Periods") -> "Periods":
+        return Periods.of(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
+
+    def __and__(self, other: "Periods") -> "Periods":
+        return ~(~self | ~other)
+
+    def __sub__(self, other: "Periods") -> "Periods":
+        return ~(~self | other)
+
+    @property
+    def total_ns(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def at_least(self, ns: int) -> "Periods":
+        is_long = self.ends - self.starts >= ns
+        return Periods(self.starts[is_long], self.ends[is_long])
+
+    def hold(self, times: Array) -> Array:
+        begun = np.searchsorted(self.starts, times, "right")
+        return np.asarray(begun > np.searchsorted(self.ends, times, "right"))

@@ -1,0 +1,84 @@
+// Each mistake and its repair compute the same values. advice.c launches them.
+#define KERNEL(name) kernel void name(global const float *restrict in, global float *restrict out, int n)
+#define ID ((int)get_global_id(0))
+#define STEP(x) x = x * x * 0.25f + 0.3f
+#define STEPS_4(x) STEP(x); STEP(x); STEP(x); STEP(x)
+#define STEPS_16(x) STEPS_4(x); STEPS_4(x); STEPS_4(x); STEPS_4(x)
+
+// Does nothing. Its launches mark where each case begins and ends.
+KERNEL(mark) {}
+
+KERNEL(tuned) {
+    global const float16 *from = (global const float16 *)in + 4 * ID;
+    float16 a = from[0], b = from[1], c = from[2], d = from[3];
+    for (int i = 0; i < n; i++) {
+        STEP(a); STEP(b); STEP(c); STEP(d);
+    }
+    ((global float16 *)out)[ID] = a + b + c + d;
+}
+
+KERNEL(scale) { out[ID] = in[ID] * 0.5f + 1; }
+
+// The first item has nearly all of the work.
+KERNEL(lopsided) {
+    int count = get_global_size(0);
+    for (int item = ID ? count : 0; item < count; item++) {
+        global const float16 *from = (global const float16 *)in + 4 * item;
+        float16 a = from[0], b = from[1], c = from[2], d = from[3];
+        for (int i = 0; i < n; i++) {
+            STEP(a); STEP(b); STEP(c); STEP(d);
+        }
+        ((global float16 *)out)[item] = a + b + c + d;
+    }
+}
+
+KERNEL(precise) {
+    float16 x = ((global const float16 *)in)[ID], sum = 0;
+    for (int i = 0; i < n; i++) sum += pow(x + i, 1.5f);
+    ((global float16 *)out)[ID] = sum;
+}
+
+KERNEL(cheap) {
+    float16 x = ((global const float16 *)in)[ID], sum = 0;
+    for (int i = 0; i < n; i++) sum += (x + i) * native_sqrt(x + i);
+    ((global float16 *)out)[ID] = sum;
+}
+
+// Sums the eight fields of each record.
+#define SUM_8(field) field(0) + field(1) + field(2) + field(3) + field(4) + field(5) + field(6) + field(7)
+#define IN_RECORD(k) in[ID * n + k]
+#define IN_ARRAY(k) in[k * (size_t)n + get_global_id(0)]
+KERNEL(strided) { out[ID] = SUM_8(IN_RECORD); }
+KERNEL(contiguous) { out[get_global_id(0)] = SUM_8(IN_ARRAY); }
+
+// One item in 16 takes n rounds, and the others none: spread evenly, or side by side.
+#define ROUNDS_FOR(is_slow)                                   \
+    float x = in[ID];                                         \
+    for (int i = 0; i < (is_slow) * n && x < 2; i++) STEP(x); \
+    out[ID] = x;
+KERNEL(divergent) { ROUNDS_FOR(ID % 16 == 0) }
+KERNEL(sorted) { ROUNDS_FOR(ID / 16 % 16 == 0) }
+
+KERNEL(scalar) {
+    float x = in[ID];
+    for (int i = 0; i < n; i++) STEP(x);
+    out[ID] = x;
+}
+
+KERNEL(vector) {
+    float16 x = ((global const float16 *)in)[ID];
+    for (int i = 0; i < n; i++) STEP(x);
+    ((global float16 *)out)[ID] = x;
+}
+
+#define SUM_ROWS(ahead)                                    \
+    global const float16 *rows = (global const float16 *)in; \
+    float16 sum = 0;                                       \
+    for (int i = 0; i < n; i++) {                          \
+        ahead;                                             \
+        sum += rows[i];                                    \
+    }                                                      \
+    ((global float16 *)out)[ID] = sum;
+#define AHEAD(k) __builtin_prefetch(rows + i + 1024 * k)
+KERNEL(prefetching) { SUM_ROWS(AHEAD(1); AHEAD(2); AHEAD(3); AHEAD(4); AHEAD(5); AHEAD(6)) }
+KERNEL(streaming) { SUM_ROWS() }
