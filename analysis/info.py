@@ -58,7 +58,9 @@ def _row(card: Card, number: int, selection: Selection) -> Row:
     if selection.is_partial:
         chosen = select(card.result, Selection(selection.patterns, selection.time_ns, event.name))
         samples = sum(
-            int((s.column("event") == number).sum()) for s in chosen.cards if s.card is card
+            int(s.column("count")[s.column("event") == number].sum())
+            for s in chosen.cards
+            if s.card is card
         )
     return {
         "card": card.entry.name,

@@ -12,10 +12,10 @@ from cardprof.analysis.activities import Moments
 from cardprof.analysis.categories import category_of
 from cardprof.analysis.table import Column, Unit
 from cardprof.results.result import Card
+from cardprof.results.rows import UNKNOWN_CPU
 from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
 
 Values = tuple[Any, ...]
-_UNKNOWN_CPU = 0xFFFF
 _NO_LINE = SourceFrame("", "", 0)
 
 
@@ -39,7 +39,7 @@ class CodeKey:
 def _cpus(card: Card) -> tuple[NDArray[Any], list[Values]]:
     column = card.index.columns["cpu"]
     return column, [
-        (None if n == _UNKNOWN_CPU else n,) for n in range(int(column.max(initial=0)) + 1)
+        (None if n == UNKNOWN_CPU else n,) for n in range(int(column.max(initial=0)) + 1)
     ]
 
 
@@ -54,7 +54,7 @@ _MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
 SAMPLE_KEYS = {
     "card": SampleKey(
         (Column("card", "Card"),),
-        lambda card: (np.zeros(card.index.summary.samples, np.uint8), [(card.entry.name,)]),
+        lambda card: (np.zeros(card.index.summary.rows, np.uint8), [(card.entry.name,)]),
     ),
     "process": SampleKey(
         (Column("process", "Process"), _PID),

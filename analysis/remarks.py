@@ -76,7 +76,8 @@ def _ending(card: Card) -> Iterator[str]:
     if summary.stopped_by:
         yield f"The session was ended by {summary.stopped_by}."
     if summary.paused:
-        count = int(within(summary.paused, card.index.columns["time"].view("<i8")).sum())
+        columns = card.index.columns
+        count = int(columns["count"][within(summary.paused, columns["time"])].sum())
         yield f"What came during pauses is left out, with {counted(count, 'sample')}."
     if summary.signal:
         names = {member.value: member.name for member in signal.Signals}

@@ -56,7 +56,7 @@ class Selected:
 
     def __post_init__(self) -> None:
         periods = [samples.column("period") for samples in self.cards]
-        self.count = sum(len(column) for column in periods)
+        self.count = sum(int(samples.column("count").sum()) for samples in self.cards)
         self.weight = float(sum(column.sum(dtype=np.float64) for column in periods)) or 1.0
 
 
@@ -150,7 +150,7 @@ def _masks(
             numbers, values = keys.SAMPLE_KEYS[key].read(card)
         else:
             labels = keys.label(card, [key], selection.inline)
-            numbers = labels.innermost[card.index.nodes["label"][card.index.columns["node"]]]
+            numbers = labels.innermost[card.index.columns["location"]]
             values = labels.values
         seen[key] += values
         masks.append(np.array([matches(key, v, patterns) for v in values], bool)[numbers])

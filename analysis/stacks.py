@@ -33,16 +33,14 @@ def fold(samples: Samples, group_by: Sequence[str], inline: bool) -> Stacks:
     tree, leaves = stacks.relabel(
         card.index.nodes, labels.starts, labels.chains, samples.column("node")
     )
-    periods = samples.column("period")
+    periods, sizes = samples.column("period"), samples.column("count")
     if groups is None:
-        counts = np.bincount(leaves, minlength=1)
+        counts = np.bincount(leaves, sizes, 1)
         pairs = np.flatnonzero(counts)
         counts, weights = counts[pairs], np.bincount(leaves, periods, 1)[pairs]
     else:
-        pairs, numbers, counts = np.unique(
-            groups * len(tree) + leaves, return_inverse=True, return_counts=True
-        )
-        weights = np.bincount(numbers, periods)
+        pairs, numbers = np.unique(groups * len(tree) + leaves, return_inverse=True)
+        counts, weights = np.bincount(numbers, sizes), np.bincount(numbers, periods)
     group_numbers, nodes = (part.astype(np.uint32) for part in np.divmod(pairs, len(tree)))
     return Stacks(
         tree,

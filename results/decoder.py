@@ -2,8 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,11 @@ from cardprof.proto.raw_pb2 import Header
 from cardprof.results import native
 from cardprof.results.address_space import Owner
 from cardprof.results.processes import Processes
+from cardprof.results.rows import COLUMNS, Columns
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind_rules import IN_MEMORY, REGISTERS, Rule
 from cardprof.symbols.unwinder import FRAME_POINTER, Unwinder
 
-Columns = dict[str, NDArray[Any]]
 _Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
 _SMALLEST_RECORD = 8
 
@@ -84,7 +83,7 @@ class Decoder:
         )
 
         columns: Columns = {
-            name: np.empty(len(times), kind) for name, kind in native.COLUMNS.items()
+            name: np.empty(len(times), COLUMNS[name]) for name in native.DECODED_COLUMNS
         }
         pointers = (ctypes.c_void_p * len(columns))(*(c.ctypes.data for c in columns.values()))
         done, next_ns = 0, int(times[0]) if len(times) else until_ns
@@ -103,6 +102,13 @@ class Decoder:
             decode(len(times))
         self.processes.horizon_ns = max(self.processes.horizon_ns, until_ns)
         return columns
+
+    def place(self, frames: Iterable[tuple[Module, int]]) -> tuple[int, int]:
+        """The node and location of a stack of modules and offsets, outermost first."""
+        node = 0
+        for module, offset in frames:
+            node = self._checked(native.add_frame(self._handle, node, self._number(module), offset))
+        return node, int(self.nodes()["label"][node])
 
     def nodes(self) -> NDArray[np.void]:
         """A view, valid until the next `advance`."""
@@ -129,11 +135,14 @@ class Decoder:
     def _region(self, space: int, address: int) -> int:
         return self.processes.region(space, address, self._add_region)
 
+    def _number(self, module: Module) -> int:
+        if module not in self.modules:
+            self.modules[module] = len(self._module_list)
+            self._module_list.append(module)
+        return self.modules[module]
+
     def _add_region(self, start: int, end: int, owner: Owner) -> int:
-        if owner.module not in self.modules:
-            self.modules[owner.module] = len(self._module_list)
-            self._module_list.append(owner.module)
-        number, is_unmapped = self.modules[owner.module], owner.module.kind == Kind.UNMAPPED
+        number, is_unmapped = self._number(owner.module), owner.module.kind == Kind.UNMAPPED
         return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
 
     def _rule(self, number: int, offset: int) -> int:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cardprof.common.errors import CardprofError
 from cardprof.results import native
+from cardprof.results.rows import COLUMNS, SELF_SUM
 from cardprof.results.summary import INDEX_VERSION, Summary, Thread
 from cardprof.results.trace.tables import Trace
 from cardprof.symbols.model import Module
@@ -29,23 +30,21 @@ class Index:
         self.folder = folder
         try:
             self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
-            self.columns = {
-                name: _mapped(folder / name, kind) for name, kind in native.COLUMNS.items()
-            }
+            self.columns = {name: _mapped(folder / name, kind) for name, kind in COLUMNS.items()}
             self.nodes = _mapped(folder / "nodes", native.NODE)
             self.locations = _mapped(folder / "locations", native.LOCATION)
-            self.self_samples = _mapped(folder / "self_samples", "<i8")  # For each location.
+            self.self_sums = _mapped(folder / "self_sums", SELF_SUM)
             self.turns = _mapped(folder / "turns", native.TURN)  # Each CPU's are in order of time.
             self._counts = _mapped(folder / "counts", "<f8")
             self._modules = (folder / "modules").read_bytes()
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise StaleIndex from error
         current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
-        whole = all(len(column) == self.summary.samples for column in self.columns.values())
+        whole = all(len(column) == self.summary.rows for column in self.columns.values())
         if not (
             current
             and whole
-            and len(self.self_samples) == len(self.locations)
+            and self.self_sums["count"].sum() == self.summary.samples
             and self._is_a_tree()
         ):
             raise StaleIndex
@@ -59,6 +58,12 @@ class Index:
             and nodes["label"].max() < len(self.locations)
             and self.columns["node"].max(initial=0) < count
         )
+
+    @cached_property
+    def self_samples(self) -> NDArray[np.int64]:
+        """For each location, of all events."""
+        sums = self.self_sums
+        return np.bincount(sums["location"], sums["count"], len(self.locations)).astype(np.int64)
 
     @cached_property
     def trace(self) -> Trace:

@@ -16,10 +16,10 @@ from cardprof.common.errors import DamagedFile
 from cardprof.common.perf_abi import Attributes, Sample
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
-from cardprof.results import native
 from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Decoder
 from cardprof.results.measures import Measures
+from cardprof.results.rows import RowWriter
 from cardprof.results.summary import Summary
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.symbols.jit.saved import SavedFile, saved_files
@@ -60,9 +60,7 @@ class Indexer:
         self._has_header = self.has_end = False
         self._losses = Losses()
         self._measures = Measures(folder, self.summary)
-        self._self_samples = np.zeros(0, np.int64)
-        for name in native.COLUMNS:
-            (folder / name).touch()
+        self._rows = RowWriter(folder, self.summary)
 
     @classmethod
     def rebuild(cls, raw: Path, folder: Path, search: Search) -> None:
@@ -186,25 +184,7 @@ class Indexer:
         summary.signal = end.signal if end.HasField("signal") else None
 
     def _advance(self, until_ns: int) -> None:
-        columns, summary = self._decoder.advance(until_ns), self.summary
-        if not len(columns["time"]):
-            return
-        summary.start_ns = summary.start_ns or int(columns["time"][0]) % (1 << 63)
-        columns["time"] -= summary.start_ns % (1 << 63)
-        summary.duration_ns = max(summary.duration_ns, int(columns["time"][-1]))
-        for name, column in columns.items():
-            with open(self._folder / name, "ab") as file:
-                file.write(column.data)
-        for event, count in zip(
-            summary.events, np.bincount(columns["event"]).tolist(), strict=False
-        ):
-            event.samples += count
-        leaves = self._decoder.nodes()["label"][columns["node"]]
-        if (needed := int(leaves.max()) + 1) > len(self._self_samples):
-            self._self_samples = np.pad(
-                self._self_samples, (0, 2 * needed - len(self._self_samples))
-            )
-        np.add.at(self._self_samples, leaves, 1)
+        self._rows.add(self._decoder.advance(until_ns))
 
     def _write(self, raw_bytes: int, damage: str = "") -> None:
         decoder, summary = self._decoder, self.summary
@@ -212,13 +192,8 @@ class Indexer:
             self._advance(_END_OF_TIME)
         else:
             decoder.start(Header())
-        locations = decoder.locations()
-        padded = np.pad(self._self_samples, (0, len(locations)))
-        for name, array in (
-            ("nodes", decoder.nodes()),
-            ("locations", locations),
-            ("self_samples", padded[: len(locations)]),
-        ):
+        self._rows.finish()
+        for name, array in (("nodes", decoder.nodes()), ("locations", decoder.locations())):
             (self._folder / name).write_bytes(array.view(np.uint8).data)
         (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(decoder.modules)))
         self._count_losses()
@@ -249,8 +224,8 @@ class Indexer:
     def _count_losses(self) -> None:
         losses, summary = self._losses, self.summary
         *in_rings, summary.lost_of_unknown_event = self._decoder.lost.tolist()
-        for n, event in enumerate(summary.events):
-            counts = (in_rings[n], *losses.samples[n : n + 1])
+        for n, (event, in_ring) in enumerate(zip(summary.events, in_rings, strict=False)):
+            counts = (in_ring, *losses.samples[n : n + 1])
             event.lost_at_least = max(counts)
             if self.has_end and n < len(losses.samples):
                 event.lost = event.lost_at_least

@@ -21,14 +21,7 @@ TOTAL = np.dtype([("group", "<u4"), ("label", "<u4"), ("weight", "<f8")])
 SMALLEST_SWITCH = 24
 BEGAN, EXECUTED, BLOCKED, PREEMPTED, EXITED, LOST = range(6)
 TURN = np.dtype([("time", "<i8"), ("tid", "<u4"), ("cpu", "<u2"), ("kind", "<u2")])
-COLUMNS = {
-    "time": "<i8",
-    "period": "<u8",
-    "node": "<u4",
-    "thread": "<u4",
-    "cpu": "<u2",
-    "event": "<u2",
-}
+DECODED_COLUMNS = ("time", "period", "node", "location", "thread", "cpu", "event")
 
 AskThread = ctypes.CFUNCTYPE(c_uint64, c_uint32, c_uint32)
 AskPlace = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint64)
@@ -75,6 +68,7 @@ add_region = _function("add_region", c_uint32, _P, c_uint64, c_uint64, c_uint64,
 add_rule = _function("add_rule", c_uint32, _P, POINTER(Rule))
 retire_region = _function("retire_region", None, _P, c_uint32)
 forget_thread = _function("forget_thread", c_int, _P, c_uint32, c_uint32)
+add_frame = _function("add_frame", c_uint32, _P, c_uint32, c_uint32, c_uint64)
 keys = _function("keys", _P, _P, c_int, _SIZE_OUT)
 scan = _function("scan", ctypes.c_ssize_t, _P, _P, c_size_t, _P, _P, _P, POINTER(Tally))
 decode = _function("decode", c_int, _P, _P, c_size_t, c_size_t, _P, POINTER(Tally))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 3
+INDEX_VERSION = 4
 
 
 class Thread(Struct, array_like=True):
@@ -77,7 +77,9 @@ class Summary(Struct):
     start_ns: int = 0  # On the card's clock. The time column counts from here.
     duration_ns: int = 0
 
+    rows: int = 0
     events: list[EventSummary] = []
+    stalls: list[str] = []  # The reasons for which a GPU's sampled warps waited.
     counters: list[CounterSummary] = []
     analysis: bytes = b""  # An Analysis message.
     context: Context | None = None

@@ -11,7 +11,7 @@ __thread jmp_buf out_of_memory;
 struct columns {
     int64_t *time;
     uint64_t *period;
-    uint32_t *node, *thread;
+    uint32_t *node, *location, *thread;
     uint16_t *cpu, *event;
 };
 
@@ -79,6 +79,13 @@ EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_
     uint32_t number = intern(&decoder->threads, 1, (uint64_t)pid << 32 | tid, 0);
     if (number < decoder->thread_answers.size) decoder->thread_answers.at[number] = 0;
     return 1;
+}
+
+// For stacks that need no decoding. Returns the frame's node, or 0 if memory ran out.
+EXPORT uint32_t cardprof_add_frame(struct decoder *decoder, uint32_t parent, uint32_t module,
+                                   uint64_t offset) {
+    if (setjmp(out_of_memory)) return 0;
+    return child_of(&decoder->nodes, parent, intern(&decoder->locations, 2, module, offset));
 }
 
 // Two words for each location (module, offset), or one for each node (location << 32 | parent).
@@ -278,6 +285,7 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         int is_cut = !frames_of(decoder, &sample, answer >> 32, frames, &size);
         out->node[row] = node_of(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size,
                                  is_cut ? CUT_NODE : ROOT_NODE, &is_cut);
+        out->location[row] = decoder->nodes.keys.at[out->node[row]] >> 32;
         tally->cut += is_cut;
         out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;

@@ -1,0 +1,77 @@
+"""Writes an index's rows of samples: a file for each column, and their sums by location."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.results.summary import Summary
+
+Columns = dict[str, NDArray[Any]]
+COLUMNS = {
+    "time": "<i8",  # Since the start. The rows are in its order.
+    "period": "<u8",  # Of all the row's samples together.
+    "node": "<u4",
+    "location": "<u4",  # The node's own: where the samples were taken.
+    "thread": "<u4",
+    "cpu": "<u2",
+    "event": "<u2",
+    "count": "<u4",  # A GPU reports many samples at once.
+    "stall": "<u1",  # An index into Summary.stalls, plus one.
+}
+UNKNOWN_CPU = 0xFFFF
+DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
+SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
+
+
+class RowWriter:
+    def __init__(self, folder: Path, summary: Summary) -> None:
+        self._folder, self._summary = folder, summary
+        self._latest_ns, self._is_in_order = -(1 << 63), True
+        self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
+        for name in COLUMNS:
+            (folder / name).touch()
+
+    def add(self, columns: Columns) -> None:
+        """Times are on the card's clock, in any order. Columns with defaults may be left out."""
+        summary, size = self._summary, len(columns["time"])
+        if not size:
+            return
+        defaults = {name: np.full(size, value, COLUMNS[name]) for name, value in DEFAULTS.items()}
+        columns = defaults | {name: np.asarray(c, COLUMNS[name]) for name, c in columns.items()}
+        summary.start_ns = summary.start_ns or int(columns["time"][0]) % (1 << 63)
+        times = columns["time"] = columns["time"] - summary.start_ns % (1 << 63)
+        self._is_in_order &= bool(times[0] >= self._latest_ns and (times[1:] >= times[:-1]).all())
+        self._latest_ns = max(self._latest_ns, int(times.max()))
+        summary.duration_ns = max(summary.duration_ns, self._latest_ns)
+        summary.rows += size
+        for name in COLUMNS:
+            with open(self._folder / name, "ab") as file:
+                file.write(np.ascontiguousarray(columns[name]).data)
+        events = np.flatnonzero(np.bincount(columns["event"])).tolist()
+        for event in events:
+            own = columns["event"] == event if len(events) > 1 else slice(None)
+            self._add_up(event, *(columns[name][own] for name in ("location", "count", "period")))
+
+    def _add_up(self, event: int, locations: NDArray[np.uint32], *amounts: NDArray[Any]) -> None:
+        sums = self._sums.get(event, np.zeros((2, 0)))
+        if (needed := int(locations.max()) + 1) > sums.shape[1]:
+            sums = self._sums[event] = np.pad(sums, ((0, 0), (0, 2 * needed - sums.shape[1])))
+        for own, amount in zip(sums, amounts, strict=True):
+            np.add.at(own, locations, amount.astype(np.float64))
+        self._summary.events[event].samples += int(amounts[0].sum())
+
+    def finish(self) -> None:
+        if not self._is_in_order:
+            order = np.argsort(np.fromfile(self._folder / "time", COLUMNS["time"]), kind="stable")
+            for name, kind in COLUMNS.items():
+                (self._folder / name).write_bytes(
+                    np.fromfile(self._folder / name, kind)[order].data
+                )
+        with open(self._folder / "self_sums", "wb") as file:
+            for event, (counts, periods) in self._sums.items():
+                own = np.empty(len(used := np.flatnonzero(counts)), SELF_SUM)
+                own["event"], own["location"] = event, used
+                own["count"], own["period"] = counts[used], periods[used]
+                file.write(own.tobytes())
