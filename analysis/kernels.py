@@ -53,6 +53,7 @@ class _Group:
             "total_ns": total,
             "min_ns": int(durations[0]),
             "mean_ns": round(total / count),
+            "deviation_ns": round(float(durations.std(ddof=1))) if count > 1 else 0,
             "p95_ns": int(durations[-(-95 * count // 100) - 1]),
             "max_ns": int(durations[-1]),
         }

@@ -12,6 +12,7 @@ class Unit(enum.Enum):
     NUMBER = enum.auto()
     COUNT = enum.auto()
     SHARE = enum.auto()
+    CHANGE = enum.auto()  # A fraction, with its sign.
     NANOSECONDS = enum.auto()
     MOMENT = enum.auto()  # Nanoseconds since the start, where neighbours must be told apart.
     BYTES_A_SECOND = enum.auto()

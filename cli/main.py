@@ -19,6 +19,7 @@ _COMMANDS = (
     "kernels",
     "timeline",
     "advise",
+    "diff",
     "why",
     "resolve",
     "info",

@@ -71,6 +71,8 @@ def _cell(column: Column, row: Row) -> str:
         return "unknown" if column.key == "lost" else "-"
     if column.unit == Unit.SHARE:
         return percent(value)
+    if column.unit == Unit.CHANGE:
+        return f"{value:+.1%}"
     if column.unit == Unit.BAR:
         return "#" * round(min(value, 1) * _BAR_WIDTH)
     if column.unit == Unit.DECIMAL:
@@ -78,7 +80,7 @@ def _cell(column: Column, row: Row) -> str:
             f"{value:,.2f}" if abs(value) < 1000 and not isinstance(value, int) else f"{value:,.0f}"
         )
     if column.unit == Unit.COUNT:
-        return f"{value:,}"
+        return f"{round(value):,}"
     if column.unit == Unit.FLAG:
         return "yes" if value else ""
     if column.unit == Unit.MOMENT:

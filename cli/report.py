@@ -7,30 +7,17 @@ import click
 
 from cardprof.analysis import remarks, trees
 from cardprof.analysis.hotspots import hotspots
-from cardprof.analysis.keys import CODE_KEYS, KEYS
+from cardprof.analysis.keys import CODE_KEYS
 from cardprof.cli import render, tables
 
 _TEXT_MIN_SHARE = 0.5
 
 
-def _keys(_: click.Context, __: click.Parameter, value: str) -> list[str]:
-    keys = [key.strip().lower() for key in value.split(",")]
-    if unknown := [key for key in keys if key not in KEYS]:
-        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
-    return list(dict.fromkeys(keys))
-
-
 @click.command("report")
-@click.option(
-    "--group-by",
-    default="function",
-    metavar="KEY,KEY...",
-    callback=_keys,
-    help=f"Any of {', '.join(KEYS)}.",
-)
+@tables.group_by
 @click.option("--top-down", is_flag=True, help="Show the call tree.")
 @click.option("--callers", metavar="FUNCTION", help="Show who calls this function.")
-@click.option("--inline", is_flag=True, help="Give inlined functions frames of their own.")
+@tables.inline
 @click.option(
     "--sort",
     type=click.Choice(["self", "total"]),

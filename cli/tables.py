@@ -31,10 +31,26 @@ def _time_range(
     raise click.BadParameter(f"{value!r} is not FROM:TO in seconds, such as 0.5:2, with FROM first")
 
 
-table_options = options.together(
-    options.result,
+def _keys(_: click.Context, __: click.Parameter, value: str) -> list[str]:
+    keys = [key.strip().lower() for key in value.split(",")]
+    if unknown := [key for key in keys if key not in KEYS]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
+    return list(dict.fromkeys(keys))
+
+
+group_by = click.option(
+    "--group-by",
+    default="function",
+    metavar="KEY,KEY...",
+    callback=_keys,
+    help=f"Any of {', '.join(KEYS)}.",
+)
+inline = click.option("--inline", is_flag=True, help="Give inlined functions frames of their own.")
+printing = options.together(
     options.form,
     click.option("--top", type=click.IntRange(0), metavar="N", help="Show N rows; 0 shows all."),
+)
+filters = options.together(
     *(
         click.option(f"--{key}", multiple=True, metavar="NAME", help=f"Only samples in this {key}.")
         for key in KEYS
@@ -48,6 +64,7 @@ table_options = options.together(
     ),
     click.option("--event", metavar="NAME", help="Use this event instead of the first."),
 )
+table_options = options.together(options.result, printing, filters)
 
 
 def selection_of(filters: dict[str, Any]) -> Selection:

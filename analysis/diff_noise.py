@@ -1,0 +1,58 @@
+"""How far two runs of one program may lie apart without any change to it.
+
+There are two causes. Sampling's part follows from the counts, and shrinks as they grow. The
+machine's part does neither: caches, clock speed and a busy sibling core slow one kind of work more
+than another. One pair of runs cannot measure that, so it is an allowance, which bench/diff_noise.py
+puts to the test. A change counts only if it exceeds both.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+SHARE_ALLOWANCE = 0.08  # For a share of one half.
+AMOUNT_ALLOWANCE = 0.15  # Of the amount before.
+_FALSE_ALARMS = 0.01  # For a whole table, however many rows it has.
+
+
+def deviations(rows: int) -> float:
+    """How many standard errors chance may reach in the luckiest of these rows."""
+    return -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / max(rows, 1))
+
+
+@dataclass(frozen=True)
+class Share:
+    value: float
+    of: float  # The number of samples, discounted where their periods differ.
+
+
+def of_shares(before: Share, after: Share, reach: float) -> float:
+    pair = (before, after)
+    pooled = sum(s.value * s.of for s in pair) / (before.of + after.of)
+    step = 1 / before.of + 1 / after.of
+    # The first is too small for a few samples of a short run, the second for none at all.
+    variance = max(_spread(pooled) * step, sum(_spread(s.value) / s.of for s in pair))
+    return reach * math.sqrt(variance) + step / 2
+
+
+def between_runs(before: Share, after: Share, allowance: float) -> float:
+    return allowance * 2 * math.sqrt(_spread((before.value + after.value) / 2))
+
+
+def of_amounts(before: float, after: float, steps: tuple[float, float], reach: float) -> float:
+    """`steps` is the amount that one sample stands for in each run."""
+    variance = max((before + after) / 2 * sum(steps), before * steps[0] + after * steps[1])
+    return reach * math.sqrt(variance) + sum(steps) / 2
+
+
+def of_means(deviation: tuple[float, float], counts: tuple[int, int], reach: float) -> float:
+    """Widened as Student's t is, since a few launches say little about their own spread."""
+    if (freedom := min(counts) - 1) < 1:
+        return math.inf
+    widened = math.sqrt(freedom * math.expm1(reach**2 / (freedom - 0.5)))
+    error = math.sqrt(sum(d * d / n for d, n in zip(deviation, counts, strict=True)))
+    return widened * error
+
+
+def _spread(share: float) -> float:
+    return max(share * (1 - share), 0)
