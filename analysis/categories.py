@@ -32,7 +32,15 @@ _FUNCTIONS = {
         r"tbb::|TaskExecutor|^pocl_pthread|^pthread_scheduler|^work_group_scheduler"
     ),
 }
-_BUILT_IN_MATHS = re.compile(r"__ocl_svml_|__svml_|Sleef_")
+ELEMENTARY = (
+    r"sincos|a?(?:sin|cos|tan)(?:h|pi)?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow[rn]?|rootn|cbrt"
+    r"|hypot|erfc?|[lt]gamma|fmod|remainder"
+)
+# Intel's, and PoCL's with their helpers.
+_BUILT_IN_MATHS = re.compile(
+    rf"__ocl_svml_|__svml_|Sleef_|_cl_(native_|half_)?({ELEMENTARY})\b"
+    r"|__pocl_(?!print|atomic)\w+\("
+)
 
 
 @cache

@@ -91,7 +91,7 @@ def _transfers(card: Card) -> Columns:
     return {name: c[activities.launch_rows(card).stop : last] for name, c in table.items()}
 
 
-def _spelt(shape: Shape) -> str:
+def spelt(shape: Shape) -> str:
     whole, local = ("x".join(map(str, sizes)) for sizes in (shape.global_size, shape.local_size))
     return f"{whole}/{local or 'auto'}"
 
@@ -114,7 +114,7 @@ def kernels(result: Result, selection: Selection) -> Table:
     rows: list[Row] = []
     for name, group in _groups(chosen):
         shapes = group.shapes()
-        sizes = ", ".join(map(_spelt, shapes[:_MOST_SHAPES]))
+        sizes = ", ".join(map(spelt, shapes[:_MOST_SHAPES]))
         if len(shapes) > _MOST_SHAPES:
             sizes += f" and {len(shapes) - _MOST_SHAPES:,} more"
         extra = {"work_sizes": sizes, "outliers": int(np.count_nonzero(group["is_slow"]))}
@@ -174,7 +174,7 @@ def instances(result: Result, selection: Selection) -> Table:
     chosen, notes = trace_rows.select(result, selection, launches, _OWN_KEYS)
     rows: list[Row] = []
     for traced in chosen:
-        shapes = [_sizes(shape) | {"work_sizes": _spelt(shape)} for shape in traced.lists.shapes]
+        shapes = [_sizes(shape) | {"work_sizes": spelt(shape)} for shape in traced.lists.shapes]
         names = ("enqueued", "queued", "submitted")
         times = zip(*(traced.session_ns(traced[name]).tolist() for name in names), strict=True)
         for (row, (shape, device, queue, build, is_slow)), (enqueued, queued, submitted) in zip(

@@ -1,5 +1,6 @@
 """Sets of moments, as spans that are in order and apart."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +19,22 @@ class Periods:
     def of(cls, starts: Array, ends: Array) -> "Periods":
         """The union of spans in any order."""
         is_real = ends > starts
-        starts, ends = np.sort(starts[is_real]), np.sort(ends[is_real])
+        # Most come in a few sorted runs, which a stable sort only has to merge.
+        starts, ends = (np.sort(times[is_real], kind="stable") for times in (starts, ends))
         apart = starts[1:] > ends[:-1]
         edge = np.ones(min(len(starts), 1), bool)
         return cls(starts[np.append(edge, apart)], ends[np.append(apart, edge)])
+
+    @classmethod
+    def covered(cls, starts: Array, ends: Array, least: int) -> "Periods":
+        """The moments that so many of the spans hold at once."""
+        count = max(len(starts) - least + 1, 0)
+        return cls.of(np.sort(starts)[least - 1 :], np.sort(ends)[:count])
+
+    @classmethod
+    def union(cls, parts: Iterable["Periods"]) -> "Periods":
+        pairs = [(np.empty(0, np.int64),) * 2, *((part.starts, part.ends) for part in parts)]
+        return cls.of(*map(np.concatenate, zip(*pairs, strict=True)))
 
     @classmethod
     def between(cls, first: int, last: int) -> "Periods":
@@ -34,7 +47,7 @@ class Periods:
         return Periods.of(np.append(-_EVER, self.ends), np.append(self.starts, _EVER))
 
     def __or__(self, other: "Periods") -> "Periods":
-        return Periods.of(np.append(self.starts, other.starts), np.append(self.ends, other.ends))
+        return Periods.union([self, other])
 
     def __and__(self, other: "Periods") -> "Periods":
         return ~(~self | ~other)

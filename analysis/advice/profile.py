@@ -5,14 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from cardprof.analysis import trace_rows
 from cardprof.analysis.advice.finding import NotChecked, TooLarge
+from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.selection import Samples, Selected, Selection
-from cardprof.analysis.spans import chosen_cards
+from cardprof.analysis.spans import chosen_cards, to_session_ns
 from cardprof.analysis.trace_rows import Reader, Traced
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import Array
 
 T = TypeVar("T")
+_ALL = slice(None)
 # Below these, a repair would hardly show in the program's time, and chance could explain it.
 LEAST_SHARE = 0.1
 LEAST_NS = 50_000_000
@@ -38,17 +43,30 @@ class Profile:
         return next((own for own in self.selected.cards if own.card is self.card), None)
 
     @cached_property
-    def window(self) -> tuple[int, int]:
-        """The selected time, as the card's samples and trace count it."""
-        first, last = 0.0, float(self.card.index.summary.duration_ns)
+    def window(self) -> Periods:
+        """The selected time, without pauses. Like all periods, it is in the session's time."""
+        summary = self.card.index.summary
+        whole = self.periods(np.array([0]), np.array([summary.duration_ns]))
         if self.selection.time_ns:
-            bounds = map(self.card.to_column_ns, self.selection.time_ns)
-            first, last = (min(max(bound, 0), last) for bound in tuple(bounds))
-        return round(first), round(last)
+            whole &= Periods.between(*(round(min(ns, 2**62)) for ns in self.selection.time_ns))
+        return whole - self.periods(*np.array(summary.paused, np.int64).reshape(-1, 2).T)
+
+    def periods(self, starts: Array, ends: Array) -> Periods:
+        """From the times of the card's samples or trace."""
+        return Periods.of(to_session_ns(self.card, starts), to_session_ns(self.card, ends))
+
+    def spanned(self, traced: Traced, rows: Array | slice = _ALL, since: str = "start") -> Periods:
+        """The selected time in which any of these rows was under way."""
+        return self.periods(traced[since][rows], traced["end"][rows]) & self.window
 
     @property
     def elapsed_ns(self) -> int:
-        return max(self.window[1] - self.window[0], 1)
+        return max(self.window.total_ns, 1)
+
+    def heed_only(self, *keys: str) -> None:
+        """For a rule that other filters would mislead."""
+        if others := [key for key in self.selection.patterns if key not in ("card", *keys)]:
+            raise NotChecked(f"--{others[0]} does not apply")
 
     def matters(self, ns: float) -> bool:
         return ns >= max(LEAST_NS, LEAST_SHARE * self.elapsed_ns)
@@ -60,14 +78,17 @@ class Profile:
 
     def traced(self, read: Reader, is_whole: bool = False) -> Traced:
         """The selected rows of a trace's table, or all of its rows in the selected time."""
-        summary = self.card.index.summary
-        if not summary.has_trace and summary.target != "launch":
-            raise NotChecked("only a program that `record` launches is traced")
         self.afford(len(read(self.card)["start"]))
         selection = replace(self.selection, patterns={}) if is_whole else self.selection
         own = {"kernel": trace_rows.by_name}
         chosen, _ = trace_rows.select(self.card.result, selection, read, own)
         return next(traced for traced in chosen if traced.card is self.card)
+
+    def has_trace(self) -> bool:
+        summary = self.card.index.summary
+        if not summary.has_trace and summary.target != "launch":
+            raise NotChecked("only a program that `record` launches is traced")
+        return summary.has_trace
 
 
 def profiles(

@@ -12,6 +12,7 @@ static const char small_source[] = "kernel void small(global float *in, global f
 static cl_command_queue queue;
 static cl_program program;
 static cl_mem in, out;
+static cl_event last;
 static float host[FLOATS];
 
 static double seconds(clockid_t clock) {
@@ -27,7 +28,8 @@ static void launch_from(cl_program from, const char *name, size_t items, size_t 
     clSetKernelArg(kernel, 0, sizeof in, &in);
     clSetKernelArg(kernel, 1, sizeof out, &out);
     clSetKernelArg(kernel, 2, sizeof n, &n);
-    CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &group, 0, NULL, NULL));
+    if (last) clReleaseEvent(last);
+    CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &group, 0, NULL, &last));
     clReleaseKernel(kernel);
 }
 
@@ -51,31 +53,35 @@ static void build_once(void) {
 
 static void copy_around(int launches) {
     CHECK(clEnqueueWriteBuffer(queue, in, CL_FALSE, 0, sizeof host, host, 0, NULL, NULL));
-    for (int n = 0; n < launches; n++) launch("tuned", 16384, 16, 10);
+    for (int n = 0; n < launches; n++) launch("tuned", 4096, 16, 100);
     CHECK(clEnqueueReadBuffer(queue, in, CL_FALSE, 0, sizeof host, host, 0, NULL, NULL));
 }
 
 static void copy_each_time(void) {
-    for (int n = 0; n < 24; n++) copy_around(1);
+    for (int n = 0; n < 12; n++) copy_around(1);
 }
 
-static void copy_once(void) { copy_around(24); }
+static void copy_once(void) { copy_around(12); }
 
-static void await_input(void) { nanosleep(&(struct timespec){0, 40000000}, NULL); }
-
-static void take_turns(void) {
-    for (int n = 0; n < 2; n++) await_input(), launch("tuned", 16384, 16, 1000), clFinish(queue);
+// Input takes as long to come as the last took to process, which is at least 50 ms on any machine.
+static void process_input(int overlaps) {
+    static long rounds = 100, input_ns;
+    struct timespec input = {input_ns / 1000000000, input_ns % 1000000000};
+    if (!overlaps) nanosleep(&input, NULL);
+    launch("tuned", 16384, 16, rounds), clFlush(queue);
+    if (overlaps) nanosleep(&input, NULL);
+    clFinish(queue);
+    if ((input_ns = duration_ns(last)) < 50000000) rounds *= 2, process_input(1);
 }
 
-static void overlap(void) {
-    for (int n = 0; n < 2; n++) launch("tuned", 16384, 16, 1000), clFlush(queue), await_input();
-}
+static void take_turns(void) { process_input(0); }
+static void overlap(void) { process_input(1); }
 
 static void tiny_launches(void) {
-    for (int n = 0; n < 512; n++) launch("scale", FLOATS / 16384, 64, 0);
+    for (int n = 0; n < 4096; n++) launch("scale", FLOATS / 4096, 256, 0);
 }
 
-static void one_launch(void) { launch("scale", FLOATS / 32, 64, 0); }
+static void one_launch(void) { launch("scale", FLOATS, 4096, 0); }
 
 static const struct {
     const char *name;
@@ -92,19 +98,20 @@ static const struct {
     {"overlap", overlap},
     {"tiny-launches", tiny_launches},
     {"one-launch", one_launch},
-    {"one-group", NULL, "tuned", 1024, 1024, 4000},
-    {"many-groups", NULL, "tuned", 1024, 1, 4000},
-    {"lopsided", NULL, "lopsided", 1024, 1, 4000},
+    {"tiny-groups", NULL, "scale", FLOATS, 1},
+    {"one-group", NULL, "tuned", 1024, 1024, 16000},
+    {"many-groups", NULL, "tuned", 1024, 1, 16000},
+    {"lopsided", NULL, "lopsided", 1024, 1, 16000},
     {"precise", NULL, "precise", 4096, 16, 50},
     {"cheap", NULL, "cheap", 4096, 16, 50},
     {"strided", NULL, "strided", FLOATS / 8, 1024, 8},
     {"contiguous", NULL, "contiguous", FLOATS / 8, 1024, FLOATS / 8},
-    {"divergent", NULL, "divergent", 16384, 64, 5000},
-    {"sorted", NULL, "sorted", 16384, 64, 5000},
-    {"scalar", NULL, "scalar", 16384, 16, 2000},
-    {"vector", NULL, "vector", 1024, 1, 2000},
-    {"prefetching", NULL, "prefetching", 4096, 16, 2048},
-    {"streaming", NULL, "streaming", 4096, 16, 2048},
+    {"divergent", NULL, "divergent", 16384, 64, 1000},
+    {"sorted", NULL, "sorted", 16384, 64, 1000},
+    {"scalar", NULL, "scalar", 16384, 16, 500},
+    {"vector", NULL, "vector", 1024, 1, 500},
+    {"prefetching", NULL, "prefetching", 1024, 16, 2048},
+    {"streaming", NULL, "streaming", 1024, 16, 2048},
 };
 
 static void do_job(size_t n) {
@@ -130,7 +137,7 @@ int main(int argc, char **argv) {
     FILE *file = argc > 2 ? fopen(argv[1], "r") : NULL;
     if (!file || !fread(source, 1, sizeof source - 1, file)) return 2;
     open_device();
-    queue = new_queue(0);
+    queue = new_queue(CL_QUEUE_PROFILING_ENABLE);
     program = built(source, "");
     for (int n = 0; n < FLOATS; n++) host[n] = n % 97 / 100.0f;
     in = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof host, host, NULL);

@@ -34,13 +34,13 @@ KERNEL(lopsided) {
 
 KERNEL(precise) {
     float16 x = ((global const float16 *)in)[ID], sum = 0;
-    for (int i = 0; i < n; i++) sum += pow(x + i, 1.5f);
+    for (int i = 0; i < n; i++) sum += pow(x + i, 5.0f);
     ((global float16 *)out)[ID] = sum;
 }
 
 KERNEL(cheap) {
     float16 x = ((global const float16 *)in)[ID], sum = 0;
-    for (int i = 0; i < n; i++) sum += (x + i) * native_sqrt(x + i);
+    for (int i = 0; i < n; i++) sum += (x + i) * (x + i) * (x + i) * (x + i) * (x + i);
     ((global float16 *)out)[ID] = sum;
 }
 

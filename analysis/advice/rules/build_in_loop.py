@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cardprof.analysis import devices
+from cardprof.analysis.advice import commands
 from cardprof.analysis.advice.finding import Finding, duration
-from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
 from cardprof.results.trace.tables import Build
@@ -16,6 +16,9 @@ _FEWEST_BUILDS = 4  # Fewer may be one for each device, precision or context.
 
 
 def find(profile: Profile) -> Iterator[Finding]:
+    if not profile.has_trace():
+        return
+    profile.heed_only(*commands.ENQUEUER_KEYS)
     traced = profile.traced(devices.build_rows)
     alike: dict[tuple[int, tuple[str, ...]], list[Build]] = defaultdict(list)
     for number in traced["number"].tolist():
@@ -27,9 +30,7 @@ def find(profile: Profile) -> Iterator[Finding]:
             continue
         # The first is needed, and also pays for starting the compiler.
         starts, lengths = np.array([(b.start_ns, b.duration_ns) for b in builds[1:]], np.int64).T
-        again_ns = (
-            Periods.of(starts, starts + lengths) & Periods.between(*profile.window)
-        ).total_ns
+        again_ns = (profile.periods(starts, starts + lengths) & profile.window).total_ns
         if not profile.matters(again_ns):
             continue
         versions = len({(b.source or b.il or tuple(b.binaries), b.options) for b in builds})
