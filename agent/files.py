@@ -16,7 +16,8 @@ from cardprof.agent.process import Process
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import ELF_MAGIC, ElfHeaders, content_hash
 from cardprof.common.errors import DamagedFile
-from cardprof.common.side_band import DELETED, Mapped
+from cardprof.common.perf_abi import DELETED
+from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Mapping, Record
 
 MAX_SPOOLED_FILE_BYTES = 256 << 20

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from cardprof.agent.users import User, acting_as
-from cardprof.common.side_band import DELETED, Mapped, kind_of_path
+from cardprof.common.perf_abi import DELETED
+from cardprof.common.side_band import Mapped, kind_of_path
 from cardprof.proto.raw_pb2 import Mapping, Task
 
 

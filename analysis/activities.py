@@ -24,9 +24,9 @@ class Moments:
     thread_list: Sequence[Thread]
 
     @classmethod
-    def of_samples(cls, card: Card) -> "Moments":
+    def of_samples(cls, card: Card, rows: slice = slice(None)) -> "Moments":
         columns = card.index.columns
-        return cls(columns["time"].view(np.int64), columns["thread"], card.index.summary.threads)
+        return cls(columns["time"][rows], columns["thread"][rows], card.index.summary.threads)
 
 
 @dataclass

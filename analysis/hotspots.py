@@ -1,6 +1,5 @@
 """The bottom-up table: self and total shares by any keys."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +7,8 @@ import numpy as np
 from cardprof.analysis import keys, remarks
 from cardprof.analysis.keys import Values
 from cardprof.analysis.selection import Selection, event_names, select
-from cardprof.analysis.stacks import fold
+from cardprof.analysis.sums import sums
 from cardprof.analysis.table import Column, Table, Unit
-from cardprof.results import stacks
 from cardprof.results.result import Result
 
 MEASURES = [
@@ -26,43 +24,38 @@ def hotspots(
     group_by: Sequence[str] = ("function",),
     by_total: bool = False,
     analysis: str | None = None,
+    totals: bool = True,
 ) -> Table:
-    """With a column for each event, and for each metric of `analysis` or of the recorded one."""
+    """With a column for each event, and for each metric of `analysis` or of the recorded one.
+
+    Without `totals` no stack is read, and functions that are only callers may have no row.
+    """
     selected = select(result, selection)
-    sums: dict[Values, list[float]] = defaultdict(lambda: [0, 0, 0])  # Samples, self, total.
+    added: dict[Values, tuple[float, float, float]] = {}
     for samples in selected.cards:
-        folded = fold(samples, group_by, selection.inline)
-        size = len(folded.labels)
-        totals = stacks.totals(folded.tree, size, folded.groups, folded.leaves, folded.weights)
-        pairs = totals["group"].astype(np.int64) * size + totals["label"]
-        order = np.argsort(pairs)
-        innermost = folded.groups.astype(np.int64) * size + folded.tree["label"][folded.leaves]
-        rows = order[np.searchsorted(pairs[order], innermost)]
-        counts, weights = (
-            np.bincount(rows, w, len(pairs)).tolist() for w in (folded.counts, folded.weights)
-        )
-        for (group, label, total), count, weight in zip(
-            totals.tolist(), counts, weights, strict=True
-        ):
-            if (values := folded.labels[label]) is not None:
-                row = sums[folded.group_values[group] + values]
-                row[:] = row[0] + count, row[1] + weight, row[2] + total
+        for values, count, weight, total in sums(
+            samples, group_by, selection.inline, totals
+        ).entries():
+            if before := added.get(values):
+                count, weight, total = count + before[0], weight + before[1], total + before[2]
+            added[values] = count, weight, total
 
     stored = sorted(group_by, key=lambda key: key in keys.CODE_KEYS)
-    names = [column.key for column in keys.columns_of(stored)]
+    names = [column.key for column in keys.columns_of(stored)] + ["samples", "share"]
+    names += ["total_share", "period"] if totals else ["period"]
+    counts, weights, wholes = np.array(list(added.values())).reshape(-1, 3).T
+    order = np.lexsort((-wholes, -wholes if by_total else -weights))
+    shares = [own[order] / selected.weight for own in (weights, wholes)[: 1 + totals]]
+    measures = [counts[order].astype(np.int64).tolist(), *(own.tolist() for own in shares)]
+    measures.append(map(int, weights[order].tolist()))
+    row_values = list(added)
     table_rows = [
-        {
-            **dict(zip(names, values, strict=True)),
-            "samples": int(count),
-            "share": weight / selected.weight,
-            "total_share": total / selected.weight,
-            "period": int(weight),
-        }
-        for values, (count, weight, total) in sorted(
-            sums.items(), key=lambda item: (-item[1][1 + by_total], -item[1][2])
-        )
+        dict(zip(names, row_values[n] + own, strict=True))
+        for n, own in zip(order.tolist(), zip(*measures, strict=True), strict=True)
     ]
-    columns = MEASURES + list(dict.fromkeys(keys.columns_of(group_by)))
+    columns = [c for c in MEASURES if c.key in names] + list(
+        dict.fromkeys(keys.columns_of(group_by))
+    )
     table = Table(columns, table_rows, remarks.on_table(result, selection, selected, group_by))
     if (
         analysis

@@ -13,6 +13,7 @@ from cardprof.analysis.categories import category_of
 from cardprof.analysis.table import Column, Unit
 from cardprof.results.result import Card
 from cardprof.results.rows import UNKNOWN_CPU
+from cardprof.results.stacks import Relabelling
 from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
 
 Values = tuple[Any, ...]
@@ -26,6 +27,7 @@ class SampleKey:
     columns: tuple[Column, ...]
     # A number for each sample, and the values that each number stands for.
     read: Callable[[Card], tuple[NDArray[Any], list[Values]]]
+    column: str | None = None  # The index's column that has those numbers, if one has.
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,13 @@ class CodeKey:
     read: Callable[[Function, SourceFrame], Values]
 
 
-def _cpus(card: Card) -> tuple[NDArray[Any], list[Values]]:
-    column = card.index.columns["cpu"]
-    return column, [
-        (None if n == UNKNOWN_CPU else n,) for n in range(int(column.max(initial=0)) + 1)
-    ]
+def _in_column(column: str, values: Callable[[Card], list[Values]], *shown: Column) -> SampleKey:
+    return SampleKey(shown, lambda card: (card.index.columns[column], values(card)), column)
+
+
+def _cpus(card: Card) -> list[Values]:
+    count = int(card.index.columns["cpu"].max(initial=0)) + 1
+    return [(None if n == UNKNOWN_CPU else n,) for n in range(count)]
 
 
 def _activity(key: str, *more: Column) -> SampleKey:
@@ -52,25 +56,24 @@ def _activity(key: str, *more: Column) -> SampleKey:
 
 _MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
 SAMPLE_KEYS = {
-    "card": SampleKey(
-        (Column("card", "Card"),),
-        lambda card: (np.zeros(card.index.summary.rows, np.uint8), [(card.entry.name,)]),
+    "card": _in_column(
+        "event",
+        lambda card: [(card.entry.name,)] * len(card.index.summary.events),
+        Column("card", "Card"),
     ),
-    "process": SampleKey(
-        (Column("process", "Process"), _PID),
-        lambda card: (
-            card.index.columns["thread"],
-            [(t.process, t.pid) for t in card.index.summary.threads],
-        ),
+    "process": _in_column(
+        "thread",
+        lambda card: [(t.process, t.pid) for t in card.index.summary.threads],
+        Column("process", "Process"),
+        _PID,
     ),
-    "thread": SampleKey(
-        (Column("thread", "Thread"), Column("tid", "TID", Unit.NUMBER)),
-        lambda card: (
-            card.index.columns["thread"],
-            [(t.name, t.tid) for t in card.index.summary.threads],
-        ),
+    "thread": _in_column(
+        "thread",
+        lambda card: [(t.name, t.tid) for t in card.index.summary.threads],
+        Column("thread", "Thread"),
+        Column("tid", "TID", Unit.NUMBER),
     ),
-    "cpu": SampleKey((Column("cpu", "CPU", Unit.NUMBER),), _cpus),
+    "cpu": _in_column("cpu", _cpus, Column("cpu", "CPU", Unit.NUMBER)),
     "task": _activity("task", Column("task_domain", "Domain")),
     "frame": _activity("frame", Column("frame_domain", "Domain")),
     "kernel": _activity("kernel"),
@@ -97,19 +100,20 @@ def columns_of(keys: Sequence[str]) -> list[Column]:
 
 
 @dataclass
-class Labels:
-    """Location n stands for the labels chains[starts[n]:starts[n + 1]], outermost first."""
+class Labels(Relabelling):
+    """What each location stands for."""
 
-    starts: NDArray[np.uint32]
-    chains: NDArray[np.uint32]
-    values: list[Values | None]  # None is the mark of a cut stack.
-
-    @property
-    def innermost(self) -> NDArray[np.uint32]:
-        return self.chains[self.starts[1:] - 1]
+    values: list[Values | None]  # None is the mark of a cut stack. Functions' may repeat.
 
 
 def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
+    """By function alone, and without `inline`, the labels are the functions' own numbers."""
+    if (question := (Labels, tuple(keys), inline)) not in card.remembered:
+        card.remembered[question] = _label(card, keys, inline)
+    return card.remembered[question]  # type: ignore[no-any-return]
+
+
+def _label(card: Card, keys: Sequence[str], inline: bool) -> Labels:
     readers = [CODE_KEYS[key].read for key in keys]
     numbers: dict[Values | None, int] = {}
 
@@ -120,10 +124,12 @@ def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
 
     functions, function_of = card.names.functions, card.names.function_of_location
     if not inline and "line" not in keys:
+        each = np.arange(len(function_of) + 1, dtype=np.uint32)
+        if tuple(keys) == ("function",):
+            own = [None if f.module == CUT_STACK else readers[0](f, _NO_LINE) for f in functions]
+            return Labels(each, function_of, own)
         chains = np.array([number(function, _NO_LINE) for function in functions], np.uint32)
-        return Labels(
-            np.arange(len(function_of) + 1, dtype=np.uint32), chains[function_of], list(numbers)
-        )
+        return Labels(each, chains[function_of], list(numbers))
 
     labels: list[int] = []
     starts = [0]

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cardprof.analysis import definitions, keys
 from cardprof.analysis.formula import Formula
 from cardprof.analysis.keys import Values
 from cardprof.analysis.selection import Selection, event_names, matches, select
-from cardprof.analysis.stacks import fold
+from cardprof.analysis.sums import sums
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.proto.raw_pb2 import Analysis
 from cardprof.results.result import Card, Result
@@ -85,18 +83,11 @@ def _sampled(result: Result, selection: Selection, group_by: Sequence[str]) -> _
     amounts: _Amounts = defaultdict(_Amount)
     for samples in select(result, selection).cards:
         event = next(e for e in samples.card.index.summary.events if e.name == selection.event)
-        folded = fold(samples, group_by, selection.inline)
-        size, correction = max(len(folded.labels), 1), _correction(event)
-        innermost = folded.groups.astype(np.int64) * size + folded.tree["label"][folded.leaves]
-        pairs, numbers = np.unique(innermost, return_inverse=True)
-        counts, weights = (
-            np.bincount(numbers, w).tolist() for w in (folded.counts, folded.weights)
-        )
-        for pair, count, weight in zip(pairs.tolist(), counts, weights, strict=True):
-            own = folded.group_values[pair // size] + (folded.labels[pair % size] or ())
-            for amount in (amounts[own], amounts[_EVERYTHING]):
+        correction = _correction(event)
+        for values, count, weight, _ in sums(samples, group_by, selection.inline).entries():
+            for amount in (amounts[values], amounts[_EVERYTHING]):
                 amount.count += weight * correction
-                amount.samples += _EXACT if event.period == 1 else int(count)
+                amount.samples += _EXACT * bool(count) if event.period == 1 else int(count)
     return dict(amounts)
 
 

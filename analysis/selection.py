@@ -1,21 +1,24 @@
 """Which samples a table is about."""
 
 import difflib
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import Any
+from functools import cached_property, partial, reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cardprof.analysis import activities, keys
 from cardprof.analysis.activities import Moments
 from cardprof.analysis.keys import Values
+from cardprof.analysis.samples import Samples as Samples
+from cardprof.analysis.sums import by_function
 from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
+
+_NEVER_NS = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -38,26 +41,18 @@ class Selection:
 
 
 @dataclass
-class Samples:
-    """The selected samples of one card."""
-
-    card: Card
-    rows: NDArray[np.bool_] | slice
-
-    def column(self, name: str) -> NDArray[Any]:
-        return self.card.index.columns[name][self.rows]
-
-
-@dataclass
 class Selected:
     event: str
     cards: list[Samples]
     notes: list[str]
 
-    def __post_init__(self) -> None:
-        periods = [samples.column("period") for samples in self.cards]
-        self.count = sum(int(samples.column("count").sum()) for samples in self.cards)
-        self.weight = float(sum(column.sum(dtype=np.float64) for column in periods)) or 1.0
+    @cached_property
+    def count(self) -> int:
+        return sum(int(by_function(samples).counts.sum()) for samples in self.cards)
+
+    @cached_property
+    def weight(self) -> float:
+        return sum(float(by_function(samples).weights.sum()) for samples in self.cards) or 1.0
 
 
 def spellings(key: str, values: Values) -> list[str]:
@@ -113,10 +108,10 @@ def select(result: Result, selection: Selection) -> Selected:
     seen: dict[str, list[Values | None]] = {key: [] for key in selection.patterns}
     for card in result.cards:
         own = card.index.summary.events
-        if numbers := [n for n, summary in enumerate(own) if summary.name == event]:
-            masks = [np.isin(card.index.columns["event"], numbers)] if len(own) > 1 else []
-            masks += _masks(card, selection, seen)
-            cards.append(Samples(card, np.logical_and.reduce(masks) if masks else slice(None)))
+        if any(is_chosen := [summary.name == event for summary in own]):
+            samples = Samples(card, _span(card, selection.time_ns), {"event": np.array(is_chosen)})
+            _narrow(samples, selection, seen)
+            cards.append(samples)
         elif own:
             notes.append(
                 f"{card.entry.name} is left out: it did not sample {event}. Try --event "
@@ -128,30 +123,40 @@ def select(result: Result, selection: Selection) -> Selected:
     return Selected(event, cards, notes)
 
 
-def _masks(
-    card: Card, selection: Selection, seen: dict[str, list[Values | None]]
-) -> list[NDArray[np.bool_]]:
-    masks = []
+def _span(card: Card, time_ns: tuple[float, float] | None) -> slice:
+    times = card.index.columns["time"]
+    if not time_ns:
+        return slice(0, len(times))
+    # Whole numbers, or numpy would convert every time to compare it.
+    bounds = [math.ceil(min(max(card.to_column_ns(t), -_NEVER_NS), _NEVER_NS)) for t in time_ns]
+    first, end = np.searchsorted(times, bounds).tolist()
+    return slice(min(first, end) if time_ns[0] > 0 else 0, end)
+
+
+def _narrow(samples: Samples, selection: Selection, seen: dict[str, list[Values | None]]) -> None:
+    card, masks = samples.card, []
+    moments = Moments.of_samples(card, samples.span)
     if paused := card.index.summary.paused:
-        masks.append(~within(paused, Moments.of_samples(card).times))
-    if selection.time_ns:
-        first, last = (card.to_column_ns(bound) for bound in selection.time_ns)
-        times = card.index.columns["time"]
-        masks.append(((times >= first) | (selection.time_ns[0] <= 0)) & (times < last))
+        masks.append(~within(paused, moments.times))
     for key, patterns in selection.patterns.items():
+        is_wanted = partial(matches, key, patterns=patterns)
         if key in activities.KINDS:
             known = activities.KINDS[key](card)
             seen[key] += known.values
-            is_wanted = partial(matches, key, patterns=patterns)
-            masks.append(known.cover(Moments.of_samples(card), is_wanted))
+            masks.append(known.cover(moments, is_wanted))
             continue
         values: Sequence[Values | None]
-        if key in keys.SAMPLE_KEYS:
-            numbers, values = keys.SAMPLE_KEYS[key].read(card)
-        else:
+        if key in keys.CODE_KEYS:
             labels = keys.label(card, [key], selection.inline)
-            numbers = labels.innermost[card.index.columns["location"]]
-            values = labels.values
+            column, values = "location", labels.values
+            table = np.array(list(map(is_wanted, values)), bool)[labels.innermost]
+        else:
+            numbers, values = keys.SAMPLE_KEYS[key].read(card)
+            column = keys.SAMPLE_KEYS[key].column or ""
+            table = np.array(list(map(is_wanted, values)), bool)
         seen[key] += values
-        masks.append(np.array([matches(key, v, patterns) for v in values], bool)[numbers])
-    return masks
+        if column:
+            samples.wanted[column] = table & samples.wanted.get(column, True)
+        else:
+            masks.append(table[numbers[samples.span]])
+    samples.mask = reduce(np.logical_and, masks) if masks else None

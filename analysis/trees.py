@@ -1,111 +1,124 @@
 """Call trees: from the outermost callers down, or from one function up."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from cardprof.analysis import keys, remarks
 from cardprof.analysis.hotspots import MEASURES
 from cardprof.analysis.keys import Values
+from cardprof.analysis.samples import Array
 from cardprof.analysis.selection import Selected, Selection, matches, no_match, select
 from cardprof.analysis.stacks import Stacks, fold
 from cardprof.analysis.table import Row, Table
 from cardprof.common.errors import CardprofError
+from cardprof.results import native, stacks
 from cardprof.results.result import Result
+from cardprof.results.stacks import Relabelling
 from cardprof.symbols.model import CUT_STACK
 
 
-@dataclass(slots=True)
-class _Node:
-    samples: float = 0
-    weight: float = 0
-    total: float = 0
-    children: "dict[Values | None, _Node]" = field(default_factory=dict)
+@dataclass
+class _Branches:
+    """Node 0 is the root, and its children are the groups."""
 
-    def child(self, values: Values | None) -> "_Node":
-        return self.children.get(values) or self.children.setdefault(values, _Node())
+    parents: Array
+    labels: Array  # For a group, its number.
+    counts: Array
+    weights: Array
+    totals: Array
 
 
-def _entries(folded: Stacks) -> Iterator[tuple[int, int, float, float]]:
-    parts = (folded.groups, folded.leaves, folded.counts, folded.weights)
-    return zip(*(part.tolist() for part in parts), strict=True)
+def _of_all_cards(
+    selected: Selected, group_by: Sequence[str], inline: bool, most_rows: int | None
+) -> tuple[Stacks, int]:
+    """One tree, in which a stack may stand once for each card; and the step between its rows."""
+    spanned = sum(samples.span.stop - samples.span.start for samples in selected.cards)
+    step = min(selected.count, spanned) // most_rows + 1 if most_rows else 1
+    labels: dict[Values | None, int] = {}
+    groups: dict[Values, int] = {}
+    trees, parts = [np.zeros(1, native.NODE)], [[np.empty(0, np.uint32)] * 4]
+    for samples in selected.cards:
+        own, shift = fold(samples, group_by, inline, step), sum(map(len, trees)) - 1
+        tree = own.tree[1:]
+        tree["parent"] += np.uint32(shift) * (tree["parent"] > 0)
+        tree["label"] = _numbered(labels, own.labels)[tree["label"]]
+        trees.append(tree)
+        leaves = own.leaves + np.uint32(shift) * (own.leaves > 0)
+        numbers = _numbered(groups, own.group_values)[own.groups]
+        parts.append([numbers, leaves, own.counts, own.weights])
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    order = np.argsort(columns[0], kind="stable")
+    tree = np.concatenate(trees)
+    return Stacks(tree, list(labels), list(groups), *(own[order] for own in columns)), step
+
+
+def _numbered(known: dict[Any, int], values: Sequence[object]) -> Array:
+    return np.array([known.setdefault(own, len(known)) for own in values], np.uint32)
 
 
 def top_down(
-    result: Result, selection: Selection, group_by: Sequence[str] = ("function",), least: float = 0
+    result: Result,
+    selection: Selection,
+    group_by: Sequence[str] = ("function",),
+    least: float = 0,
+    most_rows: int | None = None,
 ) -> Table:
     """Keys that belong to the sample, such as `thread`, each get a tree of their own."""
-    selected, roots = select(result, selection), dict[Values, _Node]()
-    for samples in selected.cards:
-        folded = fold(samples, group_by, selection.inline)
-        parents, labels = folded.tree["parent"].tolist(), folded.tree["label"].tolist()
-        made: dict[tuple[int, int], _Node] = {}
-        for group, leaf, count, weight in _entries(folded):
-            path, at = [], leaf
-            while at and (group, at) not in made:
-                path.append(at)
-                at = parents[at]
-            node = made[group, at] if at else roots.setdefault(folded.group_values[group], _Node())
-            for at in reversed(path):
-                values = folded.labels[labels[at]]
-                # By module or category, a run of calls within one is a single step.
-                is_same = (
-                    "function" not in group_by and parents[at] and labels[parents[at]] == labels[at]
-                )
-                node = made[group, at] = node if is_same else node.child(values)
-            node.samples, node.weight = node.samples + count, node.weight + weight
-    for root in roots.values():
-        _add_up(root)
-    return _table(result, selection, selected, roots, group_by, least)
+    selected = select(result, selection)
+    folded, step = _of_all_cards(selected, group_by, selection.inline, most_rows)
+    same = Relabelling.one_to_one(np.arange(len(folded.labels), dtype=np.uint32))
+    # By module or category, a run of calls within one is a single step.
+    merges_runs = "function" not in group_by
+    tree, leaves = stacks.relabel(folded.tree, same, folded.leaves, folded.groups, merges_runs)
+    counts, weights = (np.bincount(leaves, a, len(tree)) for a in (folded.counts, folded.weights))
+    labels = tree["label"].astype(np.int64) - same.size * (tree["parent"] == 0)
+    branches = _Branches(
+        tree["parent"], labels, counts, weights, stacks.branch_weights(tree, weights)
+    )
+    table = _table(result, selection, selected, folded, branches, group_by, least)
+    if step > 1:
+        table.notes.insert(0, f"This tree is of an even selection: one sample in {step:,}.")
+    return table
 
 
 def callers(result: Result, selection: Selection, function: str, least: float = 0) -> Table:
     """Each row's shares are of the function's own time, as reached through that caller."""
-    selected, root = select(result, selection), _Node()
-    known: list[Values | None] = []
-    for samples in selected.cards:
-        folded = fold(samples, ["function"], selection.inline)
-        known += folded.labels
-        parents, labels = folded.tree["parent"].tolist(), folded.tree["label"].tolist()
-        wanted = [matches("function", values, [function]) for values in folded.labels]
-        nearest = [0] * len(parents)  # In a recursion, only the innermost call counts.
-        for at in range(1, len(parents)):
-            nearest[at] = at if wanted[labels[at]] else nearest[parents[at]]
-        sums: dict[int, _Node] = {}
-        for _, leaf, count, weight in _entries(folded):
-            if at := nearest[leaf]:
-                _add(
-                    sums.setdefault(at, _Node()),
-                    _Node(count * (at == leaf), weight * (at == leaf), weight),
-                )
-        for at, part in sums.items():
-            node = root
-            while at:
-                _add(node := node.child(folded.labels[labels[at]]), part)
-                at = parents[at]
-    if not any(matches("function", values, [function]) for values in known):
-        raise CardprofError(no_match("function", [function], known))
-    return _table(result, selection, selected, {(): root}, ["function"], least)
-
-
-def _add(node: _Node, part: _Node) -> None:
-    node.samples += part.samples
-    node.weight += part.weight
-    node.total += part.total
-
-
-def _add_up(root: _Node) -> None:
-    order = [root]
-    for node in order:
-        order.extend(node.children.values())
-    for node in reversed(order):
-        node.total = node.weight + sum(child.total for child in node.children.values())
+    selected = select(result, selection)
+    folded, _ = _of_all_cards(selected, ["function"], selection.inline, None)
+    is_wanted = np.array([matches("function", v, [function]) for v in folded.labels], bool)
+    if not is_wanted.any():
+        raise CardprofError(no_match("function", [function], folded.labels))
+    parents, labels = folded.tree["parent"], folded.tree["label"]
+    at, seeking = folded.leaves.copy(), np.arange(len(folded.leaves))
+    # In a recursion, only the innermost call counts.
+    while len(seeking := seeking[(at[seeking] > 0) & ~is_wanted[labels[at[seeking]]]]):
+        at[seeking] = parents[at[seeking]]
+    is_own = at == folded.leaves
+    amounts = np.array([folded.counts * is_own, folded.weights * is_own, folded.weights])
+    levels = [np.zeros((5, 2))]  # The root, and its one group.
+    levels[0][4] = smallest = least * folded.weights.sum()
+    made, size, goes_on = np.ones(len(at), np.int64), 2, at > 0
+    while goes_on.any():
+        at, made, amounts = at[goes_on], made[goes_on], amounts[:, goes_on]
+        pairs, numbers = np.unique(made * len(is_wanted) + labels[at], return_inverse=True)
+        added = [np.bincount(numbers, amount) for amount in amounts]
+        levels.append(np.array([*np.divmod(pairs, len(is_wanted)), *added]))
+        at, made, size = parents[at], size + numbers, size + len(pairs)
+        goes_on = (at > 0) & (added[2] >= smallest)[numbers]
+    above, own, *sums = np.concatenate(levels, axis=1)
+    branches = _Branches(above.astype(np.int64), own.astype(np.int64), *sums)
+    return _table(result, selection, selected, folded, branches, ["function"], least)
 
 
 def _table(
     result: Result,
     selection: Selection,
     selected: Selected,
-    roots: dict[Values, _Node],
+    folded: Stacks,
+    branches: _Branches,
     group_by: Sequence[str],
     least: float,
 ) -> Table:
@@ -114,26 +127,31 @@ def _table(
     cut = tuple(
         CUT_STACK if c.key in ("function", "category", "file", "module") else None for c in inner
     )
+    whole, names = float(folded.weights.sum()) or 1.0, [column.key for column in outer + inner]
+    shown = np.flatnonzero(branches.totals[1:] >= least * whole) + 1
+    shown = shown[np.argsort(branches.totals[shown], kind="stable")]
+    children: dict[int, list[list[Any]]] = {}
+    for parent, *node in zip(
+        branches.parents[shown].tolist(),
+        shown.tolist(),
+        *(own[shown].tolist() for own in (branches.labels, branches.counts, branches.weights)),
+        branches.totals[shown].tolist(),
+        strict=True,
+    ):
+        children.setdefault(parent, []).append(node)
     rows: list[Row] = []
-    names, hidden = [column.key for column in outer + inner], 0
-    for group, root in sorted(roots.items(), key=lambda item: -item[1].total):
-        due: list[tuple[int, Values | None, _Node]] = [(-1, None, root)]
+    for root, group, *_ in reversed(children.get(0, []) if folded.group_values else []):
+        due = [(0, node) for node in children.get(root, ())]
         while due:
-            depth, values, node = due.pop()
-            if depth >= 0:
-                cells = group + (cut if values is None else values)
-                row: Row = {"depth": depth, **dict(zip(names, cells, strict=True))}
-                row["samples"] = int(node.samples)
-                row["share"] = node.weight / selected.weight
-                row["total_share"] = node.total / selected.weight
-                rows.append(row)
-            shown = [(v, n) for v, n in node.children.items() if n.total >= least * selected.weight]
-            hidden += len(node.children) - len(shown)
-            due += [
-                (depth + 1, *child) for child in sorted(shown, key=lambda child: child[1].total)
-            ]
+            depth, (node, label, count, weight, total) = due.pop()
+            values = folded.labels[label]
+            cells = folded.group_values[group] + (cut if values is None else values)
+            row: Row = {"depth": depth, **dict(zip(names, cells, strict=True))}
+            row.update(samples=int(count), share=weight / whole, total_share=total / whole)
+            rows.append(row)
+            due += [(depth + 1, child) for child in children.get(node, ())]
     notes = remarks.on_table(result, selection, selected, group_by)
-    if hidden:
+    if len(shown) < len(branches.totals) - 1:
         notes.insert(0, f"Branches under {least:.1%} are left out; --min-share 0 shows them.")
     if all(samples.card.index.summary.call_graph == "none" for samples in selected.cards):
         notes.insert(0, "This result has no call stacks; record with --call-graph fp or dwarf.")

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from cardprof.analysis.selection import Selected
+from cardprof.analysis.sums import by_function
 from cardprof.symbols.model import Explanation
 
 
@@ -15,12 +16,9 @@ def unnamed(selected: Selected) -> dict[Explanation, tuple[int, float]]:
         names = samples.card.names
         if not names.explanations:
             continue
-        of_function = np.array([function.explanation + 1 for function in names.functions], np.int32)
-        numbers = of_function[names.function_of_location][samples.column("location")]
-        counts, weights = (
-            np.bincount(numbers, samples.column("count"))[1:],
-            np.bincount(numbers, samples.column("period"))[1:],
-        )
+        own = by_function(samples)
+        numbers = np.array([f.explanation + 1 for f in names.functions], np.int32)[own.labels]
+        counts, weights = (np.bincount(numbers, a)[1:] for a in (own.counts, own.weights))
         for why, count, weight in zip(
             names.explanations, counts.tolist(), weights.tolist(), strict=False
         ):

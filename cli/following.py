@@ -128,7 +128,7 @@ def fetch(client: Client, session: str, output: Path, search: SearchSettings) ->
 def summarise(path: Path) -> None:
     with tables.opened(path) as result:
         launches = kernels(result, Selection())
-        table = hotspots(result, Selection())
+        table = hotspots(result, Selection(), totals=False)
         notes = remarks.on_recording(result) + table.notes
     rows = [row for row in table.rows[:_SUMMARY_ROWS] if row["samples"]]
     print(file=sys.stderr)

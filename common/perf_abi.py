@@ -3,6 +3,8 @@
 import ctypes
 import enum
 
+DELETED = b" (deleted)"  # Linux adds this to the path of a mapped file that is gone.
+
 
 class EventType(enum.IntEnum):
     HARDWARE = 0

@@ -17,7 +17,6 @@ _NO_FILE = re.compile(rb"//anon|\[(?!vdso\])|/dev/|/anon_hugepage|/SYSV|$")
 # PoCL compiles one library for each work-group size, into a folder named after that size.
 _MADE_AT_RUN_TIME = re.compile(rb"^/memfd:|/\d+-\d+-\d+(-[a-z0-9]+)*/[^/]+\.so( \(deleted\))?$")
 JITDUMP_PATH = re.compile(rb"/jit-\d+\.dump( \(deleted\))?$")
-DELETED = b" (deleted)"
 
 
 @dataclass

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.results import native
 from cardprof.results.rows import COLUMNS, SELF_SUM
@@ -25,9 +26,22 @@ def _mapped(path: Path, kind: Any) -> NDArray[Any]:
     return np.asarray(np.memmap(path, kind, "r")) if path.stat().st_size else np.empty(0, kind)
 
 
+def _fingerprint(folder: Path) -> bytes:
+    """Nobody can choose a file's inode or time of change, so a copy never has the same."""
+    names = ("summary.json", "nodes", "locations", "self_sums", *COLUMNS)
+    return repr([((s := (folder / name).stat()).st_ino, s.st_ctime_ns) for name in names]).encode()
+
+
+def vouch_for(folder: Path) -> None:
+    """Spares later readers the check of every row."""
+    with suppress(OSError):
+        write_atomically(folder / "checked", _fingerprint(folder))
+
+
 class Index:
     def __init__(self, folder: Path, raw_bytes: int) -> None:
         self.folder = folder
+        self.derived = folder / "derived"  # What analyses keep. New names empty it.
         try:
             self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
             self.columns = {name: _mapped(folder / name, kind) for name, kind in COLUMNS.items()}
@@ -41,22 +55,33 @@ class Index:
             raise StaleIndex from error
         current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
         whole = all(len(column) == self.summary.rows for column in self.columns.values())
-        if not (
-            current
-            and whole
-            and self.self_sums["count"].sum() == self.summary.samples
-            and self._is_a_tree()
-        ):
+        if not (current and whole):
             raise StaleIndex
+        with suppress(OSError):
+            if (folder / "checked").read_bytes() == _fingerprint(folder):
+                return
+        if not self._is_sound():
+            raise StaleIndex
+        vouch_for(folder)
 
-    def _is_a_tree(self) -> bool:
-        """C walks it unchecked, and a result may have come from anywhere."""
-        count, nodes = len(self.nodes), self.nodes[1:]
+    def _is_sound(self) -> bool:
+        """C walks the tree unchecked, and a result may have come from anywhere."""
+        summary, nodes, times = self.summary, self.nodes[1:], self.columns["time"]
+        bounds = {
+            "node": len(self.nodes),
+            "location": len(self.locations),
+            "thread": len(summary.threads),
+            "event": len(summary.events),
+            "stall": len(summary.stalls) + 1,
+        }
         return bool(
-            count > 1
-            and (nodes["parent"] <= np.arange(count - 1, dtype=np.uint32)).all()
+            len(nodes)
+            and (nodes["parent"] <= np.arange(len(nodes), dtype=np.uint32)).all()
             and nodes["label"].max() < len(self.locations)
-            and self.columns["node"].max(initial=0) < count
+            and (times[1:] >= times[:-1]).all()
+            and self.self_sums["count"].sum() == summary.samples
+            and all((self.columns[name] < bound).all() for name, bound in bounds.items())
+            and all((self.self_sums[name] < bounds[name]).all() for name in ("event", "location"))
         )
 
     @cached_property

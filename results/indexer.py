@@ -18,6 +18,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Decoder
+from cardprof.results.index import vouch_for
 from cardprof.results.measures import Measures
 from cardprof.results.rows import RowWriter
 from cardprof.results.summary import Summary
@@ -220,6 +221,7 @@ class Indexer:
         draft = self._folder / "summary.draft"
         draft.write_bytes(msgspec.json.encode(summary))
         os.replace(draft, self._folder / "summary.json")
+        vouch_for(self._folder)
 
     def _count_losses(self) -> None:
         losses, summary = self._losses, self.summary

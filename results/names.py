@@ -1,5 +1,6 @@
 """The overlays on an index: each location's function, and, when first asked for, its lines."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -95,6 +96,7 @@ def resolve_names(
     if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):
         return rival
     _path(index, Lines).unlink(missing_ok=True)
+    shutil.rmtree(index.derived, ignore_errors=True)
     write_atomically(_path(index, Names), msgspec.msgpack.encode(names))
     return names
 

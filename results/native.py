@@ -1,4 +1,4 @@
-"""The C decoder's interface. It mirrors c/decoder.h."""
+"""The C decoder's interface. It mirrors c/decoder.h and c/tree.c."""
 
 import ctypes
 from collections.abc import Callable
@@ -17,7 +17,9 @@ RULE_TABLE, RULE_FRAME_POINTER = 1, 2
 
 NODE = np.dtype([("parent", "<u4"), ("label", "<u4")])
 LOCATION = np.dtype([("module", "<u8"), ("offset", "<u8")])
-TOTAL = np.dtype([("group", "<u4"), ("label", "<u4"), ("weight", "<f8")])
+SUM = np.dtype(
+    [("group", "<u4"), ("label", "<u4"), ("count", "<f8"), ("weight", "<f8"), ("total", "<f8")]
+)
 SMALLEST_SWITCH = 24
 BEGAN, EXECUTED, BLOCKED, PREEMPTED, EXITED, LOST = range(6)
 TURN = np.dtype([("time", "<i8"), ("tid", "<u4"), ("cpu", "<u2"), ("kind", "<u2")])
@@ -51,6 +53,17 @@ class Tally(ctypes.Structure):
     _fields_ = (("malformed", c_uint64), ("throttles", c_uint64), ("cut", c_uint64))
 
 
+class Labelled(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("nodes", "starts", "chains")),
+        *((name, c_size_t) for name in ("node_count", "label_count")),
+    )
+
+
+class Stacks(ctypes.Structure):
+    _fields_ = (("groups", c_void_p), ("leaves", c_void_p), ("count", c_size_t))
+
+
 _library = ctypes.CDLL(native_path("libcardprof_decoder.so"))
 
 
@@ -74,8 +87,10 @@ scan = _function("scan", ctypes.c_ssize_t, _P, _P, c_size_t, _P, _P, _P, POINTER
 decode = _function("decode", c_int, _P, _P, c_size_t, c_size_t, _P, POINTER(Tally))
 split = _function("split", c_size_t, _P, c_size_t, _P, _SIZE_OUT, POINTER(ctypes.c_ssize_t))
 switches = _function("switches", c_size_t, _P, c_size_t, ctypes.c_uint16, c_uint64, _P, _P)
-relabel = _function("relabel", _P, _P, c_size_t, _P, _P, _P, _SIZE_OUT)
-totals = _function("totals", _P, _P, c_size_t, _P, _P, _P, c_size_t, _SIZE_OUT)
+_TREE_AND_STACKS = POINTER(Labelled), POINTER(Stacks)
+relabel = _function("relabel", _P, *_TREE_AND_STACKS, c_int, _P, _SIZE_OUT)
+add_up = _function("add_up", None, _P, c_size_t, _P)
+sums = _function("sums", _P, *_TREE_AND_STACKS, _P, _P, _SIZE_OUT)
 free = _function("free", None, _P)
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from cardprof.common import runtimes
-from cardprof.common.side_band import DELETED, JITDUMP_PATH
+from cardprof.common.perf_abi import DELETED
+from cardprof.common.side_band import JITDUMP_PATH
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Mapping, Task
 from cardprof.results import native

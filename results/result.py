@@ -4,10 +4,10 @@ import hashlib
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cardprof.common.errors import CardprofError
 from cardprof.results import names
@@ -40,6 +40,8 @@ class Card:
     names: Names
     clock: ClockFit
     result: "Result"
+    # What analyses have worked out from these names.
+    remembered: dict[object, Any] = field(default_factory=dict)
 
     @cached_property
     def lines(self) -> Lines:
@@ -105,6 +107,7 @@ class Result:
                 )
                 card.names = names.resolve_names(card.index, search, self.progress, rival)
                 card.__dict__.pop("lines", None)
+                card.remembered = {}
             self.folder.save()
 
     def _card(self, number: int, entry: CardEntry) -> Card:

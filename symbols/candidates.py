@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from cardprof.common.elf_identity import HASH_PREFIX, VALID_IDENTITY
-from cardprof.common.side_band import DELETED
+from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
 from cardprof.symbols import debuginfod
 from cardprof.symbols.elf import COMPRESSED_SUFFIXES

@@ -5,7 +5,7 @@ from typing import NewType
 
 from msgspec import Struct, field
 
-from cardprof.common.side_band import DELETED
+from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
 
 RuntimeAddress = NewType("RuntimeAddress", int)  # In the profiled process.

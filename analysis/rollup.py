@@ -1,0 +1,176 @@
+"""Sums that are made once and kept, so that a table over millions of rows reads few of them.
+
+Rows are cut into blocks, and each block into cells, by bins of its rows' event, thread and kind of
+code. A question uses every cell whose rows it would treat alike, and reads only the other rows.
+"""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis import keys
+from cardprof.analysis.samples import Array, Rows, Samples
+from cardprof.common.atomic import write_atomically
+from cardprof.results import native, stacks
+from cardprof.results.index import Index
+from cardprof.results.result import Card
+from cardprof.results.stacks import Relabelling
+
+BLOCK_ROWS = 1 << 17
+_AXES = ("event", "thread", "location")
+_BINS = 16  # On each axis. The busiest get one each, and all others share the last.
+_CELLS = _BINS ** len(_AXES)  # In a block.
+_WORKERS = 4
+T = TypeVar("T")
+
+
+def in_parallel(work: Callable[[T], Array], parts: Iterable[T]) -> list[Array]:
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        return list(pool.map(work, parts))
+
+
+def walk(index: Index, labels: Relabelling, rows: Rows, groups: Array) -> NDArray[np.void]:
+    """The rows' sums by group and label, of native.SUM."""
+    columns = index.columns
+    # A thread's successive stacks are alike. Short keys are sorted by radix.
+    order = np.argsort(columns["thread"][rows].astype(np.uint16), kind="stable")
+    groups = groups.astype(np.min_scalar_type(groups.max(initial=0)))
+    order = order[np.argsort(groups[order], kind="stable")]
+    amounts = (columns[name][rows][order] for name in ("node", "count", "period"))
+    return stacks.sums(index.nodes, labels, groups[order].astype(np.uint32), *amounts)
+
+
+class _Stored(msgspec.Struct):
+    bins: dict[str, memoryview]
+    sums: memoryview
+
+
+@dataclass
+class Rollup:
+    bins: dict[str, NDArray[np.uint8]]  # By axis, then value.
+    sums: NDArray[np.void]  # In order of their group, which is block * _CELLS + cell.
+
+    @classmethod
+    def of(cls, card: Card, labels: Relabelling) -> "Rollup":
+        index = card.index
+        mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
+        path = index.derived / f"sums-{labels.size}-{mark:08x}"
+        if path not in card.remembered:
+            with suppress(OSError, ValueError, msgspec.DecodeError):
+                stored = msgspec.msgpack.decode(np.memmap(path, mode="r").data, type=_Stored)
+                bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
+                rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
+                if rollup._fits(index, labels):
+                    card.remembered[path] = rollup
+        if path not in card.remembered:
+            rollup = card.remembered[path] = cls._build(card, labels)
+            views = {axis: own.data for axis, own in rollup.bins.items()}
+            with suppress(OSError):  # A read-only result only has to do this again.
+                stored = _Stored(views, rollup.sums.view(np.uint8).data)
+                write_atomically(path, msgspec.msgpack.encode(stored))
+        return card.remembered[path]  # type: ignore[no-any-return]
+
+    def _fits(self, index: Index, labels: Relabelling) -> bool:
+        return (
+            {axis: len(own) for axis, own in self.bins.items()} == _sizes(index)
+            and all(own.max() < _BINS for own in self.bins.values())
+            and self.sums["label"].max(initial=0) < labels.size
+        )
+
+    @classmethod
+    def _build(cls, card: Card, labels: Relabelling) -> "Rollup":
+        index = card.index
+        kinds: dict[str, Array] = {axis: np.arange(size) for axis, size in _sizes(index).items()}
+        kinds["location"] = keys.label(card, ["module", "category"]).innermost
+        step = index.summary.rows // BLOCK_ROWS + 1  # A part of the rows shows who is busy.
+        bins = {axis: _binned(own, index.columns[axis][::step]) for axis, own in kinds.items()}
+
+        def block(first: int) -> Array:
+            rows = slice(first, first + BLOCK_ROWS)
+            cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in _AXES])
+            sums = walk(index, labels, rows, cells)
+            sums["group"] += first // BLOCK_ROWS * _CELLS
+            return sums
+
+        blocks = in_parallel(block, range(0, index.summary.rows, BLOCK_ROWS))
+        return cls(bins, np.concatenate(blocks))
+
+    def split(
+        self, samples: Samples, groupings: dict[str, Array]
+    ) -> tuple[NDArray[np.void], dict[str, Array], list[Rows]]:
+        """The sums that serve, by cell; for each cell, a value of each axis; and the other rows.
+
+        `groupings` has, for some axes, the group of each value.
+        """
+        serves, examples, mixed = [], {}, {}
+        for axis in _AXES:
+            bins = self.bins[axis]
+            answers = (groupings.get(axis, 0) + 1) * samples.wanted.get(axis, np.ones_like(bins))
+            example = np.zeros(_BINS, np.intp)
+            example[bins] = np.arange(len(bins))
+            is_mixed = np.bincount(bins[answers != answers[example][bins]], minlength=_BINS) > 0
+            serves.append(~is_mixed & (answers[example] > 0))
+            examples[axis], mixed[axis] = example, is_mixed[bins]
+        of_cell = np.unravel_index(np.arange(_CELLS), (_BINS,) * len(_AXES))
+        cell_serves = np.logical_and.reduce([s[n] for s, n in zip(serves, of_cell, strict=True)])
+
+        span, size = samples.span, samples.card.index.summary.rows
+        first = -(-span.start // BLOCK_ROWS)
+        end = -(-size // BLOCK_ROWS) if span.stop == size else span.stop // BLOCK_ROWS
+        inner = slice(first * BLOCK_ROWS, min(end * BLOCK_ROWS, size))
+        sums = self.sums[slice(*(_first_of(self.sums, n * _CELLS) for n in (first, end)))]
+        if not cell_serves.all():
+            sums = sums.compress(cell_serves[sums["group"] % _CELLS])
+        edges = slice(span.start, inner.start), slice(inner.stop, span.stop)
+        return (
+            sums,
+            {axis: examples[axis][n] for axis, n in zip(_AXES, of_cell, strict=True)},
+            [*map(samples.rows_in, edges), *_in_mixed_bins(samples, inner, mixed)],
+        )
+
+
+def can_serve(samples: Samples, columns: Iterable[str | None]) -> bool:
+    return (
+        samples.span.stop - samples.span.start >= 2 * BLOCK_ROWS
+        and samples.mask is None
+        and {*samples.wanted, *columns} <= {*_AXES}
+    )
+
+
+def cells_of(sums: NDArray[np.void]) -> Array:
+    return np.asarray(sums["group"] % _CELLS)
+
+
+def _first_of(sums: NDArray[np.void], group: int) -> int:
+    return bisect_left(sums["group"], group)  # numpy's search would first copy the whole column.
+
+
+def _in_mixed_bins(samples: Samples, span: slice, mixed: dict[str, Array]) -> Iterator[Rows]:
+    done: dict[str, Array] = {}
+    for axis, is_mixed in mixed.items():
+        if is_mixed.any():
+            yield samples.rows_in(span, **done, **{axis: is_mixed})
+            done[axis] = ~is_mixed
+
+
+def _sizes(index: Index) -> dict[str, int]:
+    sizes = len(index.summary.events), len(index.summary.threads), len(index.locations)
+    return dict(zip(_AXES, sizes, strict=True))
+
+
+def _binned(kinds: Array, seen: Array) -> NDArray[np.uint8]:
+    busiest = np.argsort(-np.bincount(kinds[seen], minlength=kinds.max() + 1), kind="stable")
+    return np.minimum(np.argsort(busiest), _BINS - 1).astype(np.uint8)[kinds]
+
+
+def _cell(bins: list[Array]) -> Array:
+    event, thread, location = bins
+    return np.asarray((event * _BINS + thread) * _BINS + location)

@@ -1,0 +1,118 @@
+"""Selected samples, summed by some keys. Each question is answered from the least data that can."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.analysis import keys, rollup
+from cardprof.analysis.keys import Labels, Values
+from cardprof.analysis.samples import Array, Samples, code_keys, compact, grouped, sample_keys
+from cardprof.results import native
+
+_ROWS_A_WALK = 1 << 19
+
+
+@dataclass
+class Sums:
+    """One entry for each group and label that some selected stack has."""
+
+    group_values: list[Values]
+    label_values: list[Values | None]
+    groups: Array
+    labels: Array
+    counts: Array
+    weights: Array
+    totals: Array  # With callees, unless the question was spared that.
+
+    def entries(self) -> Iterator[tuple[Values, float, float, float]]:
+        """The values of all keys, which may repeat; the count, weight and total."""
+        columns = self.groups, self.labels, self.counts, self.weights, self.totals
+        groups, labels = self.group_values, self.label_values
+        for group, label, count, weight, total in zip(*(c.tolist() for c in columns), strict=True):
+            if (values := labels[label]) is not None:
+                yield groups[group] + values, count, weight, total
+
+
+def sums(
+    samples: Samples, group_by: Sequence[str], inline: bool = False, totals: bool = False
+) -> Sums:
+    question = tuple(group_by), inline
+    for known in ((*question, True), (*question, totals)):
+        if known in samples.remembered:
+            return samples.remembered[known]  # type: ignore[no-any-return]
+    labels = keys.label(samples.card, code_keys(group_by), inline)
+    if not totals and samples.is_whole and not sample_keys(group_by):
+        locations, counts, weights = samples.by_location()
+        found = _merged([()], labels, 0, labels.innermost[locations], counts, weights, weights)
+    else:
+        found = _from_rows(samples, sample_keys(group_by), labels, totals)
+    samples.remembered[*question, totals] = found
+    return found
+
+
+def by_function(samples: Samples) -> Sums:
+    """Its labels are the numbers of the card's functions."""
+    return sums(samples, ["function"])
+
+
+def _from_rows(samples: Samples, by: list[keys.SampleKey], labels: Labels, totals: bool) -> Sums:
+    index, reads = samples.card.index, [key.read(samples.card) for key in by]
+    if rollup.can_serve(samples, (key.column for key in by)):
+        rolled, cells, parts = rollup.Rollup.of(samples.card, labels).split(
+            samples, _groupings(by, reads)
+        )
+        rows = np.concatenate([np.r_[part] for part in parts])
+        leading = [cells[key.column or ""] for key in by]
+        cell_count = len(cells["event"])
+    else:
+        rolled, rows, cell_count = np.empty(0, native.SUM), np.r_[samples.rows], 0
+        leading = [np.empty(0, np.intp)] * len(by)
+    groups, group_values = grouped(
+        cell_count + len(rows),
+        [
+            (np.concatenate([own, numbers[rows]]), values)
+            for own, (numbers, values) in zip(leading, reads, strict=True)
+        ],
+    )
+    of_cell, of_row = groups[:cell_count], groups[cell_count:]
+
+    def walk(first: int) -> Array:
+        part = slice(first, first + _ROWS_A_WALK)
+        return rollup.walk(index, labels, rows[part], of_row[part])
+
+    if totals:
+        walked = rollup.in_parallel(walk, range(0, len(rows), _ROWS_A_WALK))
+    else:
+        walked = [own := np.empty(len(rows), native.SUM)]
+        own["group"], own["label"] = of_row, labels.innermost[index.columns["location"][rows]]
+        own["count"] = index.columns["count"][rows]
+        own["weight"] = own["total"] = index.columns["period"][rows]
+    return _merged(
+        group_values,
+        labels,
+        np.concatenate([of_cell[rollup.cells_of(rolled)], *(own["group"] for own in walked)]),
+        *(
+            np.concatenate([own[name] for own in (rolled, *walked)])
+            for name in ("label", "count", "weight", "total")
+        ),
+    )
+
+
+def _groupings(
+    by: list[keys.SampleKey], reads: list[tuple[Array, list[Values]]]
+) -> dict[str, Array]:
+    """For each column that the keys read, the group of each of its values."""
+    by_column: dict[str, list[tuple[Array, list[Values]]]] = {}
+    for key, (_, values) in zip(by, reads, strict=True):
+        by_column.setdefault(key.column or "", []).append((np.arange(len(values)), values))
+    return {column: grouped(len(own[0][0]), own)[0] for column, own in by_column.items()}
+
+
+def _merged(
+    group_values: list[Values], labels: Labels, groups: Array | int, own: Array, *amounts: Array
+) -> Sums:
+    width = max(len(labels.values), 1)
+    pairs, numbers = compact(np.int64(width) * groups + own, len(group_values) * width)
+    added = (np.bincount(numbers, amount, len(pairs)) for amount in amounts)
+    return Sums(group_values, labels.values, *np.divmod(pairs, width), *added)
