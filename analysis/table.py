@@ -11,6 +11,7 @@ class Unit(enum.Enum):
     TEXT = enum.auto()
     NUMBER = enum.auto()
     COUNT = enum.auto()
+    ADDRESS = enum.auto()
     SHARE = enum.auto()
     CHANGE = enum.auto()  # A fraction, with its sign.
     NANOSECONDS = enum.auto()

@@ -16,6 +16,7 @@ from cardprof.common.text import printable
 _COMMANDS = (
     "record",
     "report",
+    "annotate",
     "kernels",
     "timeline",
     "advise",

@@ -81,6 +81,8 @@ def _cell(column: Column, row: Row) -> str:
         )
     if column.unit == Unit.COUNT:
         return f"{round(value):,}"
+    if column.unit == Unit.ADDRESS:
+        return f"{value:#x}"
     if column.unit == Unit.FLAG:
         return "yes" if value else ""
     if column.unit == Unit.MOMENT:

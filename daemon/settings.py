@@ -134,7 +134,10 @@ def _folders(file: YamlFile, parsed: _File) -> tuple[SearchDir, ...]:
         known = next((k for k in KINDS if k == kind.lower()), None)
         if kind and not known:
             raise CardprofError(f"{kind!r} is no kind of search directory; use {', '.join(KINDS)}")
-        return SearchDir(str(file.resolve_path(path)), known).checked()
+        prefix = ""
+        if known == "source" and "=" in path and not file.resolve_path(path).exists():
+            prefix, path = map(str.strip, path.split("=", 1))
+        return SearchDir(str(file.resolve_path(path)), known, prefix).checked()
 
     return tuple(
         _at(file, ["search_dirs", step], folder, kind, path) for step, kind, path in entries

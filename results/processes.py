@@ -89,7 +89,8 @@ class Processes:
         if isinstance(event, Unloaded):
             self._change(AddressSpace.load, pid, event.time_ns, event.start, event.size, None)
             return
-        span = event.start, event.load.size, Owner(Module(Kind.JIT, load=event.load), event.start)
+        module = Module(Kind.JIT, start=event.start, load=event.load)
+        span = event.start, event.load.size, Owner(module, event.start)
         if isinstance(event, Loaded):
             self._change(AddressSpace.load, pid, event.time_ns, *span)
         elif not pid:

@@ -80,6 +80,9 @@ class Binary:
                     self._fill(symbols, addresses, self._vdso_bodies(code))
         return symbols
 
+    def all_symbols(self) -> list[Symbol]:
+        return next((table.all() for table in self._tables if table), [])
+
     @cached_property
     def _tables(self) -> list[SymbolTable]:
         files = self.found.files

@@ -55,6 +55,10 @@ class Places:
                     )
                 yield self._indexes[folder.path]
 
+    def is_received(self, path: Path) -> bool:
+        """Whether the file came from a card or a server, instead of being the host's own."""
+        return any(map(path.is_relative_to, (self.own_files.folder, self._cache.folder)))
+
     def nearby(self, module: Module) -> Iterator[Candidate]:
         identity = module.identity
         yield Candidate.at(self.own_files.path(identity), True, "the result's own copy")

@@ -1,7 +1,7 @@
 """What symbolic leaves out of a file's DWARF, read with the much slower pyelftools.
 
-That is the names which dwz moved into a shared file, and the lines of code that has no DIE, as
-after identical-code folding or with split DWARF.
+That is the names which dwz moved into a shared file, the lines of code that has no DIE, as after
+identical-code folding or with split DWARF, and the checksums of source files.
 """
 
 import io
@@ -57,16 +57,23 @@ class DwarfGaps:
         after = bisect_right(table, address, key=lambda row: row[0])
         return table[after - 1][2:] if after and table[after - 1][1] else None
 
+    def checksums_at(self, address: int) -> dict[str, bytes]:
+        """The MD5s of its unit's source files, which DWARF 5 may have."""
+        for spans, top in self._units:
+            if any(address in span for span in spans):
+                program = self._dwarf.line_program_for_CU(top.cu)
+                pairs = zip(_files(top.cu, program), program["file_names"] or (), strict=False)
+                return {
+                    os.path.normpath(path): bytes(entry["DW_LNCT_MD5"])
+                    for path, entry in pairs
+                    if "DW_LNCT_MD5" in entry
+                }
+        return {}
+
     def _line_rows(self, unit: Any) -> Iterator[tuple[int, bool, str, int]]:
         """An address, whether code starts there, and its file and line."""
         program = self._dwarf.line_program_for_CU(unit)
-        own_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-        base = own_folder.value if own_folder else b""
-        first = int(program["version"] < 5)  # Older versions count files and folders from 1.
-        folders = [b""] * first + list(program["include_directory"])
-        files = [
-            text(os.path.join(base, folders[f.dir_index], f.name)) for f in program["file_entry"]
-        ]
+        files, first = _files(unit, program), _first_number(program)
         for state in (entry.state for entry in program.get_entries() if entry.state):
             yield state.address, not state.end_sequence, files[state.file - first], state.line
 
@@ -107,6 +114,18 @@ class DwarfGaps:
                 shift = 0 if entry.is_absolute else base
                 spans.append(range(entry.begin_offset + shift, entry.end_offset + shift))
         return spans
+
+
+def _first_number(program: Any) -> int:
+    """Older versions count files and folders from 1."""
+    return int(program["version"] < 5)
+
+
+def _files(unit: Any, program: Any) -> list[str]:
+    own_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+    base = own_folder.value if own_folder else b""
+    folders = [b""] * _first_number(program) + list(program["include_directory"])
+    return [text(os.path.join(base, folders[f.dir_index], f.name)) for f in program["file_entry"]]
 
 
 def _name(die: Any) -> bytes:

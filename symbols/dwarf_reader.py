@@ -11,7 +11,7 @@ import msgspec
 from symbolic.debuginfo import Archive
 
 from cardprof.symbols.demangle import demangle
-from cardprof.symbols.lines import Chain, Request
+from cardprof.symbols.lines import Chain, Reply, Request
 from cardprof.symbols.model import SourceFrame
 
 if TYPE_CHECKING:
@@ -53,6 +53,12 @@ def _chains(request: Request) -> list[Chain]:
     return list(map(chain_at, request.addresses))
 
 
+def _checksums(request: Request) -> dict[str, bytes]:
+    from cardprof.symbols.dwarf_gaps import DwarfGaps
+
+    return DwarfGaps(request.path, request.shared_path).checksums_at(request.addresses[0])
+
+
 def main() -> None:
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     if hard == resource.RLIM_INFINITY:
@@ -61,7 +67,7 @@ def main() -> None:
         timeout_s, request = msgspec.json.decode(line, type=tuple[int, Request])
         signal.alarm(timeout_s)
         try:
-            reply: str | list[Chain] = _chains(request)
+            reply: Reply = (_checksums if request.wants_checksums else _chains)(request)
         except Exception as error:
             reply = str(error).partition("\n")[0] or type(error).__name__
         signal.alarm(0)

@@ -1,18 +1,21 @@
 """Source lines and inlined frames of a module's locations."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from bisect import bisect_right
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
-from cardprof.symbols import linux, relocation
+from cardprof.symbols import linux, pocl, relocation
 from cardprof.symbols.binary import Binary
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
@@ -21,9 +24,12 @@ from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
 
 Chain = tuple[SourceFrame, ...]  # Innermost first. Empty if nothing is known.
+Reply = str | list[Chain] | dict[str, bytes]  # An error, the chains, or the checksums.
 
 _BASE_TIMEOUT_S = 60
 _BYTES_A_SECOND = 1 << 20
+# How a line table's header says that its files have a folder's number and then an MD5.
+_MD5_COLUMNS = re.compile(rb"\x02[\x05\x0b\x0f]\x05\x1e")
 
 
 class Request(msgspec.Struct):
@@ -31,6 +37,7 @@ class Request(msgspec.Struct):
     addresses: list[int]
     load_address: int
     shared_path: bytes = b""  # dwz's common file.
+    wants_checksums: bool = False
 
 
 class LineFinder:
@@ -44,9 +51,9 @@ class LineFinder:
     def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
         try:
             if module.load and not module.load.object_identity:
-                return _announced(module.load, offsets)
+                return announced(module.load, offsets)
             if place := self._place(module, offsets):
-                return self._read(*place)
+                return self.read(*place)
             if module.kind in (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE):
                 self.problems[module.name] = "no file with its DWARF was found"
         except (DamagedFile, OSError) as error:
@@ -88,9 +95,25 @@ class LineFinder:
             addresses[inside] = offsets[inside] - np.uint64(start) + np.uint64(bases[section])
         return file, addresses
 
-    def _read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
+    def read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
+        """Raises DamagedFile."""
+        chains = list(self._request(file, addresses.tolist()))
+        if not all(chains) and (twins := pocl.twins(file, addresses, chains)):
+            borrowed = self._request(file, list(twins.values()))
+            for n, chain in zip(twins, borrowed, strict=True):
+                chains[n] = chain
+        return chains
+
+    def checksums(self, file: ElfFile, address: int) -> dict[str, bytes]:
+        """The MD5s of the source files around an address. clang writes them, and gcc does not."""
+        with suppress(DamagedFile):
+            if _MD5_COLUMNS.search(file.data(file.section(b".debug_line"))):
+                return dict(self._request(file, [address], wants_checksums=True))
+        return {}
+
+    def _request(self, file: ElfFile, addresses: list[int], wants_checksums: bool = False) -> Any:
         load_address = file.loaded[0].address if file.loaded else 0
-        request = Request(os.fsencode(file.path), addresses.tolist(), load_address)
+        request = Request(os.fsencode(file.path), addresses, load_address, b"", wants_checksums)
         if link := file.shared_debug_link:
             shared = Module(
                 Kind.FILE, os.path.join(os.path.dirname(request.path), link[0]), link[1]
@@ -104,7 +127,7 @@ class LineFinder:
             timeout_s = _BASE_TIMEOUT_S + file.size / _BYTES_A_SECOND + len(addresses) / 100
             return self._ask(request, int(timeout_s))
 
-    def _ask(self, request: Request, timeout_s: int) -> list[Chain]:
+    def _ask(self, request: Request, timeout_s: int) -> Reply:
         """Damaged DWARF can crash or hang its reader, so that runs in a process of its own."""
         if not self._reader:
             command = [sys.executable, "-P", "-m", "cardprof.symbols.dwarf_reader"]
@@ -118,13 +141,13 @@ class LineFinder:
         if not (line := self._reader.stdout.readline()):
             self.close()
             raise DamagedFile("reading it crashed or took too long")
-        reply = msgspec.json.decode(line, type=str | list[Chain])
+        reply: Reply = msgspec.json.decode(line, type=Reply)
         if isinstance(reply, str):
             raise DamagedFile(reply)
-        return list(reply)
+        return reply
 
 
-def _announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:
+def announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:
     starts = [row[0] for row in load.lines]
     rows = (
         load.lines[n - 1] if (n := bisect_right(starts, at)) else None for at in offsets.tolist()

@@ -21,7 +21,7 @@ Stubs = Iterator[tuple[int, int, int]]  # Start, end, and the GOT slot that it j
 
 def stubs_of(file: ElfFile, name_at: Callable[[int], bytes]) -> SymbolTable:
     """`name_at` names a function of the same file, for stubs that have no symbol."""
-    targets, lazy_slots = _slots(file, name_at)
+    targets, lazy_slots = slots(file, name_at)
     found = []
     for name in _SECTIONS:
         if not (section := file.section(name)):
@@ -39,7 +39,8 @@ def stubs_of(file: ElfFile, name_at: Callable[[int], bytes]) -> SymbolTable:
     return SymbolTable.of(found)
 
 
-def _slots(file: ElfFile, name_at: Callable[[int], bytes]) -> tuple[dict[int, bytes], list[int]]:
+def slots(file: ElfFile, name_at: Callable[[int], bytes]) -> tuple[dict[int, bytes], list[int]]:
+    """What the dynamic linker puts in each slot of the GOT, and the PLT's slots in order."""
     symbols, names = file.symbols(elf.SHT_DYNSYM)
     targets: dict[int, bytes] = {}
     lazy_slots: list[int] = []

@@ -23,13 +23,14 @@ NO_BUILD_ID, JITDUMP = "elf", "jitdump"  # What a file is, if it has no build id
 _JITDUMP_MAGICS = (b"DTiJ", b"JiTD")
 
 
-class SearchDir(Struct, frozen=True, forbid_unknown_fields=True):
+class SearchDir(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     path: str
     kind: DirKind | None = None  # None serves all.
+    prefix: str = ""  # For source: the folder that it stands for in debug information.
 
     @classmethod
     def parse(cls, argument: str) -> "SearchDir":
-        """From `[KIND=]DIR`. The folder must exist."""
+        """From `[KIND=]DIR` or `source=PREFIX=DIR`. The folder must exist."""
         prefix, equals, rest = argument.partition("=")
         kind = next((k for k in KINDS if equals and k == prefix.strip().lower()), None)
         folder = os.path.expanduser(rest.strip() if kind else argument)
@@ -37,11 +38,14 @@ class SearchDir(Struct, frozen=True, forbid_unknown_fields=True):
             raise CardprofError(
                 f"{prefix!r} is no kind of search directory; use {', '.join(KINDS)}"
             )
-        return cls(os.path.abspath(folder) if folder else "", kind).checked()
+        stands_for = ""
+        if kind == "source" and "=" in folder and not os.path.exists(folder):
+            stands_for, folder = (os.path.expanduser(p.strip()) for p in folder.split("=", 1))
+        return cls(os.path.abspath(folder) if folder else "", kind, stands_for).checked()
 
     def checked(self) -> "SearchDir":
         try:
-            self.path.encode()
+            (self.path + self.prefix).encode()
             os.scandir(self.path).close()
         except UnicodeError:
             raise CardprofError(f"the search directory {self.path!r} needs a UTF-8 name") from None
@@ -55,7 +59,7 @@ class SearchDir(Struct, frozen=True, forbid_unknown_fields=True):
         return self.kind in (None, kind)
 
     def __str__(self) -> str:
-        return f"{self.kind}={self.path}" if self.kind else self.path
+        return "=".join(filter(None, (self.kind, self.prefix, self.path)))
 
 
 class FirmwareImage(Struct, frozen=True, forbid_unknown_fields=True):

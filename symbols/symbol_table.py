@@ -21,6 +21,7 @@ class Symbol(NamedTuple):
     is_local: bool = False
     source: bytes = b""  # For a static function: its file.
     is_sized: bool = True
+    end: int = 0
 
 
 def is_label(name: bytes) -> bool:
@@ -59,6 +60,9 @@ class SymbolTable:
         best = {n: self._best_alias(n) if n >= 0 else None for n in set(found.tolist())}
         return [best[n] for n in found.tolist()]
 
+    def all(self) -> list[Symbol]:
+        return list(dict.fromkeys(filter(None, self.lookup(self._starts))))
+
     def _best_alias(self, last: int) -> Symbol:
         """`malloc`, not `__libc_malloc`."""
         first = last
@@ -69,7 +73,7 @@ class SymbolTable:
         return min(
             aliases,
             key=lambda s: (len(s.name) - len(s.name.lstrip(b"_")), s.is_local, len(s.name), s.name),
-        )
+        )._replace(end=int(span[1]))
 
 
 def has_local_functions(file: ElfFile) -> bool:

@@ -1,0 +1,99 @@
+"""What is said before and after a listing."""
+
+import numpy as np
+
+from cardprof.analysis.code import tables
+from cardprof.analysis.code.listing import Listing
+from cardprof.analysis.table import percent
+from cardprof.common.text import counted
+
+_NOTABLE_SKID = 0.05
+_MOST_SKIDS = 3
+_MOST_FILES = 4
+
+
+def title(listing: Listing, builds: int) -> list[str]:
+    """The first line names it, and the second says where it came from."""
+    head, function = tables.header(listing), listing.function
+    name = function.name + f" [{function.where}]" * bool(function.where)
+    first = f"{name} in {function.module}" + f", build {listing.build} of {builds}" * (builds > 1)
+    if listing.events:
+        first += f": {counted(head['samples'], 'sample')} of {next(iter(listing.events))}"
+        first += f", {percent(head['share'])} of all"
+    facts = [
+        head["size"] is not None and counted(head["size"], "byte"),
+        listing.architecture,
+        {None: "", "scalar": "scalar"}.get(head["vectors"], f"widest vectors: {head['vectors']}"),
+        head["lanes"] and f"{counted(head['lanes'], 'work-item')} at a time",
+        head["variant"] and f"for {head['variant']}",
+        {True: "this variant ran", False: "did not run", None: ""}[head["ran"]],
+    ]
+    origin = [
+        listing.symbol not in ("", function.name) and function.is_kernel and listing.symbol,
+        head["device"] and f"device: {head['device']}",
+        head["program"] is not None and f"program {head['program']}",
+        head["options"] is not None and f"options: {head['options'] or 'none'}",
+    ]
+    lines = ("; ".join(part for part in parts if part) for parts in (facts, origin))
+    return [first, *filter(None, lines)]
+
+
+def hottest_loop(listing: Listing) -> str:
+    if listing.hottest_loop is None:
+        return ""
+    loops = tables.loops(listing).rows
+    best = loops[0]
+    at = f" at {best['place']}" if best["place"] else ""
+    sentence = (
+        f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of these samples "
+        f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}, "
+        f"{best['vectors']})."
+    )
+    copies = [own for own in loops if at and own["place"] == best["place"] and own["samples"]]
+    if len(copies) > 1:
+        share = percent(sum(own["share"] for own in copies))
+        sentence += f" Its {len(copies)} copies have {share} together."
+    return sentence
+
+
+def skids(listing: Listing) -> dict[int, list[int]]:
+    """The hot rows whose samples may have been earned by other rows."""
+    counts = listing.counts
+    hot = np.flatnonzero(counts.shares >= _NOTABLE_SKID).tolist() if counts.may_skid else []
+    hot.sort(key=lambda row: -counts.shares[row])
+    return {row: before for row in hot if (before := list(listing.before(row)))}
+
+
+def _on_skid(listing: Listing) -> list[str]:
+    if not (found := skids(listing)):
+        return []
+    sentence = (
+        f"{next(iter(listing.events))} is not precise: a sample tends to land just after the "
+        "instruction that took the time."
+    )
+    moved = []
+    for row, before in found.items():
+        place, earlier = tables.place_of(listing, [row]), tables.place_of(listing, before[-1:])
+        if place and earlier and place != earlier:
+            share, address = listing.counts.shares[row], listing.instructions[row].address
+            moved.append(f"the {percent(share)} at {address:#x} ({place}) from {earlier}")
+    if moved:
+        sentence += f" These may have skidded from another line: {'; '.join(moved[:_MOST_SKIDS])}."
+    return [sentence]
+
+
+def notes(listing: Listing) -> list[str]:
+    said = [f"No code: {listing.no_code}."] if listing.no_code else []
+    said += [f"No lines: {listing.no_lines}."] if listing.no_lines else []
+    said += listing.notes
+    if bad := sum(len(own.code) for own in listing.instructions if own.mnemonic == ".byte"):
+        said += [f"{counted(bad, 'byte')} could not be decoded."] * listing.is_decoded
+    sources = list(listing.sources.values())
+    said += [source.remark for source in sources if source.remark and source.lines]
+    missing = list(dict.fromkeys(s.remark for s in sources if s.remark and not s.lines))
+    said += missing[:_MOST_FILES]
+    if len(missing) > _MOST_FILES:
+        said.append(f"No source for {counted(len(missing) - _MOST_FILES, 'more file')}.")
+    if listing.events and listing.origin.ran is None and not listing.counts.samples.any():
+        said.append("No selected sample is in this function itself.")
+    return said + _on_skid(listing)
