@@ -16,6 +16,7 @@ from cardprof.common.errors import CardprofError
 SYSTEM_FILE = Path("/etc/cardprof/agent.yaml")
 _PATHS = ("credentials", "spool", "directory")
 _KINDS = {str: "text", int: "a whole number above 0", bool: "true or false"}
+_TRUTHS = {"true": True, "false": False}
 # These belong to the agent's own service, and would mislead a program into acting as it.
 _SERVICE_VARIABLES = (
     b"NOTIFY_SOCKET", b"WATCHDOG_", b"INVOCATION_ID", b"JOURNAL_STREAM", b"LISTEN_",
@@ -44,6 +45,10 @@ class Settings:
         for key, value in file.data.items():
             if key not in kinds:
                 raise file.error([key], f"unknown setting `{key}`; choose from {', '.join(kinds)}")
+            if isinstance(value, str) and kinds[key] is not str:  # It was put in quotes.
+                word = value.strip().lower()
+                is_number = word.isdecimal() and len(word) < 20
+                value = file.data[key] = int(word) if is_number else _TRUTHS.get(word)
             if type(value) is not kinds[key] or (type(value) is int and value < 1):
                 expected = next(name for kind, name in _KINDS.items() if kind is kinds[key])
                 raise file.error([key], f"`{key}` must be {expected}")

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -67,6 +68,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
     gc.set_threshold(100_000)  # Tables are many small objects without cycles.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     is_record = sys.argv[1:2] == ["record"]  # Its statuses must leave room for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))

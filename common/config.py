@@ -1,6 +1,7 @@
 """Reads YAML files, and points at the line of a mistake."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ from cardprof.common.errors import CardprofError
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 20
+_HINTS = {"'\\t'": "; indent with spaces", "'`'": "; remove any lines of ``` that came with it"}
+# Text copied from a web page has them. YAML takes one for a letter, and so fails somewhere else.
+_NO_BREAK_SPACE = re.compile(rb"^[ -]*+(?:[\w-]++ *+: *+)?\xc2\xa0", re.M)
 
 
 class YamlFile:
@@ -23,13 +27,16 @@ class YamlFile:
             raise CardprofError(f"cannot read {path}: {error.strerror}") from error
         if len(source) > MAX_BYTES:
             raise CardprofError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        if found := _NO_BREAK_SPACE.search(source):
+            line = source.count(b"\n", 0, found.end()) + 1
+            raise CardprofError(f"{path}:{line}: this has a no-break space; type a plain one")
         try:
             self._refuse_excess(source)
             self._root = yaml.compose(source, yaml.SafeLoader)
             loaded = yaml.safe_load(source)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+            hint = next((h for sign, h in _HINTS.items() if sign in str(error.problem)), "")
             raise CardprofError(f"{path}:{line}: {error.problem}{hint}") from error
         except yaml.reader.ReaderError as error:
             raise CardprofError(f"{path} is not text: {error.reason}; save it as UTF-8") from error

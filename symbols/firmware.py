@@ -15,6 +15,8 @@ from cardprof.symbols.model import Attempt, Explanation
 from cardprof.symbols.search_dirs import FirmwareImage
 from cardprof.symbols.symbol_table import Addresses, Symbol, SymbolTable, functions_of
 
+_NO_FUNCTIONS = "damaged: no functions; give an ELF file with symbols, or nm's output as UTF-8"
+
 
 class Firmware:
     def __init__(self, image: FirmwareImage, places: Places) -> None:
@@ -31,7 +33,7 @@ class Firmware:
         for path in (image.file, *map(os.fsdecode, named)):
             try:
                 self._load(Path(path))
-                verdict = "placed by the configuration" if self._table else "damaged: no functions"
+                verdict = "placed by the configuration" if self._table else _NO_FUNCTIONS
             except FileNotFoundError:
                 verdict = "not found"
             except OSError as error:

@@ -53,6 +53,9 @@ def test_ways_to_say_the_same(read, tmp_path, content, encoding):
         ("firmware:\n  - {file: a, start: high, size: 1}", 2, "not an address"),
         ("a: &x [1]\nb: *x", 2, "aliases"),
         ("a: " + "[" * 5000, 1, "nested deeper"),
+        ("listen: a:1\nmax_sessions:\xa04\nretention:", 2, "no-break space"),
+        ("retention:\n\xa0\xa0max_age_days: 1", 2, "no-break space"),
+        ("```yaml\nmax_sessions: 4\n```", 1, "remove any lines of ```"),
         ("just words", 1, "name: value"),
     ],
 )
@@ -67,6 +70,12 @@ def test_a_mistake_stops_record_before_the_program_runs(cardprof, tmp_path):
     (cardprof.home / "config.yaml").write_text("search_dirs: 3")
     assert "config.yaml:1" in cardprof.fails("record", "--", "touch", "ran", status=125)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_agent_reads_numbers_and_truths_in_quotes(tmp_path):
+    (path := tmp_path / "agent.yaml").write_text("max_sessions: '3'\nallow_all: \"False\"")
+    settings = AgentSettings.read(path)
+    assert (settings.max_sessions, settings.allow_all) == (3, False)
 
 
 def test_run_as_closes_attaching_unless_that_is_allowed(tmp_path):
