@@ -33,7 +33,7 @@ def on_table(
         f"{scope} {counted(selected.count, 'sample')} of {selected.event}."
         + (f" --event chooses {', '.join(others)}." if others else "")
         if selected.count or selection.is_partial
-        else "There are no samples: too little CPU time was used. Record for longer, or raise -F."
+        else _why_no_samples(result, selected.event)
     )
     notes += on_losses(result) + on_stacks(result)
     if selection.inline or "line" in keys:
@@ -47,6 +47,28 @@ def on_table(
     elif selected.count:
         notes.append("Every sample has a name.")
     return notes
+
+
+def _why_no_samples(result: Result, event: str) -> str:
+    own = [
+        (card, number, summary)
+        for card in result.cards
+        for number, summary in enumerate(card.index.summary.events)
+        if summary.name == event
+    ]
+    if not own:
+        return "There are no samples: nothing was recorded."
+    if any(summary.samples for _, _, summary in own):
+        return "There are no samples outside the pauses."
+    if any(lost_samples(card, number)[1] for card, number, _ in own):
+        return "There are no samples: all were lost."
+    if any(card.entry.problem or card.index.summary.cut_short for card, _, _ in own):
+        return "There are no samples: none arrived before the session was cut short."
+    first = own[0][2]
+    is_cpu_time = first.is_time or "cycles" in event
+    cause = "too little CPU time was used" if is_cpu_time else f"{event} happened too seldom"
+    fix = "lower -c" if first.period else "raise -F"
+    return f"There are no samples: {cause}. Record for longer, or {fix}."
 
 
 def _each_card(result: Result, sentences: dict[str, list[str]]) -> list[str]:

@@ -182,3 +182,20 @@ def test_categories(module, function, category):
 )
 def test_names_are_as_their_authors_wrote_them(spell, symbol, name):
     assert spell(symbol) == name
+
+
+def test_the_lack_of_samples_gets_its_true_cause(cardprof):
+    result = cardprof.record("-e", "cpu-clock", "-F", 1, "--", "true")
+    assert "too little CPU time was used. Record for longer, or raise -F" in result.notes("report")
+    (result.path / "raw/0.chunks").write_bytes(b"")
+    assert "There are no samples: nothing was recorded" in result.notes("report")
+    notes = cardprof.record("-e", "page-faults", "-c", 10**9, "--", "true").notes("report")
+    assert "happened too seldom. Record for longer, or lower -c" in notes
+    paused = cardprof.record("-F", 9999, "--start-paused", "--", "sh", "-c", "seq 1000000 | tail")
+    assert "There are no samples outside the pauses" in paused.notes("report")
+
+
+def test_a_name_survives_a_locale_that_cannot_spell_it(cardprof, compile_c):
+    result = cardprof.record("--", compile_c("three_to_one.c", name="été"), 50)
+    done = cardprof.run("report", result.path, env={"PYTHONIOENCODING": "ascii"})
+    assert r"\xe9t\xe9" in done.stdout
