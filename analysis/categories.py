@@ -26,10 +26,10 @@ _MODULE_PATTERNS = {
 # Runtimes link their compiler and scheduler into one library, so there the function decides.
 _FUNCTIONS = {
     COMPILER: re.compile(
-        r"(^|[ *&])(llvm|clang|v8::internal::(compiler|maglev))::|^pocl_llvm|^llvm_codegen"
+        r"(.*[ *&])?(llvm|clang|v8::internal::(compiler|maglev))::|pocl_llvm|llvm_codegen"
     ),
     SCHEDULER: re.compile(
-        r"tbb::|TaskExecutor|^pocl_pthread|^pthread_scheduler|^work_group_scheduler"
+        r".*tbb::|.*TaskExecutor|pocl_pthread|pthread_scheduler|work_group_scheduler"
     ),
 }
 ELEMENTARY = (
@@ -55,4 +55,4 @@ def category_of(function: Function) -> str:
         return KERNELS if function.is_kernel else APPLICATION
     if (category := _of_module(function.module)) != RUNTIME:
         return category
-    return next((name for name, p in _FUNCTIONS.items() if p.search(function.name)), RUNTIME)
+    return next((name for name, p in _FUNCTIONS.items() if p.match(function.name)), RUNTIME)

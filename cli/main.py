@@ -1,5 +1,6 @@
 """The `cardprof` command. It loads only the subcommand that is asked for."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -67,9 +68,10 @@ def _fail(message: str, status: int) -> NoReturn:
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
-    gc.set_threshold(100_000)  # Tables are many small objects without cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(500_000)  # Tables are many small objects without cycles.
+    atexit.register(gc.freeze)  # Or Python would search them all as it ends.
     is_record = sys.argv[1:2] == ["record"]  # Its statuses must leave room for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))

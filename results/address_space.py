@@ -86,28 +86,26 @@ class AddressSpace:
 
     def presume(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
         """Rough code owns its range from as early as it can have run, unless other code may too."""
-        rivals = self._rivals(start, end, owner)
-        self._put(self._rough_loads, time_ns, start, end, owner)
-        for rival_start, rival_end in rivals:
-            self._rough_loads.put(rival_start, rival_end, AMBIGUOUS)
+        for other_start, other_end, other in self._put(
+            self._rough_loads, time_ns, start, end, owner
+        ):
+            if not _alike(other, owner):
+                self._rough_loads.put(max(other_start, start), min(other_end, end), AMBIGUOUS)
 
     def settle(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
         """From when rough code was seen, it is certain."""
-        if self._rough_loads.at(start) != (start, end, owner) and self._rivals(start, end, owner):
-            self._put(self._rough_loads, time_ns, start, end, owner)
-
-    def _rivals(self, start: int, end: int, owner: Owner) -> list[tuple[int, int]]:
         others = self._rough_loads.overlapping(start, end)
-        return [(max(s, start), min(e, end)) for s, e, other in others if not _alike(other, owner)]
+        if not all(other is owner or _alike(other, owner) for _, _, other in others):
+            self._put(self._rough_loads, time_ns, start, end, owner)
 
     def _put(
         self, layer: Intervals[Owner], time_ns: int, start: int, end: int, owner: Owner | None
-    ) -> None:
-        layer.put(start, end, owner)
+    ) -> list[tuple[int, int, Owner]]:
         for region_start, region_end, region in self.regions.overlapping(start, end):
             self.regions.put(region_start, region_end, None)
             self._retire(region)
             self.forgotten_until_ns = max(self.forgotten_until_ns, time_ns)
+        return layer.put(start, end, owner)
 
 
 def _alike(one: Owner, other: Owner) -> bool:

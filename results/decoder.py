@@ -105,21 +105,22 @@ class Decoder:
 
     def place(self, frames: Iterable[tuple[Module, int]]) -> tuple[int, int]:
         """The node and location of a stack of modules and offsets, outermost first."""
-        node = 0
+        node = location = 0
         for module, offset in frames:
-            node = self._checked(native.add_frame(self._handle, node, self._number(module), offset))
-        return node, int(self.nodes()["label"][node])
+            both = native.add_frame(self._handle, node, self._number(module), offset)
+            location, node = divmod(self._checked(both), 1 << 32)
+        return node, location
 
-    def nodes(self) -> NDArray[np.void]:
-        """A view, valid until the next `advance`."""
-        return self._keys(True, native.NODE)
+    def take_nodes(self) -> NDArray[np.void]:
+        """Those made since the last call. As the next, it is a view that decoding spoils."""
+        return self._words(native.take_nodes, native.NODE)
 
     def locations(self) -> NDArray[np.void]:
-        return self._keys(False, native.LOCATION)
+        return self._words(native.locations, native.LOCATION)
 
-    def _keys(self, of_nodes: bool, kind: np.dtype[np.void]) -> NDArray[np.void]:
+    def _words(self, read: Callable[..., int], kind: np.dtype[np.void]) -> NDArray[np.void]:
         words = ctypes.c_size_t()
-        address = native.keys(self._handle, of_nodes, words)
+        address = read(self._handle, words)
         return native.view(address, 8 * words.value, kind)
 
     def _retire(self, region: int) -> None:

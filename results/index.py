@@ -47,6 +47,7 @@ class Index:
             self.columns = {name: _mapped(folder / name, kind) for name, kind in COLUMNS.items()}
             self.nodes = _mapped(folder / "nodes", native.NODE)
             self.locations = _mapped(folder / "locations", native.LOCATION)
+            self.is_in_a_stack = _mapped(folder / "is_in_a_stack", bool)  # For each location.
             self.self_sums = _mapped(folder / "self_sums", SELF_SUM)
             self.turns = _mapped(folder / "turns", native.TURN)  # Each CPU's are in order of time.
             self._counts = _mapped(folder / "counts", "<f8")
@@ -55,7 +56,7 @@ class Index:
             raise StaleIndex from error
         current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
         whole = all(len(column) == self.summary.rows for column in self.columns.values())
-        if not (current and whole):
+        if not (current and whole and len(self.is_in_a_stack) == len(self.locations)):
             raise StaleIndex
         with suppress(OSError):
             if (folder / "checked").read_bytes() == _fingerprint(folder):

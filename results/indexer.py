@@ -5,10 +5,10 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from cardprof.common import chunks
@@ -31,6 +31,7 @@ from cardprof.symbols.unwinder import Unwinder
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
 _MAX_HELD_BYTES = 256 << 20
+_AHEAD_BYTES = 4 << 20
 _END_OF_TIME = (1 << 64) - 1
 _RINGS = (Chunk.SAMPLES, Chunk.SWITCHES)
 
@@ -44,6 +45,30 @@ def records_of(chunk: Chunk) -> Records:
         return Records.FromString(chunks.unpack(chunk))
     except DecodeError as error:
         raise DamagedFile(f"chunk {chunk.number} does not parse") from error
+
+
+def _unpacked_ahead(source: Iterator[Chunk]) -> Iterator[tuple[Chunk, bytes]]:
+    """Reads and decompresses on a second thread."""
+
+    def some() -> tuple[list[tuple[Chunk, bytes]], DamagedFile | None]:
+        batch, size = [], 0
+        try:
+            for chunk in source:
+                batch.append((chunk, chunks.unpack(chunk)))
+                if (size := size + chunk.size + 1024) >= _AHEAD_BYTES:
+                    break
+        except DamagedFile as error:
+            return batch, error
+        return batch, None
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(some)
+        while any(came := coming.result()):
+            batch, damage = came
+            coming = pool.submit(some)
+            yield from batch
+            if damage:
+                raise damage
 
 
 class Indexer:
@@ -84,9 +109,9 @@ class Indexer:
         indexer.summary.saved_files = digest_of(saved)
         indexer.summary.notes += indexer._announcements.finish()
         try:
-            for chunk in whole_chunks():
-                if chunk.source in _RINGS:
-                    indexer.add(chunk)
+            rings = (chunk for chunk in whole_chunks() if chunk.source in _RINGS)
+            for chunk, data in _unpacked_ahead(rings):
+                indexer._add(chunk, data)
         except DamagedFile as error:
             damage = str(error)
         indexer._processes.needs_rebuild = False
@@ -97,14 +122,17 @@ class Indexer:
         return list(self._decoder.modules)
 
     def add(self, chunk: Chunk) -> None:
+        self._add(chunk, chunks.unpack(chunk) if chunk.source in _RINGS else b"")
+
+    def _add(self, chunk: Chunk, data: bytes) -> None:
         if chunk.source not in _RINGS:
             self._add_records(records_of(chunk))
         elif not self._has_header:
             raise DamagedFile("samples come before the header")
         elif chunk.source == Chunk.SWITCHES:
-            self._measures.add_switches(chunk.ring, chunks.unpack(chunk))
+            self._measures.add_switches(chunk.ring, data)
         else:
-            self._decoder.hold(chunks.unpack(chunk))
+            self._decoder.hold(data)
         if self._decoder.held_bytes > _MAX_HELD_BYTES:
             self._advance(self._decoder.latest_held_ns() + 1)
         elif chunk.watermark_ns and self._has_header:
@@ -186,16 +214,14 @@ class Indexer:
 
     def _advance(self, until_ns: int) -> None:
         self._rows.add(self._decoder.advance(until_ns))
+        self._rows.add_nodes(self._decoder.take_nodes())
 
     def _write(self, raw_bytes: int, damage: str = "") -> None:
         decoder, summary = self._decoder, self.summary
-        if self._has_header:
-            self._advance(_END_OF_TIME)
-        else:
+        if not self._has_header:
             decoder.start(Header())
-        self._rows.finish()
-        for name, array in (("nodes", decoder.nodes()), ("locations", decoder.locations())):
-            (self._folder / name).write_bytes(array.view(np.uint8).data)
+        self._advance(_END_OF_TIME)
+        self._rows.finish(decoder.locations())
         (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(decoder.modules)))
         self._count_losses()
         self._measures.finish(self._losses)

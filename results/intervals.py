@@ -1,7 +1,6 @@
 """A map from address ranges to values, in which a later range covers earlier ones."""
 
-from bisect import bisect_right
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -9,7 +8,7 @@ T = TypeVar("T")
 END_OF_MEMORY = 1 << 64
 
 _BLOCK_RANGES = 512
-_end_of = itemgetter(1)
+_start_of, _end_of = itemgetter(0), itemgetter(1)
 
 
 class Intervals(Generic[T]):
@@ -46,52 +45,45 @@ class Intervals(Generic[T]):
 
     def overlapping(self, start: int, end: int) -> list[tuple[int, int, T]]:
         """Whole ranges, in order."""
-        return [
-            found
-            for n, first, last in self._spans(start, end)
-            for found in self._blocks[n][first:last]
-        ]
-
-    def _spans(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        """Each block that overlaps, and the slice of it that does."""
+        found: list[tuple[int, int, T]] = []
         for number in range(bisect_right(self._block_ends, start), len(self._blocks)):
             block = self._blocks[number]
-            first = last = bisect_right(block, start, key=_end_of)
-            while last < len(block) and max(block[last][0], start) < end:
-                last += 1
-            if first == last:
-                return
-            yield number, first, last
+            first = bisect_right(block, start, key=_end_of)
+            if block[first][0] >= end or start >= end:
+                break
+            found += block[first : bisect_left(block, end, first, key=_start_of)]
+        return found
 
-    def put(self, start: int, end: int, value: T | None) -> None:
-        """None clears the range."""
-        spans = list(self._spans(start, end))
-        if start >= end or (value is None and not spans):
-            return
+    def put(self, start: int, end: int, value: T | None) -> list[tuple[int, int, T]]:
+        """None clears the range. Returns what overlapped it."""
+        covered = self.overlapping(start, end)
+        if start >= end or (value is None and not covered):
+            return covered
         if self._is_shared:
             self._blocks, self._block_ends = [list(b) for b in self._blocks], list(self._block_ends)
             self._is_shared = False
         pieces = [] if value is None else [(start, end, value)]
-        if spans:
-            left, right = (
-                self._blocks[spans[0][0]][spans[0][1]],
-                self._blocks[spans[-1][0]][spans[-1][2] - 1],
-            )
+        if covered:
+            left, right = covered[0], covered[-1]
             pieces[:0] = [(left[0], start, left[2])] * (left[0] < start)
             pieces += [(end, right[1], right[2])] * (right[1] > end)
-        elif self._blocks:
-            number = min(bisect_right(self._block_ends, start), len(self._blocks) - 1)
-            spans = [(number, at := bisect_right(self._blocks[number], start, key=_end_of), at)]
-        else:
+        blocks, ends = self._blocks, self._block_ends
+        if not blocks:
             self._blocks, self._block_ends = [pieces], [end]
-        for number, first, last in reversed(spans):
-            self._blocks[number][first:last], pieces = pieces, []
-            self._tidy(number)
-
-    def _tidy(self, number: int) -> None:
-        block = self._blocks[number]
-        parts = [block] if block else []
+            return covered
+        number = min(bisect_right(ends, start), len(blocks) - 1)
+        block = blocks[number]
+        first = bisect_right(block, start, key=_end_of)
+        while first + len(covered) > len(block):
+            block += blocks.pop(number + 1)
+            del ends[number]
+        block[first : first + len(covered)] = pieces
+        if not block:
+            del blocks[number], ends[number]
+            return covered
+        ends[number] = block[-1][1]
         if len(block) > _BLOCK_RANGES:
-            parts = [block[: len(block) // 2], block[len(block) // 2 :]]
-        self._blocks[number : number + 1] = parts
-        self._block_ends[number : number + 1] = [part[-1][1] for part in parts]
+            blocks.insert(number, half := block[: len(block) // 2])
+            ends.insert(number, half[-1][1])
+            del block[: len(half)]
+        return covered

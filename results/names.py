@@ -67,9 +67,7 @@ def load(index: Index, kind: type[Overlay]) -> Overlay | None:
 
 def _by_module(index: Index) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
     """The locations that some stack has, and their offsets."""
-    used = np.zeros(len(index.locations), bool)
-    used[index.nodes["label"][1:]] = True
-    rows = np.flatnonzero(used)
+    rows = np.flatnonzero(index.is_in_a_stack)
     rows = rows[np.argsort(index.locations["module"][rows], kind="stable")]
     numbers, starts = np.unique(index.locations["module"][rows], return_index=True)
     for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=True):
@@ -88,9 +86,10 @@ def resolve_names(
     for module, rows, offsets in _by_module(index):
         progress(f"naming {module.name}")
         found = namer.functions(module, offsets)
-        distinct = {id(function): function for function in found}  # Far cheaper than its hash.
+        ids = list(map(id, found))  # Far cheaper than their hashes.
+        distinct = dict(zip(ids, found, strict=True))
         own = {key: functions.setdefault(f, len(functions)) for key, f in distinct.items()}
-        numbers[rows] = [own[id(function)] for function in found]
+        numbers[rows] = list(map(own.__getitem__, ids))
     explanations, rejected = list(namer.explanations), list(namer.rejected)
     names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
     if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):

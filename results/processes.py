@@ -212,10 +212,10 @@ class Processes:
     def region(self, number: int, address: int, tell: Callable[[int, int, Owner], int]) -> int:
         """The decoder's region for an address. `tell` makes a new one."""
         space = self._spaces[number]
-        if (region := space.regions.at(address)[2]) is None:
+        gap_start, gap_end, region = space.regions.at(address)
+        if region is None:
             start, end, owner = space.owner_at(address, self._saved_objects)
             # An earlier answer for the same owner may reach into this range.
-            gap_start, gap_end, _ = space.regions.at(address)
             start, end = max(start, gap_start), min(end, gap_end)
             region = tell(start, end, owner or self._nobody[_NOBODYS.get(number, Kind.UNMAPPED)])
             space.regions.put(start, end, region)

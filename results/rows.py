@@ -1,7 +1,7 @@
-"""Writes an index's rows of samples: a file for each column, and their sums by location."""
+"""Writes decoded samples as they come: a file for each column, the tree, and sums by location."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,12 +25,20 @@ DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
 
 
+def _reaching(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
+    """Long enough to have that index on its last axis."""
+    if (lacking := int(index) + 1 - array.shape[-1]) <= 0:
+        return array
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lacking + int(index))])
+
+
 class RowWriter:
     def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder, summary
         self._latest_ns, self._is_in_order = -(1 << 63), True
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
-        for name in COLUMNS:
+        self._is_in_a_stack = np.zeros(0, bool)
+        for name in (*COLUMNS, "nodes"):
             (folder / name).touch()
 
     def add(self, columns: Columns) -> None:
@@ -55,14 +63,24 @@ class RowWriter:
             self._add_up(event, *(columns[name][own] for name in ("location", "count", "period")))
 
     def _add_up(self, event: int, locations: NDArray[np.uint32], *amounts: NDArray[Any]) -> None:
-        sums = self._sums.get(event, np.zeros((2, 0)))
-        if (needed := int(locations.max()) + 1) > sums.shape[1]:
-            sums = self._sums[event] = np.pad(sums, ((0, 0), (0, 2 * needed - sums.shape[1])))
+        sums = self._sums[event] = _reaching(
+            self._sums.get(event, np.zeros((2, 0))), locations.max()
+        )
         for own, amount in zip(sums, amounts, strict=True):
             np.add.at(own, locations, amount.astype(np.float64))
         self._summary.events[event].samples += int(amounts[0].sum())
 
-    def finish(self) -> None:
+    def add_nodes(self, nodes: NDArray[np.void]) -> None:
+        with open(self._folder / "nodes", "ab") as file:
+            locations = nodes["label"][not file.tell() :]  # The root has none.
+            file.write(nodes.view(np.uint8).data)
+        self._is_in_a_stack = _reaching(self._is_in_a_stack, locations.max(initial=0))
+        self._is_in_a_stack[locations] = True
+
+    def finish(self, locations: NDArray[np.void]) -> None:
+        (self._folder / "locations").write_bytes(locations.view(np.uint8).data)
+        is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
+        (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)
         if not self._is_in_order:
             order = np.argsort(np.fromfile(self._folder / "time", COLUMNS["time"]), kind="stable")
             for name, kind in COLUMNS.items():

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 4
+INDEX_VERSION = 5
 
 
 class Thread(Struct, array_like=True):

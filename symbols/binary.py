@@ -97,15 +97,19 @@ class Binary:
     def _defined(self, addresses: Addresses) -> list[Symbol | None]:
         symbols: list[Symbol | None] = [None] * len(addresses)
         for table in self._tables:
-            self._fill(symbols, addresses, table)
+            if not all(symbols):
+                self._fill(symbols, addresses, table)
         return symbols
 
     def _fill(self, symbols: list[Symbol | None], addresses: Addresses, table: SymbolTable) -> None:
-        missing = [n for n, symbol in enumerate(symbols) if not symbol]
-        for n, symbol in zip(missing, table.lookup(addresses[missing]), strict=True):
+        missing = np.flatnonzero(~np.fromiter(map(bool, symbols), bool, len(symbols)))
+        for n, symbol in zip(missing.tolist(), table.lookup(addresses[missing]), strict=True):
             # A label's reach is a guess, and a function that starts after it disproves that guess.
-            entry = self.frame_entry(int(addresses[n])) if symbol and not symbol.is_sized else None
-            if not (symbol and entry and entry.start > symbol.start):
+            if symbol and (
+                symbol.is_sized
+                or not (entry := self.frame_entry(int(addresses[n])))
+                or entry.start <= symbol.start
+            ):
                 symbols[n] = symbol
 
     def _name_at(self, address: int) -> bytes:

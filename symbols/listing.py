@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cardprof.symbols.symbol_table import Addresses, Symbol, SymbolTable, is_label
 
@@ -54,9 +55,11 @@ class Listing:
         ends = np.where(sizes > 0, starts + sizes, following)
         code = np.flatnonzero(np.array([row[2] in _CODE for row in rows], bool) & (ends > starts))
 
-        def describe(n: int) -> Symbol:
-            address, _, kind, name = rows[code[n]]
-            return Symbol(name.rstrip(), int(address, 16), is_local=kind.islower())
+        def describe(numbers: NDArray[np.intp]) -> list[Symbol]:
+            return [
+                Symbol(name.rstrip(), int(address, 16), is_local=kind.islower())
+                for address, _, kind, name in map(rows.__getitem__, code[numbers].tolist())
+            ]
 
         return SymbolTable(starts[code], ends[code], describe)
 

@@ -15,7 +15,16 @@ from cardprof.symbols.demangle import demangle, kernel_name
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
 from cardprof.symbols.linux import LinuxSymbols
-from cardprof.symbols.model import CUT_STACK, Attempt, Explanation, Function, Kind, Module, Way
+from cardprof.symbols.model import (
+    CUT_STACK,
+    DYNAMIC,
+    Attempt,
+    Explanation,
+    Function,
+    Kind,
+    Module,
+    Way,
+)
 from cardprof.symbols.search import DAMAGED, Found, Search
 from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
 
@@ -80,7 +89,10 @@ class Namer:
     def _in_load(self, module: Module, offsets: Addresses) -> list[Function]:
         load = module.load
         assert load
-        symbols: list[Symbol | None] = [Symbol(load.name, 0) if load.name else None] * len(offsets)
+        if load.name and not load.object_identity:
+            is_kernel = load.way in _KERNEL_WAYS
+            return [Function(kernel_name(load.name), DYNAMIC, is_kernel=is_kernel)] * len(offsets)
+        symbols: list[Symbol | None] = [None] * len(offsets)
         if load.object_identity:
             key = (load.object_identity, load.section)
             if key not in self._tables_of_object:
@@ -117,7 +129,9 @@ class Namer:
         offsets: list[int],
         explain: Callable[[], Explanation],
     ) -> list[Function]:
-        named = _named(module, {symbol for symbol in symbols if symbol})
+        named = _named(module, set(filter(None, symbols)))
+        if all(symbols):
+            return list(map(named.__getitem__, symbols))  # type: ignore[arg-type]
         missing = [offset for symbol, offset in zip(symbols, offsets, strict=True) if not symbol]
         unnamed = iter(self._unnamed(module.name, missing, explain()) if missing else ())
         return [named[symbol] if symbol else next(unnamed) for symbol in symbols]

@@ -1,6 +1,7 @@
 """Finds the symbol that covers an address. It never answers with a mere neighbour."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,13 @@ def is_label(name: bytes) -> bool:
 
 
 class SymbolTable:
-    """`describe` makes entry n on demand: most of a large table is never sampled."""
+    """`describe` makes entries on demand: most of a large table is never sampled."""
 
     def __init__(
-        self, starts: Addresses, ends: Addresses, describe: Callable[[int], Symbol]
+        self,
+        starts: Addresses,
+        ends: Addresses,
+        describe: Callable[[NDArray[np.intp]], list[Symbol]],
     ) -> None:
         self._order = np.lexsort((ends, starts))
         self._starts, self._ends = starts[self._order], ends[self._order]
@@ -41,39 +45,51 @@ class SymbolTable:
         # For each entry, the one so far that reaches furthest: what encloses a nested symbol.
         leads = self._ends >= np.maximum.accumulate(self._ends)
         self._enclosing = np.maximum.accumulate(np.where(leads, np.arange(len(leads)), 0))
+        is_new = np.ones(len(leads), bool)
+        is_new[1:] = (np.diff(self._starts) | np.diff(self._ends)) != 0
+        self._first_alias = np.maximum.accumulate(np.arange(len(leads)) * is_new)
 
     @classmethod
     def of(cls, symbols: list[tuple[int, int, bytes]]) -> "SymbolTable":
         """From (start, end, name)."""
         spans = np.array([s[:2] for s in symbols], np.uint64).reshape(-1, 2)
-        return cls(spans[:, 0], spans[:, 1], lambda n: Symbol(symbols[n][2], symbols[n][0]))
+        return cls(
+            spans[:, 0],
+            spans[:, 1],
+            lambda own: [Symbol(symbols[n][2], symbols[n][0]) for n in own],
+        )
 
     def __len__(self) -> int:
         return len(self._starts)
 
-    def lookup(self, addresses: Addresses) -> list[Symbol | None]:
+    def _entries_at(self, addresses: Addresses) -> NDArray[np.intp]:
+        """Equal numbers mean one symbol, and -1 none."""
         if not len(self):
-            return [None] * len(addresses)
+            return np.full(len(addresses), -1)
         nearest = np.maximum(np.searchsorted(self._starts, addresses, "right") - 1, 0)
         found = np.where(addresses < self._ends[nearest], nearest, self._enclosing[nearest])
         found[(addresses < self._starts[found]) | (addresses >= self._ends[found])] = -1
-        best = {n: self._best_alias(n) if n >= 0 else None for n in set(found.tolist())}
-        return [best[n] for n in found.tolist()]
+        return found
+
+    def lookup(self, addresses: Addresses) -> list[Symbol | None]:
+        found = self._entries_at(addresses)
+        lasts = np.array(sorted({*found.tolist()} - {-1}), np.intp)
+        counts = lasts + 1 - self._first_alias[lasts]
+        aliases = np.repeat(lasts + 1 - np.cumsum(counts), counts) + np.arange(counts.sum())
+        symbols = iter(self._describe(self._order[aliases]))
+        best = {
+            last: next(symbols) if count == 1 else min(islice(symbols, count), key=_plainness)
+            for last, count in zip(lasts.tolist(), counts.tolist(), strict=True)
+        }
+        return list(map(best.get, found.tolist()))
 
     def all(self) -> list[Symbol]:
         return list(dict.fromkeys(filter(None, self.lookup(self._starts))))
 
-    def _best_alias(self, last: int) -> Symbol:
-        """`malloc`, not `__libc_malloc`."""
-        first = last
-        span = self._starts[last], self._ends[last]
-        while first and (self._starts[first - 1], self._ends[first - 1]) == span:
-            first -= 1
-        aliases = map(self._describe, self._order[first : last + 1].tolist())
-        return min(
-            aliases,
-            key=lambda s: (len(s.name) - len(s.name.lstrip(b"_")), s.is_local, len(s.name), s.name),
-        )._replace(end=int(span[1]))
+
+def _plainness(s: Symbol) -> tuple[int, bool, int, bytes]:
+    """`malloc`, not `__libc_malloc`."""
+    return len(s.name) - len(s.name.lstrip(b"_")), s.is_local, len(s.name), s.name
 
 
 def has_local_functions(file: ElfFile) -> bool:
@@ -117,14 +133,26 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
     chosen, starts, sizes = chosen[kept], starts[kept], sizes[kept]
     source_files = np.flatnonzero(kinds == _FILE)
 
-    def describe(n: int) -> Symbol:
-        entry = entries[chosen[n]]
-        is_local = entry["info"] >> 4 == _LOCAL
-        before = int(np.searchsorted(source_files, chosen[n])) if is_local else 0
-        source = string_at(names, int(entries[source_files[before - 1]]["name"])) if before else b""
-        name = string_at(names, int(entry["name"]))
-        return Symbol(
-            name.partition(b"@")[0] or name, int(starts[n]), is_local, source, bool(sizes[n])
+    def describe(numbers: NDArray[np.intp]) -> list[Symbol]:
+        own = entries[chosen[numbers]]
+        are_local = own["info"] >> 4 == _LOCAL
+        files = np.searchsorted(source_files, chosen[numbers]) * are_local
+        sources = {0: b""} | {
+            n: string_at(names, int(entries["name"][source_files[n - 1]]))
+            for n in {*files.tolist()} - {0}
+        }
+        return list(
+            map(
+                Symbol,
+                [
+                    (name := string_at(names, at)).partition(b"@")[0] or name
+                    for at in own["name"].tolist()
+                ],
+                starts[numbers].tolist(),
+                are_local.tolist(),
+                map(sources.__getitem__, files.tolist()),
+                (sizes[numbers] > 0).tolist(),
+            )
         )
 
     return SymbolTable(starts, ends[kept], describe)

@@ -20,25 +20,50 @@ struct tally {
 };
 
 EXPORT void cardprof_free_decoder(struct decoder *d) {
-    struct table *tables[] = {&d->ids, &d->threads, &d->places, &d->locations, &d->nodes};
+    struct table *tables[] = {&d->ids, &d->threads, &d->places, &d->locations};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
     void *arrays[] = {d->layouts.at, d->regions.at, d->rules.at, d->event_of_id.at,
                       d->thread_answers.at, d->region_of_place.at,
-                      d->rule_of_location.at, d};
+                      d->rule_of_location.at, d->new_nodes.at};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
+    munmap(d, sizeof *d);
+}
+
+static uint32_t new_node(struct decoder *decoder, uint32_t parent, uint32_t location) {
+    if (decoder->node_count == UINT32_MAX - 1) longjmp(out_of_memory, 1);
+    PUSH(decoder->new_nodes, (uint64_t)location << 32 | parent);
+    return decoder->node_count++;
+}
+
+// A trail depends on no node's number, so the buckets of a whole stack can be fetched at once.
+ALWAYS_INLINE uint32_t child_at(struct decoder *decoder, uint32_t trail, uint32_t parent,
+                                uint32_t location) {
+    struct link *links = decoder->buckets[trail % BUCKETS].links, carried = links[0];
+    for (int n = 1; carried.parent != parent || carried.location != location || !carried.node; n++) {
+        if (n == LINKS_A_BUCKET) {
+            carried = (struct link){parent, location, new_node(decoder, parent, location)};
+        } else {
+            struct link next = links[n];
+            links[n] = carried, carried = next;
+        }
+    }
+    links[0] = carried;
+    return carried.node;
 }
 
 EXPORT struct decoder *cardprof_new_decoder(const struct questions *ask, int machine,
                                             uint32_t max_stack) {
-    struct decoder *volatile decoder = calloc(1, sizeof *decoder);
-    if (!decoder || setjmp(out_of_memory)) return NULL;
+    struct decoder *volatile decoder =
+        mmap(NULL, sizeof *decoder, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (decoder == MAP_FAILED || setjmp(out_of_memory)) return NULL;
     decoder->ask = *ask, decoder->machine = machine, decoder->max_stack = max_stack;
     decoder->generation = 1;
     REACH(decoder->regions, 0);  // Number 0 stands for "none".
     REACH(decoder->rules, 0);
     intern(&decoder->locations, 2, 0, 0);
-    child_of(&decoder->nodes, ROOT_NODE, NO_LABEL);
-    child_of(&decoder->nodes, ROOT_NODE, CUT_LOCATION);
+    with_large_pages(decoder, sizeof *decoder);
+    new_node(decoder, ROOT_NODE, NO_LABEL);
+    new_node(decoder, ROOT_NODE, CUT_LOCATION);
     return decoder;
 }
 
@@ -60,7 +85,7 @@ EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layo
 EXPORT uint32_t cardprof_add_region(struct decoder *decoder, uint64_t first, uint64_t last,
                                     uint64_t bias, uint32_t module, int is_unmapped) {
     decoder->regions.at[decoder->regions.size] =
-        (struct region){first, last, bias, module, is_unmapped, 1};
+        (struct region){first, last, bias, module, 0, is_unmapped, 1};
     return decoder->regions.size++;
 }
 
@@ -81,18 +106,25 @@ EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_
     return 1;
 }
 
-// For stacks that need no decoding. Returns the frame's node, or 0 if memory ran out.
-EXPORT uint32_t cardprof_add_frame(struct decoder *decoder, uint32_t parent, uint32_t module,
+// For stacks that need no decoding. Returns location << 32 | node, or 0 if memory ran out.
+EXPORT uint64_t cardprof_add_frame(struct decoder *decoder, uint32_t parent, uint32_t module,
                                    uint64_t offset) {
     if (setjmp(out_of_memory)) return 0;
-    return child_of(&decoder->nodes, parent, intern(&decoder->locations, 2, module, offset));
+    uint64_t location = intern(&decoder->locations, 2, module, offset);
+    return location << 32 | child_at(decoder, hash(parent, location), parent, location);
 }
 
-// Two words for each location (module, offset), or one for each node (location << 32 | parent).
-EXPORT const uint64_t *cardprof_keys(struct decoder *decoder, int of_nodes, size_t *words) {
-    struct table *table = of_nodes ? &decoder->nodes : &decoder->locations;
-    *words = table->keys.size;
-    return table->keys.at;
+// Two words for each location: its module and offset.
+EXPORT const uint64_t *cardprof_locations(struct decoder *decoder, size_t *words) {
+    *words = decoder->locations.keys.size;
+    return decoder->locations.keys.at;
+}
+
+// The nodes that were made since the last call.
+EXPORT const uint64_t *cardprof_take_nodes(struct decoder *decoder, size_t *words) {
+    *words = decoder->new_nodes.size;
+    decoder->new_nodes.size = 0;
+    return decoder->new_nodes.at;
 }
 
 // Lists the samples in a ring's bytes, and adds up the records that report lost ones. `lost` has
@@ -173,6 +205,7 @@ static uint32_t region_at(struct decoder *decoder, uint32_t space, uint64_t addr
         uint32_t answer = decoder->ask.region(space, address);
         if (!answer || answer >= decoder->regions.size) longjmp(out_of_memory, 1);
         *region = answer;
+        decoder->regions.at[answer].space = space;
     }
     return *region;
 }
@@ -183,12 +216,12 @@ static struct known_site *place_of_site(struct decoder *decoder, uint32_t space,
 
 ALWAYS_INLINE struct site look_up(struct decoder *decoder, uint32_t space, uint64_t address) {
     struct known_site *known = place_of_site(decoder, space, address);
-    if (known->address != address || known->space != space ||
-        !decoder->regions.at[known->site.region].is_live) {
+    const struct region *old = &decoder->regions.at[known->site.region];
+    if (known->address != address || old->space != space || !old->is_live) {
         uint32_t number = region_at(decoder, space, address);
         const struct region *region = &decoder->regions.at[number];
         uint32_t location = intern(&decoder->locations, 2, region->module, address - region->bias);
-        *known = (struct known_site){address, space, {number, location}};
+        *known = (struct known_site){address, {number, location}};
     }
     return known->site;
 }
@@ -238,35 +271,41 @@ static int frames_of(struct decoder *decoder, const struct sample *sample, uint3
 }
 
 // Successive samples of a thread share most of their stack, so only the rest is looked up.
-static uint32_t node_of(struct decoder *decoder, struct stack *last, const struct frame *frames,
-                        uint32_t size, uint32_t root, int *is_cut) {
-    uint32_t depth = 0, node = root;
+// Returns the innermost frame, with its location and node.
+static const struct frame *place(struct decoder *decoder, struct stack *last,
+                                 const struct frame *frames, uint32_t size, int *is_cut) {
+    uint32_t shared = 0, root = *is_cut ? CUT_NODE : ROOT_NODE;
     if (last->generation == decoder->generation && last->root == root) {
         // The innermost frame is treated apart from callers, so neither stack's is shared.
         uint32_t most = (size < last->size ? size : last->size) - 1;
-        for (; depth < most; depth++) {
-            const struct frame *old = &last->frames[depth], *new = &frames[size - 1 - depth];
-            if (old->address != new->address || old->space != new->space) break;
-            node = old->node;
-            *is_cut |= node == CUT_NODE;
-        }
+        while (shared < most && last->frames[shared].address == frames[size - 1 - shared].address &&
+               last->frames[shared].space == frames[size - 1 - shared].space)
+            shared++;
     }
-    for (uint32_t i = 0; i < size - depth; i++)
+    for (uint32_t i = 0; i < size - shared; i++)
         __builtin_prefetch(place_of_site(decoder, frames[i].space, frames[i].address));
-    for (; depth < size; depth++) {
+    uint32_t node = shared ? last->frames[shared - 1].node : root;
+    uint32_t trail = shared ? last->frames[shared - 1].trail : root, first = shared;
+    for (uint32_t depth = shared; depth < size; depth++) {
         struct frame frame = frames[size - 1 - depth];
         struct site site = look_up(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         // One that comes back into code had only an odd frame, as V8's have.
-        if (decoder->regions.at[site.region].is_unmapped && depth + 1 < size && node <= CUT_NODE)
-            node = CUT_NODE, *is_cut = 1;
-        else
-            node = child_of(&decoder->nodes, node, site.location);
-        frame.node = node;
+        if (depth == first && node <= CUT_NODE && depth + 1 < size &&
+            decoder->regions.at[site.region].is_unmapped) {
+            frame.node = node = trail = CUT_NODE, first++;
+        } else {
+            trail = hash(trail, site.location);
+            __builtin_prefetch(&decoder->buckets[trail % BUCKETS], 1);
+        }
+        frame.location = site.location, frame.trail = trail;
         last->frames[depth] = frame;
     }
+    for (struct frame *frame = last->frames + first; frame < last->frames + size; frame++)
+        frame->node = node = child_at(decoder, frame->trail, node, frame->location);
+    *is_cut |= last->frames[0].node == CUT_NODE;
     last->generation = decoder->generation, last->size = size, last->root = root;
-    return node;
+    return &last->frames[size - 1];
 }
 
 // Fills rows first..end of the columns from the records that cardprof_scan listed.
@@ -283,9 +322,9 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
         int is_cut = !frames_of(decoder, &sample, answer >> 32, frames, &size);
-        out->node[row] = node_of(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size,
-                                 is_cut ? CUT_NODE : ROOT_NODE, &is_cut);
-        out->location[row] = decoder->nodes.keys.at[out->node[row]] >> 32;
+        const struct frame *innermost =
+            place(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size, &is_cut);
+        out->node[row] = innermost->node, out->location[row] = innermost->location;
         tally->cut += is_cut;
         out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;

@@ -37,7 +37,7 @@ struct turn {
 struct region {
     uint64_t first, last, bias;  // A location's offset is its address minus the bias.
     uint32_t module;
-    uint8_t is_unmapped, is_live;
+    uint32_t space : 30, is_unmapped : 1, is_live : 1;
 };
 
 // How to get from a frame's registers to its caller's, in DWARF's register numbers.
@@ -66,7 +66,8 @@ struct site {
 
 struct frame {
     uint64_t address;
-    uint32_t space, node;
+    uint32_t space, location;
+    uint32_t node, trail;  // A hash of this location and all its callers'.
 };
 
 struct stack {
@@ -76,7 +77,17 @@ struct stack {
 };
 
 #define REMEMBERED_STACKS 128
-#define REMEMBERED_SITES (1 << 17)
+#define REMEMBERED_SITES (1 << 18)
+#define BUCKETS (1 << 18)
+#define LINKS_A_BUCKET 5
+
+// The nodes that were used lately, the latest first. One that has dropped out is simply made again,
+// so the tree can go to disk as it grows, and memory stays flat.
+struct bucket {
+    _Alignas(64) struct link {
+        uint32_t parent, location, node;
+    } links[LINKS_A_BUCKET];
+};
 
 struct decoder {
     struct questions ask;
@@ -85,7 +96,9 @@ struct decoder {
     ARRAY(struct layout) layouts;
     ARRAY(struct region) regions;
     ARRAY(struct rule) rules;
-    struct table ids, threads, places, locations, nodes;
+    struct table ids, threads, places, locations;
+    ARRAY(uint64_t) new_nodes;  // Each is location << 32 | parent.
+    uint32_t node_count;
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
     ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
@@ -94,9 +107,9 @@ struct decoder {
     struct stack last[REMEMBERED_STACKS];
     struct known_site {
         uint64_t address;
-        uint32_t space;
         struct site site;
     } sites[REMEMBERED_SITES];
+    struct bucket buckets[BUCKETS];
 };
 
 static inline uint64_t word_at(const uint8_t *at) {

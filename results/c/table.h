@@ -25,6 +25,13 @@ static inline void *with_large_pages(void *memory, size_t size) {
     ((index) < (array).size ? (void)0 \
         : grow((void **)&(array).at, &(array).size, &(array).room, (index), sizeof *(array).at))
 
+#define PUSH(array, ...)                                       \
+    do {                                                       \
+        size_t end = (array).size;                             \
+        if (end >= (array).room) REACH(array, end);            \
+        (array).at[end] = __VA_ARGS__, (array).size = end + 1; \
+    } while (0)
+
 static inline void grow(void **at, size_t *size, size_t *room, size_t index, size_t item) {
     if (index >= *room) {
         size_t wanted = index + index / 2 + 64;

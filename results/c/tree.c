@@ -18,12 +18,6 @@ struct stacks {
 
 // Each thread's working memory is static, because it must survive the jump.
 #define RELEASE(array) (free((array).at), memset(&(array), 0, sizeof(array)))
-#define PUSH(array, ...)                  \
-    do {                                  \
-        size_t end = (array).size;        \
-        if (end >= (array).room) REACH(array, end); \
-        (array).at[end] = __VA_ARGS__, (array).size = end + 1; \
-    } while (0)
 
 static __thread ARRAY(uint32_t) pending;  // Nodes on the way up, to be visited on the way down.
 
