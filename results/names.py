@@ -85,7 +85,7 @@ def resolve_names(
     numbers = np.zeros(len(index.locations), np.uint32)
     for module, rows, offsets in _by_module(index):
         progress(f"naming {module.name}")
-        found = namer.functions(module, offsets)
+        found = namer.functions(module, offsets, index.self_samples[rows] == 0)
         ids = list(map(id, found))  # Far cheaper than their hashes.
         distinct = dict(zip(ids, found, strict=True))
         own = {key: functions.setdefault(f, len(functions)) for key, f in distinct.items()}

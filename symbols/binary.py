@@ -13,7 +13,13 @@ from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.frame_table import Entry, FrameTable
 from cardprof.symbols.model import Module
 from cardprof.symbols.search import Found
-from cardprof.symbols.symbol_table import Addresses, Symbol, SymbolTable, functions_of
+from cardprof.symbols.symbol_table import (
+    Addresses,
+    Symbol,
+    SymbolTable,
+    functions_of,
+    has_local_functions,
+)
 
 NO_ADDRESS = 2**64 - 1
 _PAGE_SIZES = (4096, 16384, 65536)
@@ -79,6 +85,20 @@ class Binary:
                 if self._module.path == b"[vdso]":
                     self._fill(symbols, addresses, self._vdso_bodies(code))
         return symbols
+
+    def entered_by_return(self, address: int) -> Symbol | None:
+        """The function that starts here, after a byte that belongs to none, so holds no call.
+
+        V8's deoptimiser and signal trampolines push a function's start as a return address.
+        """
+        if address > NO_ADDRESS or not self._lists_all_functions:
+            return None
+        symbol = self._defined(np.array([address], np.uint64))[0]
+        return symbol if symbol and symbol.start == address else None
+
+    @cached_property
+    def _lists_all_functions(self) -> bool:
+        return any(map(has_local_functions, self.found.files))
 
     def all_symbols(self) -> list[Symbol]:
         return next((table.all() for table in self._tables if table), [])

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
@@ -47,13 +48,16 @@ class Namer:
         places = self._search.places
         return [Firmware(image, places) for image in places.settings.firmware]
 
-    def functions(self, module: Module, offsets: Addresses) -> list[Function]:
+    def functions(
+        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_] | bool = False
+    ) -> list[Function]:
+        """`only_call` marks the offsets that only stand before a return address, unsampled."""
         try:
             match module.kind:
                 case Kind.CUT:
                     return [Function(CUT_STACK, CUT_STACK)] * len(offsets)
                 case Kind.FILE:
-                    return self._in_file(module, offsets)
+                    return self._in_file(module, offsets, np.broadcast_to(only_call, len(offsets)))
                 case Kind.JIT:
                     return self._in_load(module, offsets)
                 case Kind.LINUX | Kind.LINUX_MODULE:
@@ -65,16 +69,20 @@ class Namer:
             return self._unnamed(module.name, offsets.tolist(), reasons.for_file(module, found))
         return self._at_addresses(module, offsets)
 
-    def _in_file(self, module: Module, offsets: Addresses) -> list[Function]:
+    def _in_file(
+        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_]
+    ) -> list[Function]:
         found = self._search.find(module)
         self._remember_rejections(module, found)
         binary = Binary(module, found)
         addresses = binary.addresses(offsets)
         symbols = binary.symbols(addresses)
         starts = offsets.tolist()
-        for n in (n for n, symbol in enumerate(symbols) if not symbol):
+        for n in [n for n, symbol in enumerate(symbols) if not symbol]:
             if entry := binary.frame_entry(int(addresses[n])):
                 starts[n] = max(starts[n] - (int(addresses[n]) - entry.start), 0)
+            elif only_call[n]:
+                symbols[n] = binary.entered_by_return(int(addresses[n]) + 1)
         return self._merge(
             module, symbols, starts, lambda: reasons.for_file(module, found, bool(binary.spans))
         )

@@ -212,3 +212,24 @@ def test_a_result_keeps_its_names_on_another_machine(cardprof, compile_c, tmp_pa
     assert_three_to_one(moved.by())
     shutil.rmtree(moved.path / "index")
     assert_unnamed(moved, "three_to_one", "not found")
+
+
+ENTERED_BY_RETURN = r"""#include "spin.h"
+APART void work(void) { SPIN(200); }
+void detour(void);
+__asm__(".text\n"
+        ".type detour, @function\n"
+        "detour: lea resume(%rip), %rax; push %rax; jmp work\n"
+        ".size detour, . - detour\n"
+        ".fill 16, 1, 0xcc\n"
+        ".type resume, @function\n"
+        "resume: ret\n"
+        ".size resume, 1\n");
+int main(void) { detour(); }
+"""
+
+
+def test_a_function_s_start_may_serve_as_a_return_address(cardprof, compile_c):
+    needs.machine("x86_64")
+    rows = cardprof.record("--", compile_c(ENTERED_BY_RETURN)).rows()
+    assert {row["function"]: row["total_share"] for row in rows}["resume"] > 0.9
