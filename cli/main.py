@@ -23,6 +23,7 @@ _COMMANDS = (
     "timeline",
     "advise",
     "diff",
+    "view",
     "why",
     "resolve",
     "info",

@@ -1,0 +1,126 @@
+"""Amounts over time. Each is prepared once, and then answers by the pixel, whatever its size."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.analysis.table import Row
+from cardprof.results.trace.arrays import Array
+
+_SAMPLES_A_BIN, _FEWEST_BINS = 24, 80
+
+
+@dataclass(frozen=True)
+class Window:
+    first_ns: int
+    last_ns: int
+    pixels: int
+
+    def edges(self, bins: int = 0) -> Array:
+        """No bin is shorter than a nanosecond."""
+        length_ns = self.last_ns - self.first_ns
+        steps = np.linspace(0, length_ns, min(bins or self.pixels, length_ns) + 1)
+        return self.first_ns + steps.astype(np.int64)
+
+
+def sums_before(values: Array) -> Array:
+    sums = np.zeros(len(values) + 1, values.dtype)
+    np.cumsum(values, out=sums[1:])
+    return sums
+
+
+class Load:
+    """How many of some spans were under way, on average."""
+
+    def __init__(self, starts: Array, ends: Array) -> None:
+        self._sides = [(times, sums_before(times)) for times in map(np.sort, (starts, ends))]
+
+    def between(self, edges: Array) -> Array:
+        # The sums may wrap around, but their differences are then still exact.
+        since = []
+        for times, sums in self._sides:
+            passed = np.searchsorted(times, edges)
+            since.append(passed * edges - sums[passed])
+        return np.asarray(np.diff(since[0] - since[1]) / np.diff(edges))
+
+    def draw(self, window: Window) -> Row:
+        return {"shape": "level", "values": self.between(window.edges()).round(4).tolist()}
+
+
+class Rates:
+    """Weights a second, of several series of moments, each in order."""
+
+    def __init__(self, series: Mapping[str, tuple[Array, Array]]) -> None:
+        self._series = {
+            name: (times, sums_before(weights.astype(np.float64)))
+            for name, (times, weights) in series.items()
+        }
+
+    def draw(self, window: Window) -> Row:
+        bounds = window.edges(1)
+        count = sum(int(np.diff(np.searchsorted(t, bounds))[0]) for t, _ in self._series.values())
+        # A bin with only a few samples would show the sampling's rhythm instead of the program's.
+        edges = window.edges(min(max(count // _SAMPLES_A_BIN, _FEWEST_BINS), window.pixels))
+        seconds = np.diff(edges) / 1e9
+        series = []
+        for name, (times, sums) in self._series.items():
+            rates = np.diff(sums[np.searchsorted(times, edges)]) / seconds
+            series.append({"name": name, "values": rates.round(3).tolist()})
+        return {"shape": "stack", "series": series}
+
+
+class _Highest:
+    """The largest value of any range, from the largest of each aligned block of 1, 2, 4..."""
+
+    def __init__(self, values: Array) -> None:
+        self._levels = [values]
+        while len(values) > 1:
+            values = np.maximum(values[0:-1:2], values[1::2])
+            self._levels.append(values)
+
+    def within(self, firsts: Array, lasts: Array) -> Array:
+        best = np.full(len(firsts), -np.inf)
+        for level in self._levels:
+            if not (is_open := firsts < lasts).any():
+                break
+            left, right = is_open & (firsts % 2 == 1), is_open & (lasts % 2 == 1)
+            best[left] = np.maximum(best[left], level[firsts[left]])
+            best[right] = np.maximum(best[right], level[lasts[right] - 1])
+            firsts, lasts = (firsts + 1) // 2, lasts // 2
+        return best
+
+
+class Steps:
+    """A counter's mean and peak, so that no spike is too short to show. Its spans lie apart."""
+
+    def __init__(self, starts: Array, ends: Array, values: Array) -> None:
+        order = np.lexsort((ends, starts))
+        order = order[np.isfinite(values[order])]
+        self._starts, self._values = starts[order], values[order].astype(np.float64)
+        self._ends = np.maximum.accumulate(ends[order])
+        self._lengths = (ends - starts)[order]
+        self._times = sums_before(self._lengths)
+        self._areas = sums_before(self._lengths * self._values)
+        self._highest, self._lowest = _Highest(self._values), _Highest(-self._values)
+
+    def draw(self, window: Window) -> Row:
+        if not len(self._starts):
+            return {"shape": "level", "values": [None]}
+        edges = window.edges()
+        begun = np.searchsorted(self._starts, edges)
+        at = np.maximum(begun - 1, 0)
+        part = np.clip(edges - self._starts[at], 0, self._lengths[at])
+        times = np.diff(self._times[at] + part)
+        areas = np.diff(self._areas[at] + part * self._values[at])
+        firsts = np.minimum(np.searchsorted(self._ends, edges[:-1], "right"), begun[:-1])
+        peaks = self._highest.within(firsts, begun[1:])
+        means = np.clip(
+            areas / np.maximum(times, 1), -self._lowest.within(firsts, begun[1:]), peaks
+        )
+        is_known = firsts < begun[1:]
+        return {
+            "shape": "level",
+            "values": np.where(is_known, means, np.array(None)).tolist(),
+            "peaks": np.where(is_known, peaks, np.array(None)).tolist(),
+        }

@@ -1,0 +1,61 @@
+"""The lanes that come from samples and context switches."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cardprof.analysis import activity, keys
+from cardprof.analysis.lanes.amounts import Load, Rates
+from cardprof.analysis.lanes.lane import Lane
+from cardprof.analysis.selection import Samples, Selection
+from cardprof.analysis.spans import to_session_ns
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array, groups
+
+OVERVIEW, THREADS = "Overview", "Threads"
+
+
+def _load(runs: Array, rows: Array | slice) -> Load:
+    return Load(runs["start"][rows], runs["end"][rows])
+
+
+def of_switches(card: Card) -> Iterator[Lane]:
+    if not card.index.summary.has_switches:
+        return
+    whole = activity.of_card(card, Selection())
+    runs, lengths = whole.runs, whole.runs["end"] - whole.runs["start"]
+    facts = {"unit": "cores", "most": whole.cpus}
+    yield Lane(OVERVIEW, "Busy cores", partial(_load, runs, slice(None)), facts=facts)
+    for rows in sorted(groups(runs["tid"]), key=lambda rows: -lengths[rows].sum()):
+        thread = whole.thread(int(runs["tid"][rows[0]]))
+        facts = {"unit": "running", "most": 1}
+        yield Lane(THREADS, thread.name, partial(_load, runs, rows), thread, facts)
+
+
+def _by_category(samples: Samples, thread: int | None) -> Rates:
+    card = samples.card
+    own = slice(None) if thread is None else samples.column("thread") == thread
+    labels = keys.label(card, ["category"])
+    numbers = labels.innermost.astype(np.uint8)[samples.column("location")[own]]
+    times, periods = samples.column("time")[own], samples.column("period")[own]
+    series = {}
+    for number, values in enumerate(labels.values):
+        if values and (rows := numbers == number).any():
+            series[values[0]] = to_session_ns(card, times[rows]), periods[rows]
+    return Rates(dict(sorted(series.items(), key=lambda item: -len(item[1][0]))))
+
+
+def of_samples(samples: Samples, event: str) -> Iterator[Lane]:
+    """Without context switches, samples also say when each thread ran."""
+    summary = samples.card.index.summary
+    if not len(threads := samples.column("thread")):
+        return
+    is_time = any(own.is_time for own in summary.events if own.name == event)
+    facts = {"unit": "ns/s" if is_time else f"{event}/s"}
+    yield Lane(OVERVIEW, "Samples", partial(_by_category, samples, None), facts=facts)
+    if not summary.has_switches:
+        counts = np.bincount(threads)
+        for number in np.argsort(-counts)[: np.count_nonzero(counts)].tolist():
+            thread = summary.threads[number]
+            yield Lane(THREADS, thread.name, partial(_by_category, samples, number), thread, facts)

@@ -1,0 +1,34 @@
+"""A result in one row: what ran, and whether anything was lost or has no name."""
+
+import shlex
+
+from cardprof.analysis import remarks
+from cardprof.analysis.selection import Selection, select
+from cardprof.analysis.table import Table
+from cardprof.analysis.unnamed import unnamed
+from cardprof.results.result import Result
+
+
+def command_of(result: Result) -> str:
+    summaries = [card.index.summary for card in result.cards]
+    return next((shlex.join(summary.command) for summary in summaries if summary.command), "")
+
+
+def outline(result: Result, selection: Selection) -> Table:
+    """Losses are those of the whole session. The notes are warnings."""
+    selected = select(result, selection)
+    losses = [
+        remarks.lost_samples(card, number)
+        for card in result.cards
+        for number in range(len(card.index.summary.events))
+    ]
+    row = {
+        "event": selected.event,
+        "samples": selected.count,
+        "unnamed_share": sum(share for _, share in unnamed(selected).values()),
+        "lost_at_least": sum(at_least for _, at_least in losses),
+        "is_loss_known": all(exact is not None for exact, _ in losses),
+        "lost_trace_records": sum(sum(c.index.summary.trace_losses.values()) for c in result.cards),
+    }
+    notes = remarks.on_recording(result) + remarks.on_losses(result) + remarks.on_stacks(result)
+    return Table([], [row], selected.notes + notes)

@@ -1,0 +1,277 @@
+"""The viewer and the report in a real browser. Any error in its console fails the test."""
+
+import re
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from support import needs
+from support.binaries import SHARED, split_debug, tool
+from support.product import Cardprof
+from support.viewer import chromium, viewing
+
+pytestmark = pytest.mark.runtimes
+expect.set_options(timeout=30_000)
+
+MARKUP = "<script>alert(1)</script>"
+LIBRARY = rf"""
+#include "spin.h"
+APART static void hidden(double ms) {{ SPIN(ms); }}
+void odd(double ms) __asm__("\"{MARKUP}\"");
+APART void odd(double ms) {{ SPIN(ms); }}  // {MARKUP}
+"""
+VIEWS = ("Timeline", "Bottom-up", "Top-down", "Flame graph", "Kernels", "API calls", "Memory")
+VIEWS += ("Source", "Symbols", "Summary")
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    """`hidden` is in a stripped library, whose symbols are in symbols/."""
+    cardprof = Cardprof(folder := tmp_path_factory.mktemp("scene"))
+    itt, library = needs.fetched("itt"), folder / "libprepare.so"
+    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-Wl,--build-id", f"-I{needs.PROGRAMS}")
+    (folder / "odd.c").write_text(
+        LIBRARY + "void prepare(double ms) { hidden(ms * 0.75), odd(ms * 0.25); }\n"
+    )
+    tool("cc", *flags, *SHARED, "-Wl,-Bsymbolic", folder / "odd.c", "-o", library)
+    split_debug(library, folder / "symbols/prepare.debug")
+    sources = (needs.PROGRAMS / "viewer_scene.c", itt / "lib/libittnotify.a", library)
+    tool("cc", *flags, f"-I{itt}/include", *sources, "-lOpenCL", "-o", folder / "scene")
+    variables = {"POCL_CACHE_DIR": str(folder / "pocl"), "POCL_EXTRA_BUILD_FLAGS": "-g"}
+    return cardprof.record("-e", "cpu-clock", "--", "./scene", env=variables)
+
+
+@pytest.fixture(scope="module")
+def viewer(scene):
+    with viewing(scene.cardprof, scene.path, "--no-browser") as viewer:
+        yield viewer
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        page, faults = context.new_page(), []
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append("a name ran as code"), dialog.dismiss()))
+        yield page
+        assert not faults
+
+
+def settled(page):
+    expect(page.locator("main[data-view]")).to_be_visible()
+    expect(page.locator("[aria-busy]")).to_have_count(0)
+    return page.locator("main")
+
+
+def open_view(page, title):
+    tab = page.get_by_role("navigation").get_by_role("link", name=title, exact=True)
+    tab.click()
+    expect(tab).to_have_attribute("aria-current", "page")
+    return settled(page)
+
+
+def names(page, within=".sheet"):
+    return page.locator(f"{within} td.main")
+
+
+def drag(page, canvas, first, last):
+    box = canvas.bounding_box()
+    page.mouse.move(box["x"] + first * box["width"], box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + last * box["width"], box["y"] + 5, steps=3)
+    page.mouse.up()
+
+
+def selected_seconds(page):
+    page.wait_for_url(re.compile("time="))
+    return [float(part) for part in re.search(r"time=([\d.]+):([\d.]+)", page.url).groups()]
+
+
+def test_from_the_summary_to_a_hot_line_and_to_new_names(scene, page, tmp_path):
+    subprocess.run(["cp", "-r", scene.path, tmp_path / "copy"], check=True)  # It gets resolved.
+    tasks = {row["name"]: row for row in scene.rows("timeline", "--track", "tasks")}
+    sleep_ns = (tasks["early act"]["end_ns"] + tasks["late act"]["start_ns"]) / 2
+    with viewing(scene.cardprof, tmp_path / "copy", "--no-browser") as viewer:
+        page.goto(viewer.address)
+        kernels = page.get_by_role("region", name="Top kernels").locator("td.main")
+        expect(kernels).to_have_count(2)
+        assert sorted(kernels.all_inner_texts()) == ["early", "late"]
+
+        open_view(page, "Timeline")
+        length_ns = viewer.ask("about")["length_ns"]
+        drag(page, page.get_by_role("img", name="Queue 0"), sleep_ns / length_ns, 1.01)
+        assert selected_seconds(page)[0] == pytest.approx(sleep_ns / 1e9, abs=length_ns / 5e11)
+
+        open_view(page, "Kernels")
+        expect(names(page)).to_have_text([re.compile("^late")])
+        expect(page.get_by_role("gridcell", name="24", exact=True)).to_be_visible()
+        names(page).dblclick(position={"x": 40, "y": 10})
+        expect(page.locator("#source [aria-selected=true]")).to_contain_text("// The hot line.")
+        expect(
+            page.locator("#assembly .linked", has_text=re.compile("mul|fm")).first
+        ).to_be_visible()
+
+        page.keyboard.press("x")
+        unnamed = open_view(page, "Symbols").get_by_role("heading", name="libprepare.so")
+        expect(unnamed).to_be_visible()
+        page.get_by_role("textbox", name="Search directory").fill("/no/such/folder")
+        page.get_by_role("button", name="Re-resolve").click()
+        expect(page.get_by_role("status")).to_contain_text("/no/such/folder does not exist")
+        page.get_by_role("textbox", name="Search directory").fill(
+            str(scene.cardprof.folder / "symbols")
+        )
+        page.keyboard.press("Enter")
+        expect(names(page, ".outcome")).to_have_text(["libprepare.so"])
+        expect(unnamed).to_have_count(0)
+        open_view(page, "Bottom-up")
+        expect(names(page).filter(has_text=re.compile("^hidden"))).to_be_visible()
+
+
+def test_the_timeline_has_every_kind_of_lane_and_tells_a_launchs_wait(scene, viewer, page):
+    launch = scene.rows("kernels", "--instances")[-1]
+    page.goto(
+        f"{viewer.address}#view=timeline&time={launch['start_ns'] / 1e9}:{launch['end_ns'] / 1e9}"
+    )
+    groups = ["Device queues", "API calls", "Frames", "Tasks", "Counters", "Threads"]
+    expect(page.locator(".group")).to_have_text(groups)
+    page.get_by_role("img", name="Counters: steps").hover()
+    expect(page.get_by_role("tooltip")).to_have_text("steps23")
+    page.get_by_role("img", name="Queue 0").hover()
+    waited = re.fullmatch(r"late.*Waited ([\d.]+) ms.*", page.get_by_role("tooltip").text_content())
+    assert float(waited[1]) == pytest.approx(launch["queue_delay_ns"] / 1e6, abs=0.01)
+
+    first, last = selected_seconds(page)
+    with page.expect_navigation():
+        page.keyboard.press("w")
+    quarter = (last - first) / 4
+    assert selected_seconds(page) == pytest.approx([first + quarter, last - quarter], abs=1e-8)
+
+
+def test_the_keyboard_reaches_the_source_and_a_link_keeps_the_state(viewer, page):
+    page.goto(f"{viewer.address}#only.module=[Dynamic]")
+    settled(page)
+    page.keyboard.press("3")
+    page.get_by_role("button", name="Function", exact=True).press("Enter")
+    expect(page.get_by_role("columnheader", name="Function").first).to_have_attribute(
+        "aria-sort", "ascending"
+    )
+    page.keyboard.press("/")
+    page.keyboard.type("[dyn")
+    expect(names(page)).to_have_text([re.compile("^early"), re.compile("^late")])
+    page.reload()
+    expect(names(page)).to_have_text([re.compile("^early"), re.compile("^late")])
+    page.keyboard.press("ArrowDown")
+    expect(page.get_by_role("heading", name="Callers of late")).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="late in [Dynamic]")).to_be_visible()
+    page.keyboard.press("t")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_the_tree_folds_and_the_flame_graph_zooms(viewer, page):
+    page.goto(f"{viewer.address}#view=top-down&only.module=libprepare.so")
+    outermost = page.locator(".sheet tbody tr").first
+    expect(names(page).filter(has_text=MARKUP)).to_be_visible()
+    outermost.press("ArrowLeft")
+    expect(names(page).filter(has_text=MARKUP)).to_have_count(0)
+    name = outermost.locator("td").first.inner_text()
+
+    open_view(page, "Flame graph")
+    page.locator("#flame").click(position={"x": 50, "y": 30})
+    expect(page.locator(".status")).to_contain_text(name)
+    assert "root=" in page.url
+    page.get_by_label("Find").fill("alert")
+    share = float(re.match(r"[\d.]+", page.locator(".status b").inner_text())[0])
+    assert share == pytest.approx(25, abs=6)
+
+
+def test_markup_in_a_name_stays_text(viewer, page):
+    page.goto(f"{viewer.address}#view=bottom-up&by=task,function&find=alert")
+    row = page.locator(".sheet tr", has_text=MARKUP)
+    expect(row).to_contain_text("<img src=x onerror=alert(1)>")
+    row.press("f")
+    expect(page.locator(".chip", has_text=MARKUP)).to_be_visible()
+    for title in VIEWS:
+        open_view(page, title)
+        assert page.locator("body script, body img").count() == 0
+    expect(open_view(page, "Source").get_by_role("heading").first).to_contain_text(MARKUP)
+
+
+def test_what_a_result_lacks_is_a_sentence(cardprof, page):
+    result = cardprof.record("-e", "cpu-clock", "-F", 1, "--call-graph", "none", "--", "true")
+    with viewing(cardprof, result.path, "--no-browser") as viewer:
+        page.goto(viewer.address)
+        for title, words in {
+            "Bottom-up": "There are no samples",
+            "Top-down": "no call stacks",
+            "Flame graph": "no call stacks",
+            "Kernels": "was traced",
+            "API calls": "was traced",
+            "Memory": "No memory traffic",
+            "Source": "There are no samples",
+            "Summary": "There are no samples",
+        }.items():
+            expect(open_view(page, title).locator(".empty").first).to_contain_text(words)
+        expect(open_view(page, "Symbols")).to_contain_text("There are no samples")
+        expect(open_view(page, "Timeline")).to_contain_text("Busy cores")
+
+
+@pytest.mark.parametrize(
+    ("fragment", "words"),
+    [
+        ("view=nothing&time=b:a&rows=-1", "Time by category"),
+        ("view=bottom-up&by=colour", "'colour' is not one of"),
+        ("view=timeline&time=900:901", "Nothing was recorded at that time"),
+        ("view=kernels&only.kernel=absent", "No kernel matches absent"),
+        ("view=source&function=lat", "Try late"),
+    ],
+)
+def test_a_wrong_link_gets_a_sentence(viewer, page, fragment, words):
+    page.goto(f"{viewer.address}#{fragment}")
+    expect(settled(page)).to_contain_text(words)
+
+
+def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
+    source = """#include <stdlib.h>
+    #include "spin.h"
+    APART void grows(int ms) { SPIN(ms); }
+    APART void stays(int ms) { SPIN(ms); }
+    int main(int n, char **words) { grows(atoi(words[1])), stays(300); }"""
+    program = compile_c(source)
+    before, after = (cardprof.record("-e", "cpu-clock", "--", program, ms) for ms in (100, 400))
+    with viewing(cardprof, after.path, "--baseline", before.path, "--no-browser") as viewer:
+        page.goto(viewer.address)
+        open_view(page, "Compare")
+        expect(page.locator("tr.better td.main")).to_have_text([re.compile("^stays")])
+        page.get_by_role("link", name="Amounts").click()
+        expect(page.locator("tr.better")).to_have_count(0)
+        expect(page.locator("tr.worse td.main")).to_have_text([re.compile("^grows")])
+        page.get_by_role("link", name="Kernel times").click()
+        expect(page.locator(".empty")).to_contain_text("no launches to compare")
+
+
+def test_a_report_shows_every_view_from_one_file(scene, page, tmp_path):
+    from cardprof.analysis.selection import Selection
+    from cardprof.results.result import Result
+    from cardprof.web import report as writer
+
+    report, requests = tmp_path / "report.html", []
+    writer.write(Result(scene.path, scene.cardprof.home / "cache"), Selection(), report)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    for title in VIEWS:
+        view = open_view(page, title)
+        assert view.locator(".grid, canvas, .code, .findings").count(), view.inner_text()
+    page.get_by_role("region", name="Top kernels").get_by_role("link", name="late").click()
+    expect(page.locator("#source [aria-selected=true]")).to_contain_text("// The hot line.")
+    open_view(page, "Bottom-up").get_by_label("Find").fill("alert")
+    expect(names(page)).to_have_text([MARKUP])
+    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]

@@ -1,0 +1,1 @@
+"""The viewer, and the report that is made of it."""

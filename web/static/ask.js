@@ -1,0 +1,50 @@
+// Gets tables from the server, or in a report, from those that the file keeps.
+import { selection } from "./state.js";
+
+const kept = JSON.parse(document.getElementById("kept")?.textContent ?? "null");
+export const isReport = kept !== null;
+
+/** An expected failure, whose text is for the user. */
+export class Problem extends Error {}
+
+function order(a, b) {
+  if (a === null || a === undefined) return b === null || b === undefined ? 0 : -1;
+  if (b === null || b === undefined) return 1;
+  return typeof a === "number" ? a - b : String(a).localeCompare(String(b));
+}
+
+function fromReport(name, question) {
+  const same = ([key, value]) => JSON.stringify(question[key] ?? "") === JSON.stringify(value);
+  const found = kept.find((own) => own.name === name && Object.entries(own.question).every(same));
+  if (!found) return { problem: "this report does not hold that; `cardprof view` shows it all" };
+  if (!found.answer.rows) return found.answer;
+  const { sort, ascending, top } = question;
+  const text = question.find?.toLowerCase();
+  const has = (value) => typeof value === "string" && value.toLowerCase().includes(text);
+  const rows = found.answer.rows.filter((row) => !text || Object.values(row).some(has));
+  if (sort) rows.sort((a, b) => order(a[sort], b[sort]) * (ascending ? 1 : -1));
+  const notes = [...found.answer.notes];
+  const left = found.answer.row_count - found.answer.rows.length;
+  if (left) notes.push(`This report leaves out ${left.toLocaleString("en")} more rows.`);
+  return { ...found.answer, rows: rows.slice(0, top || undefined), row_count: rows.length, notes };
+}
+
+async function fromServer(name, question, signal) {
+  const body = JSON.stringify({ ...selection(), ...question });
+  let response;
+  try {
+    response = await fetch(`api/${name}`, { method: "POST", body, signal });
+  } catch (error) {
+    if (signal?.aborted) throw error;
+    return { problem: "the viewer does not answer; is `cardprof view` still running?" };
+  }
+  if (response.status === 500) return { problem: "cardprof failed; its terminal says how" };
+  return response.ok ? response.json() : { problem: (await response.text()).trim() };
+}
+
+export async function ask(name, question = {}, signal = undefined) {
+  const answer = isReport ? fromReport(name, question) : await fromServer(name, question, signal);
+  signal?.throwIfAborted();
+  if (answer.problem) throw new Problem(answer.problem);
+  return answer;
+}

@@ -1,0 +1,171 @@
+// A table that sorts, folds and answers the keyboard.
+import { isReport } from "./ask.js";
+import { fill, h } from "./dom.js";
+import { cell, count, printable } from "./format.js";
+import { empty, notes } from "./parts.js";
+import { go, state } from "./state.js";
+
+const PAGE = 200;
+const NAMES = ["function", "name", "file"];
+const BARS = ["share", "total_share"];
+const OPEN_SHARE = 0.05;
+
+/** Which rows of a long table the address asks for. */
+export function paging() {
+  const now = state();
+  return {
+    find: now.get("find") ?? "",
+    sort: now.get("sort") ?? "",
+    ascending: now.has("ascending"),
+    top: Math.max(parseInt(now.get("rows")) || PAGE, 1),
+  };
+}
+
+const isText = (column) => column.unit === "TEXT";
+
+function heading(column, isSortable, main) {
+  const { sort, ascending } = paging();
+  const isChosen = isSortable && sort === column.key;
+  const onclick = () =>
+    go({ sort: column.key, ascending: (isChosen ? !ascending : isText(column)) && "1" });
+  const title = printable(column.title);
+  return h("th", {
+    scope: "col",
+    class: column === main ? "main" : !isText(column) && "number",
+    "aria-sort": isChosen && (ascending ? "ascending" : "descending"),
+  }, isSortable ? h("button", { id: `sort-${column.key}`, onclick }, title) : title);
+}
+
+function content(column, row, options) {
+  const text = options.cells?.[column.key]?.(row) ?? cell(column, row);
+  if (column.key === "function" && row.where) return [text, h("span.faint", ` ${row.where}`)];
+  if (!BARS.includes(column.key)) return text;
+  const style = { "--share": Math.min(row[column.key], 1) };
+  return h("span.share", { style, class: column.key === "total_share" && "total" }, h("i"), text);
+}
+
+/** For each row of a tree, its parent's number and whether it has children. */
+function family(rows) {
+  const path = [];
+  return rows.map((row, at) => {
+    path[row.depth] = at;
+    return { parent: row.depth ? path[row.depth - 1] : -1, isParent: rows[at + 1]?.depth > row.depth };
+  });
+}
+
+/**
+ * Options: `hide` (keys), `first` (the key of the leading column), `cells` (a renderer for some
+ * keys), `isSortable`, `choose(row)` for a click, `open(row)` for a double click or Enter,
+ * `filter(row)` for the changes to the address that keep only this row, and `rowClass(row)`.
+ */
+export function grid(table, options = {}) {
+  const { rows } = table;
+  const columns = table.columns.filter((c) => c.key !== "where" && !options.hide?.includes(c.key));
+  const main = columns.find((c) => c.key === options.first)
+    ?? NAMES.map((key) => columns.find((c) => c.key === key)).find(Boolean)
+    ?? columns.find(isText);
+  if (main) columns.unshift(...columns.splice(columns.indexOf(main), 1));
+  const kin = rows[0]?.depth === undefined ? null : family(rows);
+  const isOpen = rows.map((row) => row.total_share >= (options.openShare ?? OPEN_SHARE));
+  const filterOf = (row) => !isReport && options.filter?.(row);
+  const body = h("tbody");
+  const lines = new Map();
+  let current = 0;
+
+  function line(at) {
+    const row = rows[at];
+    const cells = columns.map((column) => {
+      const title = row.unavailable?.[column.key] ?? (isText(column) && cell(column, row));
+      const kind = column === main ? "main" : isText(column) ? "text" : "number";
+      const poor = row.poor?.includes(column.key) ? " poor" : "";
+      return h("td", { class: kind + poor, title }, content(column, row, options));
+    });
+    if (kin) {
+      const onclick = () => kin[at].isParent && fold(at, !isOpen[at]);
+      cells[0].prepend(h("span.twist", { onclick, ondblclick: (e) => e.stopPropagation() }));
+      cells[0].style.setProperty("--depth", row.depth);
+    }
+    if (filterOf(row)) {
+      const onclick = () => go(filterOf(row));
+      cells[0].append(h("button.only", { tabindex: -1, title: "Keep only this (f)", onclick }, "Filter"));
+    }
+    return h("tr", {
+      tabindex: -1, "data-at": at, "aria-level": kin && row.depth + 1, class: options.rowClass?.(row),
+      onfocus: () => at === current || move(at),
+      onclick: (event) => event.currentTarget.ariaSelected || move(at),
+      ondblclick: () => options.open?.(row),
+    }, cells);
+  }
+
+  function show() {
+    const shown = [];
+    let hiddenBelow = Infinity;
+    rows.forEach((row, at) => {
+      if (row.depth > hiddenBelow) return;
+      hiddenBelow = kin && !isOpen[at] ? row.depth : Infinity;
+      if (!lines.has(at)) lines.set(at, line(at));
+      if (kin?.[at].isParent) lines.get(at).setAttribute("aria-expanded", isOpen[at]);
+      shown.push(lines.get(at));
+    });
+    fill(body, shown);
+  }
+
+  function fold(at, opens) {
+    isOpen[at] = opens;
+    // A chain of single calls opens as one.
+    for (let next = at; opens && rows[next + 1]?.total_share === rows[next].total_share; )
+      isOpen[++next] = true;
+    show();
+    move(at);
+  }
+
+  function move(at, focuses = true) {
+    lines.get(current)?.setAttribute("tabindex", -1);
+    lines.get(current)?.removeAttribute("aria-selected");
+    const chosen = lines.get((current = at));
+    chosen.tabIndex = 0;
+    if (focuses || options.choose) chosen.setAttribute("aria-selected", "true");
+    if (focuses) chosen.focus();
+    options.choose?.(rows[at], focuses);
+  }
+
+  function onkeydown(event) {
+    if (event.target.tagName !== "TR" || event.ctrlKey || event.metaKey || event.altKey) return;
+    const place = lines.get(current).sectionRowIndex;
+    const step = (by) => () =>
+      move(+body.rows[Math.min(Math.max(place + by, 0), body.rows.length - 1)].dataset.at);
+    const isUnfolded = kin?.[current].isParent && isOpen[current];
+    const action = {
+      ArrowDown: step(1), ArrowUp: step(-1), PageDown: step(20), PageUp: step(-20),
+      Home: step(-Infinity), End: step(Infinity),
+      ArrowRight: kin?.[current].isParent && (isUnfolded ? step(1) : () => fold(current, true)),
+      ArrowLeft: kin && (() =>
+        isUnfolded ? fold(current, false) : kin[current].parent >= 0 && move(kin[current].parent)),
+      Enter: options.open && (() => options.open(rows[current])),
+      f: filterOf(rows[current]) && (() => go(filterOf(rows[current]))),
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+
+  show();
+  if (rows.length) move(Math.max(options.chosen ?? 0, 0), false);
+  const head = h("thead", h("tr", columns.map((c) => heading(c, options.isSortable, main))));
+  const role = kin ? "treegrid" : "grid";
+  return h("table.grid", { role, onkeydown, class: options.open && "opens" }, head, body);
+}
+
+/** A whole page's table: sortable, with its notes, and a way to the rows that were left off. */
+export function sheet(table, options = {}) {
+  if (!table.rows.length) {
+    const { find } = paging();
+    return find ? empty(`No row has "${find}".`) : empty(...table.notes);
+  }
+  const left = table.row_count - table.rows.length;
+  const onclick = () => go({ rows: table.rows.length * 4 }, true);
+  return h(".sheet", { "data-scrolls": "sheet" },
+    grid(table, { isSortable: table.rows[0].depth === undefined, ...options }),
+    left > 0 && h("button.more", { id: "more", onclick }, `Show more of the other ${count(left)}`),
+    notes(table.notes));
+}

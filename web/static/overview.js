@@ -1,0 +1,59 @@
+// The strip above every view: the whole session, with the selected time marked.
+import { ask, isReport } from "./ask.js";
+import { dragToSelect, ticks } from "./axis.js";
+import { palette } from "./colours.js";
+import { fill, h, surface } from "./dom.js";
+import { describe, drawLane } from "./lanes.js";
+import { tooltip } from "./parts.js";
+import { state, timeRange } from "./state.js";
+
+const HEIGHT = 36;
+const LABELS = 16;
+
+export function overview(about) {
+  const canvas = h("canvas", { role: "img", "aria-label": "Samples over the whole session" });
+  const element = h(".overview", canvas);
+  const range = about.range;
+  let [asked, lanes] = [null, []];
+  dragToSelect(element, () => range, about.length_ns);
+  const frame = () => ({ width: element.clientWidth, height: HEIGHT, range, colour: palette() });
+  canvas.onpointerleave = () => tooltip();
+  canvas.onpointermove = (event) => {
+    const lines = !event.buttons && lanes.length === 1 && describe(lanes[0], event.offsetX, 0, frame());
+    tooltip(event, lines && [...lines, !isReport && "Drag to select a time"]);
+  };
+
+  function draw() {
+    const { width, colour } = frame();
+    const context = surface(canvas, width, HEIGHT + LABELS);
+    for (const { x, text } of ticks(range, width)) {
+      context.fillStyle = colour("--line");
+      context.fillRect(x, 0, 1, HEIGHT + LABELS);
+      context.fillStyle = colour("--faint");
+      context.fillText(text, x + 5, LABELS / 2 + 1);
+    }
+    context.translate(0, LABELS);
+    for (const lane of lanes) {
+      drawLane(context, lane, { ...frame(), height: HEIGHT / lanes.length });
+      context.translate(0, HEIGHT / lanes.length);
+    }
+    const [left, right] = (timeRange() ?? []).map((ns) => Math.min(ns / about.length_ns, 1) * 100);
+    const style = { left: `${left}%`, width: `${right - left}%` };
+    fill(element, canvas, timeRange() && !isReport && h(".window", { style }));
+  }
+
+  async function update(isStale) {
+    const question = { filters: {}, time_ns: null, pixels: Math.min(element.clientWidth || 1, 8192) };
+    const key = `${question.pixels} ${state().get("event")}`;
+    draw();
+    if (key === asked && !isStale) return;
+    asked = key;
+    const { rows } = await ask("overview", question).catch(() => ({ rows: [] }));
+    if (asked !== key) return;
+    const sampled = rows.filter((lane) => lane.shape === "stack");
+    lanes = (sampled.length ? sampled : rows).slice(0, 4);
+    draw();
+  }
+
+  return { element, update };
+}

@@ -1,0 +1,54 @@
+// All that the page shows is decided by the address's fragment, so a link keeps it.
+
+const FILTER = "only.";
+const SELECTION = ["time", "event", "inline"];
+
+export const state = () => new URLSearchParams(location.hash.slice(1));
+
+/** The address with these changes. Another view keeps only the selection of this one. */
+export function href(changes) {
+  const next = state();
+  if (changes.view) {
+    for (const key of [...next.keys()])
+      if (!SELECTION.includes(key) && !key.startsWith(FILTER)) next.delete(key);
+  }
+  for (const [key, value] of Object.entries(changes)) {
+    next.delete(key);
+    for (const own of [value].flat()) if (own || own === 0) next.append(key, own);
+  }
+  return `#${next.toString().replaceAll("%3A", ":").replaceAll("%2C", ",")}`;
+}
+
+/** `replaces` keeps small steps, such as a turn of the wheel, out of the history. */
+export function go(changes, replaces = false) {
+  location[replaces ? "replace" : "assign"](href(changes));
+}
+
+/** Writes into the address what a view has already shown by itself. */
+export const remember = (changes) => history.replaceState(null, "", href(changes));
+
+export const filterKey = (key) => FILTER + key;
+
+export function filters() {
+  const found = {};
+  for (const [key, value] of state())
+    if (key.startsWith(FILTER)) (found[key.slice(FILTER.length)] ??= []).push(value);
+  return found;
+}
+
+/** In nanoseconds. The address has seconds, as `--time` does. */
+export function timeRange() {
+  const [first, last] = (state().get("time") ?? "").split(":").map((s) => Math.round(s * 1e9));
+  return first >= 0 && first < last && Number.isFinite(last) ? [first, last] : null;
+}
+
+export const timeChange = (range) => ({
+  time: range?.map((ns) => (ns / 1e9).toFixed(9).replace(/\.?0+$/, "")).join(":"),
+});
+
+export const selection = () => ({
+  filters: filters(),
+  time_ns: timeRange(),
+  event: state().get("event"),
+  inline: state().has("inline"),
+});

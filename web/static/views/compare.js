@@ -1,0 +1,43 @@
+// What changed since the baseline, and whether it is more than noise.
+import { h } from "../dom.js";
+import { cell, printable } from "../format.js";
+import { paging, sheet } from "../grid.js";
+import { empty, explained, finder, hint, switcher, toolbar } from "../parts.js";
+import { filterTo, grouping, groupMenus, sourceOf } from "../rows.js";
+import { go, state } from "../state.js";
+
+const MEASURES = [["shares", "Shares"], ["amounts", "Amounts"], ["launches", "Kernel times"]];
+
+const tone = (row) => (!row.significant ? "same" : row.change > 0 ? "worse" : "better");
+
+function changes(table, keys) {
+  const column = table.columns.find((own) => own.key === "change");
+  const reach = table.rows.reduce((most, row) => Math.max(most, Math.abs(row.change), row.noise), 0);
+  const part = (value) => Math.abs(value) / (reach || 1);
+  const change = (row) => h("span.change",
+    h("i", { class: row.change < 0 && "down", style: { "--part": part(row.change), "--noise": part(row.noise) } }),
+    cell(column.unit === "CHANGE" ? column : { ...column, unit: `SIGNED_${column.unit}` }, row));
+  const name = (row) => row.function ?? row.kernel;
+  return sheet(table, {
+    first: keys[0] === "line" ? "file" : keys[0],
+    cells: { change, verdict: (row) => h("span.verdict", row.verdict.toLowerCase()) },
+    rowClass: tone,
+    open: (row) => name(row) && go(sourceOf({ function: name(row) })),
+    filter: (row) => filterTo(row, keys),
+  });
+}
+
+export async function compare({ about, ask }) {
+  if (!about.baseline) return empty("To compare, run `cardprof view AFTER --baseline BEFORE`.");
+  const measure = MEASURES.find(([own]) => own === state().get("of"))?.[0] ?? "shares";
+  const keys = measure === "launches" ? ["kernel"] : grouping();
+  const question = { group_by: keys, absolute: measure === "amounts", ...paging() };
+  const content = await ask(measure === "launches" ? "diff_launches" : "diff", question)
+    .then((table) => changes(table, keys), explained);
+  return [
+    toolbar(switcher("of", MEASURES, measure, { sort: null, ascending: null }),
+      measure !== "launches" && groupMenus(about.keys), finder(),
+      hint(printable(`Before: ${about.baseline}. After: ${about.name}. The grey band is noise.`))),
+    content,
+  ];
+}

@@ -1,0 +1,117 @@
+// The call tree as a flame graph, with callers above their callees.
+import { palette, tintOfCategory, tintOfModule } from "../colours.js";
+import { fill, h, label, surface } from "../dom.js";
+import { counted, percent, printable } from "../format.js";
+import { empty, finder, hint, notes, toolbar, tooltip } from "../parts.js";
+import { openRow } from "../rows.js";
+import { remember, state } from "../state.js";
+import { callTree } from "./top_down.js";
+
+const ROW = 20;
+const MARGIN = 16;
+const MOST_LEVELS = 600; // Browsers refuse a taller canvas.
+
+/** Each box's `left` and `share` are of the whole. The first box stands for all samples. */
+function boxesOf(rows, key) {
+  const root = { name: "all", level: 0, left: 0, share: 1, used: 0, children: [] };
+  const [boxes, path] = [[root], [root]];
+  for (const row of rows) {
+    const parent = path[row.depth];
+    const box = { row, parent, name: row[key], level: row.depth + 1, share: row.total_share,
+      left: parent.left + parent.used, used: 0, children: [] };
+    parent.used += box.share;
+    parent.children.push(box);
+    boxes.push((path[box.level] = box));
+  }
+  return boxes;
+}
+
+const lineage = (box) => (box.parent ? [...lineage(box.parent), box] : []);
+
+function described({ row, name, share }) {
+  const own = row && `Self ${percent(row.share)}, ${counted(row.samples, "sample")}`;
+  return [name, row?.function && printable(row.module), `Total ${percent(share)}`, own];
+}
+
+export async function flame({ ask, width: pageWidth }) {
+  const { table, key, controls } = await callTree(ask);
+  if (!table.rows.length) return [toolbar(controls), empty(...table.notes)];
+  const boxes = boxesOf(table.rows, key);
+  const width = Math.max(pageWidth - 2 * MARGIN - 14, 100);
+  const status = h(".status", { "aria-live": "polite" });
+  const canvas = h("canvas.flame", { id: "flame", tabindex: 0, "data-first": true,
+    role: "application", "aria-label": "Flame graph. Arrows move, Space zooms, Enter opens." });
+  let root = state().getAll("root").reduce(
+    (box, name) => box.children.find((child) => child.name === name) ?? box, boxes[0]);
+  let [current, text, shown] = [root, state().get("find") ?? "", []];
+
+  const tintOf = ({ row }) =>
+    !row ? "--tint-none" : key === "category" ? tintOfCategory(row.category) : tintOfModule(row.module);
+  const isFound = (box) => box.row && box.name.toLowerCase().includes(text.toLowerCase());
+  const foundShare = (box) =>
+    isFound(box) ? box.share : box.children.reduce((sum, child) => sum + foundShare(child), 0);
+
+  function draw() {
+    const colour = palette();
+    const xOf = (left) => Math.min(Math.max((left - root.left) / root.share, 0), 1) * width;
+    shown = boxes
+      .map((box) => ({ box, x: xOf(box.left), long: xOf(box.left + box.share) - xOf(box.left) }))
+      .filter(({ box, long }) => long >= 0.5 && box.level < MOST_LEVELS);
+    const levels = shown.reduce((most, { box }) => Math.max(most, box.level), 0) + 1;
+    const context = surface(canvas, width, levels * ROW);
+    for (const { box, x, long } of shown) {
+      const isDim = text ? !isFound(box) : box.level < root.level;
+      const y = box.level * ROW;
+      context.globalAlpha = isDim ? 0.3 : 1 - (box.name.length % 3) * 0.09; // Neighbours differ.
+      context.fillStyle = colour(tintOf(box));
+      context.beginPath();
+      context.roundRect(x, y, Math.max(long - 1, 0.5), ROW - 1, long > 6 ? 2 : 0);
+      context.fill();
+      context.globalAlpha = 1;
+      context.fillStyle = context.strokeStyle = colour(isDim ? "--text" : "--on-tint");
+      label(context, printable(box.name), x + 4, y + ROW / 2, long - 8);
+      context.strokeStyle = colour("--text");
+      if (box === current && box.row) context.strokeRect(x + 0.5, y + 0.5, long - 2, ROW - 2);
+    }
+    const found = text && h("b", `${percent(foundShare(boxes[0]))} is in what was found.`);
+    fill(status, found, current.row && printable(described(current).filter(Boolean).join("  ·  ")));
+  }
+
+  function zoom(box) {
+    root = current = box;
+    remember({ root: lineage(box).map((own) => own.name) });
+    draw();
+  }
+
+  const boxAt = ({ offsetX, offsetY }) => shown.find(({ box, x, long }) =>
+    box.level === Math.floor(offsetY / ROW) && x <= offsetX && offsetX < x + long)?.box;
+  const open = (box) => box?.row && openRow(box.row, [key]);
+  canvas.onpointerleave = () => tooltip();
+  canvas.onpointermove = (event) => tooltip(event, boxAt(event) && described(boxAt(event)));
+  canvas.onclick = (event) => event.detail === 1 && boxAt(event) && zoom(boxAt(event));
+  canvas.ondblclick = (event) => open(boxAt(event));
+  canvas.onkeydown = (event) => {
+    const siblings = current.level > root.level ? current.parent.children : [];
+    const step = (box) => () => box && (box.level < root.level ? zoom(box) : ((current = box), draw()));
+    const action = {
+      ArrowUp: step(current.parent),
+      ArrowDown: step(current.children[0]),
+      ArrowLeft: step(siblings[siblings.indexOf(current) - 1]),
+      ArrowRight: step(siblings[siblings.indexOf(current) + 1]),
+      " ": () => zoom(current),
+      Escape: () => zoom(boxes[0]),
+      Enter: () => open(current),
+    }[event.key];
+    if (!action || event.altKey) return;
+    event.preventDefault();
+    action();
+  };
+  draw();
+  const find = finder((typed) => (remember({ find: (text = typed) }), draw()));
+  const colours = `Colours are ${key === "category" ? "categories" : "modules"}.`;
+  return [
+    toolbar(controls, find, hint(`Click to zoom, double-click for source. ${colours}`)),
+    h(".scroller", { "data-scrolls": "flame" }, canvas, notes(table.notes)),
+    status,
+  ];
+}

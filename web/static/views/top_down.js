@@ -1,0 +1,34 @@
+// The call tree, from the outermost callers down.
+import { isReport } from "../ask.js";
+import { sheet } from "../grid.js";
+import { hint, menu, toggle, toolbar } from "../parts.js";
+import { openRow } from "../rows.js";
+import { state } from "../state.js";
+
+const STEPS = [["function", "Function"], ["module", "Module"], ["category", "Category"]];
+const LEAST = [["0.01", "1%"], ["0.001", "0.1%"], ["0.0001", "0.01%"]];
+
+/** What the tree and the flame graph share: the table, and the controls that shape it. */
+export async function callTree(ask) {
+  const key = STEPS.find(([own]) => own === state().get("by"))?.[0] ?? "function";
+  const least = LEAST.find(([own]) => own === state().get("least"))?.[0] ?? "0.001";
+  const exact = state().has("exact");
+  const table = await ask("top_down", { group_by: [key], least: Number(least), exact });
+  // The page has a menu where the command line has a flag.
+  const notes = table.notes.map((note) => note.replace(/; --min-share.*/, "."));
+  const controls = !isReport && [
+    menu("Steps by", "by", STEPS, key, (by) => ({ by, root: null })),
+    menu("Hide under", "least", LEAST, least),
+    toggle("Inlined functions", "inline"),
+    (exact || notes.some((note) => note.includes("even selection"))) && toggle("Every sample", "exact"),
+  ];
+  return { table: { ...table, notes }, key, controls };
+}
+
+export async function topDown({ ask }) {
+  const { table, key, controls } = await callTree(ask);
+  return [
+    toolbar(controls, hint("Double-click a function for its source and assembly.")),
+    sheet(table, { first: key, open: (row) => openRow(row, [key]) }),
+  ];
+}
