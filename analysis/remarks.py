@@ -20,7 +20,7 @@ def _were(count: int) -> str:
 
 
 def quoted_path(result: Result) -> str:
-    return shlex.quote(str(result.folder.path))
+    return shlex.quote(str(result.folder.archive or result.folder.path))
 
 
 def on_table(

@@ -39,4 +39,9 @@ def command(
         folder for folder in result.folder.manifest.search.dirs if not os.path.isdir(folder.path)
     ]
     table.notes[:0] = [f"{folder.path} is gone; --reset-search-dirs forgets it." for folder in gone]
+    if result.folder.archive:
+        table.notes.append(
+            "The archive itself is unchanged, and these names are only in this machine's cache. "
+            "To keep them, export it again."
+        )
     render.show(table, form)

@@ -13,10 +13,11 @@ from msgspec import Struct, field
 
 from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
-from cardprof.symbols.search_dirs import SearchSettings
+from cardprof.symbols.search_dirs import SearchDir, SearchSettings
 
 FORMAT = 1
 MANIFEST = "result.json"
+ATTACHED = "attached"  # Binaries and sources that came with the result.
 
 
 class CardEntry(Struct, omit_defaults=True):
@@ -44,8 +45,15 @@ class _Version(Struct):
 
 
 class ResultFolder:
-    def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
+    def __init__(self, path: Path, manifest: Manifest, archive: Path | None = None) -> None:
+        """With `archive`, this is the cache's unpacked copy of that."""
+        self.path, self.manifest, self.archive = path, manifest, archive
+
+    @property
+    def search(self) -> SearchSettings:
+        attached = self.path.absolute() / ATTACHED
+        own = (SearchDir(str(attached)),) if attached.is_dir() else ()
+        return self.manifest.search.then(SearchSettings(own))
 
     @staticmethod
     def check_unused(path: Path) -> None:
@@ -77,15 +85,15 @@ class ResultFolder:
             raise
 
     @classmethod
-    def open(cls, path: Path) -> "ResultFolder":
+    def open(cls, path: Path, archive: Path | None = None) -> "ResultFolder":
         try:
             content = (path / MANIFEST).read_bytes()
             if (found := msgspec.json.decode(content, type=_Version).format) > FORMAT:
                 raise CardprofError(
-                    f"{path} is in result format {found}, and this cardprof reads up to {FORMAT}; "
-                    "upgrade it"
+                    f"{archive or path} is in result format {found}, and this cardprof reads up "
+                    f"to {FORMAT}; upgrade it"
                 )
-            return cls(path, msgspec.json.decode(content, type=Manifest))
+            return cls(path, msgspec.json.decode(content, type=Manifest), archive)
         except NotADirectoryError:
             raise CardprofError(
                 f"{path} is a file, not a result; `cardprof import` reads perf.data"
@@ -96,7 +104,7 @@ class ResultFolder:
         except OSError as error:
             raise CardprofError(f"cannot read {path}: {error.strerror}") from None
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise CardprofError(f"{path / MANIFEST} is damaged: {error}") from None
+            raise CardprofError(f"{(archive or path) / MANIFEST} is damaged: {error}") from None
 
     def save(self) -> None:
         content = msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n"

@@ -58,9 +58,18 @@ class Card:
         return (session_ns + self.result.start_on_host_ns - self.start_on_host_ns) / self.clock.rate
 
 
+def _folder_of(path: Path, cache: Path) -> ResultFolder:
+    if os.path.isfile(path):
+        from cardprof.results import archive
+
+        if archive.is_archive(path):
+            return archive.opened(path, cache)
+    return ResultFolder.open(path)
+
+
 class Result:
     def __init__(self, path: Path, cache: Path, progress: Progress = lambda _: None) -> None:
-        self.folder = ResultFolder.open(path)
+        self.folder = _folder_of(path, cache)
         self.progress = progress
         self._cache = cache
         self.cards = [self._card(n, entry) for n, entry in enumerate(self.folder.manifest.cards)]
@@ -78,7 +87,7 @@ class Result:
         )
 
     def search_for(self, index: Index) -> "Search":
-        search = new_search(self.folder.manifest.search, index.folder, self._cache)
+        search = new_search(self.folder.search, index.folder, self._cache)
         search.places.linux_release = index.summary.linux_release.encode()
         return search
 
@@ -142,7 +151,7 @@ class Result:
 
     def _build_in(self, number: int, folder: Path) -> tuple[Index, Names]:
         index, overlay = self._stored(folder, self.folder.raw(number))
-        search = new_search(self.folder.manifest.search, folder, self._cache)
+        search = new_search(self.folder.search, folder, self._cache)
         index = index or self._rebuild(number, folder, search)
         search.places.linux_release = index.summary.linux_release.encode()
         return index, overlay or names.resolve_names(index, search, self.progress)

@@ -23,6 +23,7 @@ class Firmware:
         self.image = image
         self.name = os.path.basename(image.file)
         self.elf_file: ElfFile | None = None
+        self.path: Path | None = None
         self._attempts: list[Attempt] = []
         self._table, self._base = SymbolTable.of([]), 0
         named = (
@@ -42,6 +43,7 @@ class Firmware:
                 verdict = f"damaged: {error}"
             self._attempts.append(Attempt(path, verdict, rejected=not self._table))
             if self._table:
+                self.path = Path(path)
                 break
 
     def _load(self, path: Path) -> None:

@@ -113,13 +113,8 @@ class LineFinder:
 
     def _request(self, file: ElfFile, addresses: list[int], wants_checksums: bool = False) -> Any:
         load_address = file.loaded[0].address if file.loaded else 0
-        request = Request(os.fsencode(file.path), addresses, load_address, b"", wants_checksums)
-        if link := file.shared_debug_link:
-            shared = Module(
-                Kind.FILE, os.path.join(os.path.dirname(request.path), link[0]), link[1]
-            )
-            files = self._search.find(shared).files
-            request.shared_path = os.fsencode(files[0].path) if files else b""
+        shared = os.fsencode(shared_debug_file(file, self._search) or b"")
+        request = Request(os.fsencode(file.path), addresses, load_address, shared, wants_checksums)
         with tempfile.NamedTemporaryFile() as copy:
             if file.content is not None:
                 Path(copy.name).write_bytes(file.content)
@@ -145,6 +140,14 @@ class LineFinder:
         if isinstance(reply, str):
             raise DamagedFile(reply)
         return reply
+
+
+def shared_debug_file(file: ElfFile, search: Search) -> Path | None:
+    """Where dwz has put the DWARF that several files have in common."""
+    if not (link := file.shared_debug_link):
+        return None
+    path = os.path.join(os.fsencode(file.path.parent), link[0])
+    return next((found.path for found in search.find(Module(Kind.FILE, path, link[1])).files), None)
 
 
 def announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:

@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -61,6 +62,7 @@ class LinuxSymbols:
                         Attempt(text(path), verdict or "matches, with symbols", bool(verdict))
                     )
                     if not verdict:
+                        found.listings.append(Path(os.fsdecode(path)))
                         base = _link_base(module, listing.address_of(module.anchor.encode()) or 0)
                         return listing.table(base + module.size).lookup(offsets + np.uint64(base))
         return [None] * len(offsets)

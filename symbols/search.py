@@ -20,6 +20,7 @@ WRONG_BUILD, DAMAGED = "wrong build", "damaged"
 class Found:
     files: list[ElfFile] = field(default_factory=list)  # All that match, best place first.
     attempts: list[Attempt] = field(default_factory=list)
+    listings: list[Path] = field(default_factory=list)  # Of symbols, where no ELF file had them.
 
     @property
     def code(self) -> ElfFile | None:

@@ -12,6 +12,9 @@ from pathlib import Path
 from cardprof.symbols.candidates import Places
 
 MAX_SOURCE_BYTES = 16 << 20
+NEWER = (
+    "newer-source"  # An archive keeps no times, so this folder has the files that were in doubt.
+)
 PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
 
 # What Intel's runtime and PoCL call that text.
@@ -101,8 +104,9 @@ class SourceFinder:
         return doubtful or SourceFile(name, remark=missing)
 
     def _is_newer(self, path: Path, time: float) -> bool:
-        is_packed = self._result is not None and path.is_relative_to(self._result)
-        return not is_packed and path.stat().st_mtime > time
+        if self._result and path.is_relative_to(self._result):
+            return NEWER in path.relative_to(self._result).parts
+        return path.stat().st_mtime > time
 
     def _beneath_directories(self, path: str) -> Iterator[Path]:
         """Those that a prefix maps it to, and then the files whose paths end most like it."""

@@ -13,6 +13,7 @@ import msgspec
 from cardprof.analysis.keys import KEYS
 from cardprof.analysis.selection import Selection, select
 from cardprof.analysis.table import Row
+from cardprof.formats import output
 from cardprof.results.result import Result
 from cardprof.web import assets
 from cardprof.web.answers import Answers, encoded
@@ -83,4 +84,5 @@ def write(result: Result, selection: Selection, path: Path) -> None:
 <script type="module" nonce="{nonce}">import "main.js";</script>
 """
     before, _, after = files["index.html"].split("<!-- files -->")
-    path.write_text(before + head + after, "utf-8")
+    with output.created(path) as file:
+        file.write((before + head + after).encode())

@@ -85,13 +85,16 @@ class Recording:
     def table(self, command, *arguments):
         if command == "resolve" or self.cardprof.bin != BIN or self.cardprof.prefix:
             return self.cardprof.json(command, self.path, *arguments)
-        # The same command without the cost of a new Python, since tests read many tables.
-        words = [command, str(self.path), *map(str, arguments), "--format", "json"]
+        return json.loads(self.invoke(command, *arguments, "--format", "json").stdout)
+
+    def invoke(self, command, *arguments):
+        """The same command without the cost of a new Python, since tests read many tables."""
+        words = [command, str(self.path), *map(str, arguments)]
         done = CliRunner().invoke(
             cardprof_command, words, env=self.cardprof.env, catch_exceptions=False
         )
         assert done.exit_code == 0, done.output
-        return json.loads(done.stdout)
+        return done
 
     def rows(self, command="report", *arguments):
         return self.table(command, *arguments)["rows"]

@@ -1,0 +1,42 @@
+"""Results that several tests of the exports start from."""
+
+import json
+import shutil
+
+from support import needs
+from support.binaries import tool
+from support.product import Recording
+
+AWKWARD_NAMES = {"script": "<script>", "formula": "=cmd()", "separator": "a;b"}
+AWKWARD_CARD = "../a b=c"
+
+
+def awkward(cardprof):
+    """A recording of awkward.c, with a second event."""
+    program = cardprof.folder / "awkward"
+    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-D_GNU_SOURCE", "-pthread")
+    tool("cc", *flags, needs.PROGRAMS / "awkward.c", "-o", program)
+    renames = [
+        word for old, new in AWKWARD_NAMES.items() for word in ("--redefine-sym", f"{old}={new}")
+    ]
+    tool("objcopy", *renames, program)
+    return cardprof.record("-e", "cpu-clock,page-faults", "-F", 4999, "--", program)
+
+
+def on_two_cards(result):
+    """Another session, in which a second card recorded just the same."""
+    twice = shutil.copytree(result.path, result.cardprof.new_path())
+    for path in list(twice.glob("raw/0.*")):
+        shutil.copy(path, path.with_stem("1"))
+    manifest = json.loads((twice / "result.json").read_text())
+    manifest["cards"].append({"name": AWKWARD_CARD})
+    manifest["session"] += "-twice"
+    (twice / "result.json").write_text(json.dumps(manifest))
+    return Recording(result.cardprof, twice)
+
+
+def export(result, form, *arguments, to=None):
+    """Returns the output's path."""
+    target = to or result.cardprof.new_path()
+    result.invoke("export", "--format", form, "-o", target, *arguments)
+    return target
