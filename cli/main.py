@@ -7,6 +7,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import click
@@ -28,12 +29,14 @@ _COMMANDS = (
     "resolve",
     "info",
     "import",
+    "export",
     "doctor",
     "events",
     "card",
     "user",
     "session",
     "daemon",
+    "completion",
 )
 _RECORD_STATUSES = {ProgramMissing: 127, ProgramNotRunnable: 126}
 _RECORD_FAILED, _FAILED, _WRONG_USAGE = 125, 1, 2
@@ -66,7 +69,7 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> None:
+def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
@@ -80,7 +83,7 @@ def main() -> None:
         error.show()
         sys.exit(_WRONG_USAGE)
     except click.ClickException as error:
-        _fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
+        fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     except (CardprofError, OSError, MemoryError) as error:
@@ -91,4 +94,4 @@ def main() -> None:
             (status for kind, status in _RECORD_STATUSES.items() if isinstance(error, kind)),
             _RECORD_FAILED,
         )
-        _fail(message, status if is_record else _FAILED)
+        fail(message, status if is_record else _FAILED)

@@ -35,6 +35,7 @@ class Request:
     no_inject: bool
     start_paused: bool
     detach: bool
+    quiet: bool
     pid: int | None
     everything: bool
     is_while: bool
@@ -151,6 +152,7 @@ def unused_name() -> Path:
     "--no-inject", is_flag=True, help="Set no variables, and load nothing into the program."
 )
 @click.option("--start-paused", is_flag=True, help="Keep nothing until ITT's __itt_resume.")
+@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.option("--detach", is_flag=True, help="Print the session's id, and leave it to the daemon.")
 @click.option(
     "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="Record a running process."

@@ -59,7 +59,8 @@ def run(request: Request, local: LocalAgent | None) -> int:
             )
         if not client.is_embedded:
             following.fetch(client, session.id, output, search)
-    following.summarise(output)
+    if not request.quiet:
+        following.summarise(output)
     return status or final.exit_status
 
 

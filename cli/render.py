@@ -4,6 +4,9 @@ import csv
 import json
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
@@ -13,12 +16,25 @@ FORMATS = ("text", "json", "csv")
 DEFAULT_TEXT_ROWS = 30
 _MAX_INNER_WIDTH = _BAR_WIDTH = 40
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_collected: ContextVar[list[Table] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Table]]:
+    """Meanwhile this thread's tables go into the list, for the Python API, and are not printed."""
+    token = _collected.set(tables := list[Table]())
+    try:
+        yield tables
+    finally:
+        _collected.reset(token)
 
 
 def show(table: Table, form: str, top: int | None = None) -> None:
     """`top` of 0 or None means all rows."""
     rows = table.rows[: top or None]
-    if form == "json":
+    if (tables := _collected.get()) is not None:
+        tables.append(table)
+    elif form == "json":
         sys.stdout.write(json.dumps({"rows": rows, "notes": table.notes}) + "\n")
     elif form == "csv":
         _csv(table, rows)
@@ -102,8 +118,12 @@ def _cell(column: Column, row: Row) -> str:
     return printable(f"{value} [{where}]" if where else str(value))
 
 
+def keys_of(columns: list[Column], rows: list[Row]) -> list[str]:
+    return list({key: 0 for row in rows for key in row} or {column.key: 0 for column in columns})
+
+
 def _csv(table: Table, rows: list[Row]) -> None:
-    names = list({name: 0 for row in rows for name in row}) or [c.key for c in table.columns]
+    names = keys_of(table.columns, rows)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(_csv_cell, names))
     writer.writerows([_csv_cell(row.get(name)) for name in names] for row in rows)

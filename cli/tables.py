@@ -10,7 +10,7 @@ import click
 
 from cardprof.analysis.keys import KEYS
 from cardprof.analysis.selection import Selection
-from cardprof.cli import options
+from cardprof.cli import completion, options
 from cardprof.cli.progress import Progress
 from cardprof.daemon.home import Home
 from cardprof.results.result import Result
@@ -43,6 +43,7 @@ group_by = click.option(
     default="function",
     metavar="KEY,KEY...",
     callback=_keys,
+    shell_complete=completion.of_keys,
     help=f"Any of {', '.join(KEYS)}.",
 )
 inline = click.option("--inline", is_flag=True, help="Give inlined functions frames of their own.")
@@ -52,7 +53,13 @@ printing = options.together(
 )
 filters = options.together(
     *(
-        click.option(f"--{key}", multiple=True, metavar="NAME", help=f"Only samples in this {key}.")
+        click.option(
+            f"--{key}",
+            multiple=True,
+            metavar="NAME",
+            shell_complete=completion.of_filter,
+            help=f"Only samples in this {key}.",
+        )
         for key in KEYS
     ),
     click.option(
@@ -62,7 +69,12 @@ filters = options.together(
         callback=_time_range,
         help="Only these seconds since the start.",
     ),
-    click.option("--event", metavar="NAME", help="Use this event instead of the first."),
+    click.option(
+        "--event",
+        metavar="NAME",
+        shell_complete=completion.of_filter,
+        help="Use this event instead of the first.",
+    ),
 )
 table_options = options.together(options.result, printing, filters)
 
