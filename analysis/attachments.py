@@ -88,7 +88,7 @@ def of(result: Result) -> Attachments:
     found.missing = sorted(set(found.missing))
     for number, (path, name) in enumerate(names.items()):
         found.files[f"code/{number}/{name if name.strip('.') else 'file'}"] = path
-    sources = {path: (name, own.differs) for name, own in _sources(result) if (path := own.path)}
+    sources = {own.path: (name, own.differs) for name, own in _sources(result) if own.path}
     for number, (path, (name, differs)) in enumerate(sorted(sources.items())):
         parts = [part for part in os.path.normpath(name).split("/") if part not in ("", "..")]
         found.files["/".join([NEWER if differs else "source", str(number), *parts])] = path

@@ -132,6 +132,6 @@ class Answers:
 
 def encoded(answer: object) -> bytes:
     try:
-        return msgspec.json.encode(answer)
+        return msgspec.json.encode(answer, enc_hook=lambda scalar: scalar.item())  # numpy's.
     except UnicodeEncodeError:  # A path that is not UTF-8. This encoder is slower, but escapes it.
         return json.dumps(answer).encode()
