@@ -12,7 +12,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Announcement, Clocks
 from cardprof.results.processes import Processes
 from cardprof.symbols.jit.collector import CollectorReader
-from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Reader, Setting, Unloaded, Window
+from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Loaded, Reader, Setting, Unloaded, Window
 from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
@@ -37,6 +37,7 @@ class _Stream:
     window: Window
     problem: str = ""
     is_broken: bool = False
+    latest_ns: int = 0  # Of its loads with exact times.
 
 
 class Announcements:
@@ -46,6 +47,7 @@ class Announcements:
         self.end_ns = 0
         self._processes, self._own_files = processes, own_files
         self._streams: dict[object, _Stream] = {}
+        self._behind: dict[int, _Stream] = {}
 
     def add_clocks(self, clocks: Clocks) -> None:
         self.clocks[1:] = [Clocks.FromString(clocks.SerializeToString())]
@@ -57,6 +59,15 @@ class Announcements:
         stream = self._stream(announcement.stream, announcement.way, announcement.pid, window)
         stream.window, stream.problem = window, announcement.problem or stream.problem
         self._read(stream, lambda: stream.reader.feed(announcement.data, window))
+        if isinstance(stream.reader, JitdumpReader) and stream.reader.is_behind:
+            self._behind[announcement.stream] = stream
+        else:
+            self._behind.pop(announcement.stream, None)
+
+    @property
+    def complete_ns(self) -> int:
+        """Loads of this time or later may be on their way, whatever the watermarks say."""
+        return min((stream.latest_ns for stream in self._behind.values()), default=UNKNOWN_NS)
 
     def add_saved(self, saved: SavedFile) -> None:
         pid = self._processes.pid_of_dump.get(os.path.basename(saved.path), saved.pid)
@@ -100,6 +111,8 @@ class Announcements:
                 self._processes.add_code(stream.pid, event)
                 if not isinstance(event, Unloaded):
                     facts.ways.add(event.load.way)
+                if isinstance(event, Loaded):
+                    stream.latest_ns = event.time_ns
         except (DamagedFile, PermissionError, FileNotFoundError) as error:
             stream.is_broken, stream.problem = True, getattr(error, "strerror", None) or str(error)
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,6 +32,7 @@ from cardprof.symbols.unwinder import Unwinder
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
 _MAX_HELD_BYTES = 256 << 20
+_MAX_WAITING_BYTES = 32 << 20
 _AHEAD_BYTES = 4 << 20
 _END_OF_TIME = (1 << 64) - 1
 _RINGS = (Chunk.SAMPLES, Chunk.SWITCHES)
@@ -85,6 +87,8 @@ class Indexer:
         self._trace = TraceIndexer(folder / "trace", search.places.own_files)
         self._has_header = self.has_end = False
         self._losses = Losses()
+        self._waiting: deque[Chunk] = deque()
+        self._waiting_bytes = 0
         self._measures = Measures(folder, self.summary)
         self._rows = RowWriter(folder, self.summary)
 
@@ -122,7 +126,21 @@ class Indexer:
         return list(self._decoder.modules)
 
     def add(self, chunk: Chunk) -> None:
-        self._add(chunk, chunks.unpack(chunk) if chunk.source in _RINGS else b"")
+        """Samples wait, still compressed, for code loads that are known to be late."""
+        if chunk.source == Chunk.SAMPLES and self._has_header:
+            self._waiting.append(chunk)
+            self._waiting_bytes += len(chunk.zstd_payload)
+        else:
+            self._add(chunk, chunks.unpack(chunk) if chunk.source in _RINGS else b"")
+        self._release(self._announcements.complete_ns)
+
+    def _release(self, until_ns: int) -> None:
+        while self._waiting and (
+            self._waiting[0].watermark_ns <= until_ns or self._waiting_bytes > _MAX_WAITING_BYTES
+        ):
+            chunk = self._waiting.popleft()
+            self._waiting_bytes -= len(chunk.zstd_payload)
+            self._add(chunk, chunks.unpack(chunk))
 
     def _add(self, chunk: Chunk, data: bytes) -> None:
         if chunk.source not in _RINGS:
@@ -140,7 +158,8 @@ class Indexer:
 
     def finish(self, raw: Path) -> None:
         self.summary.notes += self._announcements.finish()
-        if self._has_header:
+        if self._has_header and not self._processes.needs_rebuild:
+            self._release(_END_OF_TIME)
             self._advance(_END_OF_TIME)
         if self._processes.needs_rebuild or saved_files(self._search.places):
             self._decoder.close()

@@ -19,6 +19,7 @@ from cardprof.symbols import linux, pocl, relocation
 from cardprof.symbols.binary import Binary
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
+from cardprof.symbols.jit import jitdump
 from cardprof.symbols.model import CodeLoad, Kind, Module, SourceFrame
 from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
@@ -151,8 +152,7 @@ def shared_debug_file(file: ElfFile, search: Search) -> Path | None:
 
 
 def announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:
-    starts = [row[0] for row in load.lines]
-    rows = (
-        load.lines[n - 1] if (n := bisect_right(starts, at)) else None for at in offsets.tolist()
-    )
+    lines = load.lines or jitdump.lines_of(load)
+    starts = [row[0] for row in lines]
+    rows = (lines[n - 1] if (n := bisect_right(starts, at)) else None for at in offsets.tolist())
     return [(SourceFrame("", text(row[1]), row[2]),) if row and row[2] else () for row in rows]

@@ -34,6 +34,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     eh_frame: bytes = b""
     object_identity: str = ""
     section: int = 0
+    jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
 
 
 class ProcessFacts(Struct):

@@ -1,12 +1,21 @@
 """Run-time code, in each way that it can be announced. See programs/jit.c."""
 
+import copy
 import os
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from cardprof.common import chunks
+from cardprof.proto.raw_pb2 import Chunk, Record, Records
+from cardprof.results.index import Index
+from cardprof.results.indexer import Indexer, records_of
+from cardprof.results.raw import chunks_between
+from cardprof.results.result import new_search
+from cardprof.symbols.search_dirs import SearchSettings
 from support import needs
 from support.binaries import raw_digest, tool
 from support.product import assert_three_to_one
@@ -180,3 +189,32 @@ def test_the_collectors_declarations_match_intels_headers(compile_c):
     headers = needs.fetched("itt") / "include"
     program = compile_c("intel_abi_check.c", f"-I{headers}", f"-I{needs.ROOT}/agent/shims")
     assert subprocess.run([program]).returncode == 0
+
+
+def test_samples_wait_for_a_buffered_jitdump_and_are_decoded_once(record, tmp_path, monkeypatch):
+    result = record("jitdump", "reuse")
+    raw, search = (
+        result.path / "raw/0.chunks",
+        new_search(SearchSettings(), tmp_path / "i", tmp_path),
+    )
+    indexer, late = Indexer(tmp_path / "i", search), []
+    for chunk, _ in chunks_between(raw, 0, raw.stat().st_size):
+        if chunk.source == Chunk.RECORDS:
+            records = records_of(chunk)
+            for part in (r.announcement for r in records.records):
+                if part.way == part.JITDUMP and part.data:  # All but a start stays in the buffer.
+                    kept = 0 if late else 50
+                    late.append(copy.copy(part))
+                    late[-1].data, part.data = part.data[kept:], part.data[:kept]
+            chunk = chunks.pack(Chunk.RECORDS, records.SerializeToString())
+        indexer.add(chunk)
+    flushed = Records(records=[Record(announcement=part) for part in late])
+    indexer.add(chunks.pack(Chunk.RECORDS, flushed.SerializeToString()))
+    monkeypatch.setattr(Indexer, "rebuild", lambda *_: pytest.fail("it was decoded again"))
+    indexer.finish(raw)
+    index, named = Index(tmp_path / "i", raw.stat().st_size), Counter()
+    for module, count in zip(index.locations["module"], index.self_samples, strict=True):
+        if load := index.modules[module].load:
+            named[load.name.decode()] += count
+    expected = result.by("function", "--module", "[Dynamic]", measure="samples")
+    assert named == {name: expected[name] for name in ("heavy", "light")}

@@ -22,7 +22,7 @@ from cardprof.symbols.frame_table import Common, Entry
 from cardprof.symbols.jit.collector import CollectorReader
 from cardprof.symbols.jit.events import Setting, Window
 from cardprof.symbols.jit.gdb import GdbReader
-from cardprof.symbols.jit.jitdump import JitdumpReader
+from cardprof.symbols.jit.jitdump import JitdumpReader, lines_of
 from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.listing import Kallsyms, Listing
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
@@ -138,7 +138,7 @@ def collector_log(rows):
 def test_announcements_read_back_in_whatever_pieces(reader, write, rows, step):
     events = read(reader(SETTING), write(rows), step)
     assert loads(events) == rows
-    assert all(event.load.lines[0] == (0, b"file", 7) for event in events)
+    assert all((e.load.lines or lines_of(e.load))[0] == (0, b"file", 7) for e in events)
 
 
 @given(methods.filter(bool), st.integers())

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.jit.events import (
@@ -37,7 +38,7 @@ class JitdumpReader:
         self._uses_counter = False
         self._loads: dict[int, CodeLoad] = {}
         # These describe the load that follows them.
-        self._lines: dict[int, list[tuple[int, bytes, int]]] = {}
+        self._lines: dict[int, bytes] = {}
         self._eh_frame = b""
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
@@ -56,6 +57,11 @@ class JitdumpReader:
                 yield from self._record(kind, body, stamp, window)
             except (struct.error, ValueError):
                 self.remark = "some of its records are damaged"
+
+    @property
+    def is_behind(self) -> bool:
+        """A writer with a buffer, such as V8's, stops anywhere, and has more to come."""
+        return not self._order or bool(self._buffer)
 
     def finish(self, window: Window) -> Iterator[Event]:
         if self._buffer:
@@ -78,15 +84,16 @@ class JitdumpReader:
 
     def _record(self, kind: int, body: bytes, stamp: int, window: Window) -> Iterator[Event]:
         if kind == _LINES:
-            self._read_lines(body)
+            (start,) = struct.unpack_from(self._order + "Q", body)
+            self._lines[start] = self._order.encode() + body
         elif kind == _UNWIND:
             size, header_size = struct.unpack_from(self._order + "QQ", body)
             self._eh_frame = body[24 : 24 + max(size - header_size, 0)]
         elif kind == _LOAD:
             start, size, index = struct.unpack_from(self._order + "16xQQQ", body)
             name, _, code = body[40:].partition(b"\0")
-            lines = self._lines.pop(start, [])
-            load = CodeLoad(Way.JITDUMP, size, name, code[:size], lines, self._eh_frame)
+            load = CodeLoad(Way.JITDUMP, size, name, code[:size], eh_frame=self._eh_frame)
+            load.jitdump_lines = self._lines.pop(start, b"")
             self._loads[index], self._eh_frame = load, b""
             yield from self._placed(load, start, None, stamp, window)
         elif kind == _MOVE:
@@ -109,17 +116,21 @@ class JitdumpReader:
             yield Unloaded(time_ns, old, load.size)
         yield Loaded(time_ns, start, load)
 
-    def _read_lines(self, body: bytes) -> None:
-        start, count = struct.unpack_from(self._order + "QQ", body)
-        lines, at, file = [], 16, b""
+
+def lines_of(load: CodeLoad) -> list[tuple[int, bytes, int]]:
+    """As CodeLoad.lines. Most loads are never asked, and their tables are long."""
+    order, body = "<>"[load.jitdump_lines.startswith(b">")], load.jitdump_lines[1:]
+    lines, at, file = [], 16, b""
+    with suppress(struct.error, ValueError):  # A damaged table gives the lines before the damage.
+        start, count = struct.unpack_from(order + "QQ", body)
         for _ in range(count):
-            address, line = struct.unpack_from(self._order + "Qi", body, at)
+            address, line = struct.unpack_from(order + "Qi", body, at)
             end = body.index(b"\0", at + 16)
             if (name := body[at + 16 : end]) not in (b"\xff", file):  # \xff means "as before".
                 file = name
             if address >= start:
                 lines.append((address - start, file, max(line, 0)))
             at = end + 1
-        shift = _INJECT_SHIFT if lines and min(lines)[0] >= _INJECT_SHIFT else 0
-        lines.sort(key=lambda row: row[0])
-        self._lines[start] = [(offset - shift, file, line) for offset, file, line in lines]
+    shift = _INJECT_SHIFT if lines and min(lines)[0] >= _INJECT_SHIFT else 0
+    lines.sort(key=lambda row: row[0])
+    return [(offset - shift, file, line) for offset, file, line in lines]
