@@ -15,7 +15,8 @@ from cardprof.proto.raw_pb2 import Chunk
 
 _SEGMENT_BYTES = 4 << 20
 _READ_BYTES = 512 << 10
-_SYNC_AFTER_S = 1.0
+_SYNC_INTERVAL_S = 1.0
+_OVERDUE_S = chunks.ACKNOWLEDGE_S + 1  # A healthy host has acknowledged a chunk by then.
 _LINGER_S = 0.3  # A message costs the agent more than its bytes do, so chunks travel together.
 
 
@@ -100,7 +101,7 @@ class Spool:
     def keep_durable(self) -> None:
         """For a thread of its own, because a busy disk can take seconds to sync."""
         while not self.closed:
-            time.sleep(_SYNC_AFTER_S)
+            time.sleep(_SYNC_INTERVAL_S)
             self._sync_backlog()
 
     def _sync_backlog(self) -> None:
@@ -108,8 +109,7 @@ class Spool:
         now = time.monotonic()
         with self._changed:
             # Having been read proves nothing: buffers take data long after a cable is pulled.
-            oldest_s = self._entries[0].made_s if self._entries else now
-            if now - max(oldest_s, self._synced_s) < _SYNC_AFTER_S:
+            if not self._entries or now - self._entries[0].made_s < _OVERDUE_S:
                 return
             paths = {self.folder}
             for entry in reversed(self._entries):

@@ -21,6 +21,7 @@ MAX_PAYLOAD_BYTES = 32 << 20
 MAX_FRAME_BYTES = MAX_PAYLOAD_BYTES + (1 << 20)
 # Files and announcements travel in parts of this size, so that neither end holds them whole.
 PART_BYTES = 256 << 10
+ACKNOWLEDGE_S = 1.5  # How often the host syncs what it has received, and says so.
 
 _MAGIC = b"CPf1"
 _HEAD = struct.Struct("<4sII")

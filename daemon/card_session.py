@@ -12,6 +12,7 @@ from pathlib import Path
 
 import grpc
 
+from cardprof.common.chunks import ACKNOWLEDGE_S
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
 from cardprof.daemon import budget
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _UPKEEP_INTERVAL_S = 2.0
 _CLOCK_EVERY = 5  # Rounds of upkeep.
-_ACKNOWLEDGE_S, _ACKNOWLEDGE_BYTES = 3.0, 2 << 20
+_ACKNOWLEDGE_BYTES = 2 << 20
 _START_TIMEOUT_S = 120
 _PATIENCE_ONCE_STOPPED_S = 20
 
@@ -139,10 +140,15 @@ class CardSession:
             raise to_error(reply.failure)
 
     def _receive(self, agent: AgentStub) -> None:
+        while not (self._read(agent) and self.receiver.sync()):
+            pass
+
+    def _read(self, agent: AgentStub) -> bool:
+        """Returns whether it came to the stream's end."""
         receiver = self.receiver
         RoundTrip.to(agent)  # An idle program sends little, but the link is back all the same.
         self._connection.is_up()
-        waiting_bytes, due_s = 0, time.monotonic() + _ACKNOWLEDGE_S
+        waiting_bytes, due_s = 0, time.monotonic() + ACKNOWLEDGE_S
         for frames in agent.Read(
             pb.ReadRequest(session=self._id, first_number=receiver.next_number)
         ):
@@ -150,8 +156,9 @@ class CardSession:
             parsed = receiver.store(frames.data)
             waiting_bytes += len(frames.data)
             if waiting_bytes >= _ACKNOWLEDGE_BYTES or time.monotonic() >= due_s:
-                waiting_bytes, due_s = 0, time.monotonic() + _ACKNOWLEDGE_S
-                receiver.sync()
+                waiting_bytes, due_s = 0, time.monotonic() + ACKNOWLEDGE_S
+                if not receiver.sync():
+                    return False
                 request = pb.AcknowledgeRequest(session=self._id, next_number=receiver.next_number)
                 with suppress(grpc.RpcError, ValueError):  # The next one covers a lost one.
                     agent.Acknowledge(request, timeout=CONNECT_TIMEOUT_S)
@@ -159,6 +166,7 @@ class CardSession:
             self._changed()
             if receiver.disk_problem and not self._is_stopping:
                 self.stop(0, "a full disk on the host")
+        return True
 
     def _upkeep(self) -> None:
         """Fetches binaries early: the wait at the end is shorter, and a crash loses no names."""

@@ -43,13 +43,20 @@ class Receiver:
             try:
                 self.writer.append(frames, len(parsed))
             except OSError as error:
-                self.disk_problem = f"the host could not store more: {error.strerror}"
-                self._start_counting()
+                self._start_counting(error)
         self.next_number += len(parsed)
         return parsed
 
-    def sync(self) -> None:
-        self.writer.sync()
+    def sync(self) -> bool:
+        """If not, the stream must be read again from `next_number`, to be counted."""
+        try:
+            self.writer.sync()
+        except OSError as error:  # Network and thin volumes learn only now that they are full.
+            self._drop_index(error)
+            self._start_counting(error)
+            self.next_number = self.writer.next_number
+            return False
+        return True
 
     def decode(self, parsed: list[Chunk]) -> None:
         for chunk in parsed:
@@ -64,13 +71,13 @@ class Receiver:
             self.sync()
         try:
             progress("decoding the samples")
-            if not self.indexer:
-                self.catch_up()
             if self.indexer:
                 self.indexer.finish(self.writer.path)
-                index = Index(self._index_folder, self.writer.size)
-                # A new search, because files may have come since the first was asked for them.
-                names.resolve_names(index, Search(self._search.places), progress)
+            else:
+                Indexer.rebuild(self.writer.path, self._index_folder, self._search)
+            index = Index(self._index_folder, self.writer.size)
+            # A new search, because files may have come since the first was asked for them.
+            names.resolve_names(index, Search(self._search.places), progress)
         except (OSError, DamagedFile) as error:
             self._drop_index(error)
         self.indexer = None
@@ -88,7 +95,9 @@ class Receiver:
         self.indexer = None
         shutil.rmtree(self._index_folder, ignore_errors=True)
 
-    def _start_counting(self) -> None:
+    def _start_counting(self, error: OSError) -> None:
+        self.disk_problem = f"the host could not store more: {error.strerror}"
+        self._events = []
         for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
             if chunk.source == Chunk.RECORDS and not self._events:
                 self._count(chunk)

@@ -22,6 +22,9 @@ class RawWriter:
                 self.next_number += 1
                 self.size += len(frame)
         os.ftruncate(self._file, self.size)
+        if self.size:  # An earlier daemon may have died before it could sync.
+            os.fdatasync(self._file)
+        self._synced = self.next_number, self.size
 
     def append(self, frames: bytes, count: int) -> None:
         """All or nothing."""
@@ -40,7 +43,15 @@ class RawWriter:
         self.append(chunks.frame(chunk), 1)
 
     def sync(self) -> None:
-        os.fdatasync(self._file)
+        """If it fails, what came since the last sync is taken back."""
+        try:
+            if self._synced != (self.next_number, self.size):
+                os.fdatasync(self._file)
+        except OSError:
+            self.next_number, self.size = self._synced
+            os.ftruncate(self._file, self.size)
+            raise
+        self._synced = self.next_number, self.size
 
     def close(self) -> None:
         os.close(self._file)

@@ -173,6 +173,23 @@ def test_a_full_host_disk_stops_the_session_and_counts_the_gap(cardprof, spawn, 
     assert accounted == pytest.approx(float(done.stdout), rel=0.1)
 
 
+def test_a_disk_that_is_full_only_at_a_sync_has_its_gap_counted(cardprof, compile_c, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import errno, itertools, os\n"
+        "def sync(file, real=os.fdatasync, calls=itertools.count()):\n"
+        "    if next(calls):\n"
+        "        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))\n"
+        "    real(file)\n"
+        "os.fdatasync = sync\n"
+    )
+    cardprof.env["PYTHONPATH"] = str(tmp_path)
+    program = compile_c('#include "spin.h"\nint main(void) { SPIN(60000); }')
+    cardprof.run("record", "-o", "out", "-e", "cpu-clock", "--", program, status=125)
+    result = Recording(cardprof, tmp_path / "out")
+    accounted = assert_gap_is_counted(result, "No space left")
+    assert accounted > 1.3 * result.rows("info")[0]["samples"]
+
+
 @pytest.mark.parametrize("damage", ["truncate", "flip"])
 def test_a_half_written_result_opens_up_to_its_last_whole_chunk(cardprof, compile_c, damage):
     result = cardprof.record("--", compile_c("three_to_one.c"), 1600)
