@@ -1,0 +1,123 @@
+"""Reports, the wait at the end, resolving, memory and size at 1 and 10 million samples.
+
+    at_scale.py [FOLDER]
+
+perf and cardprof sample the same run of node with TypeScript's compiler. It takes half an hour and
+5 GB of disk. A FOLDER keeps the recordings and perf's slowest times, for the next run to reuse.
+"""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict
+
+SAMPLING = "-e", "cpu-clock", "-F", 20000
+CPU_SECONDS = {"1M": 52, "10M": 520}
+FILTERS = (
+    (),
+    ("--time", "{quarter}:{three_quarters}"),
+    ("--thread", "{tid}"),
+    ("--module", "[Dynamic]"),
+    ("--function", "Builtins_Load*"),
+    ("--cpu", "0"),
+    ("--group-by", "thread,module"),
+)
+
+
+def kept(name: str, measure: Callable[[], Any]) -> Any:
+    if not (path := Path(f"{name}.json")).exists():
+        path.write_text(json.dumps(measure()))
+    return json.loads(path.read_text())
+
+
+def prepare() -> None:
+    """node runs stripped, so that there are symbols to come."""
+    run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
+    Path("symbols").mkdir()
+    shutil.copy(shutil.which("node") or sys.exit("this needs node"), "symbols/node")
+    run("strip", "-o", "node", "symbols/node")
+    run(*PERF, "buildid-cache", "--add", "symbols/node")
+
+
+def record(size: str) -> dict[str, Any]:
+    perf = *PERF, "record", "-N", "-g", *SAMPLING, "-m", 2048, "-o", f"{size}.data"
+    workload = "./node", "--perf-basic-prof", HERE / "typescript.js", CPU_SECONDS[size]
+    timed = "sh", "-c", '"$@"; date +%s.%N', "sh", *perf, "--", *workload
+    pid, ended_s = run(CARDPROF, "record", "-o", size, *SAMPLING, "--", *timed).output.split()
+    wait_s = time.time() - float(ended_s)
+    shutil.move(f"/tmp/perf-{pid}.map", f"{size}.map")
+    for litter in (*Path().glob("jit-*.dump"), *Path().glob("isolate-*.log")):
+        litter.unlink()
+    return {"pid": pid, "wait_s": wait_s}
+
+
+def perf_report(size: str, pid: str, children: str) -> tuple[float, float]:
+    shutil.copy(f"{size}.map", map_file := f"/tmp/perf-{pid}.map")
+    try:
+        done = run(*PERF, "report", "-i", f"{size}.data", "--stdio", children, "-g", "none")
+    finally:
+        os.unlink(map_file)
+    return done.wall_s, done.peak_mb
+
+
+def resolve_s(size: str) -> float:
+    run(CARDPROF, "resolve", size, "--reset-search-dirs")
+    return run(CARDPROF, "resolve", size, "--search-dir", "symbols").wall_s
+
+
+def measure(size: str) -> dict[str, float]:
+    recorded = kept(f"{size}-recorded", lambda: record(size))
+    resolved_s = median(resolve_s(size) for _ in range(3))
+    children_s, _ = kept(f"{size}-perf", lambda: perf_report(size, recorded["pid"], "--children"))
+    flat_s, perf_mb = perf_report(size, recorded["pid"], "--no-children")
+    shutil.rmtree(f"{size}/index")
+    first = run(CARDPROF, "report", size)
+
+    (info,) = rows("info", size)
+    print(f"{size}: {info['samples']:,} samples; perf {children_s:.1f} s, or {flat_s:.1f} s flat")
+    ratio = children_s / first.wall_s
+    figure = f"{first.wall_s:.2f} s, {ratio:.1f} times faster"
+    verdict("first report, against --children", figure, ratio >= 15, "15 times")
+    ratio = first.wall_s / flat_s
+    verdict("against perf's flat one", f"{ratio:.2f} times its time", ratio <= 1.2, "1.2 times")
+    seconds, goal = info["duration_ns"] / 1e9, {"1M": 5, "10M": 25}[size]
+    known = {"quarter": seconds / 4, "three_quarters": seconds * 0.75, "tid": recorded["pid"]}
+    for words in FILTERS:
+        flags = [word.format(**known) for word in words]
+        times = [run(CARDPROF, "report", size, *flags).wall_s for _ in range(4)]
+        ratio = flat_s / median(times[1:])
+        figure = f"{median(times[1:]):.2f} s, {ratio:.1f} times faster; at first {times[0]:.2f} s"
+        verdict(" ".join(["later report", *words[:1]]), figure, ratio >= goal, f"{goal} times")
+    if size == "10M":
+        figure = f"{first.peak_mb:.0f} MB, {first.peak_mb / perf_mb:.2f} of perf's"
+        verdict("peak memory", figure, first.peak_mb <= perf_mb / 4, "a quarter")
+    raw = sum(path.stat().st_size for path in Path(size, "raw").iterdir())
+    ratio = Path(f"{size}.data").stat().st_size / raw
+    verdict("raw/", f"{raw / 1e6:.0f} MB, 1/{ratio:.1f} of perf.data", ratio >= 10, "a tenth")
+    return {"wait from the exit to the summary": recorded["wait_s"], "re-resolve": resolved_s}
+
+
+def main() -> None:
+    folder = Path(sys.argv[1]).absolute() if sys.argv[1:] else None
+    with scratch():
+        if folder:
+            folder.mkdir(exist_ok=True)
+            os.chdir(folder)
+            os.environ["CARDPROF_HOME"] = str(folder / "home")
+        kept("prepared", prepare)
+        small, large = map(measure, CPU_SECONDS)
+        for what, goal in zip(small, (2, 1.5), strict=True):
+            ratio = large[what] / small[what]
+            figure = f"{large[what]:.2f} s against {small[what]:.2f} s, {ratio:.2f} times"
+            verdict(f"{what} at 10M against 1M", figure, ratio <= goal, f"{goal} times")
+
+
+if __name__ == "__main__":
+    main()
