@@ -62,7 +62,7 @@ def _marked(listing: Listing, row: Row) -> str:
 
 def assembly(listing: Listing, only: Collection[int] | None, with_source: bool) -> Iterator[str]:
     rows = tables.instructions(listing, only).rows
-    if not rows:
+    if not (rows and listing.instructions):
         return
     measures = _Measures(listing)
     width = max(len(f"{rows[-1]['address']:#x}"), len("Address"))
@@ -117,7 +117,7 @@ def source(listing: Listing, only: Collection[int] | None) -> Iterator[str]:
     file, last = "", 0
     for row in tables.source(listing, only).rows:
         if not row["line"]:
-            yield f"{measures.of(row)}{'':6}  (code without a line)"
+            yield from [f"{measures.of(row)}{'':6}  (code without a line)"] * bool(row["samples"])
             continue
         if row["file"] != file:
             found = listing.sources[file := row["file"]]
@@ -132,6 +132,9 @@ def source(listing: Listing, only: Collection[int] | None) -> Iterator[str]:
 
 def lines(listing: Listing, view: str, only: Collection[int] | None) -> Iterator[str]:
     """A view's body. It leads with the hottest loop."""
+    if listing.intermediate:
+        yield from ("", *(printable(line.expandtabs()) for line in listing.intermediate))
+        return
     if only is None and (sentence := sentences.hottest_loop(listing)):
         yield from ("", printable(sentence))
         assert listing.hottest_loop is not None

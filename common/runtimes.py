@@ -15,6 +15,7 @@ COLLECTOR_LOG = b"/memfd:cardprof-code-log"
 TRACE_LOG = b"/memfd:cardprof-trace-"  # And the session's name.
 SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG)
 SESSION_VARIABLE = "CARDPROF_SESSION"
+KEEP_BINARIES_VARIABLE = "CARDPROF_KEEP_BINARIES"  # Also from a runtime that must compile them.
 
 OPENCL_LIBRARY = "libcardprof_opencl.so"
 OPENCL_FRONT = "opencl/libOpenCL.so.1"  # It stands in for a loader without layers,
@@ -41,6 +42,8 @@ RUNTIMES = (
         "it changes the generated code: long kernels run up to 10% slower, tiny ones 2-3 times",
         uses_collector=True,
     ),
+    # Its kernels have names without this, which adds their lines and leaves their code as it is.
+    Runtime("PoCL", r"libpocl[-.].*", {"POCL_EXTRA_BUILD_FLAGS": "-g"}, is_option_list=True),
     Runtime(
         "numba",
         r"libllvmlite\.so",

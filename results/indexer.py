@@ -241,7 +241,8 @@ class Indexer:
             decoder.start(Header())
         self._advance(_END_OF_TIME)
         self._rows.finish(decoder.locations())
-        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(decoder.modules)))
+        modules = dict.fromkeys([*decoder.modules, *self._processes.dynamic_files])
+        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(modules)))
         self._count_losses()
         self._measures.finish(self._losses)
         summary.raw_bytes, summary.threads, summary.unwound = (

@@ -44,6 +44,11 @@ class Processes:
         self._saved_objects: Intervals[Owner] = Intervals()
         self._nobody = {kind: Owner(Module(kind)) for kind in (*_NOBODYS.values(), Kind.UNMAPPED)}
 
+    @property
+    def dynamic_files(self) -> list[Module]:
+        """Sampled or not: a kernel can run too briefly for that."""
+        return [module for module in self._files.values() if module.is_dynamic]
+
     def birth_ns(self, pid: int, time_ns: int) -> int:
         """When the image that `pid` had at that time began. 0 if before the recording."""
         births = self._births.get(pid, [])

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.symbols import elf, linux, plt, reasons, relocation
@@ -248,7 +249,8 @@ class Method(Code):
 def of_file(file: ElfFile) -> list[Code]:
     """For a file that no recording mapped."""
     if not file.is_relocatable and file.loaded:
-        return [Linked(Module(Kind.FILE), Found([file]))]
+        identity = file.identity or HASH_PREFIX + hashlib.sha256(file.content or b"").hexdigest()
+        return [Linked(Module(Kind.FILE, identity=identity), Found([file]))]
     sections = enumerate(file.sections)
     return [ObjectSection(file, n) for n, s in sections if s.flags & elf.SHF_EXECUTE and s.size]
 

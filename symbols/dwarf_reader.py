@@ -4,8 +4,8 @@ import resource
 import signal
 import sys
 from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from symbolic.debuginfo import Archive
@@ -20,16 +20,22 @@ if TYPE_CHECKING:
 _MAX_MEMORY_BYTES = 16 << 30
 
 
+@lru_cache(1)
+def _table(path: bytes) -> Any:
+    return next(Archive.open(path).iter_objects()).make_symcache()
+
+
+@lru_cache(1)
+def _gaps(path: bytes, shared_path: bytes) -> "DwarfGaps | None":
+    from cardprof.symbols.dwarf_gaps import DwarfGaps  # pyelftools is slow to import.
+
+    with suppress(Exception):
+        return DwarfGaps(path, shared_path)
+    return None
+
+
 def _chains(request: Request) -> list[Chain]:
-    table = next(Archive.open(request.path).iter_objects()).make_symcache()
-
-    @cache
-    def gaps() -> "DwarfGaps | None":
-        from cardprof.symbols.dwarf_gaps import DwarfGaps  # pyelftools is slow to import.
-
-        with suppress(Exception):
-            return DwarfGaps(request.path, request.shared_path)
-        return None
+    table, gaps = _table(request.path), partial(_gaps, request.path, request.shared_path)
 
     def chain_at(address: int) -> Chain:
         if not 0 <= (relative := address - request.load_address) < 1 << 32:
@@ -54,9 +60,8 @@ def _chains(request: Request) -> list[Chain]:
 
 
 def _checksums(request: Request) -> dict[str, bytes]:
-    from cardprof.symbols.dwarf_gaps import DwarfGaps
-
-    return DwarfGaps(request.path, request.shared_path).checksums_at(request.addresses[0])
+    gaps = _gaps(request.path, request.shared_path)
+    return gaps.checksums_at(request.addresses[0]) if gaps else {}
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import tempfile
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 import numpy as np
@@ -48,6 +48,7 @@ class LineFinder:
         self.problems: dict[str, str] = {}
         self._search = search
         self._reader: subprocess.Popen[bytes] | None = None
+        self._copy: tuple[ElfFile, IO[bytes]] | None = None
 
     def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
         try:
@@ -62,6 +63,7 @@ class LineFinder:
         return [()] * len(offsets)
 
     def close(self) -> None:
+        self._drop_copy()
         if self._reader:
             self._reader.kill()
             self._reader.communicate()
@@ -116,12 +118,20 @@ class LineFinder:
         load_address = file.loaded[0].address if file.loaded else 0
         shared = os.fsencode(shared_debug_file(file, self._search) or b"")
         request = Request(os.fsencode(file.path), addresses, load_address, shared, wants_checksums)
-        with tempfile.NamedTemporaryFile() as copy:
-            if file.content is not None:
-                Path(copy.name).write_bytes(file.content)
-                request.path = os.fsencode(copy.name)
-            timeout_s = _BASE_TIMEOUT_S + file.size / _BYTES_A_SECOND + len(addresses) / 100
-            return self._ask(request, int(timeout_s))
+        if file.content is not None:
+            # The reader keeps its table for as long as the path stays the same.
+            if not self._copy or self._copy[0] is not file:
+                self._drop_copy()
+                self._copy = file, tempfile.NamedTemporaryFile()  # noqa: SIM115
+                Path(self._copy[1].name).write_bytes(file.content)
+            request.path = os.fsencode(self._copy[1].name)
+        timeout_s = _BASE_TIMEOUT_S + file.size / _BYTES_A_SECOND + len(addresses) / 100
+        return self._ask(request, int(timeout_s))
+
+    def _drop_copy(self) -> None:
+        if self._copy:
+            self._copy[1].close()
+            self._copy = None
 
     def _ask(self, request: Request, timeout_s: int) -> Reply:
         """Damaged DWARF can crash or hang its reader, so that runs in a process of its own."""

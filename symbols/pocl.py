@@ -7,18 +7,20 @@ its instructions have a twin in the first, in the same order.
 
 import re
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from operator import attrgetter
+
+import numpy as np
 
 from cardprof.symbols import elf
 from cardprof.symbols.disassembly import ARCHITECTURE_OF_ELF, disassemble
 from cardprof.symbols.disassembly.instruction import Instruction, Trait
 from cardprof.symbols.elf import ElfFile
+from cardprof.symbols.model import LinkAddress
 from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
 
 WORK_GROUP = re.compile(rb"(_pocl_kernel_.+)_workgroup(?:_fast)?", re.S)
 
-_WINDOW = 400  # Matching is quadratic, so it goes a stretch at a time.
-_SHORTEST_RUN = 2  # One instruction alone matches by chance.
+_WINDOW = 2000  # Matching is quadratic, so it goes a stretch at a time.
 _MAX_BYTES = 1 << 20
 
 
@@ -32,7 +34,8 @@ def twins(file: ElfFile, addresses: Addresses, known: Sequence[object]) -> dict[
     homes = table.lookup(addresses)
 
     def decoded(symbol: Symbol) -> list[Instruction]:
-        code = file.read(file.offset_of(symbol.start), min(symbol.end - symbol.start, _MAX_BYTES))  # type: ignore[arg-type]
+        offset = file.offset_of(LinkAddress(symbol.start))
+        code = file.read(offset, min(symbol.end - symbol.start, _MAX_BYTES))
         found = disassemble(architecture, code, symbol.start)
         return [own for own in found if not own.traits & Trait.PADDING]
 
@@ -52,16 +55,39 @@ def _shape(instruction: Instruction) -> tuple[str, int, bool]:
 def _pairs(
     own: Sequence[Instruction], other: Sequence[Instruction]
 ) -> Iterator[tuple[Instruction, Instruction]]:
-    first, second = list(map(_shape, own)), list(map(_shape, other))
     a = b = 0
-    while a < len(first) and b < len(second):
-        matcher = SequenceMatcher(None, first[a : a + _WINDOW], second[b : b + _WINDOW], False)
-        runs = [run for run in matcher.get_matching_blocks() if run.size >= _SHORTEST_RUN]
-        pairs = [(a + i + n, b + j + n) for i, j, size in runs for n in range(size)]
-        is_last = a + _WINDOW >= len(first) and b + _WINDOW >= len(second)
+    while a < len(own) and b < len(other):
+        pairs = [(a + i, b + j) for i, j in _aligned(own[a : a + _WINDOW], other[b : b + _WINDOW])]
+        is_last = a + _WINDOW >= len(own) and b + _WINDOW >= len(other)
         # The far half may match better once what follows it is in view.
         pairs = pairs if is_last else pairs[: len(pairs) // 2 + 1]
-        yield from ((own[i], other[j]) for i, j in pairs)
+        paired = set(pairs)
+        for i, j in pairs:  # One instruction alone may match by chance.
+            if own[i].text == other[j].text or paired & {(i - 1, j - 1), (i + 1, j + 1)}:
+                yield own[i], other[j]
         if is_last:
             return
         a, b = (pairs[-1][0] + 1, pairs[-1][1] + 1) if pairs else (a + _WINDOW, b + _WINDOW)
+
+
+def _aligned(own: Sequence[Instruction], other: Sequence[Instruction]) -> list[tuple[int, int]]:
+    """The heaviest common subsequence. difflib's greedy one pairs the wrong unrolled copies."""
+    numbers: dict[object, int] = {}
+    shapes, texts = (
+        np.array([numbers.setdefault(key(one), len(numbers)) for one in other])
+        for key in (_shape, attrgetter("text"))
+    )
+    best = np.zeros((len(own) + 1, len(other) + 1), np.int16)
+    for i, one in enumerate(own):
+        gains = 2 * (shapes == numbers.get(_shape(one))) + (texts == numbers.get(one.text))
+        best[i + 1, 1:] = np.maximum.accumulate(np.maximum(best[i, 1:], best[i, :-1] + gains))
+    pairs, i, j = [], len(own), len(other)
+    while i and j:
+        if best[i, j] == best[i - 1, j]:
+            i -= 1
+        elif best[i, j] == best[i, j - 1]:
+            j -= 1
+        else:
+            i, j = i - 1, j - 1
+            pairs.append((i, j))
+    return pairs[::-1]

@@ -71,8 +71,8 @@ class SourceFinder:
         if _PROGRAM_NAMES.fullmatch(name) or _nearest(path, [captured.program_name]):
             shown = PROGRAM if _PROGRAM_NAMES.fullmatch(name) else name
             missing = (
-                "The program's source was not captured: it was built from a binary, or before "
-                "the recording, or without cardprof's OpenCL layer."
+                "The program's source was not captured, as when it is built from a binary or "
+                "before the recording. Give it with `--source FILE`."
             )
             return SourceFile(shown, parts.get("", {}), remark="" if parts else missing)
         part = _nearest(path, parts)

@@ -81,6 +81,8 @@ class SymbolTable:
             last: next(symbols) if count == 1 else min(islice(symbols, count), key=_plainness)
             for last, count in zip(lasts.tolist(), counts.tolist(), strict=True)
         }
+        ends = self._ends[lasts].tolist()
+        best = {n: own._replace(end=end) for (n, own), end in zip(best.items(), ends, strict=True)}
         return list(map(best.get, found.tolist()))
 
     def all(self) -> list[Symbol]:

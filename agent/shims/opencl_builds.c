@@ -54,6 +54,11 @@ static int compiles_when_asked(word device) {
     return is_pocl;
 }
 
+static int wants_all_binaries(void) {
+    const char *value = getenv("CARDPROF_KEEP_BINARIES");
+    return value && *value && strcmp(value, "0");
+}
+
 static void keep_binaries(word program) {
     size_t size, *sizes = (size_t *)ask_whole(AT_clGetProgramInfo, program, 0,
                                               OCL_PROGRAM_BINARY_SIZES, &size);
@@ -98,7 +103,7 @@ static int32_t keep_outputs(const struct call *call, word program) {
     }
     if (devices && !status && !is_running && call->number != AT_clCompileProgram) {
         free(asked_part(program, PART_KERNELS, NULL, program, 0, OCL_PROGRAM_KERNEL_NAMES));
-        if (!compiles_when_asked(devices[0])) keep_binaries(program);
+        if (wants_all_binaries() || !compiles_when_asked(devices[0])) keep_binaries(program);
     }
     free(devices);
     return status;

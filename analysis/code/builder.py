@@ -29,8 +29,11 @@ _LONGEST_INSTRUCTION = 16
 
 
 class Builder:
-    def __init__(self, search: Search, result: ResultFolder | None = None) -> None:
-        self.search, self._result = search, result
+    def __init__(
+        self, search: Search, result: ResultFolder | None = None, program_source: Path | None = None
+    ) -> None:
+        """`program_source` stands in for the source of any program whose own was not captured."""
+        self.search, self._result, self._program_source = search, result, program_source
         self._lines = LineFinder(search)
         self.sources = SourceFinder(search.places, result.path.absolute() if result else None)
 
@@ -102,6 +105,8 @@ class Builder:
         self.add_sources(listing, captured, self.evidence(listing.code, module, int(addresses[0])))
 
     def add_sources(self, listing: Listing, captured: Captured, evidence: Evidence) -> None:
+        if self._program_source and not captured.program:
+            captured = Captured(self._program_source)
         last_lines: dict[str, int] = {}
         for frame in dict.fromkeys(frame for chain in listing.frames for frame in chain):
             if frame.file and frame.line:

@@ -69,6 +69,7 @@ class Listing:
     sources: dict[str, SourceFile] = field(default_factory=dict)  # By a frame's `file`.
     stalls: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # Samples by reason and row.
     findings: dict[int, list[str]] = field(default_factory=dict)  # By address.
+    intermediate: list[str] = field(default_factory=list)  # Lines of IR, in place of instructions.
     no_code: str = ""  # The reason, and the fix.
     no_lines: str = ""
     notes: list[str] = field(default_factory=list)

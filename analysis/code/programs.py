@@ -19,7 +19,10 @@ from cardprof.symbols.model import Function, Module
 from cardprof.symbols.sources import Captured
 from cardprof.symbols.store import OwnFiles
 
+GENERIC = "any work-group size"
+
 _VOTES = 15
+_NO_LOCATIONS = np.empty(0, np.intp)
 _SOURCE_OPTION = re.compile(r'(?:^|\s)-s\s+(?:"([^"]+)"|(\S+))')  # Intel's.
 _VECTORISED = re.compile(r'Kernel ["<](.+?)[">] was \w+ vectorized(?: \((\d{1,4})\))?')
 _POCL_VARIANT = re.compile(r"(?:^|/)(\d+)-(\d+)-(\d+)(?:-[^/]*)?/[^/]+$")
@@ -30,7 +33,7 @@ def pocl_variant(path: str) -> str:
     if not (sizes := _POCL_VARIANT.search(path)):
         return ""
     is_generic = sizes.groups() == ("0", "0", "0")
-    return "any work-group size" if is_generic else f"work-groups of {'x'.join(sizes.groups())}"
+    return GENERIC if is_generic else f"work-groups of {'x'.join(sizes.groups())}"
 
 
 class Programs:
@@ -62,10 +65,18 @@ class Programs:
         }
 
     def was_launched(self, program: int, kernel: str) -> bool:
-        return (program, kernel) in self._devices
+        """Itself, or another that was built from the same."""
+        inputs = self.inputs(program)
+        return any(name == kernel and self.inputs(n) == inputs for n, name in self._devices)
+
+    def inputs(self, program: int) -> object:
+        """Equal for programs that were built alike, and for a binary and the build that made it."""
+        build = self.builds[program]
+        given = build.source, build.il, build.options, *build.includes.values()
+        return tuple(build.binaries) or (given if build.source or build.il else program)
 
     def of_code(
-        self, function: Function, code: Code, module: Module, locations: NDArray[np.intp]
+        self, function: Function, code: Code, locations: NDArray[np.intp] = _NO_LOCATIONS
     ) -> int | None:
         """`locations` are some of the module's."""
         if not (function.is_kernel and self.builds):
@@ -91,8 +102,7 @@ class Programs:
         for time in times[:: len(times) // _VOTES + 1].tolist():
             votes.update(set(builds[(starts <= time) & (time <= ends)].tolist()))
         best = [n for n, count in votes.items() if count == max(votes.values())] or programs
-        inputs = {(self.builds[n].source, self.builds[n].options) for n in best}
-        return min(best) if len(inputs) == 1 else None
+        return min(best) if len(set(map(self.inputs, best))) == 1 else None
 
     def origin(self, program: int | None, kernel: str, module: Module | None = None) -> Origin:
         """With a module, of code that was loaded."""

@@ -1,9 +1,10 @@
 """Makes the listings of a result's functions."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -27,7 +28,10 @@ Locations = NDArray[np.intp]
 
 
 class Unknown(CardprofError):
-    """No stack has a function of this name."""
+    def __init__(self, name: str, known: Collection[str]) -> None:
+        self.known = known
+        sentence = no_match("function", [name], (("", own) for own in known))
+        super().__init__(sentence[0].lower() + sentence[1:])
 
 
 class Ambiguous(CardprofError):
@@ -63,8 +67,10 @@ class _Build:
 class Reader:
     """Use it in a `with`. It counts the samples once, however many functions are asked for."""
 
-    def __init__(self, result: Result, selection: Selection) -> None:
-        self.result, self.selection = result, selection
+    def __init__(
+        self, result: Result, selection: Selection, program_source: Path | None = None
+    ) -> None:
+        self.result, self.selection, self._program_source = result, selection, program_source
         self.selected = select(result, selection)
         self._builders: dict[int, Builder] = {}
         self._programs: dict[int, Programs] = {}
@@ -86,7 +92,7 @@ class Reader:
     def builder(self, card: Card) -> Builder:
         if id(card) not in self._builders:
             search = self.result.search_for(card.index)
-            self._builders[id(card)] = Builder(search, self.result.folder)
+            self._builders[id(card)] = Builder(search, self.result.folder, self._program_source)
         return self._builders[id(card)]
 
     def programs(self, card: Card) -> Programs:
@@ -109,8 +115,7 @@ class Reader:
             f for f in known if matches("function", (f.module, f.name, f.where), [name])
         ]
         if not choices:
-            sentence = no_match("function", [name], ((f.module, f.name) for f in known))
-            raise Unknown(sentence[0].lower() + sentence[1:].removesuffix("."))
+            raise Unknown(name, {function.name for function in known})
         if len(choices) > 1:
             raise Ambiguous(name, sorted(choices, key=lambda function: -weights[function]))
         return choices[0]
@@ -195,7 +200,7 @@ class Reader:
         listing.events = {own.event: self._counts(own, build, listing) for own in self._events}
         listing.stalls = self._stalls(build, listing)
         programs = self.programs(card)
-        program = programs.of_code(function, build.code, build.module, build.parts[0][1])
+        program = programs.of_code(function, build.code, build.parts[0][1])
         listing.origin = programs.origin(program, function.name, build.module)
         listing.origin.cards = list(dict.fromkeys(own.entry.name for own, _, _ in build.parts))
         if with_lines:

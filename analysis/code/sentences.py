@@ -26,7 +26,7 @@ def title(listing: Listing, builds: int) -> list[str]:
         {None: "", "scalar": "scalar"}.get(head["vectors"], f"widest vectors: {head['vectors']}"),
         head["lanes"] and f"{counted(head['lanes'], 'work-item')} at a time",
         head["variant"] and f"for {head['variant']}",
-        {True: "this variant ran", False: "did not run", None: ""}[head["ran"]],
+        head["ran"] is not None and ("ran" if head["ran"] else "did not run"),
     ]
     origin = [
         listing.symbol not in ("", function.name) and function.is_kernel and listing.symbol,

@@ -105,6 +105,10 @@ def instructions(listing: Listing, only: Collection[int] | None = None) -> Table
                 "findings": listing.findings.get(own.address, []),
             }
         )
+    if not listing.instructions:  # A kernel without machine code must not vanish from the table.
+        blank = dict.fromkeys(("address", "block", "loop")) | _located(listing, _NO_FRAME)
+        texts: list[str | None] = [*listing.intermediate] or [None]
+        table_rows = [{**identity, **blank, "instruction": own, **unsampled} for own in texts]
     columns = [_SHARE, _SAMPLES, _ADDRESS, Column("instruction", "Instruction"), _PLACE]
     return Table(columns, table_rows)
 
@@ -214,7 +218,7 @@ def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
 
 
 def header(listing: Listing) -> Row:
-    origin, has_code = listing.origin, not listing.no_code
+    origin, has_code = listing.origin, bool(listing.size)
     return {
         **_identity(listing),
         "symbol": listing.symbol or None,
@@ -224,10 +228,11 @@ def header(listing: Listing) -> Row:
         "program": origin.program,
         "options": origin.options,
         "variant": origin.variant or None,
-        "size": listing.size if has_code else None,
+        "size": listing.size or sum(len(line) + 1 for line in listing.intermediate) or None,
         "vectors": width(listing.vector_bits()) if has_code and listing.is_decoded else None,
         "lanes": origin.lanes,
         "ran": origin.ran,
+        "no_code": listing.no_code or None,
         "samples": int(listing.counts.samples.sum()),
         "share": listing.counts.share_of_whole,  # Here, of all selected samples.
     }
