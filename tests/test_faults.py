@@ -173,7 +173,7 @@ def test_a_full_host_disk_stops_the_session_and_counts_the_gap(cardprof, spawn, 
     assert accounted == pytest.approx(float(done.stdout), rel=0.1)
 
 
-def test_a_disk_that_is_full_only_at_a_sync_has_its_gap_counted(cardprof, compile_c, tmp_path):
+def test_a_disk_that_is_full_only_at_a_sync_has_its_gap_counted(cardprof, noisy, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import errno, itertools, os\n"
         "def sync(file, real=os.fdatasync, calls=itertools.count()):\n"
@@ -183,11 +183,11 @@ def test_a_disk_that_is_full_only_at_a_sync_has_its_gap_counted(cardprof, compil
         "os.fdatasync = sync\n"
     )
     cardprof.env["PYTHONPATH"] = str(tmp_path)
-    program = compile_c('#include "spin.h"\nint main(void) { SPIN(60000); }')
-    cardprof.run("record", "-o", "out", "-e", "cpu-clock", "--", program, status=125)
-    result = Recording(cardprof, tmp_path / "out")
-    accounted = assert_gap_is_counted(result, "No space left")
-    assert accounted > 1.3 * result.rows("info")[0]["samples"]
+    done = cardprof.run("record", "-o", "out", "-e", "cpu-clock", "--", noisy, status=125)
+    (row,) = Recording(cardprof, tmp_path / "out").rows("info")
+    assert "No space left" in row["cut_short"]
+    assert min(row["samples"], row["lost"]) > 0
+    assert row["samples"] + row["lost"] == pytest.approx(float(done.stdout), rel=0.1)
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip"])
