@@ -17,7 +17,7 @@ from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind_rules import IN_MEMORY, REGISTERS, Rule
 from cardprof.symbols.unwinder import FRAME_POINTER, Unwinder
 
-_Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
+Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
 _SMALLEST_RECORD = 8
 
 
@@ -32,7 +32,7 @@ class Decoder:
         self._unwinder = unwinder
         self._module_list = list(self.modules)
         self._rules: dict[object, int] = {}
-        self._held: list[_Batch] = []
+        self._held: list[Batch] = []
         self._failure: BaseException | None = None
         self._handle: int | None = None
         self.close: Callable[[], object] = lambda: None
@@ -56,13 +56,16 @@ class Decoder:
                 native.add_event(self._handle, layout.ctypes.data, ids.ctypes.data, len(ids))
             )
 
-    def hold(self, data: bytes) -> None:
+    def scan(self, data: bytes) -> Batch:
+        """Another thread may do this, ahead of the decoding."""
         records, times = np.empty((2, len(data) // _SMALLEST_RECORD), np.uint64)
         outputs = (array.ctypes.data for array in (records, times, self.lost))
         count = native.scan(self._handle, data, len(data), *outputs, self.tally)
-        self._checked(count >= 0)
-        self._held.append((data, records[:count].copy(), times[:count].copy()))
-        self.held_bytes += len(data)
+        return data, records[:count].copy(), times[:count].copy()
+
+    def hold(self, batch: Batch) -> None:
+        self._held.append(batch)
+        self.held_bytes += len(batch[0])
 
     def latest_held_ns(self) -> int:
         return max((int(times.max(initial=0)) for _, _, times in self._held), default=0) % (1 << 63)
@@ -88,14 +91,12 @@ class Decoder:
         pointers = (ctypes.c_void_p * len(columns))(*(c.ctypes.data for c in columns.values()))
         done, next_ns = 0, int(times[0]) if len(times) else until_ns
 
-        def decode(end: int) -> None:
-            self._checked(
-                native.decode(self._handle, records.ctypes.data, done, end, pointers, self.tally)
-            )
+        def decode(end: int, first: int = records.ctypes.data) -> None:
+            self._checked(native.decode(self._handle, first, done, end, pointers, self.tally))
 
         for time_ns, change in self.processes.due(until_ns):
             if time_ns > next_ns:
-                decode(end := int(np.searchsorted(times, np.uint64(time_ns))))
+                decode(end := int(times.searchsorted(np.uint64(time_ns))))
                 done, next_ns = end, int(times[end]) if end < len(times) else until_ns
             change()
         if done < len(times):

@@ -6,7 +6,6 @@ import secrets
 import shutil
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -18,9 +17,10 @@ from cardprof.common.perf_abi import Attributes, Sample
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.announcements import Announcements
-from cardprof.results.decoder import Decoder
+from cardprof.results.decoder import Batch, Decoder
 from cardprof.results.index import vouch_for
 from cardprof.results.measures import Measures
+from cardprof.results.raw import prepared_ahead
 from cardprof.results.rows import RowWriter
 from cardprof.results.summary import Summary
 from cardprof.results.trace.indexer import TraceIndexer
@@ -33,7 +33,6 @@ MAX_EVENTS = 4096
 _MAX_NOTES = 50
 _MAX_HELD_BYTES = 256 << 20
 _MAX_WAITING_BYTES = 32 << 20
-_AHEAD_BYTES = 4 << 20
 _END_OF_TIME = (1 << 64) - 1
 _RINGS = (Chunk.SAMPLES, Chunk.SWITCHES)
 
@@ -47,30 +46,6 @@ def records_of(chunk: Chunk) -> Records:
         return Records.FromString(chunks.unpack(chunk))
     except DecodeError as error:
         raise DamagedFile(f"chunk {chunk.number} does not parse") from error
-
-
-def _unpacked_ahead(source: Iterator[Chunk]) -> Iterator[tuple[Chunk, bytes]]:
-    """Reads and decompresses on a second thread."""
-
-    def some() -> tuple[list[tuple[Chunk, bytes]], DamagedFile | None]:
-        batch, size = [], 0
-        try:
-            for chunk in source:
-                batch.append((chunk, chunks.unpack(chunk)))
-                if (size := size + chunk.size + 1024) >= _AHEAD_BYTES:
-                    break
-        except DamagedFile as error:
-            return batch, error
-        return batch, None
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(some)
-        while any(came := coming.result()):
-            batch, damage = came
-            coming = pool.submit(some)
-            yield from batch
-            if damage:
-                raise damage
 
 
 class Indexer:
@@ -114,8 +89,8 @@ class Indexer:
         indexer.summary.notes += indexer._announcements.finish()
         try:
             rings = (chunk for chunk in whole_chunks() if chunk.source in _RINGS)
-            for chunk, data in _unpacked_ahead(rings):
-                indexer._add(chunk, data)
+            for some in prepared_ahead(rings, indexer._unpack):
+                indexer._add_rings(some)
         except DamagedFile as error:
             damage = str(error)
         indexer._processes.needs_rebuild = False
@@ -130,8 +105,10 @@ class Indexer:
         if chunk.source == Chunk.SAMPLES and self._has_header:
             self._waiting.append(chunk)
             self._waiting_bytes += len(chunk.zstd_payload)
+        elif chunk.source in _RINGS:
+            self._add_rings([(chunk, self._unpack(chunk))])
         else:
-            self._add(chunk, chunks.unpack(chunk) if chunk.source in _RINGS else b"")
+            self._add_records(records_of(chunk))
         self._release(self._announcements.complete_ns)
 
     def _release(self, until_ns: int) -> None:
@@ -140,21 +117,24 @@ class Indexer:
         ):
             chunk = self._waiting.popleft()
             self._waiting_bytes -= len(chunk.zstd_payload)
-            self._add(chunk, chunks.unpack(chunk))
+            self._add_rings([(chunk, self._unpack(chunk))])
 
-    def _add(self, chunk: Chunk, data: bytes) -> None:
-        if chunk.source not in _RINGS:
-            self._add_records(records_of(chunk))
-        elif not self._has_header:
+    def _unpack(self, chunk: Chunk) -> Batch | bytes:
+        if not self._has_header:
             raise DamagedFile("samples come before the header")
-        elif chunk.source == Chunk.SWITCHES:
-            self._measures.add_switches(chunk.ring, data)
-        else:
-            self._decoder.hold(data)
+        data = chunks.unpack(chunk)
+        return self._decoder.scan(data) if chunk.source == Chunk.SAMPLES else data
+
+    def _add_rings(self, unpacked: list[tuple[Chunk, Batch | bytes]]) -> None:
+        for chunk, content in unpacked:
+            if isinstance(content, bytes):
+                self._measures.add_switches(chunk.ring, content)
+            else:
+                self._decoder.hold(content)
         if self._decoder.held_bytes > _MAX_HELD_BYTES:
             self._advance(self._decoder.latest_held_ns() + 1)
-        elif chunk.watermark_ns and self._has_header:
-            self._advance(chunk.watermark_ns)
+        elif watermark_ns := max((chunk.watermark_ns for chunk, _ in unpacked), default=0):
+            self._advance(watermark_ns)
 
     def finish(self, raw: Path) -> None:
         self.summary.notes += self._announcements.finish()

@@ -76,7 +76,7 @@ EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layo
     for (size_t i = 0; i < count; i++) {
         uint32_t number = intern(&decoder->ids, 1, ids[i], 0);
         REACH(decoder->event_of_id, number);
-        decoder->event_of_id.at[number] = event + 1;
+        decoder->event_of_id.at[number] = event;
     }
     return 1;
 }
@@ -128,12 +128,11 @@ EXPORT const uint64_t *cardprof_take_nodes(struct decoder *decoder, size_t *word
 }
 
 // Lists the samples in a ring's bytes, and adds up the records that report lost ones. `lost` has
-// one entry more than there are events, for those of no known event. Returns -1 if memory ran out.
-EXPORT ptrdiff_t cardprof_scan(struct decoder *decoder, const uint8_t *data, size_t size,
-                               uint64_t *records, uint64_t *times, uint64_t *lost,
-                               struct tally *tally) {
-    if (setjmp(out_of_memory)) return -1;
-    ptrdiff_t count = 0;
+// one entry more than there are events, for those of no known event. It may run beside decoding.
+EXPORT size_t cardprof_scan(const struct decoder *decoder, const uint8_t *data, size_t size,
+                            uint64_t *records, uint64_t *times, uint64_t *lost,
+                            struct tally *tally) {
+    size_t count = 0;
     struct perf_event_header header;
     for (size_t at = 0; at < size; at += header.size) {
         header.size = 0;
@@ -245,10 +244,11 @@ static int frames_of(struct decoder *decoder, const struct sample *sample, uint3
     uint32_t own = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
                    : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
     uint32_t space = own, size = 1, listed = 0, has_user_frames = 0;
+    const uint8_t *at = sample->chain, *end = at + 8 * sample->chain_size;
     int is_return_address = 0;
     frames[0] = (struct frame){.address = sample->ip, .space = own};
-    for (uint64_t i = 0; i < sample->chain_size && size < MAX_FRAMES; i++) {
-        uint64_t entry = word_at(sample->chain + 8 * i);
+    for (; at < end && size < MAX_FRAMES; at += 8) {
+        uint64_t entry = word_at(at);
         if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
             space = entry == (uint64_t)PERF_CONTEXT_KERNEL ? LINUX_SPACE
                     : entry == (uint64_t)PERF_CONTEXT_USER ? process : GUEST_SPACE;
@@ -272,14 +272,14 @@ static int frames_of(struct decoder *decoder, const struct sample *sample, uint3
 
 // Successive samples of a thread share most of their stack, so only the rest is looked up.
 // Returns the innermost frame, with its location and node.
-static const struct frame *place(struct decoder *decoder, struct stack *last,
-                                 const struct frame *frames, uint32_t size, int *is_cut) {
+static const struct placed *place(struct decoder *decoder, struct stack *last,
+                                  const struct frame *frames, uint32_t size, int *is_cut) {
     uint32_t shared = 0, root = *is_cut ? CUT_NODE : ROOT_NODE;
     if (last->generation == decoder->generation && last->root == root) {
         // The innermost frame is treated apart from callers, so neither stack's is shared.
         uint32_t most = (size < last->size ? size : last->size) - 1;
-        while (shared < most && last->frames[shared].address == frames[size - 1 - shared].address &&
-               last->frames[shared].space == frames[size - 1 - shared].space)
+        while (shared < most &&
+               !memcmp(&last->frames[shared].frame, &frames[size - 1 - shared], sizeof *frames))
             shared++;
     }
     for (uint32_t i = 0; i < size - shared; i++)
@@ -287,21 +287,21 @@ static const struct frame *place(struct decoder *decoder, struct stack *last,
     uint32_t node = shared ? last->frames[shared - 1].node : root;
     uint32_t trail = shared ? last->frames[shared - 1].trail : root, first = shared;
     for (uint32_t depth = shared; depth < size; depth++) {
-        struct frame frame = frames[size - 1 - depth];
-        struct site site = look_up(decoder, frame.space, frame.address);
+        struct placed *placed = &last->frames[depth];
+        placed->frame = frames[size - 1 - depth];
+        struct site site = look_up(decoder, placed->frame.space, placed->frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         // One that comes back into code had only an odd frame, as V8's have.
         if (depth == first && node <= CUT_NODE && depth + 1 < size &&
             decoder->regions.at[site.region].is_unmapped) {
-            frame.node = node = trail = CUT_NODE, first++;
+            placed->node = node = trail = CUT_NODE, first++;
         } else {
             trail = hash(trail, site.location);
             __builtin_prefetch(&decoder->buckets[trail % BUCKETS], 1);
         }
-        frame.location = site.location, frame.trail = trail;
-        last->frames[depth] = frame;
+        placed->location = site.location, placed->trail = trail;
     }
-    for (struct frame *frame = last->frames + first; frame < last->frames + size; frame++)
+    for (struct placed *frame = last->frames + first; frame < last->frames + size; frame++)
         frame->node = node = child_at(decoder, frame->trail, node, frame->location);
     *is_cut |= last->frames[0].node == CUT_NODE;
     last->generation = decoder->generation, last->size = size, last->root = root;
@@ -322,7 +322,7 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
         int is_cut = !frames_of(decoder, &sample, answer >> 32, frames, &size);
-        const struct frame *innermost =
+        const struct placed *innermost =
             place(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size, &is_cut);
         out->node[row] = innermost->node, out->location[row] = innermost->location;
         tally->cut += is_cut;

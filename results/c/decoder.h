@@ -65,19 +65,23 @@ struct site {
 };
 
 struct frame {
-    uint64_t address;
-    uint32_t space, location;
-    uint32_t node, trail;  // A hash of this location and all its callers'.
+    uint64_t address, space;
+};
+
+struct placed {
+    struct frame frame;
+    uint32_t location, node;
+    uint32_t trail;  // A hash of this location and all its callers'.
 };
 
 struct stack {
     uint64_t generation;
     uint32_t size, root;
-    struct frame frames[MAX_FRAMES];  // Outermost first.
+    struct placed frames[MAX_FRAMES];  // Outermost first.
 };
 
 #define REMEMBERED_STACKS 128
-#define REMEMBERED_SITES (1 << 18)
+#define REMEMBERED_SITES (1 << 19)
 #define BUCKETS (1 << 18)
 #define LINKS_A_BUCKET 5
 
@@ -119,9 +123,9 @@ static inline uint64_t word_at(const uint8_t *at) {
 }
 
 // The event of a sample id, or UINT32_MAX.
-uint32_t event_of(struct decoder *decoder, uint64_t id);
+uint32_t event_of(const struct decoder *decoder, uint64_t id);
 // Returns 0 if the record is malformed.
-int parse_sample(struct decoder *decoder, const uint8_t *record, struct sample *sample);
+int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample);
 struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address);
 // Appends the user frames, innermost first. Returns whether it reached the outermost.
 int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,

@@ -35,10 +35,10 @@ static void skip_counts(struct cursor *cursor, uint64_t format) {
     take(cursor, members, 8 + 8 * __builtin_popcountll(format & (PERF_FORMAT_ID | FORMAT_LOST)));
 }
 
-uint32_t event_of(struct decoder *decoder, uint64_t id) {
+uint32_t event_of(const struct decoder *decoder, uint64_t id) {
     if (decoder->layouts.size == 1) return 0;
-    uint32_t number = intern(&decoder->ids, 1, id, 0);
-    return number < decoder->event_of_id.size ? decoder->event_of_id.at[number] - 1 : UINT32_MAX;
+    uint32_t slot = decoder->ids.used ? *slot_of(&decoder->ids, 1, id, 0) : 0;
+    return slot ? decoder->event_of_id.at[slot - 1] : UINT32_MAX;
 }
 
 // Linux requires that the id stands at the same place for all events that share a ring.
@@ -48,7 +48,7 @@ static uint64_t id_of(struct cursor cursor, uint64_t type) {
     return word_if(&cursor, type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID));
 }
 
-int parse_sample(struct decoder *decoder, const uint8_t *record, struct sample *sample) {
+int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample) {
     struct perf_event_header header;
     memcpy(&header, record, sizeof header);
     struct cursor cursor = {record + sizeof header, record + header.size, 0}, *in = &cursor;

@@ -81,16 +81,21 @@ ALWAYS_INLINE uint32_t append_key(struct table *table, int width, uint64_t first
     return at / width;
 }
 
+// The key's slot, or the empty one where it belongs. The table must not be new.
+ALWAYS_INLINE uint32_t *slot_of(const struct table *table, int width, uint64_t first,
+                                uint64_t second) {
+    for (size_t at = hash(first, second) & table->mask;; at = (at + 1) & table->mask) {
+        if (!table->slots[at]) return &table->slots[at];
+        const uint64_t *key = table->keys.at + (size_t)(table->slots[at] - 1) * width;
+        if (key[0] == first && (width == 1 || key[1] == second)) return &table->slots[at];
+    }
+}
+
 ALWAYS_INLINE uint32_t intern(struct table *table, int width, uint64_t first, uint64_t second) {
     if (table->used * 2 >= table->mask) rehash(table, width);
-    size_t at = hash(first, second) & table->mask;
-    for (; table->slots[at]; at = (at + 1) & table->mask) {
-        const uint64_t *key = table->keys.at + (size_t)(table->slots[at] - 1) * width;
-        if (key[0] == first && (width == 1 || key[1] == second)) return table->slots[at] - 1;
-    }
-    uint32_t number = append_key(table, width, first, second);
-    table->slots[at] = number + 1, table->used++;
-    return number;
+    uint32_t *slot = slot_of(table, width, first, second);
+    if (!*slot) *slot = append_key(table, width, first, second) + 1, table->used++;
+    return *slot - 1;
 }
 
 static inline void free_table(struct table *table) {
