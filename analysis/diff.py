@@ -51,7 +51,7 @@ class _Side:
 
     def sums(self, group_by: Sequence[str], matcher: diff_names.Matcher) -> dict[Values, _Sum]:
         sums: dict[Values, _Sum] = defaultdict(_Sum)
-        for row in hotspots(self.result, self.selection, group_by).rows:
+        for row in hotspots(self.result, self.selection, group_by, totals=False).rows:
             if row["samples"]:
                 own = sums[matcher.values(row)]
                 own.samples += row["samples"]

@@ -74,8 +74,9 @@ class Rollup:
             rollup = card.remembered[path] = cls._build(card, labels)
             views = {axis: own.data for axis, own in rollup.bins.items()}
             with suppress(OSError):  # A read-only result only has to do this again.
-                stored = _Stored(views, rollup.sums.view(np.uint8).data)
-                write_atomically(path, msgspec.msgpack.encode(stored))
+                if not path.parent.is_symlink():  # As a result from elsewhere might have it.
+                    stored = _Stored(views, rollup.sums.view(np.uint8).data)
+                    write_atomically(path, msgspec.msgpack.encode(stored))
         return card.remembered[path]  # type: ignore[no-any-return]
 
     def _fits(self, index: Index, labels: Relabelling) -> bool:
