@@ -16,7 +16,7 @@ from cardprof.symbols.lines import shared_debug_file
 from cardprof.symbols.linux import LinuxSymbols
 from cardprof.symbols.model import Function, Kind, Module
 from cardprof.symbols.search import Search
-from cardprof.symbols.sources import NEWER, SourceFile
+from cardprof.symbols.sources import NEWER, Captured, Evidence, SourceFile, SourceFinder
 
 _HOTTEST = 100
 
@@ -59,23 +59,26 @@ def _of_card(card: Card, missing: list[str]) -> Iterator[tuple[str, Path]]:
     yield from ((path.name, path) for path in others)
 
 
-def _representatives(card: Card) -> list[Function]:
+def _representatives(card: Card, finder: SourceFinder) -> list[Function]:
     """One for each source file that a stack touches. The hottest may inline further files."""
     lines, numbers = card.lines, card.names.function_of_location
-    has_lines = np.flatnonzero(lines.chain_of_location)
-    counts = np.bincount(numbers[has_lines], card.index.self_samples[has_lines])
+    named = {frame.file for chain in lines.chains for frame in chain}
+    lenient = Evidence(names_own_files=True)  # Only to spare the listings that would find nothing.
+    present = {file for file in named if file and finder.find(file, Captured(), lenient).path}
+    files = [[frame.file for frame in chain if frame.file in present] for chain in lines.chains]
+    rows = np.flatnonzero(np.array(list(map(bool, files)))[lines.chain_of_location])
+    counts = np.bincount(numbers[rows], card.index.self_samples[rows])
     hottest = [n for n in np.argsort(-counts)[:_HOTTEST].tolist() if counts[n]]
-    pairs = zip(
-        numbers[has_lines].tolist(), lines.chain_of_location[has_lines].tolist(), strict=True
-    )
-    of_file = {frame.file: number for number, chain in set(pairs) for frame in lines.chains[chain]}
+    pairs = set(zip(numbers[rows].tolist(), lines.chain_of_location[rows].tolist(), strict=True))
+    of_file = {file: number for number, chain in pairs for file in files[chain]}
     return [card.names.functions[number] for number in {*hottest, *of_file.values()}]
 
 
 def _sources(result: Result) -> Iterator[tuple[str, SourceFile]]:
     """Just what `annotate` would show, since it knows which of the host's files a card may name."""
     with Reader(result, Selection()) as reader:
-        for function in {own for card in result.cards for own in _representatives(card)}:
+        chosen = (_representatives(card, reader.builder(card).sources) for card in result.cards)
+        for function in set().union(*chosen):
             result.progress(f"finding the sources of {function.name}")
             for listing in reader.listings(function):
                 yield from listing.sources.items()
