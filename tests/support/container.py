@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from support import needs
+from support.machine import Machine
 from support.product import Cardprof, wait_for
 
 _PACKAGES = "dbus,libstdc++6,openssh-client,procps,python3,systemd,systemd-sysv"
@@ -48,7 +49,7 @@ def _new_cgroups():
     return made
 
 
-class Container:
+class Container(Machine):
     def __init__(self, folder):
         self.folder, self.root = folder, folder / "root"
         self._cgroups, self._nspawn = [], None
@@ -99,17 +100,8 @@ class Container:
             *("env", "--ignore-environment", f"--chdir={home}", f"HOME={home}", _PATH),
         ]
 
-    def run(self, script, user="root", status=0, input=b""):
-        command = [*self._entering(user), "sh", "-ec", script]
-        done = subprocess.run(command, input=input, capture_output=True)
-        out, err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
-        assert status is None or done.returncode == status, f"{script}: {out}{err}"
-        return subprocess.CompletedProcess(script, done.returncode, out, err)
-
-    def put(self, path, folder="/srv"):
-        there = f"{folder}/{Path(path).name}"
-        self.run(f"install -D /dev/stdin {shlex.quote(there)}", input=Path(path).read_bytes())
-        return there
+    def command(self, script, user="root"):
+        return [*self._entering(user), "sh", "-ec", script]
 
     def cardprof(self, user):
         """A runner of the packaged command, as that user."""

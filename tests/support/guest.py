@@ -3,13 +3,12 @@
 import fcntl
 import hashlib
 import os
-import shlex
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 from support import needs
+from support.machine import Machine
 
 RECIPE = needs.ROOT / "tests/card"
 _BOOT_PATIENCE_S = 400
@@ -48,7 +47,7 @@ def _free_ports(count):
     return ports
 
 
-class Guest:
+class Guest(Machine):
     """Its users are root, `admin` (with sudo) and `ordinary`. What it writes is thrown away."""
 
     name = "arm"
@@ -98,7 +97,6 @@ class Guest:
         self._qemu.wait()
 
     def command(self, script, user="root"):
-        """What runs a shell script there."""
         return ["ssh", "-F", str(self.ssh_config), f"{user}@card", script]
 
     def installation(self, bundle, user="root", ssh=None):
@@ -115,15 +113,3 @@ class Guest:
             "/usr/local/bin/cardprof-agent /etc/*/cardprof-agent.conf /etc/cardprof/agent* "
             "/etc/systemd/system/cardprof-agent.service"
         )
-
-    def run(self, script, user="root", status=0, input=b""):
-        done = subprocess.run(self.command(script, user), input=input, capture_output=True)
-        out, err = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
-        assert status is None or done.returncode == status, f"{script}: {out}{err}"
-        return subprocess.CompletedProcess(script, done.returncode, out, err)
-
-    def put(self, path, folder="/srv"):
-        """Copies a file there, for every user to read and run. Returns its path there."""
-        there = f"{folder}/{Path(path).name}"
-        self.run(f"install -D /dev/stdin {shlex.quote(there)}", input=Path(path).read_bytes())
-        return there
