@@ -52,3 +52,32 @@ def test_a_stripped_program_on_a_card_is_resolved_later(installed, spawn, compil
     result.resolve("--search-dir", "symbols")
     assert_three_to_one(result.by())
     assert result.rows("report", "--group-by", "line")[0]["file"].endswith("three_to_one.c")
+
+
+API = """
+import cardprof
+result = cardprof.record(["./three_to_one"], output="run")
+print(result.report().rows[0]["function"], len(result.annotate("heavy")) > 0)
+try:
+    result.report().to_pandas()
+except cardprof.CardprofError as error:
+    print(error)
+"""
+
+
+def test_every_command_and_the_api_have_their_files(installed, compile_c, tmp_path):
+    cardprof = Cardprof(tmp_path, installed)
+    compile_c("three_to_one.c")
+    said = tool(str(installed / "python"), "-c", API, cwd=tmp_path, env=cardprof.env)
+    assert said == "heavy True\nthis needs pandas: pip install 'cardprof[pandas]'\n"
+    assert list(installed.parent.glob("lib/*/site-packages/cardprof/py.typed"))
+    for form in ("archive", "folded", "html", "perfetto", "pprof", "speedscope"):
+        cardprof.run("export", "run", "--format", form, "-o", form)
+        assert (tmp_path / form).stat().st_size
+    assert "main;work;heavy " in (tmp_path / "folded").read_text()
+    assert "cardprof[parquet]" in cardprof.fails("export", "run", "--format", "parquet", "-o", "p")
+    assert "SPIN(3 * ms)" in cardprof.run("annotate", "archive", "heavy").stdout
+    assert "Nothing changed" in cardprof.run("diff", "run", "archive").stdout
+    assert cardprof.json("advise", "archive")["notes"]
+    assert "complete" in cardprof.run("completion", "bash").stdout
+    assert "view" in cardprof.run("--help").stdout  # This imports every command.
