@@ -1,0 +1,9 @@
+listen: 127.0.0.1:50051
+credentials: keys
+spool: spool
+spool_limit_mb: 64
+max_sessions: 2
+run_as: cardprof-run
+directory: /srv
+allow_attach: true
+allow_all: false
