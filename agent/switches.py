@@ -69,8 +69,8 @@ class Switches:
             return
         if runtime.effect:
             self._note(
-                f"{' and '.join(runtime.variables)} was set so that {runtime.name} names its code; "
-                f"{runtime.effect}. --no-inject sets nothing."
+                f"{' and '.join(runtime.variables)} was set so that {runtime.name} "
+                f"{runtime.purpose}; {runtime.effect}. --no-inject sets nothing."
             )
         command = process.read("cmdline").split(b"\0")[:-1] or self._command
         if not runtime.litter or _asks_for_files(runtime, command):

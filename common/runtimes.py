@@ -32,6 +32,7 @@ class Runtime:
     uses_collector: bool = False
     litter: tuple[str, ...] = ()  # Patterns of the files that the switch leaves behind.
     own_flag: str = ""  # On a command line, this means that the user wants those files.
+    purpose: str = "names its code"
 
 
 RUNTIMES = (
@@ -42,8 +43,14 @@ RUNTIMES = (
         "it changes the generated code: long kernels run up to 10% slower, tiny ones 2-3 times",
         uses_collector=True,
     ),
-    # Its kernels have names without this, which adds their lines and leaves their code as it is.
-    Runtime("PoCL", r"libpocl[-.].*", {"POCL_EXTRA_BUILD_FLAGS": "-g"}, is_option_list=True),
+    Runtime(
+        "PoCL",
+        r"libpocl[-.].*",
+        {"POCL_EXTRA_BUILD_FLAGS": "-g"},
+        "their code stays the same, but LLVM may print harmless complaints about `!dbg`",
+        is_option_list=True,
+        purpose="gives its kernels lines",
+    ),
     Runtime(
         "numba",
         r"libllvmlite\.so",

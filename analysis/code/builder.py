@@ -152,8 +152,8 @@ def _why_no_lines(listing: Listing, module: Module) -> str:
     way = module.load.way if module.load else None
     if listing.symbol.startswith("_pocl_kernel_"):
         return (
-            "PoCL built it without -g; record with POCL_EXTRA_BUILD_FLAGS=-g, which cardprof sets "
-            "for a program that it launches, and build from source"
+            "PoCL built it without -g, or from a binary or its cache, which loses lines; let "
+            "`cardprof record --env POCL_KERNEL_CACHE=0` launch the program, and build from source"
         )
     if way == Way.GDB:
         return (

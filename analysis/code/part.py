@@ -10,7 +10,7 @@ from cardprof.analysis.table import percent
 from cardprof.common.text import counted
 from cardprof.symbols.disassembly.instruction import Flow
 
-_SPELLING = re.compile(r"(?:(.*[^\s\d].*?)\s*:)??\s*(\d{1,9})(?:\s*[:-]\s*(\d{1,9}))?")
+_SPELLING = re.compile(r"(?:(.*?[^\s\d:-].*?)\s*:)??\s*(\d{1,9})(?:\s*[:-]\s*(\d{1,9}))?")
 
 
 @dataclass(frozen=True)

@@ -64,10 +64,13 @@ class Programs:
             (int(own["build"][n]), texts[own["name"][n]]): texts[own["device"][n]] for n in firsts
         }
 
+    @cached_property
+    def _launched(self) -> set[tuple[object, str]]:
+        return {(self.inputs(program), kernel) for program, kernel in self._devices}
+
     def was_launched(self, program: int, kernel: str) -> bool:
         """Itself, or another that was built from the same."""
-        inputs = self.inputs(program)
-        return any(name == kernel and self.inputs(n) == inputs for n, name in self._devices)
+        return (self.inputs(program), kernel) in self._launched
 
     def inputs(self, program: int) -> object:
         """Equal for programs that were built alike, and for a binary and the build that made it."""

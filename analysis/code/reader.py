@@ -1,6 +1,7 @@
 """Makes the listings of a result's functions."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -37,7 +38,7 @@ class Unknown(CardprofError):
 class Ambiguous(CardprofError):
     def __init__(self, name: str, choices: list[Function]) -> None:
         self.choices = choices  # The hottest first.
-        listed = [f"'{spelled(own)}' --module {own.module}" for own in choices[:_MOST_CHOICES]]
+        listed = [shlex.join([spelled(f), "--module", f.module]) for f in choices[:_MOST_CHOICES]]
         more = f"; and {len(choices) - len(listed)} more" * (len(choices) > len(listed))
         super().__init__(f"{name} is ambiguous; give one of: {'; '.join(listed)}{more}")
 
@@ -156,9 +157,8 @@ class Reader:
             # The number of an explanation differs from card to card.
             wanted = (function.name, function.module, function.where)
             is_it = np.array([(f.name, f.module, f.where) == wanted for f in card.names.functions])
-            locations = np.flatnonzero(is_it[card.names.function_of_location])
-            if is_it[0]:  # Locations that no stack has are left at function 0.
-                locations = locations[np.isin(locations, card.index.nodes["label"][1:])]
+            is_own = is_it[card.names.function_of_location]
+            locations = np.flatnonzero(is_own & card.index.is_in_a_stack)
             modules = card.index.locations["module"][locations]
             order = np.argsort(modules, kind="stable")
             numbers, starts = np.unique(modules[order], return_index=True)

@@ -34,7 +34,10 @@ def measures(listing: Listing, rows: Sequence[int]) -> Row:
     }
     if len(listing.events) > 1:
         row["events"] = {
-            name: {"samples": int(own.samples[chosen].sum()), "share": own.shares[chosen].sum()}
+            name: {
+                "samples": int(own.samples[chosen].sum()),
+                "share": float(own.shares[chosen].sum()),
+            }
             for name, own in listing.events.items()
         }
     if listing.stalls:

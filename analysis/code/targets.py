@@ -72,9 +72,11 @@ def _through_registers(
             own = instructions[row]
             if own.through:
                 names[row] = held.get(own.through, "")
-            held.pop(own.writes, None)
-            if own.writes and row in linked and own.flow == Flow.NEXT:
-                held[own.writes] = linked[row]
+            name = linked.get(row) if own.flow == Flow.NEXT else None
+            if own.writes and (name := name or held.get(own.copies)):
+                held[own.writes] = name
+            else:
+                held.pop(own.writes, None)
         for successor in blocks[number].successors:
             known = on_entry.get(successor)
             agreed = held if known is None else dict(held.items() & known.items())

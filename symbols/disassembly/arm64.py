@@ -88,4 +88,6 @@ def _described(address: int, code: bytes, mnemonic: str, operands: str) -> Instr
         made.target, made.reference = (fixed, None) if is_transfer else (None, fixed)
         made.through = first if is_transfer and fixed is None else ""
     made.writes = "x0" if flow == Flow.CALL else first * has_result
+    if mnemonic == "mov" and (match := _GENERAL.fullmatch(operands.rpartition(" ")[2])):
+        made.copies = f"x{match[1]}"
     return made

@@ -49,6 +49,7 @@ class Instruction(Struct, gc=False):
     reference: int | None = None  # The fixed address of its memory operand.
     through: str = ""  # The register that holds the target.
     writes: str = ""  # The general register that gets its result.
+    copies: str = ""  # If that result is just another general register's value: that register.
 
     @property
     def end(self) -> int:

@@ -117,4 +117,6 @@ def _described(found: iced.Instruction, address: int, code: bytes) -> Instructio
     elif flow in (Flow.CALL, Flow.JUMP):
         made.through = first
     made.writes = "rax" if flow == Flow.CALL else "" if mnemonic in _READ_ONLY else first
+    if mnemonic == "mov" and len(registers) == 2:
+        made.copies = _general(registers[1])
     return made

@@ -1,0 +1,52 @@
+"""Annotating one function of a million samples, beside perf annotate.
+
+Both read the same recording, of a program with deep stacks and DWARF.
+`annotate.py PERF_DATA FUNCTION` uses a recording of yours instead.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict
+
+CPU_SECONDS, FREQUENCY_HZ, ROUNDS = 27, 20000, 3
+
+
+def record() -> Path:
+    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
+    run("cc", *flags, HERE / "deep_stacks.c", "-o", "deep_stacks")
+    twice = f"./deep_stacks {CPU_SECONDS} & ./deep_stacks {CPU_SECONDS}; wait"
+    sampling = ("-g", "-e", "cpu-clock", "-F", FREQUENCY_HZ, "-m", 2048)
+    run(*PERF, "record", *sampling, "--", "sh", "-c", twice)
+    return Path("perf.data")
+
+
+def main() -> None:
+    given = [str(Path(sys.argv[1]).absolute()), sys.argv[2]] if sys.argv[1:] else []
+    with scratch():
+        data = given[0] if given else record()
+        imported = run(CARDPROF, "import", data, "-o", "result")
+        function = given[1] if given else rows("report", "result")[0]["function"]
+        peer = (*PERF, "annotate", "--stdio", "-n", "-i", data, "-s", function)
+        pairs = [(run(CARDPROF, "annotate", "result", function), run(*peer)) for _ in range(ROUNDS)]
+        ours, theirs = (min(runs, key=lambda own: own.cpu_s) for runs in zip(*pairs, strict=True))
+        total = sum(row["samples"] for row in rows("info", "result"))
+        print(f"{function}, in {total:,} samples; the import took {imported.cpu_s:.2f} s of CPU")
+        for clock, own, other in (
+            ("CPU", ours.cpu_s, theirs.cpu_s),
+            ("wall", ours.wall_s, theirs.wall_s),
+        ):
+            figure = f"{own:.2f} s beside {other:.2f} s, {own / other:.2f} of perf's"
+            verdict(f"{clock} time", figure, own <= other / 3, "at most a third")
+
+        listed = re.findall(r"^\s*(\d+)\s*:\s+([0-9a-f]+):", theirs.output, re.M)
+        expected = {int(address, 16): int(count) for count, address in listed if int(count)}
+        found = {r["address"]: r["samples"] for r in rows("annotate", "result", function)}
+        equal = sum(found.get(address) == count for address, count in expected.items())
+        figure = f"{equal} of {len(expected)} sampled instructions"
+        verdict("counts equal to perf's", figure, 0 < equal == len(expected), "all")
+
+
+if __name__ == "__main__":
+    main()
