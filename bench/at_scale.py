@@ -18,6 +18,9 @@ from typing import Any
 
 from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict
 
+from cardprof.symbols.jit.events import Loaded, Setting, Window
+from cardprof.symbols.jit.jitdump import JitdumpReader
+
 SAMPLING = "-e", "cpu-clock", "-F", 20000
 CPU_SECONDS = {"1M": 52, "10M": 520}
 FILTERS = (
@@ -46,13 +49,20 @@ def prepare() -> None:
     run(*PERF, "buildid-cache", "--add", "symbols/node")
 
 
+def write_map(dump: Path, path: Path) -> None:
+    """perf reads a jitdump only after `perf inject`, which would add to its time."""
+    reader = JitdumpReader(Setting(lambda _: "", lambda stamp, *_: stamp))
+    loads = (e for e in reader.feed(dump.read_bytes(), Window(0, 0)) if isinstance(e, Loaded))
+    path.write_bytes(b"".join(b"%x %x %s\n" % (e.start, e.load.size, e.load.name) for e in loads))
+
+
 def record(size: str) -> dict[str, Any]:
     perf = *PERF, "record", "-N", "-g", *SAMPLING, "-m", 2048, "-o", f"{size}.data"
-    workload = "./node", "--perf-basic-prof", HERE / "typescript.js", CPU_SECONDS[size]
+    workload = "./node", "--perf-prof", HERE / "typescript.js", CPU_SECONDS[size]
     timed = "sh", "-c", '"$@"; date +%s.%N', "sh", *perf, "--", *workload
     pid, ended_s = run(CARDPROF, "record", "-o", size, *SAMPLING, "--", *timed).output.split()
     wait_s = time.time() - float(ended_s)
-    shutil.move(f"/tmp/perf-{pid}.map", f"{size}.map")
+    write_map(Path(f"jit-{pid}.dump"), Path(f"{size}.map"))
     for litter in (*Path().glob("jit-*.dump"), *Path().glob("isolate-*.log")):
         litter.unlink()
     return {"pid": pid, "wait_s": wait_s}

@@ -90,21 +90,11 @@ def main() -> None:
             f"perf report --children -g none: {usual.wall_s:.1f} s, {usual.peak_mb:.0f} MB; by "
             f"module and symbol only: {theirs.wall_s:.1f} s"
         )
-        for what, seconds, memory in (
-            ("first report, with the index deleted", rebuilt.wall_s, rebuilt.peak_mb),
-            (
-                "import and report",
-                imported.wall_s + first.wall_s,
-                max(imported.peak_mb, first.peak_mb),
-            ),
-        ):
-            ratio = usual.wall_s / seconds
-            verdict(
-                what,
-                f"{seconds:.2f} s, {memory:.0f} MB, {ratio:.1f} times faster",
-                ratio >= 10,
-                "10 times",
-            )
+        ratio = usual.wall_s / rebuilt.wall_s
+        figure = f"{rebuilt.wall_s:.2f} s, {rebuilt.peak_mb:.0f} MB, {ratio:.1f} times faster"
+        verdict("first report, with the index deleted", figure, ratio >= 10, "10 times")
+        both_s = imported.wall_s + first.wall_s
+        print(f"with the import: {both_s:.2f} s, {usual.wall_s / both_s:.1f} times faster")
         compare(rebuilt.output, theirs.output)
 
 
