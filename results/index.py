@@ -51,7 +51,7 @@ class Index:
             self.self_sums = _mapped(folder / "self_sums", SELF_SUM)
             self.turns = _mapped(folder / "turns", native.TURN)  # Each CPU's are in order of time.
             self._counts = _mapped(folder / "counts", "<f8")
-            self._modules = (folder / "modules").read_bytes()
+            self._modules = _mapped(folder / "modules", np.uint8).data
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise StaleIndex from error
         current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)

@@ -65,12 +65,14 @@ def load(index: Index, kind: type[Overlay]) -> Overlay | None:
     return None
 
 
-def _by_module(index: Index) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
-    """The locations that some stack has, and their offsets."""
-    rows = np.flatnonzero(index.is_in_a_stack)
+def _by_module(
+    index: Index, is_wanted: NDArray[np.bool_]
+) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
+    """The wanted locations, and their offsets."""
+    rows = np.flatnonzero(is_wanted)
     rows = rows[np.argsort(index.locations["module"][rows], kind="stable")]
     numbers, starts = np.unique(index.locations["module"][rows], return_index=True)
-    for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=True):
+    for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
         yield index.modules[number], group, index.locations["offset"][group]
 
 
@@ -78,12 +80,20 @@ def resolve_names(
     index: Index, search: "Search", progress: Progress, rival: Names | None = None
 ) -> Names:
     """If `rival` names more samples, it stays."""
-    from cardprof.symbols.naming import Namer  # Opening a result must not pay for these imports.
+    from cardprof.symbols.naming import Namer, as_a_whole  # Opening a result needs neither.
 
     namer = Namer(search)
     functions: dict[Function, int] = {}
-    numbers = np.zeros(len(index.locations), np.uint32)
-    for module, rows, offsets in _by_module(index):
+    modules, is_used = index.locations["module"], np.zeros(len(index.modules), bool)
+    is_used[modules[index.is_in_a_stack]] = True
+    wholes = (
+        used and as_a_whole(m) for m, used in zip(index.modules, is_used.tolist(), strict=True)
+    )
+    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in wholes])[
+        modules
+    ]
+    numbers = np.maximum(known, 0).astype(np.uint32)
+    for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)):
         progress(f"naming {module.name}")
         found = namer.functions(module, offsets, index.self_samples[rows] == 0)
         ids = list(map(id, found))  # Far cheaper than their hashes.
@@ -107,7 +117,7 @@ def resolve_lines(index: Index, search: "Search", progress: Progress) -> Lines:
     chains: dict[tuple[SourceFrame, ...], int] = {(): 0}
     numbers = np.zeros(len(index.locations), np.uint32)
     try:
-        for module, rows, offsets in _by_module(index):
+        for module, rows, offsets in _by_module(index, index.is_in_a_stack):
             progress(f"reading the lines of {module.name}")
             numbers[rows] = [
                 chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)

@@ -24,7 +24,7 @@ def demangle(symbol: bytes) -> str:
 
 def kernel_name(symbol: bytes) -> str:
     """For code made at run time."""
-    for wrapper in _KERNEL_WRAPPERS:
+    for wrapper in _KERNEL_WRAPPERS if symbol.startswith(b"_") else ():
         if match := wrapper.fullmatch(symbol):
             symbol = match[1]
     # SYCL names a kernel after a C++ type.

@@ -33,6 +33,15 @@ from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
 _KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB)
 
 
+def as_a_whole(module: Module) -> Function | None:
+    """Its function, if it has just one. A JIT makes such modules by the ten thousand."""
+    if module.kind == Kind.CUT:
+        return Function(CUT_STACK, CUT_STACK)
+    if (load := module.load) and load.name and not load.object_identity:
+        return Function(kernel_name(load.name), DYNAMIC, is_kernel=load.way in _KERNEL_WAYS)
+    return None
+
+
 class Namer:
     def __init__(self, search: Search) -> None:
         self.explanations: dict[Explanation, int] = {}
@@ -52,10 +61,10 @@ class Namer:
         self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_] | bool = False
     ) -> list[Function]:
         """`only_call` marks the offsets that only stand before a return address, unsampled."""
+        if function := as_a_whole(module):
+            return [function] * len(offsets)
         try:
             match module.kind:
-                case Kind.CUT:
-                    return [Function(CUT_STACK, CUT_STACK)] * len(offsets)
                 case Kind.FILE:
                     return self._in_file(module, offsets, np.broadcast_to(only_call, len(offsets)))
                 case Kind.JIT:
@@ -97,9 +106,6 @@ class Namer:
     def _in_load(self, module: Module, offsets: Addresses) -> list[Function]:
         load = module.load
         assert load
-        if load.name and not load.object_identity:
-            is_kernel = load.way in _KERNEL_WAYS
-            return [Function(kernel_name(load.name), DYNAMIC, is_kernel=is_kernel)] * len(offsets)
         symbols: list[Symbol | None] = [None] * len(offsets)
         if load.object_identity:
             key = (load.object_identity, load.section)
