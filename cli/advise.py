@@ -44,9 +44,9 @@ def print_findings(rows: list[Row], has_cards: bool, out: TextIO) -> None:
             f" on {row['card']}" * has_cards,
         ]
         lines = [printable(f"{percent(row['share'])} {row['rule']}{''.join(where)}")]
-        for label, key in (("evidence", "evidence"), ("try", "advice")):
+        for label, key in (("line", "source"), ("evidence", "evidence"), ("try", "advice")):
             lines += textwrap.wrap(
-                printable(row[key]),
+                printable(row[key] or ""),
                 width,
                 initial_indent=f"  {label:10}",
                 subsequent_indent=" " * 12,

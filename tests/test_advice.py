@@ -1,7 +1,9 @@
 """Each rule finds its mistake in a real program, and nothing in the repaired twin."""
 
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,8 +27,14 @@ TWINS = [
     ("too-few-work-groups", "tuned", "one-group", "many-groups"),
     ("low-utilisation", "lopsided", "lopsided", "many-groups"),
     ("heavy-math", "precise", "precise", "cheap"),
+    ("heavy-math", "dividing", "dividing", "multiplying"),
+    ("gather-scatter", "strided", "strided", "contiguous"),
+    ("masked-execution", "both_sides", "both-sides", "one-side"),
+    ("masked-execution", "divergent", "divergent", "vector"),
+    ("prefetch-cost", "prefetching", "prefetching", "streaming"),
+    ("not-vectorised", "scalar", "scalar", "vector"),
 ]
-CASES = ["tuned", *dict.fromkeys(case for twin in TWINS for case in twin[2:])]
+CASES = ["guarded", *dict.fromkeys(case for twin in TWINS for case in twin[2:])]
 RATE = ("-F", 2999)
 CORES = len(os.sched_getaffinity(0))
 
@@ -34,6 +42,11 @@ CORES = len(os.sched_getaffinity(0))
 def needs_cores(rule):
     if CORES == 1 and rule in ("too-few-work-groups", "low-utilisation"):
         pytest.skip("needs two cores")
+
+
+def needs_masks():
+    if "avx512f" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("needs AVX-512, without which compilers seldom gather or mask")
 
 
 def compiled(source, folder, *flags):
@@ -58,7 +71,7 @@ class Cases:
         }
 
     def record(self, *cases):
-        words = (self._program, needs.PROGRAMS / "advice.cl", 0.3, *cases)
+        words = (self._program, needs.PROGRAMS / "advice.cl", 0.25, *cases)
         return self.cardprof.record(*RATE, "--", *words, env=self._variables)
 
     def findings(self, case, *more):
@@ -92,6 +105,10 @@ def by_rule(rows):
 @pytest.mark.parametrize(("rule", "function", "mistake", "repair"), TWINS)
 def test_a_mistake_is_found_and_its_repair_is_not(cases, rule, function, mistake, repair):
     needs_cores(rule)
+    if rule in ("gather-scatter", "masked-execution"):
+        needs_masks()
+    if (cases.runtime, mistake) == ("pocl", "divergent"):  # It leaves such a loop scalar.
+        rule = "not-vectorised"
     assert rule not in by_rule(cases.findings(repair))
     found = by_rule(cases.findings(mistake))
     if (cases.runtime, rule) == ("intel", "low-utilisation") and rule not in found:
@@ -109,6 +126,30 @@ def test_a_well_tuned_kernel_gets_no_advice(cases):
     assert result.notes("advise").startswith("Nothing stands out.")
     assert "Did not check" not in result.notes("advise")
     assert "advise" not in result.process.stderr.replace(str(result.path), "")
+
+
+def test_a_bounds_check_is_no_divergence(cases):
+    assert "masked-execution" not in by_rule(cases.findings("guarded"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "kernel", "mnemonic", "source"),
+    [
+        ("prefetch-cost", "prefetching", "prefetch|prfm", "AHEAD"),
+        ("heavy-math", "precise", "call|bl", "pow("),
+    ],
+)
+def test_a_finding_has_its_line_and_shows_beside_its_instructions(
+    cases, rule, kernel, mnemonic, source
+):
+    finding = by_rule(cases.findings(kernel))[rule]
+    lines = (needs.PROGRAMS / "advice.cl").read_text().splitlines()
+    assert source in finding["source"] == lines[finding["line"] - 1].strip()
+    table = cases.result.table("annotate", kernel, *cases.windows[kernel])
+    marked = [row for row in table["rows"] if any(rule in text for text in row["findings"])]
+    assert marked and {row["address"] for row in marked} == set(finding["addresses"])
+    assert all(re.match(mnemonic, row["instruction"]) for row in marked)
+    assert any(finding["advice"] in note for note in table["notes"])
 
 
 def test_evidence_has_the_programs_own_numbers(cases):
@@ -154,10 +195,11 @@ def test_small_chunks_of_an_openmp_loop_are_found(threads):
 def test_a_maths_library_is_found_and_the_summary_ends_with_it(threads):
     result = threads("powers")
     rows = result.rows("advise")
-    assert "pow in libm" in by_rule(rows)["heavy-math"]["evidence"]
+    maths = by_rule(rows)["heavy-math"]
+    assert maths["function"] == "powers" and "powf(" in maths["source"]
     assert [row["share"] for row in rows] == sorted((row["share"] for row in rows), reverse=True)
     summary, _, advice = result.process.stderr.partition("For more, run")
-    assert "heavy-math" not in summary and "heavy-math in " in advice
+    assert "heavy-math" not in summary and "heavy-math in powers" in advice
     assert "  evidence  pow in libm" in result.cardprof.run("advise", result.path).stdout
     assert "heavy-math" not in by_rule(threads("products").rows("advise"))
 

@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cardprof.analysis.advice import rules
 from cardprof.analysis.advice.finding import Finding, NotChecked, TooLarge
 from cardprof.analysis.advice.profile import Profile, profiles
 from cardprof.analysis.selection import Selection, select
-from cardprof.analysis.table import Column, Table, Unit
+from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.results.result import Result
+
+if TYPE_CHECKING:
+    from cardprof.analysis.code.listing import Listing
 
 _COLUMNS = [
     Column("share", "Share", Unit.SHARE),
@@ -43,6 +47,28 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
     return Table(_COLUMNS, [finding.as_row() for finding in found], notes)
 
 
+def mark(result: Result, selection: Selection, listings: list["Listing"]) -> None:
+    """Puts the findings about one function beside their instructions, and into its notes."""
+    builds = {listing.build: listing for listing in listings}
+    selected = select(result, selection)
+    for profile in profiles(result, selection, selected, is_quick=True):
+        profile.listings = [
+            own for own in listings if own.origin.cards[:1] == [profile.card.entry.name]
+        ]
+        for name in rules.names() if profile.listings else ():
+            try:
+                is_wanted = getattr(rules.load(name), "MARKS_CODE", False)
+                found = _findings(name, profile) if is_wanted else []
+            except Exception:  # `advise` says why. The listing is still wanted.
+                continue
+            for finding in found:
+                if listing := builds.get(finding.place.build or 0):
+                    listing.notes.append(f"{name}: {finding.evidence} {finding.advice}")
+                    for address in finding.place.addresses:
+                        label = f"{name}: {percent(finding.share)} of all samples"
+                        listing.findings.setdefault(address, []).append(label)
+
+
 def _findings(name: str, profile: Profile) -> list[Finding]:
     card = profile.card.entry.name
-    return [replace(finding, rule=name, card=card) for finding in rules.load(name)(profile)]
+    return [replace(finding, rule=name, card=card) for finding in rules.load(name).find(profile)]

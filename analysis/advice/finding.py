@@ -12,6 +12,8 @@ class Place:
     file: str | None = None
     line: int | None = None
     addresses: tuple[int, ...] = ()
+    build: int | None = None  # As `annotate --build` numbers them.
+    source: str | None = None  # The line's text.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Finding:
             "card": self.card,
             "file": self.place.file,
             "line": self.place.line,
+            "source": self.place.source,
+            "build": self.place.build,
             "addresses": list(self.place.addresses),
         }
 

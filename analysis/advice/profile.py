@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from cardprof.analysis.spans import chosen_cards, to_session_ns
 from cardprof.analysis.trace_rows import Reader, Traced
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import Array
+
+if TYPE_CHECKING:
+    from cardprof.analysis.code.listing import Listing
 
 T = TypeVar("T")
 _ALL = slice(None)
@@ -30,6 +33,7 @@ class Profile:
     selection: Selection
     selected: Selected  # Of all cards: shares of samples are of its weight.
     is_quick: bool
+    listings: list["Listing"] | None = None  # For `annotate`: the only code to look at.
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def shared(self, work: Callable[["Profile"], T]) -> T:

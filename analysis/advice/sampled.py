@@ -1,5 +1,6 @@
 """The selected samples, for rules about where the CPUs spent their time."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ import numpy as np
 
 from cardprof.analysis.advice.finding import NotChecked
 from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.samples import Samples
 from cardprof.analysis.spans import to_session_ns
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array, translated
@@ -15,30 +17,27 @@ from cardprof.symbols.model import Function
 
 # With this many behind it, a share is within a fifth of its true value 19 times in 20.
 FEWEST_SAMPLES = 100
-_MOST_QUICK_SAMPLES = 100_000
-_TIME_EVENTS = ("cycles", "cpu-clock", "task-clock")
+_MOST_SAMPLES, _MOST_QUICK_SAMPLES = 1_000_000, 20_000  # Shares are then good to 0.1 and 0.7%.
+_TIME_EVENT = re.compile(r"(^|/)(((cpu|ref)[-_])?cycles|(cpu|task)-clock)($|[:/,])", re.I)
 
 Test = Callable[[Function], bool]
 
 
 @dataclass
 class Sampled:
-    """A row for each sample. A quick look takes every nth, and lets it stand for the others."""
+    """A row for each sample. Of very many, an even selection stands for all."""
 
     card: Card
     column_ns: Array
     threads: Array
     nodes: Array
+    functions: Array
     shares: Array
     counts: Array
 
     @cached_property
     def times(self) -> Array:
         return to_session_ns(self.card, self.column_ns)
-
-    @cached_property
-    def functions(self) -> Array:
-        return self.function_of(self.nodes)
 
     def function_of(self, nodes: Array) -> Array:
         locations = self.card.index.nodes["label"][nodes]
@@ -68,19 +67,27 @@ class Sampled:
         return bool(self.counts[rows].sum() >= FEWEST_SAMPLES)
 
 
-def sampled(profile: Profile) -> Sampled:
+def timed_samples(profile: Profile) -> Samples:
+    """If they are enough, and of an event that measures the CPUs' time."""
     samples, event = profile.samples, profile.selected.event
     if samples is None or profile.selected.count < FEWEST_SAMPLES:
         raise NotChecked(f"that takes {FEWEST_SAMPLES} samples; record for longer, or raise -F")
-    if not any(name in event for name in _TIME_EVENTS):
-        raise NotChecked(f"{event} does not measure CPU time")
-    periods = samples.column("period")
-    step = len(periods) // _MOST_QUICK_SAMPLES + 1 if profile.is_quick else 1
+    if not _TIME_EVENT.search(event):
+        raise NotChecked(f"{event} does not measure CPU time; choose another with --event")
+    return samples
+
+
+def sampled(profile: Profile) -> Sampled:
+    samples, columns = timed_samples(profile), profile.card.index.columns
+    size = samples.span.stop - samples.span.start
+    step = size // (_MOST_QUICK_SAMPLES if profile.is_quick else _MOST_SAMPLES) + 1
+    rows = samples.thinned(step) if step > 1 else samples.rows
     return Sampled(
         profile.card,
-        samples.column("time")[::step].astype(np.int64),
-        samples.column("thread")[::step],
-        samples.column("node")[::step],
-        periods[::step] * (step / profile.selected.weight),
-        samples.column("count")[::step].astype(np.int64) * step,
+        columns["time"][rows],
+        columns["thread"][rows],
+        columns["node"][rows],
+        profile.card.names.function_of_location[columns["location"][rows]],
+        columns["period"][rows] * (step / profile.selected.weight),
+        columns["count"][rows],
     )

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cardprof.analysis import remarks
+from cardprof.analysis import advice, remarks
 from cardprof.analysis.code import sentences, tables
 from cardprof.analysis.code.builder import Builder
 from cardprof.analysis.code.every_kernel import Kernels, Wanted, in_binary
@@ -123,6 +123,7 @@ def of_function(
             if as_ir and not known:
                 raise CardprofError("--ir is for OpenCL kernels, and no OpenCL build was traced")
             found = Annotation(_one_function(found.listings, name, known), found.notes)
+    advice.mark(result, selection, found.listings)
     found.notes += reader.selected.notes + remarks.on_losses(result)
     found.keep_build(build)
     return found

@@ -1,9 +1,8 @@
-// Each mistake and its repair compute the same values. advice.c launches them.
+// Mistakes, each followed by its repair. advice.c launches them.
 #define KERNEL(name) kernel void name(global const float *restrict in, global float *restrict out, int n)
-#define ID ((int)get_global_id(0))
+#define ID get_global_id(0)
 #define STEP(x) x = x * x * 0.25f + 0.3f
 #define STEPS_4(x) STEP(x); STEP(x); STEP(x); STEP(x)
-#define STEPS_16(x) STEPS_4(x); STEPS_4(x); STEPS_4(x); STEPS_4(x)
 
 // Does nothing. Its launches mark where each case begins and ends.
 KERNEL(mark) {}
@@ -46,20 +45,58 @@ KERNEL(cheap) {
 
 // Sums the eight fields of each record.
 #define SUM_8(field) field(0) + field(1) + field(2) + field(3) + field(4) + field(5) + field(6) + field(7)
-#define IN_RECORD(k) in[ID * n + k]
-#define IN_ARRAY(k) in[k * (size_t)n + get_global_id(0)]
+#define IN_RECORD(k) in[(ID * n + k) & 0x3fffff]
+#define IN_ARRAY(k) in[k * (size_t)n + ID]
 KERNEL(strided) { out[ID] = SUM_8(IN_RECORD); }
-KERNEL(contiguous) { out[get_global_id(0)] = SUM_8(IN_ARRAY); }
+KERNEL(contiguous) { out[ID] = SUM_8(IN_ARRAY); }
 
-// One item in 16 takes n rounds, and the others none: spread evenly, or side by side.
-#define ROUNDS_FOR(is_slow)                                   \
-    float x = in[ID];                                         \
-    for (int i = 0; i < (is_slow) * n && x < 2; i++) STEP(x); \
+// One item in 16 takes n rounds, and the others none. `vector` on just those values repairs it.
+KERNEL(divergent) {
+    float x = in[ID];
+    for (int i = 0; i < (ID % 16 == 0) * n && x < 2; i++) STEP(x);
     out[ID] = x;
-KERNEL(divergent) { ROUNDS_FOR(ID % 16 == 0) }
-KERNEL(sorted) { ROUNDS_FOR(ID / 16 % 16 == 0) }
+}
 
-KERNEL(scalar) {
+// `one_side` stands for the same work, sorted by side.
+#define OTHER_STEPS(x) x = x * 0.9f + 0.01f; x = x * x + 0.1f; x = x * 0.8f + 0.02f; x = x * x + 0.1f
+KERNEL(both_sides) {
+    float16 x = ((global const float16 *)in)[ID];
+    for (int i = 0; i < n; i++) {
+        float16 a = x, b = x;
+        STEPS_4(a); OTHER_STEPS(b);
+        x = x > 0.2f ? a : b;
+    }
+    ((global float16 *)out)[ID] = x;
+}
+
+KERNEL(one_side) {
+    float16 x = ((global const float16 *)in)[ID];
+    if (ID % 2)
+        for (int i = 0; i < n; i++) { STEPS_4(x); }
+    else
+        for (int i = 0; i < n; i++) { OTHER_STEPS(x); }
+    ((global float16 *)out)[ID] = x;
+}
+
+// Most items pass the check, which makes masks too.
+KERNEL(guarded) {
+    if (ID < n) out[ID] = in[ID] * 0.5f + 1;
+}
+
+KERNEL(dividing) {
+    float16 x = ((global const float16 *)in)[ID], by = x + 2;
+    for (int i = 0; i < n; i++) x = x / by + 1;
+    ((global float16 *)out)[ID] = x;
+}
+
+KERNEL(multiplying) {
+    float16 x = ((global const float16 *)in)[ID], by = 1 / (x + 2);
+    for (int i = 0; i < n; i++) x = x * by + 1;
+    ((global float16 *)out)[ID] = x;
+}
+
+// Intel's compiler would make vectors of its work-items, unless told that it has vectors already.
+__attribute__((vec_type_hint(float16))) KERNEL(scalar) {
     float x = in[ID];
     for (int i = 0; i < n; i++) STEP(x);
     out[ID] = x;

@@ -2,17 +2,21 @@
 
 A rule has `find(profile: Profile) -> Iterable[Finding]`, which is called once for each card. It
 runs after every recording, so it must leave quickly when it has nothing to say, and import heavy
-libraries only after that. If it cannot tell, it raises `NotChecked`.
+libraries only after that. If it cannot tell, it raises `NotChecked`. One that has
+`MARKS_CODE = True` is also run for `annotate`, which shows it beside the instructions of its place.
 """
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol, cast
 
 from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.advice.profile import Profile
 
-Rule = Callable[[Profile], Iterable[Finding]]
+
+class Rule(Protocol):
+    def find(self, profile: Profile) -> Iterable[Finding]: ...
 
 
 def names() -> list[str]:
@@ -20,5 +24,4 @@ def names() -> list[str]:
 
 
 def load(name: str) -> Rule:
-    find: Rule = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").find
-    return find
+    return cast(Rule, importlib.import_module(f"{__name__}.{name.replace('-', '_')}"))

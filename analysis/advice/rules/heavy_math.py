@@ -1,20 +1,31 @@
-"""Costly built-ins, or a maths library's elementary functions, take much of the time."""
+"""Costly built-ins, a maths library's elementary functions, or divisions take much of the time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cardprof.analysis import activities, categories
-from cardprof.analysis.advice.finding import Finding
+from cardprof.analysis.advice import hot_code
+from cardprof.analysis.advice.finding import Finding, NotChecked, Place
 from cardprof.analysis.advice.profile import LEAST_SHARE, Profile
 from cardprof.analysis.advice.sampled import Sampled, sampled
 from cardprof.analysis.table import percent
 from cardprof.results.trace.arrays import Array, groups
+from cardprof.symbols.disassembly.instruction import Flow, Trait
 from cardprof.symbols.model import DYNAMIC, Function
 
+if TYPE_CHECKING:
+    from cardprof.analysis.code.listing import Listing
+
+MARKS_CODE = True
 _HEAVY_SHARE = 0.3  # Of a kernel's or a program's samples. A cheaper form saves about half of it.
-_MOST_NAMES = 3
+_DIVIDING_SHARE = 0.5  # Of a function's. They also collect the samples of whatever they overlap.
+_NOTABLE_SHARE = 0.02  # Of all the maths, for a function to be named.
+_MOST_NAMES = _MOST_CALLERS = 3
 _HOST_LIBRARY = re.compile(r"lib(m|mvec|svml|imf|sleef\w*|amdlibm)[-.].*")
 _ALREADY_CHEAP = re.compile(r"native|half|_rm\b")
 _CALLED = re.compile(rf"(?:^|_)({categories.ELEMENTARY})(?=[fdl]?\d*(?:$|[_(@.]))")
@@ -22,21 +33,59 @@ _HAVE_NATIVE = {"sin", "cos", "tan", "exp", "exp2", "exp10", "log", "log2", "log
 
 
 def find(profile: Profile) -> Iterator[Finding]:
-    samples = profile.shared(sampled)
-    yield from _in_kernels(profile, samples)
+    if profile.listings is None or any(_calls(listing) for listing in profile.listings):
+        samples = profile.shared(sampled)
+        yield from _in_kernels(profile, samples)
+        yield from _in_libraries(profile, samples)
+    for hot in profile.shared(hot_code.hot):
+        advice = "Divide once outside the loop, and multiply by the reciprocal; give integer "
+        advice += "divisors as constants. Where less accuracy will do, "
+        advice += (
+            "use native_divide, native_sqrt or native_rsqrt, or build with -cl-fast-relaxed-math."
+            if hot.listing.function.is_kernel
+            else "compile with -ffast-math."
+        )
+        rows = hot.having(Trait.DIVIDE | Trait.SQUARE_ROOT)
+        yield from hot.findings(rows, _DIVIDING_SHARE, "Divisions and square roots", advice)
+
+
+def _in_libraries(profile: Profile, samples: Sampled) -> Iterator[Finding]:
     rows = samples.passing(lambda f: bool(_HOST_LIBRARY.fullmatch(f.module)), samples.functions)
     share = float(samples.shares[rows].sum())
-    if share >= _HEAVY_SHARE and samples.are_enough(rows):
-        top, names = samples.ranked(samples.functions, rows)[0][0], _names(samples, rows)
-        yield Finding(
-            top.name,
-            share,
-            f"{_listed(names) or 'Functions'} in {top.module} took "
-            f"{percent(share)} of the samples.",
-            f"{_avoiding(names)} Where less accuracy will do, use the float forms, and let "
-            "the compiler call vector forms with -O3 -ffast-math. `cardprof report --callers` "
-            "finds the calls.",
-        )
+    if share < _HEAVY_SHARE or not samples.are_enough(rows):
+        return
+    top, names = samples.ranked(samples.functions, rows)[0][0], _names(samples, rows)
+    own = (f for f, _, _ in hot_code.own_functions(profile, 1) if not f.is_kernel)
+    caller, place = _call_site(profile, islice(own, _MOST_CALLERS), names)
+    yield Finding(
+        caller or top.name,
+        share,
+        f"{_listed(names) or 'Functions'} in {top.module} took {percent(share)} of the samples.",
+        f"{_avoiding(names)} Where less accuracy will do, use the float forms, and let the "
+        "compiler call vector forms with -O3 -ffast-math.",
+        place,
+    )
+
+
+def _calls(listing: "Listing") -> dict[int, str]:
+    """By row: the elementary function that it calls."""
+    rows = (row for row, own in enumerate(listing.instructions) if own.flow == Flow.CALL)
+    matches = ((row, _CALLED.search(listing.targets.get(row, ""))) for row in rows)
+    return {row: match[1] for row, match in matches if match}
+
+
+def _call_site(
+    profile: Profile, callers: Iterable[Function], names: list[str]
+) -> tuple[str | None, Place]:
+    """These functions keep no frame pointer, so stacks skip their callers. Code shows them."""
+    with suppress(NotChecked):
+        for hot in hot_code.of_functions(profile, callers):
+            listing = hot.listing
+            ran = {listing.loop_of[row] for row in np.flatnonzero(hot.costs).tolist()}
+            calls = _calls(listing).items()
+            if rows := [r for r, name in calls if name in names and listing.loop_of[r] in ran]:
+                return listing.function.name, hot.place(rows)
+    return None, Place()
 
 
 def _is_built_in(function: Function) -> bool:
@@ -48,7 +97,7 @@ def _is_built_in(function: Function) -> bool:
 
 
 def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
-    """Built-ins keep no frame pointer, so the launch tells whose they are, and not the stack."""
+    """A built-in belongs to the kernel that was running."""
     is_built_in = samples.passing(_is_built_in, samples.functions)
     if samples.shares[is_built_in].sum() < LEAST_SHARE:
         return
@@ -68,8 +117,12 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
         names = _names(samples, rows)
         forms = ["powr" if name == "pow" else name for name in names]
         natives = _listed([f"native_{name}" for name in forms if name in _HAVE_NATIVE])
+        callers = [f for f, _ in samples.ranked(samples.functions, every[~is_built_in[every]])]
+        caller, place = _call_site(profile, callers[:_MOST_CALLERS], names)
         if kernel in (None, activities.SEVERAL):
-            kernel = samples.ranked(samples.functions, rows)[0][0].name
+            kernel = caller or samples.ranked(samples.functions, rows)[0][0].name
+        elif profile.listings and profile.listings[0].function not in callers:
+            continue
         yield Finding(
             kernel,
             share,
@@ -77,12 +130,15 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
             f"samples, and {percent(share / whole)} of the kernel's.",
             f"{_avoiding(names)} Where less accuracy will do, "
             f"{f'use {natives}, or ' * bool(natives)}build with -cl-fast-relaxed-math.",
+            place,
         )
 
 
 def _names(samples: Sampled, rows: Array) -> list[str]:
     """As their callers spell them, the costliest first."""
-    matches = (_CALLED.search(f.name) for f, _ in samples.ranked(samples.functions, rows))
+    least = _NOTABLE_SHARE * samples.shares[rows].sum()
+    ranked = samples.ranked(samples.functions, rows)
+    matches = (_CALLED.search(function.name) for function, share in ranked if share >= least)
     return list(dict.fromkeys(match[1] for match in matches if match))[:_MOST_NAMES]
 
 

@@ -18,7 +18,7 @@ from cardprof.symbols.model import Function
 
 _OVERHEAD_SHARE = 0.25  # Of it and the work together. With well-sized work it is about a tenth.
 _SHORT_LAUNCH_NS = 100_000  # A launch costs a CPU runtime 10 to 40 us.
-_SHORT_GROUP_NS = 1_000  # A work-group costs it about 0.1 us.
+_SHORT_GROUP_NS = 5_000  # A work-group costs it about 0.1 us, and far longer on a busy card.
 _SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[-.].*|ld-.*|\[vdso\]")
 _OPENCL = re.compile(r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+)[-.].*")
 

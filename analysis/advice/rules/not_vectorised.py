@@ -1,0 +1,43 @@
+"""A hot loop works on one value at a time."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from cardprof.analysis.advice import hot_code
+from cardprof.analysis.advice.finding import Finding
+from cardprof.analysis.advice.profile import Profile
+from cardprof.symbols.disassembly.instruction import Flow, Instruction, Trait
+
+MARKS_CODE = True
+_SCALAR_SHARE = 0.5  # Of the function. Less may be the remainders of vector loops.
+_ATOMIC = re.compile(r"lock |xchg|ld[a-z]*xr|cas|ld(add|set|clr|eor|[su]m(in|ax))|swp")
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    for hot in profile.shared(hot_code.hot):
+        is_kernel = hot.listing.function.is_kernel
+        advice = (
+            "Use vector types such as float16, so that a work-item does the work of several, or "
+            "give each work-item one element and no loop of its own. Mark pointers restrict."
+            if hot.listing.origin.program is not None
+            else "Make the iterations independent, mark pointers restrict, and compile with -O3 "
+            "and -march for this CPU. A sum needs -ffast-math or `#pragma omp simd reduction`."
+        )
+        rows = hot.loops(partial(_is_scalar, is_kernel))
+        subject = "Loops with no vector arithmetic"
+        yield from hot.findings(rows, _SCALAR_SHARE, subject, advice, Trait.SCALAR_FLOAT)
+
+
+def _is_scalar(is_kernel: bool, _: int, body: list[Instruction]) -> bool:
+    """Work-items are independent. Elsewhere, a loop over integers is seldom one for vectors."""
+    if any(
+        own.traits & (Trait.PACKED_FLOAT | Trait.MATRIX)
+        or own.flow in (Flow.CALL, Flow.UNKNOWN)
+        or _ATOMIC.match(own.text)
+        for own in body
+    ):
+        return False
+    if any(own.traits & Trait.SCALAR_FLOAT for own in body):
+        return True
+    return is_kernel and not any(own.vector_bits for own in body)
