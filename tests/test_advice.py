@@ -230,7 +230,8 @@ def test_the_summary_says_what_it_had_no_time_for(summary, monkeypatch):
     needs_cores("low-utilisation")
     monkeypatch.setattr(profile, "_MOST_QUICK_ROWS", 0)
     text = summary()
-    assert "heavy-math in" in text and "Did not check low-utilisation: a result of this" in text
+    assert "heavy-math in" in text
+    assert re.search("Did not check .*low-utilisation.*: a result of this size", text)
 
 
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 8)), max_size=8)

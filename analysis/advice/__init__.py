@@ -1,6 +1,7 @@
 """Runs the rules, and ranks what they find by the share of time involved."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -35,7 +36,7 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
         card = f" on {profile.card.entry.name}" * (len(result.cards) > 1)
         for name in rules.names():
             try:
-                found += _findings(name, profile)
+                found.extend(_findings(name, profile))  # What came before a failure is kept.
             except NotChecked as reason:
                 if not is_quick or isinstance(reason, TooLarge):
                     unchecked[f"{card}: {reason}"].append(name)
@@ -58,7 +59,7 @@ def mark(result: Result, selection: Selection, listings: list["Listing"]) -> Non
         for name in rules.names() if profile.listings else ():
             try:
                 is_wanted = getattr(rules.load(name), "MARKS_CODE", False)
-                found = _findings(name, profile) if is_wanted else []
+                found = list(_findings(name, profile)) if is_wanted else []
             except Exception:  # `advise` says why. The listing is still wanted.
                 continue
             for finding in found:
@@ -69,6 +70,6 @@ def mark(result: Result, selection: Selection, listings: list["Listing"]) -> Non
                         listing.findings.setdefault(address, []).append(label)
 
 
-def _findings(name: str, profile: Profile) -> list[Finding]:
+def _findings(name: str, profile: Profile) -> Iterator[Finding]:
     card = profile.card.entry.name
-    return [replace(finding, rule=name, card=card) for finding in rules.load(name).find(profile)]
+    return (replace(finding, rule=name, card=card) for finding in rules.load(name).find(profile))

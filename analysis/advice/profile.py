@@ -39,7 +39,12 @@ class Profile:
     def shared(self, work: Callable[["Profile"], T]) -> T:
         """Does `work` once, however many rules need it."""
         if work not in self._shared:
-            self._shared[work] = work(self)
+            try:
+                self._shared[work] = work(self)
+            except NotChecked as reason:
+                self._shared[work] = reason
+        if isinstance(self._shared[work], NotChecked):
+            raise self._shared[work]
         return cast(T, self._shared[work])
 
     @property
