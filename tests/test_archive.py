@@ -90,6 +90,38 @@ def test_unzipped_and_without_its_index_it_is_named_from_what_is_attached(sent, 
     assert list(tmp_path.glob("unzipped/attached/code/*/libc.so*"))
 
 
+def rebuilt_elsewhere(result, *gone):
+    """From an archive's raw data and attachments alone."""
+    unzipped = result.cardprof.new_path()
+    shutil.unpack_archive(results.export(result, "archive"), unzipped, "zip")
+    for folder in (unzipped / "index", result.cardprof.home / "cache", *gone):
+        shutil.rmtree(folder)
+    return Recording(result.cardprof, unzipped)
+
+
+def test_saved_maps_and_firmware_come_along(cardprof, compile_c, tmp_path):
+    result = cardprof.record("--", compile_c("jit.c"), "silent")
+    pid, start = result.process.stdout.split()
+    (saved := tmp_path / "saved").mkdir()
+    (saved / f"perf-{pid}.map").write_text(f"{start} 40 heavy\n")
+    (saved / "image").write_text("0 T unused\n40 T light\n80 d data\n")
+    firmware = f"firmware: [{{file: saved/image, start: {start}, size: 0x1000}}]"
+    (tmp_path / "config.yaml").write_text(firmware)
+    result.resolve("--search-dir", "dynamic=saved", "--config", "config.yaml")
+    assert_three_to_one(rebuilt_elsewhere(result, saved).by())
+
+
+def test_the_file_that_dwz_shares_comes_along(cardprof, compile_c, tmp_path):
+    program = compile_c("three_to_one.c", "-gdwarf-4", name="build/program")
+    twin = copied(program, program.with_name("twin"))
+    tool("dwz", "-m", program.with_name("common"), program, twin)
+    result = cardprof.record("--", program, 200)
+    before = result.rows("report", "--group-by", "function,line", "--inline")
+    there = rebuilt_elsewhere(result, program.parent)
+    assert list(there.path.glob("attached/code/*/common"))
+    assert there.rows("report", "--group-by", "function,line", "--inline") == before
+
+
 def test_a_source_that_was_edited_since_stays_in_doubt(cardprof, compile_c):
     program = compile_c('#include "spin.h"\nint main(void) { SPIN(50); }\n')
     result = cardprof.record("--", program)

@@ -95,6 +95,21 @@ def test_fail_above_gates_growth_and_still_prints(runs):
     assert "percentage" in runs.fails("diff", "base", "base", "--fail-above", "nan", status=2)
 
 
+def test_unnamed_code_is_matched_by_offset_only_within_one_build(runs):
+    for name in ("old", "new"):
+        tool("strip", runs.folder / name, "-o", runs.folder / "stripped")
+        words = ("record", "-o", f"{name}-stripped", "--", "./stripped", 10, 10)
+        runs.run(*words, env={"CARDPROF_HOME": str(runs.folder / "other-home")})
+
+    def names(after):
+        env = {"CARDPROF_HOME": str(runs.folder / "other-home")}
+        rows = runs.json("diff", "old-stripped", after, "--module", "stripped", env=env)["rows"]
+        return {row["function"].partition("0x")[0] for row in rows}
+
+    assert names("old-stripped") == {"stripped+"}
+    assert names("new-stripped") == {"(unnamed)"}
+
+
 def test_what_cannot_be_compared_is_refused(runs):
     runs.run("record", "-o", "faults", "-e", "page-faults", "--", "true")
     message = runs.fails("diff", "base", "faults")

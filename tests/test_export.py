@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter, defaultdict
 
 import duckdb
@@ -18,7 +19,7 @@ from cardprof.formats.exports.perfetto import _lanes
 from cardprof.proto import perfetto_pb2 as ours
 from support import needs, opencl, results
 from support.binaries import tool
-from support.product import Cardprof
+from support.product import Cardprof, Recording
 from support.results import AWKWARD_CARD, AWKWARD_NAMES, export
 
 FORMATS = ("pprof", "perfetto", "speedscope", "folded", "parquet")
@@ -223,11 +224,18 @@ def test_perfetto_has_launches_calls_and_counters(traced):
     assert {name for name, _, _ in trace.values} == {"Busy cores", "page-faults a second"}
 
 
-@pytest.mark.runtimes
-def test_perfetto_has_tasks_and_frames(cardprof, compile_c):
-    itt = needs.fetched("itt")
-    client = compile_c("itt_client.c", f"-I{itt}/include", itt / "lib/libittnotify.a", "-pthread")
-    result = cardprof.record("--", client, "annotations")
+@pytest.mark.runtimes  # It packs LLVM.
+def test_a_kernels_code_and_source_are_in_an_archive(traced):
+    rows, sent = traced.rows("annotate", "heavy"), export(traced, "archive")
+    assert any("CHURN" in (row["source"] or "") for row in rows)
+    for folder in (traced.cardprof.folder / "pocl", traced.cardprof.home / "cache"):
+        shutil.rmtree(folder)
+    assert Recording(traced.cardprof, sent).rows("annotate", "heavy") == rows
+
+
+def test_perfetto_has_tasks_and_frames(cardprof, tmp_path):
+    stored = shutil.copytree(needs.ROOT / "tests/stored/1/result", tmp_path / "stored")
+    result = Recording(cardprof, stored)
     trace = PerfettoTrace(export(result, "perfetto"))
     for track in ("tasks", "frames"):
         rows = result.rows("timeline", "--track", track)
@@ -318,7 +326,7 @@ def test_the_documented_parquet_schema_is_the_written_one(awkward):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_no_samples_make_an_empty_file_and_a_sentence(awkward, form, tmp_path):
-    arguments = ("--format", form, "-o", tmp_path / "out", "--function", "absent")
+    arguments = ("--format", form, "-o", tmp_path / "out", "--function", "absent\udcff")
     said = awkward.invoke("export", *arguments).stderr
     assert "No function matches absent" in said and "Exported 0 samples" in said
     assert (tmp_path / "out").exists()

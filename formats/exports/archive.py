@@ -27,7 +27,7 @@ def _own_files(result: Result) -> Iterator[tuple[str, Path]]:
         raw = (folder.raw(number), folder.clock(number))
         yield from ((f"raw/{path.name}", path) for path in raw if path.exists())
         for path in sorted(card.index.folder.rglob("*")):
-            if path.is_file():
+            if path.is_file() and not path.is_relative_to(card.index.derived):
                 yield f"index/{number}/{path.relative_to(card.index.folder)}", path
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from cardprof.analysis.frames import Frame, frames_of, paths
 from cardprof.analysis.selection import Samples, Selection, select
 from cardprof.analysis.stacks import fold
+from cardprof.common.text import printable
 from cardprof.formats import output
 from cardprof.proto.pprof_pb2 import Profile, Sample, Tag
 from cardprof.results.result import Result
@@ -71,7 +72,7 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     rest.measures.add(name=strings[selected.event], unit=strings[unit])
     rest.start_unix_ns = int(result.folder.manifest.created.timestamp() * 1e9)
     rest.duration_ns = max((card.index.summary.duration_ns for card in result.cards), default=0)
-    rest.comments.extend(strings[note] for note in notes[:-1])
+    rest.comments.extend(strings[printable(note)] for note in notes[:-1])
     with output.created(path) as file, gzip.GzipFile("", "wb", 1, file, 0) as packed:
         for samples in selected.cards:
             for part in writer.samples(samples, selection.inline):
