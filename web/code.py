@@ -16,7 +16,7 @@ def _for_the_page(row: Row) -> Row:
     """JavaScript's numbers are too short for addresses."""
     row = {key: value for key, value in row.items() if key not in _UNUSED}
     if "address" in row:
-        return row | {"address": hex(row["address"])}
+        return row | {"address": "" if row["address"] is None else hex(row["address"])}
     return row | {"addresses": list(map(hex, row["addresses"]))}
 
 
