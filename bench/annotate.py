@@ -33,6 +33,8 @@ def main() -> None:
         ours, theirs = (min(runs, key=lambda own: own.cpu_s) for runs in zip(*pairs, strict=True))
         total = sum(row["samples"] for row in rows("info", "result"))
         print(f"{function}, in {total:,} samples; the import took {imported.cpu_s:.2f} s of CPU")
+        floor = min(run(CARDPROF, "info", "result").cpu_s for _ in range(ROUNDS))
+        print(f"starting and opening the result, as `cardprof info` does: {floor:.2f} s of CPU")
         for clock, own, other in (
             ("CPU", ours.cpu_s, theirs.cpu_s),
             ("wall", ours.wall_s, theirs.wall_s),

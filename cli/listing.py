@@ -1,6 +1,7 @@
 """Prints listings as text."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 from cardprof.analysis.code import sentences, tables
 from cardprof.analysis.code.listing import Listing
@@ -35,11 +36,13 @@ class _Measures:
     def titles(self) -> str:
         return self._joined(self._titles)
 
-    @property
+    @cached_property
     def blank(self) -> str:
         return " " * len(self.titles)
 
     def of(self, row: Row) -> str:
+        if not (row["samples"] or self._others or self._with_total):
+            return self.blank
         shares = [row["share"], *([row["total_share"]] if self._with_total else [])]
         counts = [row["samples"], *(row["events"][name]["samples"] for name in self._others)]
         return self._joined(

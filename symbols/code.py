@@ -14,9 +14,10 @@ from cardprof.symbols import elf, linux, plt, reasons, relocation
 from cardprof.symbols.binary import Binary
 from cardprof.symbols.demangle import demangle
 from cardprof.symbols.disassembly import ARCHITECTURE_OF_ELF
+from cardprof.symbols.dwarf_messages import Chain
 from cardprof.symbols.elf import ElfFile, string_at
 from cardprof.symbols.firmware import Firmware
-from cardprof.symbols.lines import Chain, LineFinder, announced
+from cardprof.symbols.lines import LineFinder, announced
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.search import Found, Search
 from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of

@@ -4,12 +4,10 @@ That is the names which dwz moved into a shared file, the lines of code that has
 identical-code folding or with split DWARF, and the checksums of source files.
 """
 
-import io
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from elftools.dwarf.descriptions import describe_form_class
@@ -27,9 +25,8 @@ _Scope = tuple[list[range], Any]  # Its addresses, and its DIE.
 
 
 def _dwarf(path: bytes) -> Any:
-    return ELFFile(io.BytesIO(Path(os.fsdecode(path)).read_bytes())).get_dwarf_info(
-        follow_links=False
-    )
+    with open(path, "rb") as file:  # It reads the sections that it needs at once.
+        return ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
 
 
 class DwarfGaps:

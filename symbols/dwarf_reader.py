@@ -1,5 +1,6 @@
 """The process in which `lines` has DWARF read: one JSON line in, one out."""
 
+import mmap
 import resource
 import signal
 import sys
@@ -8,10 +9,11 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from symbolic._lowlevel import ffi
 from symbolic.debuginfo import Archive
 
 from cardprof.symbols.demangle import demangle
-from cardprof.symbols.lines import Chain, Reply, Request
+from cardprof.symbols.dwarf_messages import Chain, Reply, Request
 from cardprof.symbols.model import SourceFrame
 
 if TYPE_CHECKING:
@@ -21,8 +23,15 @@ _MAX_MEMORY_BYTES = 16 << 30
 
 
 @lru_cache(1)
-def _table(path: bytes) -> Any:
-    return next(Archive.open(path).iter_objects()).make_symcache()
+def _table(path: bytes, *hidden: int) -> Any:
+    if not hidden:
+        return next(Archive.open(path).iter_objects()).make_symcache()
+    with open(path, "rb") as file:
+        image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    for at in hidden:
+        image[at : at + 4] = bytes(4)
+    view = ffi.from_buffer(image)  # It must outlive the conversion.
+    return next(Archive.from_bytes(view).iter_objects()).make_symcache()
 
 
 @lru_cache(1)
@@ -35,7 +44,8 @@ def _gaps(path: bytes, shared_path: bytes) -> "DwarfGaps | None":
 
 
 def _chains(request: Request) -> list[Chain]:
-    table, gaps = _table(request.path), partial(_gaps, request.path, request.shared_path)
+    table = _table(request.path, *request.hidden)
+    gaps = partial(_gaps, request.path, request.shared_path)
 
     def chain_at(address: int) -> Chain:
         if not 0 <= (relative := address - request.load_address) < 1 << 32:

@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -163,6 +163,7 @@ class ElfFile:
         )
         return np.frombuffer(data, row, len(data) // row.itemsize)
 
+    @lru_cache(4)  # noqa: B019  One file's tables are asked for several times in a row.
     def symbols(self, table_type: int) -> tuple[NDArray[np.void], bytes]:
         """The entries of .symtab or .dynsym, and their strings."""
         table = next((s for s in self.sections if s.type == table_type), None)

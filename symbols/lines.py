@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -13,10 +14,12 @@ from typing import IO, Any
 import msgspec
 import numpy as np
 
+from cardprof.common.elf_identity import PT_DYNAMIC
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
-from cardprof.symbols import linux, pocl, relocation
+from cardprof.symbols import elf, linux, pocl, relocation
 from cardprof.symbols.binary import Binary
+from cardprof.symbols.dwarf_messages import Chain, Reply, Request
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
 from cardprof.symbols.jit import jitdump
@@ -24,21 +27,11 @@ from cardprof.symbols.model import CodeLoad, Kind, Module, SourceFrame
 from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
 
-Chain = tuple[SourceFrame, ...]  # Innermost first. Empty if nothing is known.
-Reply = str | list[Chain] | dict[str, bytes]  # An error, the chains, or the checksums.
-
 _BASE_TIMEOUT_S = 60
 _BYTES_A_SECOND = 1 << 20
+_SYMBOL_TABLES, _FEW_SYMBOL_BYTES = (elf.SHT_SYMTAB, elf.SHT_DYNSYM), 256 << 10
 # How a line table's header says that its files have a folder's number and then an MD5.
 _MD5_COLUMNS = re.compile(rb"\x02[\x05\x0b\x0f]\x05\x1e")
-
-
-class Request(msgspec.Struct):
-    path: bytes
-    addresses: list[int]
-    load_address: int
-    shared_path: bytes = b""  # dwz's common file.
-    wants_checksums: bool = False
 
 
 class LineFinder:
@@ -118,6 +111,7 @@ class LineFinder:
         load_address = file.loaded[0].address if file.loaded else 0
         shared = os.fsencode(shared_debug_file(file, self._search) or b"")
         request = Request(os.fsencode(file.path), addresses, load_address, shared, wants_checksums)
+        request.hidden = _symbol_headers(file)
         if file.content is not None:
             # The reader keeps its table for as long as the path stays the same.
             if not self._copy or self._copy[0] is not file:
@@ -159,6 +153,18 @@ def shared_debug_file(file: ElfFile, search: Search) -> Path | None:
         return None
     path = os.path.join(os.fsencode(file.path.parent), link[0])
     return next((found.path for found in search.find(Module(Kind.FILE, path, link[1])).files), None)
+
+
+def _symbol_headers(file: ElfFile) -> list[int]:
+    """symbolic converts the symbols too, which is most of its work in a file with little DWARF."""
+    tables = {n: s for n, s in enumerate(file.sections) if s.type in _SYMBOL_TABLES}
+    dwarf = file.section(b".debug_info")
+    least = max(dwarf.size if dwarf else 0, _FEW_SYMBOL_BYTES)
+    if not file.headers.wide or sum(table.size for table in tables.values()) < least:
+        return []
+    segments_at, sections_at = struct.unpack(file.headers.order + "QQ", file.read(32, 16))
+    dynamic = (n for n, segment in enumerate(file.segments) if segment.type == PT_DYNAMIC)
+    return [sections_at + 64 * n + 4 for n in tables] + [segments_at + 56 * n for n in dynamic]
 
 
 def announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:

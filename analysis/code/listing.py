@@ -12,7 +12,7 @@ from cardprof.analysis.code import flow, targets
 from cardprof.analysis.code.flow import Block, Loop
 from cardprof.symbols.code import Code
 from cardprof.symbols.disassembly.instruction import SCALABLE, Flow, Instruction, Trait
-from cardprof.symbols.lines import Chain
+from cardprof.symbols.dwarf_messages import Chain
 from cardprof.symbols.model import Function
 from cardprof.symbols.sources import SourceFile
 

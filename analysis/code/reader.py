@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -102,23 +103,26 @@ class Reader:
     def function(self, name: str) -> Function:
         """Raises Unknown or Ambiguous. The selection's modules narrow the choice."""
         modules = self.selection.patterns.get("module", ("*",))
-        weights: dict[Function, float] = {}
-        for card in self.cards:
-            functions = card.names.functions
-            sums = np.bincount(
-                card.names.function_of_location, self._sum(self.selected, card)[1], len(functions)
-            )
-            for function, weight in zip(functions, sums.tolist(), strict=True):
-                weights[function] = weights.get(function, 0) + weight
-        allowed = {m for m in {f.module for f in weights} if matches("module", (m,), modules)}
-        known = [f for f in weights if f.module in allowed and f.module != CUT_STACK]
-        choices = [f for f in known if spelled(f) == name] or [
+        known = [function for card in self.cards for function in card.names.functions]
+        allowed = {m for m in {f.module for f in known} if matches("module", (m,), modules)}
+        known = [f for f in known if f.module in allowed and f.module != CUT_STACK]
+        found = [f for f in known if spelled(f) == name] or [
             f for f in known if matches("function", (f.module, f.name, f.where), [name])
         ]
+        choices = list({(f.module, f.name, f.where): f for f in found}.values())
         if not choices:
             raise Unknown(name, {function.name for function in known})
         if len(choices) > 1:
-            raise Ambiguous(name, sorted(choices, key=lambda function: -weights[function]))
+            weights: dict[tuple[str, str, str], float] = defaultdict(float)
+            for card in self.cards:
+                sums = np.bincount(
+                    card.names.function_of_location, self._sum(self.selected, card)[1]
+                )
+                for f, weight in zip(card.names.functions, sums.tolist(), strict=False):
+                    weights[f.module, f.name, f.where] += weight
+            raise Ambiguous(
+                name, sorted(choices, key=lambda f: -weights[f.module, f.name, f.where])
+            )
         return choices[0]
 
     def listings(self, function: Function | str, with_lines: bool = True) -> list[Listing]:
@@ -193,7 +197,7 @@ class Reader:
             function,
             build.code,
             build.symbol,
-            np.unique(np.concatenate(sampled)).tolist(),
+            sorted(set(np.concatenate(sampled).tolist())),
             card.index.summary.architecture,
         )
         listing.build = number
@@ -211,7 +215,8 @@ class Reader:
         sums = np.zeros((2, len(listing.instructions)))
         for card, locations, rows in build.rows_in(listing):
             np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
-        counts = Counts(sums[0].astype(np.int64), sums[1], selected.weight)
+        whole = sum(float(self._sum(selected, own.card)[1].sum()) for own in selected.cards)
+        counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
         counts.may_skid = not _PRECISE.search(selected.event)
         for event in build.card.index.summary.events:
             if event.name == selected.event and event.is_time:
