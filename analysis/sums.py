@@ -37,17 +37,21 @@ class Sums:
 def sums(
     samples: Samples, group_by: Sequence[str], inline: bool = False, totals: bool = False
 ) -> Sums:
-    question = tuple(group_by), inline
+    question, remembered = (tuple(group_by), inline), samples.remembered
+    if samples.is_whole and samples.wanted.keys() == {"event"}:  # Every table asks about these.
+        remembered = samples.card.remembered.setdefault(
+            (sums, samples.wanted["event"].tobytes()), {}
+        )
     for known in ((*question, True), (*question, totals)):
-        if known in samples.remembered:
-            return samples.remembered[known]  # type: ignore[no-any-return]
+        if known in remembered:
+            return remembered[known]  # type: ignore[no-any-return]
     labels = keys.label(samples.card, code_keys(group_by), inline)
     if not totals and samples.is_whole and not sample_keys(group_by):
         locations, counts, weights = samples.by_location()
         found = _merged([()], labels, 0, labels.innermost[locations], counts, weights, weights)
     else:
         found = _from_rows(samples, sample_keys(group_by), labels, totals)
-    samples.remembered[*question, totals] = found
+    remembered[*question, totals] = found
     return found
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from cardprof.analysis import activities, categories
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place
-from cardprof.analysis.advice.profile import Profile
-from cardprof.analysis.advice.sampled import FEWEST_SAMPLES, timed_samples
+from cardprof.analysis.advice.profile import FEWEST_SAMPLES, Profile
+from cardprof.analysis.advice.sampled import timed_samples
 from cardprof.analysis.sums import by_function
 from cardprof.analysis.table import percent
 from cardprof.common.text import text

@@ -24,6 +24,9 @@ _ALL = slice(None)
 # Below these, a repair would hardly show in the program's time, and chance could explain it.
 LEAST_SHARE = 0.1
 LEAST_NS = 50_000_000
+# With this many behind it, a share is within a fifth of its true value 19 times in 20.
+FEWEST_SAMPLES = 100
+_BRIEF_NS = 500_000_000  # With few samples too, loading the rules would be a notable part of it.
 _MOST_QUICK_ROWS = 200_000  # Sorting these takes about 20 ms.
 
 
@@ -72,6 +75,11 @@ class Profile:
     def elapsed_ns(self) -> int:
         return max(self.window.total_ns, 1)
 
+    @cached_property
+    def modules(self) -> set[str]:
+        """The names of those that some stack has."""
+        return {function.module for function in self.card.names.functions}
+
     def heed_only(self, *keys: str) -> None:
         """For a rule that other filters would mislead."""
         if others := [key for key in self.selection.patterns if key not in ("card", *keys)]:
@@ -104,5 +112,7 @@ def profiles(
     result: Result, selection: Selection, selected: Selected, is_quick: bool
 ) -> Iterator[Profile]:
     for card in chosen_cards(result, selection):
-        if card.index.summary.events:
+        summary = card.index.summary
+        is_brief = summary.duration_ns < _BRIEF_NS and summary.samples < FEWEST_SAMPLES
+        if summary.events and not (is_quick and is_brief and not summary.has_trace):
             yield Profile(card, selection, selected, is_quick)

@@ -8,15 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from cardprof.analysis.advice.finding import NotChecked
-from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.advice.profile import FEWEST_SAMPLES, Profile
 from cardprof.analysis.samples import Samples
 from cardprof.analysis.spans import to_session_ns
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array, translated
 from cardprof.symbols.model import Function
 
-# With this many behind it, a share is within a fifth of its true value 19 times in 20.
-FEWEST_SAMPLES = 100
 _MOST_SAMPLES, _MOST_QUICK_SAMPLES = 1_000_000, 20_000  # Shares are then good to 0.1 and 0.7%.
 _TIME_EVENT = re.compile(r"(^|/)(((cpu|ref)[-_])?cycles|(cpu|task)-clock)($|[:/,])", re.I)
 

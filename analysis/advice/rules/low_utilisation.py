@@ -64,7 +64,7 @@ def _judged_periods(profile: Profile, cpus: int) -> dict[str | None, Periods]:
     """By kernel. Launches with too few work-groups have their own rule."""
     card = profile.card
     if not activities.launch_rows(card).stop:
-        drives_a_gpu = any(_GPU_DRIVER.fullmatch(module.name) for module in card.index.modules)
+        drives_a_gpu = any(map(_GPU_DRIVER.fullmatch, profile.modules))
         if drives_a_gpu or "kernel" in profile.selection.patterns:
             return {}
         return {None: profile.window - profile.shared(commands.building)}

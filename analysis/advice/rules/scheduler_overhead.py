@@ -25,6 +25,8 @@ _OPENCL = re.compile(r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+)[-.].*")
 
 def find(profile: Profile) -> Iterator[Finding]:
     samples = profile.shared(sampled)
+    if not any(_is_runtime(Function("", module)) for module in profile.modules):
+        return
     functions = samples.callers_beyond(_is_system)
     launches = profile.shared(commands.on_cpus)
     if launches:
