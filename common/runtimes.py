@@ -21,6 +21,8 @@ OPENCL_LIBRARY = "libcardprof_opencl.so"
 OPENCL_FRONT = "opencl/libOpenCL.so.1"  # It stands in for a loader without layers,
 LOADER_VARIABLE = "CARDPROF_OPENCL_LOADER"  # which this names.
 
+NAMING = "names its code"
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -32,7 +34,7 @@ class Runtime:
     uses_collector: bool = False
     litter: tuple[str, ...] = ()  # Patterns of the files that the switch leaves behind.
     own_flag: str = ""  # On a command line, this means that the user wants those files.
-    purpose: str = "names its code"
+    purpose: str = NAMING
 
 
 RUNTIMES = (

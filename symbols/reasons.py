@@ -76,7 +76,8 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
 
 def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     saved = f"a saved jitdump, perf map or object is picked up by {_RESOLVE.format(kind='dynamic')}"
-    known = [runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes]
+    loaded = (runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes)
+    known = [runtime for runtime in loaded if runtime.purpose == runtimes.NAMING]
     switches = (
         "; ".join(
             f"{runtime.name} announces code when started with "

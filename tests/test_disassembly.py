@@ -74,6 +74,7 @@ def test_boundaries_and_mnemonics_agree_with_objdump(architecture, path):
     assert len(ours) > 20_000
     assert not ours.keys() ^ expected.keys()
     pairs = {(ours[at], mnemonic) for at, mnemonic in expected.items()}
+    pairs.discard(("movsd", "movs"))  # The string instruction, which has the name of an SSE one.
     assert not {pair for pair in pairs if plain(pair[0]) != plain(pair[1])}
 
 

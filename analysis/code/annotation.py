@@ -141,7 +141,10 @@ def of_all_kernels(
     with Reader(result, selection, program_source) as reader:
         functions = {f: 0 for card in reader.cards for f in card.names.functions if f.is_kernel}
         chosen = (f for f in functions if wanted(f.name) and not as_ir)
-        sampled = [listing for function in chosen for listing in reader.listings(function)]
+        sampled = []
+        for own in map(reader.listings, chosen):
+            advice.mark(result, selection, own)
+            sampled += own
         for listing in sampled:
             listing.origin.ran = True
         found = _unsampled(reader, wanted, sampled, as_ir)

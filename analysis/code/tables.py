@@ -63,17 +63,17 @@ def _located(listing: Listing, frame: SourceFrame) -> Row:
 
 
 def place_of(listing: Listing, rows: Sequence[int]) -> str | None:
-    """Such as `a.cl:7-9`: the lines of these instructions, by file, the hottest file first."""
-    lines: dict[str, set[int]] = defaultdict(set)
-    weights: dict[str, float] = defaultdict(float)
+    """Such as `a.cl:7-9`: a span of lines for each inlined function, the hottest first."""
+    lines: dict[tuple[str, str], set[int]] = defaultdict(set)
+    weights: dict[tuple[str, str], float] = defaultdict(float)
     for row in rows:
         if (chain := listing.frames[row]) and chain[0].line:
-            lines[chain[0].file].add(chain[0].line)
-            weights[chain[0].file] += listing.counts.weights[row]
+            lines[home := (chain[0].file, chain[0].function)].add(chain[0].line)
+            weights[home] += listing.counts.weights[row]
     spans = []
-    for path in sorted(lines, key=lambda own: -weights[own])[:_MOST_SPANS]:
-        first, last = min(lines[path]), max(lines[path])
-        spans.append(f"{file_name(listing, path)}:{first}" + f"-{last}" * (last > first))
+    for home in sorted(lines, key=lambda own: -weights[own])[:_MOST_SPANS]:
+        first, last = min(lines[home]), max(lines[home])
+        spans.append(f"{file_name(listing, home[0])}:{first}" + f"-{last}" * (last > first))
     return ", ".join(spans + ["..."] * (len(lines) > len(spans))) or None
 
 
