@@ -82,8 +82,10 @@ def _call_site(
         for hot in hot_code.of_functions(profile, callers):
             listing = hot.listing
             ran = {listing.loop_of[row] for row in np.flatnonzero(hot.costs).tolist()}
-            calls = _calls(listing).items()
-            if rows := [r for r, name in calls if name in names and listing.loop_of[r] in ran]:
+            calls = [row for row, name in _calls(listing).items() if name in names]
+            rows = [row for row in calls if listing.loop_of[row] in ran]
+            # A kernel is known to be the caller, however few samples it has itself.
+            if rows := rows or calls * listing.function.is_kernel:
                 return listing.function.name, hot.place(rows)
     return None, Place()
 
