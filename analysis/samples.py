@@ -69,7 +69,7 @@ class Samples:
         if self.is_whole:
             sums = index.self_sums
             for name, table in self.wanted.items():
-                sums = sums[table[sums[name]]]
+                sums = sums if table.all() else sums.compress(table[sums[name]])
             locations, *amounts = (sums[name] for name in ("location", "count", "period"))
         else:
             locations, *amounts = map(self.column, ("location", "count", "period"))

@@ -1,6 +1,7 @@
 """Annotating one function of a million samples, beside perf annotate.
 
-Both read the same recording, of a program with deep stacks and DWARF.
+Both read the same recording: of node running TypeScript's compiler, which needs node and npm, or
+with `annotate.py small`, of a program so small that starting is most of either tool's time.
 `annotate.py PERF_DATA FUNCTION` uses a recording of yours instead.
 """
 
@@ -10,22 +11,25 @@ from pathlib import Path
 
 from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict
 
-CPU_SECONDS, FREQUENCY_HZ, ROUNDS = 27, 20000, 3
+CPU_SECONDS, FREQUENCY_HZ, ROUNDS = 54, 20000, 5
 
 
-def record() -> Path:
-    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
-    run("cc", *flags, HERE / "deep_stacks.c", "-o", "deep_stacks")
-    twice = f"./deep_stacks {CPU_SECONDS} & ./deep_stacks {CPU_SECONDS}; wait"
+def record(is_small: bool) -> Path:
+    if is_small:
+        flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
+        run("cc", *flags, HERE / "deep_stacks.c", "-o", "deep_stacks")
+    else:
+        run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
+    workload = ("./deep_stacks",) if is_small else ("node", HERE / "typescript.js")
     sampling = ("-g", "-e", "cpu-clock", "-F", FREQUENCY_HZ, "-m", 2048)
-    run(*PERF, "record", *sampling, "--", "sh", "-c", twice)
+    run(*PERF, "record", *sampling, "--", *workload, CPU_SECONDS)
     return Path("perf.data")
 
 
 def main() -> None:
-    given = [str(Path(sys.argv[1]).absolute()), sys.argv[2]] if sys.argv[1:] else []
+    given = [str(Path(sys.argv[1]).absolute()), sys.argv[2]] if sys.argv[2:] else []
     with scratch():
-        data = given[0] if given else record()
+        data = given[0] if given else record(sys.argv[1:] == ["small"])
         imported = run(CARDPROF, "import", data, "-o", "result")
         function = given[1] if given else rows("report", "result")[0]["function"]
         peer = (*PERF, "annotate", "--stdio", "-n", "-i", data, "-s", function)

@@ -26,6 +26,7 @@ from cardprof.symbols.jit import jitdump
 from cardprof.symbols.model import CodeLoad, Kind, Module, SourceFrame
 from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
+from cardprof.symbols.unit_ranges import are_outside_all_units
 
 _BASE_TIMEOUT_S = 60
 _BYTES_A_SECOND = 1 << 20
@@ -93,6 +94,8 @@ class LineFinder:
 
     def read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
         """Raises DamagedFile."""
+        if file.content is None and are_outside_all_units(file, addresses):
+            return [()] * len(addresses)
         chains = list(self._request(file, addresses.tolist()))
         if not all(chains) and (twins := pocl.twins(file, addresses, chains)):
             borrowed = self._request(file, list(twins.values()))

@@ -1,6 +1,7 @@
 """Properties of the parsers that we wrote: sound input reads back, and damage is contained."""
 
 import io
+import random
 import struct
 from contextlib import suppress
 
@@ -16,7 +17,7 @@ from cardprof.proto.raw_pb2 import Chunk
 from cardprof.results.clock import ROUND_TRIP, ClockFit
 from cardprof.results.intervals import Intervals
 from cardprof.results.result import new_search
-from cardprof.symbols import relocation
+from cardprof.symbols import elf, relocation
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.frame_table import Common, Entry
 from cardprof.symbols.jit.collector import CollectorReader
@@ -28,9 +29,11 @@ from cardprof.symbols.listing import Kallsyms, Listing
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming import Namer
 from cardprof.symbols.search_dirs import SearchSettings
+from cardprof.symbols.symbol_table import functions_of
+from cardprof.symbols.unit_ranges import are_outside_all_units
 from cardprof.symbols.unwind_rules import Rules
 from cardprof.symbols.unwinder import Unwinder
-from support.binaries import SHARED
+from support.binaries import SHARED, tool
 from support.damage import damaged
 
 SETTING = Setting(lambda image: "object", lambda stamp, is_counter, window: stamp)
@@ -270,3 +273,26 @@ def test_a_cards_offset_and_drift_are_found_within_the_stated_error(
     (tmp_path / "clock").write_bytes(b"".join(ROUND_TRIP.pack(*trip) for trip in trips))
     fit = ClockFit.read(tmp_path / "clock")
     assert max(abs(fit.to_host_ns(on_card(t)) - t) for t in moments) <= fit.error_ns < 3 * 10**6
+
+
+def test_dwarf_is_passed_over_only_where_it_has_no_lines(compile_c):
+    described = compile_c("int described(void) { return 1; }", "-c", name="described.o")
+    source = "int described(void); int main(void) { return described(); }"
+    path = compile_c(source, "-g0", described, name="mixed")
+    symbols = {s.name: s.start for s in functions_of(ElfFile(path), elf.SHT_SYMTAB).all()}
+    main, other = (np.array([symbols[name]], np.uint64) for name in (b"main", b"described"))
+    assert are_outside_all_units(ElfFile(path), main)
+    assert not are_outside_all_units(ElfFile(path), other)
+
+    content, choose, answers = path.read_bytes(), random.Random(1), set()
+    listed = ElfFile(path).section(b".debug_aranges")
+    for _ in range(200):
+        changed = bytearray(content)
+        changed[listed.offset + choose.randrange(listed.size)] ^= 1 << choose.randrange(8)
+        answers.add(are_outside_all_units(ElfFile(path, bytes(changed)), main))
+    assert answers == {True, False}  # Some damage is harmless, and none raises.
+
+    tool("objcopy", "--remove-section=.debug_aranges", described, unlisted := f"{described}.o")
+    third = compile_c("int third(void) { return 3; }", "-c", name="third.o")
+    path = compile_c(source, "-g0", unlisted, third, name="unlisted")
+    assert not are_outside_all_units(ElfFile(path), np.array([1], np.uint64))
