@@ -24,6 +24,8 @@ endfunction()
 add_shim(cardprof_collector code_log.c ijit.c itt.c itt_counters.c itt_handles.c itt_spans.c)
 add_shim(cardprof_opencl opencl_builds.c opencl_commands.c opencl_includes.c opencl_layer.c
   opencl_objects.c opencl_pending.c opencl_queues.c)
+add_shim(cardprof_cuda cuda_calls.c cuda_commands.c cuda_injection.c cuda_rivals.c
+  cuda_samples.c nvtx.c)
 
 # Alone in its folder, because that folder goes on a program's library path.
 add_library(opencl_front SHARED agent/shims/opencl_front.c)

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from cardprof.agent import event_choice, system_calls
 from cardprof.agent.events import Events
+from cardprof.agent.gpu import sampling as gpu_sampling
 from cardprof.agent.launcher import Program, Surroundings
 from cardprof.agent.settings import Settings
 from cardprof.agent.users import User, acting_as
@@ -28,6 +29,7 @@ def run(settings: Settings, surroundings: Surroundings) -> list[Check]:
         _attaching(settings),
         _launching(surroundings),
         _jit(surroundings),
+        *gpu_sampling.checks(surroundings),
         _spool(settings),
     ]
 

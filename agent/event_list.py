@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from cardprof.agent import event_choice
 from cardprof.agent.event_attributes import Builder
 from cardprof.agent.event_names import GENERIC, TRACEFS_FIX, Names
+from cardprof.agent.gpu import sampling as gpu_sampling
+from cardprof.agent.launcher import Surroundings
 from cardprof.common import event_spelling
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import EventType
@@ -15,13 +17,14 @@ from cardprof.proto.agent_pb2 import EventList, Plan
 _MOST_TRACEPOINTS = 50
 
 
-def listed(pattern: str) -> EventList:
+def listed(pattern: str, surroundings: Surroundings) -> EventList:
     event_choice.side_band_attributes()  # Raises if the agent may open nothing at all.
     builder = Builder(Plan(), 0, lambda _: None, Names())
     answer, pattern = EventList(), pattern.lower()
     for name, kind, description in _known(builder):
         if pattern in name.lower() or pattern == kind:
             answer.entries.append(_tried(builder, name, kind, description))
+    answer.MergeFrom(gpu_sampling.metrics(pattern, surroundings))
     tracepoints = [name for name in builder.names.tracepoints() if pattern in name.lower()]
     if not builder.names.tracefs:
         answer.notes.append(f"For tracepoints, {TRACEFS_FIX}.")

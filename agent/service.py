@@ -55,7 +55,7 @@ class AgentService(AgentServicer):
         self, request: pb.ListEventsRequest, context: grpc.ServicerContext
     ) -> pb.EventList:
         try:
-            return event_list.listed(request.pattern)
+            return event_list.listed(request.pattern, self.surroundings)
         except CardprofError as error:
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 

@@ -13,6 +13,7 @@ import cardprof
 from cardprof.agent import attach, event_choice, event_trial, pmus
 from cardprof.agent.events import Events
 from cardprof.agent.files import FileKeeper
+from cardprof.agent.gpu.sampling import GpuSampler
 from cardprof.agent.journal import Journal
 from cardprof.agent.launcher import Program, Surroundings
 from cardprof.agent.linux import LinuxImage
@@ -101,11 +102,16 @@ class Session:
         if with_linux:
             linux.describe()
 
+        environment = self._environment()
+        gpu = GpuSampler(plan, environment, self._surroundings, journal) if plan.gpu.kind else None
+        if gpu:
+            cleanup.callback(gpu.finish)
+            switches.variables |= gpu.variables
         header = _header(plan)
         journal.add_clocks()
         watched = Process(plan.pid, NOBODY, 0) if target == "pid" else None
         if target == "launch":
-            environment = self._prepare_launch(events, switches, cleanup)
+            self._prepare_launch(environment, events, switches, cleanup)
             header.variables.extend(b"%s=%s" % pair for pair in switches.variables.items())
         elif watched:
             attach.to_process(watched, events, tracker, header.start_ns)
@@ -131,6 +137,9 @@ class Session:
                     events.side_band_rings, lambda: self._track(tracker, sampler), self._cut_short
                 ).stop
             )
+            if gpu:
+                running.callback(gpu.finish)
+                gpu.relay()
             running.callback(events.disable)
             if self._program:
                 self._program.release(environment)
@@ -149,16 +158,23 @@ class Session:
         journal.add(Record(end=self._end))
         journal.flush(essential=True)
 
-    def _prepare_launch(
-        self, events: Events, switches: Switches, cleanup: ExitStack
-    ) -> dict[bytes, bytes]:
-        launch = self._plan.launch
+    def _environment(self) -> dict[bytes, bytes]:
         environment = dict(self._surroundings.environment)
-        for variable in launch.variables:
+        for variable in self._plan.launch.variables:
             name, equals, value = variable.partition(b"=")
             if not (name and equals) or b"\0" in variable:
                 raise CardprofError(f"{variable!r} is not NAME=VALUE")
             environment[name] = value
+        return environment
+
+    def _prepare_launch(
+        self,
+        environment: dict[bytes, bytes],
+        events: Events,
+        switches: Switches,
+        cleanup: ExitStack,
+    ) -> None:
+        launch = self._plan.launch
         if not self._plan.no_inject:
             switches.switch_on(environment, list(launch.command), self._surroundings.directory)
         program = self._program = Program(list(launch.command), self._surroundings)
@@ -168,7 +184,6 @@ class Session:
         cleanup.callback(program.wait)
         program.wait_until_ready()
         events.attach(program.process.pid, on_exec=True)
-        return environment
 
     def _wait_for_end(self, watched: Process | None) -> None:
         timer = threading.Timer(self._plan.duration_s, self.stop, (0, "--duration"))
@@ -218,4 +233,5 @@ def _header(plan: Plan) -> Header:
         max_stack=event_trial.setting("perf_event_max_stack"),
         analysis=plan.analysis if plan.HasField("analysis") else None,
         has_switches=not plan.no_switches,
+        gpu=plan.gpu if plan.gpu.kind else None,
     )

@@ -7,12 +7,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cardprof.agent import opencl
+from cardprof.agent.gpu import library
 from cardprof.agent.mailbox import Mailbox
 from cardprof.agent.process import Process
 from cardprof.agent.users import acting_as
-from cardprof.common import runtimes
+from cardprof.common import cupti, runtimes
 from cardprof.common.native import native_path
 from cardprof.common.runtimes import RUNTIMES, Runtime
+
+_SHIMS = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, runtimes.COLLECTOR_LIBRARY) | dict.fromkeys(
+    (cupti.INJECTION_VARIABLE, cupti.NVTX_VARIABLE), cupti.SHIM
+)
 
 
 def server_variables() -> dict[str, str]:
@@ -39,9 +44,11 @@ class Switches:
         self.mailbox = Mailbox()
         self.variables[runtimes.SESSION_VARIABLE.encode()] = self.mailbox.name.encode()
         self.variables |= opencl.variables(environment, command[0] if command else b"", directory)
-        collector = os.fsencode(native_path(runtimes.COLLECTOR_LIBRARY))
-        for name in runtimes.COLLECTOR_VARIABLES:
-            if environment.get(name.encode(), collector) == collector:
+        if cupti_path := library.find(environment, command[0] if command else b"", directory):
+            self.variables[cupti.LIBRARY_VARIABLE.encode()] = cupti_path
+        for name, shim in _SHIMS.items():
+            collector = os.fsencode(native_path(shim))
+            if (environment.get(name.encode()) or collector) == collector:
                 self.variables[name.encode()] = collector
             else:
                 self._note(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,25 @@ class Moments:
     times: Array
     threads: Array
     thread_list: Sequence[Thread]
+    # Which of them are a GPU's samples, and the row of each one's launch, or -1.
+    launches: tuple[Array, Array] | None = None
 
     @classmethod
     def of_samples(cls, card: Card, rows: slice = slice(None)) -> "Moments":
-        columns = card.index.columns
-        return cls(columns["time"][rows], columns["thread"][rows], card.index.summary.threads)
+        columns, summary = card.index.columns, card.index.summary
+        moments = cls(columns["time"][rows], columns["thread"][rows], summary.threads)
+        if summary.stalls:
+            own, launches = card.index.launches
+            first, end, _ = rows.indices(summary.rows)
+            kept = slice(*np.searchsorted(own, [first, end]))
+            moments.launches = own[kept] - first, launches[kept]
+        return moments
+
+    @classmethod
+    def of_launches(cls, card: Card) -> "Moments":
+        trace, rows = card.index.trace, launch_rows(card)
+        commands = trace.table("commands")
+        return cls(commands["enqueued"][rows], commands["thread"][rows], trace.lists.threads)
 
 
 @dataclass
@@ -39,6 +54,9 @@ class Activities:
     thread_list: Sequence[Thread]
     is_per_thread: bool  # Otherwise it covers its whole process.
     is_nested: bool = True  # Otherwise nobody can say which of two at once a moment is for.
+    # A GPU's sample belongs where its launch does. This gives the moments of all launches.
+    of_launches: Callable[[], Moments] | None = None
+    are_launches: bool = False
 
     def label(self, moments: Moments) -> tuple[Array, list[Values]]:
         labels = np.zeros(len(moments.times), np.int64)
@@ -48,6 +66,9 @@ class Activities:
             labels[rows] = np.where(found < 0, 0, self.labels[own[found]])
             if not self.is_nested:
                 labels[rows[self._is_mixed(own, times)]] = len(self.values)
+        if moments.launches and (self.are_launches or self.of_launches):
+            each = self.label(self.of_launches())[0] if self.of_launches else self.labels
+            labels[moments.launches[0]] = np.append(each, 0)[moments.launches[1]]
         return labels, self.values if self.is_nested else [*self.values, (SEVERAL,)]
 
     def cover(self, moments: Moments, is_wanted: Callable[[Values], bool]) -> Array:
@@ -56,6 +77,10 @@ class Activities:
         covered = np.zeros(len(moments.times), bool)
         for own, rows in self._by_owner(np.flatnonzero(wanted[self.labels]), moments):
             covered[rows] = self._running(own, moments.times[rows], np.ones(len(own), np.int64)) > 0
+        if moments.launches and (self.are_launches or self.of_launches):
+            launches = self.of_launches and self.of_launches()
+            each = self.cover(launches, is_wanted) if launches else wanted[self.labels]
+            covered[moments.launches[0]] = np.append(each, False)[moments.launches[1]]
         return covered
 
     def without_domain(self, domain: str) -> "Activities":
@@ -113,7 +138,8 @@ def tasks(card: Card) -> Activities:
         lists.texts, *(spans[n][rows] for n in ("name", "domain", "is_slow"))
     )
     starts, ends, threads = (spans[name][rows] for name in ("start", "end", "thread"))
-    return Activities(starts, ends, threads, labels, values, lists.threads, True)
+    launches = partial(Moments.of_launches, card)
+    return Activities(starts, ends, threads, labels, values, lists.threads, True, True, launches)
 
 
 def frames(card: Card) -> Activities:
@@ -140,7 +166,9 @@ def kernels(card: Card) -> Activities:
     for run in runs(names):
         labels[run] = len(values)
         values.append((lists.texts[names[run.start]],))
-    return Activities(starts, ends, threads, labels, values, lists.threads, False, is_nested=False)
+    return Activities(
+        starts, ends, threads, labels, values, lists.threads, False, False, are_launches=True
+    )
 
 
 KINDS: dict[str, Callable[[Card], Activities]] = {"task": tasks, "frame": frames, "kernel": kernels}

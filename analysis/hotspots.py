@@ -6,7 +6,7 @@ import numpy as np
 
 from cardprof.analysis import keys, remarks
 from cardprof.analysis.keys import Values
-from cardprof.analysis.selection import Selection, event_names, select
+from cardprof.analysis.selection import Selection, comparable_events, select
 from cardprof.analysis.sums import sums
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.results.result import Result
@@ -59,7 +59,7 @@ def hotspots(
     table = Table(columns, table_rows, remarks.on_table(result, selection, selected, group_by))
     if (
         analysis
-        or len(event_names(result)) > 1
+        or len(comparable_events(result, selected.event)) > 1
         or any(c.index.summary.analysis for c in result.cards)
     ):
         from cardprof.analysis import metrics  # Only now, so that a plain report starts quickly.

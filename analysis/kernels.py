@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cardprof.analysis import activities, devices, remarks, trace_rows
+from cardprof.analysis.activities import Moments
 from cardprof.analysis.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace_rows import Traced
@@ -106,7 +107,7 @@ def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
 def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
     if any(len(card.index.trace.table("calls")["start"]) for card in result.cards):
         return [f"There are no {what}{' in this selection' * selection.is_partial}."]
-    return ["No OpenCL call was traced."]
+    return ["No OpenCL or CUDA call was traced."]
 
 
 def kernels(result: Result, selection: Selection) -> Table:
@@ -127,11 +128,21 @@ def kernels(result: Result, selection: Selection) -> Table:
             f"Found {counted(slow, 'outlier')}; `cardprof kernels {remarks.quoted_path(result)} "
             "--instances` marks them."
         )
-    return _ranked([_DELAY, _SIZES, Column("name", "Kernel")], rows, notes)
+    table = _ranked([_DELAY, _SIZES, Column("name", "Kernel")], rows, notes)
+    if any(card.index.summary.gpu for card in result.cards):
+        from cardprof.analysis.gpu.kernels import extend
+
+        extend(table, chosen)
+    return table
 
 
 def _sizes(shape: Shape) -> Row:
-    return {"global_size": list(shape.global_size), "local_size": list(shape.local_size) or None}
+    row: Row = {
+        "global_size": list(shape.global_size),
+        "local_size": list(shape.local_size) or None,
+    }
+    of_cuda = {"registers": shape.registers, "shared_bytes": shape.shared_bytes}
+    return row | (of_cuda if shape.registers else {})
 
 
 def transfers(result: Result, selection: Selection) -> Table:
@@ -177,12 +188,17 @@ def instances(result: Result, selection: Selection) -> Table:
         shapes = [_sizes(shape) | {"work_sizes": spelt(shape)} for shape in traced.lists.shapes]
         names = ("enqueued", "queued", "submitted")
         times = zip(*(traced.session_ns(traced[name]).tolist() for name in names), strict=True)
-        for (row, (shape, device, queue, build, is_slow)), (enqueued, queued, submitted) in zip(
-            traced.listed("shape", "device", "queue", "build", "is_slow"), times, strict=True
-        ):
+        moments = Moments(traced["enqueued"], traced["thread"], traced.lists.threads)
+        labels, tasks = activities.tasks(traced.card).label(moments)
+        listed = traced.listed("shape", "device", "queue", "build", "is_slow")
+        for (row, (shape, device, queue, build, is_slow)), (
+            enqueued,
+            queued,
+            submitted,
+        ), task in zip(listed, times, labels.tolist(), strict=True):
             row |= {"enqueued_ns": enqueued, "queued_ns": queued, "submitted_ns": submitted}
             row |= {"queue_delay_ns": row["start_ns"] - queued, "outlier": is_slow}
-            row |= {"device": traced.lists.texts[device], "queue": queue}
+            row |= {"device": traced.lists.texts[device], "queue": queue, "task": tasks[task][0]}
             rows.append(row | {"build": build if build >= 0 else None} | shapes[shape])
     rows.sort(key=lambda row: row["start_ns"])
     columns = [
@@ -192,6 +208,7 @@ def instances(result: Result, selection: Selection) -> Table:
         _DELAY,
         Column("queue", "Queue", Unit.NUMBER),
         _SIZES,
+        *[Column("task", "Launched in")] * any(row["task"] for row in rows),
         Column("name", "Kernel"),
     ]
     if any(row["outlier"] for row in rows) and "frame" not in selection.patterns:

@@ -74,6 +74,11 @@ SAMPLE_KEYS = {
         Column("tid", "TID", Unit.NUMBER),
     ),
     "cpu": _in_column("cpu", _cpus, Column("cpu", "CPU", Unit.NUMBER)),
+    "stall": _in_column(
+        "stall",
+        lambda card: [(reason,) for reason in (None, *card.index.summary.stalls)],
+        Column("stall", "Stall"),
+    ),
     "task": _activity("task", Column("task_domain", "Domain")),
     "frame": _activity("frame", Column("frame_domain", "Domain")),
     "kernel": _activity("kernel"),

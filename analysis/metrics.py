@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from cardprof.analysis import definitions, keys
 from cardprof.analysis.formula import Formula
 from cardprof.analysis.keys import Values
-from cardprof.analysis.selection import Selection, event_names, matches, select
+from cardprof.analysis.selection import Selection, comparable_events, matches, select
 from cardprof.analysis.sums import sums
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.proto.raw_pb2 import Analysis
@@ -37,7 +37,7 @@ def extend(
     row_keys = [column.key for column in keys.columns_of(stored)]
     sampled = {
         event: _sampled(result, replace(selection, event=event), group_by)
-        for event in event_names(result)
+        for event in comparable_events(result, select(result, selection).event)
     }
     rows = {tuple(row[key] for key in row_keys): row for row in table.rows}
     for values in dict.fromkeys(values for amounts in sampled.values() for values in amounts):

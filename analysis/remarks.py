@@ -11,6 +11,7 @@ from cardprof.analysis.unnamed import unnamed
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
+from cardprof.symbols.model import GPU_CODE
 
 _MOST_NAMES = 5
 
@@ -35,7 +36,10 @@ def on_table(
         if selected.count or selection.is_partial
         else _why_no_samples(result, selected.event)
     )
-    notes += on_losses(result) + on_stacks(result)
+    is_gpu = any(
+        e.is_gpu and e.name == selected.event for c in result.cards for e in c.index.summary.events
+    )
+    notes += on_losses(result) + on_stacks(result) * (not is_gpu)
     if selection.inline or "line" in keys:
         notes += _on_lines(result)
     share = sum(share for _, share in unnamed(selected).values())
@@ -136,7 +140,7 @@ def _losses(card: Card) -> Iterator[str]:
             share = percent(at_least / (at_least + event.samples))
             yield f"{amount} of {event.name} ({share}) {_were(at_least)} lost." + (
                 ""
-                if cause
+                if cause or event.is_gpu
                 else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
             )
     yield from _multiplexing(card)
@@ -181,9 +185,9 @@ def on_stacks(result: Result) -> list[str]:
             hint = "--call-graph dwarf needs no frame pointers"
             if summary.call_graph == "dwarf":
                 hint = "a larger --stack-bytes, or the missing binaries, would lengthen them"
+            stacks = sum(event.samples for event in summary.events if not event.is_gpu)
             amount = (
-                f"{counted(summary.cut_stacks, 'stack')} "
-                f"({percent(summary.cut_stacks / summary.samples)})"
+                f"{counted(summary.cut_stacks, 'stack')} ({percent(summary.cut_stacks / stacks)})"
             )
             sentences[card.entry.name] = [
                 f"{amount} {_were(summary.cut_stacks)} cut, so outer callers' totals are too low; "
@@ -209,6 +213,8 @@ def _on_lines(result: Result) -> list[str]:
     return [
         "No lines for "
         f"{', '.join(modules[:_MOST_NAMES])}{' and others' * (len(modules) > _MOST_NAMES)}: "
-        f"{problem}. Compile with -g, or give `cardprof resolve` the debug files."
+        f"{problem}."
+        + " Compile with -g, or give `cardprof resolve` the debug files."
+        * (modules != [GPU_CODE])
         for problem, modules in by_problem.items()
     ]

@@ -91,9 +91,16 @@ def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) 
 
 
 def event_names(result: Result) -> list[str]:
-    """Those with samples come first."""
+    """Those with samples come first, and a GPU's before a CPU's."""
     events = [event for card in result.cards for event in card.index.summary.events]
-    return list(dict.fromkeys(e.name for e in sorted(events, key=lambda e: not e.samples)))
+    events.sort(key=lambda event: (not event.samples, not event.is_gpu))
+    return list(dict.fromkeys(event.name for event in events))
+
+
+def comparable_events(result: Result, event: str) -> list[str]:
+    """A GPU and a CPU share no code, so a table about one has no column for the other."""
+    is_gpu = {e.name: e.is_gpu for card in result.cards for e in card.index.summary.events}
+    return [name for name in event_names(result) if is_gpu[name] == is_gpu.get(event, False)]
 
 
 def select(result: Result, selection: Selection) -> Selected:

@@ -24,6 +24,7 @@ class Filters(TypedDict, total=False):
     task: Names
     frame: Names
     kernel: Names
+    stall: Names
     module: Names
     category: Names
     function: Names
@@ -73,7 +74,8 @@ class Result:
 
     def kernels(
         self,
-        view: Literal["api", "transfers", "instances", "devices", "builds"] | None = None,
+        view: Literal["api", "transfers", "instances", "devices", "bandwidth", "builds"]
+        | None = None,
         **filters: Unpack[Filters],
     ) -> Table:
         return self._table("kernels", filters, **({view: True} if view else {}))

@@ -55,11 +55,11 @@ def command(
             "kind": entry.kind,
             "can_sample": entry.can_sample,
             "can_count": entry.can_count,
-            "use": "-e, --count" if entry.can_sample else "--count" if entry.can_count else None,
+            "use": ", ".join(["-e"] * entry.can_sample + ["--count"] * entry.can_count) or None,
             "detail": entry.problem or entry.description,
         }
         for entry in answer.entries
-        if entry.can_count or everything
+        if entry.can_sample or entry.can_count or everything
     ]
     notes = list(answer.notes)
     if hidden := len(answer.entries) - len(rows):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from cardprof.analysis import devices, kernels, remarks
+from cardprof.analysis.gpu import paths
 from cardprof.cli import options, render, tables
 
 _VIEWS = {
@@ -13,6 +14,7 @@ _VIEWS = {
     "transfers": (kernels.transfers, "Show copies, fills and maps instead."),
     "instances": (kernels.instances, "List each launch, and mark the outliers."),
     "devices": (devices.devices, "Split each device's time by purpose."),
+    "bandwidth": (paths.paths, "Show a GPU's memory and PCIe bandwidth against the peak."),
     "builds": (devices.builds, "List each build, with its options, log and files."),
 }
 

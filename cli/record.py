@@ -20,7 +20,8 @@ class Request:
     words: tuple[str, ...]
     output: Path | None
     cards: tuple[str, ...]
-    analysis: str
+    analyses: tuple[str, ...]
+    gpu_interval: float | None
     events: tuple[str, ...]
     counted: tuple[str, ...]
     frequency: int | None
@@ -70,6 +71,7 @@ class Request:
             and self.no_utilisation,
             "--duration takes a number of seconds": self.duration is not None
             and math.isnan(self.duration),
+            "--gpu-interval takes a number of seconds": math.isnan(self.gpu_interval or 0),
         }
         return next((message for message, is_made in mistakes.items() if is_made), None)
 
@@ -95,9 +97,17 @@ def unused_name() -> Path:
 )
 @click.option(
     "--analysis",
-    default="hotspots",
+    "analyses",
+    multiple=True,
     metavar="NAME|FILE",
-    help="What to find out: hotspots (default), exploration, or a YAML file.",
+    help="What to find out: hotspots (default), exploration, gpu-hotspots, gpu-counters, or a YAML "
+    "file.",
+)
+@click.option(
+    "--gpu-interval",
+    type=click.FloatRange(1e-5, 1),
+    metavar="SECONDS",
+    help="The time between a GPU's samples or readings.",
 )
 @click.option(
     "-e",

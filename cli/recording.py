@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from cardprof.analysis import definitions
 from cardprof.cli import client as clients
-from cardprof.cli import detached, following, options
+from cardprof.cli import detached, following, gpu_plan, options
 from cardprof.cli.client import Client
 from cardprof.cli.local_agent import LocalAgent
 from cardprof.cli.record import Request, unused_name
@@ -65,13 +65,15 @@ def run(request: Request, local: LocalAgent | None) -> int:
 
 
 def _plan(request: Request) -> Plan:
-    for listed in (*request.events, *request.counted):
+    gpu, events = gpu_plan.split(request)
+    for listed in (*events, *request.counted):
         event_spelling.parse(listed)
     python_perf = request.sampler == "python-perf"
     plan = Plan(
-        events=request.events,
+        events=events,
+        gpu=gpu,
         counted=request.counted,
-        analysis=definitions.load(request.analysis),
+        analysis=definitions.load(request.analyses[-1]) if request.analyses else None,
         period=request.period or 0,
         no_switches=request.no_utilisation,
         waits=request.waits,

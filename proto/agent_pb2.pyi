@@ -282,6 +282,7 @@ class Plan(_message.Message):
     WAITS_FIELD_NUMBER: _builtins.int
     PYTHON_PERF_FIELD_NUMBER: _builtins.int
     STARTS_PAUSED_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -314,6 +315,8 @@ class Plan(_message.Message):
 
     @_builtins.property
     def analysis(self) -> _raw_pb2.Analysis: ...
+    @_builtins.property
+    def gpu(self) -> _raw_pb2.GpuSampling: ...
     def __init__(
         self,
         *,
@@ -333,10 +336,11 @@ class Plan(_message.Message):
         waits: _builtins.bool = ...,
         python_perf: _builtins.bool = ...,
         starts_paused: _builtins.bool = ...,
+        gpu: _raw_pb2.GpuSampling | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "gpu", b"gpu", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015

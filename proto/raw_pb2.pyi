@@ -130,6 +130,7 @@ class Record(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    GPU_READINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def header(self) -> Global___Header:
         """Once, before any chunk of samples."""
@@ -160,6 +161,8 @@ class Record(_message.Message):
     def context(self) -> Global___Context: ...
     @_builtins.property
     def trace(self) -> Global___Trace: ...
+    @_builtins.property
+    def gpu_readings(self) -> Global___GpuReadings: ...
     def __init__(
         self,
         *,
@@ -176,12 +179,13 @@ class Record(_message.Message):
         counts: Global___Counts | None = ...,
         context: Global___Context | None = ...,
         trace: Global___Trace | None = ...,
+        gpu_readings: Global___GpuReadings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -225,6 +229,7 @@ class Header(_message.Message):
     ANALYSIS_FIELD_NUMBER: _builtins.int
     HAS_SWITCHES_FIELD_NUMBER: _builtins.int
     STARTS_PAUSED_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
     """Name and version."""
     architecture: _builtins.str
@@ -257,6 +262,8 @@ class Header(_message.Message):
 
     @_builtins.property
     def analysis(self) -> Global___Analysis: ...
+    @_builtins.property
+    def gpu(self) -> Global___GpuSampling: ...
     def __init__(
         self,
         *,
@@ -277,14 +284,153 @@ class Header(_message.Message):
         analysis: Global___Analysis | None = ...,
         has_switches: _builtins.bool = ...,
         starts_paused: _builtins.bool = ...,
+        gpu: Global___GpuSampling | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Header: _TypeAlias = Header  # noqa: Y015
+
+@_typing.final
+class GpuSampling(_message.Message):
+    """How NVIDIA GPUs are sampled. The host writes the first three, and the agent completes it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[GpuSampling._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        NONE: GpuSampling._Kind.ValueType  # 0
+        HOTSPOTS: GpuSampling._Kind.ValueType  # 1
+        """Program counters, from inside the program. They come in its trace log."""
+        COUNTERS: GpuSampling._Kind.ValueType  # 2
+        """Each whole device's counters. They come as GpuReadings."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    NONE: GpuSampling.Kind.ValueType  # 0
+    HOTSPOTS: GpuSampling.Kind.ValueType  # 1
+    """Program counters, from inside the program. They come in its trace log."""
+    COUNTERS: GpuSampling.Kind.ValueType  # 2
+    """Each whole device's counters. They come as GpuReadings."""
+
+    @_typing.final
+    class Metric(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        UNIT_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """As CUPTI spells it."""
+        unit: _builtins.str
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            unit: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "unit", b"unit"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Device(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        UUID_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        MULTIPROCESSORS_FIELD_NUMBER: _builtins.int
+        CLOCK_KHZ_FIELD_NUMBER: _builtins.int
+        METRICS_FIELD_NUMBER: _builtins.int
+        uuid: _builtins.str
+        """32 hex digits."""
+        name: _builtins.str
+        multiprocessors: _builtins.int
+        clock_khz: _builtins.int
+        """Its highest."""
+        @_builtins.property
+        def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuSampling.Metric]: ...
+        def __init__(
+            self,
+            *,
+            uuid: _builtins.str = ...,
+            name: _builtins.str = ...,
+            multiprocessors: _builtins.int = ...,
+            clock_khz: _builtins.int = ...,
+            metrics: _abc.Iterable[Global___GpuSampling.Metric] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_khz", b"clock_khz", "metrics", b"metrics", "multiprocessors", b"multiprocessors", "name", b"name", "uuid", b"uuid"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KIND_FIELD_NUMBER: _builtins.int
+    INTERVAL_NS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    kind: Global___GpuSampling.Kind.ValueType
+    interval_ns: _builtins.int
+    """0 means the default."""
+    @_builtins.property
+    def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """None means the default ones."""
+
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuSampling.Device]: ...
+    def __init__(
+        self,
+        *,
+        kind: Global___GpuSampling.Kind.ValueType = ...,
+        interval_ns: _builtins.int = ...,
+        metrics: _abc.Iterable[_builtins.str] | None = ...,
+        devices: _abc.Iterable[Global___GpuSampling.Device] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "interval_ns", b"interval_ns", "kind", b"kind", "metrics", b"metrics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuSampling: _TypeAlias = GpuSampling  # noqa: Y015
+
+@_typing.final
+class GpuReadings(_message.Message):
+    """The next readings of one of GpuSampling.devices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    PIDS_FIELD_NUMBER: _builtins.int
+    device: _builtins.int
+    data: _builtins.bytes
+    """Little-endian. Each has its start and end in 64 bits, and a 32-bit float for each metric."""
+    @_builtins.property
+    def pids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of all that compute on the device now, as its driver numbers them."""
+
+    def __init__(
+        self,
+        *,
+        device: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+        pids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "device", b"device", "pids", b"pids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuReadings: _TypeAlias = GpuReadings  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
@@ -840,11 +986,13 @@ class Trace(_message.Message):
         EVENTS: Trace._Lane.ValueType  # 0
         COMMANDS: Trace._Lane.ValueType  # 1
         TEXTS: Trace._Lane.ValueType  # 2
+        SAMPLES: Trace._Lane.ValueType  # 3
 
     class Lane(_Lane, metaclass=_LaneEnumTypeWrapper): ...
     EVENTS: Trace.Lane.ValueType  # 0
     COMMANDS: Trace.Lane.ValueType  # 1
     TEXTS: Trace.Lane.ValueType  # 2
+    SAMPLES: Trace.Lane.ValueType  # 3
 
     @_typing.final
     class TidsEntry(_message.Message):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.results import native
+from cardprof.results.gpu import store
 from cardprof.results.rows import COLUMNS, SELF_SUM
 from cardprof.results.summary import INDEX_VERSION, Summary, Thread
 from cardprof.results.trace.tables import Trace
@@ -94,6 +95,13 @@ class Index:
     @cached_property
     def trace(self) -> Trace:
         return Trace(self.folder / "trace" if self.summary.has_trace else None)
+
+    @cached_property
+    def launches(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+        """The rows of a GPU's samples, and the row of each one's launch among the commands."""
+        is_gpu = np.array([event.is_gpu for event in self.summary.events])
+        rows = np.flatnonzero(is_gpu[self.columns["event"]])
+        return rows, store.launches(self.folder / store.FOLDER)
 
     @cached_property
     def modules(self) -> list[Module]:

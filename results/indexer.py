@@ -18,6 +18,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Batch, Decoder
+from cardprof.results.gpu.indexer import GpuIndexer
 from cardprof.results.index import vouch_for
 from cardprof.results.measures import Measures
 from cardprof.results.raw import prepared_ahead
@@ -66,6 +67,7 @@ class Indexer:
         self._waiting_bytes = 0
         self._measures = Measures(folder, self.summary)
         self._rows = RowWriter(folder, self.summary)
+        self._gpu = GpuIndexer(folder, self.summary)
 
     @classmethod
     def rebuild(cls, raw: Path, folder: Path, search: Search) -> None:
@@ -163,6 +165,8 @@ class Indexer:
                     self._measures.add_context(record.context)
                 case "trace":
                     self._trace.add(record.trace)
+                case "gpu_readings":
+                    self._gpu.add(record.gpu_readings)
                 case "announcement":
                     self._announcements.add(record.announcement)
                 case "clocks":
@@ -196,6 +200,7 @@ class Indexer:
         summary.command = [text(word) for word in header.command]
         summary.variables = [text(variable) for variable in header.variables]
         self._measures.start(header)
+        self._gpu.start(header.gpu)
         for event in header.events:
             attributes = Attributes.parse(event.attributes)
             if attributes.sample_type & Sample.STACK_USER:
@@ -220,9 +225,6 @@ class Indexer:
         if not self._has_header:
             decoder.start(Header())
         self._advance(_END_OF_TIME)
-        self._rows.finish(decoder.locations())
-        modules = dict.fromkeys([*decoder.modules, *self._processes.dynamic_files])
-        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(modules)))
         self._count_losses()
         self._measures.finish(self._losses)
         summary.raw_bytes, summary.threads, summary.unwound = (
@@ -237,6 +239,10 @@ class Indexer:
             tally.cut,
         )
         self._trace.finish(summary)
+        self._gpu.finish(self._trace, decoder, self._rows)
+        self._rows.finish(decoder.locations())
+        modules = dict.fromkeys([*decoder.modules, *self._processes.dynamic_files])
+        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(modules)))
         if len(summary.notes) > _MAX_NOTES:
             summary.notes[_MAX_NOTES:] = [
                 f"{len(summary.notes) - _MAX_NOTES} more notes are left out."

@@ -56,6 +56,25 @@ class EventSummary(Struct):
     period: int = 0  # 0 if it has a frequency.
     is_waits: bool = False  # It has a sample for each time that a thread left its CPU.
     total: Total | None = None  # None for an import, or another sampler.
+    is_gpu: bool = False
+
+
+class GpuDevice(Struct):
+    uuid: str
+    name: str
+    multiprocessors: int
+    metrics: dict[str, str]  # With their units, in the order of a reading's values.
+    pids: list[int] = []  # All that were seen to compute on it, as its driver numbers them.
+
+
+class GpuSummary(Struct):
+    analysis: str
+    interval_ns: int
+    devices: list[GpuDevice]
+    # By CUPTI's own count of its samples.
+    taken: int = 0
+    dropped: int = 0
+    without_address: int = 0
 
 
 class Summary(Struct):
@@ -93,6 +112,7 @@ class Summary(Struct):
     cut_stacks: int = 0
     notes: list[str] = []
 
+    gpu: GpuSummary | None = None
     has_trace: bool = False
     trace_losses: dict[str, int] = {}  # By the kinds of trace/notes.py.
     paused: list[tuple[int, int]] = []  # Samples of these times are in no table.

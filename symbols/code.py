@@ -10,10 +10,11 @@ import numpy as np
 from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
-from cardprof.symbols import elf, linux, plt, reasons, relocation
+from cardprof.symbols import cubins, elf, linux, plt, reasons, relocation
 from cardprof.symbols.binary import Binary
 from cardprof.symbols.demangle import demangle
 from cardprof.symbols.disassembly import ARCHITECTURE_OF_ELF
+from cardprof.symbols.disassembly.instruction import Instruction
 from cardprof.symbols.dwarf_messages import Chain
 from cardprof.symbols.elf import ElfFile, string_at
 from cardprof.symbols.firmware import Firmware
@@ -51,6 +52,14 @@ class Code:
 
     def read(self, start: int, end: int) -> bytes:
         return b""
+
+    def instructions(self) -> list[Instruction]:
+        """Of code that cannot be decoded from its bytes alone."""
+        return []
+
+    def source_stamp(self, path: str) -> tuple[int, int] | None:
+        """The time and size that a source file had when it was compiled."""
+        return None
 
     def fillings(self, start: int, end: int) -> dict[int, str]:
         """The addresses in this range at which a linker fills in a symbol's, and its name."""
@@ -249,6 +258,8 @@ class Method(Code):
 
 def of_file(file: ElfFile) -> list[Code]:
     """For a file that no recording mapped."""
+    if file.headers.machine == cubins.EM_CUDA:
+        return list(map(_of_cubin, cubins.Cubin(file).functions.values()))
     if not file.is_relocatable and file.loaded:
         identity = file.identity or HASH_PREFIX + hashlib.sha256(file.content or b"").hexdigest()
         return [Linked(Module(Kind.FILE, identity=identity), Found([file]))]
@@ -260,6 +271,8 @@ def of_module(module: Module, offset: int, search: Search) -> Code:
     """The part of the module that has this offset."""
     try:
         if load := module.load:
+            if load.way == Way.CUDA:
+                return _of_cubin(search.cubins.function(load))
             if not load.object_identity:
                 return Method(load, module.start)
             file = ElfFile(search.places.own_files.path(load.object_identity))
@@ -271,6 +284,12 @@ def of_module(module: Module, offset: int, search: Search) -> Code:
         return _of_firmware(module, offset, search)
     except (DamagedFile, OSError) as error:
         return Code(f"damaged: the file of {module.name} cannot be read: {error}")
+
+
+def _of_cubin(function: cubins.CubinFunction | None) -> Code:
+    from cardprof.symbols.cubin_code import CubinCode
+
+    return CubinCode(function) if function else Code(cubins.NOT_RECORDED)
 
 
 def _of_linux(module: Module, offset: int, search: Search) -> Code:

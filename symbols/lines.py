@@ -17,13 +17,13 @@ import numpy as np
 from cardprof.common.elf_identity import PT_DYNAMIC
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
-from cardprof.symbols import elf, linux, pocl, relocation
+from cardprof.symbols import cubins, elf, linux, pocl, relocation
 from cardprof.symbols.binary import Binary
 from cardprof.symbols.dwarf_messages import Chain, Reply, Request
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
 from cardprof.symbols.jit import jitdump
-from cardprof.symbols.model import CodeLoad, Kind, Module, SourceFrame
+from cardprof.symbols.model import GPU_CODE, CodeLoad, Kind, Module, SourceFrame, Way
 from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
 from cardprof.symbols.unit_ranges import are_outside_all_units
@@ -46,6 +46,8 @@ class LineFinder:
 
     def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
         try:
+            if module.load and module.load.way == Way.CUDA:
+                return self._in_cubin(module.load, offsets)
             if module.load and not module.load.object_identity:
                 return announced(module.load, offsets)
             if place := self._place(module, offsets):
@@ -55,6 +57,12 @@ class LineFinder:
         except (DamagedFile, OSError) as error:
             self.problems[module.name] = f"its DWARF is damaged: {error}"
         return [()] * len(offsets)
+
+    def _in_cubin(self, load: CodeLoad, offsets: Addresses) -> list[Chain]:
+        function = self._search.cubins.function(load)
+        if not (function and function.cubin.file.has_dwarf):
+            self.problems[GPU_CODE] = cubins.NO_LINES if function else cubins.NOT_RECORDED
+        return function.chains(offsets.tolist()) if function else [()] * len(offsets)
 
     def close(self) -> None:
         self._drop_copy()

@@ -21,10 +21,13 @@ class Way(enum.Enum):
     JITDUMP = "jitdump"
     PERF_MAP = "perf map"
     GDB = "GDB's JIT interface"
+    CUDA = "CUPTI"
 
 
 class CodeLoad(Struct, eq=False, omit_defaults=True):
-    """One announced piece of code: a single method, or one section of an ELF object."""
+    """One announced piece of code: a single method, one section of an ELF object, or one
+    function of a cubin.
+    """
 
     way: Way
     size: int
@@ -66,6 +69,7 @@ class Kind(enum.Enum):
 
 DYNAMIC = "[Dynamic]"
 CUT_STACK = "[cut stack]"
+GPU_CODE = "some GPU code"  # Stands for a module among those without lines.
 _FIXED_NAMES = {
     Kind.CUT: CUT_STACK,
     Kind.JIT: DYNAMIC,

@@ -30,14 +30,14 @@ from cardprof.symbols.search import DAMAGED, Found, Search
 from cardprof.symbols.symbol_table import Addresses, Symbol, functions_of
 
 # Language virtual machines use the other two, for code that is the application itself.
-_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB)
+_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.CUDA)
 
 
 def as_a_whole(module: Module) -> Function | None:
     """Its function, if it has just one. A JIT makes such modules by the ten thousand."""
     if module.kind == Kind.CUT:
         return Function(CUT_STACK, CUT_STACK)
-    if (load := module.load) and load.name and not load.object_identity:
+    if (load := module.load) and load.name and (load.way == Way.CUDA or not load.object_identity):
         return Function(kernel_name(load.name), DYNAMIC, is_kernel=load.way in _KERNEL_WAYS)
     return None
 
@@ -107,7 +107,7 @@ class Namer:
         load = module.load
         assert load
         symbols: list[Symbol | None] = [None] * len(offsets)
-        if load.object_identity:
+        if load.object_identity and load.way != Way.CUDA:
             key = (load.object_identity, load.section)
             if key not in self._tables_of_object:
                 image = ElfFile(self._search.places.own_files.path(load.object_identity))

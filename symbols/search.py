@@ -9,6 +9,7 @@ from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols import elf
 from cardprof.symbols.candidates import Candidate, Places
+from cardprof.symbols.cubins import Cubins
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.model import Attempt, Module
 from cardprof.symbols.symbol_table import has_local_functions
@@ -34,7 +35,7 @@ class Found:
 
 class Search:
     def __init__(self, places: Places) -> None:
-        self.places = places
+        self.places, self.cubins = places, Cubins(places)
         self._found: dict[tuple[str, bytes, bool], Found] = {}
 
     def find(self, module: Module, with_dwarf: bool = False) -> Found:

@@ -46,6 +46,7 @@ class Evidence:
     """What can show whether a file is the one that was compiled."""
 
     checksum: Callable[[str], bytes | None] = lambda _: None  # A path's MD5, if the DWARF has it.
+    stamp: Callable[[str], tuple[int, int] | None] = lambda _: None  # Or else its time and size.
     built_before: float = float("inf")  # As a file's time.
     # Only paths from one of the host's own binaries are taken as they stand. A card may name any.
     names_own_files: bool = False
@@ -86,8 +87,9 @@ class SourceFinder:
         for candidate, is_allowed in candidates:
             if (content := _read(candidate)) is None:
                 continue
-            checksum = evidence.checksum(path)
-            if not ((is_same := checksum in _checksums(content)) or is_allowed):
+            checksum, stamp = evidence.checksum(path), evidence.stamp(path)
+            is_same = stamp == (int(candidate.stat().st_mtime), len(content))
+            if not ((is_same := is_same or checksum in _checksums(content)) or is_allowed):
                 continue
             found = SourceFile(name, dict(enumerate(_split(content), 1)), candidate)
             if checksum and not is_same:

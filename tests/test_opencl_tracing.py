@@ -195,7 +195,7 @@ def test_threads_share_an_out_of_order_queue(cardprof, build, chosen, name):
 def test_launches_before_a_crash_arrive(cardprof, build, chosen):
     result = traced(cardprof, "--", build("launches"), "crash", 100, env=chosen()[1], status=137)
     assert by_name(result)["empty"]["count"] == 100
-    assert "1 OpenCL command was left out, not seen to finish" in result.notes("kernels")
+    assert "1 command was left out, not seen to finish" in result.notes("kernels")
     assert "SIGKILL" in result.notes("kernels")
 
 

@@ -125,6 +125,10 @@ int trace_command(const struct trace_command *command) {
     return append(LANE_COMMANDS, command, sizeof *command, NULL, 0);
 }
 
+int trace_samples(const struct trace_samples *samples) {
+    return append(LANE_SAMPLES, samples, sizeof *samples, NULL, 0);
+}
+
 int trace_text(text_id id, const void *data, size_t size) {
     struct trace_text part = {.id = id, .total = size};
     do {

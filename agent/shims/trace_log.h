@@ -22,7 +22,7 @@ struct trace_header {
 } __attribute__((aligned(64)));
 
 enum trace_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
-enum trace_lane { LANE_EVENTS, LANE_COMMANDS, LANE_TEXTS, LANE_COUNT };
+enum trace_lane { LANE_EVENTS, LANE_COMMANDS, LANE_TEXTS, LANE_SAMPLES, LANE_COUNT };
 
 struct trace_label {
     uint8_t state;  // The agent changes nothing but this, to BLOCK_FREE.
@@ -49,6 +49,28 @@ enum event_kind {
     EVENT_PROGRAM,  // name: a part of it. value: its handle. type: part_type. detail: a path.
     EVENT_BUILD,    // At its end, after its parts. name: the call. value: the handle. detail: the
                     // status.
+    EVENT_DEVICE,   // value: the number that its commands carry. detail: its UUID, as a text.
+    EVENT_SAMPLED,  // value: how many more GPU samples. type: sample_fate. detail: their period's
+                    // logarithm. It comes after the samples that were read at its time.
+    EVENT_PROBLEM,  // type: problem_type. detail: CUPTI's status. name: what is known beside that.
+};
+enum sample_fate {
+    SAMPLES_TAKEN,
+    SAMPLES_DROPPED,
+    SAMPLES_WITHOUT_ADDRESS,
+    // These count times, not samples.
+    SAMPLES_OVERFLOWED,
+    SAMPLES_BEGAN,
+    SAMPLES_ENDED,
+};
+enum problem_type {
+    PROBLEM_NO_CUPTI,
+    PROBLEM_VERSION,  // detail: the version.
+    PROBLEM_TRACING,
+    PROBLEM_SAMPLING,
+    PROBLEM_RIVAL,    // CUPTI has refused another client, because it serves this one.
+    PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
+    PROBLEM_TAKEN,    // Another context is being sampled on the device.
 };
 enum span_type { SPAN_TASK, SPAN_OVERLAPPED, SPAN_EVENT, SPAN_MARKER, SPAN_FRAME, SPAN_REGION };
 enum counter_type { COUNTER_DESTROYED, COUNTER_UNSIGNED, COUNTER_SIGNED, COUNTER_REAL };
@@ -70,8 +92,11 @@ struct trace_event {
     uint64_t monotonic_ns;
     uint64_t value;
     uint32_t detail;
-    uint32_t duration_us;  // Of a build.
+    uint32_t more;  // A build's microseconds. A CUDA call's number, which its commands repeat.
 };
+
+// A CUDA call's status is minus the sum of this and its error, apart from OpenCL's.
+#define TRACE_CUDA_ERRORS 0x100000
 
 enum command_purpose {
     KERNEL = 1,
@@ -92,12 +117,27 @@ struct trace_command {
     text_id name, device_name;
     uint32_t device, queue;         // Numbers within this log.
     uint32_t tid;                   // Of the thread that enqueued it.
-    uint64_t program;               // A kernel's, as in EVENT_BUILD.
+    union {
+        uint64_t program;  // An OpenCL kernel's, as in EVENT_BUILD.
+        struct {
+            uint32_t registers, shared_bytes;  // A CUDA kernel's, for each thread and each block.
+        };
+    };
     uint64_t enqueued_ns, seen_ns;  // CLOCK_MONOTONIC before it was enqueued, and after it ended.
     uint64_t device_ns[4];          // Queued, submitted, started, ended: on the device's clock.
     uint64_t size[3];               // A kernel's global size. For a transfer, the first is bytes.
     uint32_t local_size[3];         // 0 if the runtime chose.
-    uint32_t unused;
+    // A CUDA command has neither `tid`, `enqueued_ns` nor `device_name`: the call with this number,
+    // and EVENT_DEVICE, have them. Its device's times are CLOCK_MONOTONIC.
+    uint32_t correlation;
+};
+
+// A GPU's samples of one instruction with one reason to stall, taken since the read before.
+struct trace_samples {
+    uint64_t read_ns;
+    text_id cubin, function, stall;
+    uint32_t offset, count;  // The offset is from the function's start.
+    uint32_t device;
 };
 
 // Followed by `size` bytes. The parts of one text come in order.
@@ -116,6 +156,7 @@ uint32_t trace_tid(void);
 // These return whether the record found room.
 int trace_event(struct trace_event event);
 int trace_command(const struct trace_command *command);
+int trace_samples(const struct trace_samples *samples);
 int trace_text(text_id id, const void *data, size_t size);
 void trace_misuse(void);
 

@@ -68,6 +68,9 @@ def _on_cpus(profile: Profile) -> Iterator[Launches]:
     sampled = {f.name for f in profile.card.names.functions if f.is_kernel and f.module == DYNAMIC}
     names, device, shapes = traced["name"], traced["device"], traced["shape"]
     is_sampled = np.array([text in sampled for text in traced.lists.texts], bool)[names]
+    is_sampled &= ~np.array([text in traced.lists.gpus for text in traced.lists.texts], bool)[
+        device
+    ]
     own = np.flatnonzero(np.isin(device, device[is_sampled]))
     starts, ends, enqueued = (traced[name][own] for name in ("start", "end", "enqueued"))
     alike = list(groups(names[own].astype(np.int64) << 32 | shapes[own]))

@@ -13,7 +13,7 @@ from cardprof.analysis.code.listing import Listing
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.results.folder import ResultFolder
-from cardprof.symbols import pocl
+from cardprof.symbols import cubins, pocl
 from cardprof.symbols.code import Code
 from cardprof.symbols.disassembly import can_decode, disassemble
 from cardprof.symbols.disassembly.instruction import Flow, Instruction
@@ -61,7 +61,9 @@ class Builder:
                 content = code.read(start, end)
         except (DamagedFile, OSError) as error:
             problem = f"damaged: its file cannot be read: {error}"
-        instructions = disassemble(architecture, content, start, sampled) if content else []
+        instructions = decoded = code.instructions() if content and symbol else []
+        if content and not decoded:
+            instructions = disassemble(architecture, content, start, sampled)
         if not symbol:
             instructions = [own for own in instructions if own.address <= sampled[-1]]
         unread = [at for at in sampled if at >= start + len(content) or not content]
@@ -71,7 +73,7 @@ class Builder:
         if not content:
             listing.no_code = problem or "not recorded: its file has no bytes at these addresses"
             return listing
-        if not can_decode(architecture):
+        if not (decoded or can_decode(architecture)):
             listing.notes.append(f"Code for {architecture} cannot be decoded, and shows as bytes.")
         if not symbol:
             listing.notes.append("Its bounds are unknown, so only the sampled stretch is shown.")
@@ -120,7 +122,7 @@ class Builder:
                 )
 
     def evidence(self, code: Code, module: Module, address: int) -> Evidence:
-        evidence = Evidence()
+        evidence = Evidence(stamp=code.source_stamp)
         if self._result:
             evidence.built_before = self._result.manifest.created.timestamp()
         if not (debug := code.debug_file):
@@ -155,6 +157,8 @@ def _why_no_lines(listing: Listing, module: Module) -> str:
             "PoCL built it without -g, or from a binary or its cache, which loses lines; let "
             "`cardprof record --env POCL_KERNEL_CACHE=0` launch the program, and build from source"
         )
+    if way == Way.CUDA or listing.architecture.startswith("sm_"):
+        return cubins.NO_LINES
     if way == Way.GDB:
         return (
             "it was announced through GDB's interface, without DWARF; let `cardprof record` launch "

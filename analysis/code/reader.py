@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 from cardprof.analysis.code.builder import Builder
 from cardprof.analysis.code.listing import Counts, Listing
 from cardprof.analysis.code.programs import Programs
-from cardprof.analysis.selection import Selected, Selection, event_names, matches, no_match, select
+from cardprof.analysis.selection import (
+    Selected,
+    Selection,
+    comparable_events,
+    matches,
+    no_match,
+    select,
+)
 from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
 from cardprof.symbols import code as codes
@@ -135,7 +142,11 @@ class Reader:
 
     @cached_property
     def _events(self) -> list[Selected]:
-        others = [name for name in event_names(self.result) if name != self.selected.event]
+        others = [
+            n
+            for n in comparable_events(self.result, self.selected.event)
+            if n != self.selected.event
+        ]
         return [
             self.selected,
             *(select(self.result, replace(self.selection, event=name)) for name in others),
@@ -219,7 +230,9 @@ class Reader:
         counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
         counts.may_skid = not _PRECISE.search(selected.event)
         for event in build.card.index.summary.events:
-            if event.name == selected.event and event.is_time:
+            if event.name == selected.event and event.is_gpu:
+                counts.may_skid = False
+            elif event.name == selected.event and event.is_time:
                 counts.time_ns = sums[1]
             elif event.name == selected.event and event.frequency_hz and "cycles" in event.name:
                 counts.time_ns = sums[0] * 1e9 / event.frequency_hz

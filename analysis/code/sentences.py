@@ -46,8 +46,9 @@ def hottest_loop(listing: Listing) -> str:
     at = f" at {best['place']}" if best["place"] else ""
     sentence = (
         f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of these samples "
-        f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}, "
-        f"{best['vectors']})."
+        f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}"
+        + f", {best['vectors']}" * (not listing.architecture.startswith("sm_"))
+        + ")."
     )
     copies = [own for own in loops if at and own["place"] == best["place"] and own["samples"]]
     if len(copies) > 1:

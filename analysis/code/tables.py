@@ -222,6 +222,7 @@ def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
 
 def header(listing: Listing) -> Row:
     origin, has_code = listing.origin, bool(listing.size)
+    has_vectors = listing.is_decoded and not listing.architecture.startswith("sm_")
     return {
         **_identity(listing),
         "symbol": listing.symbol or None,
@@ -232,7 +233,7 @@ def header(listing: Listing) -> Row:
         "options": origin.options,
         "variant": origin.variant or None,
         "size": listing.size or sum(len(line) + 1 for line in listing.intermediate) or None,
-        "vectors": width(listing.vector_bits()) if has_code and listing.is_decoded else None,
+        "vectors": width(listing.vector_bits()) if has_code and has_vectors else None,
         "lanes": origin.lanes,
         "ran": origin.ran,
         "no_code": listing.no_code or None,

@@ -1,6 +1,7 @@
 """Counters over time."""
 
 from cardprof.analysis import annotations, counts
+from cardprof.analysis.gpu import series
 from cardprof.analysis.selection import Selection, no_match
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.results.result import Result
@@ -12,7 +13,7 @@ _COLUMNS = [
     Column("name", "Name"),
 ]
 # Each gives rows with at least `card` and the keys of the columns, and notes.
-_SOURCES = (annotations.counters, counts.over_time)
+_SOURCES = (annotations.counters, counts.over_time, series.over_time)
 
 
 def _spans(result: Result, selection: Selection, step_ns: int | None) -> Table:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cardprof.results.trace import cuda
 from cardprof.results.trace.arrays import Array, groups, outliers, translated
 from cardprof.results.trace.context import Context
 from cardprof.results.trace.log import LOST_NAME, NO_NAME
@@ -37,8 +38,13 @@ def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array
     return offsets
 
 
-def commands(context: Context, raw: Array, builds: Mapping[int, list[tuple[int, int]]]) -> Columns:
-    """`builds` has each program's times and build numbers."""
+def commands(
+    context: Context,
+    raw: Array,
+    builds: Mapping[int, list[tuple[int, int]]],
+    gpus: dict[int, int] | None = None,
+) -> Columns:
+    """`builds` has each program's times and build numbers. A CUDA log has `gpus`, its labels."""
     tally = context.log.tally
     is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
     is_sound &= np.isin(raw["purpose"], list(Purpose)) & (raw["dimensions"] <= 3)
@@ -65,6 +71,8 @@ def commands(context: Context, raw: Array, builds: Mapping[int, list[tuple[int, 
             column[rows] += offsets
         namesakes[name := context.log.text(int(raw["device_name"][rows[0]]), NO_NAME)] += 1
         device[rows] = context.number.text(name + f" #{namesakes[name]}" * (namesakes[name] > 1))
+    if gpus is not None:
+        device = cuda.labelled(context, gpus, raw["device"])
     for rows in groups(raw["queue"]):
         queue[rows] = context.number.queue((context.log.totals.stream, int(raw["queue"][rows[0]])))
 
@@ -78,7 +86,7 @@ def commands(context: Context, raw: Array, builds: Mapping[int, list[tuple[int, 
         "device": device,
         "queue": queue,
         "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
-        "shape": _shapes(context, raw, is_kernel),
+        "shape": _shapes(context, raw, is_kernel, gpus is not None),
         "build": _builds(raw["program"], enqueued, builds),
     }
 
@@ -88,15 +96,17 @@ def _name(context: Context, number: int) -> int:
     return context.number.text(kernel_name(content) if content else LOST_NAME)
 
 
-def _shapes(context: Context, raw: Array, is_kernel: Array) -> Array:
+def _shapes(context: Context, raw: Array, is_kernel: Array, is_cuda: bool) -> Array:
     key = raw["dimensions"].astype(np.uint64)
-    for sizes in (*raw["size"].T, *raw["local_size"].T):
+    resources = [raw["program"].astype(np.uint64)] * is_cuda
+    for sizes in (*raw["size"].T, *raw["local_size"].T, *resources):
         key = (key ^ key >> np.uint64(29)) * _MIX + sizes
     shapes, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
     for rows in groups(key[kernels]):
         first = raw[kernels[rows[0]]]
         whole, local = (first[n][: first["dimensions"]].tolist() for n in ("size", "local_size"))
-        shape = Shape(tuple(whole), tuple(local) if any(local) else ())
+        shared_bytes, registers = divmod(int(first["program"]) % 2**64 * is_cuda, 2**32)
+        shape = Shape(tuple(whole), tuple(local) if any(local) else (), registers, shared_bytes)
         shapes[kernels[rows]] = context.number.shape(shape)
     return shapes
 

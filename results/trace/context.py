@@ -25,6 +25,13 @@ class Numberings:
     shape: Numbering[Shape] = field(default_factory=lambda: Numbering(Shape()))
     metadata: Numbering[tuple[tuple[str, str], ...]] = field(default_factory=lambda: Numbering(()))
     queue: Numbering[tuple[int, int]] = field(default_factory=Numbering)
+    gpus: dict[str, tuple[str, str]] = field(default_factory=dict)  # By UUID: name and label.
+
+    def gpu(self, name: str, uuid: str) -> str:
+        if uuid not in self.gpus:
+            count = 1 + sum(name == other for other, _ in self.gpus.values())
+            self.gpus[uuid] = name, name + f" #{count}" * (count > 1)
+        return self.gpus[uuid][1]
 
 
 @dataclass

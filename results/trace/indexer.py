@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cardprof.common.text import text
+from cardprof.common.text import counted, text
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.summary import Summary, Thread
-from cardprof.results.trace import commands, notes, spans, tables
+from cardprof.results.trace import commands, cuda, notes, spans, tables
 from cardprof.results.trace.arrays import Array, outliers, within
 from cardprof.results.trace.builds import builds
 from cardprof.results.trace.context import Context, Numberings
@@ -41,11 +41,15 @@ class TraceIndexer:
         self.injected = self.starts_paused = False
         self._folder, self._files = folder, files
         self._logs: dict[int, Log] = {}
-        self._number, self._lists = Numberings(), Lists()
+        self._number, self.lists = Numberings(), Lists()
         self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
         self._controls: list[tuple[int, int, int]] = []
         self._thread_names: dict[tuple[int, int], str] = {}
         self._callers: set[int] = set()
+        self._said: dict[str, list[int]] = defaultdict(list)  # Of these processes.
+        # For placing a GPU's samples.
+        self.sampled: list[cuda.SampledLog] = []
+        self.commands = tables.joined("commands", [])
 
     def add(self, part: Trace) -> None:
         if part.stream not in self._logs:
@@ -70,18 +74,23 @@ class TraceIndexer:
         if self.starts_paused and not any(kind == Kind.RESUME for _, kind, _ in self._controls):
             summary.notes.append("The session started paused, and nothing called __itt_resume.")
         summary.notes += self.lives.untraced(self._callers, summary.target, self.injected)
+        for said, (first, *others) in self._said.items():
+            more = f", like {counted(len(others), 'other')}," if others else ""
+            summary.notes.append(f"Process {first}{more} {said}.")
         if not self._logs:
             return
-        for thread in (*summary.threads, *self._lists.threads):
+        for thread in (*summary.threads, *self.lists.threads):
             thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
         finished = self._tables(summary)
-        self._lists.texts = list(self._number.text.numbers)
-        self._lists.shapes = list(self._number.shape.numbers)
-        self._lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
-        tables.write(self._folder, finished, self._lists)
+        self.commands = finished["commands"]
+        self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
+        self.lists.texts = list(self._number.text.numbers)
+        self.lists.shapes = list(self._number.shape.numbers)
+        self.lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
+        tables.write(self._folder, finished, self.lists)
         summary.has_trace, summary.trace_losses = True, dict(tally)
         summary.notes += [
-            *notes.on_failures(finished["calls"], self._lists),
+            *notes.on_failures(finished["calls"], self.lists),
             *notes.on_tally(tally),
         ]
 
@@ -97,21 +106,30 @@ class TraceIndexer:
         controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
         for row in np.flatnonzero(kinds == Kind.THREAD_NAME):
-            named = self._lists.threads[context.thread(int(tids[row]))]
+            named = self.lists.threads[context.thread(int(tids[row]))]
             self._thread_names[named.pid, named.tid] = log.text(int(events["name"][row]))
         self._parts["spans"] += spans.spans(context, events, tids)
         self._parts["counters"].append(spans.counters(context, events, tids))
 
         of_program: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for program, build in builds(context, events, tids):
-            insort(of_program[program], (build.start_ns, len(self._lists.builds)))
-            self._lists.builds.append(build)
+            insort(of_program[program], (build.start_ns, len(self.lists.builds)))
+            self.lists.builds.append(build)
         raw, _ = log.take(Trace.COMMANDS)
-        self._parts["commands"].append(commands.commands(context, raw, of_program))
+        gpus = cuda.devices(context, events)
+        if is_cuda := cuda.is_cuda(events, raw):
+            cuda.join(context, events, tids, raw)
+        for said in cuda.notes(context, events, raw):
+            self._said[said].append(log.totals.pid)
+        self.sampled += filter(None, [cuda.sampled(context, events, gpus)])
+        self._parts["commands"].append(
+            commands.commands(context, raw, of_program, gpus if is_cuda else None)
+        )
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
-            self._callers.add(log.totals.pid)
-            if not log.totals.dropped:  # Otherwise nobody knows which of the two is missing.
+            self._callers.update([] if is_cuda else [log.totals.pid])
+            # With drops, nobody knows which of the two is missing.
+            if not (log.totals.dropped or is_cuda):
                 log.tally["unfinished"] += int((events["type"][rows] == 1).sum()) - len(raw)
             self._parts["calls"].append(
                 {
@@ -133,8 +151,8 @@ class TraceIndexer:
         def thread(own_tid: int) -> int:
             tid = log.tids.get(own_tid, own_tid)
             name = text(self.lives.name(tid, end_ns - 1)) or process
-            self._lists.threads.append(Thread(pid, tid, process, name))
-            return len(self._lists.threads) - 1
+            self.lists.threads.append(Thread(pid, tid, process, name))
+            return len(self.lists.threads) - 1
 
         return Context(log, self._number, thread, start_ns, end_ns - start_ns)
 

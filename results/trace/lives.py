@@ -12,6 +12,7 @@ from cardprof.proto.raw_pb2 import Mapping, Task
 _DRIVER = re.compile(
     rb"/lib(pocl|intelocl|nvidia-opencl|amdocl(64)?|igdrcl|MesaOpenCL|RusticlOpenCL)[-.][^/]*$"
 )
+_CUDA = re.compile(rb"/libcuda\.so[^/]*$")
 _LOADER = re.compile(rb"/libOpenCL[-.][^/]*$")
 
 
@@ -22,6 +23,7 @@ class Lives:
         self._with_driver: set[int] = set()
         self._with_shim: set[int] = set()
         self._loaders: dict[int, bytes] = {}
+        self._with_cuda: set[int] = set()
 
     def add_task(self, task: Task) -> None:
         if task.kind in (Task.EXEC, Task.EXIT) and task.pid == task.tid:
@@ -38,6 +40,8 @@ class Lives:
             self._loaders[mapping.pid] = path
         elif path.endswith(runtimes.OPENCL_LIBRARY.encode()):
             self._with_shim.add(mapping.pid)
+        elif _CUDA.search(path):
+            self._with_cuda.add(mapping.pid)
 
     def name(self, tid: int, time_ns: int) -> bytes:
         names = self._names.get(tid, [])
@@ -57,6 +61,10 @@ class Lives:
         for reason, (first, *others) in by_reason.items():
             more = f" and {counted(len(others), 'other')}" if others else ""
             notes.append(f"Process {first}{more} used OpenCL, but nothing was traced: {reason}.")
+        # Many programs load CUDA's driver and never start it, so only this case is sure.
+        if (pids := self._with_cuda - self._with_driver) and not injected:
+            why = self._reason(0, target, injected)
+            notes.append(f"Process {min(pids)} loaded CUDA, but nothing was traced: {why}.")
         return notes
 
     def _reason(self, pid: int, target: str, injected: bool) -> str:

@@ -17,7 +17,11 @@ from cardprof.symbols.store import OwnFiles
 
 Array = NDArray[Any]
 LOST_NAME, NO_NAME = "[name lost]", "[unnamed]"
-_LAYOUTS = {Trace.EVENTS: records.EVENT, Trace.COMMANDS: records.COMMAND}
+_LAYOUTS = {
+    Trace.EVENTS: records.EVENT,
+    Trace.COMMANDS: records.COMMAND,
+    Trace.SAMPLES: records.SAMPLES,
+}
 _MAX_UNFINISHED_BYTES = 4 * records.MAX_TEXT_BYTES
 _MAX_QUOTED_BYTES = 65536
 

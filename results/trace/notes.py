@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from cardprof.common.text import counted
 from cardprof.results.trace.errors import error_name
+from cardprof.results.trace.records import CUDA_ERRORS
 from cardprof.results.trace.tables import Columns, Lists
 
 _MOST_LISTED = 5
@@ -12,10 +13,10 @@ _MOST_QUOTED = 200
 _TALLIES = {
     "dropped": ("trace record", "dropped because the agent fell behind"),
     "damaged": ("trace record or block", "unreadable; the program may have overwritten its log"),
-    "unfinished": ("OpenCL command", "left out, not seen to finish before the process ended"),
-    "untimed": ("OpenCL command", "left out for having failed, or having no times"),
+    "unfinished": ("command", "left out, not seen to finish before the process ended"),
+    "untimed": ("command", "left out for having failed, or having no times"),
     "misused": ("annotation", "ignored or cut short, for a null handle or an excessive size"),
-    "unbalanced": ("ITT end", "ignored for having no begin"),
+    "unbalanced": ("task end", "ignored for having no begin"),
     "open": ("task or frame", "left open, and closed at the end"),
 }
 
@@ -41,7 +42,9 @@ def on_failures(calls: Columns, lists: Lists) -> Iterator[str]:
         listed.sort(key=lambda entry: entry.startswith("clGet"))
         more = ", and others" * (len(listed) > _MOST_LISTED)
         shown = ", ".join(listed[:_MOST_LISTED])
-        yield f"{counted(pairs.total(), 'OpenCL call')} failed: {shown}{more}."
+        kinds = {"CUDA" if status < -CUDA_ERRORS else "OpenCL" for _, status in pairs}
+        noun = f"{' or '.join(sorted(kinds))} call"
+        yield f"{counted(pairs.total(), noun)} failed: {shown}{more}."
     if builds := [build for build in lists.builds if build.status]:
         lines = builds[0].log.strip().splitlines() or [error_name(builds[0].status)]
         line = next((line for line in lines if "error" in line.lower()), lines[0])

@@ -14,7 +14,7 @@ EVENT = np.dtype(
         ("time", "<i8"),
         ("value", "<i8"),
         ("detail", "<i4"),
-        ("duration_us", "<u4"),
+        ("more", "<u4"),
     ]
 )
 COMMAND = np.dtype(
@@ -27,9 +27,16 @@ COMMAND = np.dtype(
         *((name, "<i8") for name in ("queued", "submitted", "start", "end")),
         ("size", "<u8", 3),
         ("local_size", "<u4", 3),
-        ("unused", "<u4"),
+        ("correlation", "<u4"),
     ]
 )
+SAMPLES = np.dtype(
+    [
+        ("read", "<i8"),
+        *((name, "<u4") for name in ("cubin", "function", "stall", "offset", "count", "device")),
+    ]
+)
+CUDA_ERRORS = 0x100000
 TEXT_PART = struct.Struct("<4I")  # id, total, offset, size
 MAX_NAME_BYTES, MAX_TEXT_BYTES = 4096, 64 << 20
 HOST_SCOPE, DEVICE_SCOPE = 1, 2
@@ -48,6 +55,28 @@ class Kind(enum.IntEnum):
     DETACH = 10
     PROGRAM = 11
     BUILD = 12
+    DEVICE = 13
+    SAMPLED = 14
+    PROBLEM = 15
+
+
+class Fate(enum.IntEnum):
+    TAKEN = 0
+    DROPPED = 1
+    WITHOUT_ADDRESS = 2
+    OVERFLOWED = 3
+    BEGAN = 4
+    ENDED = 5
+
+
+class Problem(enum.IntEnum):
+    NO_CUPTI = 0
+    VERSION = 1
+    TRACING = 2
+    SAMPLING = 3
+    RIVAL = 4
+    DROPPED = 5
+    TAKEN = 6
 
 
 class SpanType(enum.IntEnum):

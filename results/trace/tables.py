@@ -39,6 +39,9 @@ _LISTS = dict.fromkeys(("name", "device", "domain"), "texts") | {
 class Shape(Struct, array_like=True, frozen=True):
     global_size: tuple[int, ...] = ()
     local_size: tuple[int, ...] = ()  # Empty if the runtime chose.
+    # Of a CUDA kernel: for each thread, and for each block.
+    registers: int = 0
+    shared_bytes: int = 0
 
 
 class Build(Struct):
@@ -66,6 +69,7 @@ class Lists(Struct):
     shapes: list[Shape] = []
     metadata: list[dict[str, str]] = []
     builds: list[Build] = []
+    gpus: dict[str, str] = {}  # The UUID of each device that CUDA used, by its text.
 
 
 def joined(table: str, parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:

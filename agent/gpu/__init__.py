@@ -1,0 +1,1 @@
+"""Sampling NVIDIA GPUs. Only `helper`, in a process of its own, loads NVIDIA's libraries."""

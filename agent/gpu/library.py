@@ -1,0 +1,36 @@
+"""Finds CUPTI, which comes with the CUDA toolkit or from PyPI, and seldom on the library path."""
+
+import glob
+import os
+import sys
+from collections.abc import Iterator, Mapping
+
+from cardprof.common import cupti
+
+NAMES = (b"libcupti.so.13", b"libcupti.so.12")
+_IN_WHEELS = (b"nvidia/cu13/lib", b"nvidia/cuda_cupti/lib")
+_IN_TOOLKITS = (b"lib64", b"extras/CUPTI/lib64")
+
+
+def find(environment: Mapping[bytes, bytes], program: bytes, directory: bytes) -> bytes:
+    """The program's own comes first, because it may load that later. Empty if there is none."""
+    if named := environment.get(cupti.LIBRARY_VARIABLE.encode()):
+        return os.path.join(directory, named) if b"/" in named else named
+    folders = (os.path.join(directory, f) for f in _folders(environment, program, directory))
+    paths = (os.path.join(folder, name) for folder in folders for name in NAMES)
+    return next(filter(os.path.isfile, paths), b"")
+
+
+def _folders(
+    environment: Mapping[bytes, bytes], program: bytes, directory: bytes
+) -> Iterator[bytes]:
+    yield from filter(None, environment.get(b"LD_LIBRARY_PATH", b"").split(b":"))
+    search = [b""] if b"/" in program else environment.get(b"PATH", b"").split(b":")
+    paths = (os.path.join(directory, folder, program) for folder in search)
+    sites = []
+    if path := next(filter(os.path.isfile, paths), None):
+        sites = glob.glob(glob.escape(os.path.dirname(path)) + b"/../lib/python3*/site-packages")
+    for site in (*sites, *(os.fsencode(p) for p in sys.path if os.path.isabs(p))):
+        yield from (os.path.join(os.path.normpath(site), folder) for folder in _IN_WHEELS)
+    roots = (environment.get(b"CUDA_HOME"), environment.get(b"CUDA_PATH"), b"/usr/local/cuda")
+    yield from (os.path.join(root, folder) for root in roots if root for folder in _IN_TOOLKITS)

@@ -1,0 +1,89 @@
+"""What both ends know of CUPTI, the library through which NVIDIA's GPUs are traced and sampled."""
+
+import re
+
+from cardprof.proto.raw_pb2 import GpuSampling
+
+SHIM = "libcardprof_cuda.so"
+INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
+LIBRARY_VARIABLE = "CARDPROF_CUPTI"
+PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
+ANALYSES = {"gpu-hotspots": GpuSampling.HOTSPOTS, "gpu-counters": GpuSampling.COUNTERS}
+MAX_METRICS = 64
+
+# The default metrics. Each is a count that can be added up over time, so that any ratio of two is
+# right for any set of readings. A `peak` is what the count would have been at full speed.
+ACTIVE_CYCLES, CYCLES = "sm__cycles_active.sum", "sm__cycles_elapsed.sum"
+WARPS, PEAK_WARPS = "sm__warps_active.sum", "sm__warps_active.sum.peak_sustained_active"
+CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
+WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"
+TENSOR_CYCLES = "sm__pipe_tensor_cycles_active_realtime.sum"
+PATHS = {
+    "dram_read": "dram__bytes_read.sum",
+    "dram_write": "dram__bytes_write.sum",
+    "pcie_read": "pcie__read_bytes.sum",
+    "pcie_write": "pcie__write_bytes.sum",
+    "l2": "lts__t_bytes.sum",
+}
+PEAK = ".peak_sustained_elapsed"
+ALWAYS = (ACTIVE_CYCLES, CYCLES)  # They show work on the device that no traced kernel explains.
+DEFAULT_GROUPS = (
+    (WARPS, PEAK_WARPS),
+    (CONFLICTS, WAVEFRONTS),
+    *((metric, metric + PEAK) for metric in (*PATHS.values(), TENSOR_CYCLES)),
+)
+
+_INSTALL = (
+    "run `pip install nvidia-cuda-cupti` beside cardprof or the program, or name libcupti.so in "
+    f"{LIBRARY_VARIABLE}"
+)
+_IN_USE = (
+    "the GPU's sampling hardware is in use, or its driver refused it; end any other profiler on "
+    "that GPU (another session, Nsight, or DCGM through `dcgmi profile --pause`)"
+)
+_WHOLE_GPU = "use a whole GPU that is not virtualised"
+_PROBLEMS = {
+    9: _IN_USE,
+    14: "CUPTI does not fit this GPU or driver; install the CUPTI of the CUDA version that "
+    "`nvidia-smi` shows",
+    15: "CUPTI could not start, most often because it is newer than the driver; install the CUPTI "
+    "of the CUDA version that `nvidia-smi` shows",
+    26: _IN_USE,
+    27: "this GPU or driver does not support it; use an Ampere or later GPU, with CUDA 12.6 or "
+    "later",
+    33: f"a virtual GPU does not allow it; {_WHOLE_GPU}",
+    35: "the GPU's counters are closed to this user; run as root, or have the nvidia module loaded "
+    "with NVreg_RestrictProfilingToAdminUsers=0",
+    39: "another CUPTI client, such as torch's profiler or Nsight, already has the process; run "
+    "the program without it",
+    40: "the hypervisor keeps the GPU's counters closed; enable profiling for this virtual GPU",
+    41: "confidential computing does not allow it; switch the GPU to its devtools mode",
+    43: f"a MIG instance does not allow it; {_WHOLE_GPU}",
+    45: "WSL does not allow it; use Linux itself",
+    999: _IN_USE,
+}
+_METRIC = re.compile(r"(\w+\.)*[a-z0-9]+__[\w.]+", re.ASCII | re.IGNORECASE)
+
+
+def is_metric(event: str) -> bool:
+    """All of NVIDIA's are spelt unit__counter, and none of perf's events is."""
+    return bool(_METRIC.fullmatch(event.strip()))
+
+
+def problem(status: int) -> str:
+    """The cause of one of CUPTI's errors, a semicolon, and the fix."""
+    return _PROBLEMS.get(status) or (
+        f"CUPTI failed with error {status}; check that it is of the CUDA version that `nvidia-smi` "
+        "shows"
+    )
+
+
+def missing(why: str = "") -> str:
+    return f"CUPTI {f'did not load ({why})' if why else 'was not found'}; {_INSTALL}"
+
+
+def unsupported(version: int) -> str:
+    return (
+        f"CUPTI's version ({version or 'unknown'}) is not supported, only that of CUDA 12.6 to 13; "
+        f"{_INSTALL}"
+    )

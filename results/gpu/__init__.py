@@ -1,0 +1,1 @@
+"""Indexes what was sampled on GPUs: their instructions, and their counters."""

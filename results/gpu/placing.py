@@ -1,0 +1,45 @@
+"""Gives a GPU's samples their times and launches, which CUPTI does not report.
+
+It reports only how many each instruction got between two reads, and a little late. So a kernel's
+samples are spread evenly over the time in which it ran before they were read.
+"""
+
+import numpy as np
+
+from cardprof.results.trace.arrays import Array
+
+_LONGEST_DELAY_NS = 300_000_000  # CUPTI's threads wake ten times a second, and so does the shim's.
+_PIECES = 32  # No row keeps more than this part of a read, so that a hot one is spread too.
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def place(
+    read_ns: Array, counts: Array, starts: Array, ends: Array
+) -> tuple[Array, Array, Array, Array]:
+    """For the rows of one kernel, and its launches in order of start. There must be some of both.
+
+    Returns pieces of the rows: each one's row, count, launch and time.
+    """
+    # The launches, laid end to end, make a line on which each read gets a stretch.
+    lengths = np.maximum(ends - starts, 1)
+    line = np.append(0, np.cumsum(lengths))
+
+    def reached(times: Array) -> Array:
+        last = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
+        return np.asarray(line[last] + np.clip(times - starts[last], 0, lengths[last]))
+
+    reads, read_of = np.unique(read_ns, return_inverse=True)
+    totals = np.bincount(read_of, counts)
+    steady = np.cumsum(totals) / totals.sum() * line[-1]
+    lasts = np.clip(steady, reached(reads - _LONGEST_DELAY_NS), reached(reads))
+    firsts = np.append(0, lasts[:-1])
+
+    pieces = np.clip(np.ceil(counts * _PIECES / totals[read_of]), 1, counts).astype(np.int64)
+    rows = np.repeat(np.arange(len(counts)), pieces)
+    number = np.arange(len(rows)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+    among, read = pieces[rows], read_of[rows]
+    spots = firsts[read] + (lasts - firsts)[read] * (number + (rows + 1) * _GOLDEN % 1) / among
+    spots = np.clip(spots.astype(np.int64), 0, np.maximum(lasts[read].astype(np.int64) - 1, 0))
+    launches = np.searchsorted(line, spots, "right") - 1
+    own_counts = (counts[rows] + number) // among
+    return rows, own_counts, launches, starts[launches] + spots - line[launches]

@@ -1,0 +1,131 @@
+"""Recordings of NVIDIA GPUs: made on this machine, or replayed from tests/data/gpu."""
+
+import csv
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+
+from support import gpu_captures, needs
+from support.product import Cardprof, Recording
+
+SOURCES = needs.PROGRAMS / "gpu"
+CAPTURES = needs.ROOT / "tests/data/gpu"
+HOTSPOTS, COUNTERS = (("--analysis", f"gpu-{name}") for name in ("hotspots", "counters"))
+NCU_METRICS = {
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": "bank_conflicts",
+    "dram__bytes_read.sum": "dram_read_bytes",
+    "dram__bytes_write.sum": "dram_write_bytes",
+    "sm__warps_active.avg.pct_of_peak_sustained_active": "occupancy",
+}
+_OPENCL = ("--env", "OCL_ICD_FILENAMES=libnvidia-opencl.so.1", "--env", "OCL_ICD_VENDORS=/dev/null")
+_ASKED = "sm__inst_executed_realtime,dram__bytes_read.sum.pct_of_peak_sustained_elapsed"
+# The options, and the command.
+SCENES = {
+    "pair": (HOTSPOTS, "./work pair 100"),
+    "known-hotspots": (HOTSPOTS, "./known_answers"),
+    "known-counters": (COUNTERS, "./known_answers"),
+    "asked": (("-e", _ASKED), "./known_answers 3"),
+    "opencl": ((*COUNTERS, *_OPENCL), "./known_answers_opencl"),
+    "everything-hotspots": (HOTSPOTS, "./work everything"),
+    "everything-counters": ((*COUNTERS, "--gpu-interval", "0.0005"), "./work everything"),
+    "shared": (COUNTERS, "./work pair 10"),
+    "fault": (HOTSPOTS, "./work fault"),
+    "abrupt": (HOTSPOTS, "./work abrupt"),
+    "training": (HOTSPOTS, "python training.py"),
+    "nvrtc": (HOTSPOTS, "python compiled.py"),
+}
+
+
+def toolkit():
+    """CUDA's headers, libraries and compiler from PyPI."""
+    return next(needs.fetched("cuda").glob("lib/*/site-packages/nvidia/cu13"))
+
+
+def line_of(source, words):
+    lines = (SOURCES / source).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if words in line)
+
+
+class Replayed:
+    def __init__(self, folder):
+        self.cardprof = Cardprof(folder)
+        self.scene = cache(self._scene)
+
+    def _scene(self, name):
+        return Recording(self.cardprof, shutil.copytree(CAPTURES / name, self.cardprof.new_path()))
+
+    def ncu(self):
+        return json.loads((CAPTURES / "ncu.json").read_text())
+
+
+class Live:
+    """With CARDPROF_NEW_CAPTURES=FOLDER, it also writes what tests/data/gpu holds."""
+
+    def __init__(self, folder):
+        if not (os.path.exists("/dev/nvidiactl") and shutil.which("nvcc")):
+            pytest.skip("needs an NVIDIA GPU, and nvcc")
+        self.folder, self.cardprof = folder, Cardprof(folder)
+        self.cardprof.env["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+        self.scene = cache(self._scene)
+        self._kept = os.environ.get("CARDPROF_NEW_CAPTURES")
+        shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
+        nvcc = ("nvcc", "-arch=native", "-lineinfo", "-lcuda")
+        builds = [
+            subprocess.Popen([*nvcc, f"{name}.cu", "-o", name], cwd=folder)
+            for name in ("known_answers", "work")
+        ]
+        assert not any(build.wait() for build in builds)
+
+    def need(self, *modules):
+        for module in modules:
+            if not importlib.util.find_spec(module):
+                pytest.skip(f"needs {module}")
+
+    def _scene(self, name):
+        options, command = SCENES[name]
+        self.need(*{"training": ("torch", "triton"), "nvrtc": ("cupy",)}.get(name, ()))
+        if name == "opencl":
+            source = SOURCES / "known_answers_opencl.c"
+            if subprocess.run(
+                ["cc", source, "-o", command, "-lOpenCL"], cwd=self.folder
+            ).returncode:
+                pytest.skip("needs OpenCL's headers and loader")
+        other = None
+        if name == "shared":
+            other = subprocess.Popen(
+                ["./work", "busy", "60"], cwd=self.folder, stdout=subprocess.PIPE
+            )
+            other.stdout.readline()
+        try:
+            status = 134 if name == "fault" else 0
+            recording = self.cardprof.record(*options, "--", *command.split(), status=status)
+        finally:
+            if other:
+                other.kill()
+                other.communicate()
+        if self._kept:
+            gpu_captures.shrink(recording.path, f"{self._kept}/{name}")
+        return recording
+
+    def ncu(self):
+        """By kernel: the means of its launches."""
+        if not shutil.which("ncu"):
+            pytest.skip("needs ncu")
+        command = ["ncu", "--clock-control=none", "--csv", f"--metrics={','.join(NCU_METRICS)}"]
+        output = subprocess.check_output([*command, "./known_answers", "1"], cwd=self.folder)
+        values = {}
+        for row in csv.DictReader(line for line in output.decode().splitlines() if line[:1] == '"'):
+            value = float(row["Metric Value"].replace(",", "")) / (1 + 99 * ("%" in row.values()))
+            own = values.setdefault(row["Kernel Name"], {})
+            own.setdefault(NCU_METRICS[row["Metric Name"]], []).append(value)
+        means = {k: {key: sum(v) / len(v) for key, v in own.items()} for k, own in values.items()}
+        if self._kept:
+            with open(f"{self._kept}/ncu.json", "w") as file:
+                print(json.dumps(means, indent=1), file=file)
+        return means
