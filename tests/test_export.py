@@ -316,6 +316,19 @@ def test_parquet_gathers_a_fleets_sessions(awkward, two_cards, traced, tmp_path)
     assert functions >= set(AWKWARD_NAMES.values())
 
 
+def test_a_gpus_rows_stand_for_many_samples_and_have_no_cpu(cardprof, tmp_path):
+    stored = shutil.copytree(needs.ROOT / "tests/data/gpu/known-hotspots", tmp_path / "gpu")
+    result, event = Recording(cardprof, stored), ("--event", "gpu-cycles")
+    test_folded_stacks((result, *event))
+    test_speedscope((result, *event))
+    test_perfetto_samples(
+        (result, *event, "--function", result.rows("report", *event)[2]["function"])
+    )
+    stalls = "SELECT stall, sum(samples) FROM samples WHERE cpu ISNULL GROUP BY 1"
+    by_stall = result.by("stall", *event, measure="samples")
+    assert dict(query(export(result, "parquet"), stalls)) == +by_stall
+
+
 def test_the_documented_parquet_schema_is_the_written_one(awkward):
     folder, page = export(awkward, "parquet"), (needs.ROOT / "docs/export.md").read_text()
     for table in folder.iterdir():

@@ -41,7 +41,8 @@ _SCHEMAS = {
     "samples": {"event": _TEXT, "time_ns": _NUMBER, "samples": _NUMBER, "period": _NUMBER}
     | _THREAD
     | {"cpu": _NUMBER, "module": _TEXT, "function": _TEXT, "file": _TEXT, "line": _NUMBER}
-    | {"category": _TEXT, "task": _TEXT, "frame": _TEXT, "kernel": _TEXT, "stack": _NUMBER},
+    | {"category": _TEXT, "task": _TEXT, "frame": _TEXT, "kernel": _TEXT, "stack": _NUMBER}
+    | {"stall": _TEXT},
     "stacks": {"stack": _NUMBER, "functions": _TEXTS, "modules": _TEXTS},
     "commands": {"name": _TEXT, "purpose": _TEXT, "device": _TEXT}
     | dict.fromkeys(("queue", "queued_ns", "start_ns", "end_ns", "bytes"), _NUMBER)
@@ -80,7 +81,7 @@ def _samples(samples: Samples, stacks: SampleStacks) -> Iterator[Columns]:
     columns["event"] = [event.name for event in summary.events], samples.column("event")
     columns["time_ns"] = to_session_ns(card, samples.column("time"))
     columns |= {"samples": samples.column("count"), "period": samples.column("period")}
-    for key in ("cpu", *activities.KINDS):
+    for key in ("cpu", "stall", *activities.KINDS):
         numbers, values = keys.SAMPLE_KEYS[key].read(card)
         columns[key] = [own[0] for own in values], numbers[samples.rows]
     innermost = stacks.tree["label"][stacks.leaves]
