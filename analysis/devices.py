@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cardprof.analysis import trace_rows
+from cardprof.analysis import trace_cells, trace_rows
 from cardprof.analysis.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.analysis.trace_rows import Traced
@@ -23,11 +23,13 @@ def _of_whole_devices(selection: Selection) -> Selection:
     return Selection(patterns, selection.time_ns)
 
 
+def _commands(card: Card) -> Columns:
+    return card.index.trace.table("commands")
+
+
 def devices(result: Result, selection: Selection) -> Table:
     """From each device's first command to its last. Time that commands share counts once."""
-    chosen, notes = trace_rows.select(
-        result, _of_whole_devices(selection), lambda card: card.index.trace.table("commands")
-    )
+    chosen, notes = trace_cells.select(result, _of_whole_devices(selection), _commands)
     if selection.patterns.keys() - _WHOLE_DEVICE_KEYS:
         notes.append("A device's time is split over all of its commands.")
     columns = [Column(f"{use}_ns", use.capitalize(), Unit.NANOSECONDS) for use in _USES]

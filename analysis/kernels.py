@@ -1,19 +1,13 @@
 """Statistics of kernels, transfers and API calls, and the list of launches."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 
-from cardprof.analysis import activities, devices, remarks, trace_rows
+from cardprof.analysis import activities, devices, remarks, trace_groups, trace_rows
 from cardprof.analysis.activities import Moments
 from cardprof.analysis.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.trace_rows import Traced
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import Array, runs
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns, Shape
@@ -31,56 +25,6 @@ _OWN_KEYS = {"kernel": trace_rows.by_name, "frame": activities.as_frames}
 _MOST_SHAPES = 3
 
 
-@dataclass
-class _Group:
-    """Rows with one name, on one or more cards."""
-
-    parts: list[tuple[Traced, slice]]
-
-    def __getitem__(self, name: str) -> Array:
-        columns = [
-            traced.table[name][run if isinstance(traced.rows, slice) else traced.rows[run]]
-            for traced, run in self.parts
-        ]
-        return columns[0] if len(columns) == 1 else np.concatenate(columns)
-
-    def times(self) -> Row:
-        durations = self["end"] - self["start"]
-        if len(self.parts) > 1:
-            durations.sort()
-        count, total = len(durations), int(durations.sum())
-        return {
-            "count": count,
-            "total_ns": total,
-            "min_ns": int(durations[0]),
-            "mean_ns": round(total / count),
-            "deviation_ns": round(float(durations.std(ddof=1))) if count > 1 else 0,
-            "p95_ns": int(durations[-(-95 * count // 100) - 1]),
-            "max_ns": int(durations[-1]),
-        }
-
-    def delay(self) -> Row:
-        return {"queue_delay_ns": round(float((self["start"] - self["queued"]).mean()))}
-
-    def shapes(self) -> list[Shape]:
-        """The most used first."""
-        counts: Counter[Shape] = Counter()
-        for traced, run in self.parts:
-            numbers, own = np.unique(_Group([(traced, run)])["shape"], return_counts=True)
-            shapes = [traced.lists.shapes[number] for number in numbers.tolist()]
-            counts.update(dict(zip(shapes, own.tolist(), strict=True)))
-        return [shape for shape, _ in counts.most_common()]
-
-
-def _groups(chosen: list[Traced]) -> Iterator[tuple[str, _Group]]:
-    parts: dict[str, list[tuple[Traced, slice]]] = defaultdict(list)
-    for traced in chosen:
-        names = traced["name"]
-        for run in runs(names):
-            parts[traced.lists.texts[names[run.start]]].append((traced, run))
-    return ((name, _Group(own)) for name, own in parts.items())
-
-
 def launches(card: Card) -> Columns:
     rows = activities.launch_rows(card)
     return {name: column[rows] for name, column in card.index.trace.table("commands").items()}
@@ -90,6 +34,10 @@ def _transfers(card: Card) -> Columns:
     table = card.index.trace.table("commands")
     last = np.searchsorted(table["purpose"], np.uint8(Purpose.SYNCHRONISE))
     return {name: c[activities.launch_rows(card).stop : last] for name, c in table.items()}
+
+
+def _calls(card: Card) -> Columns:
+    return card.index.trace.table("calls")
 
 
 def spelt(shape: Shape) -> str:
@@ -111,14 +59,14 @@ def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
 
 
 def kernels(result: Result, selection: Selection) -> Table:
-    chosen, notes = trace_rows.select(result, selection, launches, _OWN_KEYS)
+    groups, notes = trace_groups.by_name(result, selection, launches, _OWN_KEYS)
     rows: list[Row] = []
-    for name, group in _groups(chosen):
+    for name, group in groups:
         shapes = group.shapes()
         sizes = ", ".join(map(spelt, shapes[:_MOST_SHAPES]))
         if len(shapes) > _MOST_SHAPES:
             sizes += f" and {len(shapes) - _MOST_SHAPES:,} more"
-        extra = {"work_sizes": sizes, "outliers": int(np.count_nonzero(group["is_slow"]))}
+        extra = {"work_sizes": sizes, "outliers": int(group["is_slow"].sum())}
         rows.append({"name": name} | group.times() | group.delay() | extra | _sizes(shapes[0]))
     notes += (
         devices.sentences(result, selection) if rows else _nothing(result, selection, "launches")
@@ -132,7 +80,7 @@ def kernels(result: Result, selection: Selection) -> Table:
     if any(card.index.summary.gpu for card in result.cards):
         from cardprof.analysis.gpu.kernels import extend
 
-        extend(table, chosen)
+        extend(table, trace_rows.select(result, selection, launches, _OWN_KEYS)[0])
     return table
 
 
@@ -146,9 +94,9 @@ def _sizes(shape: Shape) -> Row:
 
 
 def transfers(result: Result, selection: Selection) -> Table:
-    chosen, notes = trace_rows.select(result, selection, _transfers)
+    groups, notes = trace_groups.by_name(result, selection, _transfers)
     rows: list[Row] = []
-    for name, group in _groups(chosen):
+    for name, group in groups:
         row, size = group.times() | group.delay(), int(group["bytes"].sum())
         purpose = Purpose(group["purpose"][0])
         # A mapping may move nothing at all.
@@ -169,14 +117,13 @@ def transfers(result: Result, selection: Selection) -> Table:
 
 
 def api(result: Result, selection: Selection) -> Table:
-    chosen, notes = trace_rows.select(result, selection, lambda c: c.index.trace.table("calls"))
+    groups, notes = trace_groups.by_name(result, selection, _calls)
     rows: list[Row] = []
-    for name, group in _groups(chosen):
-        failures = (statuses := group["status"])[statuses < 0]
-        kinds = [error_name(status) for status in np.unique(failures).tolist()]
-        rows.append(
-            {"name": name} | group.times() | {"errors": len(failures), "error_names": kinds}
-        )
+    for name, group in groups:
+        has_failed = (statuses := group["status"]) < 0
+        kinds = [error_name(status) for status in np.unique(statuses[has_failed]).tolist()]
+        errors = {"errors": int(group["count"][has_failed].sum()), "error_names": kinds}
+        rows.append({"name": name} | group.times() | errors)
     columns = [Column("errors", "Errors", Unit.COUNT), Column("name", "Call")]
     return _ranked(columns, rows, notes + ([] if rows else _nothing(result, selection, "calls")))
 

@@ -78,16 +78,25 @@ def top_down(
     branches = _Branches(
         tree["parent"], labels, counts, weights, stacks.branch_weights(tree, weights)
     )
-    table = _table(result, selection, selected, folded, branches, group_by, least)
+    return _thinned(_table(result, selection, selected, folded, branches, group_by, least), step)
+
+
+def _thinned(table: Table, step: int) -> Table:
     if step > 1:
         table.notes.insert(0, f"This tree is of an even selection: one sample in {step:,}.")
     return table
 
 
-def callers(result: Result, selection: Selection, function: str, least: float = 0) -> Table:
+def callers(
+    result: Result,
+    selection: Selection,
+    function: str,
+    least: float = 0,
+    most_rows: int | None = None,
+) -> Table:
     """Each row's shares are of the function's own time, as reached through that caller."""
     selected = select(result, selection)
-    folded, _ = _of_all_cards(selected, ["function"], selection.inline, None)
+    folded, step = _of_all_cards(selected, ["function"], selection.inline, most_rows)
     is_wanted = np.array([matches("function", v, [function]) for v in folded.labels], bool)
     if not is_wanted.any():
         raise CardprofError(no_match("function", [function], folded.labels))
@@ -110,7 +119,8 @@ def callers(result: Result, selection: Selection, function: str, least: float = 
         goes_on = (at > 0) & (added[2] >= smallest)[numbers]
     above, own, *sums = np.concatenate(levels, axis=1)
     branches = _Branches(above.astype(np.int64), own.astype(np.int64), *sums)
-    return _table(result, selection, selected, folded, branches, ["function"], least)
+    table = _table(result, selection, selected, folded, branches, ["function"], least)
+    return _thinned(table, step)
 
 
 def _table(

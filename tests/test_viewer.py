@@ -130,13 +130,12 @@ def test_the_browser_gets_the_token_in_a_private_file(result, tmp_path):
 
 
 def test_a_report_holds_the_rows_of_report(result, tmp_path):
-    from cardprof.analysis.selection import Selection
-    from cardprof.results.result import Result
-    from cardprof.web import report
-
-    report.write(Result(result.path, tmp_path), Selection(), tmp_path / "report.html")
+    selection = ("--time", "0.1:")
+    result.cardprof.run(
+        "export", result.path, "--format", "html", "-o", tmp_path / "report.html", *selection
+    )
     page = (tmp_path / "report.html").read_text()
     kept = json.loads(re.search(r'id="kept">(.*?)</script>', page)[1])
     (table,) = [own for own in kept if own["question"] == {"group_by": ["function"]}]
-    assert table["answer"]["rows"] == result.rows()
+    assert table["answer"]["rows"] == result.rows("report", *selection)
     assert not re.findall(r'(?:src|href)="(?!data:)', page)

@@ -38,7 +38,7 @@ def scene(tmp_path_factory):
     split_debug(library, folder / "symbols/prepare.debug")
     sources = (needs.PROGRAMS / "viewer_scene.c", itt / "lib/libittnotify.a", library)
     tool("cc", *flags, f"-I{itt}/include", *sources, "-lOpenCL", "-o", folder / "scene")
-    variables = {"POCL_CACHE_DIR": str(folder / "pocl"), "POCL_EXTRA_BUILD_FLAGS": "-g"}
+    variables = {"POCL_CACHE_DIR": str(folder / "pocl")}
     return cardprof.record("-e", "cpu-clock", "--", "./scene", env=variables)
 
 
@@ -259,12 +259,8 @@ def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
 
 
 def test_a_report_shows_every_view_from_one_file(scene, page, tmp_path):
-    from cardprof.analysis.selection import Selection
-    from cardprof.results.result import Result
-    from cardprof.web import report as writer
-
     report, requests = tmp_path / "report.html", []
-    writer.write(Result(scene.path, scene.cardprof.home / "cache"), Selection(), report)
+    scene.cardprof.run("export", scene.path, "--format", "html", "-o", report)
     page.on("request", lambda request: requests.append(request.url))
     page.goto(report.as_uri())
     for title in VIEWS:

@@ -8,7 +8,16 @@ import msgspec
 from msgspec import structs
 
 import cardprof
-from cardprof.analysis import devices, diff, kernels, lanes, memory_paths, outline, trees
+from cardprof.analysis import (
+    devices,
+    diff,
+    kernels,
+    lanes,
+    memory_paths,
+    outline,
+    trace_cells,
+    trees,
+)
 from cardprof.analysis.advice import advise
 from cardprof.analysis.changes import Tally, changes
 from cardprof.analysis.hotspots import hotspots
@@ -24,7 +33,8 @@ from cardprof.web import code
 from cardprof.web.question import Question, paged
 
 MOST_LAUNCHES = 20_000
-MOST_STACKS = 100_000  # A tree of more samples is of an even selection, unless all are asked for.
+MOST_STACKS = 50_000  # A tree of more samples is of an even selection, unless all are asked for.
+_LARGE_ROWS = 500_000  # Beyond this, thorough advice would hold up the next zoom.
 _REMEMBERED_TABLES = 32
 _FEW = Question(top=10)
 
@@ -32,7 +42,6 @@ _PLAIN: dict[str, Callable[[Result, Selection], Table]] = {
     "outline": outline.outline,
     "info": info,
     "why": why,
-    "advice": advise,
     "kernels": kernels.kernels,
     "api": kernels.api,
     "transfers": kernels.transfers,
@@ -54,6 +63,8 @@ class Answers:
         self._result, self._baseline = result, baseline
         self._configured = configured or SearchSettings()
         self._timeline = lanes.Timeline(result)
+        self._is_large = sum(card.index.summary.rows for card in result.cards) > _LARGE_ROWS
+        trace_cells.keep(result)
         self._remembered = lru_cache(_REMEMBERED_TABLES)(self._table)
 
     def to(self, name: str, question: Question) -> Row:
@@ -79,6 +90,7 @@ class Answers:
             "cards": [card.entry.name for card in result.cards],
             "events": event_names(result),
             "keys": KEYS,
+            "is_large": self._is_large,
             # In the order in which they get their colours, whichever view comes first.
             "names": [row["name"] for own in busiest for row in self.to(own, _FEW).get("rows", [])],
             "length_ns": lanes.length_ns(result),
@@ -89,6 +101,7 @@ class Answers:
         question = msgspec.json.decode(encoded, type=Question)
         result, selection = self._result, question.selection
         group_by = list(dict.fromkeys(question.group_by))
+        most = None if question.exact else MOST_STACKS
         match name:
             case "timeline":
                 return self._timeline.table(selection, question.pixels)
@@ -97,10 +110,11 @@ class Answers:
             case "hotspots":
                 return hotspots(result, selection, group_by, totals=question.totals)
             case "top_down":
-                most = None if question.exact else MOST_STACKS
                 return trees.top_down(result, selection, group_by, question.least, most)
             case "callers":
-                return trees.callers(result, selection, question.function, question.least)
+                return trees.callers(result, selection, question.function, question.least, most)
+            case "advice":
+                return advise(result, selection, is_quick=self._is_large and not question.exact)
             case "launches":
                 return self._launches(selection)
             case "diff" if self._baseline:

@@ -33,6 +33,7 @@ def _kept(result: Result, selection: Selection) -> Iterator[Row]:
         selection.time_ns and (selection.time_ns[0], min(selection.time_ns[1], 2.0**62)),
         selection.event,
         selection.inline,
+        exact=True,
     )
 
     def kept(name: str, top: int = 0, **own: object) -> Row:

@@ -20,8 +20,9 @@ class Window:
     def edges(self, bins: int = 0) -> Array:
         """No bin is shorter than a nanosecond."""
         length_ns = self.last_ns - self.first_ns
-        steps = np.linspace(0, length_ns, min(bins or self.pixels, length_ns) + 1)
-        return self.first_ns + steps.astype(np.int64)
+        bins = min(bins or self.pixels, length_ns)
+        numbers, (step_ns, rest_ns) = np.arange(bins + 1), divmod(length_ns, bins)
+        return self.first_ns + numbers * step_ns + numbers * rest_ns // bins
 
 
 def sums_before(values: Array) -> Array:

@@ -51,6 +51,15 @@ const help = h("dialog", { "aria-label": "Keys", onclick: () => help.close() }, 
   h("dl", KEYS.map(([keys, effect]) => [h("dt", h("kbd", keys)), h("dd", effect)])));
 let about, strip, shown, pending;
 
+/** A report in a sandboxed frame may use no storage. */
+function storage() {
+  try {
+    return localStorage;
+  } catch {
+    return undefined;
+  }
+}
+
 function setTheme(theme) {
   document.documentElement.dataset.theme = theme;
   if (about) render();
@@ -58,7 +67,7 @@ function setTheme(theme) {
 
 function switchTheme() {
   const theme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
-  localStorage.setItem("cardprof-theme", theme);
+  storage()?.setItem("cardprof-theme", theme);
   setTheme(theme);
 }
 
@@ -163,7 +172,7 @@ function onKey(event) {
 async function start() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   const followSystem = () =>
-    setTheme(localStorage.getItem("cardprof-theme") ?? (prefersDark.matches ? "dark" : "light"));
+    setTheme(storage()?.getItem("cardprof-theme") ?? (prefersDark.matches ? "dark" : "light"));
   followSystem();
   await describeResult();
   strip = overview(about);

@@ -3,7 +3,11 @@
 const FILTER = "only.";
 const SELECTION = ["time", "event", "inline"];
 
-export const state = () => new URLSearchParams(location.hash.slice(1));
+const WRITE_MS = 150; // Browsers refuse to change the address as often as a held key repeats.
+let [unwritten, resting] = [null, null];
+addEventListener("hashchange", () => (unwritten = null));
+
+export const state = () => new URLSearchParams((unwritten ?? location.hash).slice(1));
 
 /** The address with these changes. Another view keeps only the selection of this one. */
 export function href(changes) {
@@ -21,11 +25,22 @@ export function href(changes) {
 
 /** `replaces` keeps small steps, such as a turn of the wheel, out of the history. */
 export function go(changes, replaces = false) {
+  write();
   location[replaces ? "replace" : "assign"](href(changes));
 }
 
+function write() {
+  clearTimeout(resting);
+  resting = unwritten && setTimeout(write, WRITE_MS);
+  if (unwritten) history.replaceState(null, "", unwritten);
+  unwritten = null;
+}
+
 /** Writes into the address what a view has already shown by itself. */
-export const remember = (changes) => history.replaceState(null, "", href(changes));
+export function remember(changes) {
+  unwritten = href(changes);
+  if (!resting) write();
+}
 
 export const filterKey = (key) => FILTER + key;
 

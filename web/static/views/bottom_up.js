@@ -3,25 +3,29 @@ import { isReport } from "../ask.js";
 import { h } from "../dom.js";
 import { printable } from "../format.js";
 import { grid, paging, sheet } from "../grid.js";
-import { empty, finder, hint, later, link, toggle, toolbar } from "../parts.js";
+import { empty, finder, hint, later, link, notes, toggle, toolbar } from "../parts.js";
 import { filterTo, grouping, groupMenus, openRow, sourceOf } from "../rows.js";
 import { go, remember, state } from "../state.js";
 
 const SETTLE_MS = 80;
+const RARE_SHARE = 0.002; // An even selection of the samples would have too few of such a function.
 
 function callersPane(ask) {
   const pane = h("aside.callers", { "aria-label": "Callers" });
   let timer;
   const tree = (table) => table.rows.length < 2
     ? empty(table.notes.find((note) => note.includes("call stacks")) ?? "No caller was recorded.")
-    : grid(table, { hide: ["share", "samples", "module"], open: (row) => go(sourceOf(row)),
-      openShare: table.rows[0].total_share / 3 });
+    : [
+      grid(table, { hide: ["share", "samples", "module"], open: (row) => go(sourceOf(row)),
+        openShare: table.rows[0].total_share / 3 }),
+      notes(table.notes.filter((note) => note.includes("even selection"))),
+    ];
 
   function choose(row, isByUser) {
     if (isByUser) remember({ row: row.function });
     clearTimeout(timer);
     const asked = new Promise((resolve) => (timer = setTimeout(resolve, SETTLE_MS * isByUser)))
-      .then(() => ask("callers", { function: row.function }));
+      .then(() => ask("callers", { function: row.function, exact: row.total_share < RARE_SHARE }));
     pane.replaceChildren(
       h("header", h("h2", `Callers of ${printable(row.function)}`), link("Source", sourceOf(row))),
       later(asked.then(tree), h(".later.scroller")));

@@ -1,7 +1,7 @@
 // The call tree as a flame graph, with callers above their callees.
 import { palette, tintOfCategory, tintOfModule } from "../colours.js";
 import { fill, h, label, surface } from "../dom.js";
-import { counted, percent, printable } from "../format.js";
+import { percent, printable } from "../format.js";
 import { empty, finder, hint, notes, toolbar, tooltip } from "../parts.js";
 import { openRow } from "../rows.js";
 import { remember, state } from "../state.js";
@@ -29,7 +29,7 @@ function boxesOf(rows, key) {
 const lineage = (box) => (box.parent ? [...lineage(box.parent), box] : []);
 
 function described({ row, name, share }) {
-  const own = row && `Self ${percent(row.share)}, ${counted(row.samples, "sample")}`;
+  const own = row && `Self ${percent(row.share)}`;
   return [name, row?.function && printable(row.module), `Total ${percent(share)}`, own];
 }
 

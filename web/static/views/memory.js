@@ -1,74 +1,79 @@
 // The paths between the host's memory and the device's cores, with what was measured on them.
 import { h, svg } from "../dom.js";
-import { bandwidth, bytes, counted, percent } from "../format.js";
+import { bandwidth, bytes, counted, percent, printable } from "../format.js";
 import { grid } from "../grid.js";
 import { empty, notes, panel } from "../parts.js";
 
-const [WIDTH, HEIGHT, BOX, TOP, TALL] = [1000, 290, 170, 90, 170];
-const PLACES = [10, 415, 820];
-
-const box = (place, title, remark) => svg("g.box",
-  svg("rect", { x: PLACES[place], y: TOP, width: BOX, height: TALL, rx: 10 }),
-  svg("text.name", { x: PLACES[place] + BOX / 2, y: TOP + TALL / 2 }, title),
-  svg("text", { x: PLACES[place] + BOX / 2, y: TOP + TALL / 2 + 20 }, remark));
+const [WIDTH, HEIGHT, BOX, TOP, TALL] = [1200, 300, 130, 92, 184];
+const [UPPER, MIDDLE, LOWER] = [TOP + 46, TOP + TALL / 2, TOP + TALL - 54];
+const BUSY_SHARE = 0.7;
 
 const head = (x, y, angle) =>
   svg("path.head", { d: "M0 0l-14 -9v18z", transform: `translate(${x} ${y}) rotate(${angle})` });
 
-function caption(x, y, name, row) {
-  const rate = row?.bytes_per_second;
-  const isMeasured = typeof rate === "number";
-  return [
-    svg("text.rate", { x, y: y - 14 }, isMeasured ? bandwidth(rate) : ""),
-    svg("text", { x, y: y + 23 }, `${name}: ${isMeasured ? detail(row) : row === null ? "not measured" : "none"}`),
-  ];
+/** The lines under an arrow. `row` is null if nothing could have measured it. */
+function details(row) {
+  if (typeof row?.bytes_per_second !== "number") return [row === null ? "not measured" : "none"];
+  if (row.count) return [`${bytes(row.bytes)} in ${counted(row.count, "transfer")}`];
+  const ofPeak = row.peak_bytes_per_second && `${percent(row.share)} of ${bandwidth(row.peak_bytes_per_second)}`;
+  return [ofPeak || bytes(row.bytes), `up to ${bandwidth(row.highest_bytes_per_second)}`];
 }
 
-function detail(row) {
-  if (row.peak_bytes_per_second) return `${percent(row.bytes_per_second / row.peak_bytes_per_second)} of peak`;
-  return row.count ? `${bytes(row.bytes)} in ${counted(row.count, "transfer")}` : "on average";
-}
+function diagram(title, transfers, counters) {
+  const find = (rows, name) => rows.find((row) => row.path === name);
+  const measured = (name) => find(counters, name) ?? null;
+  const boxes = ["Host memory", "Device memory", ...(measured("l2") ? ["L2 cache"] : []), "Compute units"];
+  const leftOf = (at) => 4 + (at * (WIDTH - BOX - 22)) / (boxes.length - 1);
+  const fastest = Math.max(1, ...[...transfers, ...counters].map((row) => row.bytes_per_second ?? 0));
 
-/** Between the box at `place` and the next. `row` is null if nothing could have measured it. */
-function arrow(place, isRightward, name, row, fastest) {
-  const [left, right] = [PLACES[place] + BOX + 6, PLACES[place + 1] - 6];
-  const y = TOP + (isRightward ? 48 : TALL - 42);
-  const thickness = 2 + 8 * Math.sqrt((row?.bytes_per_second ?? 0) / fastest);
-  const d = isRightward ? `M${left} ${y}H${right - 12}` : `M${left + 12} ${y}H${right}`;
-  return svg("g.path", { class: !row?.bytes_per_second && "unused" },
-    svg("path.line", { d, "stroke-width": thickness }),
-    isRightward ? head(right, y, 0) : head(left, y, 180),
-    caption((left + right) / 2, y, name, row));
-}
+  /** Between a box and the next. `ways` has 1 for rightward and -1 for leftward. */
+  function arrow(at, y, ways, name, row) {
+    const [left, right] = [leftOf(at) + BOX + 6, leftOf(at + 1) - (at ? 6 : 20)];
+    const [x, rate] = [(left + right) / 2, row?.bytes_per_second];
+    const d = `M${left + 12 * ways.includes(-1)} ${y}H${right - 12 * ways.includes(1)}`;
+    return svg("g.path", { class: !rate ? "unused" : row.share >= BUSY_SHARE && "busy" },
+      svg("path.line", { d, "stroke-width": 2 + 8 * Math.sqrt((rate ?? 0) / fastest) }),
+      ways.map((way) => (way > 0 ? head(right, y, 0) : head(left, y, 180))),
+      svg("text", { x, y: y - 14 }, `${name} `, typeof rate === "number" && svg("tspan.rate", bandwidth(rate))),
+      details(row).map((text, line) => svg("text", { x, y: y + 22 + 15 * line }, text)));
+  }
 
-function loop(row) {
-  const [left, right] = [PLACES[1] + 35, PLACES[1] + BOX - 35];
-  const x = right + 140;
-  return row?.bytes_per_second > 0 && svg("g.path",
-    svg("path.line", { d: `M${left} ${TOP - 6}v-24q0 -14 14 -14H${right - 14}q14 0 14 14v12`, "stroke-width": 3 }),
-    head(right, TOP - 6, 90),
-    svg("text.rate", { x, y: TOP - 42 }, bandwidth(row.bytes_per_second)),
-    svg("text", { x, y: TOP - 22 }, `copy: ${detail(row)}`));
-}
+  function loop(row) {
+    const [left, right] = [leftOf(1) + 28, leftOf(1) + BOX - 28];
+    const d = `M${left} ${TOP - 6}v-24q0 -14 14 -14H${right - 14}q14 0 14 14v12`;
+    return row?.bytes_per_second > 0 && svg("g.path.copy",
+      svg("path.line", { d, "stroke-width": 3 }), head(right, TOP - 6, 90),
+      svg("text", { x: right + 20, y: TOP - 42 }, "copy ", svg("tspan.rate", bandwidth(row.bytes_per_second))),
+      svg("text", { x: right + 20, y: TOP - 24 }, details(row)));
+  }
 
-function diagram(paths) {
-  const at = (name, otherwise) => paths.find((row) => row.path === name) ?? otherwise;
-  const fastest = Math.max(1, ...paths.map((row) => row.bytes_per_second ?? 0));
   return svg("svg.diagram", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "Memory paths" },
-    svg("rect.device", { x: PLACES[1] - 14, y: 6, width: WIDTH - PLACES[1] + 13, height: HEIGHT - 16, rx: 14 }),
-    svg("text.corner", { x: WIDTH - 16, y: 28 }, "Device"),
-    box(0, "Host memory", ""), box(1, "Device memory", ""), box(2, "Compute units", ""),
-    arrow(0, true, "write", at("host to device"), fastest),
-    arrow(0, false, "read", at("device to host"), fastest),
-    arrow(1, true, "read", at("dram_read", null), fastest),
-    arrow(1, false, "write", at("dram_write", null), fastest),
-    loop(at("device to device")));
+    svg("rect.device", { x: leftOf(1) - 14, y: 6, width: WIDTH - leftOf(1) + 10, height: HEIGHT - 14, rx: 14 }),
+    svg("text.corner", { x: WIDTH - 20, y: 28 }, printable(title)),
+    boxes.map((name, at) => svg("g.box",
+      svg("rect", { x: leftOf(at), y: TOP, width: BOX, height: TALL, rx: 10 }),
+      svg("text.name", { x: leftOf(at) + BOX / 2, y: MIDDLE + 5 }, name))),
+    arrow(0, UPPER, [1], "to device", measured("pcie_read") ?? find(transfers, "host to device")),
+    arrow(0, LOWER, [-1], "to host", measured("pcie_write") ?? find(transfers, "device to host")),
+    arrow(1, UPPER, [1], "read", measured("dram_read")),
+    arrow(1, LOWER, [-1], "write", measured("dram_write")),
+    measured("l2") && arrow(2, MIDDLE, [1, -1], "both ways", measured("l2")),
+    loop(find(transfers, "device to device")));
 }
 
-export async function memory({ ask }) {
-  const transfers = await ask("transfer_paths");
-  if (!transfers.rows.length) return empty("No memory traffic was measured.", ...transfers.notes);
+export async function memory({ about, ask }) {
+  const [transfers, counters] = await Promise.all([ask("transfer_paths"), ask("counted_paths")]);
+  const sentences = [...new Set([...transfers.notes, ...counters.notes])];
+  if (!transfers.rows.length && !counters.rows.length)
+    return empty("No memory traffic was measured.", ...sentences);
+  const devices = [...Map.groupBy(counters.rows, (row) =>
+    about.cards.length > 1 ? `${row.card}: ${row.device}` : row.device)];
+  // Transfers are summed over all devices, so they belong in no one device's diagram.
+  const diagrams = devices.length
+    ? devices.map(([title, rows]) => diagram(title, devices.length > 1 ? [] : transfers.rows, rows))
+    : diagram("Device", transfers.rows, []);
+  const table = (title, own) => own.rows.length > 0 && panel(title, null, grid(own));
   return h(".page", { "data-scrolls": "page" },
-    panel("Memory paths", null, diagram(transfers.rows)),
-    panel("Transfers", null, grid(transfers), notes(transfers.notes)));
+    panel("Memory paths", null, diagrams, notes(sentences)),
+    table("The device's counters", counters), table("Transfers", transfers));
 }

@@ -1,11 +1,12 @@
 // Where the time went, what to try, and whether anything is missing.
+import { isReport } from "../ask.js";
 import { tintOfCategory, tintOfName } from "../colours.js";
 import { h } from "../dom.js";
 import { count, counted, duration, percent, printable } from "../format.js";
 import { grid } from "../grid.js";
-import { empty, later, link, notes, panel, prose, swatch } from "../parts.js";
+import { empty, later, link, notes, panel, prose, swatch, toggle } from "../parts.js";
 import { filterTo, openRow, sourceOf } from "../rows.js";
-import { go, timeRange } from "../state.js";
+import { go, state, timeRange } from "../state.js";
 
 const ROWS = 8;
 const USES = { compute: "--tint-0", transfer: "--tint-1", synchronisation: "--tint-4", idle: "--tint-none" };
@@ -83,7 +84,7 @@ function topKernels(table, devices) {
 }
 
 function advice(table) {
-  if (!table.rows.length) return empty(...table.notes);
+  if (!table.rows.length) return empty(...new Set(["Nothing stands out.", ...table.notes]));
   const finding = (row) => h("li",
     h("strong.badge", percent(row.share)),
     h("", h("h3", row.rule, row.function && [" in ", link(printable(row.function), sourceOf(row))]),
@@ -110,6 +111,7 @@ export async function summary({ about, ask }) {
       panel("Time by category", link("Flame graph", { view: "flame" }), categories(byCategory)),
       panel("Top kernels", link("All kernels", { view: "kernels" }), topKernels(kernels, devices)),
       panel("Hottest functions", link("Bottom-up", { view: "bottom-up" }), functions(byFunction)),
-      panel("Advice", null, later(ask("advice").then(advice)))),
+      panel("Advice", about.is_large && !isReport && toggle("Thorough", "exact"),
+        later(ask("advice", { exact: state().has("exact") }).then(advice)))),
     panel("Recording", null, later(ask("info").then(recording))));
 }

@@ -16,19 +16,20 @@ export async function callTree(ask) {
   const table = await ask("top_down", { group_by: [key], least: Number(least), exact });
   // The page has a menu where the command line has a flag.
   const notes = table.notes.map((note) => note.replace(/; --min-share.*/, "."));
+  const isThinned = notes.some((note) => note.includes("even selection"));
   const controls = !isReport && [
     menu("Steps by", "by", STEPS, key, (by) => ({ by, root: null })),
     menu("Hide under", "least", LEAST, least),
     toggle("Inlined functions", "inline"),
-    (exact || notes.some((note) => note.includes("even selection"))) && toggle("Every sample", "exact"),
+    (exact || isThinned) && toggle("Every sample", "exact"),
   ];
-  return { table: { ...table, notes }, key, controls };
+  return { table: { ...table, notes }, key, controls, isThinned };
 }
 
 export async function topDown({ ask }) {
-  const { table, key, controls } = await callTree(ask);
+  const { table, key, controls, isThinned } = await callTree(ask);
   return [
     toolbar(controls, hint("Double-click a function for its source and assembly.")),
-    sheet(table, { first: key, open: (row) => openRow(row, [key]) }),
+    sheet(table, { first: key, hide: isThinned ? ["samples"] : [], open: (row) => openRow(row, [key]) }),
   ];
 }
