@@ -35,7 +35,7 @@ def hotspots(
     for samples in selected.cards:
         for values, count, weight, total in sums(
             samples, group_by, selection.inline, totals
-        ).entries():
+        ).entries(with_callers=totals):
             if before := added.get(values):
                 count, weight, total = count + before[0], weight + before[1], total + before[2]
             added[values] = count, weight, total

@@ -14,6 +14,7 @@ from cardprof.results.result import Card
 
 Array = NDArray[Any]
 Rows = NDArray[np.intp] | slice
+_FEW_VALUES = 6  # Up to this, comparing with each is quicker than looking every row up.
 
 
 @dataclass
@@ -43,13 +44,16 @@ class Samples:
         return rows if (kept := self._kept(rows, own, {})) is None else np.take(rows, kept)
 
     def _kept(self, rows: Rows, in_span: Rows, also: dict[str, Array]) -> NDArray[np.intp] | None:
-        masks = [
-            table.take(self.card.index.columns[name][rows])
-            for name, table in (*self.wanted.items(), *also.items())
-            if not table.all()
-        ]
-        masks += [] if self.mask is None else [self.mask[in_span]]
-        return np.flatnonzero(reduce(np.logical_and, masks)) if masks else None
+        tables = self.wanted | {
+            name: own & self.wanted.get(name, True) for name, own in also.items()
+        }
+        kept = None if self.mask is None else np.flatnonzero(self.mask[in_span])
+        for name, table in sorted(tables.items(), key=lambda item: np.count_nonzero(item[1])):
+            if not table.all():  # The narrowest is first, and the others see only what it kept.
+                column = self.card.index.columns[name][rows]
+                own = _places(column if kept is None else column[kept], table)
+                kept = own if kept is None else kept[own]
+        return kept
 
     def column(self, name: str) -> Array:
         return self.card.index.columns[name][self.rows]
@@ -76,6 +80,13 @@ class Samples:
         counts, periods = (np.bincount(locations, amount) for amount in amounts)
         used = np.flatnonzero(counts)
         return used, counts[used], periods[used]
+
+
+def _places(column: Array, is_wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
+    if np.count_nonzero(is_wanted) > _FEW_VALUES:
+        return np.flatnonzero(is_wanted.take(column))
+    masks = (column == value for value in np.flatnonzero(is_wanted).tolist())
+    return np.flatnonzero(reduce(np.logical_or, masks) if is_wanted.any() else [])
 
 
 def compact(numbers: Array, bound: int) -> tuple[Array, Array]:

@@ -25,11 +25,14 @@ class Sums:
     weights: Array
     totals: Array  # With callees, unless the question was spared that.
 
-    def entries(self) -> Iterator[tuple[Values, float, float, float]]:
+    def entries(self, with_callers: bool = True) -> Iterator[tuple[Values, float, float, float]]:
         """The values of all keys, which may repeat; the count, weight and total."""
         columns = self.groups, self.labels, self.counts, self.weights, self.totals
         groups, labels = self.group_values, self.label_values
-        for group, label, count, weight, total in zip(*(c.tolist() for c in columns), strict=True):
+        kept = slice(None) if with_callers else np.flatnonzero(self.counts)
+        for group, label, count, weight, total in zip(
+            *(c[kept].tolist() for c in columns), strict=True
+        ):
             if (values := labels[label]) is not None:
                 yield groups[group] + values, count, weight, total
 

@@ -9,7 +9,7 @@ import numpy as np
 from cardprof.analysis import keys, remarks
 from cardprof.analysis.hotspots import MEASURES
 from cardprof.analysis.keys import Values
-from cardprof.analysis.samples import Array
+from cardprof.analysis.samples import Array, compact
 from cardprof.analysis.selection import Selected, Selection, matches, no_match, select
 from cardprof.analysis.stacks import Stacks, fold
 from cardprof.analysis.table import Row, Table
@@ -44,7 +44,8 @@ def _of_all_cards(
         own, shift = fold(samples, group_by, inline, step), sum(map(len, trees)) - 1
         tree = own.tree[1:]
         tree["parent"] += np.uint32(shift) * (tree["parent"] > 0)
-        tree["label"] = _numbered(labels, own.labels)[tree["label"]]
+        used, places = compact(tree["label"], len(own.labels))
+        tree["label"] = _numbered(labels, [own.labels[n] for n in used.tolist()])[places]
         trees.append(tree)
         leaves = own.leaves + np.uint32(shift) * (own.leaves > 0)
         numbers = _numbered(groups, own.group_values)[own.groups]
@@ -98,8 +99,12 @@ def callers(
     selected = select(result, selection)
     folded, step = _of_all_cards(selected, ["function"], selection.inline, most_rows)
     is_wanted = np.array([matches("function", v, [function]) for v in folded.labels], bool)
-    if not is_wanted.any():
-        raise CardprofError(no_match("function", [function], folded.labels))
+    if not is_wanted.any():  # It may still be in stacks that are not selected.
+        labelled = (keys.label(own.card, ["function"], selection.inline) for own in selected.cards)
+        known = [values for own in labelled for values in own.values]
+        if not any(matches("function", values, [function]) for values in known):
+            raise CardprofError(no_match("function", [function], known))
+        is_wanted = np.append(is_wanted, False)  # There may be no stack at all.
     parents, labels = folded.tree["parent"], folded.tree["label"]
     at, seeking = folded.leaves.copy(), np.arange(len(folded.leaves))
     # In a recursion, only the innermost call counts.

@@ -17,7 +17,9 @@ def unnamed(selected: Selected) -> dict[Explanation, tuple[int, float]]:
         if not names.explanations:
             continue
         own = by_function(samples)
-        numbers = np.array([f.explanation + 1 for f in names.functions], np.int32)[own.labels]
+        if unnamed not in (remembered := samples.card.remembered):
+            remembered[unnamed] = np.array([f.explanation + 1 for f in names.functions], np.int32)
+        numbers = remembered[unnamed][own.labels]
         counts, weights = (np.bincount(numbers, a)[1:] for a in (own.counts, own.weights))
         for why, count, weight in zip(
             names.explanations, counts.tolist(), weights.tolist(), strict=False
