@@ -15,14 +15,17 @@ def command_of(result: Result) -> str:
 
 
 def outline(result: Result, selection: Selection) -> Table:
-    """Losses are those of the whole session. The notes are warnings."""
+    """Losses are those of the whole session. The gravest notes are first."""
     selected = select(result, selection)
     losses = [
         remarks.lost_samples(card, number)
         for card in result.cards
         for number in range(len(card.index.summary.events))
     ]
+    warnings = selected.notes + remarks.on_losses(result)
+    has_failed = any(c.index.summary.signal or c.index.summary.exit_code for c in result.cards)
     row = {
+        "is_troubled": bool(warnings) or has_failed,
         "event": selected.event,
         "samples": selected.count,
         "unnamed_share": sum(share for _, share in unnamed(selected).values()),
@@ -30,5 +33,4 @@ def outline(result: Result, selection: Selection) -> Table:
         "is_loss_known": all(exact is not None for exact, _ in losses),
         "lost_trace_records": sum(sum(c.index.summary.trace_losses.values()) for c in result.cards),
     }
-    notes = remarks.on_recording(result) + remarks.on_losses(result) + remarks.on_stacks(result)
-    return Table([], [row], selected.notes + notes)
+    return Table([], [row], warnings + remarks.on_recording(result) + remarks.on_stacks(result))

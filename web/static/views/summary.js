@@ -106,7 +106,10 @@ export async function summary({ about, ask }) {
   ];
   return h(".page", { "data-scrolls": "page" },
     figures(about, outline.rows[0], kernels),
-    outline.notes.length > 0 && h(".warning", notes(outline.notes)),
+    outline.notes.length > 0 && h("details.warning", { open: outline.rows[0].is_troubled },
+      h("summary", h("b", `${counted(outline.notes.length, "note")} on this recording`),
+        h("span", outline.notes.join(" "))),
+      notes(outline.notes)),
     h(".panels",
       panel("Time by category", link("Flame graph", { view: "flame" }), categories(byCategory)),
       panel("Top kernels", link("All kernels", { view: "kernels" }), topKernels(kernels, devices)),
