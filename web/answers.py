@@ -20,6 +20,7 @@ from cardprof.analysis import (
 )
 from cardprof.analysis.advice import advise
 from cardprof.analysis.changes import Tally, changes
+from cardprof.analysis.gpu.paths import paths
 from cardprof.analysis.hotspots import hotspots
 from cardprof.analysis.info import info
 from cardprof.analysis.keys import KEYS
@@ -47,6 +48,7 @@ _PLAIN: dict[str, Callable[[Result, Selection], Table]] = {
     "transfers": kernels.transfers,
     "devices": devices.devices,
     "builds": devices.builds,
+    "counted_paths": paths,
     "transfer_paths": memory_paths.transfer_paths,
 }
 
@@ -82,6 +84,7 @@ class Answers:
 
     def _about(self) -> Row:
         result, busiest = self._result, ("kernels", "transfers", "api")
+        has_stalls = any(card.index.summary.stalls for card in result.cards)
         return {
             "version": cardprof.__version__,
             "name": result.folder.path.absolute().name,
@@ -89,7 +92,10 @@ class Answers:
             "command": outline.command_of(result),
             "cards": [card.entry.name for card in result.cards],
             "events": event_names(result),
-            "keys": KEYS,
+            "gpu_events": [
+                e.name for c in result.cards for e in c.index.summary.events if e.is_gpu
+            ],
+            "keys": [key for key in KEYS if key != "stall" or has_stalls],
             "is_large": self._is_large,
             # In the order in which they get their colours, whichever view comes first.
             "names": [row["name"] for own in busiest for row in self.to(own, _FEW).get("rows", [])],

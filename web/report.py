@@ -21,7 +21,16 @@ from cardprof.web.question import Question
 
 MOST_ROWS, MOST_FUNCTIONS = 2000, 12
 _WHOLE = ("about", "outline", "info", "why", "advice", "overview", "timeline", "top_down")
-_CUT = ("kernels", "launches", "api", "transfers", "devices", "builds", "transfer_paths")
+_CUT = (
+    "kernels",
+    "launches",
+    "api",
+    "transfers",
+    "devices",
+    "builds",
+    "transfer_paths",
+    "counted_paths",
+)
 _IMPORT = re.compile(r'from "(\.\.?/[\w/]+\.js)"')
 
 

@@ -4,6 +4,7 @@ A lane's arrays are made when it is first shown. After that, a zoom costs the sa
 size of the result.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,7 @@ from cardprof.results.result import Card, Result
 OVERVIEW = (sampled.OVERVIEW,)
 GROUPS = (
     *OVERVIEW,
-    *(traced.QUEUES, traced.CALLS, traced.FRAMES, traced.TASKS, traced.COUNTERS),
+    *(traced.QUEUES, traced.GPU, traced.CALLS, traced.FRAMES, traced.TASKS, traced.COUNTERS),
     sampled.THREADS,
 )
 MOST_LANES = 32  # In each group of each card.
@@ -39,7 +40,7 @@ class Timeline:
     def __init__(self, result: Result) -> None:
         self._result = result
         self._fixed: dict[str, list[Lane]] = {}
-        self._sampled: dict[str | None, dict[str, list[Lane]]] = {}
+        self._sampled: dict[str, dict[str, list[Lane]]] = {}
 
     def table(self, selection: Selection, pixels: int, groups: Sequence[str] = GROUPS) -> Table:
         """A row for each lane. Its values divide the selected time, cut at the end, evenly."""
@@ -65,12 +66,20 @@ class Timeline:
         return table
 
     def _lanes(self, card: Card, event: str | None) -> list[Lane]:
+        """With a GPU's samples go the CPU's, and the other way round."""
         if (name := card.entry.name) not in self._fixed:
             self._fixed[name] = [*sampled.of_switches(card), *traced.of_trace(card)]
+        chosen = select(self._result, Selection(event=event)).event
+        events = [own for own in card.index.summary.events if own.samples]
+        is_gpu = any(own.is_gpu for own in events if own.name == chosen)
+        others = [own.name for own in events if own.is_gpu != is_gpu]
+        shown = [self._of_event(own).get(name, []) for own in (chosen, *others[:1])]
+        return [*self._fixed[name], *itertools.chain(*shown)]
+
+    def _of_event(self, event: str) -> dict[str, list[Lane]]:
         if event not in self._sampled:
-            selected = select(self._result, Selection(event=event))
             self._sampled[event] = {
-                samples.card.entry.name: list(sampled.of_samples(samples, selected.event))
-                for samples in selected.cards
+                samples.card.entry.name: list(sampled.of_samples(samples, event))
+                for samples in select(self._result, Selection(event=event)).cards
             }
-        return self._fixed[name] + self._sampled[event].get(name, [])
+        return self._sampled[event]

@@ -1,11 +1,12 @@
 """The lanes that come from samples and context switches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from cardprof.analysis import activity, keys
+from cardprof.analysis.keys import Values
 from cardprof.analysis.lanes.amounts import Load, Rates
 from cardprof.analysis.lanes.lane import Lane
 from cardprof.analysis.selection import Samples, Selection
@@ -33,29 +34,35 @@ def of_switches(card: Card) -> Iterator[Lane]:
         yield Lane(THREADS, thread.name, partial(_load, runs, rows), thread, facts)
 
 
-def _by_category(samples: Samples, thread: int | None) -> Rates:
+def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
     card = samples.card
     own = slice(None) if thread is None else samples.column("thread") == thread
-    labels = keys.label(card, ["category"])
-    numbers = labels.innermost.astype(np.uint8)[samples.column("location")[own]]
+    names: Sequence[Values | None]
+    if key in keys.CODE_KEYS:
+        labels = keys.label(card, [key])
+        numbers = labels.innermost.astype(np.uint8)[samples.column("location")[own]]
+        names = labels.values
+    else:
+        numbers, names = samples.column(key)[own], keys.SAMPLE_KEYS[key].read(card)[1]
     times, periods = samples.column("time")[own], samples.column("period")[own]
     series = {}
-    for number, values in enumerate(labels.values):
+    for number, values in enumerate(names):
         if values and (rows := numbers == number).any():
-            series[values[0]] = to_session_ns(card, times[rows]), periods[rows]
+            series[values[0] or "unknown"] = to_session_ns(card, times[rows]), periods[rows]
     return Rates(dict(sorted(series.items(), key=lambda item: -len(item[1][0]))))
 
 
-def of_samples(samples: Samples, event: str) -> Iterator[Lane]:
+def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
     """Without context switches, samples also say when each thread ran."""
     summary = samples.card.index.summary
     if not len(threads := samples.column("thread")):
         return
-    is_time = any(own.is_time for own in summary.events if own.name == event)
-    facts = {"unit": "ns/s" if is_time else f"{event}/s"}
-    yield Lane(OVERVIEW, "Samples", partial(_by_category, samples, None), facts=facts)
-    if not summary.has_switches:
+    event = next(own for own in summary.events if own.name == name)
+    key, title = ("stall", "GPU samples") if event.is_gpu else ("category", "Samples")
+    facts = {"unit": "ns/s" if event.is_time else f"{name}/s", "key": key}
+    yield Lane(OVERVIEW, title, partial(_rates, samples, key, None), facts=facts)
+    if not (summary.has_switches or event.is_gpu):
         counts = np.bincount(threads)
         for number in np.argsort(-counts)[: np.count_nonzero(counts)].tolist():
             thread = summary.threads[number]
-            yield Lane(THREADS, thread.name, partial(_by_category, samples, number), thread, facts)
+            yield Lane(THREADS, thread.name, partial(_rates, samples, key, number), thread, facts)

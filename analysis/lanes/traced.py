@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from cardprof.analysis import counts
+from cardprof.analysis.gpu.series import Series, series
 from cardprof.analysis.lanes.amounts import Load, Steps
 from cardprof.analysis.lanes.lane import Lane
 from cardprof.analysis.lanes.marks import Marks
@@ -19,6 +20,7 @@ from cardprof.results.trace.records import CounterType, Purpose, SpanType
 from cardprof.results.trace.tables import Columns
 
 QUEUES, CALLS, TASKS, FRAMES, COUNTERS = "Device queues", "API calls", "Tasks", "Frames", "Counters"
+GPU = "GPU counters"
 
 
 def _fullest_first(key: Array, among: Array | None = None) -> list[Array]:
@@ -91,7 +93,21 @@ def _counters(card: Card) -> Iterator[Lane]:
         yield Lane(COUNTERS, name, partial(_counted, own), facts={"unit": f"{unit or ''}/s"})
 
 
+def _readings(card: Card, own: Series) -> Steps:
+    return Steps(to_session_ns(card, own.start), to_session_ns(card, own.end), own.value)
+
+
+def _gpu_counters(card: Card) -> Iterator[Lane]:
+    every = series(card)
+    is_one_device = len({own.device for own in every}) == 1
+    for own in every:
+        facts: Row = {"unit": own.unit, "most": int(own.unit == "share")}
+        facts |= {} if is_one_device else {"device": own.device}
+        yield Lane(GPU, own.name, partial(_readings, card, own), facts=facts)
+
+
 def of_trace(card: Card) -> Iterator[Lane]:
     yield from _queues(card)
+    yield from _gpu_counters(card)
     yield from _spans(card)
     yield from _counters(card)

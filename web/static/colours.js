@@ -19,6 +19,11 @@ export const tintOfModule =
 export const tintOfCategory = (name) =>
   CATEGORIES.includes(name) ? `--tint-${CATEGORIES.indexOf(name)}` : "--tint-none";
 
+const tintOfStall = dealer([1, 0, 2, 4, 6, 3, 5, 8, 7, 9]);
+
+/** For what splits the samples: a CPU's `category`, or a GPU's `stall`. */
+export const tintOfPart = (key, name) => (key === "stall" ? tintOfStall : tintOfCategory)(name);
+
 /** Gives the present value of a variable such as `--tint-3`, for a canvas. */
 export function palette() {
   const style = getComputedStyle(document.documentElement);

@@ -1,14 +1,15 @@
 // Draws one lane of the timeline, and says what lies under the pointer.
-import { tintOfCategory, tintOfName } from "./colours.js";
+import { tintOfName, tintOfPart } from "./colours.js";
 import { label } from "./dom.js";
-import { brief, bytes, count, counted, decimal, duration, moment, percent } from "./format.js";
+import { bandwidth, brief, bytes, count, counted, decimal, duration, moment, percent } from "./format.js";
 
 const LEVEL = 20;
 const PAD = 3;
+const MOST_LINES = 8;
 
 export function heightOf(lane) {
   if (lane.shape === "marks") return lane.levels.length * LEVEL + 2 * PAD;
-  return { Overview: 48, Counters: 36 }[lane.group] ?? 22;
+  return { Overview: 48, Counters: 36, "GPU counters": 30 }[lane.group] ?? 22;
 }
 
 const totals = (lane) =>
@@ -23,12 +24,14 @@ export function scaleOf(lane) {
 export function amount(lane, value, write = decimal) {
   if (lane.unit === "ns/s") return `${(value / 1e9).toFixed(2)} cores`;
   if (lane.unit === "running") return `${percent(value)} running`;
+  if (lane.unit === "share") return percent(value);
+  if (lane.unit === "bytes/s") return bandwidth(value);
   const unit = lane.unit ?? "";
   return write(value) + (/^[a-z]/i.test(unit) ? ` ${unit}` : unit);
 }
 
 export const topOfScale = (lane) =>
-  lane.shape === "marks" ? "" : `up to ${amount(lane, scaleOf(lane)[1], brief)}`;
+  lane.shape === "marks" ? "" : lane.key === "stall" ? "by stall reason" : `up to ${amount(lane, scaleOf(lane)[1], brief)}`;
 
 function area(context, values, width, yOf, base) {
   const step = width / values.length;
@@ -47,7 +50,7 @@ function drawAmounts(context, lane, { width, height, colour }) {
   const [low, high] = scaleOf(lane);
   const yOf = (value) => height - ((value - low) / (high - low || 1)) * (height - PAD);
   if (lane.shape === "level") {
-    const tint = lane.is_waiting ? "--waiting" : lane.group === "Counters" ? "--tint-5" : "--busy";
+    const tint = lane.is_waiting ? "--waiting" : lane.peaks ? "--tint-5" : "--busy";
     context.fillStyle = colour(tint);
     context.globalAlpha = 0.35;
     if (lane.peaks) area(context, lane.peaks, width, yOf, yOf(0));
@@ -58,7 +61,7 @@ function drawAmounts(context, lane, { width, height, colour }) {
   }
   let tops = totals(lane);
   for (const series of lane.series.toReversed()) {
-    context.fillStyle = colour(tintOfCategory(series.name));
+    context.fillStyle = colour(tintOfPart(lane.key, series.name));
     area(context, tops, width, yOf, height);
     tops = tops.map((top, at) => top - series.values[at]);
   }
@@ -145,7 +148,10 @@ export function describe(lane, x, y, frame) {
   if (lane.shape === "stack") {
     const at = binOf(lane.series[0].values, part);
     const seen = lane.series.filter((series) => series.values[at]);
-    const lines = seen.map(({ name, values }) => `${name}: ${amount(lane, values[at], count)}`);
+    const whole = seen.reduce((sum, { values }) => sum + values[at], 0);
+    const write = (value) => (lane.key === "stall" ? percent(value / whole) : amount(lane, value, count));
+    const lines = seen.sort((a, b) => b.values[at] - a.values[at]).slice(0, MOST_LINES)
+      .map(({ name, values }) => `${name}: ${write(values[at])}`);
     return [lane.title, ...(lines.length ? lines : ["No samples"])];
   }
   const mark = markAt(lane, x, y, frame);

@@ -1,6 +1,6 @@
 // Where the time went, what to try, and whether anything is missing.
 import { isReport } from "../ask.js";
-import { tintOfCategory, tintOfName } from "../colours.js";
+import { tintOfName, tintOfPart } from "../colours.js";
 import { h } from "../dom.js";
 import { count, counted, duration, percent, printable } from "../format.js";
 import { grid } from "../grid.js";
@@ -38,17 +38,20 @@ function figures(about, row, kernels) {
 const split = (parts) => h(".split", parts.filter(([share]) => share > 0).map(([share, tint, title]) =>
   h("i", { title, style: { flex: `${share} 0 0`, background: `var(${tint})` } })));
 
-function categories(table) {
+/** The table with only these columns. */
+const narrowed = (table, ...keys) =>
+  ({ ...table, columns: table.columns.filter((column) => keys.includes(column.key)) });
+
+function parts(table, key) {
   const rows = table.rows.filter((row) => row.share);
   if (!rows.length) return empty(table.notes[0]);
-  const hide = table.columns.map((c) => c.key).filter((key) => !["category", "share", "samples"].includes(key));
+  const tintOf = (row) => tintOfPart(key, row[key]);
   return [
-    split(rows.map((row) => [row.share, tintOfCategory(row.category), row.category])),
-    grid({ ...table, rows }, {
-      hide,
-      cells: { category: (row) => [swatch(tintOfCategory(row.category)), row.category] },
-      open: (row) => openRow(row, ["category"]),
-      filter: (row) => filterTo(row, ["category"]),
+    split(rows.map((row) => [row.share, tintOf(row), row[key]])),
+    grid(narrowed({ ...table, rows: rows.slice(0, ROWS) }, key, "share", "samples"), {
+      cells: { [key]: (row) => [swatch(tintOf(row)), printable(row[key] ?? "unknown")] },
+      open: (row) => openRow(row, [key]),
+      filter: (row) => filterTo(row, [key]),
     }),
   ];
 }
@@ -56,26 +59,24 @@ function categories(table) {
 function functions(table) {
   const rows = table.rows.filter((row) => row.share);
   if (!rows.length) return empty(table.notes[0]);
-  const hide = table.columns.map((c) => c.key).filter((key) => !["function", "module", "share"].includes(key));
   const cells = { function: (row) => link(printable(row.function), sourceOf(row)) };
-  return grid({ ...table, rows }, { hide, cells, open: (row) => go(sourceOf(row)) });
+  const open = (row) => go(sourceOf(row));
+  return grid(narrowed({ ...table, rows }, "function", "module", "share"), { cells, open });
 }
 
 function device(row) {
-  const parts = Object.entries(USES).map(([use, tint]) =>
+  const uses = Object.entries(USES).map(([use, tint]) =>
     [row[`${use}_ns`] / (row.span_ns || 1), tint, use]);
-  return h(".device", h("span.faint", printable(row.device)), split(parts),
-    h(".legend", parts.filter(([share]) => share > 0).map(([share, tint, use]) =>
+  return h(".device", h("span.faint", printable(row.device)), split(uses),
+    h(".legend", uses.filter(([share]) => share > 0).map(([share, tint, use]) =>
       h("span", swatch(tint), `${use} ${percent(share)}`))));
 }
 
 function topKernels(table, devices) {
   if (!table.rows.length) return empty(...table.notes);
-  const shown = ["name", "share", "count", "total_ns", "mean_ns"];
   const source = (row) => sourceOf({ function: row.name });
   return [
-    grid(table, {
-      hide: table.columns.map((c) => c.key).filter((key) => !shown.includes(key)),
+    grid(narrowed(table, "name", "share", "count", "total_ns", "mean_ns"), {
       cells: { name: (row) => [swatch(tintOfName(row.name)), link(printable(row.name), source(row))] },
       open: (row) => go(source(row)),
     }),
@@ -93,9 +94,11 @@ function advice(table) {
 }
 
 export async function summary({ about, ask }) {
-  const [outline, byCategory, byFunction, kernels, devices] = await Promise.all([
+  const event = about.selection.event ?? state().get("event") ?? about.events[0];
+  const key = about.gpu_events.includes(event) ? "stall" : "category";
+  const [outline, byKey, byFunction, kernels, devices] = await Promise.all([
     ask("outline"),
-    ask("hotspots", { group_by: ["category"], totals: false }),
+    ask("hotspots", { group_by: [key], totals: false }),
     ask("hotspots", { group_by: ["function"], totals: false, top: ROWS }),
     ask("kernels", { top: ROWS }),
     ask("devices"),
@@ -111,10 +114,13 @@ export async function summary({ about, ask }) {
         h("span", outline.notes.join(" "))),
       notes(outline.notes)),
     h(".panels",
-      panel("Time by category", link("Flame graph", { view: "flame" }), categories(byCategory)),
-      panel("Top kernels", link("All kernels", { view: "kernels" }), topKernels(kernels, devices)),
-      panel("Hottest functions", link("Bottom-up", { view: "bottom-up" }), functions(byFunction)),
-      panel("Advice", about.is_large && !isReport && toggle("Thorough", "exact"),
-        later(ask("advice", { exact: state().has("exact") }).then(advice)))),
+      h("",
+        panel(key === "stall" ? "Stall reasons" : "Time by category",
+          link("By function", { view: "bottom-up", by: `function,${key}` }), parts(byKey, key)),
+        panel("Hottest functions", link("Bottom-up", { view: "bottom-up" }), functions(byFunction))),
+      h("",
+        panel("Top kernels", link("All kernels", { view: "kernels" }), topKernels(kernels, devices)),
+        panel("Advice", about.is_large && !isReport && toggle("Thorough", "exact"),
+          later(ask("advice", { exact: state().has("exact") }).then(advice))))),
     panel("Recording", null, later(ask("info").then(recording))));
 }

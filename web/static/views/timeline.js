@@ -1,7 +1,7 @@
 // The lanes over the selected time. Zooming here is the selection of every other view.
 import { isReport } from "../ask.js";
 import { dragToSelect, fitted, panned, selectTime, ticks, zoomed } from "../axis.js";
-import { palette, tintOfCategory } from "../colours.js";
+import { palette, tintOfPart } from "../colours.js";
 import { h, surface } from "../dom.js";
 import { printable } from "../format.js";
 import { describe, drawLane, heightOf, markAt, topOfScale } from "../lanes.js";
@@ -12,6 +12,7 @@ import { filterKey, go, href, timeRange } from "../state.js";
 const TITLES = 220;
 const SCROLL_BAR = 14;
 const RULER = 22;
+const LEGEND = 7;
 const SETTLE_MS = 60;
 
 function ruler(frame) {
@@ -107,14 +108,15 @@ export async function timeline({ about, ask, width: pageWidth, onShown }) {
   let keys;
   if (!isReport) onShown(() => (keys = controls(element, frame, about)));
   const button = (text, name, onclick) => h("button", { id: name, title: name, onclick }, text);
-  const names = new Set(table.rows.flatMap((lane) => lane.series?.map((s) => s.name) ?? []));
+  const legend = new Map(table.rows.filter((lane) => lane.key === table.rows.find((own) => own.key)?.key)
+    .flatMap((lane) => lane.series?.slice(0, LEGEND).map(({ name }) => [name, tintOfPart(lane.key, name)]) ?? []));
   return h(".column",
     toolbar(
       !isReport && h(".switcher",
         button("−", "Zoom out (s)", () => keys.s()), button("+", "Zoom in (w)", () => keys.w()),
         button("All", "The whole session", () => go({ time: null }))),
       hint(`${isReport ? "" : "Drag to zoom and filter. "}Double-click a kernel for its source.`),
-      h(".legend", [...names].map((name) => h("span", swatch(tintOfCategory(name)), name)))),
+      h(".legend", [...legend].map(([name, tint]) => h("span", swatch(tint), printable(name))))),
     h(".scroller", { id: "lanes", tabindex: 0, "data-first": true, "data-scrolls": "lanes",
       role: "group", "aria-label": "Lanes" }, element, notes(table.notes)));
 }
