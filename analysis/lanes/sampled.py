@@ -49,7 +49,7 @@ def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
     for number, values in enumerate(names):
         if values and (rows := numbers == number).any():
             series[values[0] or "unknown"] = to_session_ns(card, times[rows]), periods[rows]
-    return Rates(dict(sorted(series.items(), key=lambda item: -len(item[1][0]))))
+    return Rates(dict(sorted(series.items(), key=lambda item: -item[1][1].sum(dtype=float))))
 
 
 def of_samples(samples: Samples, name: str) -> Iterator[Lane]:

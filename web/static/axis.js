@@ -15,7 +15,7 @@ export function ticks([first, last], width) {
   const found = [];
   for (let ns = Math.ceil(first / step) * step; ns < last; ns += step)
     found.push({ x: Math.round(((ns - first) / (last - first)) * width), text: moment(ns, step) });
-  return found;
+  return found.map(({ x, text }) => ({ x, text: x + 7 * text.length < width ? text : "" }));
 }
 
 /** Keeps a range's length, and moves it into the session if need be. */

@@ -31,7 +31,7 @@ export function amount(lane, value, write = decimal) {
 }
 
 export const topOfScale = (lane) =>
-  lane.shape === "marks" ? "" : lane.key === "stall" ? "by stall reason" : `up to ${amount(lane, scaleOf(lane)[1], brief)}`;
+  lane.shape === "marks" ? "" : lane.key === "stall" ? "by stall reason" : `up to ${amount(lane, scaleOf(lane)[1], brief)}`.replace(/ [\w-]{5,}\/s$/, "/s");
 
 function area(context, values, width, yOf, base) {
   const step = width / values.length;

@@ -28,7 +28,7 @@ function instructionCells(rows) {
   const width = rows.reduce((most, row) => Math.max(most, row.address.length), 0);
   return (row, at) => {
     const before = rows[at - 1];
-    const [, mnemonic, operands] = /^(\S*)\s*(.*)$/s.exec(row.instruction ?? "");
+    const [, mnemonic, operands] = /^((?:@\S+ +)?\S*)\s*(.*)$/s.exec(row.instruction ?? "");
     const tint = row.loop === null ? "transparent" : `var(--tint-${(row.loop % 9) + 1})`;
     const remarks = [row.target, row.loop !== null && row.loop !== before?.loop && `loop ${row.loop}`];
     return [
