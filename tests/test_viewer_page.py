@@ -1,7 +1,7 @@
 """The viewer and the report in a real browser. Any error in its console fails the test."""
 
 import re
-import subprocess
+import shutil
 
 import pytest
 from playwright.sync_api import expect
@@ -96,7 +96,7 @@ def selected_seconds(page):
 
 
 def test_from_the_summary_to_a_hot_line_and_to_new_names(scene, page, tmp_path):
-    subprocess.run(["cp", "-r", scene.path, tmp_path / "copy"], check=True)  # It gets resolved.
+    shutil.copytree(scene.path, tmp_path / "copy")  # It gets resolved.
     tasks = {row["name"]: row for row in scene.rows("timeline", "--track", "tasks")}
     sleep_ns = (tasks["early act"]["end_ns"] + tasks["late act"]["start_ns"]) / 2
     with viewing(scene.cardprof, tmp_path / "copy", "--no-browser") as viewer:
@@ -256,6 +256,24 @@ def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
         expect(page.locator("tr.worse td.main")).to_have_text([re.compile("^grows")])
         page.get_by_role("link", name="Kernel times").click()
         expect(page.locator(".empty")).to_contain_text("no launches to compare")
+
+
+def test_a_gpus_stalls_and_counters_show(cardprof, page, tmp_path):
+    for name in ("known-hotspots", "known-counters"):
+        shutil.copytree(needs.ROOT / "tests/data/gpu" / name, tmp_path / name)
+    with viewing(cardprof, "known-hotspots", "--no-browser") as viewer:
+        page.goto(f"{viewer.address}#only.kernel=conflicting")
+        stalls = page.get_by_role("region", name="Stall reasons").locator("td.main")
+        expect(stalls.first).to_contain_text("mio_throttle")
+        expect(open_view(page, "Timeline")).to_contain_text("GPU samples")
+        open_view(page, "Source")
+        expect(page.locator("#assembly [aria-selected=true]")).to_contain_text("LDS")
+    with viewing(cardprof, "known-counters", "--no-browser") as viewer:
+        page.goto(f"{viewer.address}#view=memory&only.kernel=add")
+        diagram = page.get_by_role("img", name="Memory paths")
+        rates = re.search(r"read ([\d.]+) TB/s.*write ([\d.]+) TB/s", diagram.text_content())
+        assert float(rates[1]) / float(rates[2]) == pytest.approx(2, rel=0.03)  # c = a + b.
+        expect(open_view(page, "Timeline").get_by_role("img", name="occupancy")).to_be_visible()
 
 
 def test_a_report_shows_every_view_from_one_file(scene, page, tmp_path):

@@ -19,7 +19,7 @@ export const bandwidth = (rate) => `${bytes(rate)}/s`;
 export const decimal = (value) =>
   Math.abs(value) < 1000 && !Number.isInteger(value) ? value.toFixed(2) : count(value);
 export const brief = (value) =>
-  value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+  value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }).replace("B", "G");
 
 /** A time since the start, with enough digits to tell apart two that differ by `stepNs`. */
 export function moment(ns, stepNs = 1000) {

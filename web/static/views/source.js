@@ -84,8 +84,8 @@ function panes({ lines, instructions, notes: sentences }, onShown) {
   });
   (hasLines ? left : right).element.firstChild.dataset.first = "";
   const pane = (title, more, content) => h(".pane", h("header", h("h2", title), more), content);
-  const isMissing = hasLines && lines[0].source === null && !isReport;
-  const fetchLink = [" was not found. ", link("Add its folder", { view: "symbols" })];
+  const isMissing = hasLines && lines[0].source === null;
+  const fetchLink = [" was not found. ", !isReport && link("Add its folder", { view: "symbols" })];
   const reason = sentences.find((text) => text.startsWith("No lines"));
   return [
     h(".beside",
