@@ -36,10 +36,7 @@ def on_table(
         if selected.count or selection.is_partial
         else _why_no_samples(result, selected.event)
     )
-    is_gpu = any(
-        e.is_gpu and e.name == selected.event for c in result.cards for e in c.index.summary.events
-    )
-    notes += on_losses(result) + on_stacks(result) * (not is_gpu)
+    notes += on_losses(result) + on_stacks(result) * (not selected.is_gpu)
     if selection.inline or "line" in keys:
         notes += _on_lines(result)
     share = sum(share for _, share in unnamed(selected).values())

@@ -47,6 +47,11 @@ class Selected:
     notes: list[str]
 
     @cached_property
+    def is_gpu(self) -> bool:
+        events = (event for own in self.cards for event in own.card.index.summary.events)
+        return any(event.is_gpu and event.name == self.event for event in events)
+
+    @cached_property
     def count(self) -> int:
         return sum(int(by_function(samples).counts.sum()) for samples in self.cards)
 

@@ -1,6 +1,7 @@
 """What needs no GPU: NVIDIA's headers, libraries and compiler, refusals, and damaged data."""
 
 import ctypes
+import json
 import re
 import shutil
 import subprocess
@@ -68,6 +69,19 @@ def rewritten(cardprof, scene, change):
     path = shutil.copytree(gpu.CAPTURES / scene, cardprof.new_path())
     gpu_captures.write(path, change(gpu_captures.records(path)))
     return Recording(cardprof, path)
+
+
+def test_a_kernel_and_its_namesake_on_the_cpu_are_told_apart_by_the_event(cardprof, compile_c):
+    stub = "void conflicting(void) { for (volatile int i = 0; i < 1e8; i++); }"
+    program = compile_c(f"{stub} int main(void) {{ conflicting(); }}", "-fno-inline")
+    both = cardprof.record("-e", "cpu-clock", "--", program)
+    shutil.copy(gpu.CAPTURES / "known-hotspots/raw/0.chunks", both.path / "raw/1.chunks")
+    manifest = json.loads((both.path / "result.json").read_text())
+    manifest["cards"].append({"name": "gpu"})
+    (both.path / "result.json").write_text(json.dumps(manifest))
+    for options, module in ((), "[Dynamic]"), (("--event", "cpu-clock"), "program"):
+        rows = both.rows("annotate", "conflicting", *options)
+        assert {row["module"] for row in rows} == {module}
 
 
 def nvcc(source, output, *flags):

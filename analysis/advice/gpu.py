@@ -107,9 +107,8 @@ class Stalled:
 
 
 def stalled(profile: Profile) -> list[Stalled]:
-    samples, card = profile.samples, profile.card
-    events = card.index.summary.events
-    if not (samples and any(e.is_gpu and e.name == profile.selected.event for e in events)):
+    samples = profile.samples
+    if not (samples and profile.selected.is_gpu):
         return []
     listings = _hot_listings(profile, samples) if profile.listings is None else profile.listings
     return [Stalled(own) for own in listings if own.counts.samples.sum() >= _FEWEST_SAMPLES]

@@ -116,6 +116,8 @@ class Reader:
         found = [f for f in known if spelled(f) == name] or [
             f for f in known if matches("function", (f.module, f.name, f.where), [name])
         ]
+        # A CUDA kernel has a namesake on the CPU, which launches it.
+        found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
         choices = list({(f.module, f.name, f.where): f for f in found}.values())
         if not choices:
             raise Unknown(name, {function.name for function in known})
@@ -131,6 +133,16 @@ class Reader:
                 name, sorted(choices, key=lambda f: -weights[f.module, f.name, f.where])
             )
         return choices[0]
+
+    @cached_property
+    def _on_gpu(self) -> set[Function]:
+        found = set()
+        for card in self.cards:
+            sums, events = card.index.self_sums, card.index.summary.events
+            is_gpu = np.array([event.is_gpu for event in events], bool)[sums["event"]]
+            numbers = np.unique(card.names.function_of_location[sums["location"][is_gpu]])
+            found |= {card.names.functions[number] for number in numbers.tolist()}
+        return found
 
     def listings(self, function: Function | str, with_lines: bool = True) -> list[Listing]:
         """One for each build, the hottest first. Without lines, no DWARF and no source is read."""
@@ -228,11 +240,9 @@ class Reader:
             np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
         whole = sum(float(self._sum(selected, own.card)[1].sum()) for own in selected.cards)
         counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
-        counts.may_skid = not _PRECISE.search(selected.event)
+        counts.may_skid = not (selected.is_gpu or _PRECISE.search(selected.event))
         for event in build.card.index.summary.events:
-            if event.name == selected.event and event.is_gpu:
-                counts.may_skid = False
-            elif event.name == selected.event and event.is_time:
+            if event.name == selected.event and event.is_time:
                 counts.time_ns = sums[1]
             elif event.name == selected.event and event.frequency_hz and "cycles" in event.name:
                 counts.time_ns = sums[0] * 1e9 / event.frequency_hz
