@@ -82,13 +82,14 @@ class Kallsyms:
         self._keys, self._starts = self._keys[order], starts[order]
 
     def before(self, addresses: Addresses) -> Listing:
-        """Only the symbols that are nearest at or below these."""
+        """Only the symbols that are nearest at or below these, and the next, which end them."""
         wanted = np.array([b"%0*x" % (self._width, address) for address in addresses.tolist()], "S")
         after = np.searchsorted(self._keys, wanted, "right")
         after = np.unique(after[after > 0])
         first_aliases = np.searchsorted(self._keys, self._keys[after - 1])
         spans = zip(first_aliases.tolist(), after.tolist(), strict=True)
-        starts = (at for first, end in spans for at in self._starts[first:end].tolist())
+        rows = sorted({row for first, end in spans for row in range(first, end + 1)})
+        starts = self._starts[[row for row in rows if row < len(self._starts)]].tolist()
         return Listing(
             b"".join(self._content[at : self._content.find(b"\n", at) + 1] for at in starts)
         )

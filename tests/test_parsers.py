@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cardprof.common import chunks, side_band
@@ -104,6 +104,7 @@ def test_a_listing_reads_the_same_however_it_was_written(symbols, style, with_si
     st.sampled_from([8, 16]),
     st.sets(st.integers(0, 50), min_size=1),
 )
+@example([(1, ord("t"), b"first"), (2, ord("t"), b"second")], 8, {1})
 def test_the_short_way_through_kallsyms_gives_the_same_symbols(rows, width, wanted):
     content = b"".join(b"%0*x %c %s\n" % (width, *row) for row in rows)
     addresses = np.array(list(wanted), np.uint64)
