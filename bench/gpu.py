@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from statistics import median
 
 import psutil
@@ -66,8 +67,14 @@ def slowdowns() -> None:
         )
 
 
+def _role(process: psutil.Process) -> str:
+    words = " ".join(process.cmdline())
+    roles = {"gpu.helper": "helper", "embedded": "agent", " record ": "host"}
+    return next((role for mark, role in roles.items() if mark in words), "program")
+
+
 def memory(analysis: str, seconds: int) -> None:
-    """Compares the second tenth of the session with the last."""
+    """Prints the peak in each tenth of the session, and compares the second with the last."""
     command = [*_record(analysis), "./work", "busy", str(seconds)]
     sizes: dict[str, list[float]] = {}
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as record:
@@ -75,15 +82,13 @@ def memory(analysis: str, seconds: int) -> None:
         end = time.monotonic() + seconds - 1
         while time.monotonic() < end:
             for process in (record, *record.children(recursive=True)):
-                words = " ".join(process.cmdline())
-                roles = {"gpu.helper": "helper", "embedded": "agent", " record ": "host"}
-                role = next((role for mark, role in roles.items() if mark in words), "program")
-                sizes.setdefault(role, []).append(process.memory_info().rss / 1e6)
+                with suppress(psutil.NoSuchProcess):
+                    sizes.setdefault(_role(process), []).append(process.memory_info().rss / 1e6)
             time.sleep(0.5)
     for role, own in sizes.items():
         tenth = len(own) // 10
         early, late = max(own[tenth : 2 * tenth]), max(own[-tenth:])
-        figure = f"{early:.1f} MB, then {late:.1f} MB"
+        figure = ", ".join(f"{max(own[n * tenth :][:tenth]):.1f}" for n in range(10)) + " MB"
         verdict(f"{analysis}, memory of the {role}", figure, late <= 1.05 * early, "within 5%")
     print(rows("info", "result")[-1]["samples"], "samples")
     for span in ("0:5", f"{seconds - 5}:"):  # A clock that drifts would show here.

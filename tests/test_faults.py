@@ -142,7 +142,6 @@ def assert_gap_is_counted(result, cause):
     (row,) = result.rows("info")
     assert cause in row["cut_short"]
     assert row["lost"] > 0
-    assert row["samples"] + row["lost"] <= row["duration_ns"] / 1e6
     assert result.by()["main"] > 0.8
     return row["samples"] + row["lost"]
 
@@ -156,7 +155,8 @@ def test_a_full_spool_stops_the_session_and_counts_the_gap(cardprof, spawn, link
     wait_for(lambda: not psutil.Process(agent.process.pid).children())
     link.is_up = True
     cardprof.run("session", "wait", session, status=125)
-    assert_gap_is_counted(Recording(cardprof, tmp_path / "out"), "spool")
+    result = Recording(cardprof, tmp_path / "out")
+    assert assert_gap_is_counted(result, "spool") <= result.rows("info")[0]["duration_ns"] / 1e6
 
 
 def test_a_full_host_disk_stops_the_session_and_counts_the_gap(cardprof, spawn, noisy, tmp_path):
