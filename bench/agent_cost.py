@@ -53,7 +53,7 @@ def main() -> None:
             theirs.append(marginal_ns(*(with_perf(program, s) for s in (SHORT_S, LONG_S))))
         ratio, memory = median(ours) / median(theirs), peak_mb(process.pid)
         figure = f"{median(ours):.0f} ns, perf {median(theirs):.0f} ns, {ratio:.2f} times"
-        verdict("CPU for each further sample", figure, ratio <= 1.5, "at most 1.5 times")
+        verdict("CPU for each further sample", figure, ratio <= 1.2, "at most 1.2 times")
         verdict("peak resident memory", f"{memory:.1f} MB", memory <= 50, "at most 50 MB")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measuring import CARDPROF, HERE, Run, rows, run, scratch, verdict
 
-COUNTS = {"threads": 1000, "processes": 10_000, "loads": 100_000, "debug": 100}
+COUNTS = {"threads": 1000, "processes": 10_000, "loads": 100_000, "debug": 110}
 _FUNCTIONS = 6000
 
 

@@ -1,6 +1,6 @@
 // Prints the median nanoseconds of an empty kernel's launch and completion: through the loader, and
 // so through the shim; straight into the driver; and that again while reading the launch's four
-// times, which any tracer must. They take turns, so noise hits all alike.
+// times, which any tracer must. They take turns in a random order, so noise hits all alike.
 #include <time.h>
 
 #include "opencl_host.h"
@@ -28,7 +28,7 @@ int main(void) {
                               .clFinish = clFinish};
     const cl_icd_dispatch *driver = *(cl_icd_dispatch **)queue, *ways[] = {&loader, driver, driver};
     for (int first = 0; first < LAUNCHES; first += TURN)
-        for (int way = 0; way < 3; way++)
+        for (int left = 3, way = rand() % 3, step = 1 + rand() % 2; left--; way = (way + step) % 3)
             for (int i = first; i < first + TURN; i++) {
                 long start = now_ns();
                 cl_event event = NULL;

@@ -30,10 +30,12 @@ def itt() -> None:
 
 def launch() -> None:
     run("cc", "-O2", f"-I{PROGRAMS}", HERE / "launch_cost.c", "-lOpenCL", "-o", "launch_cost")
-    traced, alone, least = map(int, record("turns", "./launch_cost").split())
-    figure = f"{traced:,} ns against {alone:,} ns untraced, {traced / alone - 1:+.1%}"
-    figure += f"; reading its times alone costs {least / alone - 1:+.1%}"
-    verdict("an empty launch", figure, traced <= 1.1 * alone, "at most +10%")
+    runs = [list(map(int, record(f"turns{n}", "./launch_cost").split())) for n in range(9)]
+    costs = sorted(traced / alone - 1 for traced, alone, _ in runs)
+    figure = f"{median(costs):+.1%} ({costs[0]:+.1%} to {costs[-1]:+.1%} in {len(runs)} runs)"
+    figure += f" on {median(alone for _, alone, _ in runs):,} ns; reading its times alone costs "
+    figure += f"{median(least / alone - 1 for _, alone, least in runs):+.1%}"
+    verdict("an empty launch", figure, median(costs) <= 0.1, "at most +10%")
 
 
 def million() -> None:
