@@ -21,8 +21,9 @@ footprint.shrink()
 import grpc
 
 from cardprof.agent.launcher import Surroundings
+from cardprof.agent.limits import raise_own
 from cardprof.agent.service import AgentService
-from cardprof.agent.settings import Settings, raise_file_limit
+from cardprof.agent.settings import Settings
 from cardprof.common import link
 from cardprof.common.environment import original_environment
 from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
@@ -41,7 +42,7 @@ def main() -> None:
     folder, parent = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
     parent.set_inheritable(False)
     surroundings = Surroundings(
-        os.getcwdb(), original_environment(), raise_file_limit(), inherited=_inherited_descriptors()
+        os.getcwdb(), original_environment(), raise_own(), inherited=_inherited_descriptors()
     )
 
     def reached_the_group(number: int, _: object) -> None:

@@ -19,6 +19,8 @@ from cardprof.proto.raw_pb2 import Counts, Event, Losses
 _ID = 0x80082407
 _SIDE_BAND_BYTES = 512 << 10
 _RING_BYTES = (256 << 10, 8 << 20)
+# Of all CPUs together. An agent that may not raise its priority can be kept waiting for seconds.
+_LEAST_BYTES = 4 << 20
 _TYPICAL_SAMPLE_BYTES = 256
 _BUFFERED_S = 0.25
 _SOFTWARE_EVENTS_HZ, _HARDWARE_EVENTS_HZ = 10**6, 3 * 10**9  # At their fastest, roughly.
@@ -57,7 +59,8 @@ class Events:
     def _make_rings(self, switches: bool) -> None:
         """As large as the rate needs, or as the limit on locked memory allows."""
         rate = sum(_bytes_a_second(choice) for choice, _ in self._sampled)
-        size = min(max(1 << int(rate * _BUFFERED_S).bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
+        wanted = max(int(rate * _BUFFERED_S), _LEAST_BYTES // len(online_cpus()) - 1)
+        size = min(max(1 << wanted.bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
         while size >= 2 * mmap.PAGESIZE:
             try:
                 for cpu in online_cpus():

@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cardprof.agent.limits import Limits
 from cardprof.agent.users import User
 from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable
 from cardprof.common.native import native_path
@@ -26,7 +27,7 @@ class Surroundings:
 
     directory: bytes
     environment: dict[bytes, bytes]
-    file_limit: int  # The agent raises its own; the program keeps the original.
+    limits: Limits
     user: User | None = None
     # An embedded agent hands on its caller's terminal, process group and these descriptors.
     inherited: tuple[int, ...] | None = None
@@ -46,7 +47,7 @@ class Program:
         watched, self._lifeline = os.pipe()
         user = surroundings.user
         identity = (user.uid, user.gid, ",".join(map(str, user.groups))) if user else ("-", "", "")
-        options = (theirs.fileno(), surroundings.file_limit, os.fsdecode(surroundings.directory))
+        options = (theirs.fileno(), *surroundings.limits, os.fsdecode(surroundings.directory))
         guard = watched if self._detached else "-"
         passed = (watched,) if surroundings.inherited is None else surroundings.inherited
         output = subprocess.PIPE if self._detached else None

@@ -19,8 +19,9 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 import cardprof
+from cardprof.agent.limits import raise_own
 from cardprof.agent.service import AgentService
-from cardprof.agent.settings import SYSTEM_FILE, Settings, raise_file_limit
+from cardprof.agent.settings import SYSTEM_FILE, Settings
 from cardprof.agent.switches import server_variables
 from cardprof.common import link, serving
 from cardprof.common.errors import CardprofError
@@ -77,9 +78,10 @@ def _claim_spool(folder: str) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    settings, file_limit = _settings(arguments), raise_file_limit()
+    settings, limits = _settings(arguments), raise_own()
+    limits = limits._replace(niceness=max(limits.niceness, 0))  # The unit's is for the agent.
     _claim_spool(settings.spool)
-    service = AgentService(settings, settings.surroundings(file_limit))
+    service = AgentService(settings, settings.surroundings(limits))
     server = grpc.server(
         ThreadPoolExecutor(_THREADS),
         options=link.SERVER_OPTIONS,
@@ -98,7 +100,7 @@ def _serve(arguments: argparse.Namespace) -> None:
 
     def reload() -> None:
         fresh = _settings(arguments)
-        service.settings, service.surroundings = fresh, fresh.surroundings(file_limit)
+        service.settings, service.surroundings = fresh, fresh.surroundings(limits)
 
     serving.run_until_stopped(reload)
     service.shut_down()

@@ -3,12 +3,12 @@
 import dataclasses
 import os
 import pwd
-import resource
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cardprof.agent.launcher import Surroundings
+from cardprof.agent.limits import Limits
 from cardprof.agent.users import User
 from cardprof.common.environment import original_environment
 from cardprof.common.errors import CardprofError
@@ -58,11 +58,11 @@ class Settings:
         values: dict[str, Any] = closed | file.data | paths
         return cls(**values)
 
-    def surroundings(self, file_limit: int) -> Surroundings:
+    def surroundings(self, limits: Limits) -> Surroundings:
         own = original_environment()
         environment = {k: v for k, v in own.items() if not k.startswith(_SERVICE_VARIABLES)}
         if not self.run_as:
-            return Surroundings(os.fsencode(self.directory or os.getcwd()), environment, file_limit)
+            return Surroundings(os.fsencode(self.directory or os.getcwd()), environment, limits)
         user = User.named(self.run_as)
         if user.uid in (0, os.geteuid()):
             raise CardprofError("run_as must be an unprivileged user other than the agent's own")
@@ -70,11 +70,4 @@ class Settings:
         name = os.fsencode(self.run_as)
         environment |= {b"HOME": home, b"USER": name, b"LOGNAME": name}
         directory = os.fsencode(self.directory) or (home if os.path.isdir(home) else b"/")
-        return Surroundings(directory, environment, file_limit, user)
-
-
-def raise_file_limit() -> int:
-    """Returns the limit that held before."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return soft
+        return Surroundings(directory, environment, limits, user)

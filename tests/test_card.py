@@ -36,9 +36,10 @@ def test_a_launched_program_compiles_code_writes_files_and_reaches_its_device(ca
 def test_a_launched_program_has_none_of_the_agents_privileges(cardprof, card):
     closed = "/etc/cardprof/agent-credentials/key.pem /var/lib/cardprof-agent/spool"
     card.run(f"ls {closed}")
-    process = launch(cardprof, card, f"env; cat /proc/self/status {closed}", status=1)
+    process = launch(cardprof, card, f"nice; env; cat /proc/self/status {closed}", status=1)
     sets = dict(re.findall(r"^Cap(Inh|Prm|Eff|Amb):\s*(\w+)", process.stdout, re.M))
     assert sets == dict.fromkeys(("Inh", "Prm", "Eff", "Amb"), "0" * 16)
+    assert process.stdout.startswith("0\n")
     assert "NoNewPrivs:\t1" in process.stdout
     assert process.stderr.count("Permission denied") == 2
     assert not re.search("PRIVATE KEY|NOTIFY_SOCKET|WATCHDOG", process.stdout)

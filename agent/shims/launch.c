@@ -1,6 +1,6 @@
 // Becomes the profiled program, once the agent has opened its events.
 //
-//   cardprof-launch SOCKET FILE_LIMIT DIRECTORY UID GID GROUPS LIFELINE COMMAND...
+//   cardprof-launch SOCKET FILE_LIMIT NICENESS DIRECTORY UID GID GROUPS LIFELINE COMMAND...
 //
 // Forking inside a gRPC process kills children at random, so the agent spawns this instead.
 // UID is "-" to stay the same user. GROUPS is a comma-separated list. LIFELINE is a pipe from the
@@ -86,7 +86,7 @@ static char **receive_environment(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 9) return 125;
+    if (argc < 10) return 125;
     agent = atoi(argv[1]);
     fcntl(agent, F_SETFD, FD_CLOEXEC);
 
@@ -94,19 +94,20 @@ int main(int argc, char **argv) {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = strtoull(argv[2], NULL, 10);
     setrlimit(RLIMIT_NOFILE, &files);
+    setpriority(PRIO_PROCESS, 0, atoi(argv[3]));
 
-    if (strcmp(argv[4], "-") &&
-        become(strtoul(argv[4], NULL, 10), strtoul(argv[5], NULL, 10), argv[6]))
+    if (strcmp(argv[5], "-") &&
+        become(strtoul(argv[5], NULL, 10), strtoul(argv[6], NULL, 10), argv[7]))
         report(USER, errno);
-    if (strcmp(argv[7], "-")) {
+    if (strcmp(argv[8], "-")) {
         if (getuid() && drop_capabilities()) report(USER, errno);
-        if (post_guard(atoi(argv[7]))) report(GUARD, EAGAIN);
+        if (post_guard(atoi(argv[8]))) report(GUARD, EAGAIN);
     }
-    if (chdir(argv[3])) report(DIRECTORY, errno);
+    if (chdir(argv[4])) report(DIRECTORY, errno);
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // After the change of user, which clears it.
     report(READY, 0);
 
     environ = receive_environment();
-    execvp(argv[8], argv + 8);
+    execvp(argv[9], argv + 9);
     report(EXEC, errno);
 }
