@@ -9,6 +9,9 @@ from support.product import Cardprof
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000
+)
 settings.load_profile("quick")
 
 

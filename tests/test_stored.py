@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from cardprof.agent import settings as agent
+from cardprof.agent.limits import Limits
 from cardprof.agent.service import AgentService
 from cardprof.daemon.home import Home
 from cardprof.daemon.settings import Retention, Settings
@@ -45,7 +46,7 @@ def test_a_result_opens(stored, cardprof):
 
 def test_a_spool_is_delivered_by_the_next_agent(stored, cardprof):
     settings = agent.Settings(spool=str(stored / "spool"))
-    service = AgentService(settings, settings.surroundings(1024))
+    service = AgentService(settings, settings.surroundings(Limits(1024, 0)))
     frames = service.Read(ReadRequest(session="stored"), SimpleNamespace(is_active=lambda: True))
     (stored / "result/raw/0.chunks").write_bytes(b"".join(part.data for part in frames))
     result = Recording(cardprof, stored / "result")
