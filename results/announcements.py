@@ -126,18 +126,22 @@ class Announcements:
         """A dump does not say which clock it uses, but only one puts it in its process's life."""
         if self.foreign_clock:
             return None
-        readings = [] if is_counter else [stamp]
-        if self.clocks:
-            first, last = self.clocks[0], self.clocks[-1]
-            if last.counter > first.counter:
-                rate = (last.monotonic_ns - first.monotonic_ns) / (last.counter - first.counter)
-                readings.append(last.monotonic_ns + int((stamp - last.counter) * rate))
-            readings += [
-                stamp * scale - last.realtime_ns + last.monotonic_ns for scale in (1, 1000)
-            ]
         born_ns = self._processes.birth_ns(pid, window.after_ns or window.seen_ns)
         latest_ns = (
             min(window.seen_ns, self.end_ns + 10**9 if self.end_ns else 1 << 63) + _CLOCK_SLACK_NS
         )
-        fitting = (t for t in readings if max(born_ns - _CLOCK_SLACK_NS, 1) <= t <= latest_ns)
-        return next((max(time_ns, born_ns) for time_ns in fitting), None)
+        for time_ns in self._readings(stamp, is_counter):
+            if max(born_ns - _CLOCK_SLACK_NS, 1) <= time_ns <= latest_ns:
+                return max(time_ns, born_ns)
+        return None
+
+    def _readings(self, stamp: int, is_counter: bool) -> Iterator[int]:
+        """As the samples' time, if it is that, the CPU's counter, or the date in ns or in us."""
+        if not is_counter:
+            yield stamp
+        if self.clocks:
+            first, last = self.clocks[0], self.clocks[-1]
+            if last.counter > first.counter:
+                rate = (last.monotonic_ns - first.monotonic_ns) / (last.counter - first.counter)
+                yield last.monotonic_ns + int((stamp - last.counter) * rate)
+            yield from (stamp * scale - last.realtime_ns + last.monotonic_ns for scale in (1, 1000))

@@ -16,12 +16,14 @@ from cardprof.results.summary import Context, CounterSummary, EventSummary, Summ
 
 # Events are enabled and read one after the other, so their times never quite agree.
 _ALL_THE_TIME = 0.995
+_BUFFERED_BYTES = 1 << 20
 
 
 class Measures:
     def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder, summary
         self._tasks: dict[int, Thread] = {}
+        self._turns = bytearray()
         self._lost_switches = ctypes.c_uint64()
         for name in ("turns", "counts"):
             (folder / name).touch()
@@ -40,8 +42,14 @@ class Measures:
         turns = np.empty(len(data) // native.SMALLEST_SWITCH, native.TURN)
         outputs = turns.ctypes.data, ctypes.byref(self._lost_switches)
         count = native.switches(data, len(data), cpu, self._summary.start_ns, *outputs)
+        self._turns += turns[:count].tobytes()
+        if len(self._turns) >= _BUFFERED_BYTES:
+            self._write_turns()
+
+    def _write_turns(self) -> None:
         with open(self._folder / "turns", "ab") as file:
-            file.write(turns[:count].tobytes())
+            file.write(self._turns)
+        self._turns.clear()
 
     def add_task(self, task: Task) -> None:
         if task.kind == Task.FORK:
@@ -68,6 +76,7 @@ class Measures:
         self._summary.context = Context(**fields)
 
     def finish(self, losses: Losses) -> None:
+        self._write_turns()
         self._summary.lost_switches = max(self._lost_switches.value, losses.switches)
         for thread in self._tasks.values():
             thread.process = self._tasks.get(thread.pid, thread).name

@@ -86,15 +86,15 @@ class Binary:
                     self._fill(symbols, addresses, self._vdso_bodies(code))
         return symbols
 
-    def entered_by_return(self, address: int) -> Symbol | None:
-        """The function that starts here, after a byte that belongs to none, so holds no call.
+    def entered_by_return(self, addresses: Addresses) -> list[Symbol | None]:
+        """The functions that start just after these bytes, which belong to none, so hold no call.
 
         V8's deoptimiser and signal trampolines push a function's start as a return address.
         """
-        if address > NO_ADDRESS or not self._lists_all_functions:
-            return None
-        symbol = self._defined(np.array([address], np.uint64))[0]
-        return symbol if symbol and symbol.start == address else None
+        if not self._lists_all_functions:
+            return [None] * len(addresses)
+        pairs = zip(addresses.tolist(), self._defined(addresses + np.uint64(1)), strict=True)
+        return [own if own and own.start == address + 1 else None for address, own in pairs]
 
     @cached_property
     def _lists_all_functions(self) -> bool:

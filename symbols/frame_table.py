@@ -6,7 +6,7 @@ This reads only those that samples need, through .eh_frame_hdr's sorted table.
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -101,11 +101,7 @@ class FrameTable:
                 *shape,
             )
             pairs = numbers[3 : 3 + 2 * min(max(int(numbers[2]), 0), (len(numbers) - 3) // 2)]
-            table._index = (
-                header.address,
-                pairs[::2].tolist(),
-                (pairs[1::2] - 4 - numbers[1]).tolist(),
-            )
+            table._index = header.address, pairs[::2].data, (pairs[1::2] - 4 - numbers[1]).data
             yield table
         elif section := file.section(b".eh_frame"):
             yield cls(file.data(section), section.address, True, *shape)
@@ -113,7 +109,7 @@ class FrameTable:
             yield cls(file.data(section), 0, False, *shape)
 
     @cached_property
-    def _index(self) -> tuple[int, list[int], list[int]]:
+    def _index(self) -> tuple[int, Sequence[int], Sequence[int]]:
         """A base, each entry's start from there in order, and its place in the table."""
         pairs = sorted((entry.start, at) for at, entry in self._walk() if entry.end > entry.start)
         return 0, [start for start, _ in pairs], [at for _, at in pairs]

@@ -86,12 +86,14 @@ class Namer:
         binary = Binary(module, found)
         addresses = binary.addresses(offsets)
         symbols = binary.symbols(addresses)
-        starts = offsets.tolist()
+        starts, returns = offsets.tolist(), []
         for n in [n for n, symbol in enumerate(symbols) if not symbol]:
             if entry := binary.frame_entry(int(addresses[n])):
                 starts[n] = max(starts[n] - (int(addresses[n]) - entry.start), 0)
             elif only_call[n]:
-                symbols[n] = binary.entered_by_return(int(addresses[n]) + 1)
+                returns.append(n)
+        for n, symbol in zip(returns, binary.entered_by_return(addresses[returns]), strict=True):
+            symbols[n] = symbol
         return self._merge(
             module, symbols, starts, lambda: reasons.for_file(module, found, bool(binary.spans))
         )

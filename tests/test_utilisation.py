@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardprof.proto.raw_pb2 import Losses
 from cardprof.results import native
 from cardprof.results.measures import Measures
 from cardprof.results.summary import Summary
@@ -164,6 +165,8 @@ _KINDS = {0: native.BEGAN, _LEAVING: native.BLOCKED, _LEAVING | _PREEMPTED: nati
 def test_switch_records_are_read_whatever_follows_them(tmp_path_factory, switches, rubbish):
     folder = tmp_path_factory.mktemp("index")
     records = (struct.pack("<IHHIIQ", _SWITCH, how, 24, 1, tid, ns) for ns, tid, how in switches)
-    Measures(folder, Summary(start_ns=5)).add_switches(3, b"".join(records) + rubbish)
+    measures = Measures(folder, Summary(start_ns=5))
+    measures.add_switches(3, b"".join(records) + rubbish)
+    measures.finish(Losses())
     turns = np.fromfile(folder / "turns", native.TURN).tolist()
     assert turns[: len(switches)] == [(ns - 5, tid, 3, _KINDS[how]) for ns, tid, how in switches]
