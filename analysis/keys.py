@@ -43,8 +43,7 @@ def _in_column(column: str, values: Callable[[Card], list[Values]], *shown: Colu
 
 
 def _cpus(card: Card) -> list[Values]:
-    count = int(card.index.columns["cpu"].max(initial=0)) + 1
-    return [(None if n == UNKNOWN_CPU else n,) for n in range(count)]
+    return [(None if n == UNKNOWN_CPU else n,) for n in range(card.index.cpu_bound)]
 
 
 def _activity(key: str, *more: Column) -> SampleKey:

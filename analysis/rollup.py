@@ -1,7 +1,7 @@
 """Sums that are made once and kept, so that a table over millions of rows reads few of them.
 
-Rows are cut into blocks, and each block into cells, by bins of its rows' event, thread and kind of
-code. A question uses every cell whose rows it would treat alike, and reads only the other rows.
+Rows are cut into blocks, and each block into cells, by bins of its rows' event, thread (or CPU) and
+kind of code. A question uses every cell whose rows it would treat alike, and reads only the others.
 """
 
 import zlib
@@ -25,9 +25,10 @@ from cardprof.results.result import Card
 from cardprof.results.stacks import Relabelling
 
 BLOCK_ROWS = 1 << 17
-_AXES = ("event", "thread", "location")
+Axes = tuple[str, str, str]
+_AXES: list[Axes] = [("event", middle, "location") for middle in ("thread", "cpu")]
 _BINS = 16  # On each axis. The busiest get one each, and all others share the last.
-_CELLS = _BINS ** len(_AXES)  # In a block.
+_CELLS = _BINS**3  # In a block.
 _WORKERS = 4
 T = TypeVar("T")
 
@@ -55,23 +56,23 @@ class _Stored(msgspec.Struct):
 
 @dataclass
 class Rollup:
-    bins: dict[str, NDArray[np.uint8]]  # By axis, then value.
+    bins: dict[str, NDArray[np.uint8]]  # By axis, in their order, then value.
     sums: NDArray[np.void]  # In order of their group, which is block * _CELLS + cell.
 
     @classmethod
-    def of(cls, card: Card, labels: Relabelling) -> "Rollup":
+    def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
         index = card.index
         mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
-        path = index.derived / f"sums-{labels.size}-{mark:08x}"
+        path = index.derived / f"sums-{axes[1]}-{labels.size}-{mark:08x}"
         if path not in card.remembered:
             with suppress(OSError, ValueError, msgspec.DecodeError):
                 stored = msgspec.msgpack.decode(np.memmap(path, mode="r").data, type=_Stored)
                 bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
                 rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
-                if rollup._fits(index, labels):
+                if rollup._fits(_sizes(index, axes), labels):
                     card.remembered[path] = rollup
         if path not in card.remembered:
-            rollup = card.remembered[path] = cls._build(card, labels)
+            rollup = card.remembered[path] = cls._build(card, labels, axes)
             views = {axis: own.data for axis, own in rollup.bins.items()}
             with suppress(OSError):  # A read-only result only has to do this again.
                 if not path.parent.is_symlink():  # As a result from elsewhere might have it.
@@ -79,24 +80,26 @@ class Rollup:
                     write_atomically(path, msgspec.msgpack.encode(stored))
         return card.remembered[path]  # type: ignore[no-any-return]
 
-    def _fits(self, index: Index, labels: Relabelling) -> bool:
+    def _fits(self, sizes: dict[str, int], labels: Relabelling) -> bool:
         return (
-            {axis: len(own) for axis, own in self.bins.items()} == _sizes(index)
+            [(axis, len(own)) for axis, own in self.bins.items()] == list(sizes.items())
             and all(own.max() < _BINS for own in self.bins.values())
             and self.sums["label"].max(initial=0) < labels.size
         )
 
     @classmethod
-    def _build(cls, card: Card, labels: Relabelling) -> "Rollup":
+    def _build(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
         index = card.index
-        kinds: dict[str, Array] = {axis: np.arange(size) for axis, size in _sizes(index).items()}
+        kinds: dict[str, Array] = {
+            axis: np.arange(size) for axis, size in _sizes(index, axes).items()
+        }
         kinds["location"] = keys.label(card, ["module", "category"]).innermost
         step = index.summary.rows // BLOCK_ROWS + 1  # A part of the rows shows who is busy.
         bins = {axis: _binned(own, index.columns[axis][::step]) for axis, own in kinds.items()}
 
         def block(first: int) -> Array:
             rows = slice(first, first + BLOCK_ROWS)
-            cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in _AXES])
+            cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in axes])
             sums = walk(index, labels, rows, cells)
             sums["group"] += first // BLOCK_ROWS * _CELLS
             return sums
@@ -112,15 +115,14 @@ class Rollup:
         `groupings` has, for some axes, the group of each value.
         """
         serves, examples, mixed = [], {}, {}
-        for axis in _AXES:
-            bins = self.bins[axis]
+        for axis, bins in self.bins.items():
             answers = (groupings.get(axis, 0) + 1) * samples.wanted.get(axis, np.ones_like(bins))
             example = np.zeros(_BINS, np.intp)
             example[bins] = np.arange(len(bins))
             is_mixed = np.bincount(bins[answers != answers[example][bins]], minlength=_BINS) > 0
             serves.append(~is_mixed & (answers[example] > 0))
             examples[axis], mixed[axis] = example, is_mixed[bins]
-        of_cell = np.unravel_index(np.arange(_CELLS), (_BINS,) * len(_AXES))
+        of_cell = np.unravel_index(np.arange(_CELLS), (_BINS,) * len(self.bins))
         cell_serves = np.logical_and.reduce([s[n] for s, n in zip(serves, of_cell, strict=True)])
 
         span, size = samples.span, samples.card.index.summary.rows
@@ -133,17 +135,17 @@ class Rollup:
         edges = slice(span.start, inner.start), slice(inner.stop, span.stop)
         return (
             sums,
-            {axis: examples[axis][n] for axis, n in zip(_AXES, of_cell, strict=True)},
+            {axis: examples[axis][n] for axis, n in zip(self.bins, of_cell, strict=True)},
             [*map(samples.rows_in, edges), *_in_mixed_bins(samples, inner, mixed)],
         )
 
 
-def can_serve(samples: Samples, columns: Iterable[str | None]) -> bool:
-    return (
-        samples.span.stop - samples.span.start >= 2 * BLOCK_ROWS
-        and samples.mask is None
-        and {*samples.wanted, *columns} <= {*_AXES}
-    )
+def axes_for(samples: Samples, columns: Iterable[str | None]) -> Axes | None:
+    """Those of the rollup that can answer a question about these columns, if one is of use."""
+    if samples.span.stop - samples.span.start < 2 * BLOCK_ROWS or samples.mask is not None:
+        return None
+    asked = {*samples.wanted, *columns}
+    return next((axes for axes in _AXES if asked <= {*axes}), None)
 
 
 def cells_of(sums: NDArray[np.void]) -> Array:
@@ -162,9 +164,9 @@ def _in_mixed_bins(samples: Samples, span: slice, mixed: dict[str, Array]) -> It
             done[axis] = ~is_mixed
 
 
-def _sizes(index: Index) -> dict[str, int]:
-    sizes = len(index.summary.events), len(index.summary.threads), len(index.locations)
-    return dict(zip(_AXES, sizes, strict=True))
+def _sizes(index: Index, axes: Axes) -> dict[str, int]:
+    middle = len(index.summary.threads) if "thread" in axes else index.cpu_bound
+    return dict(zip(axes, (len(index.summary.events), middle, len(index.locations)), strict=True))
 
 
 def _binned(kinds: Array, seen: Array) -> NDArray[np.uint8]:

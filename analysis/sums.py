@@ -65,8 +65,8 @@ def by_function(samples: Samples) -> Sums:
 
 def _from_rows(samples: Samples, by: list[keys.SampleKey], labels: Labels, totals: bool) -> Sums:
     index, reads = samples.card.index, [key.read(samples.card) for key in by]
-    if rollup.can_serve(samples, (key.column for key in by)):
-        rolled, cells, parts = rollup.Rollup.of(samples.card, labels).split(
+    if axes := rollup.axes_for(samples, (key.column for key in by)):
+        rolled, cells, parts = rollup.Rollup.of(samples.card, labels, axes).split(
             samples, _groupings(by, reads)
         )
         rows = np.concatenate([np.r_[part] for part in parts])

@@ -93,6 +93,11 @@ class Index:
         return np.bincount(sums["location"], sums["count"], len(self.locations)).astype(np.int64)
 
     @cached_property
+    def cpu_bound(self) -> int:
+        """One more than the highest value of that column."""
+        return int(self.columns["cpu"].max(initial=0)) + 1
+
+    @cached_property
     def trace(self) -> Trace:
         return Trace(self.folder / "trace" if self.summary.has_trace else None)
 

@@ -97,7 +97,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         assert shares == pytest.approx(dict(totals))
 
     kept = list(result.cards[0].index.derived.iterdir())
-    assert kept, "no question used the kept sums"
+    assert {path.name.split("-")[1] for path in kept} == {"thread", "cpu"}
     before = hotspots(result, Selection()).rows
     for damage in (
         lambda data: data,
