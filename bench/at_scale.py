@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict
+from measuring import CARDPROF, HERE, PERF, Run, rows, run, scratch, verdict
 
 from cardprof.symbols.jit.events import Loaded, Setting, Window
 from cardprof.symbols.jit.jitdump import JitdumpReader
@@ -77,6 +77,11 @@ def perf_report(size: str, pid: str, children: str) -> tuple[float, float]:
     return done.wall_s, done.peak_mb
 
 
+def first_report(size: str) -> Run:
+    shutil.rmtree(f"{size}/index")
+    return run(CARDPROF, "report", size)
+
+
 def resolve_s(size: str) -> float:
     run(CARDPROF, "resolve", size, "--reset-search-dirs")
     return run(CARDPROF, "resolve", size, "--search-dir", "symbols").wall_s
@@ -86,9 +91,8 @@ def measure(size: str) -> dict[str, float]:
     recorded = kept(f"{size}-recorded", lambda: record(size))
     resolved_s = median(resolve_s(size) for _ in range(3))
     children_s, _ = kept(f"{size}-perf", lambda: perf_report(size, recorded["pid"], "--children"))
-    flat_s, perf_mb = perf_report(size, recorded["pid"], "--no-children")
-    shutil.rmtree(f"{size}/index")
-    first = run(CARDPROF, "report", size)
+    flat_s, perf_mb = median(perf_report(size, recorded["pid"], "--no-children") for _ in range(3))
+    first = sorted((first_report(size) for _ in range(3)), key=lambda own: own.wall_s)[1]
 
     (info,) = rows("info", size)
     print(f"{size}: {info['samples']:,} samples; perf {children_s:.1f} s, or {flat_s:.1f} s flat")

@@ -1,7 +1,7 @@
 """How the viewer's answers to a zoom or filter grow, from a million samples to ten million.
 
-viewer.py [FOLDER]. The first run records both results into FOLDER, which takes about four minutes
-of CPU time and needs an OpenCL runtime. Later runs reuse them.
+viewer.py [FOLDER]. The first run records both results into FOLDER, which takes about twelve
+minutes of CPU time and needs an OpenCL runtime. Later runs reuse them.
 """
 
 import http.client
@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 from measuring import CARDPROF, HERE, deep_stacks, peak_mb, run, scratch, verdict
 
 PROGRAMS = HERE.parent / "tests/programs"
-FREQUENCY_HZ, ROUNDS, TURNS = 50_000, 5, 15
+FREQUENCY_HZ, ROUNDS, TURNS = 16_000, 5, 15  # A virtual machine loses most samples at higher rates.
 SIZES = {"small": 1, "large": 10}
 GOAL_MS = 200
 # What each view asks for when the selection changes.
@@ -50,7 +50,8 @@ def record(name: str, scale: int) -> None:
         return
     run("cc", "-O2", PROGRAMS / "opencl_launches.c", "-lOpenCL", "-pthread", "-o", "launches")
     launches = f"./launches threads {25_000 * scale // ROUNDS}"  # On each of four.
-    script = f"{deep_stacks()} {20 * scale / ROUNDS} & {launches}; wait; " * ROUNDS
+    spin = f"{deep_stacks()} {scale * 0.5e6 / FREQUENCY_HZ / ROUNDS} &"
+    script = f"{spin} {spin} {launches}; wait; " * ROUNDS
     sampling = ("-e", "cpu-clock", "-F", FREQUENCY_HZ)
     run(CARDPROF, "record", "-o", f"{name}.new", *sampling, "--", "sh", "-c", script)
     Path(f"{name}.new").rename(name)
