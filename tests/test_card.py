@@ -66,7 +66,7 @@ def test_all_names_the_work_of_a_process_that_was_already_running(cardprof, card
     program = compile_for_card("three_to_one.c", name="bystander")
     card.run(f"systemd-run --unit bystander --uid ordinary {program} 1000000")
     try:
-        recording = cardprof.record("--card", card.name, "--all", "--duration", 2)
+        recording = cardprof.record("--card", card.name, "--all", "--duration", 1)
     finally:
         card.run("systemctl stop bystander")
     assert_three_to_one(recording.by("function", "--process", "bystander"), within=0.08)

@@ -1,4 +1,4 @@
-"""The product as users get it: from a wheel or a git URL, far from the checkout."""
+"""The product as users get it, far from the checkout: a wheel, and a git URL on Python 3.13."""
 
 import sys
 
@@ -10,18 +10,19 @@ from support.product import Cardprof, assert_three_to_one
 from support.services import Daemon, isolated_card
 from support.users import public_folder, unprivileged
 
-pytestmark = [pytest.mark.installed, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.installed, pytest.mark.alone, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request):
     """The `bin` of a new environment that has cardprof and nothing else."""
     with public_folder() as folder:
-        tool(sys.executable, "-m", "venv", folder / "venv")
-        source = f"git+file://{needs.ROOT}"
         if request.param == "wheel":  # By way of the sdist.
             tool(sys.executable, "-m", "build", "--outdir", folder, needs.ROOT)
-            (source,) = folder.glob("*.whl")
+            python, (source,) = sys.executable, folder.glob("*.whl")
+        else:
+            python, source = needs.fetched("python3.13") / "bin/python", f"git+file://{needs.ROOT}"
+        tool(str(python), "-m", "venv", folder / "venv")
         tool(str(folder / "venv/bin/pip"), "install", source)
         yield folder / "venv/bin"
 
@@ -29,7 +30,6 @@ def installed(request):
 @pytest.mark.parametrize(
     ("runtime", "privileged"), [("pocl without cache", False), ("intel", False), ("pocl", True)]
 )
-@pytest.mark.alone
 def test_kernels_are_named(installed, runtime, privileged):
     with public_folder() as folder:
         cardprof = Cardprof(folder, installed) if privileged else unprivileged(folder, installed)
@@ -38,7 +38,6 @@ def test_kernels_are_named(installed, runtime, privileged):
         opencl.assert_agrees_with_event_times(cardprof.record("--", python, example, env=env))
 
 
-@pytest.mark.alone
 def test_a_stripped_program_on_a_card_is_resolved_later(installed, spawn, compile_c, tmp_path):
     needs.root()
     cardprof = Cardprof(tmp_path, installed)
