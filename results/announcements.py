@@ -17,6 +17,7 @@ from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.jit.saved import SavedFile
+from cardprof.symbols.jit.shelf import Shelf
 from cardprof.symbols.store import OwnFiles
 
 _READERS: dict[int, tuple[Callable[[Setting], Reader], str]] = {
@@ -46,6 +47,7 @@ class Announcements:
         self.foreign_clock = False
         self.end_ns = 0
         self._processes, self._own_files = processes, own_files
+        self._shelf = Shelf(own_files)
         self._streams: dict[object, _Stream] = {}
         self._behind: dict[int, _Stream] = {}
 
@@ -95,6 +97,7 @@ class Announcements:
                 facts.problems.append(f"{stream.label}: {problem}")
                 notes.append(f"Process {stream.pid}, {stream.label}: {problem}.")
         self._streams.clear()
+        self._shelf.flush()
         return notes
 
     def _stream(self, key: object, way: int, pid: int, window: Window) -> _Stream:
@@ -111,6 +114,7 @@ class Announcements:
                 self._processes.add_code(stream.pid, event)
                 if not isinstance(event, Unloaded):
                     facts.ways.add(event.load.way)
+                    self._shelf.put(event.load)
                 if isinstance(event, Loaded):
                     stream.latest_ns = event.time_ns
         except (DamagedFile, PermissionError, FileNotFoundError) as error:

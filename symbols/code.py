@@ -18,6 +18,7 @@ from cardprof.symbols.disassembly.instruction import Instruction
 from cardprof.symbols.dwarf_messages import Chain
 from cardprof.symbols.elf import ElfFile, string_at
 from cardprof.symbols.firmware import Firmware
+from cardprof.symbols.jit import shelf
 from cardprof.symbols.lines import LineFinder, announced
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.search import Found, Search
@@ -270,7 +271,8 @@ def of_file(file: ElfFile) -> list[Code]:
 def of_module(module: Module, offset: int, search: Search) -> Code:
     """The part of the module that has this offset."""
     try:
-        if load := module.load:
+        if module.load:
+            load = shelf.whole(module.load, search.places.own_files)
             if load.way == Way.CUDA:
                 return _of_cubin(search.cubins.function(load))
             if not load.object_identity:

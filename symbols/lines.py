@@ -22,7 +22,7 @@ from cardprof.symbols.binary import Binary
 from cardprof.symbols.dwarf_messages import Chain, Reply, Request
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.firmware import Firmware
-from cardprof.symbols.jit import jitdump
+from cardprof.symbols.jit import jitdump, shelf
 from cardprof.symbols.model import GPU_CODE, CodeLoad, Kind, Module, SourceFrame, Way
 from cardprof.symbols.search import Search
 from cardprof.symbols.symbol_table import Addresses
@@ -49,7 +49,7 @@ class LineFinder:
             if module.load and module.load.way == Way.CUDA:
                 return self._in_cubin(module.load, offsets)
             if module.load and not module.load.object_identity:
-                return announced(module.load, offsets)
+                return announced(shelf.whole(module.load, self._search.places.own_files), offsets)
             if place := self._place(module, offsets):
                 return self.read(*place)
             if module.kind in (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE):

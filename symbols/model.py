@@ -38,6 +38,8 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     object_identity: str = ""
     section: int = 0
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
+    # In an index, `code` and `jitdump_lines` are on the shelf: at this place, with these sizes.
+    shelved: tuple[int, int, int] | None = None
 
 
 class ProcessFacts(Struct):

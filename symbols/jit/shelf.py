@@ -1,0 +1,51 @@
+"""Keeps the code and line tables of loads on disk: a JIT makes far more than anyone looks at."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.model import CodeLoad
+from cardprof.symbols.store import OwnFiles
+
+_BUFFERED_BYTES = 1 << 20
+
+
+def _path(own_files: OwnFiles) -> Path:
+    return own_files.folder / "loads"
+
+
+class Shelf:
+    def __init__(self, own_files: OwnFiles) -> None:
+        self._path = _path(own_files)
+        self._buffer, self._size = bytearray(), 0
+
+    def put(self, load: CodeLoad) -> None:
+        if load.code or load.jitdump_lines:
+            load.shelved = self._size, len(load.code), len(load.jitdump_lines)
+            self._size += len(load.code) + len(load.jitdump_lines)
+            self._buffer += load.code
+            self._buffer += load.jitdump_lines
+            load.code = load.jitdump_lines = b""
+            if len(self._buffer) >= _BUFFERED_BYTES:
+                self.flush()
+
+    def flush(self) -> None:
+        if self._buffer:
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(self._buffer)
+            self._buffer.clear()
+
+
+def whole(load: CodeLoad, own_files: OwnFiles) -> CodeLoad:
+    """With what was shelved."""
+    if not load.shelved:
+        return load
+    start, code_size, lines_size = load.shelved
+    with _path(own_files).open("rb") as file:
+        if min(load.shelved) < 0 or sum(load.shelved) > os.fstat(file.fileno()).st_size:
+            raise DamagedFile("the index is cut short; delete the result's index folder")
+        file.seek(start)
+        return replace(load, code=file.read(code_size), jitdump_lines=file.read(lines_size))
