@@ -145,6 +145,14 @@ def test_announcements_read_back_in_whatever_pieces(reader, write, rows, step):
     assert all((e.load.lines or lines_of(e.load))[0] == (0, b"file", 7) for e in events)
 
 
+@pytest.mark.parametrize(("size", "is_behind"), [(4095, False), (4096, True), (8192, True)])
+def test_a_jitdump_of_whole_records_may_have_more_in_its_writers_buffer(size, is_behind):
+    parser = JitdumpReader(SETTING)
+    data = jitdump([(64, 8, b"f" * (size - len(jitdump([(64, 8, b"")]))))])
+    assert len(list(parser.feed(data, WINDOW))) == 1
+    assert parser.is_behind == is_behind
+
+
 @given(methods.filter(bool), st.integers())
 @pytest.mark.parametrize(
     ("reader", "write"),

@@ -20,6 +20,7 @@ HEADER_BYTES = 40
 _ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
 _LOAD, _MOVE, _LINES, _CLOSE, _UNWIND = range(5)
 _COUNTER_FLAG = 1
+_STDIO_BLOCK_BYTES = 4096
 # V8 and LLVM shift their line addresses by the ELF header that `perf inject` puts before the code.
 _INJECT_SHIFT = 64
 
@@ -34,6 +35,7 @@ class JitdumpReader:
         self.remark = ""
         self._setting = setting
         self._buffer = bytearray()
+        self._size = 0
         self._order = ""
         self._uses_counter = False
         self._loads: dict[int, CodeLoad] = {}
@@ -43,6 +45,7 @@ class JitdumpReader:
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
         self._buffer += data
+        self._size += len(data)
         if not self._order and not self._read_header():
             return
         while len(self._buffer) >= 16:
@@ -60,8 +63,11 @@ class JitdumpReader:
 
     @property
     def is_behind(self) -> bool:
-        """A writer with a buffer, such as V8's, stops anywhere, and has more to come."""
-        return not self._order or bool(self._buffer)
+        """A writer with a buffer, such as V8's, stops at a block's end, and has more to come.
+
+        That is nearly always inside a record. Missing the other times would cost a second decoding.
+        """
+        return not self._order or bool(self._buffer) or self._size % _STDIO_BLOCK_BYTES == 0
 
     def finish(self, window: Window) -> Iterator[Event]:
         if self._buffer:
