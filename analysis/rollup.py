@@ -30,6 +30,7 @@ _AXES: list[Axes] = [("event", middle, "location") for middle in ("thread", "cpu
 _BINS = 16  # On each axis. The busiest get one each, and all others share the last.
 _CELLS = _BINS**3  # In a block.
 _WORKERS = 4
+_ROWS_IN_MEMORY = 8 * BLOCK_ROWS
 T = TypeVar("T")
 
 
@@ -97,14 +98,19 @@ class Rollup:
         step = index.summary.rows // BLOCK_ROWS + 1  # A part of the rows shows who is busy.
         bins = {axis: _binned(own, index.columns[axis][::step]) for axis, own in kinds.items()}
 
+        index.release()
+
         def block(first: int) -> Array:
             rows = slice(first, first + BLOCK_ROWS)
             cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in axes])
             sums = walk(index, labels, rows, cells)
             sums["group"] += first // BLOCK_ROWS * _CELLS
+            if first % _ROWS_IN_MEMORY == 0:
+                index.release()
             return sums
 
         blocks = in_parallel(block, range(0, index.summary.rows, BLOCK_ROWS))
+        index.release()
         return cls(bins, np.concatenate(blocks))
 
     def split(

@@ -1,5 +1,7 @@
 """Reads one card's index. Columns are mapped, not loaded."""
 
+import mmap
+import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,10 +25,6 @@ class StaleIndex(Exception):
     """It is missing, damaged, of another version, or older than the raw data."""
 
 
-def _mapped(path: Path, kind: Any) -> NDArray[Any]:
-    return np.asarray(np.memmap(path, kind, "r")) if path.stat().st_size else np.empty(0, kind)
-
-
 def _fingerprint(folder: Path) -> bytes:
     """Nobody can choose a file's inode or time of change, so a copy never has the same."""
     names = ("summary.json", "nodes", "locations", "self_sums", *COLUMNS)
@@ -43,16 +41,17 @@ class Index:
     def __init__(self, folder: Path, raw_bytes: int) -> None:
         self.folder = folder
         self.derived = folder / "derived"  # What analyses keep. New names empty it.
+        self._maps: list[mmap.mmap] = []
         try:
             self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
-            self.columns = {name: _mapped(folder / name, kind) for name, kind in COLUMNS.items()}
-            self.nodes = _mapped(folder / "nodes", native.NODE)
-            self.locations = _mapped(folder / "locations", native.LOCATION)
-            self.is_in_a_stack = _mapped(folder / "is_in_a_stack", bool)  # For each location.
-            self.self_sums = _mapped(folder / "self_sums", SELF_SUM)
-            self.turns = _mapped(folder / "turns", native.TURN)  # Each CPU's are in order of time.
-            self._counts = _mapped(folder / "counts", "<f8")
-            self._modules = _mapped(folder / "modules", np.uint8).data
+            self.columns = {name: self._mapped(name, kind) for name, kind in COLUMNS.items()}
+            self.nodes = self._mapped("nodes", native.NODE)
+            self.locations = self._mapped("locations", native.LOCATION)
+            self.is_in_a_stack = self._mapped("is_in_a_stack", bool)  # For each location.
+            self.self_sums = self._mapped("self_sums", SELF_SUM)
+            self.turns = self._mapped("turns", native.TURN)  # Each CPU's are in order of time.
+            self._counts = self._mapped("counts", "<f8")
+            self._modules = self._mapped("modules", np.uint8).data
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise StaleIndex from error
         current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
@@ -65,6 +64,18 @@ class Index:
         if not self._is_sound():
             raise StaleIndex
         vouch_for(folder)
+
+    def _mapped(self, name: str, kind: Any) -> NDArray[Any]:
+        with open(self.folder / name, "rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return np.empty(0, kind)
+            self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return np.frombuffer(self._maps[-1], kind)
+
+    def release(self) -> None:
+        """Leaves what has been read to the page cache, so that a pass over all rows stays small."""
+        for own in self._maps:
+            own.madvise(mmap.MADV_DONTNEED)
 
     def _is_sound(self) -> bool:
         """C walks the tree unchecked, and a result may have come from anywhere."""
