@@ -13,6 +13,7 @@ from functools import partial
 from cardprof.agent import memory_image
 from cardprof.agent.journal import Journal
 from cardprof.agent.process import Process
+from cardprof.agent.system_calls import memory_file
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import ELF_MAGIC, ElfHeaders, content_hash
 from cardprof.common.errors import DamagedFile
@@ -193,6 +194,6 @@ def _vdso_image(mapping: Mapping) -> int:
         size = end - start
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         data = os.pread(memory.fileno(), min(size, 1 << 20), start)
-    image = os.memfd_create("vdso")
+    image = memory_file(b"vdso")
     os.write(image, data)
     return image

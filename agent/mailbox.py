@@ -1,12 +1,12 @@
 """Where shims post their shared files, which then outlast the process. See shims/shared_file.h."""
 
-import fcntl
 import os
 import socket
 import struct
 from contextlib import suppress
 
 from cardprof.agent.process import Process
+from cardprof.agent.system_calls import seals
 from cardprof.common.side_band import Mapped
 
 _MOST_HELD = 256
@@ -53,7 +53,7 @@ class Mailbox:
             if kind == socket.SCM_RIGHTS and len(data) == 4:
                 (file,) = struct.unpack("i", data)
                 with suppress(OSError):
-                    fcntl.fcntl(file, fcntl.F_GET_SEALS)  # Only memory, whose reads cannot block.
+                    seals(file)  # Only memory, whose reads cannot block.
                     if os.fstat(file).st_ino == inode:
                         self._discard(link)
                         return int(file)

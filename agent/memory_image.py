@@ -6,6 +6,7 @@ Only what was loaded comes back: code, unwind tables and exported symbols.
 import os
 import struct
 
+from cardprof.agent.system_calls import memory_file
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import PT_DYNAMIC, PT_LOAD, ElfHeaders, Segment
 from cardprof.common.errors import DamagedFile
@@ -26,7 +27,7 @@ def rebuild(mapping: Mapping) -> int:
         if not loaded or sum(s.file_size + s.offset for s in loaded) > MAX_BYTES * len(loaded):
             raise DamagedFile("it is too large to copy from memory")
         bias = base - loaded[0].address + loaded[0].offset
-        with open(os.memfd_create("image"), "r+b", buffering=0) as image:
+        with open(memory_file(b"image"), "r+b", buffering=0) as image:
             for segment in loaded:
                 memory.seek(bias + segment.address)
                 image.seek(segment.offset)

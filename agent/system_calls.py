@@ -1,14 +1,18 @@
-"""System calls that Python's `os` lacks."""
+"""System calls that Python's `os` lacks, or that builds for an old libc do, such as conda's."""
 
 import ctypes
+import fcntl
 import os
 
 from cardprof.common.native import native_path
 from cardprof.common.perf_abi import Attributes
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PERF_EVENT_OPEN, _SETGROUPS = (298, 116) if os.uname().machine == "x86_64" else (241, 159)
-_CLOSE_ON_EXEC = 8
+_PERF_EVENT_OPEN, _SETGROUPS, _MEMFD_CREATE = (
+    (298, 116, 319) if os.uname().machine == "x86_64" else (241, 159, 279)
+)
+_CLOSE_ON_EXEC, _MEMORY_CLOSE_ON_EXEC = 8, 1
+_GET_SEALS = 1034
 _PUNCH_HOLE_KEEP_SIZE = 3
 _CAPABILITY_VERSION = 0x20080522
 
@@ -31,6 +35,15 @@ def perf_event_open(attributes: Attributes, pid: int, cpu: int, group: int = -1)
     attributes.size = ctypes.sizeof(attributes)
     arguments = map(ctypes.c_long, (pid, cpu, group, _CLOSE_ON_EXEC))
     return _checked(_libc.syscall(_PERF_EVENT_OPEN, ctypes.byref(attributes), *arguments))
+
+
+def memory_file(name: bytes) -> int:
+    return _checked(_libc.syscall(_MEMFD_CREATE, name, ctypes.c_long(_MEMORY_CLOSE_ON_EXEC)))
+
+
+def seals(descriptor: int) -> int:
+    """Fails unless the file is in memory."""
+    return fcntl.fcntl(descriptor, _GET_SEALS)
 
 
 def punch_hole(descriptor: int, offset: int, size: int) -> None:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from cardprof.agent import opencl
 from cardprof.agent.sources.trace_log import TraceLog
+from cardprof.agent.system_calls import memory_file
 from cardprof.analysis.activities import SEVERAL, Activities, Moments
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.summary import Summary, Thread
@@ -58,7 +59,7 @@ def test_any_records_give_sound_tables(parts):
 
 @given(st.lists(st.tuples(st.integers(0, 400), st.binary(min_size=1, max_size=16)), max_size=20))
 def test_the_agent_reads_no_more_than_a_scribbled_log_holds(scribbles):
-    file = os.memfd_create("log")
+    file = memory_file(b"log")
     os.pwrite(file, struct.pack("2Q", 0x3165636172747063, 4), 0)
     for block in range(4):
         os.pwrite(file, struct.pack("BB2xII4xQ", 2 + block % 2, 0, 64, 1, block), 64 + 64 * block)
