@@ -172,5 +172,5 @@ def test_python_perf_follows_children_and_running_processes(
     assert_three_to_one(result.by(), least=0.8)
     assert "heavy" not in result.by("function", "--time", ":0.5")  # Its clock was converted.
     process = spawn([program, 60000])
-    shares = cardprof.record(*python_perf, "--pid", process.pid, "--duration", 1).by()
-    assert shares["heavy"] + shares["light"] > 0.9
+    result = cardprof.record(*python_perf, "--pid", process.pid, "--duration", 1)
+    assert result.by()["heavy"] + result.by()["light"] > 0.9 * result.user_share() > 0.5

@@ -81,7 +81,8 @@ def test_the_pipe_form(cardprof, compile_c, spawn, options):
 def test_a_binary_rebuilt_since_perf_ran_gives_no_names(cardprof, compile_c, tmp_path):
     data = perf_record(tmp_path, "-z", "--", compile_c("three_to_one.c"))
     compile_c("three_to_one.c", "-DHEAVY=other", "-DLIGHT=another")
-    assert cardprof.import_(data).rows("why")[0]["share"] > 0.9
+    result = cardprof.import_(data)
+    assert result.rows("why")[0]["share"] > 0.9 * result.user_share() > 0.5
 
 
 @pytest.mark.parametrize(

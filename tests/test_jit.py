@@ -41,7 +41,7 @@ def record(cardprof, jit):
 
 def assert_named(result, least=0.9):
     assert_three_to_one(result.by("function", "--module", "[Dynamic]"), least=least, within=0.06)
-    assert result.by("module")["[Dynamic]"] > 0.8
+    assert result.by("module")["[Dynamic]"] > 0.8 * result.user_share() > 0.4
 
 
 def reason_for_dynamic(result):
@@ -142,7 +142,7 @@ def test_why_tells_the_kinds_of_silence_apart(record, options, flags, reason, fi
 @pytest.mark.parametrize("way", ["jitdump reuse", "map", "gdb"])
 def test_a_saved_file_is_picked_up_by_resolve(record, way):
     result = record(*way.split(), "private")
-    assert reason_for_dynamic(result)["share"] > 0.8
+    assert reason_for_dynamic(result)["share"] > 0.8 * result.user_share() > 0.4
     before = raw_digest(result)
     result.resolve("--search-dir", "dynamic=saved")
     assert_named(result, least=0.999)

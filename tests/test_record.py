@@ -38,7 +38,8 @@ def test_constructors_threads_forks_and_execs_are_followed(cardprof, compile_c, 
         ("family", "family", "in_child"),
         ("relative", "relative", "after_exec"),
     }
-    assert all(row["share"] == pytest.approx(0.25, abs=0.05) for row in rows)
+    quarter = pytest.approx(result.user_share() / 4, abs=0.05)
+    assert all(row["share"] == quarter for row in rows)
     assert len({row["pid"] for row in rows}) == 2
 
 

@@ -29,7 +29,8 @@ def result(cardprof, compile_c):
 
 
 def test_self_and_total_shares_count_a_recursion_once(result):
-    rows = {row["function"]: (row["share"], row["total_share"]) for row in result.rows()}
+    user = result.user_share()
+    rows = {row["function"]: (row["share"] / user, row["total_share"]) for row in result.rows()}
     assert rows["shared"] == near((0.8, 0.8))
     assert rows["left"] == near((0, 0.6))
     assert rows["right"] == near((0.2, 0.4))

@@ -131,7 +131,7 @@ int main(void) { both(); }
 
 
 def assert_lines_and_inlines(result):
-    assert result.by()["both"] > 0.85
+    assert result.by()["both"] > 0.85 * result.user_share() > 0.5
     assert_three_to_one(result.by("function", "--inline"))
     assert_three_to_one(result.by("line"), 3, 4)
     assert_three_to_one(result.by("line", "--inline", measure="total_share"), 6, 7)

@@ -4,6 +4,7 @@ import lzma
 import re
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -19,7 +20,7 @@ either_identity = pytest.mark.parametrize("identity", ["-Wl,--build-id", NO_BUIL
 def assert_unnamed(result, module, reason, least=0.85):
     top = result.rows("why")[0]
     assert (top["module"], top["reason"].partition(":")[0]) == (module, reason)
-    assert top["share"] >= least
+    assert top["share"] >= least * result.user_share() > 0
     assert re.fullmatch(rf"{re.escape(module)}\+0x[0-9a-f]+", result.rows()[0]["function"])
     return top
 
@@ -93,7 +94,7 @@ def test_a_stripped_function_never_borrows_a_neighbours_name(cardprof, compile_c
     tool("strip", strip, built)
     result = cardprof.record("--", compile_c("loader.c"), built, "entry", 200)
     assert_unnamed(result, "lib.so", "stripped")
-    assert result.rows()[0]["share"] > 0.85  # One row for the whole function.
+    assert result.rows()[0]["share"] > 0.85 * result.user_share()  # One row for the function.
     assert "exported" not in result.by()
 
 
@@ -150,9 +151,10 @@ def test_time_in_plt_stubs(cardprof, compile_c, flags):
             first();
             while (cpu_ms() < 400) for (int i = 0; i < 100000; i++) tiny();
         }"""
-    shares = cardprof.record("-F", 4000, "--", compile_c(source, callee, *flags)).by()
+    result = cardprof.record("-F", 4000, "--", compile_c(source, callee, *flags))
+    shares = result.by()
     assert shares["tiny@plt"] > 0.01
-    assert shares["main"] + shares["tiny"] + shares["tiny@plt"] > 0.9
+    assert shares["main"] + shares["tiny"] + shares["tiny@plt"] > 0.9 * result.user_share() > 0.5
     assert not shares["_init"]
 
 
@@ -182,7 +184,7 @@ def test_two_static_functions_of_one_name_stay_apart(cardprof, compile_c, tmp_pa
         ("helper", "a.c"),
         ("helper", "b.c"),
     ]
-    assert [row["share"] for row in rows] == pytest.approx([0.75, 0.25], abs=0.06)
+    assert_three_to_one(Counter({row["where"]: row["share"] for row in rows}), "a.c", "b.c")
 
 
 def test_a_32_bit_program(cardprof, compile_c):

@@ -108,6 +108,10 @@ class Recording:
             sums[row[key]] += row[measure]
         return sums
 
+    def user_share(self):
+        """The program's own part. A busy disk's interrupts can take a seventh of its samples."""
+        return 1 - self.by("category")["Linux"]
+
     def resolve(self, *arguments):
         return self.table("resolve", *arguments)
 
