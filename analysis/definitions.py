@@ -11,9 +11,10 @@ from typing import Any
 
 from cardprof.analysis import keys
 from cardprof.analysis.formula import Formula
-from cardprof.common import cupti, event_spelling
+from cardprof.common import event_spelling
 from cardprof.common.config import YamlFile
 from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.raw_pb2 import Analysis
 
 SHIPPED = Path(__file__).with_name("analyses")
@@ -40,11 +41,11 @@ Where = tuple[str | int, ...]
 def load(name: str) -> Analysis | None:
     """A shipped analysis, or a file. The default one, and a GPU's, need no events of their own."""
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
-    if name.lower() in (DEFAULT, *cupti.ANALYSES):
+    if name.lower() in (DEFAULT, *GPU_ANALYSES):
         return None
     path = shipped.get(name.lower(), Path(name))
     if not (path.suffix or "/" in name or path.exists()):
-        known = ", ".join([DEFAULT, *sorted(shipped), *cupti.ANALYSES])
+        known = ", ".join([DEFAULT, *sorted(shipped), *GPU_ANALYSES])
         raise CardprofError(f"there is no analysis called {name!r}; choose {known}, or a YAML file")
     return _Reader(YamlFile(path)).analysis()
 

@@ -67,6 +67,7 @@ class Samples:
             and self.wanted.keys() <= {"event", "location"}
         )
 
+    @cached_property
     def by_location(self) -> tuple[Array, Array, Array]:
         """The locations that have samples, and the count and period of each."""
         index = self.card.index

@@ -13,7 +13,7 @@ from cardprof.analysis import activities, keys
 from cardprof.analysis.activities import Moments
 from cardprof.analysis.keys import Values
 from cardprof.analysis.samples import Samples as Samples
-from cardprof.analysis.sums import by_function
+from cardprof.analysis.sums import amounts
 from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
@@ -53,11 +53,11 @@ class Selected:
 
     @cached_property
     def count(self) -> int:
-        return sum(int(by_function(samples).counts.sum()) for samples in self.cards)
+        return sum(amounts(samples)[0] for samples in self.cards)
 
     @cached_property
     def weight(self) -> float:
-        return sum(float(by_function(samples).weights.sum()) for samples in self.cards) or 1.0
+        return sum(amounts(samples)[1] for samples in self.cards) or 1.0
 
 
 def spellings(key: str, values: Values) -> list[str]:

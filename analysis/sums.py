@@ -50,7 +50,7 @@ def sums(
             return remembered[known]  # type: ignore[no-any-return]
     labels = keys.label(samples.card, code_keys(group_by), inline)
     if not totals and samples.is_whole and not sample_keys(group_by):
-        locations, counts, weights = samples.by_location()
+        locations, counts, weights = samples.by_location
         found = _merged([()], labels, 0, labels.innermost[locations], counts, weights, weights)
     else:
         found = _from_rows(samples, sample_keys(group_by), labels, totals)
@@ -61,6 +61,15 @@ def sums(
 def by_function(samples: Samples) -> Sums:
     """Its labels are the numbers of the card's functions."""
     return sums(samples, ["function"])
+
+
+def amounts(samples: Samples) -> tuple[int, float]:
+    """How many they are, and their weight."""
+    if samples.is_whole:  # This spares labelling every function.
+        _, counts, weights = samples.by_location
+    else:
+        counts, weights = (own := by_function(samples)).counts, own.weights
+    return int(counts.sum()), float(weights.sum())
 
 
 def _from_rows(samples: Samples, by: list[keys.SampleKey], labels: Labels, totals: bool) -> Sums:

@@ -4,6 +4,7 @@ import click
 
 from cardprof.cli.record import Request
 from cardprof.common import cupti
+from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.raw_pb2 import GpuSampling
 
 
@@ -18,7 +19,7 @@ def split(request: Request) -> tuple[GpuSampling | None, list[str]]:
     if any(cupti.is_metric(word) for listed in request.counted for word in listed.split(",")):
         raise click.UsageError("give a GPU's metrics with -e, not with --count")
     names = (name.strip().lower() for listed in request.analyses for name in listed.split(","))
-    kinds = {cupti.ANALYSES[name] for name in names if name in cupti.ANALYSES}
+    kinds = {GPU_ANALYSES[name] for name in names if name in GPU_ANALYSES}
     kinds |= {GpuSampling.COUNTERS} if metrics else set()
     if len(kinds) > 1:
         counters = "its counters, which -e names" if metrics else "its counters (gpu-counters)"

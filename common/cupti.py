@@ -2,13 +2,10 @@
 
 import re
 
-from cardprof.proto.raw_pb2 import GpuSampling
-
 SHIM = "libcardprof_cuda.so"
 INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 LIBRARY_VARIABLE = "CARDPROF_CUPTI"
 PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
-ANALYSES = {"gpu-hotspots": GpuSampling.HOTSPOTS, "gpu-counters": GpuSampling.COUNTERS}
 MAX_METRICS = 64
 
 # The default metrics. Each is a count that can be added up over time, so that any ratio of two is

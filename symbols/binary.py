@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -101,10 +102,15 @@ class Binary:
         return any(map(has_local_functions, self.found.files))
 
     def all_symbols(self) -> list[Symbol]:
-        return next((table.all() for table in self._tables if table), [])
+        return next((table.all() for table in self._tables() if table), [])
+
+    def _tables(self) -> Iterator[SymbolTable]:
+        """The best first. The last is read only if the others leave something unnamed."""
+        yield from self._full_tables
+        yield from self._dynamic_tables
 
     @cached_property
-    def _tables(self) -> list[SymbolTable]:
+    def _full_tables(self) -> list[SymbolTable]:
         files = self.found.files
         tables = [functions_of(file, elf.SHT_SYMTAB) for file in files]
         tables.sort(key=len, reverse=True)
@@ -112,13 +118,18 @@ class Binary:
             with suppress(DamagedFile):
                 if mini := file.mini_debug_info():
                     tables.append(functions_of(mini, elf.SHT_SYMTAB))
-        return tables + [functions_of(file, elf.SHT_DYNSYM) for file in [self.found.code] if file]
+        return tables
+
+    @cached_property
+    def _dynamic_tables(self) -> list[SymbolTable]:
+        return [functions_of(file, elf.SHT_DYNSYM) for file in [self.found.code] if file]
 
     def _defined(self, addresses: Addresses) -> list[Symbol | None]:
         symbols: list[Symbol | None] = [None] * len(addresses)
-        for table in self._tables:
-            if not all(symbols):
-                self._fill(symbols, addresses, table)
+        for table in self._tables():
+            self._fill(symbols, addresses, table)
+            if all(symbols):
+                break
         return symbols
 
     def _fill(self, symbols: list[Symbol | None], addresses: Addresses, table: SymbolTable) -> None:

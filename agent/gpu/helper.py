@@ -20,8 +20,8 @@ from google.protobuf.message import Message
 from cardprof.agent.gpu import messages, nvidia
 from cardprof.agent.gpu.counters import Counters, chip_of
 from cardprof.agent.gpu.nvidia import Cupti
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.agent_pb2 import EventList, Failure
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling, Note, Record
 
@@ -32,9 +32,9 @@ Send = Callable[[Message], None]
 
 def _reserve(device: GpuSampling.Device, kind: int, held: ExitStack) -> None:
     """A socket's name is a lock that all users see, and that ends with its process."""
-    names = {k: f"\0cardprof-gpu-{device.uuid}-{name}" for name, k in cupti.ANALYSES.items()}
+    names = {k: f"\0cardprof-gpu-{device.uuid}-{name}" for name, k in GPU_ANALYSES.items()}
     locks = {k: held.enter_context(socket.socket(socket.AF_UNIX)) for k in names}
-    for name, other in cupti.ANALYSES.items():
+    for name, other in GPU_ANALYSES.items():
         try:
             locks[other].bind(names[other])
         except OSError:

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -110,12 +110,12 @@ class Reader:
     def function(self, name: str) -> Function:
         """Raises Unknown or Ambiguous. The selection's modules narrow the choice."""
         modules = self.selection.patterns.get("module", ("*",))
+        is_allowed = cache(lambda own: own != CUT_STACK and matches("module", (own,), modules))
         known = [function for card in self.cards for function in card.names.functions]
-        allowed = {m for m in {f.module for f in known} if matches("module", (m,), modules)}
-        known = [f for f in known if f.module in allowed and f.module != CUT_STACK]
-        found = [f for f in known if spelled(f) == name] or [
-            f for f in known if matches("function", (f.module, f.name, f.where), [name])
-        ]
+        found = [f for f in known if f.name in name and spelled(f) == name and is_allowed(f.module)]
+        if not found:
+            known = [f for f in known if is_allowed(f.module)]
+            found = [f for f in known if matches("function", (f.module, f.name, f.where), [name])]
         # A CUDA kernel has a namesake on the CPU, which launches it.
         found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
         choices = list({(f.module, f.name, f.where): f for f in found}.values())
@@ -140,7 +140,7 @@ class Reader:
         for card in self.cards:
             sums, events = card.index.self_sums, card.index.summary.events
             is_gpu = np.array([event.is_gpu for event in events], bool)[sums["event"]]
-            numbers = np.unique(card.names.function_of_location[sums["location"][is_gpu]])
+            numbers = card.names.function_of_location[sums["location"][is_gpu]]
             found |= {card.names.functions[number] for number in numbers.tolist()}
         return found
 
@@ -169,7 +169,7 @@ class Reader:
         if (key := (selected.event, id(card))) not in self._sums:
             sums = self._sums[key] = np.zeros((2, len(card.index.locations)))
             for samples in (own for own in selected.cards if own.card is card):
-                locations, counts, periods = samples.by_location()
+                locations, counts, periods = samples.by_location
                 sums[:, locations] = counts, periods
         return self._sums[key]
 
@@ -180,10 +180,11 @@ class Reader:
         return any(self._sum(e, c)[0][at].any() for e in self._events for c, at, _ in build.parts)
 
     def _by_module(self, function: Function) -> Iterator[tuple[Card, Locations, int]]:
+        # The number of an explanation differs from card to card.
+        name, place = function.name, (function.module, function.where)
         for card in self.cards:
-            # The number of an explanation differs from card to card.
-            wanted = (function.name, function.module, function.where)
-            is_it = np.array([(f.name, f.module, f.where) == wanted for f in card.names.functions])
+            known = card.names.functions
+            is_it = np.array([f.name == name and (f.module, f.where) == place for f in known], bool)
             is_own = is_it[card.names.function_of_location]
             locations = np.flatnonzero(is_own & card.index.is_in_a_stack)
             modules = card.index.locations["module"][locations]

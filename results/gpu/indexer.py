@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cardprof.common import cupti
+from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
 from cardprof.results.decoder import Decoder
 from cardprof.results.gpu import store
@@ -26,7 +27,7 @@ class GpuIndexer:
         self._latest_ns: dict[int, int] = {}  # By device.
 
     def start(self, sampling: GpuSampling) -> None:
-        names = {kind: name for name, kind in cupti.ANALYSES.items()}
+        names = {kind: name for name, kind in GPU_ANALYSES.items()}
         if sampling.kind not in names:
             return
         self._kind = sampling.kind
