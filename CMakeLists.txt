@@ -11,10 +11,19 @@ find_package(Threads REQUIRED)
 add_executable(cardprof-launch agent/shims/launch.c)
 add_library(cardprof_ring SHARED agent/shims/ring.c)
 
+# GCC clears a record with `rep stos`, which takes longer to start than a traced call's other work.
+include(CheckCCompilerFlag)
+set(clear_by_stores -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+check_c_compiler_flag(${clear_by_stores} CAN_CLEAR_BY_STORES)
+
 function(add_shim name)
   set(sources shared_file.c trace_log.c trace_names.c ${ARGN})
   list(TRANSFORM sources PREPEND agent/shims/)
   add_library(${name} SHARED ${sources})
+  target_compile_options(${name} PRIVATE -fno-plt)
+  if(CAN_CLEAR_BY_STORES)
+    target_compile_options(${name} PRIVATE ${clear_by_stores})
+  endif()
   # Runtimes unload a shim at will, but its fork handlers and logs must outlive that.
   target_link_options(${name} PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -35,6 +35,8 @@ enum object_kind { OBJECT_QUEUE, OBJECT_DEVICE, OBJECT_KERNEL, OBJECT_EVENT, OBJ
 struct note {
     word first, second;
 };
+// Zeroed, and on cache lines of its own: the runtime's workers keep taking away those of its heap.
+void *allocate_apart(size_t size);
 void objects_lock(void);
 void objects_unlock(void);
 struct note *object_find(enum object_kind kind, word handle);
@@ -44,6 +46,7 @@ void object_remove(enum object_kind kind, word handle);
 // opencl_queues.c. A queue's entry is never freed, and serves the next queue with its handle.
 struct queue {
     struct queue *next;
+    word handle;
     struct pending *first, *last;
     uint32_t number, device, enqueued;
     text_id device_name;

@@ -4,8 +4,11 @@
 // runs a callback that calls the shim.
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "opencl.h"
+
+#define LINE_PAIR_BYTES 128  // Processors fetch cache lines in pairs.
 
 struct entry {
     struct entry *next;
@@ -17,6 +20,12 @@ struct entry {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct entry *few_buckets[256], **buckets = few_buckets;
 static size_t bucket_count = 256, count;
+
+void *allocate_apart(size_t size) {
+    size = (size + LINE_PAIR_BYTES - 1) & -LINE_PAIR_BYTES;
+    void *memory = aligned_alloc(LINE_PAIR_BYTES, size);
+    return memory ? memset(memory, 0, size) : NULL;
+}
 
 void objects_lock(void) { pthread_mutex_lock(&lock); }
 void objects_unlock(void) { pthread_mutex_unlock(&lock); }
@@ -50,9 +59,10 @@ struct note *object_find(enum object_kind kind, word handle) {
 void object_put(enum object_kind kind, word handle, struct note note) {
     if (count > bucket_count) grow();
     struct entry **link = link_to(kind, handle);
+    int is_read_often = kind == OBJECT_QUEUE || kind == OBJECT_KERNEL;
     if (*link)
         (*link)->note = note;
-    else if ((*link = malloc(sizeof **link)))
+    else if ((*link = (is_read_often ? allocate_apart : malloc)(sizeof **link)))
         **link = (struct entry){NULL, handle, kind, note}, count++;
 }
 

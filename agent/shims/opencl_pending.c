@@ -18,7 +18,7 @@ struct pending {
     struct trace_command command;
 };
 
-static size_t pending_count;
+static size_t pending_count;  // Changed under the lock, and read without it.
 
 static int record_if_ended(struct pending *pending) {
     struct trace_command *command = &pending->command;
@@ -56,7 +56,7 @@ static int try_one(struct pending *pending, struct pending **following, struct p
     *(pending->previous ? &pending->previous->next : &pending->queue->first) = pending->next;
     *(pending->next ? &pending->next->previous : &pending->queue->last) = pending->previous;
     if (pending->is_shared) object_remove(OBJECT_EVENT, pending->event);
-    __atomic_sub_fetch(&pending_count, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&pending_count, pending_count - 1, __ATOMIC_RELAXED);
     pending->next = *ended, *ended = pending;
     return 1;
 }
@@ -109,7 +109,7 @@ int pending_add(struct queue *queue, word event, int is_shared,
     *(queue->last ? &queue->last->next : &queue->first) = pending;
     queue->last = pending;
     if (is_shared) object_put(OBJECT_EVENT, event, (struct note){(word)pending, 0});
-    __atomic_add_fetch(&pending_count, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&pending_count, pending_count + 1, __ATOMIC_RELAXED);
     if (++queue->enqueued % ENQUEUES_A_SWEEP == 0 && queue->first != pending)
         sweep(queue, 0, &ended);
     unlock_and_release(ended);

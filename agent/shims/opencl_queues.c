@@ -10,9 +10,12 @@ struct queue *all_queues;
 static int any_is_hidden;
 
 static struct queue *find(word handle) {
+    static struct queue *latest;
+    struct queue *queue = __atomic_load_n(&latest, __ATOMIC_ACQUIRE);
+    if (queue && queue->handle == handle) return queue;
     objects_lock();
     struct note *note = object_find(OBJECT_QUEUE, handle);
-    struct queue *queue = note ? (struct queue *)note->first : NULL;
+    __atomic_store_n(&latest, queue = note ? (struct queue *)note->first : NULL, __ATOMIC_RELEASE);
     objects_unlock();
     return queue;
 }
@@ -29,11 +32,11 @@ static struct queue *describe(word handle) {
 
     objects_lock();
     struct note *note = object_find(OBJECT_QUEUE, handle);
-    struct queue *queue = note ? (struct queue *)note->first : calloc(1, sizeof *queue);
+    struct queue *queue = note ? (struct queue *)note->first : allocate_apart(sizeof *queue);
     if (queue) {
         if (!note) {
             object_put(OBJECT_QUEUE, handle, (struct note){(word)queue, 0});
-            queue->next = all_queues, all_queues = queue;
+            queue->handle = handle, queue->next = all_queues, all_queues = queue;
         }
         note = object_find(OBJECT_DEVICE, device);
         queue->device = note ? note->first : ++device_count;
