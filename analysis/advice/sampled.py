@@ -9,8 +9,9 @@ import numpy as np
 
 from cardprof.analysis.advice.finding import NotChecked
 from cardprof.analysis.advice.profile import FEWEST_SAMPLES, Profile
-from cardprof.analysis.samples import Samples
+from cardprof.analysis.samples import Rows, Samples
 from cardprof.analysis.spans import to_session_ns
+from cardprof.analysis.sums import by_function
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array, translated
 from cardprof.symbols.model import Function
@@ -23,15 +24,37 @@ Test = Callable[[Function], bool]
 
 @dataclass
 class Sampled:
-    """A row for each sample. Of very many, an even selection stands for all."""
+    """A row for each sample. Of very many, an even selection stands for all.
+
+    A column is read only when asked for: after a long recording, it has to come from the disk.
+    """
 
     card: Card
-    column_ns: Array
-    threads: Array
-    nodes: Array
-    functions: Array
-    shares: Array
-    counts: Array
+    _rows: Rows
+    _share_of_one: float  # Of a period of 1.
+
+    def _column(self, name: str) -> Array:
+        return self.card.index.columns[name][self._rows]
+
+    @cached_property
+    def column_ns(self) -> Array:
+        return self._column("time")
+
+    @cached_property
+    def threads(self) -> Array:
+        return self._column("thread")
+
+    @cached_property
+    def functions(self) -> Array:
+        return self.card.names.function_of_location[self._column("location")]
+
+    @cached_property
+    def shares(self) -> Array:
+        return self._column("period") * self._share_of_one
+
+    @cached_property
+    def counts(self) -> Array:
+        return self._column("count")
 
     @cached_property
     def times(self) -> Array:
@@ -47,7 +70,7 @@ class Sampled:
 
     def callers_beyond(self, is_skipped: Test) -> Array:
         """Each sample's innermost function that is not skipped, or else its outermost."""
-        parents, nodes = self.card.index.nodes["parent"], self.nodes.copy()
+        parents, nodes = self.card.index.nodes["parent"], self._column("node").copy()
         moving = np.arange(len(nodes))
         while len(moving):
             moving = moving[parents[nodes[moving]] != 0]
@@ -76,16 +99,15 @@ def timed_samples(profile: Profile) -> Samples:
 
 
 def sampled(profile: Profile) -> Sampled:
-    samples, columns = timed_samples(profile), profile.card.index.columns
+    samples = timed_samples(profile)
     size = samples.span.stop - samples.span.start
     step = size // (_MOST_QUICK_SAMPLES if profile.is_quick else _MOST_SAMPLES) + 1
     rows = samples.thinned(step) if step > 1 else samples.rows
-    return Sampled(
-        profile.card,
-        columns["time"][rows],
-        columns["thread"][rows],
-        columns["node"][rows],
-        profile.card.names.function_of_location[columns["location"][rows]],
-        columns["period"][rows] * (step / profile.selected.weight),
-        columns["count"][rows],
-    )
+    return Sampled(profile.card, rows, step / profile.selected.weight)
+
+
+def share_of(profile: Profile, test: Test) -> float:
+    """Of the functions that pass. With nothing selected, it reads no sample."""
+    sums, known = by_function(timed_samples(profile)), profile.card.names.functions
+    passes = np.array([test(known[number]) for number in sums.labels.tolist()], bool)
+    return float(sums.weights[passes].sum() / profile.selected.weight)

@@ -12,7 +12,7 @@ from cardprof.analysis import activities, categories
 from cardprof.analysis.advice import hot_code
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place
 from cardprof.analysis.advice.profile import LEAST_SHARE, Profile
-from cardprof.analysis.advice.sampled import Sampled, sampled
+from cardprof.analysis.advice.sampled import Sampled, sampled, share_of
 from cardprof.analysis.table import percent
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.symbols.disassembly.instruction import Flow, Trait
@@ -49,10 +49,14 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield from hot.findings(rows, _DIVIDING_SHARE, "Divisions and square roots", advice)
 
 
+def _is_in_library(function: Function) -> bool:
+    return bool(_HOST_LIBRARY.fullmatch(function.module))
+
+
 def _in_libraries(profile: Profile, samples: Sampled) -> Iterator[Finding]:
-    rows = samples.passing(lambda f: bool(_HOST_LIBRARY.fullmatch(f.module)), samples.functions)
-    share = float(samples.shares[rows].sum())
-    if share < _HEAVY_SHARE or not samples.are_enough(rows):
+    if (share := share_of(profile, _is_in_library)) < _HEAVY_SHARE:
+        return
+    if not samples.are_enough(rows := samples.passing(_is_in_library, samples.functions)):
         return
     top, names = samples.ranked(samples.functions, rows)[0][0], _names(samples, rows)
     own = (f for f, _, _ in hot_code.own_functions(profile, 1) if not f.is_kernel)
@@ -100,10 +104,9 @@ def _is_built_in(function: Function) -> bool:
 
 def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
     """A built-in belongs to the kernel that was running."""
-    is_built_in = samples.passing(_is_built_in, samples.functions)
-    if samples.shares[is_built_in].sum() < LEAST_SHARE:
+    if share_of(profile, _is_built_in) < LEAST_SHARE:
         return
-    card = profile.card
+    card, is_built_in = profile.card, samples.passing(_is_built_in, samples.functions)
     profile.afford(activities.launch_rows(card).stop)
     own = np.flatnonzero(is_built_in | samples.passing(lambda f: f.is_kernel, samples.functions))
     moments = activities.Moments(

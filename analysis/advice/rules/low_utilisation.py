@@ -32,9 +32,8 @@ def find(profile: Profile) -> Iterator[Finding]:
         if not profile.matters(judged.total_ns):
             continue
         low, low_ns = _low(profile, judged, cpus)
-        rows = low.hold(samples.times)
         is_large = profile.matters(low_ns) and low_ns >= _LOW_SHARE * judged.total_ns
-        if not (is_large and samples.are_enough(rows)):
+        if not (is_large and samples.are_enough(rows := low.hold(samples.times))):
             continue
         share, ranked = low_ns / profile.elapsed_ns, samples.ranked(samples.functions, rows)
         turns = profile.shared(cores.exact_turns)
