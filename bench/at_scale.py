@@ -12,6 +12,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -77,6 +78,12 @@ def perf_report(size: str, pid: str, children: str) -> tuple[float, float]:
     return done.wall_s, done.peak_mb
 
 
+def perf_children_s(size: str, pid: str) -> float:
+    """It takes turns with cardprof, as the machine's speed drifts, unless it needs many minutes."""
+    report = partial(perf_report, size, pid, "--children")
+    return float((report() if size == "1M" else kept(f"{size}-perf", report))[0])
+
+
 def first_report(size: str) -> Run:
     shutil.rmtree(f"{size}/index")
     return run(CARDPROF, "report", size)
@@ -90,9 +97,9 @@ def resolve_s(size: str) -> float:
 def measure(size: str) -> dict[str, float]:
     recorded = kept(f"{size}-recorded", lambda: record(size))
     resolved_s = median(resolve_s(size) for _ in range(3))
-    children_s, _ = kept(f"{size}-perf", lambda: perf_report(size, recorded["pid"], "--children"))
     flat_s, perf_mb = median(perf_report(size, recorded["pid"], "--no-children") for _ in range(3))
-    first = sorted((first_report(size) for _ in range(3)), key=lambda own: own.wall_s)[1]
+    pairs = [(perf_children_s(size, recorded["pid"]), first_report(size)) for _ in range(3)]
+    children_s, first = sorted(pairs, key=lambda pair: pair[0] / pair[1].wall_s)[1]
 
     (info,) = rows("info", size)
     print(f"{size}: {info['samples']:,} samples; perf {children_s:.1f} s, or {flat_s:.1f} s flat")
