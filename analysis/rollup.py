@@ -8,7 +8,6 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,9 +15,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cardprof.analysis import keys
+from cardprof.analysis import derived, keys, thread_rows
 from cardprof.analysis.samples import Array, Rows, Samples
-from cardprof.common.atomic import write_atomically
 from cardprof.results import native, stacks
 from cardprof.results.index import Index
 from cardprof.results.result import Card
@@ -62,24 +60,21 @@ class Rollup:
 
     @classmethod
     def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
-        index = card.index
-        mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
-        path = index.derived / f"sums-{axes[1]}-{labels.size}-{mark:08x}"
-        if path not in card.remembered:
-            with suppress(OSError, ValueError, msgspec.DecodeError):
-                stored = msgspec.msgpack.decode(np.memmap(path, mode="r").data, type=_Stored)
-                bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
-                rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
-                if rollup._fits(_sizes(index, axes), labels):
-                    card.remembered[path] = rollup
-        if path not in card.remembered:
-            rollup = card.remembered[path] = cls._build(card, labels, axes)
+        def make() -> bytes:
+            rollup = cls._build(card, labels, axes)
             views = {axis: own.data for axis, own in rollup.bins.items()}
-            with suppress(OSError):  # A read-only result only has to do this again.
-                if not path.parent.is_symlink():  # As a result from elsewhere might have it.
-                    stored = _Stored(views, rollup.sums.view(np.uint8).data)
-                    write_atomically(path, msgspec.msgpack.encode(stored))
-        return card.remembered[path]  # type: ignore[no-any-return]
+            return msgspec.msgpack.encode(_Stored(views, rollup.sums.view(np.uint8).data))
+
+        def read(data: memoryview) -> Rollup:
+            stored = msgspec.msgpack.decode(data, type=_Stored)
+            bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
+            rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
+            if not rollup._fits(_sizes(card.index, axes), labels):
+                raise ValueError("the sums are of another index")
+            return rollup
+
+        mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
+        return derived.kept(card, f"sums-{axes[1]}-{labels.size}-{mark:08x}", make, read)
 
     def _fits(self, sizes: dict[str, int], labels: Relabelling) -> bool:
         return (
@@ -166,8 +161,16 @@ def _in_mixed_bins(samples: Samples, span: slice, mixed: dict[str, Array]) -> It
     done: dict[str, Array] = {}
     for axis, is_mixed in mixed.items():
         if is_mixed.any():
-            yield samples.rows_in(span, **done, **{axis: is_mixed})
+            yield _rows(samples, span, done | {axis: is_mixed})
             done[axis] = ~is_mixed
+
+
+def _rows(samples: Samples, span: slice, also: dict[str, Array]) -> Rows:
+    if "thread" in samples.wanted and "thread" in also:
+        threads = np.flatnonzero(samples.wanted["thread"] & also["thread"]).tolist()
+        if 0 < len(threads) <= thread_rows.MOST_THREADS:
+            return samples.among(thread_rows.of_threads(samples.card, threads, span), **also)
+    return samples.rows_in(span, **also)
 
 
 def _sizes(index: Index, axes: Axes) -> dict[str, int]:

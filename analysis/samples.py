@@ -40,8 +40,12 @@ class Samples:
         """One row of every `step`: a different one each time, since threads take regular turns."""
         own = np.arange(0, self.span.stop - self.span.start - step + 1, step)
         own += np.random.default_rng(0).integers(step, size=len(own))
-        rows = own + self.span.start
-        return rows if (kept := self._kept(rows, own, {})) is None else np.take(rows, kept)
+        return self.among(own + self.span.start)
+
+    def among(self, rows: NDArray[np.intp], **also: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Those of some rows in the span that are selected."""
+        kept = self._kept(rows, rows - self.span.start, also)
+        return rows if kept is None else np.take(rows, kept)
 
     def _kept(self, rows: Rows, in_span: Rows, also: dict[str, Array]) -> NDArray[np.intp] | None:
         tables = self.wanted | {

@@ -97,8 +97,10 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         assert shares == pytest.approx(dict(totals))
 
     kept = list(result.cards[0].index.derived.iterdir())
-    assert {path.name.split("-")[1] for path in kept} == {"thread", "cpu"}
-    before = hotspots(result, Selection()).rows
+    kinds = {tuple(path.name.split("-")[:2]) for path in kept}
+    assert kinds == {("sums", "thread"), ("sums", "cpu"), ("rows", "thread")}
+    selections = [Selection({"thread": [str(tid)]}) for tid in {s[2]["tid"] for s in samples}]
+    before = [hotspots(result, selection).rows for selection in selections]
     for damage in (
         lambda data: data,
         lambda data: data[:-9],
@@ -107,7 +109,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         for path in kept:
             path.write_bytes(damage(path.read_bytes()))
         result.cards[0].remembered.clear()
-        assert hotspots(result, Selection()).rows == before
+        assert [hotspots(result, selection).rows for selection in selections] == before
 
 
 def paths(table):
