@@ -176,6 +176,16 @@ def test_the_keyboard_reaches_the_source_and_a_link_keeps_the_state(viewer, page
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
 
+def test_a_kernel_has_its_source_from_a_row_of_samples_too(viewer, page):
+    page.goto(viewer.address)
+    open_view(page, "Bottom-up")
+    names(page).filter(has_text=re.compile("^late")).first.dblclick(position={"x": 40, "y": 10})
+    expect(page.locator("#source [aria-selected=true]")).to_contain_text("// The hot line.")
+    assert viewer.ask("source", function="late", module="[Dynamic]") == viewer.ask(
+        "source", function="late"
+    )
+
+
 def test_the_tree_folds_and_the_flame_graph_zooms(viewer, page):
     page.goto(f"{viewer.address}#view=top-down&only.module=libprepare.so")
     outermost = page.locator(".sheet tbody tr").first

@@ -23,9 +23,11 @@ def _for_the_page(row: Row) -> Row:
 def _annotated(result: Result, question: Question) -> Annotation:
     name, selection = question.function, question.selection
     if question.module:
-        return annotation.of_function(
-            result, selection, Function(name, question.module, question.where)
-        )
+        # A link has only its names. The result also knows, say, that it is a kernel.
+        names = name, question.module, question.where
+        known = (own for card in result.cards for own in card.names.functions)
+        same = (own for own in known if (own.name, own.module, own.where) == names)
+        return annotation.of_function(result, selection, next(same, Function(*names)))
     try:
         return annotation.of_function(result, selection, name)
     except Ambiguous as error:
