@@ -50,7 +50,7 @@ def _queues(card: Card) -> Iterator[Lane]:
         title = f"Queue {table['queue'][rows[0]]}"
         facts = {"device": texts[table["device"][rows[0]]]}
         yield Lane(QUEUES, title, partial(_marks, card, table, rows), facts=facts)
-        facts = {"unit": "commands", "is_waiting": True}
+        facts = {"unit": "commands", "is_waiting": True, "most": 1}
         yield Lane(QUEUES, "waiting", partial(_waiting, card, table, rows), facts=facts)
 
 

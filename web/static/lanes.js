@@ -26,6 +26,7 @@ export function amount(lane, value, write = decimal) {
   if (lane.unit === "running") return `${percent(value)} running`;
   if (lane.unit === "share") return percent(value);
   if (lane.unit === "bytes/s") return bandwidth(value);
+  if (lane.unit === "commands" && write(value) === "1") return "1 command";
   const unit = lane.unit ?? "";
   return write(value) + (/^[a-z]/i.test(unit) ? ` ${unit}` : unit);
 }
