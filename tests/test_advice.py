@@ -59,7 +59,7 @@ class Cases:
     """One recording of every case, each between two launches of `mark`."""
 
     def __init__(self, name, folder):
-        needs.file("/usr/include/CL/cl.h")
+        needs.opencl()
         self.runtime, self.cardprof = name, Cardprof(folder)
         self._program = compiled("advice.c", folder, "-O1", "-lOpenCL")
         self._variables = runtime(name, folder / "cache")[1]
@@ -193,6 +193,7 @@ def test_small_chunks_of_an_openmp_loop_are_found(threads):
 
 
 def test_a_maths_library_is_found_and_the_summary_ends_with_it(threads):
+    needs.file("/usr/share/doc/libc6-dbg")  # Only its symbols name the variants of powf.
     result = threads("powers")
     rows = result.rows("advise")
     maths = by_rule(rows)["heavy-math"]

@@ -24,7 +24,7 @@ class Runtime:
     def __init__(self, name, folder):
         self.name, self.cardprof, self.binary = name, Cardprof(folder), folder / "program.bin"
         self.env = opencl.runtime(name, folder / "cache")[1]
-        needs.file("/usr/include/CL/cl.h")
+        needs.opencl()
         tool("cc", needs.PROGRAMS / "opencl_loops.c", "-o", folder / "loops", "-lOpenCL")
         shutil.copytree(KERNELS, folder / "kernels")
         launches = ("own_loop:64", "included_loop:64", "own_loop:32")

@@ -121,6 +121,7 @@ def test_what_cannot_be_compared_is_refused(runs):
 
 
 def test_kernels_are_compared_by_their_launches(cardprof, compile_c, tmp_path):
+    needs.opencl()
     _, env = opencl.runtime("pocl", tmp_path / "pocl")
     source = (needs.PROGRAMS / "opencl_work.c").read_text()
     for name, rounds in (("before", "2000"), ("after", "12000")):

@@ -37,6 +37,7 @@ def two_cards(awkward):
 
 @pytest.fixture(scope="module")
 def traced(awkward):
+    needs.opencl()
     cardprof = awkward.cardprof
     program = cardprof.folder / "opencl_work"
     tool("cc", "-D_GNU_SOURCE", needs.PROGRAMS / "opencl_work.c", "-o", program, "-lOpenCL")

@@ -72,7 +72,7 @@ def chosen(tmp_path_factory):
 
 @pytest.fixture
 def build(compile_c):
-    needs.file("/usr/include/CL/cl.h")
+    needs.opencl()
     return lambda name, *flags: compile_c(f"opencl_{name}.c", "-lOpenCL", "-pthread", *flags)
 
 
@@ -148,6 +148,7 @@ def test_pyopencl_is_traced(cardprof, chosen, name):
 
 
 def test_a_loader_may_be_closed_and_followed_by_another(cardprof, chosen):
+    needs.opencl()
     python, variables = chosen()
     result = traced(cardprof, "--", python, "-c", TWO_LOADERS + PYOPENCL, env=variables)
     assert by_name(result)["twice"]["count"] == 7

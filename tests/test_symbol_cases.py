@@ -143,6 +143,8 @@ def test_symbols_only_in_minidebuginfo(cardprof, compile_c, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("-Wl,-z,ibtplt",), ("-Wl,-z,now",), ("-fuse-ld=lld",)])
 def test_time_in_plt_stubs(cardprof, compile_c, flags):
+    if "-fuse-ld=lld" in flags:
+        needs.tool("ld.lld")
     needs.machine("x86_64")
     callee = compile_c("void first(void) {} void tiny(void) {}", *SHARED, name="libtiny.so")
     source = """#include "spin.h"

@@ -22,6 +22,7 @@ int main(void) {
 @pytest.fixture(scope="module")
 def twins(tmp_path_factory):
     """One result, opened twice. It has several processes, threads, names, shapes and errors."""
+    needs.opencl()
     cardprof = Cardprof(folder := tmp_path_factory.mktemp("cells"))
     (folder / "failing.c").write_text(FAILING)
     sources = (needs.PROGRAMS / "opencl_launches.c", needs.PROGRAMS / "opencl_work.c")

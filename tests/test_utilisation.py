@@ -39,7 +39,7 @@ def holes(cardprof, compile_c):
 
 @pytest.mark.alone
 def test_one_work_group_keeps_one_core_busy_and_many_keep_all(cardprof, compile_c, tmp_path):
-    needs.file("/usr/include/CL/cl.h")
+    needs.opencl()
     cores = min(len(os.sched_getaffinity(0)), 4)
     environment = {
         "OCL_ICD_VENDORS": str(needs.file("/etc/OpenCL/vendors/pocl.icd")),
@@ -80,6 +80,7 @@ def test_the_views_agree_with_each_other_and_with_the_program(holes):
 
 
 def test_a_hole_names_what_the_threads_waited_in(holes):
+    needs.samples_in_linux()
     result = holes("--waits")
     rows = result.rows("timeline", "--view", "holes")
     napping = [row for row in rows if "nanosleep" in row["explanation"]]

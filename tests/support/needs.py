@@ -28,6 +28,16 @@ def fetched(name):
     return TOOLS / name if (TOOLS / name).exists() else missing(f"{name}; run .ci/setup")
 
 
+def opencl():
+    """The system's headers and loader, for C programs."""
+    file("/usr/include/CL/cl.h")
+
+
+def samples_in_linux():
+    if os.geteuid() and int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 1:
+        missing("root, or a perf_event_paranoid of 1")
+
+
 def root():
     if os.geteuid():
         missing("root")
