@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -65,6 +66,14 @@ def page(browser):
         assert not faults
 
 
+@contextmanager
+def serving(page, cardprof, *arguments):
+    """The page leaves before its server ends, or a late request would be an error."""
+    with viewing(cardprof, *arguments, "--no-browser") as viewer:
+        yield viewer
+        page.goto("about:blank")
+
+
 def settled(page):
     expect(page.locator("main[data-view]")).to_be_visible()
     expect(page.locator("[aria-busy]")).to_have_count(0)
@@ -99,7 +108,7 @@ def test_from_the_summary_to_a_hot_line_and_to_new_names(scene, page, tmp_path):
     shutil.copytree(scene.path, tmp_path / "copy")  # It gets resolved.
     tasks = {row["name"]: row for row in scene.rows("timeline", "--track", "tasks")}
     sleep_ns = (tasks["early act"]["end_ns"] + tasks["late act"]["start_ns"]) / 2
-    with viewing(scene.cardprof, tmp_path / "copy", "--no-browser") as viewer:
+    with serving(page, scene.cardprof, tmp_path / "copy") as viewer:
         page.goto(viewer.address)
         kernels = page.get_by_role("region", name="Top kernels").locator("td.main")
         expect(kernels).to_have_count(2)
@@ -217,7 +226,7 @@ def test_markup_in_a_name_stays_text(viewer, page):
 
 def test_what_a_result_lacks_is_a_sentence(cardprof, page):
     result = cardprof.record("-e", "cpu-clock", "-F", 1, "--call-graph", "none", "--", "true")
-    with viewing(cardprof, result.path, "--no-browser") as viewer:
+    with serving(page, cardprof, result.path) as viewer:
         page.goto(viewer.address)
         for title, words in {
             "Bottom-up": "There are no samples",
@@ -257,7 +266,7 @@ def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
     int main(int n, char **words) { grows(atoi(words[1])), stays(300); }"""
     program = compile_c(source)
     before, after = (cardprof.record("-e", "cpu-clock", "--", program, ms) for ms in (100, 400))
-    with viewing(cardprof, after.path, "--baseline", before.path, "--no-browser") as viewer:
+    with serving(page, cardprof, after.path, "--baseline", before.path) as viewer:
         page.goto(viewer.address)
         open_view(page, "Compare")
         expect(page.locator("tr.better td.main")).to_have_text([re.compile("^stays")])
@@ -271,14 +280,14 @@ def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
 def test_a_gpus_stalls_and_counters_show(cardprof, page, tmp_path):
     for name in ("known-hotspots", "known-counters"):
         shutil.copytree(needs.ROOT / "tests/data/gpu" / name, tmp_path / name)
-    with viewing(cardprof, "known-hotspots", "--no-browser") as viewer:
+    with serving(page, cardprof, "known-hotspots") as viewer:
         page.goto(f"{viewer.address}#only.kernel=conflicting")
         stalls = page.get_by_role("region", name="Stall reasons").locator("td.main")
         expect(stalls.first).to_contain_text("mio_throttle")
         expect(open_view(page, "Timeline")).to_contain_text("GPU samples")
         open_view(page, "Source")
         expect(page.locator("#assembly [aria-selected=true]")).to_contain_text("LDS")
-    with viewing(cardprof, "known-counters", "--no-browser") as viewer:
+    with serving(page, cardprof, "known-counters") as viewer:
         page.goto(f"{viewer.address}#view=memory&only.kernel=add")
         diagram = page.get_by_role("img", name="Memory paths")
         rates = re.search(r"read ([\d.]+) TB/s.*write ([\d.]+) TB/s", diagram.text_content())
