@@ -1,6 +1,7 @@
 """Two OpenCL kernels whose work is 3:1. Prints the runtime's own times, for comparison."""
 
 import argparse
+from statistics import median
 
 import numpy as np
 import pyopencl as cl
@@ -37,16 +38,18 @@ def main() -> None:
     for name in kernels:
         launch(name, 1)  # Some runtimes compile at the first launch.
     rounds = ROUNDS
-    spent = dict.fromkeys(kernels, 0.0)
-    while sum(spent.values()) < seconds:
-        times = {name: launch(name, rounds) for name in kernels}
-        spent = {name: spent[name] + times[name] for name in kernels}
+    pairs: list[dict[str, float]] = []
+    while seconds > 0:
+        pairs.append(times := {name: launch(name, rounds) for name in kernels})
+        seconds -= sum(times.values())
         if times["light"] < 0.02:  # Long enough for the cost of a launch not to matter.
             rounds *= 2
 
     print(f"device: {context.devices[0].platform.name}")
-    for name, own in spent.items():
-        print(f"{name}: {own:.3f} s, {own / sum(spent.values()):.1%}")
+    for name in kernels:
+        # Event times include any wait for a core, so a sum would follow the few disturbed launches.
+        share = median(times[name] / sum(times.values()) for times in pairs)
+        print(f"{name}: {sum(times[name] for times in pairs):.3f} s, typically {share:.1%}")
 
 
 if __name__ == "__main__":
