@@ -99,7 +99,8 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
     kept = list(result.cards[0].index.derived.iterdir())
     kinds = {tuple(path.name.split("-")[:2]) for path in kept}
     assert kinds == {("sums", "thread"), ("sums", "cpu"), ("rows", "thread")}
-    selections = [Selection({"thread": [str(tid)]}) for tid in {s[2]["tid"] for s in samples}]
+    tids = {own["tid"] for _, _, own, _ in samples}
+    selections = [Selection(), *(Selection({"thread": [str(tid)]}) for tid in tids)]
     before = [hotspots(result, selection).rows for selection in selections]
     for damage in (
         lambda data: data,
