@@ -108,6 +108,6 @@ def sampled(profile: Profile) -> Sampled:
 
 def share_of(profile: Profile, test: Test) -> float:
     """Of the functions that pass. With nothing selected, it reads no sample."""
-    sums, known = by_function(timed_samples(profile)), profile.card.names.functions
-    passes = np.array([test(known[number]) for number in sums.labels.tolist()], bool)
+    sums = by_function(timed_samples(profile))
+    passes = profile.shared(sampled).passing(test, sums.labels)
     return float(sums.weights[passes].sum() / profile.selected.weight)
