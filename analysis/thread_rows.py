@@ -7,7 +7,7 @@ from cardprof.analysis import derived
 from cardprof.analysis.samples import Array
 from cardprof.results.result import Card
 
-MOST_THREADS = 64  # For more, a pass over the column is about as quick.
+MOST_THREADS = 64  # Each costs a search of its own, so more get one pass over the column.
 
 
 def of_threads(card: Card, threads: list[int], span: slice) -> NDArray[np.intp]:
