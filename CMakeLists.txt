@@ -33,6 +33,10 @@ endfunction()
 add_shim(cardprof_collector code_log.c ijit.c itt.c itt_counters.c itt_handles.c itt_spans.c)
 add_shim(cardprof_opencl opencl_builds.c opencl_commands.c opencl_includes.c opencl_layer.c
   opencl_objects.c opencl_pending.c opencl_queues.c)
+include(CheckIPOSupported)
+check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES)
+set_target_properties(cardprof_opencl PROPERTIES
+  INTERPROCEDURAL_OPTIMIZATION ${CAN_INLINE_ACROSS_FILES})
 add_shim(cardprof_cuda cuda_calls.c cuda_commands.c cuda_injection.c cuda_rivals.c
   cuda_samples.c nvtx.c)
 

@@ -43,21 +43,24 @@ static const struct shape {
 
 int is_command(enum call_number number) { return shapes[number].purpose; }
 
-static struct note kernel_name_and_program(word kernel) {
-    objects_lock();
-    struct note *known = object_find(OBJECT_KERNEL, kernel),
-                note = known ? *known : (struct note){0, 0};
-    objects_unlock();
-    if (known) return note;
+SELDOM static struct note note_kernel(word kernel) {
     size_t size;
     char *name = ask_whole(AT_clGetKernelInfo, kernel, 0, OCL_KERNEL_FUNCTION_NAME, &size);
-    note.first = name_id(name);
+    struct note note = {name_id(name), 0};
     free(name);
     ASK_FOR(clGetKernelInfo, note.second, kernel, OCL_KERNEL_PROGRAM);
     objects_lock();
     object_put(OBJECT_KERNEL, kernel, note);
     objects_unlock();
     return note;
+}
+
+static struct note kernel_name_and_program(word kernel) {
+    objects_lock();
+    struct note *known = object_find(OBJECT_KERNEL, kernel),
+                note = known ? *known : (struct note){0, 0};
+    objects_unlock();
+    return known ? note : note_kernel(kernel);
 }
 
 // The next kernel may get the same handle.
@@ -112,7 +115,7 @@ static void follow_mapping(const struct call *call, struct trace_command *comman
     objects_unlock();
 }
 
-void enqueue(struct call *call) {
+__attribute__((flatten)) void enqueue(struct call *call) {
     const struct shape *shape = &shapes[call->number];
     word own_event = 0, *event = (word *)call->a[shape->event];
     // clEnqueueMarker must go on failing without an event.

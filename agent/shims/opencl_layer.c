@@ -49,11 +49,16 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
 };
 
-text_id call_name(enum call_number number) {
-    static text_id ids[CALL_COUNT];
-    text_id id = __atomic_load_n(&ids[number], __ATOMIC_RELAXED);
-    if (!id) __atomic_store_n(&ids[number], id = name_id(described[number].name), __ATOMIC_RELAXED);
+static text_id name_ids[CALL_COUNT];
+
+SELDOM static text_id name_call(enum call_number number) {
+    text_id id = name_id(described[number].name);
+    __atomic_store_n(&name_ids[number], id, __ATOMIC_RELAXED);
     return id;
+}
+
+text_id call_name(enum call_number number) {
+    return __atomic_load_n(&name_ids[number], __ATOMIC_RELAXED) ?: name_call(number);
 }
 
 void pass_on(struct call *call) {
@@ -85,6 +90,11 @@ static word traced(struct call *call) {
                                      call->start_ns, call->end_ns, call->status, 0});
     return call->result;
 }
+
+// A runtime's launch evicts the shim's code and return addresses from the processor, so every
+// function on the way costs a miss. These are each compiled into one, but for what is SELDOM.
+__attribute__((flatten)) static word traced_clEnqueueNDRangeKernel(ARGUMENTS_9(word)),
+    traced_clFinish(ARGUMENTS_1(word)), traced_clWaitForEvents(ARGUMENTS_2(word));
 
 #define CALL(place, name, count, status, version)                                       \
     static word traced_##name(ARGUMENTS_##count(word)) {                                \

@@ -38,7 +38,7 @@ static struct entry **link_to(enum object_kind kind, word handle) {
     return link;
 }
 
-static void grow(void) {
+SELDOM static void grow(void) {
     size_t larger = 4 * bucket_count;
     struct entry **moved = calloc(larger, sizeof *moved);
     if (!moved) return;

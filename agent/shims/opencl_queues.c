@@ -20,7 +20,7 @@ static struct queue *find(word handle) {
     return queue;
 }
 
-static struct queue *describe(word handle) {
+SELDOM static struct queue *describe(word handle) {
     static uint32_t queue_count, device_count;
     word device = 0, properties = 0;
     if (ASK_FOR(clGetCommandQueueInfo, device, handle, OCL_QUEUE_DEVICE)) return NULL;

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #define EXPORT __attribute__((visibility("default")))
+#define SELDOM __attribute__((cold, noinline))
 
 // Names the abstract socket of the session that launched the program. See agent/mailbox.py.
 #define SESSION_VARIABLE "CARDPROF_SESSION"

@@ -98,8 +98,7 @@ static int fits(const struct cursor *cursor, size_t size) {
     return cursor->label && size <= TRACE_BLOCK_BYTES - cursor->used;
 }
 
-__attribute__((cold)) static int make_room(struct cursor *cursor, enum trace_lane lane,
-                                           size_t size) {
+SELDOM static int make_room(struct cursor *cursor, enum trace_lane lane, size_t size) {
     if (!open_log()) return 0;
     if (fits(cursor, size) || claim(cursor, lane)) return 1;
     raise_to(&header->dropped, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED));
