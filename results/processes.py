@@ -21,6 +21,7 @@ from cardprof.symbols.model import Kind, Module, ProcessFacts
 
 _KINDS = {Mapping.LINUX: Kind.LINUX, Mapping.LINUX_MODULE: Kind.LINUX_MODULE}
 _NOBODYS = {native.LINUX_SPACE: Kind.OTHER_LINUX, native.GUEST_SPACE: Kind.GUEST}
+_MAX_MAPPED = 64  # Whole segments come first. The rest are from mprotect, and tell nothing.
 _Change = Callable[[AddressSpace, int, int, int, Owner], None]
 
 
@@ -164,11 +165,12 @@ class Processes:
                 problem=mapping.problem,
                 start=mapping.start,
                 size=min(mapping.size, END_OF_MEMORY - 1 - mapping.start),
-                file_offset=mapping.file_offset,
                 anchor=mapping.anchor,
                 anchor_address=mapping.anchor_address,
             )
         module = self._files[key]
+        if module.kind == Kind.FILE and len(module.mapped) < _MAX_MAPPED:
+            module.mapped.add((mapping.file_offset, mapping.size))
         if mapping.file_size:  # The agent has caught the file, if only at a later mapping.
             module.file_size, module.problem = mapping.file_size, mapping.problem
         return module

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 6
+INDEX_VERSION = 7
 
 
 class Thread(Struct, array_like=True):

@@ -12,6 +12,7 @@ from cardprof.common.errors import DamagedFile
 from cardprof.symbols import elf, plt
 from cardprof.symbols.elf import ElfFile
 from cardprof.symbols.frame_table import Entry, FrameTable
+from cardprof.symbols.layout import Span, mapped_spans, own_spans
 from cardprof.symbols.model import Module
 from cardprof.symbols.search import Found
 from cardprof.symbols.symbol_table import (
@@ -23,7 +24,6 @@ from cardprof.symbols.symbol_table import (
 )
 
 NO_ADDRESS = 2**64 - 1
-_PAGE_SIZES = (4096, 16384, 65536)
 _X86_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\xe9(....)|\xeb(.))", re.S)
 
 
@@ -32,26 +32,13 @@ class Binary:
         self._module, self.found = module, found
 
     @cached_property
-    def spans(self) -> list[tuple[int, int, int]]:
-        """File offset, size and link address of each loaded part. Empty if they are unknown."""
-        if code := self.found.code:
-            # lld packs segments tightly, so one page can be in two. Code ran from the executable.
-            loaded = sorted(code.loaded, key=lambda segment: segment.executable)
-            return [(s.offset, s.file_size, s.address) for s in loaded]
-        # A debug file's offsets mean nothing, but the mapping's size can betray its segment.
-        segments = [s for file in self.found.files[:1] for s in file.loaded if s.executable]
-        starts = {
-            s.address & -page
-            for s in segments
-            for page in _PAGE_SIZES
-            if (s.address + s.memory_size + page - 1 & -page) - (s.address & -page)
-            == self._module.size
-        }
-        return (
-            [(self._module.file_offset, self._module.size, starts.pop())]
-            if len(starts) == 1
-            else []
-        )
+    def spans(self) -> list[Span]:
+        """Of the file that ran, the surest last. Empty if they are unknown."""
+        code = self.found.code
+        loaded = next((file.loaded for file in filter(None, [code, *self.found.files])), [])
+        # A segment that holds the ELF header cannot have moved.
+        movable = [s for s in loaded if s.executable and (s.offset or not code)]
+        return (own_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
 
     def addresses(self, offsets: Addresses) -> Addresses:
         addresses = np.full(len(offsets), NO_ADDRESS, np.uint64)

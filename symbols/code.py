@@ -19,6 +19,7 @@ from cardprof.symbols.dwarf_messages import Chain
 from cardprof.symbols.elf import ElfFile, string_at
 from cardprof.symbols.firmware import Firmware
 from cardprof.symbols.jit import shelf
+from cardprof.symbols.layout import own_spans
 from cardprof.symbols.lines import LineFinder, announced
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.search import Found, Search
@@ -119,7 +120,7 @@ class Linked(Code):
         return self._binary.all_symbols()
 
     def read(self, start: int, end: int) -> bytes:
-        for offset, size, address in reversed(self._binary.spans) if self.file else ():
+        for offset, size, address in reversed(own_spans(self.file.loaded)) if self.file else ():
             if self.file and 0 <= start - address < size:
                 return self.file.read(offset + start - address, min(end, address + size) - start)
         return b""

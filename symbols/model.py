@@ -93,7 +93,7 @@ class Module(Struct, eq=False, omit_defaults=True):
     # Where it was first mapped.
     start: int = 0
     size: int = 0
-    file_offset: int = 0
+    mapped: set[tuple[int, int]] = field(default_factory=set)  # A FILE's offsets and sizes.
     anchor: str = ""
     anchor_address: int = 0
     range_starts: set[int] = field(default_factory=set)  # For AMBIGUOUS: each gets one row.
