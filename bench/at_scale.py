@@ -47,7 +47,10 @@ def prepare() -> None:
     Path("symbols").mkdir()
     shutil.copy(shutil.which("node") or sys.exit("this needs node"), "symbols/node")
     run("strip", "-o", "node", "symbols/node")
-    run(*PERF, "buildid-cache", "--add", "symbols/node")
+    cache = Path(PERF[-1]).absolute()  # perf adds nothing to a relative one, and exits with 0.
+    run(*PERF[:-1], cache, "buildid-cache", "--add", "symbols/node")
+    if not any(cache.rglob("elf")):
+        sys.exit("perf did not take node's symbols")
 
 
 def write_map(dump: Path, path: Path) -> None:
