@@ -52,7 +52,7 @@ install(TARGETS opencl_front DESTINATION cardprof/_native/opencl)
 install(FILES $<TARGET_FILE:opencl_front> DESTINATION cardprof/_native/opencl RENAME libOpenCL.so)
 
 add_library(cardprof_decoder SHARED
-  results/c/decoder.c results/c/sample.c results/c/unwind.c results/c/tree.c)
+  results/c/decoder.c results/c/sample.c results/c/unwind.c results/c/call_tree.c results/c/tree.c)
 
 install(TARGETS cardprof-launch cardprof_ring cardprof_decoder
   DESTINATION cardprof/_native)

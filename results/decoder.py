@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,14 @@ from cardprof.proto.raw_pb2 import Header
 from cardprof.results import native
 from cardprof.results.address_space import Owner
 from cardprof.results.processes import Processes
-from cardprof.results.rows import COLUMNS, Columns
+from cardprof.results.rows import COLUMNS, Columns, Decoded
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind_rules import IN_MEMORY, REGISTERS, Rule
 from cardprof.symbols.unwinder import FRAME_POINTER, Unwinder
 
 Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
 _SMALLEST_RECORD = 8
+_KINDS: dict[str, Any] = COLUMNS | {"move": native.MOVE}
 
 
 class Decoder:
@@ -70,7 +72,7 @@ class Decoder:
     def latest_held_ns(self) -> int:
         return max((int(times.max(initial=0)) for _, _, times in self._held), default=0) % (1 << 63)
 
-    def advance(self, until_ns: int) -> Columns:
+    def advance(self, until_ns: int) -> Decoded:
         """Decodes the held samples that are older, each against the mappings of its time."""
         batches = self._held  # They own the memory that `records` points into.
         ready = [times < np.uint64(until_ns) for _, _, times in batches]
@@ -86,7 +88,7 @@ class Decoder:
         )
 
         columns: Columns = {
-            name: np.empty(len(times), COLUMNS[name]) for name in native.DECODED_COLUMNS
+            name: np.empty(len(times), _KINDS[name]) for name in native.DECODED_COLUMNS
         }
         pointers = (ctypes.c_void_p * len(columns))(*(c.ctypes.data for c in columns.values()))
         done, next_ns = 0, int(times[0]) if len(times) else until_ns
@@ -102,27 +104,20 @@ class Decoder:
         if done < len(times):
             decode(len(times))
         self.processes.horizon_ns = max(self.processes.horizon_ns, until_ns)
-        return columns
+        frames = self._view(native.take_frames, np.dtype(np.uint32)).copy()
+        return Decoded(columns, columns.pop("move"), frames)
 
-    def place(self, frames: Iterable[tuple[Module, int]]) -> tuple[int, int]:
-        """The node and location of a stack of modules and offsets, outermost first."""
-        node = location = 0
-        for module, offset in frames:
-            both = native.add_frame(self._handle, node, self._number(module), offset)
-            location, node = divmod(self._checked(both), 1 << 32)
-        return node, location
-
-    def take_nodes(self) -> NDArray[np.void]:
-        """Those made since the last call. As the next, it is a view that decoding spoils."""
-        return self._words(native.take_nodes, native.NODE)
+    def location(self, module: Module, offset: int) -> int:
+        return self._checked(native.add_location(self._handle, self._number(module), offset))
 
     def locations(self) -> NDArray[np.void]:
-        return self._words(native.locations, native.LOCATION)
+        """A view that decoding spoils."""
+        return self._view(native.locations, native.LOCATION)
 
-    def _words(self, read: Callable[..., int], kind: np.dtype[np.void]) -> NDArray[np.void]:
-        words = ctypes.c_size_t()
-        address = read(self._handle, words)
-        return native.view(address, 8 * words.value, kind)
+    def _view(self, read: Callable[..., int], kind: np.dtype[Any]) -> NDArray[Any]:
+        count = ctypes.c_size_t()
+        address = read(self._handle, count)
+        return native.view(address, count.value, kind)
 
     def _retire(self, region: int) -> None:
         native.retire_region(self._handle, region)

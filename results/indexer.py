@@ -21,7 +21,7 @@ from cardprof.results.decoder import Batch, Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
 from cardprof.results.index import vouch_for
 from cardprof.results.measures import Measures
-from cardprof.results.raw import prepared_ahead
+from cardprof.results.pipeline import done_behind, prepared_ahead
 from cardprof.results.rows import RowWriter
 from cardprof.results.summary import Summary
 from cardprof.results.trace.indexer import TraceIndexer
@@ -91,8 +91,10 @@ class Indexer:
         indexer.summary.notes += indexer._announcements.finish()
         try:
             rings = (chunk for chunk in whole_chunks() if chunk.source in _RINGS)
-            for some in prepared_ahead(rings, indexer._unpack):
-                indexer._add_rings(some)
+            with done_behind(indexer._rows.add) as write:
+                for some in prepared_ahead(rings, indexer._unpack):
+                    if until_ns := indexer._hold(some):
+                        write(indexer._decoder.advance(until_ns))
         except DamagedFile as error:
             damage = str(error)
         indexer._processes.needs_rebuild = False
@@ -108,7 +110,7 @@ class Indexer:
             self._waiting.append(chunk)
             self._waiting_bytes += len(chunk.zstd_payload)
         elif chunk.source in _RINGS:
-            self._add_rings([(chunk, self._unpack(chunk))])
+            self._add_ring(chunk)
         else:
             self._add_records(records_of(chunk))
         self._release(self._announcements.complete_ns)
@@ -119,7 +121,7 @@ class Indexer:
         ):
             chunk = self._waiting.popleft()
             self._waiting_bytes -= len(chunk.zstd_payload)
-            self._add_rings([(chunk, self._unpack(chunk))])
+            self._add_ring(chunk)
 
     def _unpack(self, chunk: Chunk) -> Batch | bytes:
         if not self._has_header:
@@ -127,16 +129,20 @@ class Indexer:
         data = chunks.unpack(chunk)
         return self._decoder.scan(data) if chunk.source == Chunk.SAMPLES else data
 
-    def _add_rings(self, unpacked: list[tuple[Chunk, Batch | bytes]]) -> None:
+    def _add_ring(self, chunk: Chunk) -> None:
+        if until_ns := self._hold([(chunk, self._unpack(chunk))]):
+            self._advance(until_ns)
+
+    def _hold(self, unpacked: list[tuple[Chunk, Batch | bytes]]) -> int:
+        """Returns until when samples are now to be decoded, or 0."""
         for chunk, content in unpacked:
             if isinstance(content, bytes):
                 self._measures.add_switches(chunk.ring, content)
             else:
                 self._decoder.hold(content)
         if self._decoder.held_bytes > _MAX_HELD_BYTES:
-            self._advance(self._decoder.latest_held_ns() + 1)
-        elif watermark_ns := max((chunk.watermark_ns for chunk, _ in unpacked), default=0):
-            self._advance(watermark_ns)
+            return self._decoder.latest_held_ns() + 1
+        return max((chunk.watermark_ns for chunk, _ in unpacked), default=0)
 
     def finish(self, raw: Path) -> None:
         self.summary.notes += self._announcements.finish()
@@ -218,7 +224,6 @@ class Indexer:
 
     def _advance(self, until_ns: int) -> None:
         self._rows.add(self._decoder.advance(until_ns))
-        self._rows.add_nodes(self._decoder.take_nodes())
 
     def _write(self, raw_bytes: int, damage: str = "") -> None:
         decoder, summary = self._decoder, self.summary

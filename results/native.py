@@ -1,4 +1,4 @@
-"""The C decoder's interface. It mirrors c/decoder.h and c/tree.c."""
+"""The C decoder's interface. It mirrors the files in c/."""
 
 import ctypes
 from collections.abc import Callable
@@ -23,7 +23,8 @@ SUM = np.dtype(
 SMALLEST_SWITCH = 24
 BEGAN, EXECUTED, BLOCKED, PREEMPTED, EXITED, LOST = range(6)
 TURN = np.dtype([("time", "<i8"), ("tid", "<u4"), ("cpu", "<u2"), ("kind", "<u2")])
-DECODED_COLUMNS = ("time", "period", "node", "location", "thread", "cpu", "event")
+MOVE = np.dtype([("stack", "u1"), ("is_cut", "u1"), ("kept", "<u2"), ("added", "<u2")])
+DECODED_COLUMNS = ("time", "period", "move", "location", "thread", "cpu", "event")
 
 AskThread = ctypes.CFUNCTYPE(c_uint64, c_uint32, c_uint32)
 AskPlace = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint64)
@@ -81,13 +82,17 @@ add_region = _function("add_region", c_uint32, _P, c_uint64, c_uint64, c_uint64,
 add_rule = _function("add_rule", c_uint32, _P, POINTER(Rule))
 retire_region = _function("retire_region", None, _P, c_uint32)
 forget_thread = _function("forget_thread", c_int, _P, c_uint32, c_uint32)
-add_frame = _function("add_frame", c_uint64, _P, c_uint32, c_uint32, c_uint64)
+add_location = _function("add_location", c_uint32, _P, c_uint32, c_uint64)
 locations = _function("locations", _P, _P, _SIZE_OUT)
-take_nodes = _function("take_nodes", _P, _P, _SIZE_OUT)
+take_frames = _function("take_frames", _P, _P, _SIZE_OUT)
 scan = _function("scan", c_size_t, _P, _P, c_size_t, _P, _P, _P, POINTER(Tally))
 decode = _function("decode", c_int, _P, _P, c_size_t, c_size_t, _P, POINTER(Tally))
 split = _function("split", c_size_t, _P, c_size_t, _P, _SIZE_OUT, POINTER(ctypes.c_ssize_t))
 switches = _function("switches", c_size_t, _P, c_size_t, ctypes.c_uint16, c_uint64, _P, _P)
+new_tree = _function("new_tree", _P)
+free_tree = _function("free_tree", None, _P)
+add_stacks = _function("add_stacks", c_int, _P, _P, c_size_t, _P, c_size_t, _P)
+take_nodes = _function("take_nodes", _P, _P, _SIZE_OUT)
 _TREE_AND_STACKS = POINTER(Labelled), POINTER(Stacks)
 relabel = _function("relabel", _P, *_TREE_AND_STACKS, c_int, _P, _SIZE_OUT)
 add_up = _function("add_up", None, _P, c_size_t, _P)
@@ -95,8 +100,9 @@ sums = _function("sums", _P, *_TREE_AND_STACKS, _P, _P, _SIZE_OUT)
 free = _function("free", None, _P)
 
 
-def view(address: int | None, size: int, kind: np.dtype[Any]) -> NDArray[Any]:
-    """`size` bytes of C's memory, valid until C next allocates."""
+def view(address: int | None, count: int, kind: np.dtype[Any]) -> NDArray[Any]:
+    """Of C's memory, valid until C next allocates."""
     if not address:
         raise MemoryError
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), kind)
+    memory = (ctypes.c_uint8 * (count * kind.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), kind)

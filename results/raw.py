@@ -1,18 +1,13 @@
 """One card's raw data: appending to it, which nothing else ever does, and reading it."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.proto.raw_pb2 import Chunk
-
-_AHEAD_BYTES = 6 << 20
-T = TypeVar("T")
 
 
 class RawWriter:
@@ -72,30 +67,3 @@ def chunks_between(path: Path, start: int, end: int) -> Iterator[tuple[Chunk, in
                 yield chunk, start
                 if start >= end:
                     return
-
-
-def prepared_ahead(
-    source: Iterator[Chunk], prepare: Callable[[Chunk], T]
-) -> Iterator[list[tuple[Chunk, T]]]:
-    """Some chunks at a time, while a second thread reads and prepares the next."""
-
-    def some() -> tuple[list[tuple[Chunk, T]], DamagedFile | None]:
-        prepared, size = [], 0
-        try:
-            for chunk in source:
-                prepared.append((chunk, prepare(chunk)))
-                if (size := size + chunk.size + 1024) >= _AHEAD_BYTES:
-                    break
-        except DamagedFile as error:
-            return prepared, error
-        return prepared, None
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(some)
-        while any(came := coming.result()):
-            prepared, damage = came
-            if not damage:
-                coming = pool.submit(some)
-            yield prepared
-            if damage:
-                raise damage

@@ -1,11 +1,12 @@
 """Writes decoded samples as they come: a file for each column, the tree, and sums by location."""
 
 from pathlib import Path
-from typing import Any, SupportsInt
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cardprof.results.call_tree import CallTree
 from cardprof.results.summary import Summary
 
 Columns = dict[str, NDArray[Any]]
@@ -25,6 +26,14 @@ DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
 
 
+class Decoded(NamedTuple):
+    """Samples whose stacks are not in the tree yet. c/moves.h explains the last two."""
+
+    columns: Columns
+    moves: NDArray[np.void]
+    frames: NDArray[np.uint32]
+
+
 def _reaching(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
     """Long enough to have that index on its last axis."""
     if (lacking := int(index) + 1 - array.shape[-1]) <= 0:
@@ -38,11 +47,20 @@ class RowWriter:
         self._latest_ns, self._is_in_order = -(1 << 63), True
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
         self._is_in_a_stack = np.zeros(0, bool)
+        self._tree = CallTree()
         for name in (*COLUMNS, "nodes"):
             (folder / name).touch()
 
-    def add(self, columns: Columns) -> None:
+    def add(self, decoded: Decoded) -> None:
+        self._write(decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)})
+
+    def add_stackless(self, columns: Columns) -> None:
+        """Only after all that have stacks."""
+        self._write(columns | {"node": self._tree.add_alone(columns["location"])})
+
+    def _write(self, columns: Columns) -> None:
         """Times are on the card's clock, in any order. Columns with defaults may be left out."""
+        self._write_nodes(self._tree.take_nodes())
         summary, size = self._summary, len(columns["time"])
         if not size:
             return
@@ -70,7 +88,7 @@ class RowWriter:
             np.add.at(own, locations, amount.astype(np.float64))
         self._summary.events[event].samples += int(amounts[0].sum())
 
-    def add_nodes(self, nodes: NDArray[np.void]) -> None:
+    def _write_nodes(self, nodes: NDArray[np.void]) -> None:
         with open(self._folder / "nodes", "ab") as file:
             locations = nodes["label"][not file.tell() :]  # The root has none.
             file.write(nodes.view(np.uint8).data)
@@ -78,6 +96,7 @@ class RowWriter:
         self._is_in_a_stack[locations] = True
 
     def finish(self, locations: NDArray[np.void]) -> None:
+        self._tree.close()
         (self._folder / "locations").write_bytes(locations.view(np.uint8).data)
         is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
         (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)

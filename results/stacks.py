@@ -43,7 +43,7 @@ def _arguments(tree: Tree, new: Relabelling, groups: Numbers | None, leaves: Num
 
 
 def _taken(address: int, count: int, kind: np.dtype[Any]) -> NDArray[Any]:
-    copy = native.view(address, count * kind.itemsize, kind).copy()
+    copy = native.view(address, count, kind).copy()
     native.free(address)
     return copy
 

@@ -11,7 +11,8 @@ __thread jmp_buf out_of_memory;
 struct columns {
     int64_t *time;
     uint64_t *period;
-    uint32_t *node, *location, *thread;
+    struct move *move;
+    uint32_t *location, *thread;
     uint16_t *cpu, *event;
 };
 
@@ -24,47 +25,23 @@ EXPORT void cardprof_free_decoder(struct decoder *d) {
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
     void *arrays[] = {d->layouts.at, d->regions.at, d->rules.at, d->event_of_id.at,
                       d->thread_answers.at, d->region_of_place.at,
-                      d->rule_of_location.at, d->new_nodes.at};
+                      d->rule_of_location.at, d->added.at};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
     munmap(d, sizeof *d);
 }
 
-static uint32_t new_node(struct decoder *decoder, uint32_t parent, uint32_t location) {
-    if (decoder->node_count == UINT32_MAX - 1) longjmp(out_of_memory, 1);
-    PUSH(decoder->new_nodes, (uint64_t)location << 32 | parent);
-    return decoder->node_count++;
-}
-
-// A trail depends on no node's number, so the buckets of a whole stack can be fetched at once.
-ALWAYS_INLINE uint32_t child_at(struct decoder *decoder, uint32_t trail, uint32_t parent,
-                                uint32_t location) {
-    struct link *links = decoder->buckets[trail % BUCKETS].links, carried = links[0];
-    for (int n = 1; carried.parent != parent || carried.location != location || !carried.node; n++) {
-        if (n == LINKS_A_BUCKET) {
-            carried = (struct link){parent, location, new_node(decoder, parent, location)};
-        } else {
-            struct link next = links[n];
-            links[n] = carried, carried = next;
-        }
-    }
-    links[0] = carried;
-    return carried.node;
-}
-
 EXPORT struct decoder *cardprof_new_decoder(const struct questions *ask, int machine,
                                             uint32_t max_stack) {
-    struct decoder *volatile decoder =
-        mmap(NULL, sizeof *decoder, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (decoder == MAP_FAILED || setjmp(out_of_memory)) return NULL;
+    struct decoder *volatile decoder = zeroed_pages(sizeof *decoder);
+    if (!decoder || setjmp(out_of_memory)) return NULL;
     decoder->ask = *ask, decoder->machine = machine, decoder->max_stack = max_stack;
     decoder->generation = 1;
     REACH(decoder->regions, 0);  // Number 0 stands for "none".
     REACH(decoder->rules, 0);
     intern(&decoder->locations, 2, 0, 0);
-    with_large_pages(decoder, sizeof *decoder);
-    new_node(decoder, ROOT_NODE, NO_LABEL);
-    new_node(decoder, ROOT_NODE, CUT_LOCATION);
-    return decoder;
+    REACH(decoder->added, 0);
+    decoder->added.size = 0;
+    return with_large_pages(decoder, sizeof *decoder);
 }
 
 EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layout,
@@ -106,25 +83,23 @@ EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_
     return 1;
 }
 
-// For stacks that need no decoding. Returns location << 32 | node, or 0 if memory ran out.
-EXPORT uint64_t cardprof_add_frame(struct decoder *decoder, uint32_t parent, uint32_t module,
-                                   uint64_t offset) {
+// For samples that need no decoding. Returns 0 if memory ran out.
+EXPORT uint32_t cardprof_add_location(struct decoder *decoder, uint32_t module, uint64_t offset) {
     if (setjmp(out_of_memory)) return 0;
-    uint64_t location = intern(&decoder->locations, 2, module, offset);
-    return location << 32 | child_at(decoder, hash(parent, location), parent, location);
+    return intern(&decoder->locations, 2, module, offset);
 }
 
 // Two words for each location: its module and offset.
-EXPORT const uint64_t *cardprof_locations(struct decoder *decoder, size_t *words) {
-    *words = decoder->locations.keys.size;
+EXPORT const uint64_t *cardprof_locations(struct decoder *decoder, size_t *count) {
+    *count = decoder->locations.keys.size / 2;
     return decoder->locations.keys.at;
 }
 
-// The nodes that were made since the last call.
-EXPORT const uint64_t *cardprof_take_nodes(struct decoder *decoder, size_t *words) {
-    *words = decoder->new_nodes.size;
-    decoder->new_nodes.size = 0;
-    return decoder->new_nodes.at;
+// The locations that moves have added since the last call.
+EXPORT const uint32_t *cardprof_take_frames(struct decoder *decoder, size_t *count) {
+    *count = decoder->added.size;
+    decoder->added.size = 0;
+    return decoder->added.at;
 }
 
 // Lists the samples in a ring's bytes, and adds up the records that report lost ones. `lost` has
@@ -271,41 +246,33 @@ static int frames_of(struct decoder *decoder, const struct sample *sample, uint3
 }
 
 // Successive samples of a thread share most of their stack, so only the rest is looked up.
-// Returns the innermost frame, with its location and node.
-static const struct placed *place(struct decoder *decoder, struct stack *last,
-                                  const struct frame *frames, uint32_t size, int *is_cut) {
-    uint32_t shared = 0, root = *is_cut ? CUT_NODE : ROOT_NODE;
-    if (last->generation == decoder->generation && last->root == root) {
+static struct move move_to(struct decoder *decoder, uint32_t number, const struct frame *frames,
+                           uint32_t size, uint32_t is_whole) {
+    struct stack *last = &decoder->last[number];
+    uint32_t shared = 0;
+    if (last->generation == decoder->generation && last->is_whole == is_whole) {
         // The innermost frame is treated apart from callers, so neither stack's is shared.
         uint32_t most = (size < last->size ? size : last->size) - 1;
         while (shared < most &&
-               !memcmp(&last->frames[shared].frame, &frames[size - 1 - shared], sizeof *frames))
+               !memcmp(&last->frames[shared], &frames[size - 1 - shared], sizeof *frames))
             shared++;
     }
     for (uint32_t i = 0; i < size - shared; i++)
         __builtin_prefetch(place_of_site(decoder, frames[i].space, frames[i].address));
-    uint32_t node = shared ? last->frames[shared - 1].node : root;
-    uint32_t trail = shared ? last->frames[shared - 1].trail : root, first = shared;
+    uint32_t skipped = shared < last->skipped ? shared : last->skipped, kept = shared - skipped;
     for (uint32_t depth = shared; depth < size; depth++) {
-        struct placed *placed = &last->frames[depth];
-        placed->frame = frames[size - 1 - depth];
-        struct site site = look_up(decoder, placed->frame.space, placed->frame.address);
+        struct frame frame = last->frames[depth] = frames[size - 1 - depth];
+        struct site site = look_up(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         // One that comes back into code had only an odd frame, as V8's have.
-        if (depth == first && node <= CUT_NODE && depth + 1 < size &&
-            decoder->regions.at[site.region].is_unmapped) {
-            placed->node = node = trail = CUT_NODE, first++;
-        } else {
-            trail = hash(trail, site.location);
-            __builtin_prefetch(&decoder->buckets[trail % BUCKETS], 1);
-        }
-        placed->location = site.location, placed->trail = trail;
+        if (depth == skipped && depth + 1 < size && decoder->regions.at[site.region].is_unmapped)
+            skipped++;
+        else
+            PUSH(decoder->added, site.location);
     }
-    for (struct placed *frame = last->frames + first; frame < last->frames + size; frame++)
-        frame->node = node = child_at(decoder, frame->trail, node, frame->location);
-    *is_cut |= last->frames[0].node == CUT_NODE;
-    last->generation = decoder->generation, last->size = size, last->root = root;
-    return &last->frames[size - 1];
+    last->generation = decoder->generation, last->size = size;
+    last->is_whole = is_whole, last->skipped = skipped;
+    return (struct move){number, skipped || !is_whole, kept, size - skipped - kept};
 }
 
 // Fills rows first..end of the columns from the records that cardprof_scan listed.
@@ -321,11 +288,10 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         if (!parse_sample(decoder, (const uint8_t *)(uintptr_t)records[row], &sample)) return 0;
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
-        int is_cut = !frames_of(decoder, &sample, answer >> 32, frames, &size);
-        const struct placed *innermost =
-            place(decoder, &decoder->last[thread % REMEMBERED_STACKS], frames, size, &is_cut);
-        out->node[row] = innermost->node, out->location[row] = innermost->location;
-        tally->cut += is_cut;
+        int is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size);
+        out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
+        out->location[row] = decoder->added.at[decoder->added.size - 1];
+        tally->cut += out->move[row].is_cut;
         out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;
     }

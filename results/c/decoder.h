@@ -1,17 +1,15 @@
-// Turns perf samples into columns and a prefix tree of call stacks. results/native.py mirrors this.
+// Turns perf samples into columns, and their stacks into moves. results/native.py mirrors this.
 //
 // It knows nothing of mappings. It asks Python who owns an address, and remembers the answer (a
 // region) until Python retires it. Samples must therefore be decoded in order of time.
 #pragma once
+#include "moves.h"
 #include "table.h"
 
-#define MAX_FRAMES 512
 #define REGISTERS 33
 #define FROM_CFA 255
 
 enum { LINUX_SPACE, GUEST_SPACE };  // Processes' address spaces are numbered after these.
-enum { CUT_LOCATION };
-enum { ROOT_NODE, CUT_NODE };
 enum machine { OTHER_MACHINE, X86_64, AARCH64 };
 
 struct layout {
@@ -68,30 +66,14 @@ struct frame {
     uint64_t address, space;
 };
 
-struct placed {
-    struct frame frame;
-    uint32_t location, node;
-    uint32_t trail;  // A hash of this location and all its callers'.
-};
-
 struct stack {
     uint64_t generation;
-    uint32_t size, root;
-    struct placed frames[MAX_FRAMES];  // Outermost first.
+    uint32_t size, is_whole;
+    uint32_t skipped;                 // Outer frames that were no code.
+    struct frame frames[MAX_FRAMES];  // Outermost first.
 };
 
-#define REMEMBERED_STACKS 128
 #define REMEMBERED_SITES (1 << 19)
-#define BUCKETS (1 << 18)
-#define LINKS_A_BUCKET 5
-
-// The nodes that were used lately, the latest first. One that has dropped out is simply made again,
-// so the tree can go to disk as it grows, and memory stays flat.
-struct bucket {
-    _Alignas(64) struct link {
-        uint32_t parent, location, node;
-    } links[LINKS_A_BUCKET];
-};
 
 struct decoder {
     struct questions ask;
@@ -101,8 +83,7 @@ struct decoder {
     ARRAY(struct region) regions;
     ARRAY(struct rule) rules;
     struct table ids, threads, places, locations;
-    ARRAY(uint64_t) new_nodes;  // Each is location << 32 | parent.
-    uint32_t node_count;
+    ARRAY(uint32_t) added;  // The locations of the moves so far.
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
     ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
@@ -113,7 +94,6 @@ struct decoder {
         uint64_t address;
         struct site site;
     } sites[REMEMBERED_SITES];
-    struct bucket buckets[BUCKETS];
 };
 
 static inline uint64_t word_at(const uint8_t *at) {

@@ -18,6 +18,11 @@ static inline void *with_large_pages(void *memory, size_t size) {
     return memory;
 }
 
+static inline void *zeroed_pages(size_t size) {
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 #define ARRAY(type) struct { type *at; size_t size, room; }
 
 // Makes `index` valid. New elements are zero.

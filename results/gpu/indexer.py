@@ -75,15 +75,14 @@ class GpuIndexer:
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
             return
-        samples = GpuSamples(summary, trace.commands, trace.lists, decoder.place)
+        samples = GpuSamples(summary, trace.commands, trace.lists, decoder.location)
         rows = samples.rows(trace.sampled, summary.gpu)
         (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
         if len(rows["time"]):
             used, numbers = np.unique(rows["thread"], return_inverse=True)
             rows["thread"] = numbers + len(summary.threads)
             summary.threads += [trace.lists.threads[number] for number in used.tolist()]
-            writer.add(rows)
-            writer.add_nodes(decoder.take_nodes())
+            writer.add_stackless(rows)
 
     def _on_gaps(self, number: int) -> str:
         assert self._summary.gpu

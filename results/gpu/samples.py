@@ -1,6 +1,6 @@
 """Turns the samples of GPUs' program counters into rows of the index."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,12 +23,12 @@ NO_LAUNCH = -1
 _MOST_STALLS = 255
 _MOST_PERIOD_BITS = 31
 
-Place = Callable[[Iterable[tuple[Module, int]]], tuple[int, int]]
+Locate = Callable[[Module, int], int]
 
 
 class GpuSamples:
-    def __init__(self, summary: Summary, commands: Columns, lists: Lists, place: Place) -> None:
-        self._summary, self._commands, self._lists, self._place = summary, commands, lists, place
+    def __init__(self, summary: Summary, commands: Columns, lists: Lists, locate: Locate) -> None:
+        self._summary, self._commands, self._lists, self._locate = summary, commands, lists, locate
         self._modules: dict[tuple[str, bytes], Module] = {}
         self._pids = np.array([thread.pid for thread in lists.threads], np.int64)
         self._texts = {text: number for number, text in enumerate(lists.texts)}
@@ -62,7 +62,7 @@ class GpuSamples:
     def _parts(self, log: SampledLog) -> Iterator[Columns]:
         context, samples = log.context, log.samples
         stalls = translated(samples["stall"], lambda n: self._stall(context.log.text(n, LOST_NAME)))
-        nodes, locations = self._locations(context, samples)
+        locations = self._locations(context, samples)
         # Functions that share a name share their launches too.
         for own in groups(samples["function"].astype(np.int64) << 32 | log.devices):
             read_ns = samples["read"][own] - context.start_ns
@@ -81,7 +81,6 @@ class GpuSamples:
             yield {
                 "time": times + context.start_ns,
                 "count": counts,
-                "node": nodes[own],
                 "location": locations[own],
                 "stall": stalls[own].astype(np.uint8),
                 "thread": threads.astype(np.uint32),
@@ -94,16 +93,16 @@ class GpuSamples:
             stalls.append(name)
         return stalls.index(name) + 1 if name in stalls else 0
 
-    def _locations(self, context: Context, samples: Array) -> tuple[Array, Array]:
-        nodes, locations = np.zeros((2, len(samples)), np.uint32)
+    def _locations(self, context: Context, samples: Array) -> Array:
+        locations = np.zeros(len(samples), np.uint32)
         for own in groups(
             samples["cubin"].astype(np.uint64) << np.uint64(32) | samples["function"]
         ):
             module = self._module(context, *samples[own[0]][["cubin", "function"]].tolist())
             offsets, numbers = np.unique(samples["offset"][own], return_inverse=True)
-            places = np.array([self._place([(module, offset)]) for offset in offsets.tolist()])
-            nodes[own], locations[own] = places[numbers].T
-        return nodes, locations
+            distinct = np.array([self._locate(module, offset) for offset in offsets.tolist()])
+            locations[own] = distinct[numbers]
+        return locations
 
     def _module(self, context: Context, cubin: int, function: int) -> Module:
         log = context.log
