@@ -54,7 +54,7 @@ class JitdumpReader:
                 raise DamagedFile("a record has an impossible size, so the rest was not read")
             if len(self._buffer) < size:
                 return
-            body = bytes(self._buffer[16:size])
+            body = bytes(memoryview(self._buffer)[16:size])
             del self._buffer[:size]
             try:
                 yield from self._record(kind, body, stamp, window)

@@ -19,24 +19,24 @@ def _path(own_files: OwnFiles) -> Path:
 class Shelf:
     def __init__(self, own_files: OwnFiles) -> None:
         self._path = _path(own_files)
-        self._buffer, self._size = bytearray(), 0
+        self._parts: list[bytes] = []
+        self._size = self._written = 0
 
     def put(self, load: CodeLoad) -> None:
         if load.code or load.jitdump_lines:
             load.shelved = self._size, len(load.code), len(load.jitdump_lines)
             self._size += len(load.code) + len(load.jitdump_lines)
-            self._buffer += load.code
-            self._buffer += load.jitdump_lines
+            self._parts += load.code, load.jitdump_lines
             load.code = load.jitdump_lines = b""
-            if len(self._buffer) >= _BUFFERED_BYTES:
+            if self._size - self._written >= _BUFFERED_BYTES:
                 self.flush()
 
     def flush(self) -> None:
-        if self._buffer:
+        if self._parts:
             self._path.parent.mkdir(exist_ok=True)
-            with self._path.open("ab") as file:
-                file.write(self._buffer)
-            self._buffer.clear()
+            with self._path.open("ab", buffering=_BUFFERED_BYTES) as file:
+                file.writelines(self._parts)
+            self._parts, self._written = [], self._size
 
 
 def whole(load: CodeLoad, own_files: OwnFiles) -> CodeLoad:
