@@ -1,6 +1,7 @@
-"""The product as users get it, far from the checkout: a wheel, and a git URL on Python 3.13."""
+"""The product as users get it, far from the checkout: a wheel, an sdist or a git URL."""
 
 import sys
+from itertools import product
 
 import pytest
 
@@ -13,18 +14,37 @@ from support.users import public_folder, unprivileged
 pytestmark = [pytest.mark.installed, pytest.mark.alone, pytest.mark.timeout(900)]
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request):
+WAYS = list(product(["wheel", "sdist", "git"], ["this Python", "python3.13"]))
+THOROUGH = [WAYS[0], WAYS[-1]]
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    tool(sys.executable, "-m", "build", "--outdir", folder, needs.ROOT)
+    (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
+    return {"wheel": wheel, "sdist": sdist, "git": f"git+file://{needs.ROOT}"}
+
+
+def install(source, python, folder):
     """The `bin` of a new environment that has cardprof and nothing else."""
+    python = sys.executable if python == "this Python" else needs.fetched(python) / "bin/python"
+    tool(str(python), "-m", "venv", folder / "venv")
+    tool(str(folder / "venv/bin/pip"), "install", source)
+    return folder / "venv/bin"
+
+
+@pytest.fixture(scope="module", params=THOROUGH, ids=" on ".join)
+def installed(request, sources):
+    source, python = request.param
     with public_folder() as folder:
-        if request.param == "wheel":  # By way of the sdist.
-            tool(sys.executable, "-m", "build", "--outdir", folder, needs.ROOT)
-            python, (source,) = sys.executable, folder.glob("*.whl")
-        else:
-            python, source = needs.fetched("python3.13") / "bin/python", f"git+file://{needs.ROOT}"
-        tool(str(python), "-m", "venv", folder / "venv")
-        tool(str(folder / "venv/bin/pip"), "install", source)
-        yield folder / "venv/bin"
+        yield install(sources[source], python, folder)
+
+
+@pytest.mark.parametrize(("source", "python"), [way for way in WAYS if way not in THOROUGH])
+def test_each_other_way_to_install_records(sources, source, python, compile_c, tmp_path):
+    cardprof = Cardprof(tmp_path, install(sources[source], python, tmp_path))
+    assert_three_to_one(cardprof.record("--", compile_c("three_to_one.c")).by())
 
 
 @pytest.mark.parametrize(
