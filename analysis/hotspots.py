@@ -28,14 +28,14 @@ def hotspots(
 ) -> Table:
     """With a column for each event, and for each metric of `analysis` or of the recorded one.
 
-    Without `totals` no stack is read, and functions that are only callers may have no row.
+    Without `totals` no stack is read, and functions that are only callers have no row.
     """
     selected = select(result, selection)
     added: dict[Values, tuple[float, float, float]] = {}
     for samples in selected.cards:
         for values, count, weight, total in sums(
             samples, group_by, selection.inline, totals
-        ).entries(with_callers=totals):
+        ).entries():
             if before := added.get(values):
                 count, weight, total = count + before[0], weight + before[1], total + before[2]
             added[values] = count, weight, total

@@ -15,7 +15,7 @@ _ROWS_A_WALK = 1 << 19
 
 @dataclass
 class Sums:
-    """One entry for each group and label that some selected stack has."""
+    """One entry for each group and label that some selected stack ends in or, with totals, has."""
 
     group_values: list[Values]
     label_values: list[Values | None]
@@ -25,16 +25,22 @@ class Sums:
     weights: Array
     totals: Array  # With callees, unless the question was spared that.
 
-    def entries(self, with_callers: bool = True) -> Iterator[tuple[Values, float, float, float]]:
+    def entries(self) -> Iterator[tuple[Values, float, float, float]]:
         """The values of all keys, which may repeat; the count, weight and total."""
-        columns = self.groups, self.labels, self.counts, self.weights, self.totals
         groups, labels = self.group_values, self.label_values
-        kept = slice(None) if with_callers else np.flatnonzero(self.counts)
         for group, label, count, weight, total in zip(
-            *(c[kept].tolist() for c in columns), strict=True
+            *(column.tolist() for column in self._columns), strict=True
         ):
             if (values := labels[label]) is not None:
                 yield groups[group] + values, count, weight, total
+
+    def without_callers(self) -> "Sums":
+        kept = np.flatnonzero(self.counts)
+        return Sums(self.group_values, self.label_values, *(c[kept] for c in self._columns))
+
+    @property
+    def _columns(self) -> tuple[Array, ...]:
+        return self.groups, self.labels, self.counts, self.weights, self.totals
 
 
 def sums(
@@ -45,17 +51,18 @@ def sums(
         remembered = samples.card.remembered.setdefault(
             (sums, samples.wanted["event"].tobytes()), {}
         )
-    for known in ((*question, True), (*question, totals)):
-        if known in remembered:
-            return remembered[known]  # type: ignore[no-any-return]
+    if (*question, totals) not in remembered:
+        found = remembered.get((*question, True)) or _added_up(samples, group_by, inline, totals)
+        remembered[*question, totals] = found if totals else found.without_callers()
+    return remembered[*question, totals]  # type: ignore[no-any-return]
+
+
+def _added_up(samples: Samples, group_by: Sequence[str], inline: bool, totals: bool) -> Sums:
     labels = keys.label(samples.card, code_keys(group_by), inline)
-    if not totals and samples.is_whole and not sample_keys(group_by):
-        locations, counts, weights = samples.by_location
-        found = _merged([()], labels, 0, labels.innermost[locations], counts, weights, weights)
-    else:
-        found = _from_rows(samples, sample_keys(group_by), labels, totals)
-    remembered[*question, totals] = found
-    return found
+    if totals or not samples.is_whole or sample_keys(group_by):
+        return _from_rows(samples, sample_keys(group_by), labels, totals)
+    locations, counts, weights = samples.by_location
+    return _merged([()], labels, 0, labels.innermost[locations], counts, weights, weights)
 
 
 def by_function(samples: Samples) -> Sums:

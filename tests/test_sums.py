@@ -1,6 +1,7 @@
 """Sums and trees, against a plain walk of each sample's stack."""
 
 import random
+import sys
 from collections import Counter
 
 import pytest
@@ -11,7 +12,6 @@ from cardprof.analysis.hotspots import hotspots
 from cardprof.analysis.selection import Selection
 from cardprof.results.result import Result
 from cardprof.symbols.model import CUT_STACK
-from support import needs
 from support.product import Cardprof
 
 BUSY = """
@@ -28,7 +28,7 @@ threads = [threading.Thread(target=work, args=(n,)) for n in range(1, 5)]
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sums")
     events = "-e", "cpu-clock", "-e", "page-faults/period=20/", "--call-graph", "dwarf"
-    recorded = Cardprof(folder).record(*events, "-F", 2000, "--", needs.tool("python3"), "-c", BUSY)
+    recorded = Cardprof(folder).record(*events, "-F", 2000, "--", sys.executable, "-c", BUSY)
     return Result(recorded.path, folder / "cache")
 
 
@@ -146,3 +146,12 @@ def test_trees_have_every_path(result):
     assert "even selection" in thinned.notes[0]
     assert sum(row["samples"] for row in thinned.rows) < 500
     assert all(abs(share - down[path]) < 0.12 for path, share in paths(thinned))
+
+
+def test_a_table_does_not_depend_on_earlier_questions(result):
+    card = result.cards[0]
+    card.remembered.clear()
+    alone = hotspots(result, Selection()).rows
+    card.remembered.clear()
+    hotspots(result, Selection(event=card.index.summary.events[1].name))
+    assert hotspots(result, Selection()).rows == alone
