@@ -33,7 +33,7 @@ static APART void parallel(void) {
 
 static APART void small_chunks(void) {
 #pragma omp parallel for schedule(dynamic, 1)
-    for (int n = 0; n < 64 * ITEMS; n++) pass(n % ITEMS, n % ITEMS + 1);
+    for (unsigned n = 0; n < 64 * ITEMS; n++) out[n % ITEMS] = 1;
 }
 
 static APART void large_chunks(void) {
