@@ -96,12 +96,13 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         }
         assert shares == pytest.approx(dict(totals))
 
+    tids = {own["tid"] for _, _, own, _ in samples}
+    selections = [Selection(), Selection({"cpu": [str(samples[0][2]["cpu"])]})]
+    selections += [Selection({"thread": [str(tid)]}) for tid in tids]
+    before = [hotspots(result, selection).rows for selection in selections]
     kept = list(result.cards[0].index.derived.iterdir())
     kinds = {tuple(path.name.split("-")[:2]) for path in kept}
     assert kinds == {("sums", "thread"), ("sums", "cpu"), ("rows", "thread")}
-    tids = {own["tid"] for _, _, own, _ in samples}
-    selections = [Selection(), *(Selection({"thread": [str(tid)]}) for tid in tids)]
-    before = [hotspots(result, selection).rows for selection in selections]
     for damage in (
         lambda data: data,
         lambda data: data[:-9],
