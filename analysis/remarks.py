@@ -4,7 +4,7 @@ import shlex
 import signal
 from collections.abc import Collection, Iterator, Sequence
 
-from cardprof.analysis import card_context
+from cardprof.analysis import card_context, coverage
 from cardprof.analysis.selection import Selected, Selection, event_names
 from cardprof.analysis.table import percent
 from cardprof.analysis.unnamed import unnamed
@@ -140,7 +140,9 @@ def _losses(card: Card) -> Iterator[str]:
                 if cause or event.is_gpu
                 else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
             )
-    yield from _multiplexing(card)
+        if not (cause or summary.throttles or summary.target == "all"):  # That counts idle time.
+            yield from coverage.shortfall(event, at_least, summary.task_count)
+    yield from coverage.multiplexing(summary)
     if summary.lost_switches:
         yield (
             f"{counted(summary.lost_switches, 'context switch record')} were lost, so busy time "
@@ -157,21 +159,6 @@ def _losses(card: Card) -> Iterator[str]:
         yield f"{counted(summary.malformed, 'damaged record')} could not be read."
     if summary.throttles:
         yield f"Linux throttled sampling {counted(summary.throttles, 'time')}. Use a lower -F."
-
-
-def _multiplexing(card: Card) -> Iterator[str]:
-    summary = card.index.summary
-    totals = [(e.name, e.total) for e in summary.events] + [
-        (c.name, c.total) for c in summary.counters
-    ]
-    shares = {name: total.measured_share for name, total in totals if total}
-    if partly := [f"{name} {percent(share)}" for name, share in shares.items() if 0 < share < 1]:
-        yield (
-            "Events took turns on the counters, and their counts are scaled. Time measured: "
-            f"{', '.join(partly)}."
-        )
-    if never := [name for name, share in shares.items() if not share]:
-        yield f"No counter was ever free for {', '.join(never)}. Use fewer events, or run longer."
 
 
 def on_stacks(result: Result) -> list[str]:

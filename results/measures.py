@@ -52,6 +52,7 @@ class Measures:
         self._turns.clear()
 
     def add_task(self, task: Task) -> None:
+        self._summary.task_count += task.kind == Task.FORK or task.tid not in self._tasks
         if task.kind == Task.FORK:
             parent = self._tasks.get(task.parent_tid)
             self._tasks[task.tid] = Thread(task.pid, task.tid, "", parent.name if parent else "")
@@ -88,9 +89,11 @@ def _sampled(event: Event) -> EventSummary:
     is_software, rate = attributes.type == EventType.SOFTWARE, attributes.period_or_frequency
     frequency, period = (rate, 0) if attributes.flags & Flag.FREQ else (0, rate)
     is_switch = is_software and attributes.config == SOFTWARE_EVENTS.index("context-switches")
+    is_time = is_software and attributes.config < 2
     return EventSummary(
         event.name,
-        is_time=is_software and attributes.config < 2,
+        is_time=is_time,
+        counts_more=is_time and bool(attributes.flags & (Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL)),
         frequency_hz=frequency,
         period=period,
         is_waits=is_switch and period == 1,

@@ -108,6 +108,7 @@ class RowWriter:
                 )
         with open(self._folder / "self_sums", "wb") as file:
             for event, (counts, periods) in self._sums.items():
+                self._summary.events[event].weight = float(periods.sum())
                 own = np.empty(len(used := np.flatnonzero(counts)), SELF_SUM)
                 own["event"], own["location"] = event, used
                 own["count"], own["period"] = counts[used], periods[used]

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-INDEX_VERSION = 7
+INDEX_VERSION = 8
 
 
 class Thread(Struct, array_like=True):
@@ -57,6 +57,8 @@ class EventSummary(Struct):
     is_waits: bool = False  # It has a sample for each time that a thread left its CPU.
     total: Total | None = None  # None for an import, or another sampler.
     is_gpu: bool = False
+    weight: float = 0  # Its samples' periods together.
+    counts_more: bool = False  # A clock runs on in the modes that it does not sample.
 
 
 class GpuDevice(Struct):
@@ -104,7 +106,8 @@ class Summary(Struct):
     context: Context | None = None
     has_switches: bool = False
     lost_switches: int = 0
-    threads: list[Thread] = []
+    threads: list[Thread] = []  # Those with samples.
+    task_count: int = 0  # All that were seen.
     lost_side_band: int | None = None
     lost_of_unknown_event: int = 0
     throttles: int = 0
