@@ -173,8 +173,11 @@ def test_attaching_covers_each_thread_once(cardprof, spawn):
 import hashlib, sys, threading, time
 def work():
     go.wait()
-    until = time.thread_time() + 0.2
-    while time.thread_time() < until: hashlib.sha1(bytes(100000))
+    left = 0.2
+    while left > 0:  # As FOR_MS in spin.h.
+        before = time.thread_time()
+        hashlib.sha1(bytes(100000))
+        left -= min(time.thread_time() - before, 0.005)
 go = threading.Event()
 for _ in range(3): threading.Thread(target=work).start()
 print(flush=True); sys.stdin.readline()

@@ -147,7 +147,7 @@ static void announce(const char *name, char *code) {
 static void run(char *code, double ms) {
     memcpy(code, loop, sizeof loop);
     __builtin___clear_cache(code, code + sizeof loop);
-    for (double until = cpu_ms() + ms; cpu_ms() < until;) ((void (*)(void))code)();
+    FOR_MS(ms) ((void (*)(void))code)();
 }
 
 int main(int argc, char **argv) {

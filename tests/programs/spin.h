@@ -9,9 +9,13 @@ static inline __attribute__((always_inline)) double cpu_ms(void) {
     return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
+// Repeats a short statement. A hypervisor's pause passes for CPU time, but has no samples, so a
+// round of over 20 ms counts as one.
+#define FOR_MS(ms)                                                   \
+    for (double left = (ms), before = cpu_ms(), round_ms; left > 0;  \
+         before += round_ms = cpu_ms() - before, left -= round_ms > 20 ? 1 : round_ms)
+
 // A macro, so that the time is spent in the function, and on the line, that uses it.
-#define SPIN(ms) \
-    for (double until = cpu_ms() + (ms); cpu_ms() < until;) \
-        for (volatile int turn = 0; turn < 100000; turn++)
+#define SPIN(ms) FOR_MS(ms) for (volatile int turn = 0; turn < 100000; turn++)
 
 #define APART __attribute__((noinline, noclone))
