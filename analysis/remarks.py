@@ -20,6 +20,10 @@ def _were(count: int) -> str:
     return "was" if count == 1 else "were"
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + " and others" * (len(names) > _MOST_NAMES)
+
+
 def quoted_path(result: Result) -> str:
     return shlex.quote(str(result.folder.archive or result.folder.path))
 
@@ -65,6 +69,8 @@ def _why_no_samples(result: Result, event: str) -> str:
         return "There are no samples: all were lost."
     if any(card.entry.problem or card.index.summary.cut_short for card, _, _ in own):
         return "There are no samples: none arrived before the session was cut short."
+    if any(card.index.summary.detached for card, _, _ in own):
+        return "There are no samples."
     first = own[0][2]
     is_cpu_time = first.is_time or "cycles" in event
     cause = "too little CPU time was used" if is_cpu_time else f"{event} happened too seldom"
@@ -102,6 +108,11 @@ def _ending(card: Card) -> Iterator[str]:
         columns = card.index.columns
         count = int(columns["count"][within(summary.paused, columns["time"])].sum())
         yield f"What came during pauses is left out, with {counted(count, 'sample')}."
+    if summary.left_running:
+        yield (
+            f"The session ended with the program, which left {_some(summary.left_running)} "
+            "running. To see the rest, make it wait for its children."
+        )
     if summary.signal:
         names = {member.value: member.name for member in signal.Signals}
         name = f" ({names[summary.signal]})" if summary.signal in names else ""
@@ -142,6 +153,12 @@ def _losses(card: Card) -> Iterator[str]:
             )
         if not (cause or summary.throttles or summary.target == "all"):  # That counts idle time.
             yield from coverage.shortfall(event, at_least, summary.task_count)
+    if summary.detached:
+        yield (
+            f"Linux sampled nothing of {_some(summary.detached)}, nor of any child. It stops at a "
+            "program that is set-user-ID or set-group-ID, has file capabilities, or cannot be "
+            "read. Run a plain copy, or use --all."
+        )
     yield from coverage.multiplexing(summary)
     if summary.lost_switches:
         yield (
@@ -195,10 +212,7 @@ def _on_lines(result: Result) -> list[str]:
         for module, problem in card.lines.problems.items():
             by_problem.setdefault(problem, []).append(module)
     return [
-        "No lines for "
-        f"{', '.join(modules[:_MOST_NAMES])}{' and others' * (len(modules) > _MOST_NAMES)}: "
-        f"{problem}."
-        + " Compile with -g, or give `cardprof resolve` the debug files."
-        * (modules != [GPU_CODE])
+        f"No lines for {_some(modules)}: {problem}."
+        + " Compile with -g, or give `cardprof resolve` the debug files." * (modules != [GPU_CODE])
         for problem, modules in by_problem.items()
     ]

@@ -18,6 +18,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Batch, Decoder
+from cardprof.results.endings import Endings
 from cardprof.results.gpu.indexer import GpuIndexer
 from cardprof.results.index import vouch_for
 from cardprof.results.measures import Measures
@@ -66,6 +67,7 @@ class Indexer:
         self._waiting: deque[Chunk] = deque()
         self._waiting_bytes = 0
         self._measures = Measures(folder, self.summary)
+        self._endings = Endings()
         self._rows = RowWriter(folder, self.summary)
         self._gpu = GpuIndexer(folder, self.summary)
 
@@ -161,9 +163,11 @@ class Indexer:
                 case "mapping":
                     self._processes.add_mapping(record.mapping)
                     self._trace.lives.add_mapping(record.mapping)
+                    self._endings.add_mapping(record.mapping)
                 case "task":
                     self._processes.add_task(record.task)
                     self._trace.lives.add_task(record.task)
+                    self._endings.add_task(record.task)
                     self._measures.add_task(record.task)
                 case "counts":
                     self._measures.add_counts(record.counts)
@@ -237,6 +241,8 @@ class Indexer:
             self._processes.threads,
             decoder.unwound,
         )
+        if self.has_end and not summary.lost_side_band:  # It goes by the records that are missing.
+            self._endings.finish(summary)
         tally = decoder.tally
         summary.malformed, summary.throttles, summary.cut_stacks = (
             tally.malformed,

@@ -109,6 +109,8 @@ class Summary(Struct):
     threads: list[Thread] = []  # Those with samples.
     task_count: int = 0  # All that were seen.
     lost_side_band: int | None = None
+    detached: list[str] = []  # The programs that Linux would not let be sampled.
+    left_running: list[str] = []  # Those with samples that outlasted a launched program.
     lost_of_unknown_event: int = 0
     throttles: int = 0
     malformed: int = 0

@@ -73,6 +73,15 @@ def test_all_names_the_work_of_a_process_that_was_already_running(cardprof, card
     assert len(recording.by("process")) > 1
 
 
+def test_all_reaches_a_set_user_id_program(cardprof, card, compile_for_card):
+    program = compile_for_card("three_to_one.c", name="privileged")
+    card.run(f"install -o ordinary -m 4755 {program} /usr/local/bin/privileged")
+    command = card.command("/usr/local/bin/privileged 800")
+    recording = cardprof.record("--card", card.name, "--all", "--while", "--", *command)
+    assert_three_to_one(recording.by("function", "--process", "privileged"), within=0.08)
+    assert "sampled nothing" not in recording.notes("report")
+
+
 def test_doctor_finds_nothing_lacking_in_the_unit(cardprof, card):
     rows = cardprof.json("doctor", "--card", card.name)["rows"]
     statuses = {row["check"]: row["status"] for row in rows}

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -242,9 +243,32 @@ def test_time_in_processes_too_short_for_a_sample_is_stated(cardprof, compile_c)
     brief = compile_c('#include "spin.h"\nint main(void) { while (cpu_ms() < 2); }', name="brief")
     script = f"for i in $(seq 400); do {brief}; done"
     notes = cardprof.record("-e", "cpu-clock", "-F", 100, "--", "sh", "-c", script).notes("report")
-    stated = re.search(
-        r"([\d.]+)% of what .* is in no sample: 40\d threads", notes
-    )
+    stated = re.search(r"([\d.]+)% of what .* is in no sample: 40\d threads", notes)
     assert float(stated[1]) > 80
     steady = cardprof.record("--", compile_c("three_to_one.c"))
     assert "unfinished period" not in steady.notes("report")
+
+
+@pytest.mark.parametrize("command", ["exec {}", "{}; true"])
+def test_a_program_that_linux_stops_sampling_is_named(cardprof, compile_c, command):
+    needs.root()
+    program = compile_c("three_to_one.c", name="privileged")
+    if os.statvfs(program).f_flag & os.ST_NOSUID:
+        pytest.skip("needs a temporary folder that honours set-user-ID")
+    script = "sh", "-c", command.format(program)
+    assert "sampled nothing" not in cardprof.record("--", *script).notes("report")
+    shutil.chown(program, "nobody")
+    program.chmod(0o4755)
+    result = cardprof.record("--", *script)
+    assert "heavy" not in result.by()
+    assert "Linux sampled nothing of privileged," in result.notes("report")
+    assert "too little CPU time" not in result.notes("report")
+
+
+def test_a_child_that_outlasts_the_program_is_named(cardprof, compile_c):
+    program = compile_c("three_to_one.c")
+    waited = cardprof.record("--", "sh", "-c", f"{program} 200 & wait")
+    assert "running" not in waited.notes("report")
+    left = cardprof.record("--", "sh", "-c", f"{program} 60000 >&- 2>&- & echo $!; sleep 0.3")
+    psutil.Process(int(left.process.stdout)).kill()
+    assert "which left three_to_one running" in left.notes("report")
