@@ -1,6 +1,7 @@
 // Prints the median nanoseconds of an empty kernel's launch and completion: through the loader, and
-// so through the shim; straight into the driver; and that again while reading the launch's four
-// times, which any tracer must. They take turns in a random order, so noise hits all alike.
+// so through the shim; straight into the driver; and that again with what any tracer must do before
+// it can write anything: time both calls, and read the launch's four times. They take turns in a
+// random order, so noise hits all alike.
 #include <time.h>
 
 #include "opencl_host.h"
@@ -33,9 +34,12 @@ int main(void) {
                 long start = now_ns();
                 cl_event event = NULL;
                 cl_ulong time;
+                if (way == 2) now_ns();
                 CHECK(ways[way]->clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL,
                                                         0, NULL, way == 2 ? &event : NULL));
+                if (way == 2) now_ns(), now_ns();
                 CHECK(ways[way]->clFinish(queue));
+                if (way == 2) now_ns();
                 for (int n = 0; event && n < 4; n++)
                     CHECK(driver->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED + n,
                                                           sizeof time, &time, NULL));

@@ -33,7 +33,7 @@ def launch() -> None:
     runs = [list(map(int, record(f"turns{n}", "./launch_cost").split())) for n in range(9)]
     costs = sorted(traced / alone - 1 for traced, alone, _ in runs)
     figure = f"{median(costs):+.1%} ({costs[0]:+.1%} to {costs[-1]:+.1%} in {len(runs)} runs)"
-    figure += f" on {median(alone for _, alone, _ in runs):,} ns; reading its times alone costs "
+    figure += f" on {median(alone for _, alone, _ in runs):,} ns; taking its times alone costs "
     figure += f"{median(least / alone - 1 for _, alone, least in runs):+.1%}"
     verdict("an empty launch", figure, median(costs) <= 0.1, "at most +10%")
 
