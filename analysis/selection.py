@@ -1,11 +1,12 @@
 """Which samples a table is about."""
 
 import difflib
+import re
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import cached_property, partial, reduce
+from fnmatch import translate
+from functools import cached_property, lru_cache, partial, reduce
 
 import numpy as np
 
@@ -79,12 +80,13 @@ def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
     names = spellings(key, values)
     if key == "category":
         names, patterns = [names[0].lower()], [pattern.lower() for pattern in patterns]
-    # Only * and ? are special: `[Dynamic]` is a name.
-    return any(
-        p in names
-        or (("*" in p or "?" in p) and any(fnmatchcase(n, p.replace("[", "[[]")) for n in names))
-        for p in patterns
-    )
+    return any(map(_any_of(*patterns).match, names))
+
+
+@lru_cache
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    """Only * and ? are special: `[Dynamic]` is a name."""
+    return re.compile("|".join(translate(p.replace("[", "[[]")) for p in patterns) or "(?!)")
 
 
 def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -38,8 +38,13 @@ def as_a_whole(module: Module) -> Function | None:
     if module.kind == Kind.CUT:
         return Function(CUT_STACK, CUT_STACK)
     if (load := module.load) and load.name and (load.way == Way.CUDA or not load.object_identity):
-        return Function(kernel_name(load.name), DYNAMIC, is_kernel=load.way in _KERNEL_WAYS)
+        return _announced(load.name, load.way in _KERNEL_WAYS)
     return None
+
+
+@lru_cache(1 << 14)  # A JIT compiles one function many times.
+def _announced(name: bytes, is_kernel: bool) -> Function:
+    return Function(kernel_name(name), DYNAMIC, is_kernel=is_kernel)
 
 
 class Namer:
