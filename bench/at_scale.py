@@ -12,6 +12,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -66,7 +67,9 @@ def record(size: str) -> dict[str, Any]:
     timed = "sh", "-c", '"$@"; date +%s.%N', "sh", *perf, "--", *workload
     pid, ended_s = run(CARDPROF, "record", "-o", size, *SAMPLING, "--", *timed).output.split()
     wait_s = time.time() - float(ended_s)
-    write_map(Path(f"jit-{pid}.dump"), Path(f"{size}.map"))
+    # Apart, because this process's peak memory would count as that of all its later children.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_map, Path(f"jit-{pid}.dump"), Path(f"{size}.map")).result()
     for litter in (*Path().glob("jit-*.dump"), *Path().glob("isolate-*.log")):
         litter.unlink()
     return {"pid": pid, "wait_s": wait_s}
