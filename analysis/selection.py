@@ -1,8 +1,8 @@
 """Which samples a table is about."""
 
 import difflib
-import re
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
