@@ -80,6 +80,8 @@ class Samples:
             for name, table in self.wanted.items():
                 sums = sums if table.all() else sums.compress(table[sums[name]])
             locations, *amounts = (sums[name] for name in ("location", "count", "period"))
+            if len(sums) and sums["event"][0] == sums["event"][-1]:  # Then no location repeats.
+                return locations, amounts[0], amounts[1]
         else:
             locations, *amounts = map(self.column, ("location", "count", "period"))
         counts, periods = (np.bincount(locations, amount) for amount in amounts)

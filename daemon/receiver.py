@@ -11,7 +11,6 @@ from cardprof.common.perf_records import count_samples
 from cardprof.proto.raw_pb2 import Chunk, Event
 from cardprof.results import names
 from cardprof.results.folder import ResultFolder
-from cardprof.results.index import Index
 from cardprof.results.indexer import Indexer, records_of
 from cardprof.results.raw import RawWriter, chunks_between
 from cardprof.symbols.search import Search
@@ -72,10 +71,9 @@ class Receiver:
         try:
             progress("decoding the samples")
             if self.indexer:
-                self.indexer.finish(self.writer.path)
+                index = self.indexer.finish(self.writer.path)
             else:
-                Indexer.rebuild(self.writer.path, self._index_folder, self._search)
-            index = Index(self._index_folder, self.writer.size)
+                index = Indexer.rebuild(self.writer.path, self._index_folder, self._search)
             # A new search, because files may have come since the first was asked for them.
             names.resolve_names(index, Search(self._search.places), progress)
         except (OSError, DamagedFile) as error:

@@ -20,7 +20,7 @@ from cardprof.results.announcements import Announcements
 from cardprof.results.decoder import Batch, Decoder
 from cardprof.results.endings import Endings
 from cardprof.results.gpu.indexer import GpuIndexer
-from cardprof.results.index import vouch_for
+from cardprof.results.index import Index, vouch_for
 from cardprof.results.measures import Measures
 from cardprof.results.pipeline import done_behind, prepared_ahead
 from cardprof.results.rows import RowWriter
@@ -72,7 +72,7 @@ class Indexer:
         self._gpu = GpuIndexer(folder, self.summary)
 
     @classmethod
-    def rebuild(cls, raw: Path, folder: Path, search: Search) -> None:
+    def rebuild(cls, raw: Path, folder: Path, search: Search) -> Index:
         """Reads all records first, so that nothing can come too late for a sample."""
         indexer, damage = cls(folder, Search(search.places)), ""
 
@@ -100,7 +100,7 @@ class Indexer:
         except DamagedFile as error:
             damage = str(error)
         indexer._processes.needs_rebuild = False
-        indexer._write(raw.stat().st_size, damage)
+        return indexer._write(raw.stat().st_size, damage)
 
     def modules(self) -> list[Module]:
         """Those that samples have touched so far. Another thread may ask."""
@@ -146,16 +146,15 @@ class Indexer:
             return self._decoder.latest_held_ns() + 1
         return max((chunk.watermark_ns for chunk, _ in unpacked), default=0)
 
-    def finish(self, raw: Path) -> None:
+    def finish(self, raw: Path) -> Index:
         self.summary.notes += self._announcements.finish()
         if self._has_header and not self._processes.needs_rebuild:
             self._release(_END_OF_TIME)
             self._advance(_END_OF_TIME)
         if self._processes.needs_rebuild or saved_files(self._search.places):
             self._decoder.close()
-            self.rebuild(raw, self._folder, self._search)
-        else:
-            self._write(raw.stat().st_size)
+            return self.rebuild(raw, self._folder, self._search)
+        return self._write(raw.stat().st_size)
 
     def _add_records(self, records: Records) -> None:
         for record in records.records:
@@ -228,8 +227,9 @@ class Indexer:
 
     def _advance(self, until_ns: int) -> None:
         self._rows.add(self._decoder.advance(until_ns))
+        self._rows.add_locations(self._decoder.locations())
 
-    def _write(self, raw_bytes: int, damage: str = "") -> None:
+    def _write(self, raw_bytes: int, damage: str = "") -> Index:
         decoder, summary = self._decoder, self.summary
         if not self._has_header:
             decoder.start(Header())
@@ -252,8 +252,8 @@ class Indexer:
         self._trace.finish(summary)
         self._gpu.finish(self._trace, decoder, self._rows)
         self._rows.finish(decoder.locations())
-        modules = dict.fromkeys([*decoder.modules, *self._processes.dynamic_files])
-        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(list(modules)))
+        modules = list(dict.fromkeys([*decoder.modules, *self._processes.dynamic_files]))
+        (self._folder / "modules").write_bytes(msgspec.msgpack.encode(modules))
         if len(summary.notes) > _MAX_NOTES:
             summary.notes[_MAX_NOTES:] = [
                 f"{len(summary.notes) - _MAX_NOTES} more notes are left out."
@@ -265,6 +265,9 @@ class Indexer:
         draft.write_bytes(msgspec.json.encode(summary))
         os.replace(draft, self._folder / "summary.json")
         vouch_for(self._folder)
+        index = Index(self._folder, raw_bytes)
+        index.modules = modules  # A JIT's are many, and naming would read them straight back.
+        return index
 
     def _count_losses(self) -> None:
         losses, summary = self._losses, self.summary

@@ -70,8 +70,10 @@ def _by_module(
 ) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
     """The wanted locations, and their offsets."""
     rows = np.flatnonzero(is_wanted)
-    rows = rows[np.argsort(index.locations["module"][rows], kind="stable")]
-    numbers, starts = np.unique(index.locations["module"][rows], return_index=True)
+    modules = index.locations["module"][rows].astype(np.min_scalar_type(len(index.modules)))
+    order = np.argsort(modules, kind="stable")  # Short keys are sorted by radix.
+    rows = rows[order]
+    numbers, starts = np.unique(modules[order], return_index=True)
     for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
         yield index.modules[number], group, index.locations["offset"][group]
 
@@ -84,22 +86,21 @@ def resolve_names(
 
     namer = Namer(search)
     functions: dict[Function, int] = {}
-    modules, is_used = index.locations["module"], np.zeros(len(index.modules), bool)
+    modules = index.locations["module"].astype(np.uint32)
+    is_used = np.zeros(len(index.modules), bool)
     is_used[modules[index.is_in_a_stack]] = True
     wholes = (
         used and as_a_whole(m) for m, used in zip(index.modules, is_used.tolist(), strict=True)
     )
-    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in wholes])[
-        modules
-    ]
-    numbers = np.maximum(known, 0).astype(np.uint32)
-    for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)):
+    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in wholes])
+    numbers = np.maximum(known, 0).astype(np.uint32)[modules]
+    for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)[modules]):
         progress(f"naming {module.name}")
-        found = namer.functions(module, offsets, index.self_samples[rows] == 0)
-        ids = list(map(id, found))  # Far cheaper than their hashes.
-        distinct = dict(zip(ids, found, strict=True))
-        own = {key: functions.setdefault(f, len(functions)) for key, f in distinct.items()}
-        numbers[rows] = list(map(own.__getitem__, ids))
+        stand_ins = rows[namer.stand_ins(module, offsets)]
+        named = rows[is_named := stand_ins == rows]
+        found = namer.functions(module, offsets[is_named], index.self_samples[named] == 0)
+        numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
+        numbers[rows] = numbers[stand_ins]
     explanations, rejected = list(namer.explanations), list(namer.rejected)
     names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
     if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):

@@ -160,6 +160,4 @@ class Result:
         from cardprof.results.indexer import Indexer
 
         self.progress("decoding the samples")
-        raw = self.folder.raw(number)
-        Indexer.rebuild(raw, folder, search)
-        return Index(folder, raw.stat().st_size)
+        return Indexer.rebuild(self.folder.raw(number), folder, search)

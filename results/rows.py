@@ -24,6 +24,7 @@ COLUMNS = {
 UNKNOWN_CPU = 0xFFFF
 DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
+_SUMS_A_WRITE = 1 << 15  # They stay in the cache, and need no new pages.
 
 
 class Decoded(NamedTuple):
@@ -95,9 +96,14 @@ class RowWriter:
         self._is_in_a_stack = _reaching(self._is_in_a_stack, locations.max(initial=0))
         self._is_in_a_stack[locations] = True
 
+    def add_locations(self, locations: NDArray[np.void]) -> None:
+        """All so far. Writing them as they come shortens the wait at the end."""
+        with open(self._folder / "locations", "ab") as file:
+            file.write(locations.view(np.uint8)[file.tell() :].data)
+
     def finish(self, locations: NDArray[np.void]) -> None:
         self._tree.close()
-        (self._folder / "locations").write_bytes(locations.view(np.uint8).data)
+        self.add_locations(locations)
         is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
         (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)
         if not self._is_in_order:
@@ -109,7 +115,9 @@ class RowWriter:
         with open(self._folder / "self_sums", "wb") as file:
             for event, (counts, periods) in self._sums.items():
                 self._summary.events[event].weight = float(periods.sum())
-                own = np.empty(len(used := np.flatnonzero(counts)), SELF_SUM)
-                own["event"], own["location"] = event, used
-                own["count"], own["period"] = counts[used], periods[used]
-                file.write(own.tobytes())
+                for first in range(0, len(counts), _SUMS_A_WRITE):
+                    used = first + np.flatnonzero(counts[first : first + _SUMS_A_WRITE] > 0)
+                    own = np.empty(len(used), SELF_SUM)
+                    own["event"], own["location"] = event, used
+                    own["count"], own["period"] = counts[used], periods[used]
+                    file.write(own.view(np.uint8).data)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols import elf, plt
@@ -73,6 +74,10 @@ class Binary:
                 if self._module.path == b"[vdso]":
                     self._fill(symbols, addresses, self._vdso_bodies(code))
         return symbols
+
+    def stand_ins(self, addresses: Addresses) -> NDArray[np.intp]:
+        """As a table's. `symbols` never overrules a sized symbol of the first."""
+        return next(filter(None, self._tables()), SymbolTable.of([])).stand_ins(addresses)
 
     def entered_by_return(self, addresses: Addresses) -> list[Symbol | None]:
         """The functions that start just after these bytes, which belong to none, so hold no call.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -52,6 +53,7 @@ class Namer:
         self.explanations: dict[Explanation, int] = {}
         self.rejected: dict[tuple[str, Attempt], None] = {}  # Also for modules that got names.
         self._search = search
+        self._latest: tuple[Module, Binary] | None = None
         self._linux = LinuxSymbols(search)
         self._tables_of_object: dict[
             tuple[str, int], Callable[[Addresses], list[Symbol | None]]
@@ -61,6 +63,20 @@ class Namer:
     def _firmware(self) -> list[Firmware]:
         places = self._search.places
         return [Firmware(image, places) for image in places.settings.firmware]
+
+    def stand_ins(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
+        """For each offset, the place of one with the same function, so that fewer need naming."""
+        if module.kind == Kind.FILE:
+            with suppress(DamagedFile, OSError):  # `functions` says why.
+                binary = self._binary(module)
+                return binary.stand_ins(binary.addresses(offsets))
+        return np.arange(len(offsets))
+
+    def _binary(self, module: Module) -> Binary:
+        """Only the latest is kept, since its tables are large."""
+        if not self._latest or self._latest[0] is not module:
+            self._latest = module, Binary(module, self._search.find(module))
+        return self._latest[1]
 
     def functions(
         self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_] | bool = False
@@ -86,9 +102,8 @@ class Namer:
     def _in_file(
         self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_]
     ) -> list[Function]:
-        found = self._search.find(module)
-        self._remember_rejections(module, found)
-        binary = Binary(module, found)
+        binary = self._binary(module)
+        self._remember_rejections(module, found := binary.found)
         addresses = binary.addresses(offsets)
         symbols = binary.symbols(addresses)
         starts, returns = offsets.tolist(), []

@@ -14,6 +14,7 @@ Addresses = NDArray[np.uint64]
 
 _NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
 _LOCAL, _GLOBAL = 0, 1
+_NONE = np.empty(0, np.uint64)
 
 
 class Symbol(NamedTuple):
@@ -38,10 +39,11 @@ class SymbolTable:
         starts: Addresses,
         ends: Addresses,
         describe: Callable[[NDArray[np.intp]], list[Symbol]],
+        unsized_starts: Addresses = _NONE,
     ) -> None:
         self._order = np.lexsort((ends, starts))
         self._starts, self._ends = starts[self._order], ends[self._order]
-        self._describe = describe
+        self._describe, self._unsized_starts = describe, unsized_starts
         # For each entry, the one so far that reaches furthest: what encloses a nested symbol.
         leads = self._ends >= np.maximum.accumulate(self._ends)
         self._enclosing = np.maximum.accumulate(np.where(leads, np.arange(len(leads)), 0))
@@ -70,6 +72,14 @@ class SymbolTable:
         found = np.where(addresses < self._ends[nearest], nearest, self._enclosing[nearest])
         found[(addresses < self._starts[found]) | (addresses >= self._ends[found])] = -1
         return found
+
+    def stand_ins(self, addresses: Addresses) -> NDArray[np.intp]:
+        """For each address, the place of one that stands for all those in its sized symbol."""
+        found, places = self._entries_at(addresses), np.arange(len(addresses))
+        chosen = np.empty(len(self) + 1, np.intp)
+        chosen[found] = places
+        is_sized = np.append(~np.isin(self._starts, self._unsized_starts), False)
+        return np.where(is_sized[found], chosen[found], places)
 
     def lookup(self, addresses: Addresses) -> list[Symbol | None]:
         found = self._entries_at(addresses)
@@ -157,7 +167,7 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
             )
         )
 
-    return SymbolTable(starts, ends[kept], describe)
+    return SymbolTable(starts, ends[kept], describe, starts[sizes == 0])
 
 
 def _ends(starts: Addresses, sizes: Addresses, limits: Addresses) -> Addresses:
