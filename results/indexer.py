@@ -153,6 +153,7 @@ class Indexer:
             self._advance(_END_OF_TIME)
         if self._processes.needs_rebuild or saved_files(self._search.places):
             self._decoder.close()
+            self._rows.close()
             return self.rebuild(raw, self._folder, self._search)
         return self._write(raw.stat().st_size)
 

@@ -49,6 +49,7 @@ class RowWriter:
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
         self._is_in_a_stack = np.zeros(0, bool)
         self._tree = CallTree()
+        self.close = self._tree.close
         for name in (*COLUMNS, "nodes"):
             (folder / name).touch()
 
@@ -102,7 +103,7 @@ class RowWriter:
             file.write(locations.view(np.uint8)[file.tell() :].data)
 
     def finish(self, locations: NDArray[np.void]) -> None:
-        self._tree.close()
+        self.close()
         self.add_locations(locations)
         is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
         (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)
