@@ -20,7 +20,7 @@ def _were(count: int) -> str:
     return "was" if count == 1 else "were"
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + " and others" * (len(names) > _MOST_NAMES)
 
 
@@ -110,7 +110,7 @@ def _ending(card: Card) -> Iterator[str]:
         yield f"What came during pauses is left out, with {counted(count, 'sample')}."
     if summary.left_running:
         yield (
-            f"The session ended with the program, which left {_some(summary.left_running)} "
+            f"The session ended with the program, which left {some(summary.left_running)} "
             "running. To see the rest, make it wait for its children."
         )
     if summary.signal:
@@ -155,7 +155,7 @@ def _losses(card: Card) -> Iterator[str]:
             yield from coverage.shortfall(event, at_least, summary.task_count)
     if summary.detached:
         yield (
-            f"Linux sampled nothing of {_some(summary.detached)}, nor of any child. It stops at a "
+            f"Linux sampled nothing of {some(summary.detached)}, nor of any child. It stops at a "
             "program that is set-user-ID or set-group-ID, has file capabilities, or cannot be "
             "read. Run a plain copy, or use --all."
         )
@@ -212,7 +212,7 @@ def _on_lines(result: Result) -> list[str]:
         for module, problem in card.lines.problems.items():
             by_problem.setdefault(problem, []).append(module)
     return [
-        f"No lines for {_some(modules)}: {problem}."
+        f"No lines for {some(modules)}: {problem}."
         + " Compile with -g, or give `cardprof resolve` the debug files." * (modules != [GPU_CODE])
         for problem, modules in by_problem.items()
     ]

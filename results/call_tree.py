@@ -1,6 +1,5 @@
 """Grows the prefix tree of call stacks, from the decoder's moves."""
 
-import ctypes
 import weakref
 
 import numpy as np
@@ -33,6 +32,4 @@ class CallTree:
 
     def take_nodes(self) -> NDArray[np.void]:
         """Those made since the last call, as a view that adding spoils."""
-        count = ctypes.c_size_t()
-        address = native.take_nodes(self._handle, count)
-        return native.view(address, count.value, native.NODE)
+        return native.viewed(native.take_nodes, self._handle, native.NODE)

@@ -104,7 +104,7 @@ class Decoder:
         if done < len(times):
             decode(len(times))
         self.processes.horizon_ns = max(self.processes.horizon_ns, until_ns)
-        frames = self._view(native.take_frames, np.dtype(np.uint32)).copy()
+        frames = native.viewed(native.take_frames, self._handle, np.dtype(np.uint32)).copy()
         return Decoded(columns, columns.pop("move"), frames)
 
     def location(self, module: Module, offset: int) -> int:
@@ -112,12 +112,7 @@ class Decoder:
 
     def locations(self) -> NDArray[np.void]:
         """A view that decoding spoils."""
-        return self._view(native.locations, native.LOCATION)
-
-    def _view(self, read: Callable[..., int], kind: np.dtype[Any]) -> NDArray[Any]:
-        count = ctypes.c_size_t()
-        address = read(self._handle, count)
-        return native.view(address, count.value, kind)
+        return native.viewed(native.locations, self._handle, native.LOCATION)
 
     def _retire(self, region: int) -> None:
         native.retire_region(self._handle, region)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cardprof.common.atomic import write_atomically
 from cardprof.results.index import Index
+from cardprof.results.trace.arrays import groups
 from cardprof.symbols.model import Attempt, Explanation, Function, Module, SourceFrame
 
 if TYPE_CHECKING:
@@ -70,12 +71,10 @@ def _by_module(
 ) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
     """The wanted locations, and their offsets."""
     rows = np.flatnonzero(is_wanted)
+    # Short keys are sorted by radix.
     modules = index.locations["module"][rows].astype(np.min_scalar_type(len(index.modules)))
-    order = np.argsort(modules, kind="stable")  # Short keys are sorted by radix.
-    rows = rows[order]
-    numbers, starts = np.unique(modules[order], return_index=True)
-    for number, group in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
-        yield index.modules[number], group, index.locations["offset"][group]
+    for own in groups(modules):
+        yield index.modules[modules[own[0]]], rows[own], index.locations["offset"][rows[own]]
 
 
 def resolve_names(

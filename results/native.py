@@ -106,3 +106,10 @@ def view(address: int | None, count: int, kind: np.dtype[Any]) -> NDArray[Any]:
         raise MemoryError
     memory = (ctypes.c_uint8 * (count * kind.itemsize)).from_address(address)
     return np.frombuffer(memoryview(memory), kind)
+
+
+def viewed(read: Callable[..., int], handle: int | None, kind: np.dtype[Any]) -> NDArray[Any]:
+    """The `view` of an array whose address and length `read` gives."""
+    count = c_size_t()
+    address = read(handle, count)
+    return view(address, count.value, kind)

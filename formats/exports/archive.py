@@ -17,8 +17,6 @@ from cardprof.results import archive
 from cardprof.results.folder import ATTACHED, MANIFEST
 from cardprof.results.result import Result
 
-_MOST_NAMES = 5
-
 
 def _own_files(result: Result) -> Iterator[tuple[str, Path]]:
     """The index comes too: it has the names of binaries that are no longer to be found."""
@@ -58,7 +56,7 @@ def write(result: Result, _: Selection, path: Path) -> list[str]:
                 raise CardprofError(f"no archive was written, since none would open: {problem}")
     notes = remarks.on_losses(result)
     if missing := attached.missing:
-        listed = ", ".join(missing[:_MOST_NAMES]) + " and others" * (len(missing) > _MOST_NAMES)
+        listed = remarks.some(missing)
         notes.append(f"No file was found for {listed}; `cardprof resolve --search-dir` adds some.")
     return [
         *notes,
