@@ -17,6 +17,7 @@ from cardprof.formats import wire
 from cardprof.formats.exports import speedscope
 from cardprof.formats.exports.perfetto import _lanes
 from cardprof.proto import perfetto_pb2 as ours
+from cardprof.symbols.model import CUT_STACK
 from support import needs, opencl, results
 from support.binaries import tool
 from support.product import Cardprof, Recording
@@ -36,6 +37,13 @@ def two_cards(awkward):
 
 
 @pytest.fixture(scope="module")
+def namesakes(awkward):
+    result = results.namesakes(awkward.cardprof)
+    assert [row["function"] for row in result.rows()].count("twin") == 4
+    return result
+
+
+@pytest.fixture(scope="module")
 def traced(awkward):
     needs.opencl()
     cardprof = awkward.cardprof
@@ -45,49 +53,57 @@ def traced(awkward):
     return cardprof.record("--count", "page-faults", "--", program, env=env)
 
 
-@pytest.fixture(params=["all", "filtered", "second event", "two cards"])
-def case(request, awkward, two_cards):
+@pytest.fixture(params=["all", "filtered", "second event", "two cards", "namesakes"])
+def case(request, awkward, two_cards, namesakes):
     """A result, and the arguments that both `report` and `export` get."""
     return {
         "all": (awkward,),
         "filtered": (awkward, "--time", "0.02:", "--module", "awkward", "--inline"),
         "second event": (awkward, "--event", "page-faults"),
         "two cards": (two_cards,),
+        "namesakes": (namesakes,),
     }[request.param]
 
 
+def spelt(function, where):
+    return f"{function} [{where}]" if where else function
+
+
 def reported(case, measure):
+    """By module and name, since names recur: a program and its loader each have a `_start`."""
+    rows = case[0].rows("report", *case[1:])
+    return +Counter({(r["module"], spelt(r["function"], r["where"])): r[measure] for r in rows})
+
+
+def by_name(amounts):
     sums = Counter()
-    for row in case[0].rows("report", *case[1:]):
-        name = f"{row['function']} [{row['where']}]" if row["where"] else row["function"]
-        sums[name] += row[measure]
-    return +sums
+    for (_, name), amount in amounts.items():
+        sums[name] += amount
+    return sums
 
 
 def assert_totals(totals, whole, case):
-    """Of the program's own functions, whose names no other module has."""
-    rows = [row for row in case[0].rows("report", *case[1:]) if row["module"] == "awkward"]
-    for row in rows:
-        assert totals[row["function"]] / whole == pytest.approx(row["total_share"])
+    shares = {frame: total / whole for frame, total in totals.items() if frame[0] != CUT_STACK}
+    assert shares == pytest.approx(dict(reported(case, "total_share")))
 
 
 def assert_like_report(stacks, case, measure):
-    """`stacks` has pairs of names, outermost first, and an amount."""
+    """`stacks` has pairs of frames, outermost first, and an amount."""
     own, totals = Counter(), Counter()
-    for names, amount in stacks:
-        own[names[-1]] += amount
-        totals.update(dict.fromkeys(names, amount))
+    for frames, amount in stacks:
+        own[frames[-1]] += amount
+        totals.update(dict.fromkeys(frames, amount))
     assert own and own == reported(case, measure)
     if measure == "period":
         assert_totals(totals, own.total(), case)
 
 
 def test_folded_stacks(case):
-    stacks = []
+    own = Counter()
     for line in export(case[0], "folded", *case[1:]).read_text().splitlines():
         stack, count = line.rsplit(" ", 1)
-        stacks.append(([name.replace(r"\x3b", ";") for name in stack.split(";")], int(count)))
-    assert_like_report(stacks, case, "samples")
+        own[stack.split(";")[-1].replace(r"\x3b", ";")] += int(count)
+    assert own and own == by_name(reported(case, "samples"))
 
 
 def test_awkward_names_stay_text(awkward):
@@ -101,7 +117,7 @@ def test_awkward_names_stay_text(awkward):
 
 
 @pytest.mark.runtimes
-def test_pprof(case):
+def test_pprof(case, namesakes):
     go, profile = needs.fetched("go") / "bin/go", export(case[0], "pprof", *case[1:])
 
     def top(*flags):
@@ -110,22 +126,24 @@ def test_pprof(case):
         rows = re.findall(r"^ *(\d+)\w* +\S+% +\S+% +(\d+)\w* +\S+% +(.+)$", text, re.M)
         return [Counter({row[2]: int(row[n]) for row in rows if int(row[n])}) for n in (0, 1)]
 
-    assert top("-sample_index=samples")[0] == reported(case, "samples")
-    own, totals = top()
-    assert own == reported(case, "period")
+    assert top("-sample_index=samples")[0] == by_name(reported(case, "samples"))
+    own, totals = top()[0], {}
+    assert own == by_name(reported(case, "period"))
+    for module in {module for module, _ in reported(case, "total_share")}:  # pprof merges names.
+        totals |= {(module, n): v for n, v in top(f"-show=^{re.escape(module)}$")[1].items()}
     assert_totals(totals, own.total(), case)
-    if len(case) == 1:
+    if len(case) == 1 and case[0] is not namesakes:
         assert "<script>" in (other := top('-tagfocus=thread=a "b"')[0]) and "a;b" not in other
         assert any(re.fullmatch(r"a;b .*awkward\.c:\d+", name) for name in top("-lines")[0])
 
 
 def speedscope_stacks(path):
     content = json.loads(path.read_text())
-    names = [frame["name"] for frame in content["shared"]["frames"]]
+    frames = [(frame["file"], frame["name"]) for frame in content["shared"]["frames"]]
     for profile in content["profiles"]:
         assert profile["endValue"] == sum(profile["weights"])
         for stack, weight in zip(profile["samples"], profile["weights"], strict=True):
-            yield [names[number] for number in stack], weight
+            yield [frames[number] for number in stack], weight
 
 
 def test_speedscope(case):
@@ -133,12 +151,12 @@ def test_speedscope(case):
 
 
 def test_speedscope_keeps_the_order_of_time_until_there_is_too_much(awkward, monkeypatch):
-    order = [s[-1] for s, _ in speedscope_stacks(export(awkward, "speedscope"))]
+    order = [s[-1][1] for s, _ in speedscope_stacks(export(awkward, "speedscope"))]
     order = [name for name in order if name in ("a;b", "=cmd()")]
     assert order == sorted(order, reverse=True) and len(set(order)) == 2
     monkeypatch.setattr(speedscope, "MAX_ORDERED_SAMPLES", 10)
     merged = list(speedscope_stacks(export(awkward, "speedscope")))
-    assert [stack[-1] for stack, _ in merged].count("a;b") == 1
+    assert [stack[-1][1] for stack, _ in merged].count("a;b") == 1
     assert_like_report(merged, (awkward,), "period")
 
 
@@ -179,10 +197,11 @@ class PerfettoTrace:
 
     def _add_sample(self, sample, known):
         frames = [known["frames"][n] for n in known["callstacks"][sample.callstack_iid].frame_ids]
-        assert all(frame.mapping_id in known["mappings"] for frame in frames)
+        parts = [known["mappings"][frame.mapping_id].path_string_ids[-1] for frame in frames]
+        modules = [known["mapping_paths"][part].str.decode() for part in parts]
         names = [known["function_names"][frame.function_name_id].str.decode() for frame in frames]
         assert (sample.pid, sample.tid) in self.threads
-        self.samples.append((names, sample))
+        self.samples.append((list(zip(modules, names, strict=True)), sample))
 
     def _replay(self, events):
         begun = defaultdict(list)
@@ -209,7 +228,7 @@ def spans(rows):
 
 def test_perfetto_samples(case):
     trace = PerfettoTrace(export(case[0], "perfetto", *case[1:]))
-    assert_like_report([(names, 1) for names, _ in trace.samples], case, "samples")
+    assert_like_report([(frames, 1) for frames, _ in trace.samples], case, "samples")
     by_cpu = {(s.pid // 10**7, s.cpu): s.timebase_count for _, s in trace.samples}
     assert sum(by_cpu.values()) == reported(case, "period").total()
 
@@ -278,12 +297,14 @@ def test_parquet(case):
     event = "page-faults" if "--event" in case else "cpu-clock"
     rows = query(
         export(case[0], "parquet", *case[1:]),
-        "SELECT functions, function, samples, period FROM samples JOIN stacks "
-        f"USING (card, session, stack) WHERE event LIKE '{event}%'",
+        "SELECT list_zip(modules, functions, function_wheres), (module, function, function_where), "
+        "samples, period FROM samples JOIN stacks USING (card, session, stack) "
+        f"WHERE event LIKE '{event}%'",
     )
     assert all(row[0][-1] == row[1] for row in rows)
-    assert_like_report([(row[0], row[2]) for row in rows], case, "samples")
-    assert_like_report([(row[0], row[3]) for row in rows], case, "period")
+    stacks = [[(module, spelt(*name)) for module, *name in row[0]] for row in rows]
+    for column, measure in ((2, "samples"), (3, "period")):
+        assert_like_report(zip(stacks, (row[column] for row in rows), strict=True), case, measure)
 
 
 def test_parquet_gathers_a_fleets_sessions(awkward, two_cards, traced, tmp_path):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import numpy as np
 
 from cardprof.analysis import activities, keys, remarks, trace_rows
-from cardprof.analysis.frames import Frame, SampleStacks, path_batches
+from cardprof.analysis.frames import SampleStacks, path_batches
 from cardprof.analysis.selection import Samples, Selection, select
 from cardprof.analysis.spans import chosen_cards, to_session_ns
 from cardprof.analysis.trace_rows import Traced
@@ -42,8 +42,8 @@ _SCHEMAS = {
     | _THREAD
     | {"cpu": _NUMBER, "module": _TEXT, "function": _TEXT, "file": _TEXT, "line": _NUMBER}
     | {"category": _TEXT, "task": _TEXT, "frame": _TEXT, "kernel": _TEXT, "stack": _NUMBER}
-    | {"stall": _TEXT},
-    "stacks": {"stack": _NUMBER, "functions": _TEXTS, "modules": _TEXTS},
+    | {"stall": _TEXT, "function_where": _TEXT},
+    "stacks": {"stack": _NUMBER, "functions": _TEXTS, "modules": _TEXTS, "function_wheres": _TEXTS},
     "commands": {"name": _TEXT, "purpose": _TEXT, "device": _TEXT}
     | dict.fromkeys(("queue", "queued_ns", "start_ns", "end_ns", "bytes"), _NUMBER)
     | _THREAD,
@@ -87,21 +87,23 @@ def _samples(samples: Samples, stacks: SampleStacks) -> Iterator[Columns]:
     innermost = stacks.tree["label"][stacks.leaves]
     for key in ("module", "function", "file", "line", "category"):
         columns[key] = [getattr(frame, key) for frame in stacks.frames], innermost
+    columns["function_where"] = [frame.where or None for frame in stacks.frames], innermost
     return _batches("samples", columns | {"stack": stacks.leaves})
 
 
 def _stacks(stacks: SampleStacks) -> Iterator[Columns]:
-    def listed(frames: list[Frame], key: str) -> Any:
-        return _listed([getattr(frame, key) for frame in frames])
-
-    functions, modules = listed(stacks.frames, "function"), listed(stacks.frames, "module")
+    lists = {
+        "functions": _listed([frame.function for frame in stacks.frames]),
+        "modules": _listed([frame.module for frame in stacks.frames]),
+        "function_wheres": _listed([frame.where or None for frame in stacks.frames]),
+    }
     leaves, done = stacks.distinct, 0
     for labels, bounds in path_batches(stacks.tree, leaves, _ROW_GROUP // 32):
         offsets = bounds.astype(np.int32)
-        yield {
-            "stack": leaves[done : (done := done + len(bounds) - 1)].astype(np.int64),
-            "functions": pa.ListArray.from_arrays(offsets, functions.take(labels), _TEXTS),
-            "modules": pa.ListArray.from_arrays(offsets, modules.take(labels), _TEXTS),
+        numbers = leaves[done : (done := done + len(bounds) - 1)]
+        yield {"stack": numbers.astype(np.int64)} | {
+            name: pa.ListArray.from_arrays(offsets, own.take(labels), _TEXTS)
+            for name, own in lists.items()
         }
 
 

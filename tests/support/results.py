@@ -11,16 +11,25 @@ AWKWARD_NAMES = {"script": "<script>", "formula": "=cmd()", "separator": "a;b"}
 AWKWARD_CARD = "../a b=c"
 
 
+def _built(program, names, optimise="-O1"):
+    flags = (optimise, "-g", "-fno-omit-frame-pointer", "-D_GNU_SOURCE", "-pthread")
+    tool("cc", *flags, needs.PROGRAMS / "awkward.c", "-o", program)
+    for old, new in names.items():
+        tool("objcopy", "--redefine-sym", f"{old}={new}", program)
+    return program
+
+
 def awkward(cardprof):
     """A recording of awkward.c, with a second event."""
-    program = cardprof.folder / "awkward"
-    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-D_GNU_SOURCE", "-pthread")
-    tool("cc", *flags, needs.PROGRAMS / "awkward.c", "-o", program)
-    renames = [
-        word for old, new in AWKWARD_NAMES.items() for word in ("--redefine-sym", f"{old}={new}")
-    ]
-    tool("objcopy", *renames, program)
+    program = _built(cardprof.folder / "awkward", AWKWARD_NAMES)
     return cardprof.record("-e", "cpu-clock,page-faults", "-F", 4999, "--", program)
+
+
+def namesakes(cardprof):
+    """Two programs, each with two functions called twin, of which one calls the other."""
+    names = dict.fromkeys(("separator", "formula"), "twin")
+    programs = [_built(cardprof.folder / f"twins{n}", names, f"-O{n}") for n in "0g"]
+    return cardprof.record("--", "sh", "-c", '"$0"; "$1"', *programs)
 
 
 def on_two_cards(result):
