@@ -91,19 +91,29 @@ def _thinned(table: Table, step: int) -> Table:
 def callers(
     result: Result,
     selection: Selection,
-    function: str,
+    function: str | Values,
     least: float = 0,
     most_rows: int | None = None,
 ) -> Table:
-    """Each row's shares are of the function's own time, as reached through that caller."""
+    """Each row's shares are of the function's own time, as reached through that caller.
+
+    `function` is a pattern, or one function's module, name and where.
+    """
+
+    def is_it(values: Values | None) -> bool:
+        if isinstance(function, str):
+            return matches("function", values, [function])
+        return values == function
+
     selected = select(result, selection)
     folded, step = _of_all_cards(selected, ["function"], selection.inline, most_rows)
-    is_wanted = np.array([matches("function", v, [function]) for v in folded.labels], bool)
+    is_wanted = np.array(list(map(is_it, folded.labels)), bool)
     if not is_wanted.any():  # It may still be in stacks that are not selected.
         labelled = (keys.label(own.card, ["function"], selection.inline) for own in selected.cards)
         known = [values for own in labelled for values in own.values]
-        if not any(matches("function", values, [function]) for values in known):
-            raise CardprofError(no_match("function", [function], known))
+        if not any(map(is_it, known)):
+            name = function if isinstance(function, str) else f"{function[1]} in {function[0]}"
+            raise CardprofError(no_match("function", [name], known))
         is_wanted = np.append(is_wanted, False)  # There may be no stack at all.
     parents, labels = folded.tree["parent"], folded.tree["label"]
     at, seeking = folded.leaves.copy(), np.arange(len(folded.leaves))

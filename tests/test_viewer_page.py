@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from support import needs
+from support import needs, results
 from support.binaries import SHARED, split_debug, tool
 from support.product import Cardprof
 from support.viewer import chromium, viewing
@@ -183,6 +183,21 @@ def test_the_keyboard_reaches_the_source_and_a_link_keeps_the_state(viewer, page
     expect(page.get_by_role("heading", name="late in [Dynamic]")).to_be_visible()
     page.keyboard.press("t")
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+def test_functions_of_one_name_have_their_own_callers(cardprof, page, tmp_path):
+    result, report = results.namesakes(cardprof), tmp_path / "report.html"
+    cardprof.run("export", result.path, "--format", "html", "-o", report)
+    with serving(page, cardprof, result.path) as viewer:
+        for address in (viewer.address, report.as_uri()):
+            page.goto(f"{address}#view=bottom-up&find=twin&sort=total_share")
+            twins = names(page).filter(has_text=re.compile("^twin"))
+            for number, chain in ((0, ["twin", "main"]), (3, ["twin", "twin", "main"])):
+                twins.nth(number).click(position={"x": 20, "y": 10})
+                page.reload()
+                expect(
+                    names(page, ".callers").filter(has_text=re.compile("twin|^main"))
+                ).to_have_text([re.compile(name) for name in chain])
 
 
 def test_a_kernel_has_its_source_from_a_row_of_samples_too(viewer, page):

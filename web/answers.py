@@ -118,7 +118,9 @@ class Answers:
             case "top_down":
                 return trees.top_down(result, selection, group_by, question.least, most)
             case "callers":
-                return trees.callers(result, selection, question.function, question.least, most)
+                exactly = question.module, question.function, question.where
+                function = exactly if question.module else question.function
+                return trees.callers(result, selection, function, question.least, most)
             case "advice":
                 return advise(result, selection, is_quick=self._is_large and not question.exact)
             case "launches":

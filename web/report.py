@@ -58,8 +58,8 @@ def _kept(result: Result, selection: Selection) -> Iterator[Row]:
     tables = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in KEYS}
     yield from tables.values()
     for row in tables["function"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
-        yield kept("callers", function=row["function"])
-        yield kept("source", **{key: row[key] for key in ("function", "module", "where")})
+        named = {key: row[key] for key in ("function", "module", "where")}
+        yield from (kept("callers", **named), kept("source", **named))
 
 
 def _data_url(kind: str, text: str) -> str:

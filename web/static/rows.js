@@ -16,9 +16,12 @@ export function filterTo(row, keys) {
   return known.length > 0 && Object.fromEntries(known);
 }
 
-export const sourceOf = (row) => ({
-  view: "source", function: row.function, module: row.module, where: row.where, line: row.line,
-});
+/** A name alone may be that of several functions. */
+export const functionOf = (row) => ({ function: row.function, module: row.module, where: row.where });
+
+export const spelt = (row) => [row.function, row.where, "in", row.module].filter(Boolean).join(" ");
+
+export const sourceOf = (row) => ({ view: "source", ...functionOf(row), line: row.line });
 
 export function openRow(row, keys) {
   if (row.function) go(sourceOf(row));

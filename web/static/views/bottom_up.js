@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { printable } from "../format.js";
 import { grid, paging, sheet } from "../grid.js";
 import { empty, finder, hint, later, link, notes, toggle, toolbar } from "../parts.js";
-import { filterTo, grouping, groupMenus, openRow, sourceOf } from "../rows.js";
+import { filterTo, functionOf, grouping, groupMenus, openRow, sourceOf, spelt } from "../rows.js";
 import { go, remember, state } from "../state.js";
 
 const SETTLE_MS = 80;
@@ -22,10 +22,10 @@ function callersPane(ask) {
     ];
 
   function choose(row, isByUser) {
-    if (isByUser) remember({ row: row.function });
+    if (isByUser) remember({ row: spelt(row) });
     clearTimeout(timer);
     const asked = new Promise((resolve) => (timer = setTimeout(resolve, SETTLE_MS * isByUser)))
-      .then(() => ask("callers", { function: row.function, exact: row.total_share < RARE_SHARE }));
+      .then(() => ask("callers", { ...functionOf(row), exact: row.total_share < RARE_SHARE }));
     pane.replaceChildren(
       h("header", h("h2", `Callers of ${printable(row.function)}`), link("Source", sourceOf(row))),
       later(asked.then(tree), h(".later.scroller")));
@@ -45,7 +45,7 @@ export async function bottomUp({ about, ask }) {
       sheet(table, {
         first: keys[0] === "line" ? "file" : keys[0],
         choose,
-        chosen: table.rows.findIndex((row) => row.function === state().get("row")),
+        chosen: table.rows.findIndex((row) => spelt(row) === state().get("row")),
         open: (row) => openRow(row, keys),
         filter: (row) => filterTo(row, keys),
       }),

@@ -4,7 +4,7 @@ import { fill, h } from "../dom.js";
 import { counted, percent, printable } from "../format.js";
 import { listing } from "../listing.js";
 import { empty, explained, hint, link, menu, notes, prose, toolbar } from "../parts.js";
-import { sourceOf } from "../rows.js";
+import { sourceOf, spelt } from "../rows.js";
 import { remember, state } from "../state.js";
 
 const MOST_STALLS = 5;
@@ -96,8 +96,6 @@ function panes({ lines, instructions, notes: sentences }, onShown) {
   ];
 }
 
-const spelt = (row) => printable(`${row.function} ${row.where ?? ""} in ${row.module}`);
-
 export async function source({ ask, onShown }) {
   const now = state();
   const named = now.has("function")
@@ -110,7 +108,7 @@ export async function source({ ask, onShown }) {
   if (code instanceof Element) return code;
   if (code.choices) {
     return h(".empty", h("p", `Several functions are called ${printable(named.function)}.`),
-      code.choices.map((row) => h("p", link(spelt(row), sourceOf(row)))));
+      code.choices.map((row) => h("p", link(printable(spelt(row)), sourceOf(row)))));
   }
   const builds = code.builds.map((row) =>
     [String(row.build), [row.build, row.variant, counted(row.samples, "sample")].filter(Boolean).join(", ")]);
