@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cardprof.agent import pmus
+from cardprof.common import sample_clock
 from cardprof.proto.raw_pb2 import Context
 
 _MOST_OTHERS = 3
@@ -64,7 +65,7 @@ class CardContext:
         times = psutil.cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
         others_ns = round(busy_s * 1e9) - time.process_time_ns() - self._program_cpu_ns()
-        return time.monotonic_ns(), others_ns, round(times.steal * 1e9)
+        return sample_clock.now_ns(), others_ns, round(times.steal * 1e9)
 
     def _others(self) -> dict[int, Context.Other]:
         import psutil

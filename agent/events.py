@@ -4,7 +4,6 @@ import errno
 import fcntl
 import mmap
 import struct
-import time
 from collections.abc import Callable, Sequence
 
 from cardprof.agent.event_trial import EVERY_PROCESS as EVERY_PROCESS
@@ -12,6 +11,7 @@ from cardprof.agent.event_trial import Choice
 from cardprof.agent.open_event import ANY_CPU, OpenEvent
 from cardprof.agent.pmus import online_cpus
 from cardprof.agent.ring import Ring, dummy_attributes
+from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
 from cardprof.proto.raw_pb2 import Counts, Event, Losses
@@ -131,7 +131,7 @@ class Events:
         return self._side_band.read().running_ns
 
     def counts(self, with_sampled: bool) -> Counts:
-        counts = Counts(time_ns=time.monotonic_ns())
+        counts = Counts(time_ns=sample_clock.now_ns())
         totals = {name: counts.counted.add() for name in self._counter_names}
         for choice, event in self._counted:
             self._add(totals[choice.name], choice, event)

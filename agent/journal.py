@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from cardprof.agent.spool import Spool
 from cardprof.agent.system_calls import ordered
-from cardprof.common import chunks
+from cardprof.common import chunks, sample_clock
 from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Note, Record, Records
 
 
@@ -33,7 +33,7 @@ class Journal:
 
     def add_clocks(self) -> None:
         clocks = Clocks(
-            monotonic_ns=time.monotonic_ns(),
+            monotonic_ns=sample_clock.now_ns(),
             counter=ordered.cardprof_counter(),
             realtime_ns=time.time_ns(),
         )

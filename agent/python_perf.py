@@ -11,7 +11,7 @@ from cardprof.agent.event_trial import LEVELS, Choice
 from cardprof.agent.events import described
 from cardprof.agent.sampler import PUBLISHING_NS
 from cardprof.agent.spool import Spool
-from cardprof.common import chunks
+from cardprof.common import chunks, sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Flag
 from cardprof.proto.agent_pb2 import Plan
@@ -39,7 +39,7 @@ class PythonPerf:
         self.description = described(sampled[0])
         self._spool = spool
         self._process = subprocess.Popen(
-            [sys.executable, "-P", reader.__file__],
+            [sys.executable, "-P", reader.__file__, str(sample_clock.OWN_SHIFT_NS)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """The process in which python-perf runs. It crashes on mistakes, and reads sample by sample.
 
+Its argument is how far its clock is ahead of the samples' clock, in nanoseconds.
 Each line of standard input is a JSON request, to follow a thread or (if empty) to drain the rings.
 Each reply is a REPLY and then records, laid out as in a ring so that the host needs no other
 decoder, or else the text of an error. Only the standard library is imported.
@@ -73,8 +74,8 @@ class Reader:
                 trials.append((after_ns - before_ns, (before_ns + after_ns) // 2 - mark_ns))
         return int(min(trials)[1])
 
-    def drain(self) -> bytes:
-        offset_ns = self._clock_offset_ns()
+    def drain(self, shift_ns: int) -> bytes:
+        offset_ns = self._clock_offset_ns() - shift_ns
         records = (record for events in self._lists for record in self._records(events))
         return b"".join(_packed(record, offset_ns) for record in records)
 
@@ -103,7 +104,7 @@ def _reply(status: int, read_ns: int, data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def main() -> None:
+def main(shift_ns: int) -> None:
     try:
         reader = Reader()
     except (ImportError, AttributeError):  # PyPI has an unrelated `perf`.
@@ -112,11 +113,11 @@ def main() -> None:
         _reply(FAILED, 0, f"{cause}; install linux-perf (python3-perf on Fedora)".encode())
         return
     for line in sys.stdin.buffer:
-        request, read_ns = json.loads(line), time.monotonic_ns()
+        request, read_ns = json.loads(line), time.monotonic_ns() - shift_ns
         try:
             if request:
                 reader.follow(request["tid"], request["settings"])
-            _reply(0, read_ns, b"" if request else reader.drain())
+            _reply(0, read_ns, b"" if request else reader.drain(shift_ns))
         except OSError as error:
             is_gone = request.get("tid", -1) > 0 and not Path(f"/proc/{request['tid']}").exists()
             cause = f"python-perf cannot open the event ({os.strerror(error.errno or 0)})"
@@ -124,4 +125,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]))

@@ -1,11 +1,10 @@
 """Copies the rings of samples and of context switches into the spool, in bulk and unread."""
 
-import time
 from collections.abc import Callable
 
 from cardprof.agent.events import Events
 from cardprof.agent.spool import Spool
-from cardprof.common import chunks
+from cardprof.common import chunks, sample_clock
 from cardprof.common.perf_records import count_samples, records_in
 from cardprof.proto.raw_pb2 import Chunk, Losses
 
@@ -28,7 +27,7 @@ class Sampler:
         return INTERVAL_S
 
     def drain(self) -> None:
-        complete_ns = min(time.monotonic_ns(), self._others_complete_ns()) - PUBLISHING_NS
+        complete_ns = min(sample_clock.now_ns(), self._others_complete_ns()) - PUBLISHING_NS
         any_data = False
         for ring in self._events.sample_rings:
             with ring.take() as data:

@@ -27,6 +27,7 @@ from cardprof.agent.spool import Spool
 from cardprof.agent.switches import Switches
 from cardprof.agent.tracker import Tracker
 from cardprof.agent.users import NOBODY, User
+from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Flag
 from cardprof.proto.agent_pb2 import Plan
@@ -197,7 +198,7 @@ class Session:
             while not self._stopping.wait(0.05):
                 if watched and not watched.alive():
                     break
-        self._end.time_ns = time.monotonic_ns()
+        self._end.time_ns = sample_clock.now_ns()
         timer.cancel()
 
     def _track(self, tracker: Tracker, sampler: Sampler) -> float:
@@ -225,7 +226,7 @@ def _header(plan: Plan) -> Header:
         linux_release=os.fsencode(system.release),
         hostname=os.fsencode(system.nodename),
         cpus=len(pmus.online_cpus()),
-        start_ns=time.monotonic_ns(),
+        start_ns=sample_clock.now_ns(),
         target=_TARGETS[plan.WhichOneof("target") or ""],
         command=plan.launch.command,
         starts_paused=plan.starts_paused,

@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import time
 from collections.abc import Iterable
 
 from cardprof.agent.files import FileKeeper
@@ -14,7 +13,7 @@ from cardprof.agent.sources.stream import IDLE_INTERVAL_S, Context, Stream
 from cardprof.agent.sources.trace_log import TraceLogs
 from cardprof.agent.switches import Switches
 from cardprof.agent.users import User
-from cardprof.common import side_band
+from cardprof.common import sample_clock, side_band
 from cardprof.common.perf_records import records_in
 from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Mapping, Record, Task
@@ -47,7 +46,7 @@ class Tracker:
         self._interval_s = IDLE_INTERVAL_S
 
     def step(self) -> float:
-        now_ns = time.monotonic_ns()
+        now_ns = sample_clock.now_ns()
         self.drain()
         if now_ns - self._polled_ns >= self._interval_s * 0.5e9:
             self._polled_ns = now_ns

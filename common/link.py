@@ -10,6 +10,7 @@ from pathlib import Path
 import grpc
 
 import cardprof
+from cardprof.common import sample_clock
 from cardprof.common.chunks import MAX_FRAME_BYTES
 from cardprof.common.errors import CardprofError
 from cardprof.proto.agent_pb2 import Description
@@ -95,7 +96,7 @@ def description(sessions: int) -> Description:
         protocol=PROTOCOL,
         architecture=os.uname().machine,
         sessions=sessions,
-        monotonic_ns=time.monotonic_ns(),
+        monotonic_ns=sample_clock.now_ns(),
         realtime_ns=time.time_ns(),
     )
 

@@ -3,8 +3,8 @@
 isort:skip_file
 What an agent spools and a result stores. Every later release must read it.
 
-Times are nanoseconds of the card's CLOCK_MONOTONIC. Names and paths are `bytes`, because Linux
-does not promise UTF-8 and an invalid `string` ends a gRPC stream.
+Times are nanoseconds of the card's CLOCK_MONOTONIC, outside any time namespace. Names and paths
+are `bytes`, because Linux does not promise UTF-8 and an invalid `string` ends a gRPC stream.
 """
 
 from collections import abc as _abc
@@ -942,6 +942,7 @@ class Announcement(_message.Message):
     AFTER_NS_FIELD_NUMBER: _builtins.int
     SEEN_NS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    CLOCK_SHIFT_NS_FIELD_NUMBER: _builtins.int
     way: Global___Announcement.Way.ValueType
     stream: _builtins.int
     """Unique in the session."""
@@ -952,6 +953,8 @@ class Announcement(_message.Message):
     seen_ns: _builtins.int
     problem: _builtins.str
     """Why the stream is incomplete."""
+    clock_shift_ns: _builtins.int
+    """How far a time namespace puts a jitdump's CLOCK_MONOTONIC ahead."""
     def __init__(
         self,
         *,
@@ -962,10 +965,11 @@ class Announcement(_message.Message):
         after_ns: _builtins.int = ...,
         seen_ns: _builtins.int = ...,
         problem: _builtins.str = ...,
+        clock_shift_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_ns", b"after_ns", "data", b"data", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "way", b"way"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_ns", b"after_ns", "clock_shift_ns", b"clock_shift_ns", "data", b"data", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "way", b"way"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import HASH_PREFIX
@@ -58,13 +59,14 @@ class Announcements:
         if announcement.way not in _READERS:
             return
         window = Window(announcement.after_ns, announcement.seen_ns)
-        stream = self._stream(announcement.stream, announcement.way, announcement.pid, window)
+        key, shift_ns = announcement.stream, announcement.clock_shift_ns
+        stream = self._stream(key, announcement.way, announcement.pid, window, shift_ns)
         stream.window, stream.problem = window, announcement.problem or stream.problem
         self._read(stream, lambda: stream.reader.feed(announcement.data, window))
         if isinstance(stream.reader, JitdumpReader) and stream.reader.is_behind:
-            self._behind[announcement.stream] = stream
+            self._behind[key] = stream
         else:
-            self._behind.pop(announcement.stream, None)
+            self._behind.pop(key, None)
 
     @property
     def complete_ns(self) -> int:
@@ -100,10 +102,12 @@ class Announcements:
         self._shelf.flush()
         return notes
 
-    def _stream(self, key: object, way: int, pid: int, window: Window) -> _Stream:
+    def _stream(
+        self, key: object, way: int, pid: int, window: Window, shift_ns: int = 0
+    ) -> _Stream:
         if key not in self._streams:
             make, label = _READERS[way]
-            setting = Setting(self._keep, lambda *stamp: self._sample_time_ns(pid, *stamp))
+            setting = Setting(self._keep, partial(self._sample_time_ns, pid, shift_ns))
             self._streams[key] = _Stream(make(setting), label, pid, window)
         return self._streams[key]
 
@@ -126,7 +130,9 @@ class Announcements:
             self._own_files.write(identity, 0, image)
         return identity
 
-    def _sample_time_ns(self, pid: int, stamp: int, is_counter: bool, window: Window) -> int | None:
+    def _sample_time_ns(
+        self, pid: int, shift_ns: int, stamp: int, is_counter: bool, window: Window
+    ) -> int | None:
         """A dump does not say which clock it uses, but only one puts it in its process's life."""
         if self.foreign_clock:
             return None
@@ -134,15 +140,15 @@ class Announcements:
         latest_ns = (
             min(window.seen_ns, self.end_ns + 10**9 if self.end_ns else 1 << 63) + _CLOCK_SLACK_NS
         )
-        for time_ns in self._readings(stamp, is_counter):
+        for time_ns in self._readings(stamp, is_counter, shift_ns):
             if max(born_ns - _CLOCK_SLACK_NS, 1) <= time_ns <= latest_ns:
                 return max(time_ns, born_ns)
         return None
 
-    def _readings(self, stamp: int, is_counter: bool) -> Iterator[int]:
+    def _readings(self, stamp: int, is_counter: bool, shift_ns: int) -> Iterator[int]:
         """As the samples' time, if it is that, the CPU's counter, or the date in ns or in us."""
         if not is_counter:
-            yield stamp
+            yield stamp - shift_ns
         if self.clocks:
             first, last = self.clocks[0], self.clocks[-1]
             if last.counter > first.counter:

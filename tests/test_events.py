@@ -164,6 +164,12 @@ def test_both_samplers_agree(cardprof, compile_c, python_perf):
     assert theirs.rows("info")[0]["lost"] is None
 
 
+def test_python_perf_in_a_time_namespace(cardprof, compile_c, python_perf):
+    cardprof.prefix = needs.shifted_clock(1000)
+    result = cardprof.record(*python_perf, "--", compile_c("three_to_one.c"))
+    assert_three_to_one(result.by("function", "--time", "0:60"))
+
+
 def test_python_perf_follows_children_and_running_processes(
     cardprof, compile_c, spawn, python_perf
 ):

@@ -103,6 +103,21 @@ def test_a_container_with_its_own_pids_and_tmp(cardprof, jit, way):
     assert_named(result, least=0.999)
 
 
+@pytest.mark.parametrize("way", ["ijit reuse", "jitdump reuse", "map"])
+@pytest.mark.parametrize(("agents_s", "programs_s"), [(-2, None), (1000, -2)])
+def test_time_namespaces_change_nothing(cardprof, jit, way, agents_s, programs_s):
+    cardprof.prefix = needs.shifted_clock(agents_s)
+    inner = needs.shifted_clock(programs_s) if programs_s else ()
+    result = cardprof.record("--", *inner, jit, *way.split())
+    Path(f"/tmp/perf-{result.process.stdout.split()[0]}.map").unlink(missing_ok=True)
+    cardprof.prefix = ()
+    assert_named(result, least=0.999)
+    assert "its clock" not in result.notes()
+    (whole,) = result.rows("info")
+    (within,) = result.rows("info", "--time", f"0:{whole['duration_ns'] / 1e9}")
+    assert within["samples"] == whole["samples"]
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_code_announced_before_attaching(cardprof, jit, spawn, tmp_path, way):
     printed = tool(str(cardprof.bin / "cardprof-agent"), "--print-env")

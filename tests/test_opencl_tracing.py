@@ -147,6 +147,12 @@ def test_pyopencl_is_traced(cardprof, chosen, name):
     assert moved == {"host to device": 4000, "device to host": 1000}
 
 
+def test_samples_fall_within_launches_in_a_time_namespace(cardprof, build, chosen):
+    result = cardprof.record("--", *needs.shifted_clock(1000), build("work"), env=chosen()[1])
+    assert result.rows("info")[0]["trace_losses"] == {}
+    assert result.by("kernel", "--function", "heavy")["heavy"] >= 0.98
+
+
 def test_a_loader_may_be_closed_and_followed_by_another(cardprof, chosen):
     needs.opencl()
     python, variables = chosen()

@@ -6,6 +6,7 @@ import time
 
 from cardprof.agent.gpu.metrics import Chip
 from cardprof.agent.gpu.nvidia import Cupti, texts
+from cardprof.common import sample_clock
 
 # Each decoded reading takes tens of kilobytes. Those that find no room are lost, as a gap in time.
 _ROOM = 1024
@@ -56,7 +57,7 @@ class Counters:
         """What is new, as GpuReadings.data."""
         self._call("PmSamplingDecodeData", self._sampler, *self._image)
         count = self._call("PmSamplingGetCounterDataInfo", *self._image).numCompletedSamples
-        offset_ns = time.monotonic_ns() - time.time_ns()  # CUPTI's times are the wall clock's.
+        offset_ns = sample_clock.now_ns() - time.time_ns()  # CUPTI's times are the wall clock's.
         data = b"".join(self._reading(n, offset_ns) for n in range(self._done, count))
         self._done = max(count, self._done)
         if count >= _ROOM // 4:

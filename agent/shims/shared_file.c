@@ -1,6 +1,8 @@
 #include "shared_file.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -8,6 +10,18 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+int64_t clock_shift_ns;
+
+__attribute__((constructor(101))) static void read_clock_shift(void) {
+    int saved = errno;
+    long long seconds, ns;
+    FILE *offsets = fopen("/proc/self/timens_offsets", "re");
+    if (offsets && fscanf(offsets, "monotonic %lld %lld", &seconds, &ns) == 2)
+        clock_shift_ns = seconds * 1000000000 + ns;
+    if (offsets) fclose(offsets);
+    errno = saved;
+}
 
 size_t shared_file_room(size_t header_size, size_t size, size_t least) {
     struct rlimit limit;

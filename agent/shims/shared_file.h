@@ -21,8 +21,11 @@ size_t shared_file_room(size_t header_size, size_t size, size_t least);
 // The memory starts with `header`, and is not inherited by children. NULL if it cannot be made.
 void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size);
 
+// How far a time namespace puts this process's clock ahead. See common/sample_clock.py.
+extern int64_t clock_shift_ns __attribute__((visibility("hidden")));
+
 static inline uint64_t monotonic_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000ull + now.tv_nsec;
+    return now.tv_sec * 1000000000ull + now.tv_nsec - clock_shift_ns;
 }

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from cardprof.agent.sources.stream import WATCHFUL_INTERVAL_S, Stream
+from cardprof.common import sample_clock
 from cardprof.common.runtimes import SHIM_LOGS
 from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Announcement, Mapping
@@ -46,7 +47,7 @@ class PerfMap(Stream):
 
     def _born_realtime_ns(self) -> int:
         if self._process.born_ns:
-            return time.time_ns() - (time.monotonic_ns() - self._process.born_ns)
+            return time.time_ns() - (sample_clock.now_ns() - self._process.born_ns)
         fields = self._process.read("stat").rpartition(b")")[2].split()
         since_boot_ns = int(fields[19]) * 10**9 // os.sysconf("SC_CLK_TCK") if fields else 0
         return time.time_ns() - (time.clock_gettime_ns(time.CLOCK_BOOTTIME) - since_boot_ns)

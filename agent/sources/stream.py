@@ -1,7 +1,6 @@
 """What every source of announcements has in common. The host parses the bytes."""
 
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import ClassVar
 from cardprof.agent.files import FileKeeper
 from cardprof.agent.mailbox import Mailbox
 from cardprof.agent.process import Process
+from cardprof.common import sample_clock
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.errors import DamagedFile
 from cardprof.common.side_band import Mapped
@@ -38,7 +38,7 @@ class Stream(ABC):
         self.interval_s = IDLE_INTERVAL_S
         self._process, self._context = process, context
         self._file = -1
-        self._offset = 0
+        self._offset = self._clock_shift_ns = 0
         self._after_ns = mapped.mapping.time_ns if mapped else process.born_ns
         self._problem = ""
         self._failed = self._introduced = False
@@ -71,7 +71,7 @@ class Stream(ABC):
         return False
 
     def poll(self) -> Iterator[Announcement]:
-        began_ns = time.monotonic_ns()
+        began_ns = sample_clock.now_ns()
         try:
             for data in () if self._failed else self._read():
                 yield self._announcement(data)
@@ -93,8 +93,9 @@ class Stream(ABC):
             pid=self._process.pid,
             data=data,
             after_ns=self._after_ns,
-            seen_ns=time.monotonic_ns(),
+            seen_ns=sample_clock.now_ns(),
             problem=problem,
+            clock_shift_ns=self._clock_shift_ns,
         )
 
     def _fail(self, error: OSError | DamagedFile) -> None:

@@ -13,6 +13,7 @@ from cardprof.agent.journal import Journal
 from cardprof.agent.mailbox import Mailbox
 from cardprof.agent.process import Process
 from cardprof.agent.sources.stream import IDLE_INTERVAL_S
+from cardprof.common import sample_clock
 from cardprof.common.runtimes import TRACE_LOG
 from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Record, Trace
@@ -103,7 +104,7 @@ class TraceLogs:
     def mapped(self, process: Process, mapped: Mapped, mailbox: Mailbox) -> None:
         if not mapped.mapping.path.startswith(TRACE_LOG + mailbox.name.encode()):
             return
-        totals = Trace(stream=next(self._numbers), pid=process.pid, seen_ns=time.monotonic_ns())
+        totals = Trace(stream=next(self._numbers), pid=process.pid, seen_ns=sample_clock.now_ns())
         totals.opened_ns = mapped.mapping.time_ns
         try:
             log = TraceLog(mailbox.open(process, mapped))
@@ -148,7 +149,7 @@ class TraceLogs:
                 record = Record()
                 part = record.trace
                 part.stream, part.lane, part.tid = totals.stream, Trace.Lane.ValueType(lane), tid
-                part.data, part.seen_ns = data, time.monotonic_ns()
+                part.data, part.seen_ns = data, sample_clock.now_ns()
                 self._journal.add(record)
         except OSError as error:
             totals.problem = error.strerror or str(error)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,14 @@ def samples_in_linux():
 def root():
     if os.geteuid():
         missing("root")
+
+
+def shifted_clock(seconds):
+    """The start of a command that runs in a time namespace."""
+    words = ("unshare", "--time", f"--monotonic={seconds}", f"--boottime={seconds}", "--fork")
+    if subprocess.run([*words, "true"], capture_output=True).returncode:
+        pytest.skip("needs root, and a Linux with time namespaces")
+    return words
 
 
 def machine(name):
