@@ -15,6 +15,8 @@ class Owner(NamedTuple):
 # Stand-ins. Each process gets modules of its own for these, to carry its facts.
 MEMORY = Owner(Module(Kind.UNANNOUNCED))
 AMBIGUOUS = Owner(Module(Kind.AMBIGUOUS))
+_REPLACED = Owner(Module(Kind.REPLACED))
+_MOST_PROGRAM_RANGES = 16  # Whole segments come first. The rest are from mprotect.
 
 
 class AddressSpace:
@@ -33,11 +35,15 @@ class AddressSpace:
         self._loads: Intervals[Owner] = Intervals()
         self._rough_loads: Intervals[Owner] = Intervals()
         self._own_modules: dict[Kind, Module] = {}
+        # The first file to be mapped. Unlike a library, it never frees its addresses for a JIT.
+        self._program: Module | None = None
+        self._program_ranges: frozenset[range] = frozenset()
 
     def inherit(self, parent: "AddressSpace") -> None:
         self.name = parent.name
         self._mappings, self._loads = parent._mappings.copy(), parent._loads.copy()
         self._rough_loads = parent._rough_loads.copy()
+        self._program, self._program_ranges = parent._program, parent._program_ranges
         self.facts.collector_loaded = parent.facts.collector_loaded
         self.facts.runtimes |= parent.facts.runtimes
         self.facts.ways |= parent.facts.ways
@@ -57,7 +63,8 @@ class AddressSpace:
             if owner:
                 return start, end, owner
         if mapped is MEMORY:  # Only this address, so that `regions` shows exactly what was sampled.
-            return address, address + 1, self._own(MEMORY)
+            was_program = any(address in own for own in self._program_ranges)
+            return address, address + 1, self._own(_REPLACED if was_program else MEMORY)
         return start, end, mapped
 
     def _own(self, stand_in: Owner) -> Owner:
@@ -80,6 +87,9 @@ class AddressSpace:
             self._put(self._mappings, time_ns, start, end, owner)
             if owner.module.identity:
                 self._loads.put(start, end, None)
+                self._program = self._program or owner.module
+            if owner.module is self._program and len(self._program_ranges) < _MOST_PROGRAM_RANGES:
+                self._program_ranges |= {range(start, end)}
 
     def load(self, time_ns: int, start: int, end: int, owner: Owner | None) -> None:
         self._put(self._loads, time_ns, start, end, owner)

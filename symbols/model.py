@@ -64,6 +64,7 @@ class Kind(enum.Enum):
     # For the rest the offset is the address itself.
     UNANNOUNCED = "unannounced"
     AMBIGUOUS = "ambiguous"
+    REPLACED = "replaced"
     UNMAPPED = "unmapped"
     OTHER_LINUX = "other linux"
     GUEST = "guest"
@@ -77,6 +78,7 @@ _FIXED_NAMES = {
     Kind.JIT: DYNAMIC,
     Kind.UNANNOUNCED: DYNAMIC,
     Kind.AMBIGUOUS: DYNAMIC,
+    Kind.REPLACED: "[replaced]",
     Kind.UNMAPPED: "[unmapped]",
     Kind.OTHER_LINUX: "[linux]",
     Kind.GUEST: "[guest]",

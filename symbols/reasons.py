@@ -61,6 +61,9 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
         fix = (
             "have the runtime write a jitdump stamped with CLOCK_MONOTONIC, or flush each map line"
         )
+    elif module.kind == Kind.REPLACED:
+        reason = "replaced: the program put memory without a file in the place of its own code"
+        fix = "record it without moving its code to large pages, as `node --use-largepages` does"
     elif module.kind == Kind.UNMAPPED:
         reason = "unmapped: no recorded mapping held this address at that time"
         fix = f"see whether `cardprof info` counts lost mapping records; {_FIRMWARE}"

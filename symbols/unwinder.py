@@ -10,7 +10,7 @@ from cardprof.symbols.unwind_rules import IN_MEMORY, IS_VALUE, Place, Rule, Rule
 
 FRAME_POINTER: Literal["frame pointer"] = "frame pointer"
 
-_RUN_TIME_CODE = (Kind.JIT, Kind.UNANNOUNCED, Kind.AMBIGUOUS)
+_RUN_TIME_CODE = (Kind.JIT, Kind.UNANNOUNCED, Kind.AMBIGUOUS, Kind.REPLACED)
 # arm64's sigreturn trampoline has no table. Linux's signal frame has x0 this far above sp,
 # followed by x1 to x30, sp and pc.
 _ARM64_SIGRETURN = bytes.fromhex("681180d2010000d4")
