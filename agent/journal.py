@@ -45,6 +45,11 @@ class Journal:
             self.add(Record(file_part=FilePart(identity=identity, offset=offset, data=part)))
             offset += len(part)
 
+    def add_samples(self, chunk: Chunk) -> bool:
+        """After the records that name them, wherever the stream is cut. Returns if they fitted."""
+        self.flush()
+        return self._spool.append(chunk)
+
     def flush(self, essential: bool = False) -> None:
         with self._lock:
             if self._pending.records:

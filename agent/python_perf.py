@@ -9,8 +9,8 @@ from contextlib import suppress
 from cardprof.agent import python_perf_reader as reader
 from cardprof.agent.event_trial import LEVELS, Choice
 from cardprof.agent.events import described
+from cardprof.agent.journal import Journal
 from cardprof.agent.sampler import PUBLISHING_NS
-from cardprof.agent.spool import Spool
 from cardprof.common import chunks, sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Flag
@@ -25,7 +25,7 @@ _FIX = "leave out --sampler"
 
 
 class PythonPerf:
-    def __init__(self, plan: Plan, sampled: list[Choice], spool: Spool) -> None:
+    def __init__(self, plan: Plan, sampled: list[Choice], journal: Journal) -> None:
         if plan.call_graph != Plan.NONE:
             raise CardprofError(
                 f"python-perf gives no call stacks; use --call-graph none, or {_FIX}"
@@ -37,7 +37,7 @@ class PythonPerf:
             raise CardprofError(f"python-perf cannot express {sampled[0].name}; {_FIX}")
         attributes.sample_type, attributes.read_format = reader.SAMPLE_TYPE, 0
         self.description = described(sampled[0])
-        self._spool = spool
+        self._journal = journal
         self._process = subprocess.Popen(
             [sys.executable, "-P", reader.__file__, str(sample_clock.OWN_SHIFT_NS)],
             stdin=subprocess.PIPE,
@@ -77,7 +77,7 @@ class PythonPerf:
         if data:
             chunk = chunks.pack(Chunk.SAMPLES, data)
             chunk.watermark_ns = max(complete_ns - PUBLISHING_NS, 0)
-            self._spool.append(chunk)
+            self._journal.add_samples(chunk)
 
     def _ask(self, request: dict[str, object]) -> tuple[int, bytes]:
         requests, replies = self._process.stdin, self._process.stdout

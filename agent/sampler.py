@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cardprof.agent.events import Events
+from cardprof.agent.journal import Journal
 from cardprof.agent.spool import Spool
 from cardprof.common import chunks, sample_clock
 from cardprof.common.perf_records import count_samples, records_in
@@ -14,8 +15,10 @@ PUBLISHING_NS = 50_000_000
 
 
 class Sampler:
-    def __init__(self, events: Events, spool: Spool, others_complete_ns: Callable[[], int]) -> None:
-        self._events, self._spool = events, spool
+    def __init__(
+        self, events: Events, spool: Spool, journal: Journal, others_complete_ns: Callable[[], int]
+    ) -> None:
+        self._events, self._spool, self._journal = events, spool, journal
         self._others_complete_ns = others_complete_ns
         self._dropped = [0] * len(events.descriptions)
         self._dropped_switches = 0
@@ -36,7 +39,7 @@ class Sampler:
                     any_data = True
                     chunk = chunks.pack(Chunk.SAMPLES, data, ring.cpu)
                     chunk.watermark_ns = max(complete_ns, 0) if is_last else 0
-                    if not self._spool.append(chunk):
+                    if not self._journal.add_samples(chunk):
                         count_samples(data, self._events.descriptions, self._dropped)
         for ring in self._events.switch_rings:
             with ring.take() as data:

@@ -88,7 +88,7 @@ class Session:
         own = choices[len(sampled) :] if plan.python_perf else choices
         events = Events(own, side_band, switches=not plan.no_switches)
         cleanup.callback(events.close)
-        python_perf = PythonPerf(plan, sampled, self._spool) if plan.python_perf else None
+        python_perf = PythonPerf(plan, sampled, journal) if plan.python_perf else None
         if python_perf:
             cleanup.callback(python_perf.close)
             events.on_attach.append(python_perf.attach)
@@ -97,7 +97,7 @@ class Session:
         tracker = Tracker(
             events.side_band_rings, journal, self.files, switches, user, user or NOBODY
         )
-        sampler = Sampler(events, self._spool, lambda: tracker.complete_ns)
+        sampler = Sampler(events, self._spool, journal, lambda: tracker.complete_ns)
         linux = LinuxImage(journal)
         with_linux = any(not c.attributes.flags & Flag.EXCLUDE_KERNEL for c in sampled)
         if with_linux:

@@ -14,6 +14,7 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.proto.raw_pb2 import Chunk
 
 _SEGMENT_BYTES = 4 << 20
+_RESERVE_BYTES = 8 << 20  # Of the limit, for the records that name the samples already spooled.
 _READ_BYTES = 512 << 10
 _SYNC_INTERVAL_S = 1.0
 _OVERDUE_S = chunks.ACKNOWLEDGE_S + 1  # A healthy host has acknowledged a chunk by then.
@@ -25,7 +26,7 @@ class _Entry(NamedTuple):
     offset: int
     size: int
     made_s: float = 0
-    unwritten: bytes = b""  # An essential chunk for which the disk had no room.
+    unwritten: bytes = b""  # A chunk of records for which the disk had no room.
 
 
 class Spool:
@@ -34,6 +35,7 @@ class Spool:
         self.full = ""  # Why no more fits. Once set, it stays: a session has at most one gap.
         self.closed = False
         self._limit = limit_bytes
+        self._reserve = min(limit_bytes // 8, _RESERVE_BYTES)
         self._changed = threading.Condition()
         self._entries: deque[_Entry] = deque()
         self._first_number = 0
@@ -64,15 +66,16 @@ class Spool:
         with self._changed:
             chunk.number = self._first_number + len(self._entries)
             frame = chunks.frame(chunk)
-            if not self.full and self._held_bytes + len(frame) > self._limit:
+            if not self.full and self._held_bytes + len(frame) + self._reserve > self._limit:
                 self.full = f"the spool reached its limit of {self._limit >> 20} MiB"
-            if self.full and not essential:
+            was_full = bool(self.full)
+            if was_full and not (essential or self._take_reserve(chunk, len(frame))):
                 return False
             try:
                 entry = self._write(chunk.number, frame)
             except OSError as error:
-                self.full = f"the spool could not be written: {error.strerror}"
-                if not essential:
+                self.full = self.full or f"the spool could not be written: {error.strerror}"
+                if not (was_full or essential or self._take_reserve(chunk, len(frame))):
                     return False
                 entry = _Entry(self._segment, 0, len(frame), unwritten=frame)
             self._entries.append(entry)
@@ -82,6 +85,14 @@ class Spool:
                 self._unread_since_s = self._unread_since_s or time.monotonic()
                 self._changed.notify_all()
             return True
+
+    def _take_reserve(self, chunk: Chunk, size: int) -> bool:
+        if chunk.source != Chunk.RECORDS or self._reserve < 0:
+            return False
+        self._reserve -= size
+        if self._reserve < 0:
+            self.full += ", with no room for the last mappings, code loads and traces either"
+        return self._reserve >= 0
 
     def _write(self, number: int, frame: bytes) -> _Entry:
         if self._file < 0 or self._segment_size >= _SEGMENT_BYTES:

@@ -66,7 +66,7 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
         fix = "record it without moving its code to large pages, as `node --use-largepages` does"
     elif module.kind == Kind.UNMAPPED:
         reason = "unmapped: no recorded mapping held this address at that time"
-        fix = f"see whether `cardprof info` counts lost mapping records; {_FIRMWARE}"
+        fix = f"see whether `cardprof info` tells of lost records or an early end; {_FIRMWARE}"
     elif module.kind == Kind.OTHER_LINUX:
         reason = "outside Linux's image: BPF, a trampoline, or a module whose address is unknown"
         fix = f"give the agent CAP_SYSLOG, so that it sees where modules are; {_FIRMWARE}"

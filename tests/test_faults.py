@@ -10,9 +10,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from cardprof.agent.journal import Journal
 from cardprof.agent.spool import Spool
 from cardprof.common import chunks
-from cardprof.proto.raw_pb2 import Chunk
+from cardprof.proto.raw_pb2 import Chunk, Mapping, Record
+from cardprof.results.indexer import records_of
 from support import needs
 from support.product import Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, listed
@@ -157,6 +159,30 @@ def test_a_full_spool_stops_the_session_and_counts_the_gap(cardprof, spawn, link
     cardprof.run("session", "wait", session, status=125)
     result = Recording(cardprof, tmp_path / "out")
     assert assert_gap_is_counted(result, "spool") <= result.rows("info")[0]["duration_ns"] / 1e6
+
+
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_full_spool_takes_records_until_its_reserve_is_spent(tmp_path, is_writable):
+    def fitting(source):
+        payload = random.Random(0).randbytes(1000)
+        return sum(spool.append(chunks.pack(source, payload)) for _ in range(1000))
+
+    spool = Spool(tmp_path if is_writable else tmp_path / "absent", 800_000)
+    samples = fitting(Chunk.SAMPLES)
+    assert samples == pytest.approx(700 * is_writable, rel=0.1) and "either" not in spool.full
+    records = fitting(Chunk.RECORDS)
+    assert records == pytest.approx(100, rel=0.1) and spool.full.count("either") == 1
+    assert not spool.append(chunks.pack(Chunk.RECORDS, b""))  # There is only one gap.
+    assert spool.append(chunks.pack(Chunk.RECORDS, b"end"), essential=True)
+    assert len(chunks.consecutive(spool.read(samples, 0)[0], samples)) == records + 1
+
+
+def test_records_are_spooled_before_the_samples_that_they_name(tmp_path):
+    journal = Journal(spool := Spool(tmp_path, 1 << 20))
+    journal.add(mapping := Record(mapping=Mapping(path=b"/program")))
+    assert journal.add_samples(chunks.pack(Chunk.SAMPLES, b"samples"))
+    first, second = chunks.consecutive(spool.read(0, 0)[0], 0)
+    assert (list(records_of(first).records), second.source) == ([mapping], Chunk.SAMPLES)
 
 
 def test_a_full_host_disk_stops_the_session_and_counts_the_gap(cardprof, spawn, noisy, tmp_path):
