@@ -5,6 +5,7 @@
 #include "opencl_host.h"
 
 #define FLOATS (1 << 22)
+#define STEPS 60  // Enough to outlast one copy each way, even on a crowded machine.
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static const char small_source[] = "kernel void small(global float *in, global float *out, int n)"
@@ -58,10 +59,10 @@ static void copy_around(int launches) {
 }
 
 static void copy_each_time(void) {
-    for (int n = 0; n < 12; n++) copy_around(1);
+    for (int n = 0; n < STEPS; n++) copy_around(1);
 }
 
-static void copy_once(void) { copy_around(12); }
+static void copy_once(void) { copy_around(STEPS); }
 
 // Input takes as long to come as the last took to process, which is at least 50 ms on any machine.
 static void process_input(int overlaps) {
