@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measuring import CARDPROF, HERE, PERF, run, scratch, verdict
 
-from cardprof.symbols.demangle import demangle
+from cardprof.symbols.naming.demangle import demangle
 
 CPU_SECONDS, FREQUENCY_HZ = 56, 20000
 REPORT = (CARDPROF, "report", "result", "--format", "json")

@@ -15,11 +15,11 @@ import grpc
 
 from cardprof.agent.service import AgentService, Held
 from cardprof.agent.settings import Settings
-from cardprof.agent.spool import Spool
+from cardprof.agent.spool.spool import Spool
 from cardprof.common import chunks, link, serving
 from cardprof.common.perf_records import records_in
-from cardprof.daemon.enrolment import enrol
-from cardprof.daemon.home import Home
+from cardprof.daemon.trust.enrolment import enrol
+from cardprof.host.home import Home
 from cardprof.proto.agent_pb2 import StartRequest
 from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 from cardprof.proto.raw_pb2 import Chunk

@@ -13,7 +13,7 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
 
 def build(output: Path, architectures: list[str], pythons: list[str], scratch: Path) -> None:
-    """A zip that Python can run, which installs it. daemon/bundle.py reads it too."""
+    """A zip that Python can run, which installs it. daemon/cards/bundle.py reads it too."""
     files = {f"system/{path.name}": path for path in (wheels.DEPLOY / "agent").glob("*")}
     files["__main__.py"] = wheels.DEPLOY / "card_setup.py"
     files["environment.py"] = wheels.DEPLOY / "environment.py"

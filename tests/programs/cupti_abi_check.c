@@ -5,8 +5,8 @@
 #include <cupti_profiler_target.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include "cupti_abi.h"
-#include "nvtx_abi.h"
+#include "cuda/cupti_abi.h"
+#include "cuda/nvtx_abi.h"
 
 #define EQUAL(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours);
 #define AT(ours, theirs) EQUAL(offsetof(struct OURS, ours), offsetof(THEIRS, theirs))

@@ -11,8 +11,8 @@ import cardprof.common.native
 
 cardprof.common.native.native_path = lambda _: sys.argv[1]
 
-from cardprof.analysis.hotspots import hotspots  # noqa: E402
-from cardprof.analysis.selection import Selection  # noqa: E402
+from cardprof.analysis.profile.hotspots import hotspots  # noqa: E402
+from cardprof.analysis.select.selection import Selection  # noqa: E402
 from cardprof.common.errors import CardprofError  # noqa: E402
 from cardprof.formats.perf_data.importer import Importer  # noqa: E402
 from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder  # noqa: E402

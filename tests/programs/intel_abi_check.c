@@ -2,7 +2,7 @@
 #include <ittnotify.h>
 #include <jitprofiling.h>
 
-#include "intel_abi.h"
+#include "itt/intel_abi.h"
 
 #define SAME(ours, our_field, theirs, their_field) \
     _Static_assert(offsetof(struct ours, our_field) == offsetof(theirs, their_field), #our_field)

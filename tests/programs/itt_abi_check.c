@@ -1,10 +1,10 @@
-// Succeeds only if agent/shims/itt_abi.h agrees with Intel's header, and with the handles that its
+// Succeeds only if agent/shims/itt/itt_abi.h agrees with Intel's header, and with the handles that its
 // library makes before a collector is loaded, whose types are in no public header.
 #include <assert.h>
 #include <ittnotify.h>
 #include <string.h>
 
-#include "itt_abi.h"
+#include "itt/itt_abi.h"
 
 #define SAME(ours, field, theirs, their_field) \
     static_assert(offsetof(struct ours, field) == offsetof(theirs, their_field), #field)

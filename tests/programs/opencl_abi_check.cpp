@@ -1,4 +1,4 @@
-// Compiles only if agent/shims/opencl_abi.h agrees with Khronos's headers.
+// Compiles only if agent/shims/opencl/abi.h agrees with Khronos's headers.
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_icd.h>
 #include <CL/cl_layer.h>
@@ -7,7 +7,7 @@
 #include <tuple>
 #include <type_traits>
 
-#include "opencl_abi.h"
+#include "opencl/abi.h"
 
 template <class T>
 constexpr bool is_word = std::is_integral_v<T> || std::is_pointer_v<T>;
@@ -25,7 +25,7 @@ constexpr bool agrees(Result (*)(Arguments...), size_t count, status_place place
 #define CALL(place, name, count, status, version)                                    \
     static_assert(offsetof(cl_icd_dispatch, name) == place * sizeof(void *), #name); \
     static_assert(agrees(decltype(cl_icd_dispatch::name)(), count, STATUS_##status), #name);
-#include "opencl_calls.h"
+#include "opencl/calls.h"
 
 #define X(name, value) static_assert(CL_##name == value, #name);
 OPENCL_CONSTANTS(X)

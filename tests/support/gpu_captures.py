@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cardprof.common import chunks
 from cardprof.proto.raw_pb2 import Chunk, Record, Records, Trace
-from cardprof.results.indexer import records_of
-from cardprof.symbols import cubins
+from cardprof.results.index.indexer import records_of
+from cardprof.symbols.nvidia import cubins
 
 _KEPT = ("header", "clocks", "task", "note", "losses", "end", "trace", "gpu_readings")
 _OWN_KERNELS = (b"conflict_free", b"in_graph", b"from_ptx", b"from_nvrtc", b".text.squash")

@@ -1,4 +1,4 @@
-"""An arm64 Debian machine under QEMU, reachable only from loopback. tests/card builds its image."""
+"""An arm64 Debian machine under QEMU, reachable only from loopback. See tests/card/image."""
 
 import fcntl
 import hashlib
@@ -10,7 +10,7 @@ import time
 from support import needs
 from support.machine import Machine
 
-RECIPE = needs.ROOT / "tests/card"
+RECIPE = needs.ROOT / "tests/card/image"
 _BOOT_PATIENCE_S = 400
 # QEMU translates code again for each new address, and page-table isolation flushes its TLB at
 # every system call. Linux's own address stays random.
@@ -107,7 +107,7 @@ class Guest(Machine):
         ]
 
     def remove_agent(self):
-        """As docs/cards.md says to."""
+        """As docs/guide/cards.md says to."""
         self.run(
             "systemctl disable --now cardprof-agent && rm -r /opt/cardprof-agent "
             "/usr/local/bin/cardprof-agent /etc/*/cardprof-agent.conf /etc/cardprof/agent* "

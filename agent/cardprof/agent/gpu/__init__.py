@@ -1,0 +1,1 @@
+"""Samples GPUs, with a folder for each vendor."""

@@ -1,0 +1,120 @@
+"""The process in which the agent uses NVIDIA's libraries, which are large and may crash.
+
+    python -m cardprof.agent.gpu.nvidia.helper CUPTI (sample | list PATTERN)
+
+It reads a GpuSampling, and answers with a Failure, which is empty if all is well. For `list`, an
+EventList follows. For `sample`, the completed GpuSampling follows, and then Records until its
+input is closed.
+"""
+
+import os
+import select
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from google.protobuf.message import Message
+
+from cardprof.agent.gpu.nvidia import bindings, messages
+from cardprof.agent.gpu.nvidia.bindings import Cupti
+from cardprof.agent.gpu.nvidia.counters import Counters, chip_of
+from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import GPU_ANALYSES
+from cardprof.proto.agent_pb2 import EventList, Failure
+from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling, Note, Record
+
+_READINGS_A_WAIT, _LONGEST_WAIT_S = 50, 0.1
+
+Send = Callable[[Message], None]
+
+
+def _reserve(device: GpuSampling.Device, kind: int, held: ExitStack) -> None:
+    """A socket's name is a lock that all users see, and that ends with its process."""
+    names = {k: f"\0cardprof-gpu-{device.uuid}-{name}" for name, k in GPU_ANALYSES.items()}
+    locks = {k: held.enter_context(socket.socket(socket.AF_UNIX)) for k in names}
+    for name, other in GPU_ANALYSES.items():
+        try:
+            locks[other].bind(names[other])
+        except OSError:
+            raise CardprofError(
+                f"another session is running {name} on {device.name}, and a GPU samples for one at "
+                "a time; wait for it, or choose another GPU with CUDA_VISIBLE_DEVICES"
+            ) from None
+    for other in names.keys() - {kind}:
+        locks[other].close()
+
+
+def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None:
+    plan.devices.extend(bindings.devices())
+    call = Cupti(path)
+    for device in plan.devices if plan.kind else ():
+        _reserve(device, plan.kind, held)
+    call("ProfilerInitialize")
+    notes: list[str] = []
+    readers = []
+    for number, device in enumerate(plan.devices):
+        chip = chip_of(call, number)
+        if plan.kind == GpuSampling.COUNTERS:
+            device.metrics.extend(chip.choose(plan.metrics, notes.append))
+            names = [metric.name for metric in device.metrics]
+            bindings.wake(number)
+            counters = Counters(call, number, chip, names, plan.interval_ns)
+            held.callback(counters.close)
+            readers.append((counters, bindings.Users(device.uuid)))
+    send(Failure())
+    send(plan)
+    for note in notes:
+        send(Record(note=Note(text=note)))
+    if not readers:
+        sys.stdin.buffer.read()
+        return
+    try:
+        _keep_reading(
+            readers, min(_READINGS_A_WAIT * plan.interval_ns / 1e9, _LONGEST_WAIT_S), send
+        )
+    except CardprofError as error:
+        send(Record(note=Note(text=f"The GPU's counters end early: {error}.")))
+
+
+def _keep_reading(
+    readers: list[tuple[Counters, bindings.Users]], wait_s: float, send: Send
+) -> None:
+    is_over = False
+    while not is_over:
+        is_over = bool(select.select([sys.stdin], [], [], wait_s)[0])
+        for number, (counters, users) in enumerate(readers):
+            if is_over:
+                counters.stop()
+            pids = [pid for pid in users.pids() if pid != os.getpid()]
+            send(Record(gpu_readings=GpuReadings(device=number, data=counters.read(), pids=pids)))
+
+
+def _list(path: bytes, pattern: str, send: Send) -> None:
+    bindings.devices()
+    call = Cupti(path)
+    call("ProfilerInitialize")
+    answer = EventList()
+    for name, description in chip_of(call, 0).listed(pattern):
+        answer.entries.add(name=name, kind="gpu", can_sample=True, description=description)
+    send(Failure())
+    send(answer)
+
+
+def main() -> None:
+    send = partial(messages.send, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # Whatever the libraries print is kept out of the messages.
+    path, plan = os.fsencode(sys.argv[1]), messages.receive(sys.stdin.buffer) or b""
+    with suppress(BrokenPipeError, CardprofError), ExitStack() as held:
+        try:
+            if sys.argv[2] == "list":
+                _list(path, sys.argv[3], send)
+            else:
+                _sample(path, GpuSampling.FromString(plan), send, held)
+        except CardprofError as error:
+            send(Failure(message=str(error)))
+
+
+if __name__ == "__main__":
+    main()

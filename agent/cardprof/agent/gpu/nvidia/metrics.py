@@ -1,0 +1,103 @@
+"""The metrics of one kind of chip, and which of them can be read together. It needs no GPU."""
+
+import ctypes
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from cardprof.agent.gpu.nvidia.bindings import Cupti, CuptiError, texts
+from cardprof.common import cupti
+from cardprof.common.errors import CardprofError
+from cardprof.proto.raw_pb2 import GpuSampling
+
+_FOR_SAMPLING = 1
+# For counters, ratios and throughputs: what a bare name stands for.
+_SUFFIXES = (".sum", ".pct", ".avg.pct_of_peak_sustained_elapsed")
+
+
+class Chip:
+    def __init__(self, call: Cupti, name: bytes, availability: Any = None) -> None:
+        self._call, self._name, self._availability = call, name, availability
+        self.host = self._new_host()
+
+    def _new_host(self) -> int:
+        image = self._availability and ctypes.addressof(self._availability)
+        return int(
+            self._call("ProfilerHostInitialize", _FOR_SAMPLING, self._name, image).pHostObject
+        )
+
+    @cached_property
+    def suffixes(self) -> dict[str, str]:
+        """Every bare name, with the suffix that completes it."""
+        found: dict[str, str] = {}
+        for kind, suffix in enumerate(_SUFFIXES):
+            answer = self._call("ProfilerHostGetBaseMetrics", self.host, kind)
+            found |= {n.decode(): suffix for n in answer.ppMetricNames[: answer.numMetrics]}
+        return found
+
+    def described(self, name: str) -> tuple[str, str]:
+        """What it measures, and its unit."""
+        answer = self._call("ProfilerHostGetMetricProperties", self.host, name.encode())
+        return (answer.pDescription or b"").decode(), (answer.pDimUnit or b"").decode()
+
+    def configuration(self, names: list[str]) -> tuple[Any, int]:
+        """What makes the hardware read these, and in how many passes. 0 if one is unknown."""
+        call, host = self._call, self._new_host()
+        try:
+            call("ProfilerHostConfigAddMetrics", host, texts(names), len(names))
+            size = call("ProfilerHostGetConfigImageSize", host).configImageSize
+            image = ctypes.create_string_buffer(size)
+            call("ProfilerHostGetConfigImage", host, size, ctypes.addressof(image))
+            answer = call("ProfilerHostGetNumOfPasses", size, ctypes.addressof(image))
+            return image, answer.numOfPasses
+        except CuptiError:
+            return None, 0
+        finally:
+            call("ProfilerHostDeinitialize", host)
+
+    def choose(self, asked: Sequence[str], note: Callable[[str], None]) -> list[GpuSampling.Metric]:
+        if len(asked) > cupti.MAX_METRICS:
+            raise CardprofError(f"a session takes at most {cupti.MAX_METRICS} GPU metrics")
+        groups = [(self._spelt(name),) for name in asked] or cupti.DEFAULT_GROUPS
+        names = list(dict.fromkeys([*cupti.ALWAYS, *(name for group in groups for name in group)]))
+        if self._passes(names) != 1:
+            names = list(cupti.ALWAYS)
+            for group in groups:
+                if self._passes([*names, *group]) == 1:
+                    names += group
+                elif asked:
+                    raise CardprofError(self._refusal(group[0], names))
+                else:
+                    note(f"This GPU cannot read {group[0]} beside the rest, so it is left out.")
+        return [GpuSampling.Metric(name=name, unit=self.described(name)[1]) for name in names]
+
+    def _passes(self, names: list[str]) -> int:
+        return self.configuration(names)[1]
+
+    def _spelt(self, name: str) -> str:
+        if not cupti.is_metric(name):
+            raise CardprofError(f"{name!r} is no GPU metric; `cardprof events gpu` lists them")
+        name = name if "Triage" in name else name.lower()
+        return name + self.suffixes.get(name, "")
+
+    def _refusal(self, name: str, chosen: list[str]) -> str:
+        if not (passes := self._passes([name])):
+            near = difflib.get_close_matches(name, [n + s for n, s in self.suffixes.items()], 1)
+            hint = f"did you mean {near[0]}?" if near else "`cardprof events gpu` lists them"
+            return f"this GPU cannot sample a metric called {name}; {hint}"
+        if passes > 1:
+            return (
+                f"{name} needs {passes} passes over a kernel, and sampling has only one; choose "
+                "another of `cardprof events gpu`"
+            )
+        rivals = [other for other in chosen if self._passes([other, name]) != 1] or chosen
+        return (
+            f"{name} and {', '.join(rivals)} need two passes over a kernel, and sampling has only "
+            "one; record them in separate sessions"
+        )
+
+    def listed(self, pattern: str) -> Iterator[tuple[str, str]]:
+        for bare, suffix in self.suffixes.items():
+            if pattern == "gpu" or pattern in (bare + suffix).lower():
+                yield bare + suffix, self.described(bare)[0]

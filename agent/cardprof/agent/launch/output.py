@@ -1,0 +1,47 @@
+"""Carries a launched program's output to the host, in the same stream as its samples."""
+
+import os
+import select
+import threading
+import time
+from typing import IO
+
+from cardprof.agent.spool.journal import Journal
+from cardprof.agent.spool.spool import Spool
+from cardprof.proto.raw_pb2 import Output, Record
+
+_LINGER_S = 0.5
+
+
+class OutputRelay:
+    def __init__(self, pipes: dict[int, IO[bytes]], journal: Journal, spool: Spool) -> None:
+        self._numbers = {pipe: number for number, pipe in pipes.items()}
+        self._journal, self._spool = journal, spool
+        self._deadline_s = float("inf")
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        pipes = {pipe.fileno(): number for pipe, number in self._numbers.items()}
+        poll = select.poll()
+        for descriptor in pipes:
+            poll.register(descriptor, select.POLLIN)
+        while pipes and time.monotonic() < self._deadline_s:
+            if self._spool.is_crowded() and self._deadline_s == float("inf"):
+                time.sleep(0.05)  # The program waits, as for a slow terminal. Samples cannot.
+                continue
+            for descriptor, _ in poll.poll(_LINGER_S * 1000):
+                if data := os.read(descriptor, 1 << 16):
+                    self._journal.add(
+                        Record(output=Output(descriptor=pipes[descriptor], data=data))
+                    )
+                else:
+                    poll.unregister(descriptor)
+                    del pipes[descriptor]
+
+    def finish(self) -> None:
+        """A process that escaped the program's group may hold the pipes open for ever."""
+        self._deadline_s = time.monotonic() + _LINGER_S
+        self._thread.join()
+        for pipe in self._numbers:
+            pipe.close()

@@ -1,0 +1,1 @@
+"""Opens Linux's perf events, and copies their rings."""

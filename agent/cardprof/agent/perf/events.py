@@ -1,0 +1,186 @@
+"""A session's open perf events and their rings."""
+
+import errno
+import fcntl
+import mmap
+import struct
+from collections.abc import Callable, Sequence
+
+from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice
+from cardprof.agent.perf.open_event import ANY_CPU, OpenEvent
+from cardprof.agent.perf.pmus import online_cpus
+from cardprof.agent.perf.ring import Ring, dummy_attributes
+from cardprof.common import sample_clock
+from cardprof.common.errors import CardprofError
+from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.proto.raw_pb2 import Counts, Event, Losses
+
+_ID = 0x80082407
+_SIDE_BAND_BYTES = 512 << 10
+_RING_BYTES = (256 << 10, 8 << 20)
+# Of all CPUs together. An agent that may not raise its priority can be kept waiting for seconds.
+_LEAST_BYTES = 4 << 20
+_TYPICAL_SAMPLE_BYTES = 256
+_BUFFERED_S = 0.25
+_SOFTWARE_EVENTS_HZ, _HARDWARE_EVENTS_HZ = 10**6, 3 * 10**9  # At their fastest, roughly.
+_NEVER_MULTIPLEXED = (EventType.SOFTWARE, EventType.TRACEPOINT)
+
+
+def described(choice: Choice) -> Event:
+    unit, scale = choice.encoding.unit, choice.encoding.scale
+    return Event(name=choice.name, attributes=bytes(choice.attributes), unit=unit, scale=scale)
+
+
+class Events:
+    def __init__(
+        self, choices: list[Choice], side_band: Attributes, switches: bool = False
+    ) -> None:
+        self.sample_rings: list[Ring] = []
+        self.side_band_rings: list[Ring] = []
+        self.switch_rings: list[Ring] = []
+        self.on_attach: list[Callable[[int, bool], None]] = []
+        pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
+        self._sampled = [pair for pair in pairs if not pair[0].is_counted]
+        self._counted = [pair for pair in pairs if pair[0].is_counted]
+        self.descriptions = [described(choice) for choice, _ in self._sampled]
+        self._counter_names = {choice.name: described(choice) for choice, _ in self._counted}
+        self._counts_losses = bool(side_band.read_format)
+        self._side_band = OpenEvent("mapping records", side_band)
+        self._switches = OpenEvent("context switches", _switch_attributes(side_band.read_format))
+        self._all = [self._side_band, self._switches, *(event for _, event in pairs)]
+        self._has_uncore_open = False
+        self._make_rings(switches)
+
+    @property
+    def counted(self) -> list[Event]:
+        return list(self._counter_names.values())
+
+    def _make_rings(self, switches: bool) -> None:
+        """As large as the rate needs, or as the limit on locked memory allows."""
+        rate = sum(_bytes_a_second(choice) for choice, _ in self._sampled)
+        wanted = max(int(rate * _BUFFERED_S), _LEAST_BYTES // len(online_cpus()) - 1)
+        size = min(max(1 << wanted.bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
+        while size >= 2 * mmap.PAGESIZE:
+            try:
+                for cpu in online_cpus():
+                    small = min(size, _SIDE_BAND_BYTES)
+                    self.side_band_rings.append(Ring(cpu, small, 1))
+                    self.sample_rings.append(Ring(cpu, size, size // 4))
+                    if switches:
+                        self.switch_rings.append(Ring(cpu, small, small // 4))
+                return
+            except OSError as error:
+                self.close()
+                if error.errno not in (errno.EPERM, errno.ENOMEM):
+                    raise
+                size //= 2
+        raise CardprofError(
+            "no locked memory is left for sample buffers; end other profilers, "
+            "or raise `ulimit -l` (LimitMEMLOCK for a service)"
+        )
+
+    def attach(self, tid: int, on_exec: bool = False) -> None:
+        """Follows a thread and all that it starts, from now or from its next exec."""
+        for event, rings in (
+            (self._side_band, self.side_band_rings),
+            (self._switches, self.switch_rings),
+        ):
+            for ring in rings:
+                ring.receive_from(event.open(tid, ring.cpu, on_exec))
+        self._attach_sampled(tid, on_exec)
+        self._attach_counted(tid, on_exec)
+        for event in self._all:
+            event.enable()
+        for follow in self.on_attach:
+            follow(tid, on_exec)
+
+    def _attach_sampled(self, tid: int, on_exec: bool) -> None:
+        for ring in self.sample_rings:
+            leader = -1
+            for (choice, event), description in zip(self._sampled, self.descriptions, strict=True):
+                if choice.encoding.cpus and ring.cpu not in choice.encoding.cpus:
+                    continue
+                descriptor = event.open(tid, ring.cpu, on_exec, leader if choice.is_member else -1)
+                leader = leader if choice.is_member else descriptor
+                ring.receive_from(descriptor)
+                if len(self.descriptions) > 1:
+                    description.ids.extend(
+                        struct.unpack("Q", fcntl.ioctl(descriptor, _ID, bytes(8)))
+                    )
+
+    def _attach_counted(self, tid: int, on_exec: bool) -> None:
+        leaders: dict[int, int] = {}
+        for choice, event in self._counted:
+            is_uncore = choice.encoding.is_uncore
+            if is_uncore and self._has_uncore_open:
+                continue
+            target = EVERY_PROCESS if is_uncore else tid
+            cpus: Sequence[int] = online_cpus() if target == EVERY_PROCESS else [ANY_CPU]
+            for cpu in choice.encoding.cpus or cpus:
+                leader = leaders[cpu] if choice.is_member else -1
+                descriptor = event.open(target, cpu, on_exec and not is_uncore, leader)
+                leaders[cpu] = leader if choice.is_member else descriptor
+        self._has_uncore_open = True
+
+    def disable(self) -> None:
+        for event in self._all:
+            event.disable()
+
+    def program_cpu_ns(self) -> int:
+        return self._side_band.read().running_ns
+
+    def counts(self, with_sampled: bool) -> Counts:
+        counts = Counts(time_ns=sample_clock.now_ns())
+        totals = {name: counts.counted.add() for name in self._counter_names}
+        for choice, event in self._counted:
+            self._add(totals[choice.name], choice, event)
+        for choice, event in self._sampled if with_sampled else ():
+            self._add(counts.sampled.add(), choice, event)
+        return counts
+
+    def _add(self, total: Counts.Count, choice: Choice, event: OpenEvent) -> None:
+        reading, encoding = event.read(), choice.encoding
+        enabled_ns = reading.enabled_ns
+        if encoding.type in _NEVER_MULTIPLEXED:
+            enabled_ns = reading.running_ns
+        elif encoding.core_type or not choice.is_counted:
+            # An event of one CPU is "enabled" wherever its thread runs. The side band needs no
+            # counter, so it ran for as long as the threads were on those CPUs.
+            enabled_ns = max(self._side_band.read(encoding.cpus).running_ns, reading.running_ns)
+        total.value += reading.value
+        total.enabled_ns += enabled_ns
+        total.running_ns += reading.running_ns
+
+    def losses(self) -> Losses:
+        """Linux drops samples without a LOST record too. Only this count has them all."""
+        if not self._counts_losses:
+            return Losses()
+        return Losses(
+            samples=[event.read().lost for _, event in self._sampled],
+            side_band=self._side_band.read().lost,
+            switches=self._switches.read().lost,
+        )
+
+    def close(self) -> None:
+        for event in reversed(self._all):
+            event.close()
+        for rings in (self.sample_rings, self.side_band_rings, self.switch_rings):
+            while rings:
+                rings.pop().close()
+
+
+def _switch_attributes(read_format: int) -> Attributes:
+    """No switch marks the exec that enables the event, nor a thread's exit. Their records do."""
+    wanted = Flag.CONTEXT_SWITCH | Flag.TASK | Flag.COMM | Flag.COMM_EXEC | Flag.SAMPLE_ID_ALL
+    attributes = dummy_attributes(wanted)
+    attributes.sample_type, attributes.read_format = Sample.TID | Sample.TIME, read_format
+    return attributes
+
+
+def _bytes_a_second(choice: Choice) -> float:
+    attributes = choice.attributes
+    rate = float(attributes.period_or_frequency)
+    if not attributes.flags & Flag.FREQ:
+        is_slow = attributes.type in _NEVER_MULTIPLEXED and choice.encoding.unit != "ns"
+        rate = (_SOFTWARE_EVENTS_HZ if is_slow else _HARDWARE_EVENTS_HZ) / rate
+    return rate * (_TYPICAL_SAMPLE_BYTES + int(attributes.user_stack_bytes))

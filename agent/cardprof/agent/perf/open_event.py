@@ -1,0 +1,88 @@
+"""One event of a session, with a descriptor for each thread and CPU that it was opened on."""
+
+import errno
+import fcntl
+import os
+import struct
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from cardprof.agent.perf import event_trial
+from cardprof.agent.perf.event_trial import EVERY_PROCESS, changed
+from cardprof.agent.system_calls import perf_event_open
+from cardprof.common.errors import CardprofError
+from cardprof.common.perf_abi import FORMAT_TIMES, Attributes, Flag
+
+ANY_CPU = -1
+_ENABLE, _DISABLE = 0x2400, 0x2401
+
+
+class Reading(NamedTuple):
+    value: int = 0
+    enabled_ns: int = 0
+    running_ns: int = 0
+    lost: int = 0
+
+
+class OpenEvent:
+    def __init__(self, name: str, attributes: Attributes) -> None:
+        self.name, self._attributes = name, changed(attributes)
+        self._attributes.read_format |= FORMAT_TIMES
+        self._descriptors: list[tuple[int, int]] = []  # Each with its CPU.
+        self._waiting: list[int] = []
+
+    def open(self, tid: int, cpu: int, on_exec: bool, leader: int = -1) -> int:
+        """It follows all that the thread starts, from the thread's next exec or from `enable`."""
+        flags = 0 if tid == EVERY_PROCESS else Flag.INHERIT
+        if leader < 0:
+            flags |= Flag.DISABLED | (Flag.ENABLE_ON_EXEC if on_exec else 0)
+        try:
+            descriptor = perf_event_open(changed(self._attributes, flags), tid, cpu, leader)
+        except ProcessLookupError:
+            raise
+        except OSError as error:
+            raise self._explained(error, tid, cpu) from None
+        self._descriptors.append((descriptor, cpu))
+        if leader < 0 and not on_exec:
+            self._waiting.append(descriptor)
+        return descriptor
+
+    def _explained(self, error: OSError, tid: int, cpu: int) -> CardprofError:
+        if isinstance(error, PermissionError):
+            if tid == EVERY_PROCESS:
+                return event_trial.denial(whole_card=True)
+            return CardprofError(
+                f"may not sample process {tid}: it is another user's, or protected; "
+                "record as its owner, or give the agent CAP_SYS_PTRACE"
+            )
+        if error.errno == errno.EMFILE:
+            return CardprofError(
+                "ran out of file descriptors, of which each thread takes one for each CPU and "
+                "event; raise `ulimit -Hn` (LimitNOFILE for a service)"
+            )
+        return CardprofError(
+            f"CPU {cpu} refuses {self.name} ({error.strerror}); `cardprof events` lists what works"
+        )
+
+    def enable(self) -> None:
+        while self._waiting:
+            fcntl.ioctl(self._waiting.pop(), _ENABLE)
+
+    def disable(self) -> None:
+        for descriptor, _ in self._descriptors:
+            fcntl.ioctl(descriptor, _DISABLE)
+
+    def read(self, cpus: Collection[int] | None = None) -> Reading:
+        """Added up over those CPUs, or all. A pinned event that lost its counter reads nothing."""
+        parts = [
+            struct.unpack("4Q", os.read(descriptor, 32).ljust(32, b"\0"))
+            for descriptor, cpu in self._descriptors
+            if cpus is None or cpu in cpus
+        ]
+        return Reading(*map(sum, zip(*parts, strict=True)))
+
+    def close(self) -> None:
+        while self._descriptors:
+            with suppress(OSError):
+                os.close(self._descriptors.pop()[0])

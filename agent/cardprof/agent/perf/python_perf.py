@@ -1,0 +1,100 @@
+"""Samples through Linux's own Python bindings, which run in a process of their own."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from cardprof.agent.perf import python_perf_reader as reader
+from cardprof.agent.perf.event_trial import LEVELS, Choice
+from cardprof.agent.perf.events import described
+from cardprof.agent.perf.sampler import PUBLISHING_NS
+from cardprof.agent.spool.journal import Journal
+from cardprof.common import chunks, sample_clock
+from cardprof.common.errors import CardprofError
+from cardprof.common.perf_abi import Flag
+from cardprof.proto.agent_pb2 import Plan
+from cardprof.proto.raw_pb2 import Chunk
+
+_INTERVAL_S = 0.05
+_UNDERSTOOD = (
+    LEVELS | Flag.EXCLUDE_IDLE | Flag.FREQ | Flag.USE_CLOCKID | Flag.EXCLUDE_CALLCHAIN_KERNEL
+)
+_FIX = "leave out --sampler"
+
+
+class PythonPerf:
+    def __init__(self, plan: Plan, sampled: list[Choice], journal: Journal) -> None:
+        if plan.call_graph != Plan.NONE:
+            raise CardprofError(
+                f"python-perf gives no call stacks; use --call-graph none, or {_FIX}"
+            )
+        if len(sampled) != 1:
+            raise CardprofError(f"python-perf samples one event, not {len(sampled)}; {_FIX}")
+        self._attributes = attributes = sampled[0].attributes
+        if attributes.config1 or attributes.config2 or attributes.flags & ~int(_UNDERSTOOD):
+            raise CardprofError(f"python-perf cannot express {sampled[0].name}; {_FIX}")
+        attributes.sample_type, attributes.read_format = reader.SAMPLE_TYPE, 0
+        self.description = described(sampled[0])
+        self._journal = journal
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", reader.__file__, str(sample_clock.OWN_SHIFT_NS)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            process_group=0,  # Ctrl-C is for the program.
+        )
+
+    def attach(self, tid: int, on_exec: bool) -> None:
+        attributes, flags = self._attributes, self._attributes.flags
+        is_frequency = bool(flags & Flag.FREQ)
+        settings = {
+            "type": attributes.type,
+            "config": attributes.config,
+            "freq": int(is_frequency),
+            "sample_freq" if is_frequency else "sample_period": attributes.period_or_frequency,
+            "exclude_user": int(bool(flags & Flag.EXCLUDE_USER)),
+            "exclude_kernel": int(bool(flags & Flag.EXCLUDE_KERNEL)),
+            "exclude_hv": int(bool(flags & Flag.EXCLUDE_HV)),
+            "exclude_idle": int(bool(flags & Flag.EXCLUDE_IDLE)),
+            "disabled": int(on_exec),
+            "enable_on_exec": int(on_exec),
+        }
+        self._keep(*self._ask({"tid": tid, "settings": settings}))
+
+    def step(self, others_complete_ns: Callable[[], int]) -> float:
+        others_ns = others_complete_ns()
+        read_ns, data = self._ask({})
+        self._keep(min(read_ns, others_ns), data)
+        return _INTERVAL_S
+
+    def finish(self) -> None:
+        with suppress(CardprofError):  # Then a step has failed too, and said so.
+            self._keep(0, self._ask({})[1])
+
+    def _keep(self, complete_ns: int, data: bytes) -> None:
+        if data:
+            chunk = chunks.pack(Chunk.SAMPLES, data)
+            chunk.watermark_ns = max(complete_ns - PUBLISHING_NS, 0)
+            self._journal.add_samples(chunk)
+
+    def _ask(self, request: dict[str, object]) -> tuple[int, bytes]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        with suppress(BrokenPipeError):  # It may have said why before it ended.
+            requests.write(json.dumps(request).encode() + b"\n")
+            requests.flush()
+        if len(head := replies.read(reader.REPLY.size)) < reader.REPLY.size:
+            raise CardprofError(f"python-perf crashed, with status {self._process.wait()}; {_FIX}")
+        status, read_ns, size = reader.REPLY.unpack(head)
+        data = replies.read(size)
+        if status == reader.THREAD_GONE:
+            raise ProcessLookupError
+        if status:
+            raise CardprofError(f"{data.decode(errors='replace')}, or {_FIX}")
+        return read_ns, data
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()

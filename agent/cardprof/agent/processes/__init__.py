@@ -1,0 +1,1 @@
+"""Follows the profiled processes, and keeps the files that they map."""

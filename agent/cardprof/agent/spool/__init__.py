@@ -1,0 +1,1 @@
+"""Keeps what a session records on the card, until the host has it."""

@@ -1,0 +1,1 @@
+"""Collects the logs in which the shims trace calls, commands and annotations."""

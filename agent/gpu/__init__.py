@@ -1,1 +1,0 @@
-"""Sampling NVIDIA GPUs. Only `helper`, in a process of its own, loads NVIDIA's libraries."""

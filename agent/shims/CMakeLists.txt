@@ -1,0 +1,27 @@
+include_directories(.)
+
+add_executable(cardprof-launch launch/launch.c)
+add_library(cardprof_ring SHARED ring/ring.c)
+install(TARGETS cardprof-launch cardprof_ring DESTINATION cardprof/_native)
+
+# GCC clears a record with `rep stos`, which takes longer to start than a traced call's other work.
+include(CheckCCompilerFlag)
+set(clear_by_stores -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+check_c_compiler_flag(${clear_by_stores} CAN_CLEAR_BY_STORES)
+
+# A library that is loaded into the profiled program, and writes a trace log.
+function(add_shim name)
+  add_library(${name} SHARED ../log/shared_file.c ../log/trace_log.c ../log/trace_names.c ${ARGN})
+  target_compile_options(${name} PRIVATE -fno-plt)
+  if(CAN_CLEAR_BY_STORES)
+    target_compile_options(${name} PRIVATE ${clear_by_stores})
+  endif()
+  # Runtimes unload a shim at will, but its fork handlers and logs must outlive that.
+  target_link_options(${name} PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  install(TARGETS ${name} DESTINATION cardprof/_native)
+endfunction()
+
+add_subdirectory(cuda)
+add_subdirectory(itt)
+add_subdirectory(opencl)

@@ -1,0 +1,99 @@
+// Turns CUPTI's records of kernels, copies and fills into commands.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "shim.h"
+
+// CUPTI gives a buffer back only when all its commands have ended. Small ones keep it flowing.
+#define BUFFER_BYTES (256 << 10)
+
+static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
+    command->seen_ns = monotonic_ns();
+    command->device_ns[2] = start_ns, command->device_ns[3] = end_ns;
+    command->status = start_ns && end_ns ? 0 : -1;
+    trace_command(command);
+}
+
+static void write_kernel(const struct nv_kernel *kernel) {
+    struct trace_command command = {
+        .purpose = KERNEL,
+        .name = name_id(kernel->name),
+        .device = kernel->device,
+        .queue = kernel->stream,
+        .registers = kernel->registers,
+        .shared_bytes = kernel->static_shared + kernel->dynamic_shared,
+        .correlation = kernel->correlation,
+    };
+    for (int i = 0; i < 3; i++) {
+        command.size[i] = (uint64_t)kernel->grid[i] * kernel->block[i];
+        command.local_size[i] = kernel->block[i];
+        if (!i || command.size[i] > 1) command.dimensions = i + 1;
+    }
+    write_command(&command, kernel->start, kernel->end);
+}
+
+static void write_transfer(const struct nv_transfer *transfer) {
+    static const struct kind {
+        enum command_purpose purpose;
+        const char *name;
+    } fill = {FILL, "memset"}, within = {DEVICE_TO_DEVICE, "memcpy DtoD"}, copies[256] = {
+        [NV_HOST_TO_DEVICE] = {HOST_TO_DEVICE, "memcpy HtoD"},
+        [NV_HOST_TO_ARRAY] = {HOST_TO_DEVICE, "memcpy HtoD"},
+        [NV_DEVICE_TO_HOST] = {DEVICE_TO_HOST, "memcpy DtoH"},
+        [NV_ARRAY_TO_HOST] = {DEVICE_TO_HOST, "memcpy DtoH"},
+        [NV_HOST_TO_HOST] = {SHARED_MEMORY, "memcpy HtoH"},
+        [NV_PEER_TO_PEER] = {DEVICE_TO_DEVICE, "memcpy PtoP"},
+    };
+    const struct kind *kind = transfer->kind == NV_MEMSET ? &fill : &copies[transfer->direction];
+    if (!kind->name) kind = &within;
+    struct trace_command command = {
+        .purpose = kind->purpose,
+        .name = name_id(kind->name),
+        .device = transfer->device,
+        .queue = transfer->stream,
+        .size = {transfer->bytes},
+        .correlation =
+            transfer->kind == NV_PEER_COPY ? transfer->peer_correlation : transfer->correlation,
+    };
+    write_command(&command, transfer->start, transfer->end);
+}
+
+static void write_device(const struct nv_device *device) {
+    char uuid[2 * sizeof device->uuid + 1];
+    for (size_t i = 0; i < sizeof device->uuid; i++) sprintf(uuid + 2 * i, "%02x", device->uuid[i]);
+    trace_event((struct trace_event){.kind = EVENT_DEVICE, .name = name_id(device->name),
+                                     .monotonic_ns = monotonic_ns(), .value = device->id,
+                                     .detail = name_id(uuid)});
+}
+
+static void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
+    *buffer = malloc(BUFFER_BYTES);
+    *size = *buffer ? BUFFER_BYTES : 0;
+    *most_records = 0;
+}
+
+static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
+    (void)size;
+    for (const uint32_t *kind = NULL; used && !cupti.ActivityGetNextRecord(buffer, used, &kind);) {
+        if (*kind == NV_CONCURRENT_KERNEL) write_kernel((const void *)kind);
+        if (*kind == NV_DEVICE) write_device((const void *)kind);
+        if (*kind == NV_MEMCPY || *kind == NV_MEMSET || *kind == NV_PEER_COPY)
+            write_transfer((const void *)kind);
+    }
+    free(buffer);
+    size_t dropped = 0;
+    cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
+    if (dropped) report_problem(PROBLEM_DROPPED, dropped, NULL);
+}
+
+uint32_t commands_start(void) {
+    static const uint32_t kinds[] = {NV_DEVICE, NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY,
+                                     NV_MEMSET};
+    // In the device's memory, the times of earlier kernels would be lost with a fault.
+    cupti.ActivitySetAttribute(NV_ATTRIBUTE_HOST_PINNED, &(size_t){1}, &(uint8_t){1});
+    uint32_t status = cupti.ActivityRegisterTimestampCallback(monotonic_ns)
+                          ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer);
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
+        status = cupti.ActivityEnable(kinds[i]);
+    return status;
+}

@@ -1,0 +1,163 @@
+// NVTX's ranges and marks, as tasks. NVTX loads this through NVTX_INJECTION64_PATH, and it needs
+// neither CUPTI nor a GPU. The handle of a domain or of a registered string is its text's number.
+#include <pthread.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "nvtx_abi.h"
+#include "log/trace_names.h"
+
+#define MOST_DOMAINS 32  // In which one thread has open ranges at once.
+#define RECENT_TEXTS 256
+
+typedef uintptr_t Handle;
+typedef const struct nvx_attributes *Attributes;
+
+static __thread struct {
+    struct nest {
+        Handle domain;
+        uint32_t depth;
+    } nests[MOST_DOMAINS];
+    struct recent {
+        uint64_t hash;
+        text_id id;
+    } recent[RECENT_TEXTS];
+} own;
+
+// Many programs put a step's number into each message, so only the recent ones are remembered.
+static text_id message_id(const char *text) {
+    if (!text) return 0;
+    size_t size = strnlen(text, TRACE_MAX_NAME_BYTES);
+    uint64_t hash = 14695981039346656037u;
+    for (size_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)text[i]) * 1099511628211u;
+    struct recent *recent = &own.recent[(hash ^ hash >> 32) % RECENT_TEXTS];
+    if (!recent->id || recent->hash != hash) *recent = (struct recent){hash, text_once(text, size)};
+    return recent->id;
+}
+
+// The C library would convert by the program's locale.
+static text_id from_wide(const wchar_t *wide, text_id (*number)(const char *)) {
+    char text[TRACE_MAX_NAME_BYTES + 1], *at = text;
+    for (; wide && *wide && at + 4 < text + sizeof text; wide++) {
+        uint32_t code = *wide & 0x1fffff;
+        int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+        *at++ = more ? 0xff80 >> more | code >> 6 * more : code;
+        while (more--) *at++ = 0x80 | (code >> 6 * more & 0x3f);
+    }
+    *at = 0;
+    return wide ? number(text) : 0;
+}
+
+static text_id message_of(Attributes attributes) {
+    if (!attributes || attributes->size < sizeof *attributes) return trace_misuse(), 0;
+    if (attributes->message_type == NVX_ASCII) return message_id(attributes->message);
+    if (attributes->message_type == NVX_UNICODE) return from_wide(attributes->message, message_id);
+    return attributes->message_type == NVX_REGISTERED ? (Handle)attributes->message : 0;
+}
+
+static void emit(enum event_kind kind, enum span_type type, Handle domain, text_id name,
+                 uint64_t key) {
+    trace_event((struct trace_event){.kind = kind, .type = type, .name = name,
+                                     .monotonic_ns = monotonic_ns(), .value = key,
+                                     .detail = domain});
+}
+
+static void mark(Handle domain, text_id name) { emit(EVENT_INSTANT, SPAN_MARKER, domain, name, 0); }
+
+static uint64_t start(Handle domain, text_id name) {
+    static uint64_t last;
+    uint64_t key = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED) | 1ull << 63;
+    emit(EVENT_BEGIN, SPAN_OVERLAPPED, domain, name, key);
+    return key;
+}
+
+// Each domain nests by itself.
+static struct nest *nest_of(Handle domain) {
+    struct nest *unused = NULL;
+    for (struct nest *nest = own.nests; nest < own.nests + MOST_DOMAINS; nest++) {
+        if (nest->domain == domain) return nest;
+        if (!nest->depth && !unused) unused = nest;
+    }
+    if (unused) unused->domain = domain;
+    return unused;
+}
+
+static uint64_t key_of(const struct nest *nest) {
+    return (uint64_t)trace_tid() << 40 | (uint64_t)(nest - own.nests) << 32 | nest->depth;
+}
+
+static int push(Handle domain, text_id name) {
+    struct nest *nest = nest_of(domain);
+    if (!nest) return trace_misuse(), -1;
+    emit(EVENT_BEGIN, SPAN_TASK, domain, name, key_of(nest));
+    return nest->depth++;
+}
+
+static int DomainRangePop(Handle domain) {
+    struct nest *nest = nest_of(domain);
+    int is_open = nest && nest->depth;
+    if (is_open) nest->depth--;
+    emit(EVENT_END, SPAN_TASK, 0, 0, is_open ? key_of(nest) : 0);
+    return is_open ? (int)nest->depth : -1;
+}
+
+// A record can name only the thread that writes it.
+static void name_thread(uint32_t thread, text_id name) {
+    if (thread == trace_tid() || thread == (uint32_t)pthread_self())
+        emit(EVENT_THREAD_NAME, 0, 0, name, 0);
+}
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"  // Keys and texts are unique without a domain.
+
+static void MarkEx(Attributes attributes) { mark(0, message_of(attributes)); }
+static void MarkA(const char *text) { mark(0, message_id(text)); }
+static void MarkW(const wchar_t *text) { mark(0, from_wide(text, message_id)); }
+static uint64_t RangeStartEx(Attributes attributes) { return start(0, message_of(attributes)); }
+static uint64_t RangeStartA(const char *text) { return start(0, message_id(text)); }
+static uint64_t RangeStartW(const wchar_t *text) { return start(0, from_wide(text, message_id)); }
+static void RangeEnd(uint64_t key) { emit(EVENT_END, SPAN_OVERLAPPED, 0, 0, key); }
+static int RangePushEx(Attributes attributes) { return push(0, message_of(attributes)); }
+static int RangePushA(const char *text) { return push(0, message_id(text)); }
+static int RangePushW(const wchar_t *text) { return push(0, from_wide(text, message_id)); }
+static int RangePop(void) { return DomainRangePop(0); }
+static void NameOsThreadA(uint32_t thread, const char *text) { name_thread(thread, name_id(text)); }
+static void NameOsThreadW(uint32_t thread, const wchar_t *text) {
+    name_thread(thread, from_wide(text, name_id));
+}
+static void DomainMarkEx(Handle domain, Attributes attributes) {
+    mark(domain, message_of(attributes));
+}
+static uint64_t DomainRangeStartEx(Handle domain, Attributes attributes) {
+    return start(domain, message_of(attributes));
+}
+static void DomainRangeEnd(Handle domain, uint64_t key) { RangeEnd(key); }
+static int DomainRangePushEx(Handle domain, Attributes attributes) {
+    return push(domain, message_of(attributes));
+}
+static Handle DomainRegisterStringA(Handle domain, const char *text) { return name_id(text); }
+static Handle DomainRegisterStringW(Handle domain, const wchar_t *text) {
+    return from_wide(text, name_id);
+}
+static Handle DomainCreateA(const char *text) { return name_id(text); }
+static Handle DomainCreateW(const wchar_t *text) { return from_wide(text, name_id); }
+
+// Runs once for each library that has NVTX compiled into it.
+EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
+    const struct nvx_callbacks *callbacks = trace_is_on() ? get_exports(NVX_CALLBACKS) : NULL;
+    if (!callbacks) return 0;
+    void ***table;
+    unsigned size;
+#define INSTALL(module, name, place)                                                        \
+    if (callbacks->get_table(NVX_##module, &table, &size) && place < size && table[place]) \
+        *table[place] = name;
+    NVX_FUNCTIONS(INSTALL)
+#undef INSTALL
+    return 1;
+}
+
+// The child's log has neither the recent texts nor the begins of the open ranges.
+static void after_fork_in_child(void) { memset(&own, 0, sizeof own); }
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}

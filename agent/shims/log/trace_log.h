@@ -1,0 +1,164 @@
+// The log in which a shim traces calls, commands and annotations.
+//
+// It is a pool of blocks that circulate between the program and the agent. A thread appends to
+// blocks of its own, so it takes no lock, and a thread that dies leaves no hole before other
+// threads' records. A block holds one lane's records, so that the host reads them as arrays.
+// agent/tracing/trace_log.py empties the blocks, and results/trace/records.py reads the records.
+#pragma once
+#include "shared_file.h"
+
+#define TRACE_MAGIC 0x3165636172747063ull
+#define TRACE_BLOCK_BYTES 65536
+#define TRACE_BLOCKS 2048
+// The header and then one label for each block, 64 bytes each, lie before the blocks.
+#define TRACE_HEADER_BYTES (3 * TRACE_BLOCK_BYTES)
+
+struct trace_header {
+    uint64_t magic;
+    uint64_t blocks_used;  // No block past these has ever been claimed.
+    uint64_t dropped;      // Records that found no room.
+    uint64_t misused;      // Calls that the shim ignored for their arguments, or had to shorten.
+    uint8_t closed;        // Set by the agent when nobody will read any more.
+} __attribute__((aligned(64)));
+
+enum trace_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
+enum trace_lane { LANE_EVENTS, LANE_COMMANDS, LANE_TEXTS, LANE_SAMPLES, LANE_COUNT };
+
+struct trace_label {
+    uint8_t state;  // The agent changes nothing but this, to BLOCK_FREE.
+    uint8_t lane;
+    uint32_t used;  // Bytes of whole records.
+    uint32_t tid;
+    uint64_t sequence;
+} __attribute__((aligned(64)));
+
+// Numbers a text within one log. 0 is no text.
+typedef uint32_t text_id;
+
+enum event_kind {
+    EVENT_CALL = 1,  // value: when it returned. detail: its status. type: 1 if it made a command.
+    EVENT_BEGIN,     // value: a key, which its end repeats. detail: the domain. type: span_type.
+    EVENT_END,
+    EVENT_INSTANT,   // As EVENT_BEGIN.
+    EVENT_METADATA,  // value: the span's key, or 0. detail: the value's text.
+    EVENT_COUNTER,   // value: the new value. detail: the domain. type: counter_type.
+    EVENT_THREAD_NAME,
+    EVENT_PAUSE,  // type: 1 for the host's side, 2 for the devices', or both.
+    EVENT_RESUME,
+    EVENT_DETACH,
+    EVENT_PROGRAM,  // name: a part of it. value: its handle. type: part_type. detail: a path.
+    EVENT_BUILD,    // At its end, after its parts. name: the call. value: the handle. detail: the
+                    // status.
+    EVENT_DEVICE,   // value: the number that its commands carry. detail: its UUID, as a text.
+    EVENT_SAMPLED,  // value: how many more GPU samples. type: sample_fate. detail: their period's
+                    // logarithm. It comes after the samples that were read at its time.
+    EVENT_PROBLEM,  // type: problem_type. detail: CUPTI's status. name: what is known beside that.
+};
+enum sample_fate {
+    SAMPLES_TAKEN,
+    SAMPLES_DROPPED,
+    SAMPLES_WITHOUT_ADDRESS,
+    // These count times, not samples.
+    SAMPLES_OVERFLOWED,
+    SAMPLES_BEGAN,
+    SAMPLES_ENDED,
+};
+enum problem_type {
+    PROBLEM_NO_CUPTI,
+    PROBLEM_VERSION,  // detail: the version.
+    PROBLEM_TRACING,
+    PROBLEM_SAMPLING,
+    PROBLEM_RIVAL,    // CUPTI has refused another client, because it serves this one.
+    PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
+    PROBLEM_TAKEN,    // Another context is being sampled on the device.
+};
+enum span_type { SPAN_TASK, SPAN_OVERLAPPED, SPAN_EVENT, SPAN_MARKER, SPAN_FRAME, SPAN_REGION };
+enum counter_type { COUNTER_DESTROYED, COUNTER_UNSIGNED, COUNTER_SIGNED, COUNTER_REAL };
+enum part_type {
+    PART_NEW,  // The handle now means another program.
+    PART_SOURCE,
+    PART_INCLUDE,
+    PART_BINARY,
+    PART_IL,
+    PART_OPTIONS,
+    PART_LOG,
+    PART_KERNELS,
+};
+
+struct trace_event {
+    uint8_t kind, type;
+    uint16_t unused;
+    text_id name;
+    uint64_t monotonic_ns;
+    uint64_t value;
+    uint32_t detail;
+    uint32_t more;  // A build's microseconds. A CUDA call's number, which its commands repeat.
+};
+
+// A CUDA call's status is minus the sum of this and its error, apart from OpenCL's.
+#define TRACE_CUDA_ERRORS 0x100000
+
+enum command_purpose {
+    KERNEL = 1,
+    HOST_TO_DEVICE,
+    DEVICE_TO_HOST,
+    DEVICE_TO_DEVICE,
+    SHARED_MEMORY,
+    FILL,
+    MAP,
+    UNMAP,
+    MIGRATE,
+    SYNCHRONISE,
+};
+
+struct trace_command {
+    uint8_t purpose, dimensions;
+    int16_t status;  // Negative if it failed, or if the runtime gave no times.
+    text_id name, device_name;
+    uint32_t device, queue;         // Numbers within this log.
+    uint32_t tid;                   // Of the thread that enqueued it.
+    union {
+        uint64_t program;  // An OpenCL kernel's, as in EVENT_BUILD.
+        struct {
+            uint32_t registers, shared_bytes;  // A CUDA kernel's, for each thread and each block.
+        };
+    };
+    uint64_t enqueued_ns, seen_ns;  // CLOCK_MONOTONIC before it was enqueued, and after it ended.
+    uint64_t device_ns[4];          // Queued, submitted, started, ended: on the device's clock.
+    uint64_t size[3];               // A kernel's global size. For a transfer, the first is bytes.
+    uint32_t local_size[3];         // 0 if the runtime chose.
+    // A CUDA command has neither `tid`, `enqueued_ns` nor `device_name`: the call with this number,
+    // and EVENT_DEVICE, have them. Its device's times are CLOCK_MONOTONIC.
+    uint32_t correlation;
+};
+
+// A GPU's samples of one instruction with one reason to stall, taken since the read before.
+struct trace_samples {
+    uint64_t read_ns;
+    text_id cubin, function, stall;
+    uint32_t offset, count;  // The offset is from the function's start.
+    uint32_t device;
+};
+
+// Followed by `size` bytes. The parts of one text come in order.
+struct trace_text {
+    text_id id;
+    uint32_t total, offset, size;
+};
+
+#define TRACE_MAX_NAME_BYTES 4096
+#define TRACE_MAX_TEXT_BYTES (64 << 20)
+
+// Whether a session launched this program. Without one nothing is written.
+int trace_is_on(void);
+uint32_t trace_tid(void);
+
+// These return whether the record found room.
+int trace_event(struct trace_event event);
+int trace_command(const struct trace_command *command);
+int trace_samples(const struct trace_samples *samples);
+int trace_text(text_id id, const void *data, size_t size);
+void trace_misuse(void);
+
+// Runs in a forked child before its first record.
+void trace_on_new_log(void (*callback)(void));

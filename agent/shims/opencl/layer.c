@@ -1,0 +1,176 @@
+// The OpenCL layer, loaded through OPENCL_LAYERS. It times every call, and hands some to hooks.
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim.h"
+
+#define EXTENSIONS                               \
+    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED, )  \
+    CALL(, clEnqueueMemFillINTEL, 8, RETURNED, ) \
+    CALL(, clEnqueueMemsetINTEL, 7, RETURNED, )
+
+opencl_function next[CALL_COUNT];
+
+static const struct {
+    const char *name;
+    uint8_t count, status;
+} described[CALL_COUNT] = {
+#define CALL(place, name, count, status, version) [AT_##name] = {#name, count, STATUS_##status},
+#include "calls.h"
+    EXTENSIONS
+#undef CALL
+};
+
+static hook get_extension;
+
+static hook *const hooks[CALL_COUNT] = {
+    [AT_clCreateCommandQueue] = create_queue,
+    [AT_clCreateCommandQueueWithProperties] = create_queue_with_properties,
+    [AT_clGetCommandQueueInfo] = get_queue_info,
+    [AT_clGetEventProfilingInfo] = get_profiling_info,
+    [AT_clGetEventInfo] = get_event_info,
+    [AT_clFinish] = finish,
+    [AT_clWaitForEvents] = wait_for_events,
+    [AT_clReleaseKernel] = release_kernel,
+    // An event that the shim still holds may hold these objects in turn.
+    [AT_clGetContextInfo] = after_collecting,
+    [AT_clGetMemObjectInfo] = after_collecting,
+    [AT_clReleaseContext] = after_collecting,
+    [AT_clReleaseCommandQueue] = after_collecting,
+    [AT_clReleaseMemObject] = after_collecting,
+    [AT_clCreateProgramWithSource] = create_program,
+    [AT_clCreateProgramWithBinary] = create_program,
+    [AT_clCreateProgramWithIL] = create_program,
+    [AT_clCreateProgramWithBuiltInKernels] = create_program,
+    [AT_clBuildProgram] = build_program,
+    [AT_clCompileProgram] = build_program,
+    [AT_clLinkProgram] = build_program,
+    [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
+};
+
+static text_id name_ids[CALL_COUNT];
+
+SELDOM static text_id name_call(enum call_number number) {
+    text_id id = name_id(described[number].name);
+    __atomic_store_n(&name_ids[number], id, __ATOMIC_RELAXED);
+    return id;
+}
+
+text_id call_name(enum call_number number) {
+    return __atomic_load_n(&name_ids[number], __ATOMIC_RELAXED) ?: name_call(number);
+}
+
+void pass_on(struct call *call) {
+    enum status_place place = described[call->number].status;
+    word *last = place == STATUS_LAST ? &call->a[described[call->number].count - 1] : NULL;
+    call->status = 0;
+    if (last && !*last) *last = (word)&call->status;
+    call->start_ns = monotonic_ns();
+    call->result = invoke(next[call->number], call->a);
+    call->end_ns = monotonic_ns();
+    if (place != STATUS_NONE) call->status = last ? *(int32_t *)*last : (int32_t)call->result;
+}
+
+char *ask_whole(enum call_number query, word object, word device, word what, size_t *size) {
+    word a[MAX_ARGUMENTS] = {object, device}, *rest = a + (device ? 2 : 1);
+    *size = 0;
+    rest[0] = what, rest[3] = (word)size;
+    if ((int32_t)invoke(next[query], a) || !*size) return NULL;
+    char *answer = calloc(1, *size + 1);
+    rest[1] = *size, rest[2] = (word)answer, rest[3] = 0;
+    if (answer && !(int32_t)invoke(next[query], a)) return answer;
+    free(answer);
+    return NULL;
+}
+
+static word traced(struct call *call) {
+    (hooks[call->number] ?: is_command(call->number) ? enqueue : pass_on)(call);
+    trace_event((struct trace_event){EVENT_CALL, call->has_command, 0, call_name(call->number),
+                                     call->start_ns, call->end_ns, call->status, 0});
+    return call->result;
+}
+
+// A runtime's launch evicts the shim's code and return addresses from the processor, so every
+// function on the way costs a miss. These are each compiled into one, but for what is SELDOM.
+__attribute__((flatten)) static word traced_clEnqueueNDRangeKernel(ARGUMENTS_9(word)),
+    traced_clFinish(ARGUMENTS_1(word)), traced_clWaitForEvents(ARGUMENTS_2(word));
+
+#define CALL(place, name, count, status, version)                                       \
+    static word traced_##name(ARGUMENTS_##count(word)) {                                \
+        return traced(&(struct call){.number = AT_##name, .a = {ARGUMENTS_##count()}}); \
+    }
+#include "calls.h"
+EXTENSIONS
+#undef CALL
+
+static void *const wrappers[CALL_COUNT] = {
+#define CALL(place, name, count, status, version) [AT_##name] = traced_##name,
+#include "calls.h"
+    EXTENSIONS
+#undef CALL
+};
+
+// One vendor's version of each extension is traced: the first that is asked for.
+static void get_extension(struct call *call) {
+    pass_on(call);
+    for (int number = DISPATCH_ENTRIES; call->result && number < CALL_COUNT; number++) {
+        if (strcmp((const char *)call->a[1], described[number].name)) continue;
+        opencl_function known = NULL, found = (opencl_function)call->result;
+        __atomic_compare_exchange_n(&next[number], &known, found, 0, __ATOMIC_RELEASE,
+                                    __ATOMIC_ACQUIRE);
+        if (!known || known == found) call->result = (word)wrappers[number];
+    }
+}
+
+EXPORT int32_t clGetLayerInfo(uint32_t what, size_t room, void *value, size_t *size_out) {
+    static const uint32_t version = OCL_LAYER_API_VERSION_100;
+    static const char name[] = "cardprof";
+    size_t size = what == OCL_LAYER_NAME ? sizeof name : sizeof version;
+    if ((what != OCL_LAYER_NAME && what != OCL_LAYER_API_VERSION) || (value && room < size))
+        return OCL_INVALID_VALUE;
+    if (value) memcpy(value, what == OCL_LAYER_NAME ? (const void *)name : &version, size);
+    if (size_out) *size_out = size;
+    return 0;
+}
+
+// Other calls find their vendor through their first argument, so any loader can serve them.
+static int depends_on_loader(int number) {
+    return number <= AT_clGetDeviceIDs || number == AT_clCreateContextFromType ||
+           number == AT_clGetExtensionFunctionAddress || number == AT_clUnloadCompiler;
+}
+
+// `next` points into it for as long as the process lives, even if the program closes it.
+static void pin(opencl_function function) {
+    Dl_info info;
+    if (dladdr((void *)function, &info)) dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+// Runs once for each loader. Python packages bring their own, so a process may have several.
+EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32_t *count_out,
+                           const opencl_function **table_out) {
+    opencl_function *table = calloc(DISPATCH_ENTRIES, sizeof *table);
+    if (!target || !count_out || !table_out || !table) return free(table), OCL_INVALID_VALUE;
+    *count_out = count < DISPATCH_ENTRIES ? count : DISPATCH_ENTRIES;
+    for (uint32_t i = 0; i < *count_out; i++) {
+        opencl_function known = NULL;
+        __atomic_compare_exchange_n(&next[i], &known, target[i], 0, __ATOMIC_RELEASE,
+                                    __ATOMIC_ACQUIRE);
+        int is_traced =
+            trace_is_on() && wrappers[i] && target[i] && !(known && depends_on_loader(i));
+        table[i] = is_traced ? (opencl_function)wrappers[i] : target[i];
+    }
+    if (count && trace_is_on()) pin(next[AT_clGetPlatformIDs]);
+    *table_out = table;
+    return 0;
+}
+
+// Newer loaders silently refuse a layer that lacks these two.
+EXPORT int32_t clInitLayerWithProperties(uint32_t count, const opencl_function *target,
+                                         uint32_t *count_out, const opencl_function **table_out,
+                                         const void *properties) {
+    (void)properties;
+    return clInitLayer(count, target, count_out, table_out);
+}
+
+EXPORT int32_t clDeinitLayer(void) { return 0; }

@@ -1,0 +1,75 @@
+// What the files of the OpenCL layer share.
+#pragma once
+#include "abi.h"
+#include "log/trace_names.h"
+
+// One call by the program. A hook may change the arguments before it passes the call on.
+struct call {
+    enum call_number number;
+    word a[MAX_ARGUMENTS];
+    word result;
+    int32_t status;
+    uint64_t start_ns, end_ns;
+    int has_command;  // A command's record is still to come.
+};
+
+typedef void hook(struct call *);
+
+// The next layer's functions, or the loader's.
+extern opencl_function next[CALL_COUNT];
+
+// The shim's own calls, which are not recorded. They give the status.
+#define ASK(name, ...) ((int32_t (*)())(void (*)(void))next[AT_##name])(__VA_ARGS__)
+#define ASK_FOR(name, variable, ...) ASK(name, __VA_ARGS__, sizeof(variable), &(variable), NULL)
+
+// Makes the call, and sets its result, status and times.
+void pass_on(struct call *call);
+text_id call_name(enum call_number number);
+
+// A query's whole answer, followed by a NUL, for the caller to free. NULL if there is none.
+// `device` is 0 for the queries that take none.
+char *ask_whole(enum call_number query, word object, word device, word what, size_t *size);
+
+// opencl_objects.c: the shim's notes on the program's handles. All need the lock.
+enum object_kind { OBJECT_QUEUE, OBJECT_DEVICE, OBJECT_KERNEL, OBJECT_EVENT, OBJECT_MAPPING };
+struct note {
+    word first, second;
+};
+// Zeroed, and on cache lines of its own: the runtime's workers keep taking away those of its heap.
+void *allocate_apart(size_t size);
+void objects_lock(void);
+void objects_unlock(void);
+struct note *object_find(enum object_kind kind, word handle);
+void object_put(enum object_kind kind, word handle, struct note note);
+void object_remove(enum object_kind kind, word handle);
+
+// opencl_queues.c. A queue's entry is never freed, and serves the next queue with its handle.
+struct queue {
+    struct queue *next;
+    word handle;
+    struct pending *first, *last;
+    uint32_t number, device, enqueued;
+    text_id device_name;
+    int is_out_of_order, hides_profiling;
+    word *asked;  // The program's list of properties, if the runtime was given another.
+    size_t asked_size;
+};
+extern struct queue *all_queues;
+struct queue *queue_of(word handle);
+hook create_queue, create_queue_with_properties, get_queue_info, get_profiling_info;
+
+// opencl_pending.c: commands whose times are still to come.
+// It takes over one reference to the event. `is_shared` says that the program has one too.
+int pending_add(struct queue *queue, word event, int is_shared,
+                const struct trace_command *command);
+// Records the commands that have ended. `queue` is searched even past those that have not.
+void pending_collect(struct queue *queue);
+void pending_collect_event(word event);
+hook finish, wait_for_events, get_event_info, after_collecting;
+
+// opencl_commands.c
+int is_command(enum call_number number);
+hook enqueue, release_kernel;
+
+// opencl_builds.c
+hook create_program, build_program;

@@ -1,8 +1,0 @@
-"""ITT's frames, and one for each kernel launch."""
-
-from cardprof.analysis import annotations
-from cardprof.analysis.tracks import View
-
-VIEWS: dict[str, View] = {
-    "time": lambda result, selection, _: annotations.frames(result, selection)
-}

@@ -1,6 +1,0 @@
-"""ITT's tasks, regions, events and markers."""
-
-from cardprof.analysis import annotations
-from cardprof.analysis.tracks import View
-
-VIEWS: dict[str, View] = {"time": lambda result, selection, _: annotations.tasks(result, selection)}

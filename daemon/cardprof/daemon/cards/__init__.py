@@ -1,0 +1,1 @@
+"""Reaches, checks and installs the cards' agents."""

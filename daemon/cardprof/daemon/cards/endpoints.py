@@ -1,0 +1,86 @@
+"""Reaching a card's agent, and saying why when that fails."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from cardprof.common import link
+from cardprof.common.errors import CardprofError
+from cardprof.daemon.trust.registry import LOCAL_CARD, Registry
+from cardprof.host.home import Home
+from cardprof.proto.agent_pb2 import DescribeRequest, Description
+from cardprof.proto.agent_pb2_grpc import AgentStub
+
+CONNECT_TIMEOUT_S = 10
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    address: str
+    open: Callable[[], grpc.Channel]
+    is_trusted: Callable[[], bool]
+
+    @property
+    def is_local(self) -> bool:
+        return self.name == LOCAL_CARD
+
+    def unreachable(self, error: grpc.RpcError) -> CardprofError:
+        if self.is_local:
+            return CardprofError("the agent on this machine has died")
+        cause = link.explain(
+            error, "cardprof-agent", f"`cardprof card renew {self.name} --credentials DIR`"
+        )
+        return CardprofError(f"cannot reach the card {self.name} at {self.address}: {cause}")
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    before_ns: int
+    description: Description
+    after_ns: int
+
+    @classmethod
+    def to(cls, agent: AgentStub) -> "RoundTrip":
+        before_ns = time.monotonic_ns()
+        description = agent.Describe(DescribeRequest(), timeout=CONNECT_TIMEOUT_S)
+        return cls(before_ns, description, time.monotonic_ns())
+
+    @classmethod
+    def quickest(cls, agent: AgentStub, tries: int) -> "RoundTrip":
+        return min((cls.to(agent) for _ in range(tries)), key=lambda t: t.after_ns - t.before_ns)
+
+
+def greet(endpoint: Endpoint, agent: AgentStub) -> Description:
+    try:
+        description = RoundTrip.to(agent).description
+    except grpc.RpcError as error:
+        raise endpoint.unreachable(error) from None
+    link.check_protocol(description, f"the agent on {endpoint.name}", "the host's cardprof")
+    return description
+
+
+class Cards:
+    def __init__(self, home: Home, local_socket: Path | None = None) -> None:
+        self.registry = Registry(home.state, "card")
+        self._home, self._local_socket = home, local_socket
+
+    def endpoint(self, name: str) -> Endpoint:
+        if name == LOCAL_CARD and (socket := self._local_socket):
+            return Endpoint(name, "this machine", lambda: link.unix_channel(socket), lambda: True)
+        card = self.registry.get(name)
+
+        def open_channel() -> grpc.Channel:
+            from cardprof.daemon.trust.authority import Authority  # A local session needs no TLS.
+
+            credentials = Authority(self._home.state).daemon_credentials()
+            return credentials.channel(card.address, card.certificate_name)
+
+        def is_trusted() -> bool:
+            now = self.registry.find(name)
+            return now is not None and now.certificate_name == card.certificate_name
+
+        return Endpoint(name, card.address, open_channel, is_trusted)

@@ -1,0 +1,140 @@
+"""Runs the daemon: as a service, or embedded in one command."""
+
+import fcntl
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+
+from cardprof.common import link, serving
+from cardprof.common.errors import CardprofError
+from cardprof.daemon.cards.endpoints import Cards
+from cardprof.daemon.service import DaemonService
+from cardprof.daemon.sessions import upkeep
+from cardprof.daemon.sessions.sessions import Sessions
+from cardprof.host.home import Home
+from cardprof.host.settings import Settings
+from cardprof.proto import daemon_pb2
+from cardprof.proto.daemon_pb2_grpc import add_DaemonServicer_to_server
+
+log = logging.getLogger(__name__)
+
+_THREADS = 512
+_TIDY_INTERVAL_S = 600
+
+
+def _server(sessions: Sessions, socket: Path) -> grpc.Server:
+    service = DaemonService(sessions)
+    gate = serving.Gate(
+        lambda context: (
+            ""
+            if service.user_of(context)
+            else "you are not a user of this daemon; ask for `cardprof user add`"
+        )
+    )
+    server = grpc.server(
+        ThreadPoolExecutor(_THREADS),
+        options=link.SERVER_OPTIONS,
+        interceptors=[gate],
+        maximum_concurrent_rpcs=_THREADS,
+    )
+    add_DaemonServicer_to_server(service, server)
+    server.add_insecure_port(link.unix_address(socket))
+    return server
+
+
+@contextmanager
+def embedded(sessions: Sessions, private_folder: Path) -> Iterator[grpc.Channel]:
+    server = _server(sessions, socket := private_folder / "daemon.sock")
+    server.start()
+    try:
+        with link.unix_channel(socket) as channel:
+            yield channel
+    finally:
+        sessions.abandon()
+        server.stop(None)
+
+
+def serve(home: Home, config: Path | None) -> None:
+    from grpc_health.v1 import health, health_pb2_grpc
+    from grpc_reflection.v1alpha import reflection
+
+    from cardprof.daemon.trust.authority import Authority
+
+    sessions = Sessions(home, Settings.read(home, config), Cards(home))
+    for folder in (home.runtime, home.results):
+        folder.mkdir(parents=True, exist_ok=True)
+    try:
+        fcntl.flock(os.open(home.results, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise CardprofError(f"another daemon already serves {home.state}") from None
+    mask = os.umask(0o177)  # Nobody else may connect before the socket has its group.
+    server = _server(sessions, home.socket)
+    os.umask(mask)
+    _admit_group(home.socket, sessions.settings.socket_group)
+
+    name = daemon_pb2.DESCRIPTOR.services_by_name["Daemon"].full_name
+    healthy = health.HealthServicer()
+    healthy.set(name, "SERVING")  # type: ignore[arg-type]
+    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+    reflection.enable_server_reflection(
+        [name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    if sessions.settings.listen:
+        log.info(
+            "listening on %s",
+            serving.listen(
+                server, sessions.settings.listen, Authority(home.state).daemon_credentials
+            ),
+        )
+    sessions.resume()
+    server.start()
+    log.info("listening on %s", home.socket)
+
+    reloaded = threading.Event()
+    threading.Thread(target=_keep_up, args=(sessions, reloaded), daemon=True).start()
+
+    def reload() -> None:
+        sessions.settings = Settings.read(home, config)
+        _admit_group(home.socket, sessions.settings.socket_group)
+        reloaded.set()
+
+    serving.run_until_stopped(reload)
+    server.stop(None)
+    sessions.abandon()
+
+
+def _admit_group(socket: Path, group: str) -> None:
+    try:
+        if group:
+            shutil.chown(socket, group=group)
+        socket.chmod(0o660 if group else 0o600)
+    except (LookupError, PermissionError):
+        raise CardprofError(
+            f"socket_group is {group!r}, but the daemon's user is in no such group"
+        ) from None
+
+
+def _keep_up(sessions: Sessions, reloaded: threading.Event) -> None:
+    while True:
+        try:
+            sessions.tidy()
+        except OSError as error:
+            log.warning("retention failed: %s", error)
+        if not reloaded.wait(_TIDY_INTERVAL_S):
+            continue
+        reloaded.clear()
+        for folder in sessions.stored():
+            try:
+                if folder.manifest.session not in sessions.running() and upkeep.may_improve(
+                    folder, sessions.home.cache
+                ):
+                    upkeep.resolve_again(folder, sessions.settings.search, sessions.home.cache)
+            except (CardprofError, OSError) as error:
+                log.warning("cannot resolve session %s: %s", folder.manifest.session, error)

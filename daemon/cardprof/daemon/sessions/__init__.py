@@ -1,0 +1,1 @@
+"""Runs sessions on cards, and keeps their results."""

@@ -1,0 +1,207 @@
+"""One card's part in a session, from its start to the release of its spool."""
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+import grpc
+
+from cardprof.common.chunks import ACKNOWLEDGE_S
+from cardprof.common.errors import CardprofError
+from cardprof.common.failures import to_error
+from cardprof.daemon.cards.connection import Abandoned, Connection
+from cardprof.daemon.cards.endpoints import CONNECT_TIMEOUT_S, Endpoint, RoundTrip, greet
+from cardprof.daemon.sessions import budget
+from cardprof.daemon.sessions.receiver import Receiver
+from cardprof.proto import agent_pb2 as pb
+from cardprof.proto.agent_pb2_grpc import AgentStub
+from cardprof.results.clock import ROUND_TRIP
+from cardprof.results.folder import ResultFolder
+from cardprof.results.result import new_search
+from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.search.search import Search
+
+log = logging.getLogger(__name__)
+
+_UPKEEP_INTERVAL_S = 2.0
+_CLOCK_EVERY = 5  # Rounds of upkeep.
+_ACKNOWLEDGE_BYTES = 2 << 20
+_START_TIMEOUT_S = 120
+_PATIENCE_ONCE_STOPPED_S = 20
+
+
+class CardSession:
+    def __init__(
+        self,
+        folder: ResultFolder,
+        number: int,
+        endpoint: Endpoint,
+        cache: Path,
+        patience_s: float,
+        changed: Callable[[], None],
+    ) -> None:
+        self.started: Future[None] = Future()
+        self.is_recording = True
+        self._activity = ""
+        self._id, self._entry = folder.manifest.session, folder.manifest.cards[number]
+        self._clock_file, self._changed = folder.clock(number), changed
+        self._connection = Connection(endpoint, patience_s)
+        fetch = partial(self._connection.fetch, self._id)
+        self._search = new_search(folder.manifest.search, folder.index(number), cache, fetch)
+        self.receiver = Receiver(folder, number, self._search)
+        self._stream_ended = threading.Event()
+        self._is_stopping = False
+
+    @property
+    def activity(self) -> str:
+        is_down = self._connection.down_since_s is not None
+        return f"waiting for the link to {self._entry.name}" if is_down else self._activity
+
+    def run(self, plan: pb.Plan | None) -> None:
+        """Without a plan, it goes on with a session that an earlier daemon started."""
+        is_live = budget.live_decoders.acquire(blocking=False)
+        try:
+            self._record(plan, is_live)
+            with nullcontext() if is_live else budget.finishing:
+                self.receiver.finish(self._report)
+        finally:
+            if is_live:
+                budget.live_decoders.release()
+
+    def _record(self, plan: pb.Plan | None, is_live: bool) -> None:
+        upkeep = threading.Thread(target=self._upkeep, daemon=True)
+        try:
+            if is_live:
+                self.receiver.catch_up()
+            if plan:
+                self._start(plan)
+            self.started.set_result(None)
+            upkeep.start()
+            self._connection.persist(self._receive)
+        except (CardprofError, grpc.RpcError, OSError) as error:
+            self._entry.problem = _described(error)
+            if not self.started.done():
+                self.started.set_exception(
+                    error if isinstance(error, CardprofError) else CardprofError(_described(error))
+                )
+            self._connection.patience_s = 0
+        finally:
+            self._stream_ended.set()
+        self.is_recording = False
+        self._entry.problem = self.receiver.disk_problem or self._entry.problem
+        if upkeep.is_alive():
+            upkeep.join()
+        self._measure_clock()
+
+    def release(self) -> None:
+        """Only once the result is safely finished."""
+        with suppress(CardprofError, grpc.RpcError, Abandoned):
+            if self.started.done() and not self.started.exception():
+                self._connection.patience_s = min(
+                    self._connection.patience_s, _PATIENCE_ONCE_STOPPED_S
+                )
+                request = pb.ReleaseRequest(session=self._id)
+                self._connection.persist(
+                    lambda agent: agent.Release(request, timeout=_START_TIMEOUT_S)
+                )
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._connection.close()
+
+    def stop(self, signal: int, cause: str) -> None:
+        def ask() -> None:
+            with suppress(CardprofError, grpc.RpcError, Abandoned):
+                self.started.result()
+                request = pb.StopRequest(session=self._id, signal=signal, cause=cause)
+                self._connection.persist(
+                    lambda agent: agent.Stop(request, timeout=CONNECT_TIMEOUT_S)
+                )
+
+        if self._is_stopping:  # Asked twice: the user would rather have less than wait for a link.
+            self._connection.patience_s = min(self._connection.patience_s, _PATIENCE_ONCE_STOPPED_S)
+        self._is_stopping = True
+        threading.Thread(target=ask, daemon=True).start()
+
+    def _start(self, plan: pb.Plan) -> None:
+        greet(self._connection.endpoint, self._connection.agent)
+        self._measure_clock()
+        request = pb.StartRequest(session=self._id, plan=plan)
+        reply = self._connection.persist(
+            lambda agent: agent.Start(request, timeout=_START_TIMEOUT_S)
+        )
+        if reply.HasField("failure"):
+            raise to_error(reply.failure)
+
+    def _receive(self, agent: AgentStub) -> None:
+        while not (self._read(agent) and self.receiver.sync()):
+            pass
+
+    def _read(self, agent: AgentStub) -> bool:
+        """Returns whether it came to the stream's end."""
+        receiver = self.receiver
+        RoundTrip.to(agent)  # An idle program sends little, but the link is back all the same.
+        self._connection.is_up()
+        waiting_bytes, due_s = 0, time.monotonic() + ACKNOWLEDGE_S
+        for frames in agent.Read(
+            pb.ReadRequest(session=self._id, first_number=receiver.next_number)
+        ):
+            self._connection.check_trust()
+            parsed = receiver.store(frames.data)
+            waiting_bytes += len(frames.data)
+            if waiting_bytes >= _ACKNOWLEDGE_BYTES or time.monotonic() >= due_s:
+                waiting_bytes, due_s = 0, time.monotonic() + ACKNOWLEDGE_S
+                if not receiver.sync():
+                    return False
+                request = pb.AcknowledgeRequest(session=self._id, next_number=receiver.next_number)
+                with suppress(grpc.RpcError, ValueError):  # The next one covers a lost one.
+                    agent.Acknowledge(request, timeout=CONNECT_TIMEOUT_S)
+            receiver.decode(parsed)
+            self._changed()
+            if receiver.disk_problem and not self._is_stopping:
+                self.stop(0, "a full disk on the host")
+        return True
+
+    def _upkeep(self) -> None:
+        """Fetches binaries early: the wait at the end is shorter, and a crash loses no names."""
+        search, fetched = Search(self._search.places), set[Module]()
+        rounds = itertools.count(1)
+        with suppress(Abandoned):
+            while not self._stream_ended.wait(_UPKEEP_INTERVAL_S):
+                if not next(rounds) % _CLOCK_EVERY:
+                    self._measure_clock()
+                for module in indexer.modules() if (indexer := self.receiver.indexer) else ():
+                    if module.kind == Kind.FILE and not module.is_dynamic and module not in fetched:
+                        fetched.add(module)
+                        search.find(module)
+
+    def _measure_clock(self) -> None:
+        if (
+            self._connection.endpoint.is_local
+            or self._entry.problem
+            or self._connection.down_since_s
+        ):
+            return
+        with suppress(grpc.RpcError, ValueError, OSError):
+            trip = RoundTrip.quickest(self._connection.agent, 3)
+            card_ns = trip.description.monotonic_ns % (1 << 63)
+            with self._clock_file.open("ab") as file:
+                file.write(ROUND_TRIP.pack(trip.before_ns, card_ns, trip.after_ns))
+
+    def _report(self, activity: str) -> None:
+        self._activity = activity
+        self._changed()
+
+
+def _described(error: Exception) -> str:
+    if not isinstance(error, grpc.RpcError):
+        return str(error)
+    if error.code() == grpc.StatusCode.NOT_FOUND:
+        return "the agent has lost the session's spool"
+    return error.details() or "the link failed"

@@ -1,0 +1,121 @@
+"""Stores one card's stream, and decodes it as it comes."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+
+from cardprof.common import chunks
+from cardprof.common.errors import DamagedFile
+from cardprof.common.perf_records import count_samples
+from cardprof.proto.raw_pb2 import Chunk, Event
+from cardprof.results import names
+from cardprof.results.folder import ResultFolder
+from cardprof.results.index.indexer import Indexer, records_of
+from cardprof.results.raw import RawWriter, chunks_between
+from cardprof.symbols.search.search import Search
+
+log = logging.getLogger(__name__)
+
+
+class Receiver:
+    def __init__(self, folder: ResultFolder, number: int, search: Search) -> None:
+        self.disk_problem = ""
+        self._entry = folder.manifest.cards[number]
+        self._index_folder, self._search = folder.index(number), search
+        self.writer = RawWriter(folder.raw(number))
+        self.next_number = self.writer.next_number
+        self.indexer: Indexer | None = None
+        self._unstored: list[int] = []
+        self._events: list[Event] = []
+
+    def catch_up(self) -> None:
+        """Starts decoding, with what is stored already."""
+        self.indexer = Indexer(self._index_folder, self._search)
+        for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
+            self._decode(chunk)
+
+    def store(self, frames: bytes) -> list[Chunk]:
+        """After this and `sync`, the chunks are on disk, or will be counted as lost."""
+        parsed = chunks.consecutive(frames, self.next_number)
+        if not self.disk_problem:
+            try:
+                self.writer.append(frames, len(parsed))
+            except OSError as error:
+                self._start_counting(error)
+        self.next_number += len(parsed)
+        return parsed
+
+    def sync(self) -> bool:
+        """If not, the stream must be read again from `next_number`, to be counted."""
+        try:
+            self.writer.sync()
+        except OSError as error:  # Network and thin volumes learn only now that they are full.
+            self._drop_index(error)
+            self._start_counting(error)
+            self.next_number = self.writer.next_number
+            return False
+        return True
+
+    def decode(self, parsed: list[Chunk]) -> None:
+        for chunk in parsed:
+            if chunk.number < self.writer.next_number:
+                self._decode(chunk)
+            else:
+                self._count(chunk)
+
+    def finish(self, progress: Callable[[str], None]) -> None:
+        """If this fails for lack of space, whoever opens the result builds its index."""
+        with closing(self.writer):
+            self.sync()
+        try:
+            progress("decoding the samples")
+            if self.indexer:
+                index = self.indexer.finish(self.writer.path)
+            else:
+                index = Indexer.rebuild(self.writer.path, self._index_folder, self._search)
+            # A new search, because files may have come since the first was asked for them.
+            names.resolve_names(index, Search(self._search.places), progress)
+        except (OSError, DamagedFile) as error:
+            self._drop_index(error)
+        self.indexer = None
+
+    def _decode(self, chunk: Chunk) -> None:
+        try:
+            if self.indexer:
+                self.indexer.add(chunk)
+        except OSError as error:
+            self._drop_index(error)
+
+    def _drop_index(self, error: Exception) -> None:
+        """It can be made again, and the raw data cannot."""
+        log.warning("dropped the index of %s: %s", self._entry.name, error)
+        self.indexer = None
+        shutil.rmtree(self._index_folder, ignore_errors=True)
+
+    def _start_counting(self, error: OSError) -> None:
+        self.disk_problem = f"the host could not store more: {error.strerror}"
+        self._events = []
+        for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
+            if chunk.source == Chunk.RECORDS and not self._events:
+                self._count(chunk)
+
+    def _count(self, chunk: Chunk) -> None:
+        if chunk.source == Chunk.SAMPLES:
+            if not self._events:
+                raise DamagedFile("samples come before the header")
+            count_samples(chunks.unpack(chunk), self._events, self._unstored)
+            return
+        if chunk.source != Chunk.RECORDS:
+            return
+        on_card: list[int] = []
+        for record in records_of(chunk).records:
+            if record.HasField("header"):
+                self._events = list(record.header.events)
+                self._unstored = [0] * len(self._events)
+            elif record.HasField("losses"):
+                on_card = list(record.losses.samples)
+            elif record.HasField("end"):
+                self._entry.lost = [
+                    n + sum(on_card[i : i + 1]) for i, n in enumerate(self._unstored)
+                ]

@@ -1,0 +1,56 @@
+"""What a daemon does to its stored results: removes old ones, and names them again."""
+
+import logging
+import shutil
+from collections.abc import Collection
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cardprof.daemon.sessions.session import take_stock
+from cardprof.host.search_settings import SearchSettings
+from cardprof.host.settings import Retention
+from cardprof.results.folder import ResultFolder
+from cardprof.results.result import Result
+
+log = logging.getLogger(__name__)
+
+_DAY_S = 86400
+
+
+def _size(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def retain(
+    oldest_first: list[ResultFolder], running: Collection[str], retention: Retention
+) -> None:
+    sizes = [_size(folder.path) if retention.max_size_mb else 0 for folder in oldest_first]
+    excess = sum(sizes) - (retention.max_size_mb or 0) * 2**20
+    for folder, size in zip(oldest_first, sizes, strict=True):
+        if folder.manifest.session in running or folder.manifest.is_recording:
+            continue
+        age_days = (datetime.now(UTC) - folder.manifest.created).total_seconds() / _DAY_S
+        if excess > 0 or age_days > (retention.max_age_days or age_days):
+            shutil.rmtree(folder.path)
+            excess -= size
+            log.info("retention removed session %s", folder.manifest.session)
+
+
+def resolve_again(folder: ResultFolder, settings: SearchSettings, cache: Path) -> ResultFolder:
+    """Keeps the old names if the new are fewer, as when a search directory has been emptied."""
+    result = Result(folder.path, cache)
+    before = result.folder.manifest.unnamed_samples
+    result.resolve(settings.then(result.folder.manifest.search), only_if_better=True)
+    take_stock(result)
+    result.folder.save()
+    if (now := result.folder.manifest.unnamed_samples) < before:
+        log.info("session %s: %d more samples have names", folder.manifest.session, before - now)
+    return result.folder
+
+
+def may_improve(folder: ResultFolder, cache: Path) -> bool:
+    cards = Result(folder.path, cache).cards
+    return any(
+        c.names.explanations or (c.index.summary.unwound and c.index.summary.cut_stacks)
+        for c in cards
+    )

@@ -1,0 +1,1 @@
+"""Decides which cards and users this host trusts."""

@@ -1,0 +1,38 @@
+"""Gives a card or a user credentials, and then trusts them."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from cardprof.common.errors import CardprofError
+from cardprof.common.link import Credentials, check_address
+from cardprof.daemon.trust import authority
+from cardprof.daemon.trust.registry import Member, Registry
+from cardprof.host.home import Home
+
+
+def enrol(
+    home: Home,
+    kind: Literal["card", "user"],
+    name: str,
+    deliver: Callable[[Credentials], None],
+    address: str = "",
+    existing: Literal["refuse", "require", "renew"] = "refuse",
+) -> Member:
+    """Nothing is recorded unless `deliver` returns. A renewal leaves the old certificate valid."""
+    registry = Registry(home.state, kind)
+    with home.as_owner():
+        known = registry.get(name) if existing == "require" else registry.find(name)
+        if known and existing == "refuse":
+            raise CardprofError(
+                f"the {kind} {name} exists already; `cardprof {kind} renew` gives it new "
+                f"credentials, and `cardprof {kind} remove` ends its trust"
+            )
+        certificate_name = known.certificate_name if known else registry.new_certificate_name(name)
+        address = check_address(address) if address else known.address if known else ""
+        use = authority.SERVER if kind == "card" else authority.CLIENT
+        credentials = authority.Authority(home.state).issue(certificate_name, [use])
+    deliver(credentials)
+    member = Member(name, certificate_name, authority.expiry(credentials), address)
+    with home.as_owner():
+        registry.save(member)
+    return member

@@ -1,0 +1,140 @@
+"""What rules know of a GPU's kernels: their counters, or the stalls of their instructions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cardprof.analysis.advice.finding import NotChecked, Place, duration
+from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.gpu import attribution
+from cardprof.analysis.gpu.kernels import counters
+from cardprof.analysis.select.samples import Samples
+from cardprof.analysis.sums.sums import by_function
+from cardprof.analysis.table import Row, percent
+from cardprof.analysis.trace import kernels
+from cardprof.results.trace.arrays import Array, runs
+from cardprof.results.trace.tables import Shape
+
+if TYPE_CHECKING:
+    from cardprof.analysis.code.listing import Listing
+
+LEAST_SHARE = 0.05  # Of the time of all kernels, or of the GPU's samples.
+ISSUED = "selected"  # The "reason" of a warp that did not stall.
+_FEWEST_SAMPLES = 1000
+_MOST_ADDRESSES = 8
+_BYTES_A_ROW = 4  # nvdisasm reads this much of a cubin while one row is sorted.
+
+
+@dataclass
+class Timed:
+    """The selected launches of one kernel."""
+
+    name: str
+    total_ns: int
+    share: float  # Of the time of all selected kernels.
+    shape: Shape  # Of its longest launch.
+    counters: Row  # As in the table of kernels. Empty without gpu-counters.
+    attributed: attribution.Attributed | None
+
+    @property
+    def took(self) -> str:
+        return f"It took {duration(self.total_ns)}, {percent(self.share)} of all kernels' time."
+
+
+def timed(profile: Profile) -> list[Timed]:
+    """Those that are worth tuning, in a recording that sampled a GPU."""
+    if not (gpu := profile.card.index.summary.gpu) or profile.listings is not None:
+        return []
+    traced = profile.traced(kernels.launches)
+    names, lengths = traced["name"], traced["end"] - traced["start"]
+    has_counters = any(device.metrics for device in gpu.devices)
+    attributed = attribution.attributed([traced]) if has_counters else {}
+    found, whole_ns = [], max(int(lengths.sum()), 1)
+    for run in runs(names):
+        if (total_ns := int(lengths[run].sum())) >= LEAST_SHARE * whole_ns:
+            own = attributed.get(name := traced.lists.texts[names[run.start]])
+            shape = traced.lists.shapes[traced["shape"][run.stop - 1]]
+            row = counters(own) if own else {}
+            found.append(Timed(name, total_ns, total_ns / whole_ns, shape, row, own))
+    return found
+
+
+@dataclass
+class Stalled:
+    """One build of a sampled kernel."""
+
+    listing: "Listing"
+
+    @property
+    def name(self) -> str:
+        return self.listing.function.name
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.listing.counts.samples.sum())
+
+    def of(self, *reasons: str) -> Array:
+        """The samples of each instruction that have one of these reasons."""
+        none = np.zeros(len(self.listing.instructions), np.int64)
+        return sum((self.listing.stalls.get(reason, none) for reason in reasons), none)
+
+    def share(self, samples: float) -> float:
+        """Of all the selected samples."""
+        return self.listing.counts.share_of_whole * float(samples) / self.count
+
+    def worst(self, samples: Array) -> list[int]:
+        """The rows of the source line that has most of these samples, or else of that one row."""
+        places = [chain[:1] or row for row, chain in enumerate(self.listing.frames)]
+        sums: dict[object, int] = {}
+        for row in np.flatnonzero(samples).tolist():
+            sums[places[row]] = sums.get(places[row], 0) + int(samples[row])
+        worst = max(sums, key=sums.__getitem__)
+        rows = (row for row in np.flatnonzero(samples).tolist() if places[row] == worst)
+        return sorted(rows, key=lambda row: -samples[row])
+
+    def place(self, rows: list[int]) -> Place:
+        listing = self.listing
+        addresses = tuple(listing.instructions[row].address for row in rows[:_MOST_ADDRESSES])
+        if not (chain := listing.frames[rows[0]]):
+            return Place(addresses=addresses, build=listing.build)
+        file, line = listing.sources.get(chain[0].file), chain[0].line
+        code = file and file.lines.get(line, "").strip()
+        return Place(
+            file.name if file else chain[0].file, line, addresses, listing.build, code or None
+        )
+
+
+def stalled(profile: Profile) -> list[Stalled]:
+    samples = profile.samples
+    if not (samples and profile.selected.is_gpu):
+        return []
+    listings = _hot_listings(profile, samples) if profile.listings is None else profile.listings
+    return [Stalled(own) for own in listings if own.counts.samples.sum() >= _FEWEST_SAMPLES]
+
+
+def _hot_listings(profile: Profile, samples: Samples) -> list["Listing"]:
+    from cardprof.analysis.code.reader import Reader  # Slow to import, and seldom needed.
+
+    card, sums = profile.card, by_function(samples)
+    is_hot = sums.weights >= LEAST_SHARE * profile.selected.weight
+    labels = sums.labels[is_hot & (sums.counts >= _FEWEST_SAMPLES)].tolist()
+    profile.afford(card.index.summary.rows + _cubin_bytes(profile, labels) // _BYTES_A_ROW)
+    with Reader(card.result, profile.selection) as reader:
+        return [own for n in labels for own in reader.listings(card.names.functions[n])]
+
+
+def _cubin_bytes(profile: Profile, functions: list[int]) -> int:
+    card = profile.card
+    files = card.result.search_for(card.index).places.own_files
+    numbers = card.index.locations["module"][np.isin(card.names.function_of_location, functions)]
+    loads = (card.index.modules[number].load for number in np.unique(numbers).tolist())
+    paths = (files.path(load.object_identity) for load in loads if load)
+    return sum(path.stat().st_size for path in paths if path.exists())
+
+
+def need_code(kernel: Stalled) -> None:
+    if not kernel.listing.is_decoded:
+        why = kernel.listing.no_code or kernel.listing.code.caveat.rstrip(".")
+        raise NotChecked(f"{kernel.name} cannot be decoded ({why})")

@@ -1,0 +1,183 @@
+"""What `annotate` shows: some listings, and the notes that concern them all."""
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardprof.analysis import advice
+from cardprof.analysis.code import sentences, tables
+from cardprof.analysis.code.builder import Builder
+from cardprof.analysis.code.every_kernel import Kernels, Wanted, in_binary
+from cardprof.analysis.code.listing import Listing
+from cardprof.analysis.code.part import Lines
+from cardprof.analysis.code.reader import Ambiguous, Reader, Unknown
+from cardprof.analysis.notes import sentences as remarks
+from cardprof.analysis.select.selection import Selection, matches
+from cardprof.analysis.table import Table
+from cardprof.common.errors import CardprofError, DamagedFile
+from cardprof.common.text import counted
+from cardprof.results.result import Result
+from cardprof.symbols.code.program_binary import MAX_BINARY_BYTES
+from cardprof.symbols.model import Function
+from cardprof.symbols.search.search import Search
+
+
+@dataclass
+class Annotation:
+    listings: list[Listing]
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._builds = Counter(listing.function.name for listing in self.listings)
+
+    def builds_of(self, listing: Listing) -> int:
+        return self._builds[listing.function.name]
+
+    def keep_build(self, number: int | None) -> None:
+        if number is None:
+            return
+        if not (kept := [listing for listing in self.listings if listing.build == number]):
+            most = counted(max(self._builds.values(), default=0), "build")
+            raise CardprofError(f"there is no build {number}: it has {most}")
+        self.listings = kept
+
+    def table(
+        self,
+        view: str = "mixed",
+        lines: Lines | None = None,
+        top: int | None = None,
+        with_headers: bool = False,
+    ) -> Table:
+        """One of `tables.VIEWS`, for all the listings. With `top`, the hottest rows are first."""
+        whole = Table([], [])
+        for listing in self.listings:
+            table = tables.VIEWS[view](listing, lines.rows(listing) if lines else None)
+            whole.columns = table.columns
+            head = tables.header(listing) if with_headers else {}
+            whole.rows += [head | row for row in table.rows] if head else table.rows
+            own = [lines.sentence(listing) if lines else sentences.hottest_loop(listing)]
+            label = f"{listing.function.name}, build {listing.build}: " * (len(self.listings) > 1)
+            if view != "builds" or listing.no_code:
+                whole.notes += [label + note for note in own + sentences.notes(listing) if note]
+        if top:
+            whole.rows.sort(key=lambda row: -row["samples"])
+        whole.notes += self.notes
+        return whole
+
+
+def _matcher(name: str | None) -> Wanted:
+    return lambda own: name is None or matches("function", ("", own, ""), [name])
+
+
+def _numbered(listings: list[Listing]) -> list[Listing]:
+    """By name, and each name's builds with the hottest first."""
+    listings.sort(
+        key=lambda own: (own.function.name, -own.counts.share_of_whole, not own.origin.ran)
+    )
+    numbers: Counter[str] = Counter()
+    for listing in listings:
+        numbers[listing.function.name] += 1
+        listing.build = numbers[listing.function.name]
+    return listings
+
+
+def _one_function(listings: list[Listing], name: str, known: Collection[str]) -> list[Listing]:
+    if not listings:
+        raise Unknown(name, known)
+    exact = [listing for listing in listings if listing.function.name == name]
+    if len(choices := dict.fromkeys(listing.function for listing in exact or listings)) > 1:
+        raise Ambiguous(name, list(choices))
+    return exact or listings
+
+
+def _unsampled(reader: Reader, wanted: Wanted, sampled: list[Listing], as_ir: bool) -> Annotation:
+    listings, notes = list(sampled), []
+    for kernels in (Kernels(reader, card) for card in reader.cards):
+        listings += (
+            kernels.intermediate(wanted) if as_ir else kernels.machine_code(wanted, listings)
+        )
+        notes += kernels.notes
+    return Annotation(_numbered(listings), notes)
+
+
+def of_function(
+    result: Result,
+    selection: Selection,
+    function: Function | str,
+    build: int | None = None,
+    as_ir: bool = False,
+    program_source: Path | None = None,
+) -> Annotation:
+    """Raises `reader.Ambiguous`, which has the choices, or `reader.Unknown`."""
+    name = function if isinstance(function, str) else function.name
+    with Reader(result, selection, program_source) as reader:
+        try:
+            found = Annotation([] if as_ir else reader.listings(function))
+            known: set[str] = set()
+        except Unknown as error:  # A kernel that never ran is in no stack.
+            found, known = Annotation([]), set(error.known)
+        if not found.listings:
+            found = _unsampled(reader, _matcher(name), [], as_ir)
+            known.update(own for card in reader.cards for own in Kernels(reader, card).names)
+            if as_ir and not known:
+                raise CardprofError("--ir is for OpenCL kernels, and no OpenCL build was traced")
+            found = Annotation(_one_function(found.listings, name, known), found.notes)
+    advice.mark(result, selection, found.listings)
+    found.notes += reader.selected.notes + remarks.on_losses(result)
+    found.keep_build(build)
+    return found
+
+
+def of_all_kernels(
+    result: Result, selection: Selection, as_ir: bool = False, program_source: Path | None = None
+) -> Annotation:
+    """Every kernel of every program that was built, whether or not it ran."""
+    patterns = [*selection.patterns.get("function", ()), *selection.patterns.get("kernel", ())]
+
+    def wanted(name: str) -> bool:
+        return not patterns or matches("function", ("", name, ""), patterns)
+
+    with Reader(result, selection, program_source) as reader:
+        functions = {f: 0 for card in reader.cards for f in card.names.functions if f.is_kernel}
+        chosen = (f for f in functions if wanted(f.name) and not as_ir)
+        sampled = []
+        for own in map(reader.listings, chosen):
+            advice.mark(result, selection, own)
+            sampled += own
+        for listing in sampled:
+            listing.origin.ran = True
+        found = _unsampled(reader, wanted, sampled, as_ir)
+        builds = [build for card in reader.cards for build in reader.programs(card).builds]
+    if failed := sum(bool(build.status) for build in builds):
+        found.notes.append(f"{counted(failed, 'build')} failed: see `cardprof kernels --builds`.")
+    if not builds:
+        found.notes.append(
+            "No OpenCL build was traced, so only kernels that were sampled or loaded are known."
+            if found.listings
+            else "There are no kernels: no OpenCL build was traced, and none was sampled."
+        )
+    found.notes += reader.selected.notes + remarks.on_losses(result)
+    return found
+
+
+def of_binary(
+    path: Path,
+    search: Search,
+    name: str | None,
+    as_ir: bool = False,
+    program_source: Path | None = None,
+) -> Annotation:
+    """One function of a saved program binary, or, without a name, all of them."""
+    if path.exists() and not path.is_file():
+        raise CardprofError(f"{path} is not a file; for a result, leave out --binary")
+    if path.stat().st_size > MAX_BINARY_BYTES:
+        raise CardprofError(f"{path} is larger than the limit of {MAX_BINARY_BYTES >> 30} GiB")
+    with closing(Builder(search, None, program_source)) as builder:
+        try:
+            listings, known, notes = in_binary(builder, path, _matcher(name), as_ir)
+        except DamagedFile as error:
+            raise CardprofError(f"cannot read {path}: {error}") from None
+    listings = listings if name is None else _one_function(listings, name, known)
+    return Annotation(_numbered(listings), notes if listings else [f"{path} has no kernels."])

@@ -1,0 +1,266 @@
+"""Makes the listings of a result's functions."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.code.builder import Builder
+from cardprof.analysis.code.listing import Counts, Listing
+from cardprof.analysis.code.programs import Programs
+from cardprof.analysis.select.selection import (
+    Selected,
+    Selection,
+    comparable_events,
+    matches,
+    no_match,
+    select,
+)
+from cardprof.common.errors import CardprofError
+from cardprof.results.result import Card, Result
+from cardprof.symbols.code import machine_code as codes
+from cardprof.symbols.code.machine_code import Code
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol
+from cardprof.symbols.model import CUT_STACK, Function, Module
+
+_PRECISE = re.compile(r"[:/][ukhGHID]*[pP][ukhGHIDpP]*$")
+_MOST_CHOICES = 12
+
+Locations = NDArray[np.intp]
+
+
+class Unknown(CardprofError):
+    def __init__(self, name: str, known: Collection[str]) -> None:
+        self.known = known
+        sentence = no_match("function", [name], (("", own) for own in known))
+        super().__init__(sentence[0].lower() + sentence[1:])
+
+
+class Ambiguous(CardprofError):
+    def __init__(self, name: str, choices: list[Function]) -> None:
+        self.choices = choices  # The hottest first.
+        listed = [shlex.join([spelled(f), "--module", f.module]) for f in choices[:_MOST_CHOICES]]
+        more = f"; and {len(choices) - len(listed)} more" * (len(choices) > len(listed))
+        super().__init__(f"{name} is ambiguous; give one of: {'; '.join(listed)}{more}")
+
+
+def spelled(function: Function) -> str:
+    """As `report` shows it."""
+    return f"{function.name} [{function.where}]" if function.where else function.name
+
+
+@dataclass
+class _Build:
+    """The locations of one piece of code, on any cards and in any processes."""
+
+    card: Card  # Where it is hottest, as for the module.
+    module: Module
+    code: Code
+    symbol: Symbol | None
+    parts: list[tuple[Card, Locations, Addresses]] = field(default_factory=list)
+
+    def rows_in(self, listing: Listing) -> Iterator[tuple[Card, Locations, NDArray[np.intp]]]:
+        """The instruction that each location is in."""
+        starts = np.array([own.address for own in listing.instructions], np.uint64)
+        for card, locations, addresses in self.parts if len(starts) else ():
+            yield card, locations, np.maximum(np.searchsorted(starts, addresses, "right") - 1, 0)
+
+
+class Reader:
+    """Use it in a `with`. It counts the samples once, however many functions are asked for."""
+
+    def __init__(
+        self, result: Result, selection: Selection, program_source: Path | None = None
+    ) -> None:
+        self.result, self.selection, self._program_source = result, selection, program_source
+        self.selected = select(result, selection)
+        self._builders: dict[int, Builder] = {}
+        self._programs: dict[int, Programs] = {}
+        self._codes: dict[str, Code] = {}
+        self._sums: dict[tuple[str, int], NDArray[np.float64]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for builder in self._builders.values():
+            builder.close()
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        patterns = self.selection.patterns.get("card", ("*",))
+        return [card for card in self.result.cards if matches("card", (card.entry.name,), patterns)]
+
+    def builder(self, card: Card) -> Builder:
+        if id(card) not in self._builders:
+            search = self.result.search_for(card.index)
+            self._builders[id(card)] = Builder(search, self.result.folder, self._program_source)
+        return self._builders[id(card)]
+
+    def programs(self, card: Card) -> Programs:
+        return self._programs.setdefault(id(card), Programs(card))
+
+    def function(self, name: str) -> Function:
+        """Raises Unknown or Ambiguous. The selection's modules narrow the choice."""
+        modules = self.selection.patterns.get("module", ("*",))
+        is_allowed = cache(lambda own: own != CUT_STACK and matches("module", (own,), modules))
+        known = [function for card in self.cards for function in card.names.functions]
+        found = [f for f in known if f.name in name and spelled(f) == name and is_allowed(f.module)]
+        if not found:
+            known = [f for f in known if is_allowed(f.module)]
+            found = [f for f in known if matches("function", (f.module, f.name, f.where), [name])]
+        # A CUDA kernel has a namesake on the CPU, which launches it.
+        found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
+        choices = list({(f.module, f.name, f.where): f for f in found}.values())
+        if not choices:
+            raise Unknown(name, {function.name for function in known})
+        if len(choices) > 1:
+            weights: dict[tuple[str, str, str], float] = defaultdict(float)
+            for card in self.cards:
+                sums = np.bincount(
+                    card.names.function_of_location, self._sum(self.selected, card)[1]
+                )
+                for f, weight in zip(card.names.functions, sums.tolist(), strict=False):
+                    weights[f.module, f.name, f.where] += weight
+            raise Ambiguous(
+                name, sorted(choices, key=lambda f: -weights[f.module, f.name, f.where])
+            )
+        return choices[0]
+
+    @cached_property
+    def _on_gpu(self) -> set[Function]:
+        found = set()
+        for card in self.cards:
+            sums, events = card.index.self_sums, card.index.summary.events
+            is_gpu = np.array([event.is_gpu for event in events], bool)[sums["event"]]
+            numbers = card.names.function_of_location[sums["location"][is_gpu]]
+            found |= {card.names.functions[number] for number in numbers.tolist()}
+        return found
+
+    def listings(self, function: Function | str, with_lines: bool = True) -> list[Listing]:
+        """One for each build, the hottest first. Without lines, no DWARF and no source is read."""
+        function = self.function(function) if isinstance(function, str) else function
+        builds = sorted(self._builds(function), key=lambda build: -self._weight(build.parts))
+        # A build that only another selection has samples in would be noise.
+        sampled = [build for build in builds if self._has_samples(build)] or builds
+        return [self._listing(function, b, n, with_lines) for n, b in enumerate(sampled, 1)]
+
+    @cached_property
+    def _events(self) -> list[Selected]:
+        others = [
+            n
+            for n in comparable_events(self.result, self.selected.event)
+            if n != self.selected.event
+        ]
+        return [
+            self.selected,
+            *(select(self.result, replace(self.selection, event=name)) for name in others),
+        ]
+
+    def _sum(self, selected: Selected, card: Card) -> NDArray[np.float64]:
+        """Two rows: each location's samples, and their weight."""
+        if (key := (selected.event, id(card))) not in self._sums:
+            sums = self._sums[key] = np.zeros((2, len(card.index.locations)))
+            for samples in (own for own in selected.cards if own.card is card):
+                locations, counts, periods = samples.by_location
+                sums[:, locations] = counts, periods
+        return self._sums[key]
+
+    def _weight(self, parts: Sequence[tuple[Card, Locations, object]]) -> float:
+        return sum(float(self._sum(self.selected, card)[1][at].sum()) for card, at, _ in parts)
+
+    def _has_samples(self, build: _Build) -> bool:
+        return any(self._sum(e, c)[0][at].any() for e in self._events for c, at, _ in build.parts)
+
+    def _by_module(self, function: Function) -> Iterator[tuple[Card, Locations, int]]:
+        # The number of an explanation differs from card to card.
+        name, place = function.name, (function.module, function.where)
+        for card in self.cards:
+            known = card.names.functions
+            is_it = np.array([f.name == name and (f.module, f.where) == place for f in known], bool)
+            is_own = is_it[card.names.function_of_location]
+            locations = np.flatnonzero(is_own & card.index.is_in_a_stack)
+            modules = card.index.locations["module"][locations]
+            order = np.argsort(modules, kind="stable")
+            numbers, starts = np.unique(modules[order], return_index=True)
+            groups = np.split(locations[order], starts[1:])
+            yield from zip([card] * len(numbers), groups, numbers.tolist(), strict=False)
+
+    def _builds(self, function: Function) -> list[_Build]:
+        builds: dict[object, _Build] = {}
+        groups = sorted(self._by_module(function), key=lambda group: -self._weight([group]))
+        for card, locations, number in groups:
+            module, offsets = card.index.modules[number], card.index.locations["offset"][locations]
+            code = self.code_of(card, module, int(offsets[0]))
+            addresses = code.addresses(offsets)
+            symbols = code.symbols(addresses)
+            for symbol in dict.fromkeys(symbols):
+                key = (code.identity or id(module), symbol and symbol.start)
+                build = builds.setdefault(key, _Build(card, module, code, symbol))
+                own = np.array([other == symbol for other in symbols], bool)
+                build.parts.append((card, locations[own], addresses[own]))
+        return list(builds.values())
+
+    def code_of(self, card: Card, module: Module, offset: int = 0) -> Code:
+        """Copies of one piece of code share the first one's addresses."""
+        code = codes.of_module(module, offset, self.builder(card).search)
+        is_loaded = module.load is not None and code.identity
+        return self._codes.setdefault(code.identity, code) if is_loaded else code
+
+    def _listing(self, function: Function, build: _Build, number: int, with_lines: bool) -> Listing:
+        builder, card = self.builder(build.card), build.card
+        sampled = [at[c.index.self_samples[own] > 0] for c, own, at in build.parts]
+        listing = builder.listing(
+            function,
+            build.code,
+            build.symbol,
+            sorted(set(np.concatenate(sampled).tolist())),
+            card.index.summary.architecture,
+        )
+        listing.build = number
+        listing.events = {own.event: self._counts(own, build, listing) for own in self._events}
+        listing.stalls = self._stalls(build, listing)
+        programs = self.programs(card)
+        program = programs.of_code(function, build.code, build.parts[0][1])
+        listing.origin = programs.origin(program, function.name, build.module)
+        listing.origin.cards = list(dict.fromkeys(own.entry.name for own, _, _ in build.parts))
+        if with_lines:
+            builder.add_lines(listing, build.module, programs.captured(program, function.name))
+        return listing
+
+    def _counts(self, selected: Selected, build: _Build, listing: Listing) -> Counts:
+        sums = np.zeros((2, len(listing.instructions)))
+        for card, locations, rows in build.rows_in(listing):
+            np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
+        whole = sum(float(self._sum(selected, own.card)[1].sum()) for own in selected.cards)
+        counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
+        counts.may_skid = not (selected.is_gpu or _PRECISE.search(selected.event))
+        for event in build.card.index.summary.events:
+            if event.name == selected.event and event.is_time:
+                counts.time_ns = sums[1]
+            elif event.name == selected.event and event.frequency_hz and "cycles" in event.name:
+                counts.time_ns = sums[0] * 1e9 / event.frequency_hz
+        return counts
+
+    def _stalls(self, build: _Build, listing: Listing) -> dict[str, NDArray[np.int64]]:
+        stalls: dict[str, NDArray[np.int64]] = {}
+        for card, locations, rows in build.rows_in(listing):
+            reasons = card.index.summary.stalls
+            for samples in (own for own in self.selected.cards if own.card is card and reasons):
+                row_of = np.full(len(card.index.locations), -1)
+                row_of[locations] = rows
+                own_rows = row_of[samples.column("location")]
+                kept = own_rows >= 0
+                numbers, counts = samples.column("stall")[kept], samples.column("count")[kept]
+                for number, reason in enumerate(reasons, 1):
+                    if (has_it := numbers == number).any():
+                        sums = stalls.setdefault(reason, np.zeros(len(listing.frames), np.int64))
+                        np.add.at(sums, own_rows[kept][has_it], counts[has_it].astype(np.int64))
+        return stalls

@@ -1,0 +1,220 @@
+"""What changed between two results, and whether it is more than noise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cardprof.analysis.diff import diff_names, diff_noise
+from cardprof.analysis.diff.diff_noise import Share
+from cardprof.analysis.notes import card_context, sentences
+from cardprof.analysis.profile.hotspots import hotspots
+from cardprof.analysis.select.keys import Values
+from cardprof.analysis.select.selection import Selection, event_names, select
+from cardprof.analysis.table import Column, Row, Table, Unit
+from cardprof.analysis.trace import kernels
+from cardprof.common.errors import CardprofError
+from cardprof.common.text import counted
+from cardprof.results.result import Result
+
+_VERDICT = Column("verdict", "Verdict")
+_RELATIVE = Column("relative_change", "Relative", Unit.CHANGE)
+
+
+def _pair(key: str, unit: Unit, titles: tuple[str, str] = ("Before", "After")) -> list[Column]:
+    return [Column(f"before_{key}", titles[0], unit), Column(f"after_{key}", titles[1], unit)]
+
+
+@dataclass
+class _Sum:
+    samples: int = 0
+    period: int = 0
+    share: float = 0
+
+
+class _Side:
+    """The selected samples of one of the two results."""
+
+    def __init__(self, result: Result, selection: Selection) -> None:
+        self.result, self.selection = result, selection
+        self.selected = select(result, selection)
+        if not self.selected.count:
+            why = " ".join(self.selected.notes) or "Record for longer, or raise -F."
+            raise CardprofError(f"{sentences.quoted_path(result)} has no samples to compare. {why}")
+        squares = sum(
+            float((np.square(s.column("period"), dtype=np.float64) / s.column("count")).sum())
+            for s in self.selected.cards
+        )
+        # A few heavy samples tell less than as many equal ones.
+        self.worth = self.selected.weight**2 / squares if squares else self.selected.count
+        self.step = self.selected.weight / self.worth
+
+    def sums(self, group_by: Sequence[str], matcher: diff_names.Matcher) -> dict[Values, _Sum]:
+        sums: dict[Values, _Sum] = defaultdict(_Sum)
+        for row in hotspots(self.result, self.selection, group_by, totals=False).rows:
+            if row["samples"]:
+                own = sums[matcher.values(row)]
+                own.samples += row["samples"]
+                own.period += row["period"]
+                own.share += row["share"]
+        return sums
+
+
+def _like_events(before: Result, after: Result, selection: Selection) -> list[Selection]:
+    known = event_names(before), event_names(after)
+    if selection.event:
+        chosen = [
+            select(result, Selection(event=selection.event)).event for result in (before, after)
+        ]
+    else:
+        chosen = [next(iter(names), "") for names in known]
+        chosen[1] = chosen[0] if chosen[0] in known[1] else chosen[1]
+    if all(chosen) and chosen[0] != chosen[1]:
+        is_scope = len({name.partition(":")[0] for name in chosen}) == 1
+        raise CardprofError(
+            f"cannot compare {chosen[0]} in {sentences.quoted_path(before)} with {chosen[1]} in "
+            f"{sentences.quoted_path(after)}: they "
+            + ("cover different parts of the system" if is_scope else "measure different things")
+            + "; choose an --event that both have, or record both with the same -e and privileges"
+        )
+    return [replace(selection, event=name or None) for name in chosen]
+
+
+def diff(
+    before: Result,
+    after: Result,
+    selection: Selection,
+    group_by: Sequence[str] = ("function",),
+    absolute: bool = False,
+    noise: float | None = None,
+) -> Table:
+    """Compares each row's self share, or with `absolute` its time or count of the event.
+
+    `noise` replaces the usual allowance for the differences between runs.
+    """
+    old, new = map(_Side, (before, after), _like_events(before, after, selection))
+    matcher, columns = diff_names.Matcher(before, after, group_by), diff_names.columns_of(group_by)
+    had, has = old.sums(group_by, matcher), new.sums(group_by, matcher)
+    known = list(had | has)
+    reach = diff_noise.deviations(len(known))
+    usual = diff_noise.AMOUNT_ALLOWANCE if absolute else diff_noise.SHARE_ALLOWANCE
+    allowance = usual if noise is None else noise
+    rows = []
+    for values in known:
+        a, b = had[values], has[values]
+        row: Row = {column.key: value for column, value in zip(columns, values, strict=True)}
+        row |= {"before_samples": a.samples, "after_samples": b.samples}
+        row |= {"before_share": a.share, "after_share": b.share}
+        row |= {"before_period": a.period, "after_period": b.period}
+        if absolute:
+            chance = diff_noise.of_amounts(a.period, b.period, (old.step, new.step), reach)
+            row |= _judged(a.period, b.period, chance, allowance * a.period)
+        else:
+            shares = Share(a.share, old.worth), Share(b.share, new.worth)
+            chance = diff_noise.of_shares(*shares, reach)
+            row |= _judged(a.share, b.share, chance, diff_noise.between_runs(*shares, allowance))
+        rows.append(row)
+
+    event = old.selected.event
+    is_time = any(
+        e.is_time for c in before.cards for e in c.index.summary.events if e.name == event
+    )
+    amount = Unit.NANOSECONDS if is_time else Unit.COUNT
+    if absolute:
+        measures = [*_pair("period", amount), Column("change", "Change", amount)]
+    else:
+        measures = [*_pair("share", Unit.SHARE), Column("change", "Change", Unit.CHANGE)]
+    measures += [_RELATIVE, Column("noise", "Noise", amount if absolute else Unit.SHARE), _VERDICT]
+    notes = [
+        *dict.fromkeys(old.selected.notes + new.selected.notes),
+        *matcher.notes,
+        f"In all, {event} changed by {new.selected.weight / old.selected.weight - 1:+.1%}, from "
+        f"{old.selected.count:,} to {counted(new.selected.count, 'sample')}."
+        + ("" if absolute else " Shares hide that; --absolute compares the amounts."),
+    ]
+    if any(row.get("function") == diff_names.UNNAMED for row in rows):
+        notes.append("Code without a name cannot be matched across builds; `cardprof why` helps.")
+    return _table(measures + columns, rows, notes, before, after)
+
+
+def launches(
+    before: Result, after: Result, selection: Selection, noise: float | None = None
+) -> Table:
+    """Compares each kernel's mean time from start to end."""
+    tables = [kernels.kernels(result, selection) for result in (before, after)]
+    for result, table in zip((before, after), tables, strict=True):
+        if not table.rows:
+            raise CardprofError(
+                f"{sentences.quoted_path(result)} has no launches to compare. "
+                + " ".join(table.notes)
+            )
+    had, has = ({row["name"]: row for row in table.rows} for table in tables)
+    reach = diff_noise.deviations(len(had | has))
+    allowance = diff_noise.AMOUNT_ALLOWANCE if noise is None else noise
+    absent = dict.fromkeys(("count", "total_ns", "mean_ns", "deviation_ns"), 0)
+    rows = []
+    for name in had | has:
+        a, b = had.get(name, absent), has.get(name, absent)
+        row: Row = {"kernel": name}
+        for key in ("count", "total_ns", "mean_ns"):
+            row |= {f"before_{key}": a[key], f"after_{key}": b[key]}
+        counts, spread = (a["count"], b["count"]), (a["deviation_ns"], b["deviation_ns"])
+        chance = diff_noise.of_means(spread, counts, reach) if all(counts) else 0
+        rows.append(row | _judged(a["mean_ns"], b["mean_ns"], chance, allowance * a["mean_ns"]))
+    columns = [
+        *_pair("mean_ns", Unit.NANOSECONDS),
+        Column("change", "Change", Unit.NANOSECONDS),
+        _RELATIVE,
+        Column("noise", "Noise", Unit.NANOSECONDS),
+        _VERDICT,
+        *_pair("count", Unit.COUNT, ("Launches", "Now")),
+        Column("kernel", "Kernel"),
+    ]
+    notes = ["Times are the mean of a kernel's launches."]
+    if any(row["noise"] is None for row in rows):
+        notes.append("A single launch says nothing about its noise, so it is never marked.")
+    return _table(columns, rows, notes, before, after)
+
+
+def grown(table: Table, limit: float) -> list[Row]:
+    """Rows beyond noise that grew by more than `limit`: of the whole for shares, else of itself."""
+    is_shares = any(c.key == "change" and c.unit == Unit.CHANGE for c in table.columns)
+    growth = "change" if is_shares else "relative_change"
+    return [r for r in table.rows if r["significant"] and (r[growth] is None or r[growth] > limit)]
+
+
+def _judged(before: float, after: float, chance: float, allowed: float) -> Row:
+    change, noise = after - before, max(chance, allowed)
+    if abs(change) <= noise:
+        verdict = "noise" if abs(change) <= chance else "unsure"
+    elif before and after:
+        verdict = "MORE" if change > 0 else "LESS"
+    else:
+        verdict = "NEW" if after else "GONE"
+    return {
+        "change": change,
+        "relative_change": change / before if before else None,
+        "noise": noise if math.isfinite(noise) else None,
+        "significant": abs(change) > noise,
+        "verdict": verdict,
+    }
+
+
+def _table(
+    columns: list[Column], rows: list[Row], notes: list[str], before: Result, after: Result
+) -> Table:
+    rows.sort(key=lambda row: (not row["significant"], -abs(row["change"]), -row["change"]))
+    for name, result in (("Before", before), ("After", after)):
+        own = sentences.on_losses(result)
+        own += [text for c in result.cards for text in card_context.disturbances(c.index.summary)]
+        notes += [f"{name}: {text}" for text in own]
+    if any(row["verdict"] == "unsure" for row in rows):
+        notes.append(
+            "'unsure' is beyond chance, but within what two runs of one program can differ by. "
+            "On a quiet machine, lower --noise."
+        )
+    changed = sum(row["significant"] for row in rows)
+    notes.append(f"{counted(changed, 'row') if changed else 'Nothing'} changed beyond noise.")
+    return Table(columns, rows, notes)

@@ -1,0 +1,91 @@
+"""Which rows of two results are about the same thing, though the builds and processes differ."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cardprof.analysis.select import keys, span_labels
+from cardprof.analysis.select.keys import Values
+from cardprof.analysis.table import Column, Row
+from cardprof.results.result import Result
+from cardprof.symbols.model import DYNAMIC
+
+UNNAMED = "(unnamed)"
+_OF_ONE_RUN = ("pid", "tid")
+_TASK_NAME_BYTES = 15  # Linux cuts a process's name to this.
+# What a compiler adds to the copies and parts of a function, and V8's mark of a tier.
+_PASSING = re.compile(
+    r"(\.(constprop|isra|part|cold|lto_priv|llvm|__uniq|localalias)(\.\d+)*)+$"
+    r"| \(\.[\w.]+\)$"
+    r"|(?<=^JS:)[*~^+]'?|(?<=^LazyCompile:)[*~^+]"
+)
+
+
+def columns_of(group_by: Sequence[str]) -> list[Column]:
+    return [c for c in dict.fromkeys(keys.columns_of(group_by)) if c.key not in _OF_ONE_RUN]
+
+
+def lasting_name(function: str) -> str:
+    return _PASSING.sub("", function) or function
+
+
+class _Contents:
+    """By module name."""
+
+    def __init__(self, result: Result) -> None:
+        self.functions: dict[str, set[str]] = defaultdict(set)
+        self.builds: dict[str, set[str]] = defaultdict(set)
+        for card in result.cards:
+            for function in card.names.functions:
+                self.functions[function.module].add(function.name)
+            for module in card.index.modules:
+                self.builds[module.name].add(module.identity)
+
+
+def _successors(before: _Contents, after: _Contents) -> dict[str, str]:
+    """Pairs the modules that only one result has, such as two versions of a library."""
+    gone = {name: own for name, own in before.functions.items() if name not in after.functions}
+    new = {name: own for name, own in after.functions.items() if name not in before.functions}
+    overlaps = [
+        (shared, old, name)
+        for old, had in gone.items()
+        for name, has in new.items()
+        if 2 * (shared := len(had & has)) >= min(len(had), len(has))
+    ]
+    successors: dict[str, str] = {}
+    for _, old, name in sorted(overlaps, reverse=True):
+        if old not in successors and name not in successors.values():
+            successors[old] = name
+    return successors
+
+
+class Matcher:
+    """Gives the rows of either result their names in the later one."""
+
+    def __init__(self, before: Result, after: Result, group_by: Sequence[str]) -> None:
+        self._keys = [column.key for column in columns_of(group_by)]
+        old, new = _Contents(before), _Contents(after)
+        modules = _successors(old, new)
+        tasks = {a[:_TASK_NAME_BYTES]: b[:_TASK_NAME_BYTES] for a, b in modules.items()}
+        self._renamed = {"module": modules, "process": tasks, "thread": tasks}
+        if len(before.cards) == len(after.cards) == 1:
+            self._renamed["card"] = {before.cards[0].entry.name: after.cards[0].entry.name}
+        self._same_builds = {
+            name for name, builds in old.builds.items() if builds == new.builds[name] - {""}
+        } - {DYNAMIC}
+        self.notes = [f"{a} is compared with {b}." for a, b in sorted(modules.items())]
+
+    def values(self, row: Row) -> Values:
+        own = {key: row[key] for key in self._keys}
+        if "function" in own and own["module"] not in self._same_builds:
+            # An offset says nothing about another build.
+            is_unnamed = own["function"].startswith(own["module"] + "+0x")
+            own["function"] = UNNAMED if is_unnamed else own["function"]
+            own["where"] = "" if own["where"].startswith("0x") else own["where"]
+        if "function" in own:
+            own["function"] = lasting_name(own["function"])
+        if own.get("file"):
+            own["file"] = own["file"].rpartition("/")[2]
+        if own.get("frame"):
+            own["frame"] = own["frame"].removesuffix(span_labels.SLOW)
+        return tuple(self._renamed.get(key, {}).get(value, value) for key, value in own.items())

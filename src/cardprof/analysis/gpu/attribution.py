@@ -1,0 +1,149 @@
+"""Gives each kernel the readings in which nothing else ran, or says why there are too few."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cardprof.analysis.gpu import readings as all_readings
+from cardprof.analysis.gpu.readings import Readings, running_ns
+from cardprof.analysis.trace.trace_rows import Traced
+from cardprof.results.trace.arrays import Array, runs
+
+LEAST_MEASURED = 0.5  # Of a kernel's time. Less could be one phase of it, and mislead.
+_OVERLAPPING = 0.1
+SHARED, OVERLAPS, SHORT, UNREAD = "shared device", "overlaps", "too short", "no readings"
+EXPLANATIONS = {
+    SHARED: "another process was working on the GPU, and the counters cover both. Use "
+    "a GPU that is free",
+    OVERLAPS: "other kernels or copies ran at the same time. --env "
+    "CUDA_LAUNCH_BLOCKING=1 runs one thread's kernels one by one",
+    SHORT: "most readings also hold the commands before or after. Use a shorter "
+    "--gpu-interval, or launch one kernel many times in a row",
+    UNREAD: "the device has no readings of that time, or OpenCL's name for it fits "
+    "several. CUDA_VISIBLE_DEVICES chooses one",
+}
+
+
+@dataclass
+class Part:
+    """The selected launches of one kernel on one device."""
+
+    readings: Readings
+    starts: Array
+    ends: Array
+
+    @cached_property
+    def rows(self) -> Array:
+        """The readings that hold these launches and no other command."""
+        readings = self.readings
+        firsts, lasts = (np.sort(own) for own in readings.touched(self.starts, self.ends))
+        near = np.arange(firsts[0], lasts[-1])
+        own = np.searchsorted(firsts, near, "right") - np.searchsorted(lasts, near, "right")
+        return np.compress((own > 0) & (own == readings.commands_touching[near]), near)
+
+    @cached_property
+    def edges(self) -> tuple[Array, Array]:
+        return self.readings.starts[self.rows], self.readings.ends[self.rows]
+
+    @cached_property
+    def busy_ns(self) -> Array:
+        """For each of those readings, the time in which a launch ran."""
+        first, last = (running_ns(self.starts, self.ends, edge) for edge in self.edges)
+        return np.asarray(np.minimum(last - first, self.edges[1] - self.edges[0]))
+
+    @cached_property
+    def measured_ns(self) -> Array:
+        """For each launch, its time within those readings."""
+        return np.asarray(running_ns(*self.edges, self.ends) - running_ns(*self.edges, self.starts))
+
+    def problem(self) -> str:
+        """Why little is measured, supposing that it is."""
+        readings, total_ns = self.readings, (self.ends - self.starts).sum()
+
+        def beside(starts: Array, ends: Array) -> int:
+            first, last = (running_ns(starts, ends, edge) for edge in (self.starts, self.ends))
+            return int((last - first).sum())
+
+        if beside(readings.starts, readings.ends) < LEAST_MEASURED * total_ns:
+            return UNREAD
+        others_ns = beside(*readings.work) - beside(self.starts, self.ends)
+        return OVERLAPS if others_ns > _OVERLAPPING * total_ns else SHORT
+
+
+@dataclass
+class Attributed:
+    """One kernel's share of the counters, on any devices and cards."""
+
+    name: str
+    parts: list[Part]
+    total_ns: int  # Of all its selected launches, also on devices without readings.
+    count: int
+
+    @cached_property
+    def measured_share(self) -> float:
+        return sum(int(part.measured_ns.sum()) for part in self.parts) / max(self.total_ns, 1)
+
+    @cached_property
+    def problem(self) -> str | None:
+        if any(part.readings.is_shared for part in self.parts):
+            return SHARED
+        if self.measured_share >= LEAST_MEASURED:
+            return None
+        longest = max(self.parts, key=lambda part: (part.ends - part.starts).sum(), default=None)
+        return longest.problem() if longest else UNREAD
+
+    def has(self, *metrics: str) -> bool:
+        return not self.problem and all(m in part.readings for m in metrics for part in self.parts)
+
+    @property
+    def seconds(self) -> float:
+        """The time that `total` covers."""
+        return sum(int(part.busy_ns.sum()) for part in self.parts) / 1e9
+
+    def total(self, metric: str) -> float:
+        """Of a count that stands still while the device is idle."""
+        return sum(float(part.readings.at(metric, part.rows).sum()) for part in self.parts)
+
+    def while_running(self, metric: str) -> float:
+        """Of a count that grows with time itself, such as cycles or a peak."""
+        return sum(
+            float((p.readings.at(metric, p.rows) * p.busy_ns / (p.edges[1] - p.edges[0])).sum())
+            for p in self.parts
+        )
+
+    def a_launch(self, metric: str) -> float:
+        return self.total(metric) / self.measured_share / self.count
+
+    def mean(self, metric: str) -> float | None:
+        """Of a ratio. Idle time would dilute it, so only readings that are nearly full count."""
+        full = [p.rows[p.busy_ns >= 0.95 * (p.edges[1] - p.edges[0])] for p in self.parts]
+        values = np.concatenate(
+            [p.readings.at(metric, r) for p, r in zip(self.parts, full, strict=True)]
+        )
+        return float(values.mean()) if len(values) else None
+
+
+def attributed(chosen: list[Traced]) -> dict[str, Attributed]:
+    """By name, for launches that `trace_rows.select` has chosen."""
+    found: dict[str, Attributed] = {}
+    for traced in chosen:
+        for name, part_list, total_ns, count in _of_card(traced):
+            own = found.setdefault(name, Attributed(name, [], 0, 0))
+            own.parts += part_list
+            own.total_ns, own.count = own.total_ns + total_ns, own.count + count
+    return found
+
+
+def _of_card(traced: Traced) -> Iterator[tuple[str, list[Part], int, int]]:
+    names, starts, ends = traced["name"], traced["start"], traced["end"]
+    devices = [(own, own.is_own(traced["device"])) for own in all_readings.of_card(traced.card)]
+    for run in runs(names):
+        parts = [
+            Part(readings, starts[run][is_own[run]], ends[run][is_own[run]])
+            for readings, is_own in devices
+            if is_own[run].any()
+        ]
+        total_ns = int((ends[run] - starts[run]).sum())
+        yield traced.lists.texts[names[run.start]], parts, total_ns, run.stop - run.start

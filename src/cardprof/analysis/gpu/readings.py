@@ -1,0 +1,121 @@
+"""One GPU's readings, and the commands that ran on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cardprof.common import cupti
+from cardprof.results.gpu import store
+from cardprof.results.index.summary import GpuDevice
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.records import Purpose
+
+# How far a command's times may be from the counters'. OpenCL's clock is the less certain.
+MARGIN_NS = 20_000
+_LEAST_ACTIVITY = 0.01
+_FEWEST_STRAYS = 3
+
+
+@dataclass
+class Readings:
+    card: Card
+    device: GpuDevice
+    label: str  # As the table of commands has it.
+    table: Array
+
+    @cached_property
+    def starts(self) -> Array:
+        return np.ascontiguousarray(self.table["start"])
+
+    @cached_property
+    def ends(self) -> Array:
+        return np.ascontiguousarray(self.table["end"])
+
+    def __contains__(self, metric: str) -> bool:
+        return metric in self.device.metrics
+
+    def __getitem__(self, metric: str) -> Array:
+        return self.at(metric, slice(None))
+
+    def at(self, metric: str, rows: Array | slice) -> Array:
+        column = self.table["values"][:, list(self.device.metrics).index(metric)]
+        return np.asarray(column[rows], float)
+
+    def is_own(self, devices: Array) -> Array:
+        """For the `device` column of some commands."""
+        texts = self.card.index.trace.lists.texts
+        return np.asarray(devices == (texts.index(self.label) if self.label in texts else -1))
+
+    @cached_property
+    def work(self) -> tuple[Array, Array]:
+        """The starts and ends of all its kernels and transfers."""
+        commands = self.card.index.trace.table("commands")
+        rows = self.is_own(commands["device"]) & (commands["purpose"] != Purpose.SYNCHRONISE)
+        return commands["start"][rows], commands["end"][rows]
+
+    def touched(self, starts: Array, ends: Array) -> tuple[Array, Array]:
+        """For each span, the first reading that may hold part of it, and the first past those."""
+        return (
+            np.searchsorted(self.ends, starts - MARGIN_NS, "right"),
+            np.searchsorted(self.starts, ends + MARGIN_NS, "left"),
+        )
+
+    def touching(self, starts: Array, ends: Array) -> Array:
+        """For each reading, how many of these spans it may hold a part of."""
+        size = len(self.table) + 1
+        firsts, lasts = (np.bincount(own, minlength=size) for own in self.touched(starts, ends))
+        return np.asarray(np.cumsum(firsts - lasts)[:-1])
+
+    @cached_property
+    def commands_touching(self) -> Array:
+        return self.touching(*self.work)
+
+    @cached_property
+    def other_processes(self) -> int:
+        """Those that had a context on the device, and are not the session's."""
+        index, seen = self.card.index, set(self.device.pids)
+        if known := seen & {thread.pid for thread in index.tasks}:
+            return len(seen - known)
+        # In a container the driver numbers processes differently.
+        return max(len(seen) - len({thread.pid for thread in index.trace.lists.threads}), 0)
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether another process was seen to work: in readings that no traced command explains."""
+        if not (self.other_processes and all(metric in self for metric in cupti.ALWAYS)):
+            return False
+        is_active = self[cupti.ACTIVE_CYCLES] > _LEAST_ACTIVITY * self[cupti.CYCLES]
+        return int((is_active & (self.commands_touching == 0)).sum()) >= _FEWEST_STRAYS
+
+
+def of_card(card: Card) -> list[Readings]:
+    if Readings not in card.remembered:
+        card.remembered[Readings] = list(_of_card(card))
+    found: list[Readings] = card.remembered[Readings]
+    return found
+
+
+def _of_card(card: Card) -> Iterator[Readings]:
+    if not (gpu := card.index.summary.gpu):
+        return
+    labels = {uuid: label for label, uuid in card.index.trace.lists.gpus.items()}
+    names = [device.name for device in gpu.devices]
+    for number, device in enumerate(gpu.devices):
+        if device.metrics:
+            # OpenCL gives only a device's name, which says nothing if two have it.
+            by_name = device.name + f" (GPU {number})" * (names.count(device.name) > 1)
+            table = store.read(card.index.folder / store.FOLDER, number, device)
+            if len(table):
+                yield Readings(card, device, labels.get(device.uuid, by_name), table)
+
+
+def running_ns(starts: Array, ends: Array, times: Array) -> Array:
+    """For each time, how long these spans had lasted by then, all together."""
+    sums = []
+    for edges in (np.sort(starts), np.sort(ends)):
+        passed = np.searchsorted(edges, times)
+        sums.append(passed * times - np.append(0, np.cumsum(edges))[passed])
+    return np.asarray(sums[0] - sums[1])

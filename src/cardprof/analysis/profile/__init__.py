@@ -1,0 +1,1 @@
+"""The tables of samples: hotspots, call trees and unnamed code."""

@@ -1,0 +1,73 @@
+"""What a re-resolve changed. It reads no samples."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.analysis.notes import sentences
+from cardprof.analysis.table import Column, Table, Unit, percent
+from cardprof.results.result import Result
+
+_COLUMNS = [
+    Column("named_before", "Named before", Unit.COUNT),
+    Column("named", "Named now", Unit.COUNT),
+    Column("unnamed", "Unnamed", Unit.COUNT),
+    Column("module", "Module"),
+]
+
+
+@dataclass
+class Tally:
+    """By module: samples with and without names, and functions with names (callers too)."""
+
+    named: Counter[str]
+    unnamed: Counter[str]
+    functions: Counter[str]
+    cut_stacks: int
+
+    @classmethod
+    def of(cls, result: Result) -> "Tally":
+        tally = cls(
+            Counter(), Counter(), Counter(), sum(c.index.summary.cut_stacks for c in result.cards)
+        )
+        for card in result.cards:
+            counts = np.bincount(card.names.function_of_location, card.index.self_samples)
+            for function, count in zip(card.names.functions, counts.tolist(), strict=False):
+                (tally.named if function.explanation < 0 else tally.unnamed)[function.module] += (
+                    int(count)
+                )
+                tally.functions[function.module] += function.explanation < 0
+        return tally
+
+
+def changes(result: Result, before: Tally) -> Table:
+    now = Tally.of(result)
+    rows = [
+        {
+            "module": module,
+            "named_before": before.named[module],
+            "named": now.named[module],
+            "unnamed": now.unnamed[module],
+        }
+        for module in sorted(
+            before.functions.keys() | now.functions.keys(),
+            key=lambda m: (before.named[m] - now.named[m], m),
+        )
+        if (before.named[module], before.functions[module])
+        != (now.named[module], now.functions[module])
+    ]
+    notes = sentences.on_rejections(result)
+    if now.cut_stacks != before.cut_stacks:
+        notes.append(f"Cut stacks went from {before.cut_stacks:,} to {now.cut_stacks:,}.")
+    elif not rows:
+        notes.append("Nothing changed.")
+    if missing := now.unnamed.total():
+        share = percent(missing / (missing + now.named.total()))
+        notes.append(
+            f"{share} of the samples have no name. `cardprof why {sentences.quoted_path(result)}` "
+            "says why."
+        )
+    else:
+        notes.append("Every sample has a name.")
+    return Table(_COLUMNS, rows, notes)

@@ -1,0 +1,36 @@
+"""A result in one row: what ran, and whether anything was lost or has no name."""
+
+import shlex
+
+from cardprof.analysis.notes import sentences
+from cardprof.analysis.profile.unnamed import unnamed
+from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.table import Table
+from cardprof.results.result import Result
+
+
+def command_of(result: Result) -> str:
+    summaries = [card.index.summary for card in result.cards]
+    return next((shlex.join(summary.command) for summary in summaries if summary.command), "")
+
+
+def outline(result: Result, selection: Selection) -> Table:
+    """Losses are those of the whole session. The gravest notes are first."""
+    selected = select(result, selection)
+    losses = [
+        sentences.lost_samples(card, number)
+        for card in result.cards
+        for number in range(len(card.index.summary.events))
+    ]
+    warnings = selected.notes + sentences.on_losses(result)
+    has_failed = any(c.index.summary.signal or c.index.summary.exit_code for c in result.cards)
+    row = {
+        "is_troubled": bool(warnings) or has_failed,
+        "event": selected.event,
+        "samples": selected.count,
+        "unnamed_share": sum(share for _, share in unnamed(selected).values()),
+        "lost_at_least": sum(at_least for _, at_least in losses),
+        "is_loss_known": all(exact is not None for exact, _ in losses),
+        "lost_trace_records": sum(sum(c.index.summary.trace_losses.values()) for c in result.cards),
+    }
+    return Table([], [row], warnings + sentences.on_recording(result) + sentences.on_stacks(result))

@@ -1,0 +1,1 @@
+"""Decides which samples and spans a table is about."""

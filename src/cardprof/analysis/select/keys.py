@@ -1,0 +1,151 @@
+"""The keys that rows are grouped by, and that samples are filtered by."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.profile.categories import category_of
+from cardprof.analysis.select import span_labels
+from cardprof.analysis.select.span_labels import Moments
+from cardprof.analysis.table import Column, Unit
+from cardprof.results.index.rows import UNKNOWN_CPU
+from cardprof.results.index.stacks import Relabelling
+from cardprof.results.result import Card
+from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
+
+Values = tuple[Any, ...]
+_NO_LINE = SourceFrame("", "", 0)
+
+
+@dataclass(frozen=True)
+class SampleKey:
+    """A property of the sample."""
+
+    columns: tuple[Column, ...]
+    # A number for each sample, and the values that each number stands for.
+    read: Callable[[Card], tuple[NDArray[Any], list[Values]]]
+    column: str | None = None  # The index's column that has those numbers, if one has.
+
+
+@dataclass(frozen=True)
+class CodeKey:
+    """A property of each frame of the sample's stack."""
+
+    columns: tuple[Column, ...]
+    read: Callable[[Function, SourceFrame], Values]
+
+
+def _in_column(column: str, values: Callable[[Card], list[Values]], *shown: Column) -> SampleKey:
+    return SampleKey(shown, lambda card: (card.index.columns[column], values(card)), column)
+
+
+def _cpus(card: Card) -> list[Values]:
+    return [(None if n == UNKNOWN_CPU else n,) for n in range(card.index.cpu_bound)]
+
+
+def _activity(key: str, *more: Column) -> SampleKey:
+    return SampleKey(
+        (Column(key, key.capitalize()), *more),
+        lambda card: span_labels.KINDS[key](card).label(Moments.of_samples(card)),
+    )
+
+
+_MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
+SAMPLE_KEYS = {
+    "card": _in_column(
+        "event",
+        lambda card: [(card.entry.name,)] * len(card.index.summary.events),
+        Column("card", "Card"),
+    ),
+    "process": _in_column(
+        "thread",
+        lambda card: [(t.process, t.pid) for t in card.index.summary.threads],
+        Column("process", "Process"),
+        _PID,
+    ),
+    "thread": _in_column(
+        "thread",
+        lambda card: [(t.name, t.tid) for t in card.index.summary.threads],
+        Column("thread", "Thread"),
+        Column("tid", "TID", Unit.NUMBER),
+    ),
+    "cpu": _in_column("cpu", _cpus, Column("cpu", "CPU", Unit.NUMBER)),
+    "stall": _in_column(
+        "stall",
+        lambda card: [(reason,) for reason in (None, *card.index.summary.stalls)],
+        Column("stall", "Stall"),
+    ),
+    "task": _activity("task", Column("task_domain", "Domain")),
+    "frame": _activity("frame", Column("frame_domain", "Domain")),
+    "kernel": _activity("kernel"),
+}
+CODE_KEYS = {
+    "module": CodeKey((_MODULE,), lambda function, _: (function.module,)),
+    "category": CodeKey(
+        (Column("category", "Category"),), lambda function, _: (category_of(function),)
+    ),
+    "function": CodeKey(
+        (_MODULE, Column("function", "Function"), Column("where", "Where")),
+        lambda function, _: (function.module, function.name, function.where),
+    ),
+    "line": CodeKey(
+        (Column("file", "File"), Column("line", "Line", Unit.NUMBER)),
+        lambda _, frame: (frame.file or None, frame.line or None),
+    ),
+}
+KEYS = (*SAMPLE_KEYS, *CODE_KEYS)
+
+
+def columns_of(keys: Sequence[str]) -> list[Column]:
+    return [column for key in keys for column in (SAMPLE_KEYS.get(key) or CODE_KEYS[key]).columns]
+
+
+@dataclass
+class Labels(Relabelling):
+    """What each location stands for."""
+
+    values: list[Values | None]  # None is the mark of a cut stack. Functions' may repeat.
+
+
+def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
+    """By function alone, and without `inline`, the labels are the functions' own numbers."""
+    if (question := (Labels, tuple(keys), inline)) not in card.remembered:
+        card.remembered[question] = _label(card, keys, inline)
+    return card.remembered[question]  # type: ignore[no-any-return]
+
+
+def _label(card: Card, keys: Sequence[str], inline: bool) -> Labels:
+    readers = [CODE_KEYS[key].read for key in keys]
+    numbers: dict[Values | None, int] = {}
+
+    def number(function: Function, frame: SourceFrame) -> int:
+        is_cut = function.module == CUT_STACK
+        values = None if is_cut else tuple(v for read in readers for v in read(function, frame))
+        return numbers.setdefault(values, len(numbers))
+
+    functions, function_of = card.names.functions, card.names.function_of_location
+    if not inline and "line" not in keys:
+        each = np.arange(len(function_of) + 1, dtype=np.uint32)
+        if tuple(keys) == ("function",):
+            own = [None if f.module == CUT_STACK else readers[0](f, _NO_LINE) for f in functions]
+            return Labels(each, function_of, own)
+        chains = np.array([number(function, _NO_LINE) for function in functions], np.uint32)
+        return Labels(each, chains[function_of], list(numbers))
+
+    labels: list[int] = []
+    starts = [0]
+    for function_number, chain in zip(
+        function_of.tolist(), card.lines.chain_of_location.tolist(), strict=True
+    ):
+        function, frames = functions[function_number], card.lines.chains[chain] or (_NO_LINE,)
+        labels.append(number(function, frames[-1] if inline else frames[0]))
+        for frame in reversed(frames[:-1]) if inline else ():
+            name = frame.function or f"inlined in {function.name}"
+            labels.append(
+                number(Function(name, function.module, is_kernel=function.is_kernel), frame)
+            )
+        starts.append(len(labels))
+    return Labels(np.array(starts, np.uint32), np.array(labels, np.uint32), list(numbers))

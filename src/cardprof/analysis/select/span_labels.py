@@ -1,0 +1,181 @@
+"""Which task, frame or kernel a moment belongs to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cardprof.results.index.summary import Thread
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array, groups, innermost, runs
+from cardprof.results.trace.records import Purpose, SpanType
+from cardprof.results.trace.tables import Columns
+
+Values = tuple[Any, ...]
+LAUNCHES = "kernels"  # The domain of the frames that launches make.
+SLOW, SEVERAL = " (slow)", "[several kernels]"
+
+
+@dataclass
+class Moments:
+    times: Array
+    threads: Array
+    thread_list: Sequence[Thread]
+    # Which of them are a GPU's samples, and the row of each one's launch, or -1.
+    launches: tuple[Array, Array] | None = None
+
+    @classmethod
+    def of_samples(cls, card: Card, rows: slice = slice(None)) -> "Moments":
+        columns, summary = card.index.columns, card.index.summary
+        moments = cls(columns["time"][rows], columns["thread"][rows], summary.threads)
+        if summary.stalls:
+            own, launches = card.index.launches
+            first, end, _ = rows.indices(summary.rows)
+            kept = slice(*np.searchsorted(own, [first, end]))
+            moments.launches = own[kept] - first, launches[kept]
+        return moments
+
+    @classmethod
+    def of_launches(cls, card: Card) -> "Moments":
+        trace, rows = card.index.trace, launch_rows(card)
+        commands = trace.table("commands")
+        return cls(commands["enqueued"][rows], commands["thread"][rows], trace.lists.threads)
+
+
+@dataclass
+class Activities:
+    starts: Array
+    ends: Array
+    threads: Array
+    labels: Array  # From 1.
+    values: list[Values]  # For each label. The first is for no activity.
+    thread_list: Sequence[Thread]
+    is_per_thread: bool  # Otherwise it covers its whole process.
+    is_nested: bool = True  # Otherwise nobody can say which of two at once a moment is for.
+    # A GPU's sample belongs where its launch does. This gives the moments of all launches.
+    of_launches: Callable[[], Moments] | None = None
+    are_launches: bool = False
+
+    def label(self, moments: Moments) -> tuple[Array, list[Values]]:
+        labels = np.zeros(len(moments.times), np.int64)
+        for own, rows in self._by_owner(np.arange(len(self.labels)), moments):
+            times = moments.times[rows]
+            found = innermost(self.starts[own], self.ends[own], times)
+            labels[rows] = np.where(found < 0, 0, self.labels[own[found]])
+            if not self.is_nested:
+                labels[rows[self._is_mixed(own, times)]] = len(self.values)
+        if moments.launches and (self.are_launches or self.of_launches):
+            each = self.label(self.of_launches())[0] if self.of_launches else self.labels
+            labels[moments.launches[0]] = np.append(each, 0)[moments.launches[1]]
+        return labels, self.values if self.is_nested else [*self.values, (SEVERAL,)]
+
+    def cover(self, moments: Moments, is_wanted: Callable[[Values], bool]) -> Array:
+        """Whether each moment is in any wanted activity, however deep."""
+        wanted = np.array([False, *map(is_wanted, self.values[1:])])
+        covered = np.zeros(len(moments.times), bool)
+        for own, rows in self._by_owner(np.flatnonzero(wanted[self.labels]), moments):
+            covered[rows] = self._running(own, moments.times[rows], np.ones(len(own), np.int64)) > 0
+        if moments.launches and (self.are_launches or self.of_launches):
+            launches = self.of_launches and self.of_launches()
+            each = self.cover(launches, is_wanted) if launches else wanted[self.labels]
+            covered[moments.launches[0]] = np.append(each, False)[moments.launches[1]]
+        return covered
+
+    def without_domain(self, domain: str) -> "Activities":
+        is_kept = np.array([values[1] != domain for values in self.values])
+        return replace(self, labels=self.labels * is_kept[self.labels])
+
+    def _running(self, own: Array, times: Array, weights: Array) -> Array:
+        """The sum of the weights of the activities that hold each time."""
+        sums = []
+        for edges in (self.starts[own], self.ends[own]):
+            order = np.argsort(edges)
+            passed = np.searchsorted(edges[order], times, "right")
+            sums.append(np.append(0, np.cumsum(weights[order]))[passed])
+        return np.asarray(sums[0] - sums[1])
+
+    def _is_mixed(self, own: Array, times: Array) -> Array:
+        """Numbers are all the same exactly if their variance is 0."""
+        labels = self.labels[own].astype(np.int64)
+        count, total, squares = (self._running(own, times, labels**power) for power in range(3))
+        return np.asarray(count * squares != total * total)
+
+    def _by_owner(self, chosen: Array, moments: Moments) -> Iterator[tuple[Array, Array]]:
+        owners = self._owners(self.thread_list)[self.threads[chosen]]
+        own = {int(owners[rows[0]]): chosen[rows] for rows in groups(owners)}
+        owners = self._owners(moments.thread_list)[moments.threads]
+        for rows in groups(owners) if own else ():
+            if (owner := int(owners[rows[0]])) in own:
+                yield own[owner], rows
+
+    def _owners(self, threads: Sequence[Thread]) -> Array:
+        return np.array([t.pid << 32 | t.tid * self.is_per_thread for t in threads], np.uint64)
+
+
+def _labelled(
+    texts: Sequence[str], names: Array, domains: Array, is_slow: Array
+) -> tuple[Array, list[Values]]:
+    keys = names.astype(np.int64) << 32 | domains.astype(np.int64) << 1 | is_slow
+    distinct, labels = np.unique(keys, return_inverse=True)
+    values = [
+        (texts[key >> 32] + SLOW * (key & 1), texts[key >> 1 & 0x7FFFFFFF] or None)
+        for key in distinct.tolist()
+    ]
+    return labels + 1, [(None, None), *values]
+
+
+def launch_rows(card: Card) -> slice:
+    purposes = card.index.trace.table("commands")["purpose"]
+    return slice(0, int(np.searchsorted(purposes, np.uint8(Purpose.KERNEL), "right")))
+
+
+def tasks(card: Card) -> Activities:
+    spans, lists = card.index.trace.table("spans"), card.index.trace.lists
+    rows = (spans["type"] != SpanType.FRAME) & (spans["end"] > spans["start"])
+    labels, values = _labelled(
+        lists.texts, *(spans[n][rows] for n in ("name", "domain", "is_slow"))
+    )
+    starts, ends, threads = (spans[name][rows] for name in ("start", "end", "thread"))
+    launches = partial(Moments.of_launches, card)
+    return Activities(starts, ends, threads, labels, values, lists.threads, True, True, launches)
+
+
+def frames(card: Card) -> Activities:
+    """ITT's frames, and one for each launch."""
+    trace, launches = card.index.trace, launch_rows(card)
+    spans, commands = trace.table("spans"), trace.table("commands")
+    texts = [*trace.lists.texts, LAUNCHES]
+    commands = commands | {"domain": np.full(launches.stop, len(texts) - 1)}
+    rows = spans["type"] == SpanType.FRAME
+    starts, ends, threads, *keys = (
+        np.concatenate([spans[name][rows], commands[name][launches]])
+        for name in ("start", "end", "thread", "name", "domain", "is_slow")
+    )
+    return Activities(starts, ends, threads, *_labelled(texts, *keys), trace.lists.threads, False)
+
+
+def kernels(card: Card) -> Activities:
+    commands, lists = card.index.trace.table("commands"), card.index.trace.lists
+    starts, ends, threads, names = (
+        commands[name][launch_rows(card)] for name in ("start", "end", "thread", "name")
+    )
+    labels = np.zeros(len(names), np.int64)
+    values: list[Values] = [(None,)]
+    for run in runs(names):
+        labels[run] = len(values)
+        values.append((lists.texts[names[run.start]],))
+    return Activities(
+        starts, ends, threads, labels, values, lists.threads, False, False, are_launches=True
+    )
+
+
+KINDS: dict[str, Callable[[Card], Activities]] = {"task": tasks, "frame": frames, "kernel": kernels}
+
+
+def as_frames(card: Card, table: Columns) -> tuple[Array, list[Values]]:
+    """Labels the rows of a table as frames are labelled."""
+    texts = [*card.index.trace.lists.texts, LAUNCHES]
+    domains = table.get("domain", np.full(len(table["name"]), len(texts) - 1))
+    return _labelled(texts, table["name"], domains, table["is_slow"])

@@ -1,0 +1,38 @@
+"""The rows of a few threads, found without reading those of the others."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.select.samples import Array
+from cardprof.analysis.sums import derived
+from cardprof.results.result import Card
+
+MOST_THREADS = 64  # Each costs a search of its own, so more get one pass over the column.
+
+
+def of_threads(card: Card, threads: list[int], span: slice) -> NDArray[np.intp]:
+    """Thread by thread, and each one's in order of time."""
+    starts, rows = _by_thread(card)
+    bounds = np.array([span.start, span.stop], rows.dtype)
+    parts = (rows[starts[thread] : starts[thread + 1]] for thread in threads)
+    return np.concatenate([own[slice(*own.searchsorted(bounds))] for own in parts], dtype=np.intp)
+
+
+def _by_thread(card: Card) -> tuple[Array, Array]:
+    """Where each thread's rows start, and all rows in that order."""
+    column, threads = card.index.columns["thread"], len(card.index.summary.threads)
+    kind = np.min_scalar_type(len(column))
+
+    def make() -> bytes:
+        # Short keys are sorted by radix.
+        rows = np.argsort(column.astype(np.min_scalar_type(threads)), kind="stable")
+        ends = np.cumsum(np.bincount(column, minlength=threads))
+        return np.concatenate([[0], ends, rows], dtype=kind, casting="unsafe").tobytes()
+
+    def read(data: memoryview) -> tuple[Array, Array]:
+        starts, rows = np.split(np.frombuffer(data, kind), [threads + 1])
+        if len(rows) != len(column) or rows.max() >= len(column):
+            raise ValueError("the rows are of another index")
+        return starts, rows
+
+    return derived.kept(card, "rows-thread", make, read)

@@ -1,0 +1,1 @@
+"""Sums the selected samples by keys and by stacks."""

@@ -1,0 +1,190 @@
+"""Sums that are made once and kept, so that a table over millions of rows reads few of them.
+
+Rows are cut into blocks, and each block into cells, by bins of its rows' event, thread (or CPU) and
+kind of code. A question uses every cell whose rows it would treat alike, and reads only the others.
+"""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.select import keys, thread_rows
+from cardprof.analysis.select.samples import Array, Rows, Samples
+from cardprof.analysis.sums import derived
+from cardprof.results.decode import native
+from cardprof.results.index import stacks
+from cardprof.results.index.index import Index
+from cardprof.results.index.stacks import Relabelling
+from cardprof.results.result import Card
+
+BLOCK_ROWS = 1 << 17
+Axes = tuple[str, str, str]
+_AXES: list[Axes] = [("event", middle, "location") for middle in ("thread", "cpu")]
+_BINS = 16  # On each axis. The busiest get one each, and all others share the last.
+_CELLS = _BINS**3  # In a block.
+_WORKERS = 4
+_ROWS_IN_MEMORY = 8 * BLOCK_ROWS
+T = TypeVar("T")
+
+
+def in_parallel(work: Callable[[T], Array], parts: Iterable[T]) -> list[Array]:
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        return list(pool.map(work, parts))
+
+
+def walk(index: Index, labels: Relabelling, rows: Rows, groups: Array) -> NDArray[np.void]:
+    """The rows' sums by group and label, of native.SUM."""
+    columns = index.columns
+    # A thread's successive stacks are alike. Short keys are sorted by radix.
+    order = np.argsort(columns["thread"][rows].astype(np.uint16), kind="stable")
+    groups = groups.astype(np.min_scalar_type(groups.max(initial=0)))
+    order = order[np.argsort(groups[order], kind="stable")]
+    amounts = (columns[name][rows][order] for name in ("node", "count", "period"))
+    return stacks.sums(index.nodes, labels, groups[order].astype(np.uint32), *amounts)
+
+
+class _Stored(msgspec.Struct):
+    bins: dict[str, memoryview]
+    sums: memoryview
+
+
+@dataclass
+class Rollup:
+    bins: dict[str, NDArray[np.uint8]]  # By axis, in their order, then value.
+    sums: NDArray[np.void]  # In order of their group, which is block * _CELLS + cell.
+
+    @classmethod
+    def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
+        def make() -> bytes:
+            rollup = cls._build(card, labels, axes)
+            views = {axis: own.data for axis, own in rollup.bins.items()}
+            return msgspec.msgpack.encode(_Stored(views, rollup.sums.view(np.uint8).data))
+
+        def read(data: memoryview) -> Rollup:
+            stored = msgspec.msgpack.decode(data, type=_Stored)
+            bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
+            rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
+            if not rollup._fits(_sizes(card.index, axes), labels):
+                raise ValueError("the sums are of another index")
+            return rollup
+
+        mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
+        return derived.kept(card, f"sums-{axes[1]}-{labels.size}-{mark:08x}", make, read)
+
+    def _fits(self, sizes: dict[str, int], labels: Relabelling) -> bool:
+        return (
+            [(axis, len(own)) for axis, own in self.bins.items()] == list(sizes.items())
+            and all(own.max() < _BINS for own in self.bins.values())
+            and self.sums["label"].max(initial=0) < labels.size
+        )
+
+    @classmethod
+    def _build(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
+        index = card.index
+        kinds: dict[str, Array] = {
+            axis: np.arange(size) for axis, size in _sizes(index, axes).items()
+        }
+        kinds["location"] = keys.label(card, ["module", "category"]).innermost
+        step = index.summary.rows // BLOCK_ROWS + 1  # A part of the rows shows who is busy.
+        bins = {axis: _binned(own, index.columns[axis][::step]) for axis, own in kinds.items()}
+
+        index.release()
+
+        def block(first: int) -> Array:
+            rows = slice(first, first + BLOCK_ROWS)
+            cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in axes])
+            sums = walk(index, labels, rows, cells)
+            sums["group"] += first // BLOCK_ROWS * _CELLS
+            if first % _ROWS_IN_MEMORY == 0:
+                index.release()
+            return sums
+
+        blocks = in_parallel(block, range(0, index.summary.rows, BLOCK_ROWS))
+        index.release()
+        return cls(bins, np.concatenate(blocks))
+
+    def split(
+        self, samples: Samples, groupings: dict[str, Array]
+    ) -> tuple[NDArray[np.void], dict[str, Array], list[Rows]]:
+        """The sums that serve, by cell; for each cell, a value of each axis; and the other rows.
+
+        `groupings` has, for some axes, the group of each value.
+        """
+        serves, examples, mixed = [], {}, {}
+        for axis, bins in self.bins.items():
+            answers = (groupings.get(axis, 0) + 1) * samples.wanted.get(axis, np.ones_like(bins))
+            example = np.zeros(_BINS, np.intp)
+            example[bins] = np.arange(len(bins))
+            is_mixed = np.bincount(bins[answers != answers[example][bins]], minlength=_BINS) > 0
+            serves.append(~is_mixed & (answers[example] > 0))
+            examples[axis], mixed[axis] = example, is_mixed[bins]
+        of_cell = np.unravel_index(np.arange(_CELLS), (_BINS,) * len(self.bins))
+        cell_serves = np.logical_and.reduce([s[n] for s, n in zip(serves, of_cell, strict=True)])
+
+        span, size = samples.span, samples.card.index.summary.rows
+        first = -(-span.start // BLOCK_ROWS)
+        end = -(-size // BLOCK_ROWS) if span.stop == size else span.stop // BLOCK_ROWS
+        inner = slice(first * BLOCK_ROWS, min(end * BLOCK_ROWS, size))
+        sums = self.sums[slice(*(_first_of(self.sums, n * _CELLS) for n in (first, end)))]
+        if not cell_serves.all():
+            sums = sums.compress(cell_serves[sums["group"] % _CELLS])
+        edges = slice(span.start, inner.start), slice(inner.stop, span.stop)
+        return (
+            sums,
+            {axis: examples[axis][n] for axis, n in zip(self.bins, of_cell, strict=True)},
+            [*map(samples.rows_in, edges), *_in_mixed_bins(samples, inner, mixed)],
+        )
+
+
+def axes_for(samples: Samples, columns: Iterable[str | None]) -> Axes | None:
+    """Those of the rollup that can answer a question about these columns, if one is of use."""
+    if samples.span.stop - samples.span.start < 2 * BLOCK_ROWS or samples.mask is not None:
+        return None
+    asked = {*samples.wanted, *columns}
+    return next((axes for axes in _AXES if asked <= {*axes}), None)
+
+
+def cells_of(sums: NDArray[np.void]) -> Array:
+    return np.asarray(sums["group"] % _CELLS)
+
+
+def _first_of(sums: NDArray[np.void], group: int) -> int:
+    return bisect_left(sums["group"], group)  # numpy's search would first copy the whole column.
+
+
+def _in_mixed_bins(samples: Samples, span: slice, mixed: dict[str, Array]) -> Iterator[Rows]:
+    done: dict[str, Array] = {}
+    for axis, is_mixed in mixed.items():
+        if is_mixed.any():
+            yield _rows(samples, span, done | {axis: is_mixed})
+            done[axis] = ~is_mixed
+
+
+def _rows(samples: Samples, span: slice, also: dict[str, Array]) -> Rows:
+    if "thread" in samples.wanted and "thread" in also:
+        threads = np.flatnonzero(samples.wanted["thread"] & also["thread"]).tolist()
+        if 0 < len(threads) <= thread_rows.MOST_THREADS:
+            return samples.among(thread_rows.of_threads(samples.card, threads, span), **also)
+    return samples.rows_in(span, **also)
+
+
+def _sizes(index: Index, axes: Axes) -> dict[str, int]:
+    middle = len(index.summary.threads) if "thread" in axes else index.cpu_bound
+    return dict(zip(axes, (len(index.summary.events), middle, len(index.locations)), strict=True))
+
+
+def _binned(kinds: Array, seen: Array) -> NDArray[np.uint8]:
+    busiest = np.argsort(-np.bincount(kinds[seen], minlength=kinds.max() + 1), kind="stable")
+    return np.minimum(np.argsort(busiest), _BINS - 1).astype(np.uint8)[kinds]
+
+
+def _cell(bins: list[Array]) -> Array:
+    event, thread, location = bins
+    return np.asarray((event * _BINS + thread) * _BINS + location)

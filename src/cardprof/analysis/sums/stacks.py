@@ -1,0 +1,41 @@
+"""Selected samples, summed by group and call stack, with the frames labelled by some keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.select import keys
+from cardprof.analysis.select.keys import Values
+from cardprof.analysis.select.samples import Samples, code_keys, compact, grouped, sample_keys
+from cardprof.results.index import stacks
+from cardprof.results.index.stacks import Numbers, Tree
+
+
+@dataclass
+class Stacks:
+    """One entry for each distinct group and stack, sorted by group."""
+
+    tree: Tree
+    labels: list[Values | None]
+    group_values: list[Values]
+    groups: Numbers
+    leaves: Numbers
+    counts: NDArray[np.float64]
+    weights: NDArray[np.float64]
+
+
+def fold(samples: Samples, group_by: Sequence[str], inline: bool, step: int = 1) -> Stacks:
+    """With `step`, only one row of that many is read."""
+    card = samples.card
+    rows = samples.rows if step == 1 else samples.thinned(step)
+    nodes, *amounts = (card.index.columns[name][rows] for name in ("node", "count", "period"))
+    reads = [key.read(card) for key in sample_keys(group_by)]
+    groups, group_values = grouped(len(nodes), [(own[rows], values) for own, values in reads])
+    labels = keys.label(card, code_keys(group_by), inline)
+    tree, leaves = stacks.relabel(card.index.nodes, labels, nodes)
+    pairs, numbers = compact(groups * len(tree) + leaves, len(group_values) * len(tree))
+    counts, weights = (np.bincount(numbers, own, len(pairs)).astype(np.float64) for own in amounts)
+    groups, leaves = (part.astype(np.uint32) for part in np.divmod(pairs, len(tree)))
+    return Stacks(tree, labels.values, group_values, groups, leaves, counts, weights)

@@ -1,0 +1,118 @@
+"""When each thread was on a CPU, from a card's context switches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.analysis.select.selection import Selection, matches
+from cardprof.analysis.select.spans import to_session_ns
+from cardprof.results.decode import native
+from cardprof.results.index.summary import Thread
+from cardprof.results.result import Card
+
+FILTERS = ("card", "process", "thread", "cpu")
+Times = NDArray[np.int64]
+_NOBODY = (0, 0xFFFFFFFF)  # The idle task, and a thread that has already given up its id.
+# A turn on a CPU, and how it ended.
+_RUN = np.dtype([("start", "<i8"), ("end", "<i8"), ("tid", "<u4"), ("cpu", "<u2"), ("kind", "<u2")])
+
+
+@dataclass
+class Activity:
+    """Times are the session's. Runs are not cut to the window."""
+
+    card: Card
+    runs: NDArray[np.void]
+    first_ns: int
+    last_ns: int
+    cpus: int  # How many the chosen threads could have kept busy.
+
+    @cached_property
+    def _threads(self) -> dict[int, Thread]:
+        return {thread.tid: thread for thread in self.card.index.tasks}
+
+    def thread(self, tid: int) -> Thread:
+        return self._threads.get(tid) or Thread(tid, tid, "[unknown]", "[unknown]")
+
+    def clipped(self, times: Times) -> Times:
+        return np.clip(times, self.first_ns, self.last_ns)
+
+    @cached_property
+    def levels(self) -> tuple[Times, Times]:
+        """From times[n] to times[n + 1], levels[n] CPUs were busy. They cover the window."""
+        starts, ends = self.clipped(self.runs["start"]), self.clipped(self.runs["end"])
+        times = np.concatenate([[self.first_ns], starts, ends, [self.last_ns]])
+        steps = np.repeat([0, 1, -1, 0], [1, len(starts), len(ends), 1])
+        order = np.argsort(times, kind="stable")
+        return times[order], np.cumsum(steps[order])[:-1]
+
+    def busy_ns_until(self, moments: Times) -> NDArray[np.float64]:
+        times, levels = self.levels
+        sums = np.concatenate([[0], np.cumsum(np.diff(times) * levels)])
+        return np.asarray(np.interp(moments, times, sums))
+
+
+def of_card(card: Card, selection: Selection) -> Activity:
+    summary = card.index.summary
+    runs = _runs(card)
+    window = [0, summary.duration_ns]
+    if len(runs) and summary.target == "launch":  # Its session is a little longer than its life.
+        window = [runs["start"].min(), runs["end"].max()]
+    first_ns, last_ns = to_session_ns(card, np.array(window)).tolist()
+    for bound in ("start", "end"):
+        runs[bound] = to_session_ns(card, runs[bound])
+    if selection.time_ns:
+        first_ns = round(min(max(first_ns, selection.time_ns[0]), last_ns))
+        last_ns = round(min(last_ns, selection.time_ns[1]))
+    allowed = summary.context.allowed_cpus if summary.context and summary.target != "all" else 0
+    cpus = max(allowed or summary.cpus, len(np.unique(runs["cpu"])), 1)
+    activity = Activity(card, runs, first_ns, max(first_ns, last_ns), cpus)
+    for key, patterns in selection.patterns.items():
+        if key in FILTERS[1:]:
+            column = activity.runs["cpu" if key == "cpu" else "tid"]
+            known = range(summary.cpus) if key == "cpu" else np.unique(column).tolist()
+            kept = [n for n in known if matches(key, _values(activity, key, n), patterns)]
+            activity.runs = activity.runs[np.isin(column, kept)]
+            activity.cpus = max(len(kept), 1) if key == "cpu" else activity.cpus
+    return activity
+
+
+def _values(activity: Activity, key: str, number: int) -> tuple[Any, ...]:
+    if key == "cpu":
+        return (number,)
+    thread = activity.thread(number)
+    return (thread.process, thread.pid) if key == "process" else (thread.name, thread.tid)
+
+
+def _runs(card: Card) -> NDArray[np.void]:
+    """Each CPU's record says who runs until its next one. A gap of lost records counts as idle."""
+    turns, end_ns = card.index.turns, card.index.summary.duration_ns
+    turns = turns[np.argsort(turns["cpu"], kind="stable")]
+    is_last = np.diff(turns["cpu"].astype(np.int64), append=-1) != 0
+    runs = np.empty(len(turns), _RUN)
+    runs["start"], runs["tid"], runs["cpu"] = turns["time"], turns["tid"], turns["cpu"]
+    runs["end"] = np.where(is_last, end_ns, np.roll(turns["time"], -1))
+    runs["kind"] = np.where(is_last, native.BEGAN, np.roll(turns["kind"], -1))
+    runs = runs[(turns["kind"] <= native.EXECUTED) & (runs["kind"] != native.LOST)]
+    if card.index.summary.target != "launch":
+        runs = np.concatenate([runs, _already_running(card, turns[np.roll(is_last, 1)])])
+    return runs[~np.isin(runs["tid"], _NOBODY) & (runs["end"] >= runs["start"])]
+
+
+def _already_running(card: Card, firsts: NDArray[np.void]) -> NDArray[np.void]:
+    """Attaching to a running thread leaves no record. It shows by leaving, or by its samples."""
+    summary, columns = card.index.summary, card.index.columns
+    runs = [
+        (0, time_ns, tid, cpu, kind)
+        for time_ns, tid, cpu, kind in firsts.tolist()
+        if native.BEGAN < kind < native.LOST
+    ]
+    cpus, rows = np.unique(columns["cpu"], return_index=True)
+    for cpu, row in zip(cpus.tolist(), rows.tolist(), strict=True):
+        if cpu not in firsts["cpu"]:
+            tid = summary.threads[columns["thread"][row]].tid
+            runs.append((0, summary.duration_ns, tid, cpu, native.BEGAN))
+    return np.array(runs, _RUN)

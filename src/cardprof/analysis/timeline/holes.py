@@ -1,0 +1,106 @@
+"""The spans in which CPUs sat idle, and what the threads were doing instead."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.table import Row
+from cardprof.analysis.timeline.cpu_time import Activity
+from cardprof.common.text import counted
+from cardprof.results.decode import native
+from cardprof.symbols.model import CUT_STACK
+
+MOST_HOLES = 10
+_SHORTEST_NS = 1_000_000
+_BUSY_SHARE = 0.75  # With this many of the CPUs busy, or more, there is no hole.
+_MOST_FRAMES = 4
+_MOST_PLACES = 3
+_IN_LINUX = ("vmlinux", ".ko", "[linux]")
+
+
+@dataclass
+class Hole:
+    start_ns: int
+    end_ns: int
+    idle_ns: float  # Added up over the CPUs.
+
+
+def largest(activity: Activity, most: int) -> list[Hole]:
+    """A burst shorter than the shortest hole does not split one."""
+    times, levels = activity.levels
+    is_idle = levels < _BUSY_SHARE * activity.cpus
+    edges = times[np.flatnonzero(np.diff(is_idle, prepend=False, append=False))]
+    starts, ends = edges[0::2], edges[1::2]
+    is_long = ends - starts >= _SHORTEST_NS
+    starts, ends = starts[is_long], ends[is_long]
+    if not len(starts):
+        return []
+    apart = starts[1:] - ends[:-1] >= _SHORTEST_NS
+    starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
+    busy_ns = activity.busy_ns_until(ends) - activity.busy_ns_until(starts)
+    idle_ns = (ends - starts) * activity.cpus - busy_ns
+    order = np.argsort(-idle_ns, kind="stable")[:most]
+    return [Hole(int(starts[n]), int(ends[n]), float(idle_ns[n])) for n in order]
+
+
+class Waits:
+    """With --waits, a thread's stack as it left its CPU. Otherwise, its last sample before that."""
+
+    def __init__(self, activity: Activity) -> None:
+        index = activity.card.index
+        self._activity, self._index = activity, index
+        exact = [n for n, event in enumerate(index.summary.events) if event.is_waits]
+        self.is_exact = bool(exact)
+        self._rows = np.flatnonzero(index.columns["event"] == (exact or [0])[0])
+        self._times = to_session_ns(activity.card, index.columns["time"][self._rows])
+        tids = np.array([thread.tid for thread in index.summary.threads], np.uint32)
+        self._tids = tids[index.columns["thread"][self._rows]]
+        self._runs = activity.runs[np.argsort(activity.runs["start"], kind="stable")]
+
+    def during(self, hole: Hole) -> list[Row]:
+        """The threads that were off the CPUs at a typical moment, commonest place first."""
+        times, levels = self._activity.levels
+        first, last = np.searchsorted(times, [hole.start_ns, hole.end_ns])
+        idle_ns = np.diff(times[first : last + 1]) * (self._activity.cpus - levels[first:last])
+        usual = np.argmax(np.bincount(levels[first:last], idle_ns))
+        typical = first + np.argmax(idle_ns * (levels[first:last] == usual))
+        middle_ns = int(times[typical] + times[typical + 1] + 1) // 2
+        runs = self._runs[: np.searchsorted(self._runs["start"], middle_ns)][::-1]
+        latest = runs[np.unique(runs["tid"], return_index=True)[1]]
+        before = int(np.searchsorted(self._times, middle_ns))
+        tids, places = np.unique(self._tids[:before][::-1], return_index=True)
+        row_of = dict(zip(tids.tolist(), self._rows[before - 1 - places].tolist(), strict=True))
+        states = {native.BLOCKED: "blocked", native.PREEMPTED: "preempted"}
+        found = Counter(
+            (states[kind], self._stack(row_of[tid]) if tid in row_of else ())
+            for _, end_ns, tid, _, kind in latest.tolist()
+            if end_ns <= middle_ns and kind in states
+        )
+        return [
+            {"threads": count, "state": state, "stack": list(stack), "is_exact": self.is_exact}
+            for (state, stack), count in found.most_common()
+        ]
+
+    def _stack(self, row: int) -> tuple[str, ...]:
+        """The program's innermost frames. Linux's are the same few for every wait."""
+        names, node = self._activity.card.names, int(self._index.columns["node"][row])
+        stack: list[str] = []
+        while node and len(stack) < _MOST_FRAMES:
+            node, location = self._index.nodes[node].tolist()
+            function = names.functions[names.function_of_location[location]]
+            if function.module != CUT_STACK and not function.module.endswith(_IN_LINUX):
+                stack.append(function.name)
+        return tuple(stack)
+
+
+def described(waiting: list[Row]) -> str:
+    parts = [
+        f"{counted(wait['threads'], 'thread')} {wait['state']}"
+        + f" {'in' if wait['is_exact'] else 'after'} {' < '.join(wait['stack'])}"
+        * bool(wait["stack"])
+        for wait in waiting
+    ]
+    more = ["others"] * (len(parts) > _MOST_PLACES)
+    return "; ".join(parts[:_MOST_PLACES] + more) or "no thread was waiting"

@@ -1,0 +1,39 @@
+"""One row of the timeline."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from cardprof.analysis.select.selection import Selection, matches
+from cardprof.analysis.table import Row
+from cardprof.analysis.timeline.lanes.amounts import Window
+from cardprof.results.index.summary import Thread
+
+
+class Drawing(Protocol):
+    def draw(self, window: Window) -> Row: ...
+
+
+@dataclass
+class Lane:
+    group: str
+    title: str
+    prepare: Callable[[], Drawing]  # Only called if the lane is ever shown.
+    thread: Thread | None = None
+    facts: Row = field(default_factory=dict)  # Such as `unit`, and `most`: the top of its scale.
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        return self.prepare()
+
+    def is_in(self, selection: Selection) -> bool:
+        if not (thread := self.thread):
+            return True
+        own = {"process": (thread.process, thread.pid), "thread": (thread.name, thread.tid)}
+        return all(matches(k, v, selection.patterns.get(k, ["*"])) for k, v in own.items())
+
+    def draw(self, window: Window) -> Row:
+        owner = {"tid": self.thread.tid, "process": self.thread.process} if self.thread else {}
+        names = {"group": self.group, "title": self.title}
+        return names | owner | self.facts | self.drawing.draw(window)

@@ -1,0 +1,113 @@
+"""The lanes of queues, API calls, tasks, frames and counters."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from cardprof.analysis.gpu.series import Series, series
+from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.table import Row
+from cardprof.analysis.timeline import counts
+from cardprof.analysis.timeline.lanes.amounts import Load, Steps
+from cardprof.analysis.timeline.lanes.lane import Lane
+from cardprof.analysis.timeline.lanes.marks import Marks
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.records import CounterType, Purpose, SpanType
+from cardprof.results.trace.tables import Columns
+
+QUEUES, CALLS, TASKS, FRAMES, COUNTERS = "Device queues", "API calls", "Tasks", "Frames", "Counters"
+GPU = "GPU counters"
+
+
+def _fullest_first(key: Array, among: Array | None = None) -> list[Array]:
+    found = groups(key) if among is None else (among[rows] for rows in groups(key[among]))
+    return sorted(found, key=len, reverse=True)
+
+
+def _marks(card: Card, table: Columns, rows: Array) -> Marks:
+    times = [name for name in ("start", "end", "queued") if name in table]
+    columns = {f"{name}_ns": to_session_ns(card, table[name][rows]) for name in times}
+    columns["name"] = table["name"][rows]
+    if "is_slow" in table:
+        columns["outlier"] = table["is_slow"][rows]
+    if "purpose" in table:
+        columns["is_kernel"] = table["purpose"][rows] == Purpose.KERNEL
+        columns["bytes"] = table["bytes"][rows]
+    return Marks(columns, card.index.trace.lists.texts)
+
+
+def _waiting(card: Card, table: Columns, rows: Array) -> Load:
+    return Load(*(to_session_ns(card, table[name][rows]) for name in ("queued", "start")))
+
+
+def _queues(card: Card) -> Iterator[Lane]:
+    table, texts = card.index.trace.table("commands"), card.index.trace.lists.texts
+    for rows in _fullest_first(table["queue"]):
+        title = f"Queue {table['queue'][rows[0]]}"
+        facts = {"device": texts[table["device"][rows[0]]]}
+        yield Lane(QUEUES, title, partial(_marks, card, table, rows), facts=facts)
+        facts = {"unit": "commands", "is_waiting": True, "most": 1}
+        yield Lane(QUEUES, "waiting", partial(_waiting, card, table, rows), facts=facts)
+
+
+def _spans(card: Card) -> Iterator[Lane]:
+    calls, spans = card.index.trace.table("calls"), card.index.trace.table("spans")
+    lists, is_frame = card.index.trace.lists, spans["type"] == SpanType.FRAME
+    for group, table, among in ((CALLS, calls, None), (TASKS, spans, np.flatnonzero(~is_frame))):
+        for rows in _fullest_first(table["thread"], among):
+            thread = lists.threads[table["thread"][rows[0]]]
+            yield Lane(group, thread.name, partial(_marks, card, table, rows), thread)
+    for rows in _fullest_first(spans["domain"], np.flatnonzero(is_frame)):
+        title = lists.texts[spans["domain"][rows[0]]] or "frames"
+        yield Lane(FRAMES, title, partial(_marks, card, spans, rows))
+
+
+def _counter(card: Card, table: Columns, rows: Array) -> Steps:
+    bits, kinds = table["bits"][rows], table["type"][rows]
+    whole = np.where(kinds == CounterType.UNSIGNED, bits.view(np.uint64), bits)
+    values = np.where(kinds == CounterType.REAL, bits.view(np.float64), whole)
+    starts, ends = (to_session_ns(card, table[name][rows]) for name in ("start", "end"))
+    return Steps(starts, ends, values)
+
+
+def _counted(rows: list[Row]) -> Steps:
+    starts, ends = (np.array([row[name] for row in rows]) for name in ("start_ns", "end_ns"))
+    return Steps(starts, ends, np.array([row["per_second"] for row in rows], np.float64))
+
+
+def _counters(card: Card) -> Iterator[Lane]:
+    table, lists = card.index.trace.table("counters"), card.index.trace.lists
+    pids = np.array([thread.pid for thread in lists.threads], np.uint32)[table["thread"]]
+    for named in groups(table["name"].astype(np.uint64) << np.uint64(32) | table["domain"]):
+        for rows in _fullest_first(pids, named):  # Each process has a counter of its own.
+            title = lists.texts[table["name"][rows[0]]]
+            yield Lane(COUNTERS, title, partial(_counter, card, table, rows))
+    events = defaultdict(list)
+    for row in counts.over_time(card.result, Selection({"card": [card.entry.name]}), None)[0]:
+        events[row["name"], row["unit"]].append(row)
+    for (name, unit), own in events.items():
+        yield Lane(COUNTERS, name, partial(_counted, own), facts={"unit": f"{unit or ''}/s"})
+
+
+def _readings(card: Card, own: Series) -> Steps:
+    return Steps(to_session_ns(card, own.start), to_session_ns(card, own.end), own.value)
+
+
+def _gpu_counters(card: Card) -> Iterator[Lane]:
+    every = series(card)
+    is_one_device = len({own.device for own in every}) == 1
+    for own in every:
+        facts: Row = {"unit": own.unit, "most": int(own.unit == "share")}
+        facts |= {} if is_one_device else {"device": own.device}
+        yield Lane(GPU, own.name, partial(_readings, card, own), facts=facts)
+
+
+def of_trace(card: Card) -> Iterator[Lane]:
+    yield from _queues(card)
+    yield from _gpu_counters(card)
+    yield from _spans(card)
+    yield from _counters(card)

@@ -1,0 +1,1 @@
+"""The tables of kernels, transfers, API calls and devices."""

@@ -1,0 +1,120 @@
+"""Sums over a trace's rows, for a process that will ask about many selections of one result.
+
+Rows are cut into blocks by their start, and the rows of a block that no table tells apart are
+summed into a cell. A selection then reads cells, and the rows of the blocks that its edges cut.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cardprof.analysis.select import span_labels
+from cardprof.analysis.select.samples import compact
+from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.trace import trace_rows
+from cardprof.analysis.trace.trace_rows import Labeller, Reader, Traced
+from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.tables import Columns
+
+BLOCK_ROWS = 2048
+_KEYS = ("purpose", "name", "thread", "device", "shape", "status")
+_Getter = Callable[[str], Array]
+
+
+def _duration(row: _Getter) -> Array:
+    return np.asarray(row("end") - row("start"))
+
+
+# What a cell has and a row lacks, as worked out from rows.
+MEASURES: dict[str, Callable[[_Getter], Array]] = {
+    "count": lambda row: np.broadcast_to(1, len(row("name"))),
+    "duration": _duration,
+    "shortest": _duration,
+    "squares": lambda row: np.square(_duration(row), dtype=np.float64),
+    "delay": lambda row: (row("start") - row("queued")).astype(np.float64),
+}
+_MERGES: dict[str, np.ufunc] = {
+    **dict.fromkeys(("start", "shortest", "row", *_KEYS), np.minimum),
+    **dict.fromkeys(("end", "last_row"), np.maximum),
+}
+
+_kept: WeakKeyDictionary[Result, dict[tuple[int, Reader], "_Blocks"]] = WeakKeyDictionary()
+
+
+def _as_cells(table: Columns, rows: Array) -> Columns:
+    """One for each row."""
+    names = [n for n in (*_KEYS, "start", "end", "queued", "bytes", "exclusive") if n in table]
+    own = {name: table[name][rows] for name in names}
+    known = [name for name in MEASURES if name != "delay" or "queued" in own]
+    own |= {name: MEASURES[name](own.__getitem__) for name in known}
+    own |= {"row": rows, "last_row": rows}
+    own.pop("queued", None)
+    return own | ({"is_slow": table["is_slow"][rows].astype(int)} if "is_slow" in table else {})
+
+
+class _Blocks:
+    def __init__(self, table: Columns) -> None:
+        self._table, self._order = table, np.argsort(table["start"])
+        size = len(self._order)
+        firsts, ends = np.arange(0, size, BLOCK_ROWS), table["end"][self._order]
+        self._starts = table["start"][self._order[firsts]]
+        self._last_starts = table["start"][self._order[np.minimum(firsts + BLOCK_ROWS, size) - 1]]
+        self._first_ends = np.minimum.reduceat(ends, firsts)
+        self._ends = np.maximum.reduceat(ends, firsts)
+
+        numbers = np.empty(size, np.int64)
+        numbers[self._order] = np.arange(size) // BLOCK_ROWS
+        blocks = np.arange(len(firsts))  # Of each cell.
+        for key in (table[name] for name in _KEYS if name in table):
+            if (width := int(key.max()) - int(key.min()) + 1) > 1:
+                pairs, numbers = compact(numbers * width + key - key.min(), len(blocks) * width)
+                blocks = blocks[pairs // width]
+        order = np.argsort(numbers.astype(np.min_scalar_type(len(blocks))), kind="stable")
+        bounds = np.searchsorted(numbers[order], np.arange(len(blocks)))
+        self._block_of_cell = blocks
+        self._cells = {
+            name: _MERGES.get(name, np.add).reduceat(column, bounds, dtype=column.dtype)
+            for name, column in _as_cells(table, order).items()
+        }
+
+    def around(self, first_ns: float, last_ns: float) -> Columns:
+        """Cells that each lie wholly within this time or wholly outside, in the table's order."""
+        is_inside = (self._first_ends >= first_ns) & (self._last_starts < last_ns)
+        is_cut = ~is_inside & (self._ends >= first_ns) & (self._starts < last_ns)
+        rows = [self._order[n * BLOCK_ROWS :][:BLOCK_ROWS] for n in np.flatnonzero(is_cut)]
+        single = _as_cells(self._table, np.concatenate([self._order[:0], *rows]))
+        whole = np.flatnonzero(~is_cut[self._block_of_cell])
+        order = np.argsort(np.concatenate([self._cells["row"][whole], single["row"]]))
+        return {n: np.concatenate([own[whole], single[n]])[order] for n, own in self._cells.items()}
+
+
+def keep(result: Result) -> None:
+    """From now on, `select` makes this result's cells when it first needs them."""
+    _kept.setdefault(result, {})
+
+
+def select(
+    result: Result, selection: Selection, read: Reader, own: Mapping[str, Labeller] | None = None
+) -> tuple[list[Traced], list[str]]:
+    """As `trace_rows.select`, but a table with a `count` is of cells. `read` must be no lambda."""
+    by_name = {key for key, labeller in (own or {}).items() if labeller is trace_rows.by_name}
+    needs_rows = (selection.patterns.keys() & span_labels.KINDS.keys()) - by_name
+    if result not in _kept or needs_rows or not selection.is_partial:
+        return trace_rows.select(result, selection, read, own)
+
+    def cells(card: Card) -> Columns:
+        if len((table := read(card))["start"]) <= BLOCK_ROWS:
+            return table
+        if (key := (id(card), read)) not in _kept[result]:
+            _kept[result][key] = _Blocks(table)
+        return _kept[result][key].around(*bounds(card, selection))
+
+    return trace_rows.select(result, selection, cells, own)
+
+
+def bounds(card: Card, selection: Selection) -> tuple[float, float]:
+    first_ns, last_ns = map(card.to_column_ns, selection.time_ns or (-math.inf, math.inf))
+    return first_ns, last_ns

@@ -1,0 +1,148 @@
+"""The command line's connection to a daemon: a running one, or else its own."""
+
+import dataclasses
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import grpc
+
+from cardprof.cli.local_agent import LocalAgent
+from cardprof.common import link
+from cardprof.common.errors import CardprofError
+from cardprof.host.home import SYSTEM, Home
+from cardprof.host.search_settings import SearchSettings
+from cardprof.proto.agent_pb2 import DescribeRequest
+from cardprof.proto.daemon_pb2_grpc import DaemonStub
+
+T = TypeVar("T")
+
+_TIMEOUT_S = 10
+_RESTART_PATIENCE_S = 60
+_EMBEDDED_PATIENCE_S = 60  # Someone is waiting at this terminal.
+
+
+class Client:
+    def __init__(self, open_channel: Callable[[], grpc.Channel], place: str) -> None:
+        self.is_embedded = not place
+        self._open, self._place = open_channel, place
+        self._channel = open_channel()
+        self.stub = DaemonStub(self._channel)
+
+    def call(self, request: Callable[[DaemonStub], T]) -> T:
+        try:
+            return request(self.stub)
+        except grpc.RpcError as error:
+            raise self._error(error) from None
+
+    def persist(self, request: Callable[[DaemonStub], T]) -> T:
+        """For a call that is safe to repeat: waits for a daemon that is being restarted."""
+        while True:
+            try:
+                return request(self.stub)
+            except grpc.RpcError as error:
+                passing = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+                if self.is_embedded or not passing or not self._reconnect():
+                    raise self._error(error) from None
+
+    def _reconnect(self) -> bool:
+        deadline_s = time.monotonic() + _RESTART_PATIENCE_S
+        while time.monotonic() < deadline_s:
+            time.sleep(0.2)
+            try:
+                channel = self._open()
+                DaemonStub(channel).Describe(DescribeRequest(), timeout=_TIMEOUT_S)
+            except (grpc.RpcError, OSError):
+                continue
+            self._channel, self.stub = channel, DaemonStub(channel)
+            return True
+        return False
+
+    def _error(self, error: grpc.RpcError) -> CardprofError:
+        cause = link.explain(
+            error, "`cardprof daemon`", "`cardprof user renew NAME --credentials DIR` on that host"
+        )
+        is_refusal = error.code() == grpc.StatusCode.FAILED_PRECONDITION
+        return CardprofError(
+            cause if is_refusal else f"cannot use the daemon at {self._place or 'hand'}: {cause}"
+        )
+
+
+def running(address: str | None, credentials: Path | None) -> Client | None:
+    home = Home.of_user()
+    if address:
+        keys = link.Credentials.read(credentials or home.config / "credentials")
+        client = Client(
+            lambda: keys.channel(link.check_address(address), link.DAEMON_NAME), address
+        )
+    else:
+        sockets = [home.socket] if os.environ.get("CARDPROF_HOME") else [home.socket, SYSTEM.socket]
+        if not (path := next(filter(_is_served, sockets), None)):
+            return None
+        client = Client(lambda: link.unix_channel(path), str(path))
+    description = client.call(lambda daemon: daemon.Describe(DescribeRequest(), timeout=_TIMEOUT_S))
+    link.check_protocol(description, "the daemon", "this cardprof")
+    return client
+
+
+def required(address: str | None, credentials: Path | None) -> Client:
+    if client := running(address, credentials):
+        return client
+    raise CardprofError("no daemon is running; start `cardprof daemon`, or name one with --daemon")
+
+
+def _is_served(path: Path) -> bool:
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(link.unix_address(path).removeprefix("unix:"))
+    except PermissionError:
+        raise CardprofError(
+            f"you may not use the daemon at {path}; ask to join its socket_group"
+        ) from None
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def embedded(
+    local: LocalAgent | None = None,
+    output: Path | None = None,
+    search: SearchSettings | None = None,
+    config: Path | None = None,
+) -> Iterator[Client]:
+    from cardprof.daemon import server
+    from cardprof.daemon.cards.endpoints import Cards
+    from cardprof.daemon.sessions.sessions import Sessions
+    from cardprof.host.settings import Settings
+
+    home = Home.of_user()
+    settings = Settings.read(home, config)
+    settings = dataclasses.replace(
+        settings,
+        search=(search or SearchSettings()).then(settings.search),
+        give_up_after_s=min(settings.give_up_after_s, _EMBEDDED_PATIENCE_S),
+    )
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-")))
+        cards = Cards(home if local else Home.of_daemon(), local.socket if local else None)
+        channel = stack.enter_context(
+            server.embedded(Sessions(home, settings, cards, output), folder)
+        )
+        if local:
+            local.wait_until_ready()
+        yield Client(lambda: channel, "")
+
+
+@contextmanager
+def any_daemon(address: str | None, credentials: Path | None) -> Iterator[Client]:
+    if client := running(address, credentials):
+        yield client
+    else:
+        with embedded() as client:
+            yield client

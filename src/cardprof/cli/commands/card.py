@@ -1,0 +1,165 @@
+"""cardprof card"""
+
+import os
+import re
+import shlex
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from cardprof.analysis.table import Column, Table, Unit
+from cardprof.cli import client as clients
+from cardprof.cli import options
+from cardprof.cli.commands import members
+from cardprof.cli.render import printing
+from cardprof.common.errors import CardprofError
+from cardprof.common.link import check_address
+from cardprof.common.text import printable
+from cardprof.host.home import SYSTEM, Home
+from cardprof.proto.daemon_pb2 import ListCardsRequest
+
+_COLUMNS = [
+    Column("card", "Card"),
+    Column("address", "Address"),
+    Column("health", "Health"),
+    Column("version", "Agent"),
+    Column("architecture", "Architecture"),
+    Column("sessions", "Sessions", Unit.COUNT),
+    Column("expires", "Certificate until"),
+]
+
+
+@click.group("card")
+def command() -> None:
+    """Set up the cards that this host records on."""
+
+
+@command.command()
+@click.argument("name")
+@click.argument("address", metavar="HOST:PORT")
+@options.credentials_output
+def add(name: str, address: str, folder: Path) -> None:
+    """Trust a card, and write the credentials for its agent."""
+    _home()
+    members.issue("card", name, folder, check_address(address))
+    port = address.rpartition(":")[2]
+    print(f"Added {name}. Copy {folder} to the card, and start its agent there:")
+    print(f"  cardprof-agent --listen 0.0.0.0:{port} --credentials {shlex.quote(str(folder))}")
+
+
+@command.command()
+@click.argument("name")
+@click.argument("destination", metavar="[[USER@]HOST]", required=False)
+@click.option(
+    "--bundle",
+    type=options.PATH,
+    required=True,
+    envvar="CARDPROF_BUNDLE",
+    metavar="FILE",
+    help="What deploy/build_bundle.py wrote.",
+)
+@click.option(
+    "--address",
+    default="",
+    metavar="HOST:PORT",
+    help="Where this host reaches the agent. Default: as before, or else ssh's HOST and 50051.",
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set this in the card's agent.yaml, such as allow_attach=true.",
+)
+@click.option("--ssh", default="ssh", metavar="COMMAND", help="Such as 'ssh -p 2222 -i KEY'.")
+@click.option("--python", default="python3", metavar="PROGRAM", help="The card's Python.")
+@click.option("--take-over", is_flag=True, help="Go on even if the card trusts another host.")
+def install(
+    name: str,
+    destination: str | None,
+    bundle: Path,
+    address: str,
+    settings: tuple[str, ...],
+    ssh: str,
+    python: str,
+    take_over: bool,
+) -> None:
+    """Put the agent on a card over ssh, and start it. Run it again to upgrade and renew.
+
+    HOST is NAME unless it is given. USER must be root, or may use sudo.
+    """
+    from cardprof.daemon.cards.bundle import Bundle
+    from cardprof.daemon.cards.installation import Installation
+    from cardprof.daemon.cards.ssh import Ssh
+
+    if not all(re.fullmatch(r"\w+=.+", setting) for setting in settings):
+        raise click.UsageError("--set takes KEY=VALUE")
+    shell = Ssh(ssh, destination or name)
+    job = Installation(name, shell, Bundle(bundle), address, python, settings, take_over)
+    card = job.carry_out(_home(), lambda line: print(printable(line), file=sys.stderr))
+    print(
+        f"{name} answers at {card.address}, with agent {printable(card.agent.version)}. "
+        f"Next: `cardprof doctor --card {name}`."
+    )
+
+
+def _home() -> Home:
+    """Refuses to give a card to a home whose cards `record` would not use."""
+    home = Home.of_daemon()
+    is_own = home is SYSTEM or os.environ.get("CARDPROF_HOME") or home.socket.exists()
+    if not is_own and SYSTEM.socket.exists():
+        raise CardprofError("the system's daemon keeps this host's cards; run this with sudo")
+    return home
+
+
+@command.command()
+@click.argument("name")
+@options.credentials_output
+@click.option(
+    "--address", default="", metavar="HOST:PORT", help="Its new address, if it has moved."
+)
+def renew(name: str, folder: Path, address: str) -> None:
+    """Write fresh credentials for a card. Its agent takes them up without a restart."""
+    members.renew("card", name, folder, address)
+
+
+@command.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """End a card's trust, and its part in any running session."""
+    members.remove("card", name)
+
+
+@command.command("list")
+@options.form
+@options.daemon
+def list_(form: str, address: str | None, credentials: Path | None) -> None:
+    """List the cards, and whether each one answers."""
+    with clients.any_daemon(address, credentials) as client:
+        cards = client.call(lambda daemon: daemon.ListCards(ListCardsRequest())).cards
+    rows = [
+        {
+            "card": card.name,
+            "address": card.address,
+            "health": "down" if card.problem else "ok",
+            "problem": card.problem or None,
+            "version": card.agent.version or None,
+            "architecture": card.agent.architecture or None,
+            "sessions": None if card.problem else card.agent.sessions,
+            "expires": datetime.fromtimestamp(card.expires_unix_s, UTC).date().isoformat(),
+        }
+        for card in cards
+    ]
+    notes = [f"{card.problem[0].upper()}{card.problem[1:]}." for card in cards if card.problem]
+    printing.show(
+        Table(
+            _COLUMNS,
+            rows,
+            notes
+            if rows
+            else ["There are no cards. Add one with `cardprof card install` or `add`."],
+        ),
+        form,
+    )

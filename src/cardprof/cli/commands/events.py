@@ -1,0 +1,70 @@
+"""cardprof events"""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from cardprof.analysis.table import Column, Table
+from cardprof.cli import client as clients
+from cardprof.cli import options
+from cardprof.cli.local_agent import LocalAgent
+from cardprof.cli.render import printing
+from cardprof.common.text import counted, printable
+from cardprof.daemon.trust.registry import LOCAL_CARD
+from cardprof.proto.agent_pb2 import ListEventsRequest
+from cardprof.proto.daemon_pb2 import ListCardEventsRequest
+
+_COLUMNS = [
+    Column("event", "Event"),
+    Column("kind", "Kind"),
+    Column("use", "Use with"),
+    Column("detail", ""),
+]
+
+
+@click.command("events")
+@click.argument("pattern", default="")
+@click.option("--card", metavar="NAME", help="Ask this card instead of this machine.")
+@click.option("--all", "everything", is_flag=True, help="Also show those that fail, and why.")
+@options.form
+@options.daemon
+def command(
+    pattern: str,
+    card: str | None,
+    everything: bool,
+    form: str,
+    address: str | None,
+    credentials: Path | None,
+) -> None:
+    """List the events that a card really opens, or those with PATTERN in their name."""
+    request = ListCardEventsRequest(
+        card=card or LOCAL_CARD, request=ListEventsRequest(pattern=printable(pattern.strip("* ")))
+    )
+    with ExitStack() as stack:
+        if card:
+            client = stack.enter_context(clients.any_daemon(address, credentials))
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-"))
+            stack.callback((local := LocalAgent(Path(folder))).close)
+            client = stack.enter_context(clients.embedded(local))
+        answer = client.call(lambda daemon: daemon.ListCardEvents(request))
+    rows = [
+        {
+            "event": entry.name,
+            "kind": entry.kind,
+            "can_sample": entry.can_sample,
+            "can_count": entry.can_count,
+            "use": ", ".join(["-e"] * entry.can_sample + ["--count"] * entry.can_count) or None,
+            "detail": entry.problem or entry.description,
+        }
+        for entry in answer.entries
+        if entry.can_sample or entry.can_count or everything
+    ]
+    notes = list(answer.notes)
+    if hidden := len(answer.entries) - len(rows):
+        notes.append(f"{counted(hidden, 'event')} did not open; --all says why.")
+    elif not rows:
+        notes.insert(0, f"No event is listed for {pattern}.")
+    printing.show(Table(_COLUMNS, rows, notes), form)

@@ -1,0 +1,46 @@
+"""cardprof import"""
+
+import secrets
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from cardprof.analysis.notes import sentences
+from cardprof.cli import options, tables
+from cardprof.cli.render import printing
+from cardprof.cli.render.progress import Progress
+from cardprof.common.text import counted
+from cardprof.formats.perf_data.importer import Importer
+from cardprof.host.home import Home
+from cardprof.host.settings import Settings
+from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
+
+
+@click.command("import")
+@click.argument("source", metavar="PERF_DATA", type=options.PATH)
+@click.option(
+    "-o", "--output", type=options.PATH, required=True, metavar="DIR", help="The new result."
+)
+@options.search
+def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Path | None) -> None:
+    """Make a result from a perf.data file, or from a pipe with `-`."""
+    search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
+    file: BinaryIO = sys.stdin.buffer if str(source) == "-" else source.open("rb")
+    with file, Progress() as progress:
+        importer = Importer(file, str(source))
+        folder = ResultFolder(
+            output, Manifest(FORMAT, f"import-{secrets.token_hex(6)}", [], search=search)
+        )
+        with ResultFolder.claimed(output):
+            importer.write(folder.raw(0), progress)
+            folder.manifest.cards.append(CardEntry(importer.hostname or "imported"))
+            folder.save()
+    with tables.opened(output) as result:
+        total = counted(result.cards[0].index.summary.samples, "sample")
+        notes = [*sentences.on_recording(result), *sentences.on_losses(result)]
+    printing.print_notes(
+        [*notes, f"Imported {total}. See `cardprof report {sentences.quoted_path(result)}`."],
+        sys.stderr,
+    )

@@ -1,0 +1,124 @@
+"""cardprof session"""
+
+import os
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from cardprof.analysis.table import Column, Table, Unit
+from cardprof.cli import client as clients
+from cardprof.cli import detached, options, watch
+from cardprof.cli.client import Client
+from cardprof.cli.commands.record import unused_name
+from cardprof.cli.render import printing
+from cardprof.common.text import counted
+from cardprof.host.home import Home
+from cardprof.host.search_settings import SearchSettings
+from cardprof.host.settings import Settings
+from cardprof.proto import daemon_pb2 as pb
+
+_COLUMNS = [
+    Column("session", "Session"),
+    Column("state", "State"),
+    Column("samples", "Samples", Unit.COUNT),
+    Column("owner", "Owner"),
+    Column("cards", "Cards"),
+    Column("activity", "Activity"),
+]
+_one_session = options.together(click.argument("session"), options.daemon)
+
+
+@click.group("session")
+def command() -> None:
+    """Work with the daemon's sessions."""
+
+
+@command.command("list")
+@options.form
+@options.daemon
+def list_(form: str, address: str | None, credentials: Path | None) -> None:
+    """List the sessions that run, and those whose results the daemon keeps."""
+    reply = clients.required(address, credentials).call(
+        lambda d: d.ListSessions(pb.ListSessionsRequest())
+    )
+    rows = [
+        {
+            "session": session.id,
+            "state": pb.Session.State.Name(session.state).lower(),
+            "samples": session.samples,
+            "unnamed_samples": session.unnamed_samples,
+            "owner": session.owner,
+            "cards": ",".join(session.cards),
+            "activity": session.activity or None,
+            "created": datetime.fromtimestamp(session.created_unix_s, UTC).isoformat(),
+            "exit_status": session.exit_status if session.state == pb.Session.FINISHED else None,
+        }
+        for session in reply.sessions
+    ]
+    printing.show(Table(_COLUMNS, rows, [] if rows else ["There are no sessions."]), form)
+
+
+@command.command()
+@_one_session
+def wait(session: str, address: str | None, credentials: Path | None) -> int:
+    """Show a session's output, wait for its end, and exit with its program's status."""
+    return _see_out(clients.required(address, credentials), session, with_output=True).exit_status
+
+
+@command.command()
+@_one_session
+def stop(session: str, address: str | None, credentials: Path | None) -> None:
+    """End a session, and wait for its result."""
+    client = clients.required(address, credentials)
+    watch.stop(client, session)
+    _see_out(client, session, with_output=False)
+
+
+@command.command()
+@_one_session
+@click.option("-o", "--output", type=options.PATH, metavar="DIR", help="The new result.")
+@options.search
+def fetch(
+    session: str,
+    output: Path | None,
+    search_dirs: tuple[str, ...],
+    config: Path | None,
+    address: str | None,
+    credentials: Path | None,
+) -> None:
+    """Copy a finished session's result here."""
+    search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
+    _fetch(clients.required(address, credentials), session, output, search)
+
+
+@command.command()
+@_one_session
+def resolve(session: str, address: str | None, credentials: Path | None) -> None:
+    """Have the daemon name a stored result again, from its own search directories."""
+    state = clients.required(address, credentials).call(
+        lambda d: d.ResolveSession(pb.SessionRequest(session=session))
+    )
+    print(f"{state.unnamed_samples:,} of {counted(state.samples, 'sample')} have no name.")
+
+
+def _see_out(client: Client, session: str, with_output: bool) -> pb.Session:
+    final = watch.watch(client, session, with_output, owns_terminal=not with_output)
+    if detached.recall(session).output:
+        _fetch(client, session, None, SearchSettings())
+    else:
+        print(
+            f"Finished with {counted(final.samples, 'sample')}. Next: `cardprof session fetch "
+            f"{session}`.",
+            file=sys.stderr,
+        )
+    return final
+
+
+def _fetch(client: Client, session: str, output: Path | None, search: SearchSettings) -> None:
+    wishes = detached.recall(session)
+    output = output or (Path(os.fsdecode(wishes.output)) if wishes.output else unused_name())
+    watch.fetch(client, session, output, search.then(wishes.search))
+    detached.forget(session)
+    watch.summarise(output)

@@ -1,0 +1,55 @@
+"""cardprof view"""
+
+import os
+import threading
+import webbrowser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from cardprof.cli import options, tables
+from cardprof.host.home import Home
+from cardprof.host.settings import Settings
+
+
+def _open(address: str, folder: Path) -> None:
+    """By way of a private file, since every user can read the browser's command line."""
+    page = folder / "open.html"
+    page.write_text(f'<meta http-equiv="refresh" content="0;url={address}">')
+    threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()
+
+
+@click.command("view")
+@options.result
+@click.option("--baseline", type=options.PATH, metavar="BEFORE", help="Compare with this result.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="PORT",
+    help="Listen on this port of 127.0.0.1. Default: a free one.",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> None:
+    """Explore a result in a web browser."""
+    from cardprof.web.answers import Answers
+    from cardprof.web.server import serve
+
+    configured = Settings.read(Home.of_user(), None).search
+    results = []
+    for own in filter(None, (path, baseline)):
+        with tables.opened(own) as result:
+            result.progress = lambda _: None  # From here on, the page shows that it is waiting.
+            results.append(result)
+    # Without a desktop, Python would start a text browser in this terminal.
+    has_desktop = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+    with TemporaryDirectory(prefix="cardprof-") as private:
+
+        def announce(address: str) -> None:
+            click.echo(address)
+            click.echo("Open this address in a browser. Ctrl-C ends the viewer.", err=True)
+            if has_desktop and not no_browser:
+                _open(address, Path(private))
+
+        serve(Answers(results[0], results[-1] if baseline else None, configured), port, announce)

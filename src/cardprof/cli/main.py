@@ -1,0 +1,97 @@
+"""The `cardprof` command. It loads only the subcommand that is asked for."""
+
+import atexit
+import gc
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import click
+
+import cardprof
+from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable
+from cardprof.common.text import printable
+
+_COMMANDS = (
+    "record",
+    "report",
+    "annotate",
+    "kernels",
+    "timeline",
+    "advise",
+    "diff",
+    "view",
+    "why",
+    "resolve",
+    "info",
+    "import",
+    "export",
+    "doctor",
+    "events",
+    "card",
+    "user",
+    "session",
+    "daemon",
+    "completion",
+)
+_RECORD_STATUSES = {ProgramMissing: 127, ProgramNotRunnable: 126}
+_RECORD_FAILED, _FAILED, _WRONG_USAGE = 125, 1, 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(
+            f"cardprof.cli.commands.{cmd_name.replace('import', 'import_')}"
+        ).command
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(cardprof.__version__, prog_name="cardprof", message="%(prog)s %(version)s")
+def cardprof_command() -> None:
+    """Profile code that runs on accelerator cards."""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"cardprof: {printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(500_000)  # Tables are many small objects without cycles.
+    atexit.register(gc.freeze)  # Or Python would search them all as it ends.
+    is_record = sys.argv[1:2] == ["record"]  # Its statuses must leave room for the program's.
+    try:
+        sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(_WRONG_USAGE)
+    except click.ClickException as error:
+        fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except (CardprofError, OSError, MemoryError) as error:
+        message = str(error) or "out of memory"
+        if isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        status = next(
+            (status for kind, status in _RECORD_STATUSES.items() if isinstance(error, kind)),
+            _RECORD_FAILED,
+        )
+        fail(message, status if is_record else _FAILED)

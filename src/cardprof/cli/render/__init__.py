@@ -1,0 +1,1 @@
+"""Prints tables, listings and progress on a terminal."""

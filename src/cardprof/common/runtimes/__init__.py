@@ -1,0 +1,31 @@
+"""Runtimes that compile code, and the switch that makes each announce it.
+
+The agent sets these variables for a program that it launches. The host quotes them as the fix
+when a process that it did not launch announced nothing.
+"""
+
+import re
+
+from cardprof.common.runtimes import kernel_compilers, languages
+from cardprof.common.runtimes.runtime import Runtime
+
+COLLECTOR_LIBRARY = "libcardprof_collector.so"
+COLLECTOR_VARIABLES = ("INTEL_LIBITTNOTIFY64", "INTEL_JIT_PROFILER64")
+# Shims map their logs as code, so that the side band shows the agent where they are.
+COLLECTOR_LOG = b"/memfd:cardprof-code-log"
+TRACE_LOG = b"/memfd:cardprof-trace-"  # And the session's name.
+SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG)
+SESSION_VARIABLE = "CARDPROF_SESSION"
+KEEP_BINARIES_VARIABLE = "CARDPROF_KEEP_BINARIES"  # Also from a runtime that must compile them.
+
+OPENCL_LIBRARY = "libcardprof_opencl.so"
+OPENCL_FRONT = "opencl/libOpenCL.so.1"  # It stands in for a loader without layers,
+LOADER_VARIABLE = "CARDPROF_OPENCL_LOADER"  # which this names.
+
+RUNTIMES = kernel_compilers.RUNTIMES + languages.RUNTIMES
+_ANY = re.compile("|".join(f"(?P<r{i}>{r.file_name})" for i, r in enumerate(RUNTIMES)).encode())
+
+
+def runtime_of(path: bytes) -> Runtime | None:
+    match = _ANY.fullmatch(path.rpartition(b"/")[2])
+    return RUNTIMES[int(match.lastgroup[1:])] if match and match.lastgroup else None

@@ -1,0 +1,37 @@
+"""Folded stacks, as flame graph tools read them: `outer;inner SAMPLES`, one stack a line."""
+
+from pathlib import Path
+
+from cardprof.analysis.profile.frames import frames_of, paths
+from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.sums.stacks import fold
+from cardprof.common.text import printable
+from cardprof.formats import output
+from cardprof.results.result import Result
+
+_UNEVEN = 0.01  # Of the whole weight.
+
+
+def _escaped(name: str) -> str:
+    """The format has no quoting, so its separator is escaped as control characters are."""
+    return printable(name).replace(";", r"\x3b").strip() or "?"
+
+
+def write(result: Result, selection: Selection, path: Path) -> list[str]:
+    selected, misweighed = select(result, selection), 0.0
+    with output.created(path) as file:
+        for samples in selected.cards:
+            folded = fold(samples, ["function"], selection.inline)
+            names = [_escaped(frame.name) for frame in frames_of(folded.labels)]
+            root = f"{_escaped(samples.card.entry.name)};" if len(result.cards) > 1 else ""
+            for stack, count in zip(paths(folded.tree, folded.leaves), folded.counts, strict=True):
+                file.write(f"{root}{';'.join([names[n] for n in stack])} {count:.0f}\n".encode())
+            errors = folded.weights / selected.weight - folded.counts / max(selected.count, 1)
+            misweighed += float(abs(errors).sum()) / 2
+    notes = output.notes_on(result, selection, selected)
+    if misweighed > _UNEVEN:
+        notes.append(
+            f"These are counts of samples whose periods differ, so shares may be {misweighed:.0%} "
+            "off those of `report`. pprof and speedscope keep the periods."
+        )
+    return notes

@@ -1,0 +1,257 @@
+"""Perfetto's trace: samples, API calls, device queues, tasks, frames and counters over time."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from cardprof.analysis.profile.frames import SampleStacks, paths
+from cardprof.analysis.select import span_labels
+from cardprof.analysis.select.samples import Samples
+from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.timeline import tracks
+from cardprof.analysis.trace import trace_rows
+from cardprof.analysis.trace.trace_rows import Traced
+from cardprof.common.errors import CardprofError
+from cardprof.formats import output, wire
+from cardprof.proto import perfetto_pb2 as pb
+from cardprof.proto.perfetto_pb2 import Event, Packet, Track
+from cardprof.results.index.rows import UNKNOWN_CPU
+from cardprof.results.index.summary import Thread
+from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.records import SpanType
+
+MAX_SAMPLES = 200_000_000
+_PIDS_A_CARD = 10_000_000  # More than Linux has, so that two cards' processes stay apart.
+_UTILISATION_STEPS = 2000
+_BATCH, _STACK_BATCH = 1 << 16, 1024
+
+
+def _batches(count: int) -> Iterator[slice]:
+    return (slice(first, first + _BATCH) for first in range(0, count, _BATCH))
+
+
+def _lanes(starts: Array, ends: Array) -> Array:
+    """For slices in order of start, the longer first. Those that nest share lane 0."""
+    lanes = np.zeros(len(starts), np.int64)
+    if (starts[1:] >= ends[:-1]).all():
+        return lanes
+    nested: list[int] = []
+    others: list[tuple[int, int]] = []  # When each further lane is free again.
+    for row, (start, end) in enumerate(zip(map(int, starts), map(int, ends), strict=True)):
+        while nested and nested[-1] <= start:
+            nested.pop()
+        if not nested or end <= nested[-1]:
+            nested.append(end)
+        else:
+            lane = heapq.heappop(others)[1] if others and others[0][0] <= start else len(others) + 1
+            heapq.heappush(others, (end, lane))
+            lanes[row] = lane
+    return lanes
+
+
+class _CardWriter:
+    """Each card is a sequence of its own."""
+
+    def __init__(self, file: BinaryIO, card: Card, number: int, event: str) -> None:
+        self._file, self._card, self._sequence = file, card, number + 1
+        self._first_pid = number * _PIDS_A_CARD
+        self._prefix = f"{card.entry.name}: " if len(card.result.cards) > 1 else ""
+        self._ids = itertools.count(self._sequence << 32)
+        self._tracks: dict[object, int] = {}
+        first = Packet(flags=Packet.STARTS_DEFINITIONS)
+        first.defaults.sampling.timebase.name = event
+        for id_, text in enumerate(card.index.trace.lists.texts, 1):
+            first.definitions.event_names.add(id=id_, text=text)
+        self._put(first)
+
+    def samples(self, samples: Samples, inline: bool) -> None:
+        stacks = SampleStacks.of(samples, inline)
+        self._define(stacks)
+        known, threads = self._card.index.summary.threads, samples.column("thread")
+        for number in np.flatnonzero(np.bincount(threads)).tolist():
+            self._thread(known[number])
+        pids = np.array([thread.pid + self._first_pid for thread in known])
+        tids = np.array([thread.tid + self._first_pid for thread in known])
+        times, counts, periods, cpus = map(samples.column, ("time", "count", "period", "cpu"))
+        cpus = np.where(cpus == UNKNOWN_CPU, 0, cpus)
+        totals = np.zeros(len(cpus), np.uint64)
+        for rows in groups(cpus):
+            totals[rows] = np.cumsum(periods[rows])
+        # Perfetto has no weights, so a row that stands for several samples is written that often.
+        passed = np.cumsum(counts, dtype=np.int64)
+        for part in _batches(total := int(passed[-1]) if len(passed) else 0):
+            rows = np.searchsorted(passed, np.arange(part.start, min(part.stop, total)), "right")
+            own = threads[rows]
+            fields = {"pid": pids[own], "tid": tids[own], "stack": stacks.leaves[rows]}
+            sample = wire.messages(pb.Sample, cpu=cpus[rows], total=totals[rows], **fields)
+            self._put_many(to_session_ns(self._card, times[rows]), sample=sample)
+
+    def commands(self, traced: Traced) -> None:
+        def track(row: int) -> tuple[int, str]:
+            device = traced.lists.texts[devices[row]]
+            return self._process(
+                traced.lists.threads[threads[row]]
+            ), f"{device} queue {queues[row]}"
+
+        threads, devices, queues = traced["thread"], traced["device"], traced["queue"]
+        delays = traced["start"] - traced["queued"]
+        owners = (self._pids(traced), devices, queues)
+        self._slices(traced, owners, track, queue_delay_ns=delays, bytes=traced["bytes"])
+
+    def calls(self, traced: Traced) -> None:
+        def track(row: int) -> tuple[int, str]:
+            return self._thread(traced.lists.threads[threads[row]]), "API calls"
+
+        threads = traced["thread"]
+        self._slices(traced, (threads,), track, status=traced["status"])
+
+    def spans(self, traced: Traced) -> None:
+        def track(row: int) -> tuple[int, str]:
+            thread = traced.lists.threads[threads[row]]
+            if is_frame[row]:
+                return self._process(thread), f"Frames of {traced.lists.texts[domains[row]]}"
+            return self._thread(thread), "Tasks"
+
+        threads, domains = traced["thread"], traced["domain"]
+        is_frame = traced["type"] == SpanType.FRAME
+        owners = (self._pids(traced), is_frame, np.where(is_frame, domains, threads))
+        self._slices(traced, owners, track)
+
+    def value(self, name: str, time_ns: int, value: float) -> None:
+        track = self._track(name, Track(name=self._prefix + name, counter=Track.Counter()))
+        event = Event(kind=Event.VALUE, track=track, value=value)
+        self._put(Packet(time_ns=max(time_ns, 0), event=event))
+
+    def _define(self, stacks: SampleStacks) -> None:
+        names = pb.Definitions(build_ids=[pb.Text(id=1, text="")])
+        modules: dict[str, int] = {}
+        for id_, frame in enumerate(stacks.frames, 1):
+            if frame.module not in modules:
+                number = modules[frame.module] = len(modules) + 1
+                names.path_parts.add(id=number, text=frame.module)
+                names.mappings.add(id=number, build_id=1, path_parts=[number])
+            names.function_names.add(id=id_, text=frame.name)
+            names.frames.add(id=id_, function_name=id_, mapping=modules[frame.module])
+        self._put(Packet(flags=Packet.USES_DEFINITIONS, definitions=names))
+        leaves = stacks.distinct
+        entries = zip(map(int, leaves), paths(stacks.tree, leaves, 1), strict=True)
+        while batch := list(itertools.islice(entries, _STACK_BATCH)):
+            packet = Packet(flags=Packet.USES_DEFINITIONS)
+            for leaf, frames in batch:
+                packet.definitions.stacks.add(id=leaf, frames=frames)
+            self._put(packet)
+
+    def _slices(
+        self,
+        traced: Traced,
+        owners: tuple[Array, ...],
+        track_of: Callable[[int], tuple[int, str]],
+        **arguments: Array,
+    ) -> None:
+        """Rows with equal `owners` share the parent and name that `track_of` gives."""
+        starts = traced.session_ns(traced["start"]).clip(0)
+        ends, names = np.maximum(traced.session_ns(traced["end"]), starts), traced["name"]
+        order = np.lexsort((-ends, starts, *owners))
+        edges = np.flatnonzero(np.logical_or.reduce([np.diff(own[order]) != 0 for own in owners]))
+        for rows in np.split(order, edges + 1) if len(order) else ():
+            (parent, name), lanes = track_of(rows[0]), _lanes(starts[rows], ends[rows])
+            track = Track(parent=parent, name=name)
+            ids = np.array([self._track(object(), track) for _ in range(lanes.max() + 1)])[lanes]
+            lasts = ends[rows] > starts[rows]
+            # Perfetto sorts by time and keeps the order of equal times, so the ends go first.
+            for part in _batches(len(closed := np.flatnonzero(lasts))):
+                event = wire.messages(Event, kind=Event.END, track=ids[closed[part]])
+                self._put_many(ends[rows[closed[part]]], event=event)
+            for part in _batches(len(rows)):
+                listed = [
+                    wire.messages(pb.Argument, pb.Argument(name=key), value=column[rows[part]])
+                    for key, column in arguments.items()
+                ]
+                kinds = np.where(lasts[part], Event.BEGIN, Event.INSTANT)
+                fields = {"kind": kinds, "track": ids[part], "name": names[rows[part]] + 1}
+                event = wire.messages(Event, arguments=listed, **fields)
+                self._put_many(starts[rows[part]], event=event)
+
+    @staticmethod
+    def _pids(traced: Traced) -> Array:
+        pids = np.array([thread.pid for thread in traced.lists.threads], np.int64)
+        return pids[traced["thread"]]
+
+    def _process(self, thread: Thread) -> int:
+        own = Track.Process(pid=self._pid(thread), name=self._prefix + thread.process)
+        return self._track((thread.pid, thread.process), Track(process=own))
+
+    def _thread(self, thread: Thread) -> int:
+        self._process(thread)
+        own = Track.Thread(
+            pid=self._pid(thread), tid=thread.tid + self._first_pid, name=thread.name
+        )
+        return self._track((thread.pid, thread.tid, thread.name), Track(thread=own))
+
+    def _pid(self, thread: Thread) -> int:
+        """perf's -1, for a task that has gone, is unsigned here and signed there."""
+        return (thread.pid + self._first_pid + 2**31) % 2**32 - 2**31
+
+    def _track(self, key: object, track: Track) -> int:
+        if key not in self._tracks:
+            track.id = self._tracks[key] = next(self._ids)
+            self._put(Packet(track=track))
+        return self._tracks[key]
+
+    def _put(self, packet: Packet) -> None:
+        packet.sequence = self._sequence
+        self._file.write(pb.Trace(packets=[packet]).SerializeToString())
+
+    def _put_many(self, times_ns: Array, **content: Any) -> None:
+        shared = Packet(sequence=self._sequence, flags=Packet.USES_DEFINITIONS)
+        packets = wire.messages(Packet, shared, time_ns=times_ns.clip(0), **content)
+        self._file.write(wire.messages(pb.Trace, packets=packets).joined())
+
+
+def _values(result: Result, selection: Selection) -> Iterator[tuple[str, str, int, float]]:
+    """Counters belong to whole cards, so only those and the time narrow them."""
+    whole = Selection({"card": selection.patterns.get("card", ["*"])}, selection.time_ns)
+    for row in tracks.views("counters")["time"](result, whole, None).rows:
+        name, value = row["name"], row["value"]
+        if "per_second" in row:
+            name, value = f"{name} a second", row["per_second"]
+        if value is not None:
+            yield row["card"], name, row["start_ns"], value
+    longest_ns = max((card.index.summary.duration_ns for card in result.cards), default=0)
+    step_ns = max(longest_ns // _UTILISATION_STEPS, 1000)
+    for row in tracks.views("utilisation")["time"](result, whole, step_ns).rows:
+        yield row["card"], "Busy cores", row["start_ns"], row["busy_cores"]
+
+
+def write(result: Result, selection: Selection, path: Path) -> list[str]:
+    selected = select(result, selection)
+    if selected.count > MAX_SAMPLES:
+        raise CardprofError(
+            f"{selected.count:,} samples are over Perfetto's limit of {MAX_SAMPLES:,}; narrow the "
+            "export with --time, or use pprof"
+        )
+
+    def traced(table: str, own: dict[str, trace_rows.Labeller]) -> list[Traced]:
+        return trace_rows.select(result, selection, lambda c: c.index.trace.table(table), own)[0]
+
+    by_frame = span_labels.as_frames
+    commands = traced("commands", {"kernel": trace_rows.by_name, "frame": by_frame})
+    calls, spans = traced("calls", {}), traced("spans", {"task": by_frame, "frame": by_frame})
+    with output.created(path) as file:
+        writers = {}
+        for number, card in enumerate(result.cards):
+            writer = writers[card.entry.name] = _CardWriter(file, card, number, selected.event)
+            for samples in (samples for samples in selected.cards if samples.card is card):
+                writer.samples(samples, selection.inline)
+            writer.commands(commands[number])
+            writer.calls(calls[number])
+            writer.spans(spans[number])
+        for card_name, name, time_ns, value in _values(result, selection):
+            writers[card_name].value(name, time_ns, value)
+    return output.notes_on(result, selection, selected)

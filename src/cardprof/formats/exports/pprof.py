@@ -1,0 +1,83 @@
+"""pprof's profile: each distinct stack of each thread, with its lines."""
+
+import gzip
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from cardprof.analysis.profile.frames import Frame, frames_of, paths
+from cardprof.analysis.select.samples import Samples
+from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.sums.stacks import fold
+from cardprof.common.text import printable
+from cardprof.formats import output
+from cardprof.proto.pprof_pb2 import Profile, Sample, Tag
+from cardprof.results.result import Result
+
+_TAGS = ("card", "process", "pid", "thread", "tid")
+_BATCH = 4096
+
+
+class _Writer:
+    """Profiles that follow one another are read as one, so the samples go out in parts."""
+
+    def __init__(self) -> None:
+        self.rest = Profile()
+        self.strings: dict[str, int] = defaultdict(itertools.count(1).__next__, {"": 0})
+        self._mappings: dict[str, int] = {}
+        self._functions: dict[tuple[str, str, str | None], int] = {}
+
+    def samples(self, samples: Samples, inline: bool) -> Iterator[Profile]:
+        folded = fold(samples, ["card", "process", "thread", "function", "line"], inline)
+        first_id = len(self.rest.locations) + 1
+        for frame in frames_of(folded.labels):
+            self._add_location(frame)
+        tagged = [
+            Sample(
+                tags=[
+                    Tag(key=self.strings[key], text=self.strings[str(value)])
+                    for key, value in zip(_TAGS, values, strict=True)
+                ]
+            )
+            for values in folded.group_values
+        ]
+        stacks = paths(folded.tree, folded.leaves, first_id)
+        entries = zip(stacks, folded.groups, folded.counts, folded.weights, strict=True)
+        while batch := list(itertools.islice(entries, _BATCH)):
+            part = Profile()
+            for stack, group, count, weight in batch:
+                values = (int(count), min(int(weight), 2**63 - 1))
+                part.samples.add(locations=stack[::-1], values=values).MergeFrom(tagged[group])
+            yield part
+
+    def _add_location(self, frame: Frame) -> None:
+        rest, strings = self.rest, self.strings
+        if frame.module not in self._mappings:
+            number = self._mappings[frame.module] = len(self._mappings) + 1
+            mapping = rest.mappings.add(id=number, file=strings[frame.module])
+            mapping.has_functions = mapping.has_files = mapping.has_lines = True
+        if (key := (frame.module, frame.name, frame.file)) not in self._functions:
+            number = self._functions[key] = len(self._functions) + 1
+            rest.functions.add(id=number, name=strings[frame.name], file=strings[frame.file or ""])
+        location = rest.locations.add(id=len(rest.locations) + 1)
+        location.mapping = self._mappings[frame.module]
+        location.lines.add(function=self._functions[key], line=frame.line or 0)
+
+
+def write(result: Result, selection: Selection, path: Path) -> list[str]:
+    selected, writer = select(result, selection), _Writer()
+    notes, rest, strings = output.notes_on(result, selection, selected), writer.rest, writer.strings
+    unit = "nanoseconds" if output.is_time(selected) else "count"
+    rest.measures.add(name=strings["samples"], unit=strings["count"])
+    rest.measures.add(name=strings[selected.event], unit=strings[unit])
+    rest.start_unix_ns = int(result.folder.manifest.created.timestamp() * 1e9)
+    rest.duration_ns = max((card.index.summary.duration_ns for card in result.cards), default=0)
+    rest.comments.extend(strings[printable(note)] for note in notes[:-1])
+    with output.created(path) as file, gzip.GzipFile("", "wb", 1, file, 0) as packed:
+        for samples in selected.cards:
+            for part in writer.samples(samples, selection.inline):
+                packed.write(part.SerializeToString())
+        rest.strings.extend(strings)
+        packed.write(rest.SerializeToString())
+    return notes

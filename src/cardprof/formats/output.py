@@ -1,0 +1,41 @@
+"""What the exports share: their file, and the sentences about what went into it."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from cardprof.analysis.notes import sentences
+from cardprof.analysis.select.selection import Selected, Selection, event_names
+from cardprof.common.atomic import replacing
+from cardprof.common.errors import CardprofError
+from cardprof.common.text import counted
+from cardprof.results.result import Result
+
+STANDARD_OUTPUT = Path("-")
+
+
+def created(path: Path) -> AbstractContextManager[BinaryIO]:
+    """An earlier file stays until the new one is whole."""
+    if path == STANDARD_OUTPUT:
+        return nullcontext(sys.stdout.buffer)
+    if path.is_dir():
+        raise CardprofError(f"{path} is a folder; give -o the name of a file")
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
+        return path.open("wb")
+    return replacing(path)
+
+
+def is_time(selected: Selected) -> bool:
+    events = (event for samples in selected.cards for event in samples.card.index.summary.events)
+    return any(event.is_time for event in events if event.name == selected.event)
+
+
+def notes_on(result: Result, selection: Selection, selected: Selected) -> list[str]:
+    others = [name for name in event_names(result) if name != selected.event]
+    return [
+        *selected.notes,
+        *sentences.on_losses(result),
+        f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
+        + (f" --event chooses {', '.join(others)}." if others and not selection.event else ""),
+    ]

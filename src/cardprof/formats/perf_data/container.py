@@ -1,0 +1,152 @@
+"""Gets the records out of a perf.data, whatever its form, in blocks of whole records."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import zstandard
+
+from cardprof.common.errors import CardprofError, DamagedFile
+from cardprof.common.perf_records import RECORD_HEAD
+from cardprof.formats.perf_data.metadata import Metadata
+from cardprof.results.decode import native
+from cardprof.results.index.indexer import MAX_EVENTS
+
+_MAGIC = b"PERFILE2"
+_PIPE_HEADER_BYTES = 16
+_BLOCK_BYTES = 1 << 20
+_MAX_SECTION_BYTES = 256 << 20
+_PAYLOAD_SIZES = {66: "<I", 71: "<Q"}  # Tracing data and AUX traces follow their record.
+_COMPRESSED, _COMPRESSED_WITH_SIZE = 81, 83
+_ZSTD_STEP = 512  # zstd can expand this to 16 MiB at most.
+
+
+class Block(NamedTuple):
+    data: bytes
+    others: list[bytes]  # Its records that are not samples.
+    last_sample: bytes
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.rest = b""
+        self._skip = 0
+
+    def blocks(self, data: bytes) -> Iterator[Block]:
+        self.rest += data
+        while True:
+            skipped = min(self._skip, len(self.rest))
+            data, self._skip = self.rest[skipped:], self._skip - skipped
+            offsets = np.empty(len(data) // RECORD_HEAD.size, np.uint32)
+            whole, last = ctypes.c_size_t(), ctypes.c_ssize_t()
+            count = native.split(data, len(data), offsets.ctypes.data, whole, last)
+            self.rest = data[whole.value :]
+            if whole.value:
+                others = [_record_at(data, at) for at in offsets[:count].tolist()]
+                yield Block(
+                    data[: whole.value],
+                    others,
+                    _record_at(data, last.value) if last.value >= 0 else b"",
+                )
+            if len(self.rest) < 16:
+                return
+            kind, _, size = RECORD_HEAD.unpack_from(self.rest)
+            if size < RECORD_HEAD.size:
+                raise DamagedFile("a record has an impossible size")
+            if kind not in _PAYLOAD_SIZES:
+                return
+            self._skip = size + struct.unpack_from(_PAYLOAD_SIZES[kind], self.rest, 8)[0]
+
+
+def _record_at(data: bytes, at: int) -> bytes:
+    return data[at : at + RECORD_HEAD.unpack_from(data, at)[2]]
+
+
+class Container:
+    def __init__(self, file: BinaryIO, name: str, metadata: Metadata) -> None:
+        self._file = file
+        self._left = float("inf")
+        self._damage = ""
+        head = file.read(_PIPE_HEADER_BYTES)
+        if head[:8] == _MAGIC[::-1]:
+            raise CardprofError(f"{name} is from a big-endian machine, which is not supported")
+        if head[:8] != _MAGIC or len(head) < _PIPE_HEADER_BYTES:
+            raise CardprofError(f"{name} is not a perf.data file; `perf record` makes one")
+        if head[8:] == _PIPE_HEADER_BYTES.to_bytes(8, "little"):
+            return
+        if not file.seekable():
+            raise CardprofError(
+                f"{name} is in perf's file form, which cannot be piped; give its path"
+            )
+        try:
+            self._read_header(metadata)
+        except (struct.error, DamagedFile):
+            raise CardprofError(f"the header of {name} is truncated or damaged") from None
+        if metadata.is_directory_form:
+            raise CardprofError(
+                f"{name} was recorded with --threads; join it with `perf inject -o FILE`"
+            )
+
+    def _section(self, offset: int, size: int) -> bytes:
+        if size > _MAX_SECTION_BYTES or offset + size > os.fstat(self._file.fileno()).st_size:
+            raise DamagedFile("it is truncated")
+        return os.pread(self._file.fileno(), size, offset)
+
+    def _read_header(self, metadata: Metadata) -> None:
+        entry_size, *table, start, size, features = struct.unpack(
+            "<5Q16x32s", self._section(16, 88)
+        )
+        entries = self._section(*table)
+        if entry_size < 80 or len(entries) > MAX_EVENTS * entry_size or start >= 1 << 62:
+            raise DamagedFile("its events are damaged")
+        for end in range(entry_size, len(entries) + 1, entry_size):
+            ids = self._section(*struct.unpack_from("<QQ", entries, end - 16))
+            metadata.add_event(entries[end - entry_size : end - 16], ids)
+        self._file.seek(start)
+        if not size:
+            self._damage = "perf did not finish writing it"
+            return
+        self._left = size
+        present = (n for n in range(256) if int.from_bytes(features, "little") >> n & 1)
+        for place, feature in enumerate(present):
+            try:
+                where = struct.unpack("<QQ", self._section(start + size + 16 * place, 16))
+                metadata.add_feature(feature, self._section(*where))
+            except DamagedFile as error:
+                self._damage = str(error)
+
+    def blocks(self) -> Iterator[Block]:
+        """Raises DamagedFile after the last whole record, if more should follow."""
+        outer, inner = _Splitter(), _Splitter()
+        expander = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
+        while data := self._file.read(int(min(_BLOCK_BYTES, self._left))):
+            self._left -= len(data)
+            for block in outer.blocks(data):
+                parts, size = [], 0
+                for packed in map(_compressed_part, block.others):
+                    for at in range(0, len(packed), _ZSTD_STEP):
+                        try:
+                            parts.append(expander.decompress(packed[at : at + _ZSTD_STEP]))
+                        except zstandard.ZstdError as error:
+                            yield from inner.blocks(b"".join(parts))
+                            raise DamagedFile("its compressed records are damaged") from error
+                        if (size := size + len(parts[-1])) >= _BLOCK_BYTES:
+                            yield from inner.blocks(b"".join(parts))
+                            parts, size = [], 0
+                yield from inner.blocks(b"".join(parts))
+                if not block.last_sample and any(map(_compressed_part, block.others)):
+                    kept = [record for record in block.others if not _compressed_part(record)]
+                    block = Block(b"".join(kept), kept, b"")
+                yield block
+        if outer.rest or inner.rest or self._damage:
+            raise DamagedFile(self._damage or "it is truncated")
+
+
+def _compressed_part(record: bytes) -> bytes:
+    kind = RECORD_HEAD.unpack_from(record)[0]
+    if kind == _COMPRESSED_WITH_SIZE:
+        return record[16 : 16 + int.from_bytes(record[8:16], "little")]
+    return record[8:] if kind == _COMPRESSED else b""

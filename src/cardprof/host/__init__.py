@@ -1,0 +1,1 @@
+"""The host's folders and settings."""

@@ -1,0 +1,164 @@
+"""The host's configuration file. docs/reference/configuration.md describes it."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from cardprof.common.config import YamlFile
+from cardprof.common.errors import CardprofError
+from cardprof.common.link import check_address
+from cardprof.host.home import Home
+from cardprof.host.search_settings import KINDS, FirmwareImage, SearchDir, SearchSettings
+
+_Positive = Annotated[float, Meta(gt=0)]
+
+
+class Retention(Struct, forbid_unknown_fields=True):
+    max_age_days: _Positive | None = None
+    max_size_mb: _Positive | None = None
+
+
+class _Folder(Struct, forbid_unknown_fields=True):
+    path: str
+    kind: str = ""
+
+
+class _Firmware(Struct, forbid_unknown_fields=True):
+    file: str
+    start: int | str
+    end: int | str | None = None
+    size: int | str | None = None
+    link_address: int | str | None = None
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    search_dirs: list[str | _Folder] | str | dict[str, list[str] | str] = []
+    firmware: list[_Firmware] = []
+    debuginfod: list[str] | str = []
+    listen: str = ""
+    socket_group: str = ""
+    max_sessions: Annotated[int, Meta(gt=0)] = 128
+    give_up_after_s: _Positive = 3600
+    retention: Retention = msgspec.field(default_factory=Retention)
+
+
+@dataclass(frozen=True)
+class Settings:
+    search: SearchSettings = field(default_factory=SearchSettings)
+    listen: str = ""
+    socket_group: str = ""
+    max_sessions: int = 128
+    give_up_after_s: float = 3600
+    retention: Retention = field(default_factory=Retention)
+
+    @classmethod
+    def read(cls, home: Home, named: Path | None = None) -> "Settings":
+        servers = tuple(os.environ.get("DEBUGINFOD_URLS", "").split())
+        if not named and not home.config_file.exists():
+            return cls(SearchSettings(debuginfod=servers))
+        file = YamlFile(named or home.config_file)
+        parsed = _checked(file)
+        if parsed.listen:
+            _at(file, ["listen"], check_address, parsed.listen)
+        if "DEBUGINFOD_URLS" not in os.environ:
+            servers = tuple(_as_list(parsed.debuginfod))
+        images = (
+            _at(file, ["firmware", n], _image, file, entry)
+            for n, entry in enumerate(parsed.firmware)
+        )
+        search = SearchSettings(_folders(file, parsed), tuple(images), servers)
+        return cls(
+            search,
+            parsed.listen,
+            parsed.socket_group,
+            parsed.max_sessions,
+            parsed.give_up_after_s,
+            parsed.retention,
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _checked(file: YamlFile) -> _File:
+    try:
+        return msgspec.convert(file.data, _File, strict=False)
+    except msgspec.ValidationError as error:
+        message, _, place = str(error).partition(" - at `$")
+        steps = [int(n) if n else key for key, n in re.findall(r"\.(\w+)|\[(\d+)\]", place)]
+        if unknown := re.search(r"unknown field `(.*)`", message):
+            kind: Any = {"": _File, "retention": Retention, "firmware": _Firmware}.get(
+                str(steps[0]) if steps else "", _Folder
+            )
+            steps.append(unknown[1])
+            message = (
+                f"unknown setting `{unknown[1]}`; choose from {', '.join(kind.__struct_fields__)}"
+            )
+        else:
+            message = f"`{place.strip('.`')}`: {message[0].lower()}{message[1:]}"
+        raise file.error(steps, message) from None
+
+
+def _at(file: YamlFile, where: list[str | int], make: Any, *arguments: Any) -> Any:
+    try:
+        return make(*arguments)
+    except CardprofError as error:
+        raise file.error(where, str(error)) from None
+
+
+def _folders(file: YamlFile, parsed: _File) -> tuple[SearchDir, ...]:
+    """A list of `[KIND=]DIR` or of `{kind, path}`, or else lists under each kind."""
+    entries: list[tuple[str | int, str, str]] = []
+    if isinstance(parsed.search_dirs, dict):
+        entries = [
+            (kind, kind, path)
+            for kind, paths in parsed.search_dirs.items()
+            for path in _as_list(paths)
+        ]
+    else:
+        for n, entry in enumerate(_as_list(parsed.search_dirs)):
+            if isinstance(entry, _Folder):
+                entries.append((n, entry.kind, entry.path))
+            elif match := re.fullmatch(r"(\w+)\s*=\s*(.*)", entry):
+                entries.append((n, match[1], match[2]))
+            else:
+                entries.append((n, "", entry))
+
+    def folder(kind: str, path: str) -> SearchDir:
+        known = next((k for k in KINDS if k == kind.lower()), None)
+        if kind and not known:
+            raise CardprofError(f"{kind!r} is no kind of search directory; use {', '.join(KINDS)}")
+        prefix = ""
+        if known == "source" and "=" in path and not file.resolve_path(path).exists():
+            prefix, path = map(str.strip, path.split("=", 1))
+        return SearchDir(str(file.resolve_path(path)), known, prefix).checked()
+
+    return tuple(
+        _at(file, ["search_dirs", step], folder, kind, path) for step, kind, path in entries
+    )
+
+
+def _image(file: YamlFile, entry: _Firmware) -> FirmwareImage:
+    if (entry.end is None) == (entry.size is None):
+        raise CardprofError("give a firmware image either `end` or `size`")
+    start = _address(entry.start)
+    end = start + _address(entry.size) if entry.size is not None else _address(entry.end or 0)
+    if not start < end < 1 << 64:
+        raise CardprofError("a firmware image must end after its start")
+    link = None if entry.link_address is None else _address(entry.link_address)
+    return FirmwareImage(str(file.resolve_path(entry.file)), start, end, link)
+
+
+def _address(value: int | str) -> int:
+    try:
+        if 0 <= (number := value if isinstance(value, int) else int(value, 0)) < 1 << 64:
+            return number
+    except ValueError:
+        pass
+    raise CardprofError(f"{value!r} is not an address, such as 0x80000000")

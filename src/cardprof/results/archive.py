@@ -1,0 +1,129 @@
+"""Archives: a result folder in a zip file, opened by unpacking it into the cache.
+
+Whoever made one is not trusted. Everything is checked before the first byte is written.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+import zipfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cardprof.common.errors import CardprofError
+from cardprof.host.search_settings import SearchSettings
+from cardprof.results.folder import ATTACHED, MANIFEST, ResultFolder
+
+MAX_FILES = 200_000
+MAX_BYTES = 256 << 30
+MAX_RATIO, ANY_RATIO_BYTES = 100, 256 << 20
+_MAX_DEPTH = 100
+_KEPT_UNUSED_S = 30 * 24 * 3600
+_MAGIC = b"PK\x03\x04"
+_ENCRYPTED = 1
+# zipfile bounds what these expand to by the size that was declared. It does not for the others.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+
+
+def is_archive(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def over_limit(members: list[zipfile.ZipInfo], packed_bytes: int) -> str:
+    """Which limit an archive of these files breaks, or nothing."""
+    folders: set[str] = set()
+    for name in (member.filename for member in members):
+        if name.count("/") > _MAX_DEPTH:
+            return f"it has a path deeper than the limit of {_MAX_DEPTH} folders"
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+        if len(members) + len(folders) > MAX_FILES:
+            return f"it has more than the limit of {MAX_FILES:,} files and folders"
+    if (total := sum(member.file_size for member in members)) > MAX_BYTES:
+        return f"it holds more than the limit of {MAX_BYTES >> 30} GiB"
+    if total > max(ANY_RATIO_BYTES, MAX_RATIO * packed_bytes):
+        return f"it expands to {total:,} bytes, over the limit of {MAX_RATIO} times its size"
+    return ""
+
+
+def opened(path: Path, cache: Path) -> ResultFolder:
+    state = path.stat()
+    version = (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
+    target = cache / "archives" / hashlib.sha256(repr(version).encode()).hexdigest()[:32]
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _forget_unused(target.parent)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as draft:
+            try:
+                _unpack(path, unpacked := Path(draft, "result"))
+            except (
+                zipfile.BadZipFile,
+                zlib.error,
+                EOFError,
+                NotImplementedError,
+                ValueError,
+            ):
+                raise CardprofError(f"{path} is damaged or cut short; copy it again") from None
+            except OSError as error:
+                raise CardprofError(
+                    f"cannot unpack {path} into {cache}: {error.strerror}"
+                ) from None
+            _disarm(unpacked, path)
+            with suppress(OSError):  # Another command got there first.
+                unpacked.rename(target)
+    os.utime(target)
+    return ResultFolder.open(target, path)
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+        if not any(member.filename == MANIFEST for member in members):
+            raise CardprofError(f"{path} is no archive of a result: it has no {MANIFEST}")
+        problem = over_limit(members, path.stat().st_size) or next(
+            filter(None, map(_objection, members)), ""
+        )
+        if problem:
+            raise CardprofError(f"{path} is refused: {problem}")
+        if (total := sum(m.file_size for m in members)) > shutil.disk_usage(folder.parent).free:
+            raise CardprofError(f"{path} needs {total:,} bytes in the cache; free some space")
+        for member in members:
+            # Always a plain file, so no later name can lead through a link.
+            (target := folder / member.filename).parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, target.open("xb") as file:
+                shutil.copyfileobj(source, file, 1 << 20)
+
+
+def _objection(member: zipfile.ZipInfo) -> str:
+    parts = member.filename.split("/")
+    if {"", ".", ".."} & set(parts) or parts[0] not in (MANIFEST, "raw", "index", ATTACHED):
+        return f"{member.filename!r} is no part of a result"
+    if member.compress_type not in _METHODS or member.flag_bits & _ENCRYPTED:
+        return f"{member.filename!r} is encrypted, or packed by something other than deflate"
+    return ""
+
+
+def _disarm(unpacked: Path, archive: Path) -> None:
+    """It does not get to choose which of this machine's folders, or which servers, are asked."""
+    folder = ResultFolder.open(unpacked, archive)
+    folder.manifest.search = portable(folder.manifest.search)
+    folder.save()
+
+
+def portable(settings: SearchSettings) -> SearchSettings:
+    """Without what belongs to one machine. Firmware is then found by its name."""
+    images = (replace(image, file=os.path.basename(image.file)) for image in settings.firmware)
+    return SearchSettings(firmware=tuple(images))
+
+
+def _forget_unused(archives: Path) -> None:
+    for folder in archives.iterdir():
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _KEPT_UNUSED_S:
+                shutil.rmtree(folder)

@@ -1,0 +1,1 @@
+"""Turns raw samples into locations and stacks."""

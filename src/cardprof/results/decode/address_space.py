@@ -1,0 +1,129 @@
+"""Who owns each address of one process image, at the moment that decoding has reached."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cardprof.results.decode.intervals import Intervals
+from cardprof.symbols.model import Kind, Module, ProcessFacts
+
+
+class Owner(NamedTuple):
+    module: Module
+    bias: int = 0  # An address minus this is its offset in the module.
+
+
+# Stand-ins. Each process gets modules of its own for these, to carry its facts.
+MEMORY = Owner(Module(Kind.UNANNOUNCED))
+AMBIGUOUS = Owner(Module(Kind.AMBIGUOUS))
+_REPLACED = Owner(Module(Kind.REPLACED))
+_MOST_PROGRAM_RANGES = 16  # Whole segments come first. The rest are from mprotect.
+
+
+class AddressSpace:
+    def __init__(self, number: int, facts: ProcessFacts, retire: Callable[[int], None]) -> None:
+        self.number, self.facts = number, facts
+        self.name = b""
+        self.has_own_name = False
+        self.born_ns = 0
+        self.regions: Intervals[int] = Intervals()  # What the decoder has been told.
+        # Before this time, `regions` no longer shows all that was sampled or inherited.
+        self.forgotten_until_ns = 0
+        self._retire = retire
+        self._mappings: Intervals[Owner] = Intervals()
+        # A JIT often makes memory executable after it announces the code, so loads are kept apart
+        # from mappings. Loads with exact times are kept apart too, to outrank the rough ones.
+        self._loads: Intervals[Owner] = Intervals()
+        self._rough_loads: Intervals[Owner] = Intervals()
+        self._own_modules: dict[Kind, Module] = {}
+        # The first file to be mapped. Unlike a library, it never frees its addresses for a JIT.
+        self._program: Module | None = None
+        self._program_ranges: frozenset[range] = frozenset()
+
+    def inherit(self, parent: "AddressSpace") -> None:
+        self.name = parent.name
+        self._mappings, self._loads = parent._mappings.copy(), parent._loads.copy()
+        self._rough_loads = parent._rough_loads.copy()
+        self._program, self._program_ranges = parent._program, parent._program_ranges
+        self.facts.collector_loaded = parent.facts.collector_loaded
+        self.facts.runtimes |= parent.facts.runtimes
+        self.facts.ways |= parent.facts.ways
+        parent.forgotten_until_ns = self.born_ns
+
+    def owner_at(self, address: int, saved: Intervals[Owner]) -> tuple[int, int, Owner | None]:
+        """The owner, and a range around the address over which it is the same."""
+        start, end, mapped = self._mappings.at(address)
+        if mapped and mapped.module.identity:
+            return start, end, mapped
+        for layer in (self._loads, self._rough_loads, *([saved] if mapped is MEMORY else [])):
+            layer_start, layer_end, owner = layer.at(address)
+            start, end = max(start, layer_start), min(end, layer_end)
+            if owner is AMBIGUOUS:
+                owner = self._own(owner)
+                owner.module.range_starts.add(layer_start)
+            if owner:
+                return start, end, owner
+        if mapped is MEMORY:  # Only this address, so that `regions` shows exactly what was sampled.
+            was_program = any(address in own for own in self._program_ranges)
+            return address, address + 1, self._own(_REPLACED if was_program else MEMORY)
+        return start, end, mapped
+
+    def _own(self, stand_in: Owner) -> Owner:
+        kind = stand_in.module.kind
+        if kind not in self._own_modules:
+            self._own_modules[kind] = Module(kind, process=self.facts)
+        return Owner(self._own_modules[kind])
+
+    def is_settled(self, time_ns: int, start: int, end: int) -> bool:
+        """Whether a change at that past time would alter samples that are already decoded."""
+        return (
+            time_ns < self.forgotten_until_ns
+            or bool(self.regions.overlapping(start, end))
+            or bool(self._rough_loads.overlapping(start, end))
+        )
+
+    def map(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        old_start, old_end, old = self._mappings.at(start)
+        if old != owner or old_start > start or old_end < end:
+            self._put(self._mappings, time_ns, start, end, owner)
+            if owner.module.identity:
+                self._loads.put(start, end, None)
+                self._program = self._program or owner.module
+            if owner.module is self._program and len(self._program_ranges) < _MOST_PROGRAM_RANGES:
+                self._program_ranges |= {range(start, end)}
+
+    def load(self, time_ns: int, start: int, end: int, owner: Owner | None) -> None:
+        self._put(self._loads, time_ns, start, end, owner)
+
+    def presume(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        """Rough code owns its range from as early as it can have run, unless other code may too."""
+        for other_start, other_end, other in self._put(
+            self._rough_loads, time_ns, start, end, owner
+        ):
+            if not _alike(other, owner):
+                self._rough_loads.put(max(other_start, start), min(other_end, end), AMBIGUOUS)
+
+    def settle(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        """From when rough code was seen, it is certain."""
+        others = self._rough_loads.overlapping(start, end)
+        if not all(other is owner or _alike(other, owner) for _, _, other in others):
+            self._put(self._rough_loads, time_ns, start, end, owner)
+
+    def _put(
+        self, layer: Intervals[Owner], time_ns: int, start: int, end: int, owner: Owner | None
+    ) -> list[tuple[int, int, Owner]]:
+        for region_start, region_end, region in self.regions.overlapping(start, end):
+            self.regions.put(region_start, region_end, None)
+            self._retire(region)
+            self.forgotten_until_ns = max(self.forgotten_until_ns, time_ns)
+        return layer.put(start, end, owner)
+
+
+def _alike(one: Owner, other: Owner) -> bool:
+    """Runtimes repeat themselves, and a saved map may repeat a recorded one."""
+    a, b = one.module.load, other.module.load
+    return bool(
+        a
+        and b
+        and one.bias == other.bias
+        and (a.name, a.object_identity) == (b.name, b.object_identity)
+    )

@@ -1,0 +1,157 @@
+"""Feeds each stream of announcements to its reader, and the code that it names to the processes."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from cardprof.common.chunks import PART_BYTES
+from cardprof.common.elf_identity import HASH_PREFIX
+from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
+from cardprof.proto.raw_pb2 import Announcement, Clocks
+from cardprof.results.decode.processes import Processes
+from cardprof.symbols.jit.code_store import Shelf
+from cardprof.symbols.jit.collector import CollectorReader
+from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Loaded, Reader, Setting, Unloaded, Window
+from cardprof.symbols.jit.gdb import GdbReader
+from cardprof.symbols.jit.jitdump import JitdumpReader
+from cardprof.symbols.jit.perf_map import PerfMapReader
+from cardprof.symbols.jit.saved import SavedFile
+from cardprof.symbols.search.store import OwnFiles
+
+_READERS: dict[int, tuple[Callable[[Setting], Reader], str]] = {
+    Announcement.COLLECTOR: (CollectorReader, "the collector's log"),
+    Announcement.JITDUMP: (JitdumpReader, "the jitdump"),
+    Announcement.PERF_MAP: (PerfMapReader, "the perf map"),
+    Announcement.GDB: (GdbReader, "GDB's JIT interface"),
+}
+_ANY_TIME = Window(0, UNKNOWN_NS)
+_CLOCK_SLACK_NS = 5_000_000
+
+
+@dataclass
+class _Stream:
+    reader: Reader
+    label: str
+    pid: int
+    window: Window
+    problem: str = ""
+    is_broken: bool = False
+    latest_ns: int = 0  # Of its loads with exact times.
+
+
+class Announcements:
+    def __init__(self, processes: Processes, own_files: OwnFiles) -> None:
+        self.clocks: list[Clocks] = []  # The first and the latest.
+        self.foreign_clock = False
+        self.end_ns = 0
+        self._processes, self._own_files = processes, own_files
+        self._shelf = Shelf(own_files)
+        self._streams: dict[object, _Stream] = {}
+        self._behind: dict[int, _Stream] = {}
+
+    def add_clocks(self, clocks: Clocks) -> None:
+        self.clocks[1:] = [Clocks.FromString(clocks.SerializeToString())]
+
+    def add(self, announcement: Announcement) -> None:
+        if announcement.way not in _READERS:
+            return
+        window = Window(announcement.after_ns, announcement.seen_ns)
+        key, shift_ns = announcement.stream, announcement.clock_shift_ns
+        stream = self._stream(key, announcement.way, announcement.pid, window, shift_ns)
+        stream.window, stream.problem = window, announcement.problem or stream.problem
+        self._read(stream, lambda: stream.reader.feed(announcement.data, window))
+        if isinstance(stream.reader, JitdumpReader) and stream.reader.is_behind:
+            self._behind[key] = stream
+        else:
+            self._behind.pop(key, None)
+
+    @property
+    def complete_ns(self) -> int:
+        """Loads of this time or later may be on their way, whatever the watermarks say."""
+        return min((stream.latest_ns for stream in self._behind.values()), default=UNKNOWN_NS)
+
+    def add_saved(self, saved: SavedFile) -> None:
+        pid = self._processes.pid_of_dump.get(os.path.basename(saved.path), saved.pid)
+        stream = self._stream(saved.path, saved.way, pid, _ANY_TIME)
+        stream.label = text(saved.path)
+
+        def events() -> Iterator[Event]:
+            with open(saved.path, "rb") as file:
+                if saved.way == Announcement.GDB:
+                    yield from stream.reader.feed(saved.size.to_bytes(8, "little"), _ANY_TIME)
+                while data := file.read(PART_BYTES):
+                    yield from stream.reader.feed(data, _ANY_TIME)
+
+        self._read(stream, events)
+
+    def finish(self) -> list[str]:
+        """Returns what went wrong, for the result's notes."""
+        notes = []
+        for stream in self._streams.values():
+            self._read(stream, lambda: stream.reader.finish(stream.window))  # noqa: B023
+            for problem in filter(None, (stream.problem, stream.reader.remark)):
+                facts = self._processes.facts(
+                    stream.pid, stream.window.after_ns or stream.window.seen_ns
+                )
+                facts.problems.append(f"{stream.label}: {problem}")
+                notes.append(f"Process {stream.pid}, {stream.label}: {problem}.")
+        self._streams.clear()
+        self._shelf.flush()
+        return notes
+
+    def _stream(
+        self, key: object, way: int, pid: int, window: Window, shift_ns: int = 0
+    ) -> _Stream:
+        if key not in self._streams:
+            make, label = _READERS[way]
+            setting = Setting(self._keep, partial(self._sample_time_ns, pid, shift_ns))
+            self._streams[key] = _Stream(make(setting), label, pid, window)
+        return self._streams[key]
+
+    def _read(self, stream: _Stream, events: Callable[[], Iterator[Event]]) -> None:
+        facts = self._processes.facts(stream.pid, stream.window.after_ns or stream.window.seen_ns)
+        try:
+            for event in () if stream.is_broken else events():
+                self._processes.add_code(stream.pid, event)
+                if not isinstance(event, Unloaded):
+                    facts.ways.add(event.load.way)
+                    self._shelf.put(event.load)
+                if isinstance(event, Loaded):
+                    stream.latest_ns = event.time_ns
+        except (DamagedFile, PermissionError, FileNotFoundError) as error:
+            stream.is_broken, stream.problem = True, getattr(error, "strerror", None) or str(error)
+
+    def _keep(self, image: bytes) -> str:
+        identity = HASH_PREFIX + hashlib.sha256(image).hexdigest()
+        if not self._own_files.path(identity).exists():
+            self._own_files.write(identity, 0, image)
+        return identity
+
+    def _sample_time_ns(
+        self, pid: int, shift_ns: int, stamp: int, is_counter: bool, window: Window
+    ) -> int | None:
+        """A dump does not say which clock it uses, but only one puts it in its process's life."""
+        if self.foreign_clock:
+            return None
+        born_ns = self._processes.birth_ns(pid, window.after_ns or window.seen_ns)
+        latest_ns = (
+            min(window.seen_ns, self.end_ns + 10**9 if self.end_ns else 1 << 63) + _CLOCK_SLACK_NS
+        )
+        for time_ns in self._readings(stamp, is_counter, shift_ns):
+            if max(born_ns - _CLOCK_SLACK_NS, 1) <= time_ns <= latest_ns:
+                return max(time_ns, born_ns)
+        return None
+
+    def _readings(self, stamp: int, is_counter: bool, shift_ns: int) -> Iterator[int]:
+        """As the samples' time, if it is that, the CPU's counter, or the date in ns or in us."""
+        if not is_counter:
+            yield stamp - shift_ns
+        if self.clocks:
+            first, last = self.clocks[0], self.clocks[-1]
+            if last.counter > first.counter:
+                rate = (last.monotonic_ns - first.monotonic_ns) / (last.counter - first.counter)
+                yield last.monotonic_ns + int((stamp - last.counter) * rate)
+            yield from (stamp * scale - last.realtime_ns + last.monotonic_ns for scale in (1, 1000))

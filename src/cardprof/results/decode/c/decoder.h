@@ -1,0 +1,112 @@
+// Turns perf samples into columns, and their stacks into moves. results/decode/native.py mirrors this.
+//
+// It knows nothing of mappings. It asks Python who owns an address, and remembers the answer (a
+// region) until Python retires it. Samples must therefore be decoded in order of time.
+#pragma once
+#include "moves.h"
+#include "table.h"
+
+#define REGISTERS 33
+#define FROM_CFA 255
+
+enum { LINUX_SPACE, GUEST_SPACE };  // Processes' address spaces are numbered after these.
+enum machine { OTHER_MACHINE, X86_64, AARCH64 };
+
+struct layout {
+    uint64_t sample_type, read_format, branch_sample_type, register_mask, period;
+};
+
+struct sample {
+    uint64_t ip, time, period, abi;
+    uint32_t pid, tid, cpu, event;
+    uint16_t mode;
+    const uint8_t *chain, *registers, *stack;
+    uint64_t chain_size, stack_size;
+};
+
+#define SMALLEST_SWITCH 24
+enum { TURN_BEGAN, TURN_EXECUTED, TURN_BLOCKED, TURN_PREEMPTED, TURN_EXITED, TURN_LOST };
+struct turn {
+    int64_t time;
+    uint32_t tid;
+    uint16_t cpu, kind;
+};
+
+struct region {
+    uint64_t first, last, bias;  // A location's offset is its address minus the bias.
+    uint32_t module;
+    uint32_t space : 30, is_unmapped : 1, is_live : 1;
+};
+
+// How to get from a frame's registers to its caller's, in DWARF's register numbers.
+enum rule_kind { RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER };
+enum save_kind { SAVE_UNDEFINED, SAVE_IN_MEMORY, SAVE_IS_VALUE };
+struct rule {
+    uint8_t kind, cfa_register, cfa_is_in_memory, is_signal_frame;
+    int32_t cfa_offset;
+    uint32_t count;
+    struct save {
+        uint8_t target, kind, base;
+        int32_t offset;
+    } saves[REGISTERS];
+};
+
+// Each callback answers 0 if Python raised an exception, which ends the decoding.
+struct questions {
+    uint64_t (*thread)(uint32_t pid, uint32_t tid);          // space << 32 | thread
+    uint32_t (*region)(uint32_t space, uint64_t address);    // From cardprof_add_region.
+    uint32_t (*rule)(uint32_t module, uint64_t offset);      // From cardprof_add_rule.
+};
+
+struct site {
+    uint32_t region, location;
+};
+
+struct frame {
+    uint64_t address, space;
+};
+
+struct stack {
+    uint64_t generation;
+    uint32_t size, is_whole;
+    uint32_t skipped;                 // Outer frames that were no code.
+    struct frame frames[MAX_FRAMES];  // Outermost first.
+};
+
+#define REMEMBERED_SITES (1 << 19)
+
+struct decoder {
+    struct questions ask;
+    enum machine machine;
+    uint32_t max_stack;
+    ARRAY(struct layout) layouts;
+    ARRAY(struct region) regions;
+    ARRAY(struct rule) rules;
+    struct table ids, threads, places, locations;
+    ARRAY(uint32_t) added;  // The locations of the moves so far.
+    ARRAY(uint32_t) event_of_id;
+    ARRAY(uint64_t) thread_answers;
+    ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
+    ARRAY(uint32_t) rule_of_location;
+    uint64_t generation;  // Grows whenever a region is retired.
+    struct stack last[REMEMBERED_STACKS];
+    struct known_site {
+        uint64_t address;
+        struct site site;
+    } sites[REMEMBERED_SITES];
+};
+
+static inline uint64_t word_at(const uint8_t *at) {
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+// The event of a sample id, or UINT32_MAX.
+uint32_t event_of(const struct decoder *decoder, uint64_t id);
+// Returns 0 if the record is malformed.
+int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample);
+struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address);
+// Appends the user frames, innermost first. Returns whether it reached the outermost.
+int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
+           struct frame *frames, uint32_t *count);

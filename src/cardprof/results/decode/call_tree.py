@@ -1,0 +1,35 @@
+"""Grows the prefix tree of call stacks, from the decoder's moves."""
+
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.results.decode import native
+
+
+class CallTree:
+    def __init__(self) -> None:
+        if not (handle := native.new_tree()):
+            raise MemoryError
+        self._handle = handle
+        self.close = weakref.finalize(self, native.free_tree, handle)
+
+    def add(self, moves: NDArray[np.void], frames: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Returns each stack's innermost node."""
+        leaves = np.empty(len(moves), np.uint32)
+        stacks = moves.ctypes.data, len(moves), frames.ctypes.data, len(frames)
+        if not native.add_stacks(self._handle, *stacks, leaves.ctypes.data):
+            raise MemoryError
+        return leaves
+
+    def add_alone(self, locations: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """Stacks of one frame. They make it forget a stack, so no decoded ones may follow."""
+        distinct, numbers = np.unique(locations, return_inverse=True)
+        moves = np.zeros(len(distinct), native.MOVE)
+        moves["added"] = 1
+        return self.add(moves, distinct.astype(np.uint32))[numbers]
+
+    def take_nodes(self) -> NDArray[np.void]:
+        """Those made since the last call, as a view that adding spoils."""
+        return native.viewed(native.take_nodes, self._handle, native.NODE)

@@ -1,0 +1,137 @@
+"""A result's folder and its manifest. docs/reference/result-format.md describes them."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from cardprof.common.atomic import write_atomically
+from cardprof.common.errors import CardprofError
+from cardprof.host.search_settings import SearchDir, SearchSettings
+
+FORMAT = 1
+MANIFEST = "result.json"
+ATTACHED = "attached"  # Binaries and sources that came with the result.
+
+
+class CardEntry(Struct, omit_defaults=True):
+    name: str
+    problem: str = ""  # What the host knows of why this card's data is missing or ends early.
+    # Only if the host's disk filled up: for each event, all samples lost there or on the card.
+    lost: list[int] = []
+
+
+class Manifest(Struct):
+    format: int
+    session: str
+    cards: list[CardEntry]
+    created: datetime = field(default_factory=lambda: datetime.now(UTC))
+    owner: str = ""  # The daemon's user who started it.
+    is_recording: bool = False
+    exit_status: int = 0
+    samples: int = 0
+    unnamed_samples: int = 0
+    search: SearchSettings = field(default_factory=SearchSettings)
+
+
+class _Version(Struct):
+    format: int
+
+
+class ResultFolder:
+    def __init__(self, path: Path, manifest: Manifest, archive: Path | None = None) -> None:
+        """With `archive`, this is the cache's unpacked copy of that."""
+        self.path, self.manifest, self.archive = path, manifest, archive
+
+    @property
+    def search(self) -> SearchSettings:
+        attached = self.path.absolute() / ATTACHED
+        own = (SearchDir(str(attached)),) if attached.is_dir() else ()
+        return self.manifest.search.then(SearchSettings(own))
+
+    @staticmethod
+    def check_unused(path: Path) -> None:
+        """An empty folder will do."""
+        if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+            raise CardprofError(
+                f"{path} already exists, and is never overwritten; choose another -o"
+            )
+        nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise CardprofError(
+                f"cannot create {path}: {nearest} is no writable folder; choose another -o"
+            )
+
+    @staticmethod
+    @contextmanager
+    def claimed(path: Path) -> Iterator[None]:
+        """Makes the folder, and leaves no trace of it if what follows fails."""
+        ResultFolder.check_unused(path)
+        existed = path.exists()
+        (path / "raw").mkdir(parents=True)  # Of two that race for the folder, one fails here.
+        try:
+            yield
+        except BaseException:
+            for entry in path.iterdir():
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if not existed:
+                path.rmdir()
+            raise
+
+    @classmethod
+    def open(cls, path: Path, archive: Path | None = None) -> "ResultFolder":
+        try:
+            content = (path / MANIFEST).read_bytes()
+            if (found := msgspec.json.decode(content, type=_Version).format) > FORMAT:
+                raise CardprofError(
+                    f"{archive or path} is in result format {found}, and this cardprof reads up "
+                    f"to {FORMAT}; upgrade it"
+                )
+            return cls(path, msgspec.json.decode(content, type=Manifest), archive)
+        except NotADirectoryError:
+            raise CardprofError(
+                f"{path} is a file, not a result; `cardprof import` reads perf.data"
+            ) from None
+        except FileNotFoundError:
+            what = f"is not a result: it has no {MANIFEST}" if path.exists() else "does not exist"
+            raise CardprofError(f"{path} {what}; `cardprof record -o DIR` makes a result") from None
+        except OSError as error:
+            raise CardprofError(f"cannot read {path}: {error.strerror}") from None
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise CardprofError(f"{(archive or path) / MANIFEST} is damaged: {error}") from None
+
+    def save(self) -> None:
+        content = msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n"
+        write_atomically(self.path / MANIFEST, content, durable=True)
+
+    def raw(self, card: int) -> Path:
+        return self.path / "raw" / f"{card}.chunks"
+
+    def clock(self, card: int) -> Path:
+        return self.path / "raw" / f"{card}.clock"
+
+    def index(self, card: int) -> Path:
+        return self.path / "index" / str(card)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by whoever writes the index. A daemon holds it for the whole session."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if self.manifest.is_recording:
+                    raise CardprofError(
+                        f"{self.path} is still being recorded; wait for it to end"
+                    ) from None
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,99 @@
+"""Adds what was sampled on GPUs to one card's index. `store` reads it again."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cardprof.common import cupti
+from cardprof.common.gpu_analyses import GPU_ANALYSES
+from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
+from cardprof.results.decode.decoder import Decoder
+from cardprof.results.gpu import store
+from cardprof.results.gpu.samples import GpuSamples
+from cardprof.results.index.rows import RowWriter
+from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
+from cardprof.results.trace.indexer import TraceIndexer
+
+_MOST_DEVICES = 256
+_MOST_PIDS = 4096
+_LONGEST_NS = 1 << 50
+
+
+class GpuIndexer:
+    def __init__(self, folder: Path, summary: Summary) -> None:
+        self._folder, self._summary = folder / store.FOLDER, summary
+        self._kind: int = GpuSampling.NONE
+        self._damaged = 0
+        self._latest_ns: dict[int, int] = {}  # By device.
+
+    def start(self, sampling: GpuSampling) -> None:
+        names = {kind: name for name, kind in GPU_ANALYSES.items()}
+        if sampling.kind not in names:
+            return
+        self._kind = sampling.kind
+        self._folder.mkdir()
+        devices = [
+            GpuDevice(
+                device.uuid,
+                device.name,
+                device.multiprocessors,
+                {metric.name: metric.unit for metric in device.metrics[: 2 * cupti.MAX_METRICS]},
+            )
+            for device in sampling.devices[:_MOST_DEVICES]
+        ]
+        self._summary.gpu = GpuSummary(names[sampling.kind], sampling.interval_ns, devices)
+        for number in range(len(devices)):
+            store.readings_path(self._folder, number).touch()
+
+    def add(self, part: GpuReadings) -> None:
+        gpu = self._summary.gpu
+        if not gpu or part.device >= len(gpu.devices):
+            return
+        device = gpu.devices[part.device]
+        device.pids = sorted({*device.pids, *part.pids})[:_MOST_PIDS]
+        layout = store.layout(device)
+        readings = np.frombuffer(part.data, layout, len(part.data) // layout.itemsize).copy()
+        for edge in ("start", "end"):
+            readings[edge] -= self._summary.start_ns % (1 << 62)
+        # Each batch is put on the card's clock by itself, so neighbours may overlap a little.
+        ends = readings["end"] * (np.abs(readings["end"]) < _LONGEST_NS)
+        latest = np.maximum.accumulate(np.append(self._latest_ns.get(part.device, 0), ends))
+        self._latest_ns[part.device] = int(latest[-1])
+        is_early = (ends <= 0) & (readings["start"] < 0) & (readings["start"] > -_LONGEST_NS)
+        readings["start"] = np.maximum(readings["start"], latest[:-1])
+        is_sound = (ends > readings["start"]) & np.isfinite(readings["values"]).all(axis=1)
+        self._damaged += int((~is_sound & ~is_early).sum())
+        with open(store.readings_path(self._folder, part.device), "ab") as file:
+            file.write(readings[is_sound].tobytes())
+
+    def finish(self, trace: TraceIndexer, decoder: Decoder, writer: RowWriter) -> None:
+        """After the trace's own end, since samples are placed in its launches."""
+        summary = self._summary
+        if not summary.gpu:
+            return
+        summary.malformed += self._damaged
+        if self._kind == GpuSampling.COUNTERS:
+            summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
+            return
+        samples = GpuSamples(summary, trace.commands, trace.lists, decoder.location)
+        rows = samples.rows(trace.sampled, summary.gpu)
+        (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
+        if len(rows["time"]):
+            used, numbers = np.unique(rows["thread"], return_inverse=True)
+            rows["thread"] = numbers + len(summary.threads)
+            summary.threads += [trace.lists.threads[number] for number in used.tolist()]
+            writer.add_stackless(rows)
+
+    def _on_gaps(self, number: int) -> str:
+        assert self._summary.gpu
+        device, interval_ns = self._summary.gpu.devices[number], self._summary.gpu.interval_ns
+        readings = store.read(self._folder, number, device)
+        if not len(readings):
+            return f"{device.name}'s counters have no readings."
+        gaps = readings["start"][1:] - readings["end"][:-1]
+        if not (missed_ns := int(gaps[gaps > interval_ns / 2].sum())):
+            return ""
+        return (
+            f"{device.name}'s counters have gaps of {missed_ns / 1e9:.3f} s in all, where the "
+            "agent fell behind. A longer --gpu-interval avoids that."
+        )

@@ -1,0 +1,156 @@
+"""Turns the samples of GPUs' program counters into rows of the index."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cardprof.common.text import counted
+from cardprof.results.gpu.placing import place
+from cardprof.results.index.rows import Columns
+from cardprof.results.index.summary import EventSummary, GpuSummary, Summary
+from cardprof.results.trace.arrays import Array, groups, translated
+from cardprof.results.trace.context import Context
+from cardprof.results.trace.cuda import SampledLog
+from cardprof.results.trace.log import LOST_NAME
+from cardprof.results.trace.records import Fate, Purpose
+from cardprof.results.trace.tables import Lists
+from cardprof.symbols.model import CodeLoad, Kind, Module, Way
+from cardprof.symbols.naming.demangle import kernel_name
+from cardprof.symbols.nvidia.cubins import CHECKSUM_PREFIX
+
+EVENT = "gpu-cycles"
+NO_LAUNCH = -1
+_MOST_STALLS = 255
+_MOST_PERIOD_BITS = 31
+
+Locate = Callable[[Module, int], int]
+
+
+class GpuSamples:
+    def __init__(self, summary: Summary, commands: Columns, lists: Lists, locate: Locate) -> None:
+        self._summary, self._commands, self._lists, self._locate = summary, commands, lists, locate
+        self._modules: dict[tuple[str, bytes], Module] = {}
+        self._pids = np.array([thread.pid for thread in lists.threads], np.int64)
+        self._texts = {text: number for number, text in enumerate(lists.texts)}
+        self._kernels = int(np.searchsorted(commands["purpose"], np.uint8(Purpose.KERNEL), "right"))
+
+    def rows(self, logs: list[SampledLog], gpu: GpuSummary) -> Columns:
+        """In order of time, with `launch`, and the trace's numbers for threads. Adds the event."""
+        event = EventSummary(EVENT, is_time=False, frequency_hz=0, is_gpu=True)
+        parts = []
+        for log in logs:
+            bits = int(log.tallies["detail"].max(initial=0))
+            event.period = period = 1 << min(max(bits, 0), _MOST_PERIOD_BITS)
+            parts += [part | {"period": part["count"] * period} for part in self._parts(log)]
+        amounts = np.concatenate([np.zeros((0, 2), np.int64), *map(_amounts, logs)])
+        gpu.taken, gpu.dropped, gpu.without_address, overflows = (
+            max(int(amounts[amounts[:, 0] == fate, 1].sum()), 0)
+            for fate in (Fate.TAKEN, Fate.DROPPED, Fate.WITHOUT_ADDRESS, Fate.OVERFLOWED)
+        )
+        kept = sum(int(part["count"].sum()) for part in parts)
+        event.lost_at_least = max(gpu.taken - kept, 0)
+        if not overflows and all(log.is_whole for log in logs):
+            event.lost = event.lost_at_least
+        self._summary.events.append(event)
+        self._summary.notes += _notes(logs, gpu, event, overflows)
+        if not parts:
+            return {"time": np.zeros(0, np.int64), "launch": np.zeros(0, np.int32)}
+        order = np.argsort(np.concatenate([part["time"] for part in parts]), kind="stable")
+        rows = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        return rows | {"event": np.full(len(order), len(self._summary.events) - 1)}
+
+    def _parts(self, log: SampledLog) -> Iterator[Columns]:
+        context, samples = log.context, log.samples
+        stalls = translated(samples["stall"], lambda n: self._stall(context.log.text(n, LOST_NAME)))
+        locations = self._locations(context, samples)
+        # Functions that share a name share their launches too.
+        for own in groups(samples["function"].astype(np.int64) << 32 | log.devices):
+            read_ns = samples["read"][own] - context.start_ns
+            counts = samples["count"][own].astype(np.int64)
+            launches = self._launches(
+                context, int(samples["function"][own[0]]), log.devices[own[0]]
+            )
+            if len(launches):
+                spans = (self._commands[edge][launches] for edge in ("start", "end"))
+                rows, counts, chosen, times = place(read_ns, counts, *spans)
+                own, launch = own[rows], launches[chosen]
+                threads = self._commands["thread"][launch]
+            else:  # A function that kernels call, or a kernel whose launches were lost.
+                times, launch = read_ns, np.full(len(own), NO_LAUNCH)
+                threads = np.full(len(own), context.thread(context.log.totals.pid))
+            yield {
+                "time": times + context.start_ns,
+                "count": counts,
+                "location": locations[own],
+                "stall": stalls[own].astype(np.uint8),
+                "thread": threads.astype(np.uint32),
+                "launch": launch.astype(np.int32),
+            }
+
+    def _stall(self, name: str) -> int:
+        stalls = self._summary.stalls
+        if name not in stalls and len(stalls) < _MOST_STALLS:
+            stalls.append(name)
+        return stalls.index(name) + 1 if name in stalls else 0
+
+    def _locations(self, context: Context, samples: Array) -> Array:
+        locations = np.zeros(len(samples), np.uint32)
+        for own in groups(
+            samples["cubin"].astype(np.uint64) << np.uint64(32) | samples["function"]
+        ):
+            module = self._module(context, *samples[own[0]][["cubin", "function"]].tolist())
+            offsets, numbers = np.unique(samples["offset"][own], return_inverse=True)
+            distinct = np.array([self._locate(module, offset) for offset in offsets.tolist()])
+            locations[own] = distinct[numbers]
+        return locations
+
+    def _module(self, context: Context, cubin: int, function: int) -> Module:
+        log = context.log
+        is_left_out = (log.content(cubin) or b"").startswith(CHECKSUM_PREFIX.encode())
+        identity, name = key = (
+            log.text(cubin) if is_left_out else log.file(cubin),
+            log.content(function) or b"",
+        )
+        if key not in self._modules:
+            load = CodeLoad(Way.CUDA, 0, name, object_identity=identity)
+            self._modules[key] = Module(Kind.JIT, load=load)
+        return self._modules[key]
+
+    def _launches(self, context: Context, function: int, device: int) -> Array:
+        """Rows of the commands, in order of start."""
+        commands = self._commands
+        name = self._texts.get(kernel_name(context.log.content(function) or b""), 0)
+        names = commands["name"][: self._kernels]
+        rows = np.arange(*np.searchsorted(names, np.array([name, name + 1], names.dtype)))
+        is_own = self._pids[commands["thread"][rows]] == context.log.totals.pid
+        rows = rows[is_own & (commands["device"][rows] == device)]
+        return np.take(rows, np.argsort(commands["start"][rows], kind="stable"))
+
+
+def _amounts(log: SampledLog) -> Array:
+    return np.stack([log.tallies["type"], log.tallies["value"]], axis=1)
+
+
+def _notes(
+    logs: list[SampledLog], gpu: GpuSummary, event: EventSummary, overflows: int
+) -> Iterator[str]:
+    if not logs:
+        yield "No CUDA context was sampled. OpenCL's kernels cannot be; try gpu-counters for those."
+    causes = {
+        "fell in code without an address, which is CUPTI's timing or the driver's own kernels": (
+            gpu.without_address
+        ),
+        "were dropped by the GPU, which a longer --gpu-interval avoids": gpu.dropped,
+        "found no room on their way": event.lost_at_least - gpu.without_address - gpu.dropped,
+    }
+    if listed := [f"{count:,} {cause}" for cause, count in causes.items() if count > 0]:
+        yield f"Of {counted(gpu.taken, 'sample')} that the GPU took, {'; '.join(listed)}."
+    if overflows:
+        yield "The GPU's buffer overflowed, losing uncounted samples. Use a longer --gpu-interval."
+    for log in logs:
+        fates = log.tallies["type"]
+        if (fates == Fate.BEGAN).sum() > (fates == Fate.ENDED).sum():
+            yield (
+                f"Process {log.context.log.totals.pid} crashed, was killed or skipped its exit "
+                "handlers, so the GPU samples of about its last 0.2 s are missing."
+            )

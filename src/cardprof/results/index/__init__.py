@@ -1,0 +1,1 @@
+"""Builds and reads the index, which is derived from the raw data."""

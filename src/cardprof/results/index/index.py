@@ -1,0 +1,140 @@
+"""Reads one card's index. Columns are mapped, not loaded."""
+
+import mmap
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.common.atomic import write_atomically
+from cardprof.common.errors import CardprofError
+from cardprof.results.decode import native
+from cardprof.results.gpu import store
+from cardprof.results.index.rows import COLUMNS, SELF_SUM
+from cardprof.results.index.summary import INDEX_VERSION, Summary, Thread
+from cardprof.results.trace.tables import Trace
+from cardprof.symbols.model import Module
+
+
+class StaleIndex(Exception):
+    """It is missing, damaged, of another version, or older than the raw data."""
+
+
+def _fingerprint(folder: Path) -> bytes:
+    """Nobody can choose a file's inode or time of change, so a copy never has the same."""
+    names = ("summary.json", "nodes", "locations", "self_sums", *COLUMNS)
+    return repr([((s := (folder / name).stat()).st_ino, s.st_ctime_ns) for name in names]).encode()
+
+
+def vouch_for(folder: Path) -> None:
+    """Spares later readers the check of every row."""
+    with suppress(OSError):
+        write_atomically(folder / "checked", _fingerprint(folder))
+
+
+class Index:
+    def __init__(self, folder: Path, raw_bytes: int) -> None:
+        self.folder = folder
+        self.derived = folder / "derived"  # What analyses keep. New names empty it.
+        self._maps: list[mmap.mmap] = []
+        try:
+            self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
+            self.columns = {name: self._mapped(name, kind) for name, kind in COLUMNS.items()}
+            self.nodes = self._mapped("nodes", native.NODE)
+            self.locations = self._mapped("locations", native.LOCATION)
+            self.is_in_a_stack = self._mapped("is_in_a_stack", bool)  # For each location.
+            self.self_sums = self._mapped("self_sums", SELF_SUM)
+            self.turns = self._mapped("turns", native.TURN)  # Each CPU's are in order of time.
+            self._counts = self._mapped("counts", "<f8")
+            self._modules = self._mapped("modules", np.uint8).data
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise StaleIndex from error
+        current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
+        whole = all(len(column) == self.summary.rows for column in self.columns.values())
+        if not (current and whole and len(self.is_in_a_stack) == len(self.locations)):
+            raise StaleIndex
+        with suppress(OSError):
+            if (folder / "checked").read_bytes() == _fingerprint(folder):
+                return
+        if not self._is_sound():
+            raise StaleIndex
+        vouch_for(folder)
+
+    def _mapped(self, name: str, kind: Any) -> NDArray[Any]:
+        with open(self.folder / name, "rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return np.empty(0, kind)
+            self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return np.frombuffer(self._maps[-1], kind)
+
+    def release(self) -> None:
+        """Leaves what has been read to the page cache, so that a pass over all rows stays small."""
+        for own in self._maps:
+            own.madvise(mmap.MADV_DONTNEED)
+
+    def _is_sound(self) -> bool:
+        """C walks the tree unchecked, and a result may have come from anywhere."""
+        summary, nodes, times = self.summary, self.nodes[1:], self.columns["time"]
+        bounds = {
+            "node": len(self.nodes),
+            "location": len(self.locations),
+            "thread": len(summary.threads),
+            "event": len(summary.events),
+            "stall": len(summary.stalls) + 1,
+        }
+        return bool(
+            len(nodes)
+            and (nodes["parent"] <= np.arange(len(nodes), dtype=np.uint32)).all()
+            and nodes["label"].max() < len(self.locations)
+            and (times[1:] >= times[:-1]).all()
+            and self.self_sums["count"].sum() == summary.samples
+            and all((self.columns[name] < bound).all() for name, bound in bounds.items())
+            and all((self.self_sums[name] < bounds[name]).all() for name in ("event", "location"))
+        )
+
+    @cached_property
+    def self_samples(self) -> NDArray[np.int64]:
+        """For each location, of all events."""
+        sums = self.self_sums
+        return np.bincount(sums["location"], sums["count"], len(self.locations)).astype(np.int64)
+
+    @cached_property
+    def cpu_bound(self) -> int:
+        """One more than the highest value of that column."""
+        return int(self.columns["cpu"].max(initial=0)) + 1
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.folder / "trace" if self.summary.has_trace else None)
+
+    @cached_property
+    def launches(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+        """The rows of a GPU's samples, and the row of each one's launch among the commands."""
+        is_gpu = np.array([event.is_gpu for event in self.summary.events])
+        rows = np.flatnonzero(is_gpu[self.columns["event"]])
+        return rows, store.launches(self.folder / store.FOLDER)
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        with suppress(msgspec.DecodeError):
+            modules = msgspec.msgpack.decode(self._modules, type=list[Module])
+            if self.locations["module"].max() < len(modules):
+                return modules
+        raise CardprofError(f"the index is damaged; delete {self.folder}, and it is built again")
+
+    @cached_property
+    def tasks(self) -> list[Thread]:
+        """Every thread, sampled or not, under its last name."""
+        return msgspec.msgpack.decode((self.folder / "tasks").read_bytes(), type=list[Thread])
+
+    @property
+    def counts(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """When the counters were read, and then each one's value, enabled and running time."""
+        width = 1 + 3 * len(self.summary.counters)
+        rows = self._counts[: len(self._counts) // width * width].reshape(-1, width)
+        return rows[:, 0].astype(np.int64), rows[:, 1:].reshape(len(rows), width // 3, 3)

@@ -1,0 +1,124 @@
+"""Writes decoded samples as they come: a file for each column, the tree, and sums by location."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, SupportsInt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.results.decode.call_tree import CallTree
+from cardprof.results.index.summary import Summary
+
+Columns = dict[str, NDArray[Any]]
+COLUMNS = {
+    "time": "<i8",  # Since the start. The rows are in its order.
+    "period": "<u8",  # Of all the row's samples together.
+    "node": "<u4",
+    "location": "<u4",  # The node's own: where the samples were taken.
+    "thread": "<u4",
+    "cpu": "<u2",
+    "event": "<u2",
+    "count": "<u4",  # A GPU reports many samples at once.
+    "stall": "<u1",  # An index into Summary.stalls, plus one.
+}
+UNKNOWN_CPU = 0xFFFF
+DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
+SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
+_SUMS_A_WRITE = 1 << 15  # They stay in the cache, and need no new pages.
+
+
+class Decoded(NamedTuple):
+    """Samples whose stacks are not in the tree yet. c/moves.h explains the last two."""
+
+    columns: Columns
+    moves: NDArray[np.void]
+    frames: NDArray[np.uint32]
+
+
+def _reaching(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
+    """Long enough to have that index on its last axis."""
+    if (lacking := int(index) + 1 - array.shape[-1]) <= 0:
+        return array
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lacking + int(index))])
+
+
+class RowWriter:
+    def __init__(self, folder: Path, summary: Summary) -> None:
+        self._folder, self._summary = folder, summary
+        self._latest_ns, self._is_in_order = -(1 << 63), True
+        self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
+        self._is_in_a_stack = np.zeros(0, bool)
+        self._tree = CallTree()
+        self.close = self._tree.close
+        for name in (*COLUMNS, "nodes"):
+            (folder / name).touch()
+
+    def add(self, decoded: Decoded) -> None:
+        self._write(decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)})
+
+    def add_stackless(self, columns: Columns) -> None:
+        """Only after all that have stacks."""
+        self._write(columns | {"node": self._tree.add_alone(columns["location"])})
+
+    def _write(self, columns: Columns) -> None:
+        """Times are on the card's clock, in any order. Columns with defaults may be left out."""
+        self._write_nodes(self._tree.take_nodes())
+        summary, size = self._summary, len(columns["time"])
+        if not size:
+            return
+        defaults = {name: np.full(size, value, COLUMNS[name]) for name, value in DEFAULTS.items()}
+        columns = defaults | {name: np.asarray(c, COLUMNS[name]) for name, c in columns.items()}
+        summary.start_ns = summary.start_ns or int(columns["time"][0]) % (1 << 63)
+        times = columns["time"] = columns["time"] - summary.start_ns % (1 << 63)
+        self._is_in_order &= bool(times[0] >= self._latest_ns and (times[1:] >= times[:-1]).all())
+        self._latest_ns = max(self._latest_ns, int(times.max()))
+        summary.duration_ns = max(summary.duration_ns, self._latest_ns)
+        summary.rows += size
+        for name in COLUMNS:
+            with open(self._folder / name, "ab") as file:
+                file.write(np.ascontiguousarray(columns[name]).data)
+        events = np.flatnonzero(np.bincount(columns["event"])).tolist()
+        for event in events:
+            own = columns["event"] == event if len(events) > 1 else slice(None)
+            self._add_up(event, *(columns[name][own] for name in ("location", "count", "period")))
+
+    def _add_up(self, event: int, locations: NDArray[np.uint32], *amounts: NDArray[Any]) -> None:
+        sums = self._sums[event] = _reaching(
+            self._sums.get(event, np.zeros((2, 0))), locations.max()
+        )
+        for own, amount in zip(sums, amounts, strict=True):
+            np.add.at(own, locations, amount.astype(np.float64))
+        self._summary.events[event].samples += int(amounts[0].sum())
+
+    def _write_nodes(self, nodes: NDArray[np.void]) -> None:
+        with open(self._folder / "nodes", "ab") as file:
+            locations = nodes["label"][not file.tell() :]  # The root has none.
+            file.write(nodes.view(np.uint8).data)
+        self._is_in_a_stack = _reaching(self._is_in_a_stack, locations.max(initial=0))
+        self._is_in_a_stack[locations] = True
+
+    def add_locations(self, locations: NDArray[np.void]) -> None:
+        """All so far. Writing them as they come shortens the wait at the end."""
+        with open(self._folder / "locations", "ab") as file:
+            file.write(locations.view(np.uint8)[file.tell() :].data)
+
+    def finish(self, locations: NDArray[np.void]) -> None:
+        self.close()
+        self.add_locations(locations)
+        is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
+        (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)
+        if not self._is_in_order:
+            order = np.argsort(np.fromfile(self._folder / "time", COLUMNS["time"]), kind="stable")
+            for name, kind in COLUMNS.items():
+                (self._folder / name).write_bytes(
+                    np.fromfile(self._folder / name, kind)[order].data
+                )
+        with open(self._folder / "self_sums", "wb") as file:
+            for event, (counts, periods) in self._sums.items():
+                self._summary.events[event].weight = float(periods.sum())
+                for first in range(0, len(counts), _SUMS_A_WRITE):
+                    used = first + np.flatnonzero(counts[first : first + _SUMS_A_WRITE] > 0)
+                    own = np.empty(len(used), SELF_SUM)
+                    own["event"], own["location"] = event, used
+                    own["count"], own["period"] = counts[used], periods[used]
+                    file.write(own.view(np.uint8).data)

@@ -1,0 +1,130 @@
+"""The overlays on an index: each location's function, and, when first asked for, its lines."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from cardprof.common.atomic import write_atomically
+from cardprof.results.index.index import Index
+from cardprof.results.trace.arrays import groups
+from cardprof.symbols.model import Attempt, Explanation, Function, Module, SourceFrame
+
+if TYPE_CHECKING:
+    from cardprof.symbols.search.search import Search
+
+Progress = Callable[[str], None]
+
+
+class Names(Struct):
+    stamp: str
+    functions: list[Function]
+    numbers: bytes  # For each location, its function.
+    explanations: list[Explanation]
+    rejected: list[tuple[str, Attempt]]  # By module, whether or not it got its names elsewhere.
+
+    @property
+    def function_of_location(self) -> NDArray[np.uint32]:
+        return np.frombuffer(self.numbers, np.uint32)
+
+    def unnamed_samples(self, index: Index) -> int:
+        is_unnamed = np.array([function.explanation >= 0 for function in self.functions], bool)
+        return int(index.self_samples[is_unnamed[self.function_of_location]].sum())
+
+
+class Lines(Struct):
+    stamp: str
+    chains: list[tuple[SourceFrame, ...]]  # Innermost first; more than one frame if inlined.
+    numbers: bytes
+    problems: dict[str, str]
+
+    @property
+    def chain_of_location(self) -> NDArray[np.uint32]:
+        return np.frombuffer(self.numbers, np.uint32)
+
+
+Overlay = TypeVar("Overlay", Names, Lines)
+
+
+def _path(index: Index, kind: type[Overlay]) -> Path:
+    return index.folder / kind.__name__.lower()
+
+
+def load(index: Index, kind: type[Overlay]) -> Overlay | None:
+    with suppress(OSError, msgspec.DecodeError):
+        overlay = msgspec.msgpack.decode(_path(index, kind).read_bytes(), type=kind)
+        if overlay.stamp == index.summary.stamp and len(overlay.numbers) == 4 * len(
+            index.locations
+        ):
+            return overlay
+    return None
+
+
+def _by_module(
+    index: Index, is_wanted: NDArray[np.bool_]
+) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
+    """The wanted locations, and their offsets."""
+    rows = np.flatnonzero(is_wanted)
+    # Short keys are sorted by radix.
+    modules = index.locations["module"][rows].astype(np.min_scalar_type(len(index.modules)))
+    for own in groups(modules):
+        yield index.modules[modules[own[0]]], rows[own], index.locations["offset"][rows[own]]
+
+
+def resolve_names(
+    index: Index, search: "Search", progress: Progress, rival: Names | None = None
+) -> Names:
+    """If `rival` names more samples, it stays."""
+    from cardprof.symbols.naming.namer import Namer, as_a_whole  # Opening a result needs neither.
+
+    namer = Namer(search)
+    functions: dict[Function, int] = {}
+    modules = index.locations["module"].astype(np.uint32)
+    is_used = np.zeros(len(index.modules), bool)
+    is_used[modules[index.is_in_a_stack]] = True
+    wholes = (
+        used and as_a_whole(m) for m, used in zip(index.modules, is_used.tolist(), strict=True)
+    )
+    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in wholes])
+    numbers = np.maximum(known, 0).astype(np.uint32)[modules]
+    for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)[modules]):
+        progress(f"naming {module.name}")
+        stand_ins = rows[namer.stand_ins(module, offsets)]
+        named = rows[is_named := stand_ins == rows]
+        found = namer.functions(module, offsets[is_named], index.self_samples[named] == 0)
+        numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
+        numbers[rows] = numbers[stand_ins]
+    explanations, rejected = list(namer.explanations), list(namer.rejected)
+    names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
+    if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):
+        return rival
+    _path(index, Lines).unlink(missing_ok=True)
+    shutil.rmtree(index.derived, ignore_errors=True)
+    write_atomically(_path(index, Names), msgspec.msgpack.encode(names))
+    return names
+
+
+def resolve_lines(index: Index, search: "Search", progress: Progress) -> Lines:
+    from cardprof.symbols.dwarf.lines import LineFinder
+
+    finder = LineFinder(search)
+    chains: dict[tuple[SourceFrame, ...], int] = {(): 0}
+    numbers = np.zeros(len(index.locations), np.uint32)
+    try:
+        for module, rows, offsets in _by_module(index, index.is_in_a_stack):
+            progress(f"reading the lines of {module.name}")
+            numbers[rows] = [
+                chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)
+            ]
+    finally:
+        finder.close()
+    lines = Lines(index.summary.stamp, list(chains), numbers.tobytes(), finder.problems)
+    with suppress(OSError):  # A read-only result only has to do this again.
+        write_atomically(_path(index, Lines), msgspec.msgpack.encode(lines))
+    return lines

@@ -1,0 +1,133 @@
+"""Puts devices' commands on the card's timeline."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from cardprof.results.trace import cuda
+from cardprof.results.trace.arrays import Array, groups, outliers, translated
+from cardprof.results.trace.context import Context
+from cardprof.results.trace.log import LOST_NAME, NO_NAME
+from cardprof.results.trace.records import Purpose
+from cardprof.results.trace.tables import Columns, Shape
+from cardprof.symbols.naming.demangle import kernel_name
+
+_MAX_DRIFT = 500e-6  # The fastest that NTP steers a clock.
+_LONGEST_NS = 1 << 50
+_DEVICE_TIMES = ("queued", "submitted", "start", "end")
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array:
+    """For each command of one device, what turns the device's times into the card's.
+
+    The device stamped `queued` after the card's `enqueued`, so their difference is a lower bound.
+    It binds other commands too, less what the clocks may have drifted in between. Each command
+    takes its best bound, and so never starts before it was enqueued.
+    """
+    order = np.argsort(enqueued)
+    own = (enqueued - queued)[order]
+    slack = ((enqueued[order] - enqueued[order[0]]) * _MAX_DRIFT).astype(np.int64)
+    earlier = np.maximum.accumulate(own + slack) - slack
+    later = np.maximum.accumulate((own - slack)[::-1])[::-1] + slack
+    best = np.maximum(earlier, later)
+    # A bound that would end a command after it was seen to have ended is from across a clock step.
+    offsets = np.empty_like(own)
+    offsets[order] = np.where(best > (seen - end)[order], own, best)
+    return offsets
+
+
+def commands(
+    context: Context,
+    raw: Array,
+    builds: Mapping[int, list[tuple[int, int]]],
+    gpus: dict[int, int] | None = None,
+) -> Columns:
+    """`builds` has each program's times and build numbers. A CUDA log has `gpus`, its labels."""
+    tally = context.log.tally
+    is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
+    is_sound &= np.isin(raw["purpose"], list(Purpose)) & (raw["dimensions"] <= 3)
+    tally["damaged"] += int((~is_sound).sum())
+    duration = raw["end"] - raw["start"]
+    is_timed = (raw["status"] == 0) & (duration >= 0) & (duration < _LONGEST_NS)
+    # Some runtimes leave a marker's times at 0, but a marker has no work to lose.
+    is_timed &= raw["start"] != 0
+    tally["untimed"] += int((is_sound & ~is_timed & (raw["purpose"] != Purpose.SYNCHRONISE)).sum())
+    if not (is_sound & is_timed).all():
+        raw = raw[is_sound & is_timed]
+
+    times = {name: raw[name].copy() for name in _DEVICE_TIMES}
+    delay = times["start"] - times["queued"]
+    is_known = (times["queued"] != 0) & (delay >= 0) & (delay < _LONGEST_NS)
+    times["queued"] = np.where(is_known, times["queued"], times["start"])
+    times["submitted"] = np.clip(times["submitted"], times["queued"], times["start"])
+    device, queue = np.zeros((2, len(raw)), np.uint32)
+    namesakes: Counter[str] = Counter()
+    for rows in groups(raw["device"]):
+        bounds = raw["enqueued"][rows], times["queued"][rows], times["end"][rows], raw["seen"][rows]
+        offsets = offsets_ns(*bounds) - context.start_ns
+        for column in times.values():
+            column[rows] += offsets
+        namesakes[name := context.log.text(int(raw["device_name"][rows[0]]), NO_NAME)] += 1
+        device[rows] = context.number.text(name + f" #{namesakes[name]}" * (namesakes[name] > 1))
+    if gpus is not None:
+        device = cuda.labelled(context, gpus, raw["device"])
+    for rows in groups(raw["queue"]):
+        queue[rows] = context.number.queue((context.log.totals.stream, int(raw["queue"][rows[0]])))
+
+    is_kernel = raw["purpose"] == Purpose.KERNEL
+    enqueued = raw["enqueued"] - context.start_ns
+    return times | {
+        "enqueued": enqueued,
+        "name": translated(raw["name"], lambda number: _name(context, number)),
+        "thread": context.threads(raw["tid"]),
+        "purpose": raw["purpose"].copy(),
+        "device": device,
+        "queue": queue,
+        "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
+        "shape": _shapes(context, raw, is_kernel, gpus is not None),
+        "build": _builds(raw["program"], enqueued, builds),
+    }
+
+
+def _name(context: Context, number: int) -> int:
+    content = context.log.content(number)
+    return context.number.text(kernel_name(content) if content else LOST_NAME)
+
+
+def _shapes(context: Context, raw: Array, is_kernel: Array, is_cuda: bool) -> Array:
+    key = raw["dimensions"].astype(np.uint64)
+    resources = [raw["program"].astype(np.uint64)] * is_cuda
+    for sizes in (*raw["size"].T, *raw["local_size"].T, *resources):
+        key = (key ^ key >> np.uint64(29)) * _MIX + sizes
+    shapes, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
+    for rows in groups(key[kernels]):
+        first = raw[kernels[rows[0]]]
+        whole, local = (first[n][: first["dimensions"]].tolist() for n in ("size", "local_size"))
+        shared_bytes, registers = divmod(int(first["program"]) % 2**64 * is_cuda, 2**32)
+        shape = Shape(tuple(whole), tuple(local) if any(local) else (), registers, shared_bytes)
+        shapes[kernels[rows]] = context.number.shape(shape)
+    return shapes
+
+
+def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, int]]]) -> Array:
+    numbers = np.full(len(programs), -1, np.int32)
+    for rows in groups(programs):
+        if own := builds.get(int(programs[rows[0]])):
+            built, choices = np.array([(-1, -1), *own]).T
+            numbers[rows] = choices[np.searchsorted(built, times[rows], "right") - 1]
+    return numbers
+
+
+def completed(table: Columns) -> Columns:
+    """Adds what depends on all of the card's commands, and sorts them."""
+    starts, ends = table["start"], table["end"]
+    for rows in groups(table["device"]):
+        rows = rows[np.argsort(starts[rows], kind="stable")]
+        busy_until = np.maximum.accumulate(np.concatenate([starts[rows[:1]], ends[rows[:-1]]]))
+        table["exclusive"][rows] = np.maximum(ends[rows] - np.maximum(starts[rows], busy_until), 0)
+    like = (table["name"].astype(np.uint64) << np.uint64(32) | table["shape"]) * _MIX
+    table["is_slow"] = outliers(like + table["device"] + table["bytes"] * _MIX, ends - starts)
+    order = np.lexsort((ends - starts, table["name"], table["purpose"]))
+    return {name: column[order] for name, column in table.items()}

@@ -1,0 +1,190 @@
+"""Builds the trace's tables from all of one card's logs."""
+
+from bisect import insort
+from collections import Counter, defaultdict
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from cardprof.common.text import counted, text
+from cardprof.proto.raw_pb2 import Trace
+from cardprof.results.index.summary import Summary, Thread
+from cardprof.results.trace import commands, cuda, notes, spans, tables
+from cardprof.results.trace.arrays import Array, outliers, within
+from cardprof.results.trace.builds import builds
+from cardprof.results.trace.context import Context, Numberings
+from cardprof.results.trace.lives import Lives
+from cardprof.results.trace.log import Log
+from cardprof.results.trace.records import DEVICE_SCOPE, HOST_SCOPE, CounterType, Kind, SpanType
+from cardprof.results.trace.tables import Columns, Lists
+from cardprof.symbols.search.store import OwnFiles
+
+_END_OF_TIME = 1 << 62
+_MOST_LOGS = 1 << 20
+
+
+def pauses(controls: list[tuple[int, int, int]], scope: int, paused: bool) -> list[tuple[int, int]]:
+    """`controls` are times, kinds and scopes. Any process's call acts on the whole card."""
+    edges = [-_END_OF_TIME] * paused
+    for time_ns, kind, own_scope in sorted(controls):
+        if own_scope & scope and (kind != Kind.RESUME) != len(edges) % 2:
+            edges.append(time_ns)
+        if kind == Kind.DETACH:
+            break
+    return list(zip(edges[::2], [*edges[1::2], _END_OF_TIME], strict=False))
+
+
+class TraceIndexer:
+    def __init__(self, folder: Path, files: OwnFiles) -> None:
+        self.lives = Lives()
+        self.injected = self.starts_paused = False
+        self._folder, self._files = folder, files
+        self._logs: dict[int, Log] = {}
+        self._number, self.lists = Numberings(), Lists()
+        self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
+        self._controls: list[tuple[int, int, int]] = []
+        self._thread_names: dict[tuple[int, int], str] = {}
+        self._callers: set[int] = set()
+        self._said: dict[str, list[int]] = defaultdict(list)  # Of these processes.
+        # For placing a GPU's samples.
+        self.sampled: list[cuda.SampledLog] = []
+        self.commands = tables.joined("commands", [])
+
+    def add(self, part: Trace) -> None:
+        if part.stream not in self._logs:
+            if len(self._logs) >= _MOST_LOGS:
+                return
+            self._folder.mkdir(exist_ok=True)
+            self._logs[part.stream] = Log(self._folder / f"log{part.stream}", self._files)
+        self._logs[part.stream].add(part)
+
+    def finish(self, summary: Summary) -> None:
+        """Writes the tables, and adds to the summary."""
+        tally: Counter[str] = Counter()
+        for log in self._logs.values():
+            self._read(log, summary)
+            totals = log.totals
+            tally += log.tally
+            tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
+            if totals.problem:
+                self._callers.add(totals.pid)
+                summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
+        summary.paused = pauses(self._controls, HOST_SCOPE, self.starts_paused)
+        if self.starts_paused and not any(kind == Kind.RESUME for _, kind, _ in self._controls):
+            summary.notes.append("The session started paused, and nothing called __itt_resume.")
+        summary.notes += self.lives.untraced(self._callers, summary.target, self.injected)
+        for said, (first, *others) in self._said.items():
+            more = f", like {counted(len(others), 'other')}," if others else ""
+            summary.notes.append(f"Process {first}{more} {said}.")
+        if not self._logs:
+            return
+        for thread in (*summary.threads, *self.lists.threads):
+            thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
+        finished = self._tables(summary)
+        self.commands = finished["commands"]
+        self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
+        self.lists.texts = list(self._number.text.numbers)
+        self.lists.shapes = list(self._number.shape.numbers)
+        self.lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
+        tables.write(self._folder, finished, self.lists)
+        summary.has_trace, summary.trace_losses = True, dict(tally)
+        summary.notes += [
+            *notes.on_failures(finished["calls"], self.lists),
+            *notes.on_tally(tally),
+        ]
+
+    def _read(self, log: Log, summary: Summary) -> None:
+        context = self._context(log, summary)
+        events, tids = log.take(Trace.EVENTS)
+        if not (is_sound := _is_sound(context, events)).all():
+            log.tally["damaged"] += int((~is_sound).sum())
+            events, tids = events[is_sound], tids[is_sound]
+        events["time"] -= context.start_ns
+        kinds = events["kind"]
+
+        controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
+        self._controls += controls[["time", "kind", "type"]].tolist()
+        for row in np.flatnonzero(kinds == Kind.THREAD_NAME):
+            named = self.lists.threads[context.thread(int(tids[row]))]
+            self._thread_names[named.pid, named.tid] = log.text(int(events["name"][row]))
+        self._parts["spans"] += spans.spans(context, events, tids)
+        self._parts["counters"].append(spans.counters(context, events, tids))
+
+        of_program: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for program, build in builds(context, events, tids):
+            insort(of_program[program], (build.start_ns, len(self.lists.builds)))
+            self.lists.builds.append(build)
+        raw, _ = log.take(Trace.COMMANDS)
+        gpus = cuda.devices(context, events)
+        if is_cuda := cuda.is_cuda(events, raw):
+            cuda.join(context, events, tids, raw)
+        for said in cuda.notes(context, events, raw):
+            self._said[said].append(log.totals.pid)
+        self.sampled += filter(None, [cuda.sampled(context, events, gpus)])
+        self._parts["commands"].append(
+            commands.commands(context, raw, of_program, gpus if is_cuda else None)
+        )
+
+        if len(rows := np.flatnonzero(kinds == Kind.CALL)):
+            self._callers.update([] if is_cuda else [log.totals.pid])
+            # With drops, nobody knows which of the two is missing.
+            if not (log.totals.dropped or is_cuda):
+                log.tally["unfinished"] += int((events["type"][rows] == 1).sum()) - len(raw)
+            self._parts["calls"].append(
+                {
+                    "name": context.texts(events["name"][rows]),
+                    "thread": context.threads(tids[rows]),
+                    "start": events["time"][rows],
+                    "end": events["value"][rows] - context.start_ns,
+                    "status": events["detail"][rows],
+                }
+            )
+
+    def _context(self, log: Log, summary: Summary) -> Context:
+        pid, start_ns = log.totals.pid, summary.start_ns % _END_OF_TIME
+        ended_ns = self.lives.end_ns(pid, log.totals.opened_ns)
+        end_ns = min(ended_ns or start_ns + summary.duration_ns, _END_OF_TIME)
+        process = text(self.lives.name(pid, log.totals.opened_ns))
+
+        @cache
+        def thread(own_tid: int) -> int:
+            tid = log.tids.get(own_tid, own_tid)
+            name = text(self.lives.name(tid, end_ns - 1)) or process
+            self.lists.threads.append(Thread(pid, tid, process, name))
+            return len(self.lists.threads) - 1
+
+        return Context(log, self._number, thread, start_ns, end_ns - start_ns)
+
+    def _tables(self, summary: Summary) -> dict[str, Columns]:
+        found = {name: tables.joined(name, self._parts.pop(name)) for name in tables.SCHEMAS}
+        for_devices = pauses(self._controls, DEVICE_SCOPE, self.starts_paused)
+        for name, column, paused in (
+            ("commands", "enqueued", for_devices),
+            ("calls", "start", summary.paused),
+            ("spans", "start", summary.paused),
+        ):
+            if paused:
+                found[name] = _taken(found[name], ~within(paused, found[name][column]))
+
+        found["commands"] = commands.completed(found["commands"])
+        calls, own = found["calls"], found["spans"]
+        found["calls"] = _taken(calls, np.lexsort((calls["end"] - calls["start"], calls["name"])))
+        frames = np.flatnonzero((own["type"] == SpanType.FRAME) & ~own["is_open"])
+        durations = own["end"][frames] - own["start"][frames]
+        own["is_slow"][frames] = outliers(own["name"][frames], durations)
+        return found
+
+
+def _taken(table: Columns, rows: Array) -> Columns:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def _is_sound(context: Context, events: Array) -> Array:
+    kinds, types, times = events["kind"], events["type"], events["time"]
+    is_sound = context.is_plausible(times) & (kinds >= min(Kind)) & (kinds <= max(Kind))
+    has_ended = (events["value"] >= times) & context.is_plausible(events["value"])
+    is_sound &= (kinds != Kind.CALL) | has_ended
+    is_sound &= (kinds != Kind.COUNTER) | (types <= max(CounterType))
+    is_sound &= ((kinds != Kind.BEGIN) & (kinds != Kind.INSTANT)) | (types < SpanType.METADATA)
+    return is_sound

@@ -1,0 +1,120 @@
+"""The records of a trace log. agent/shims/log/trace_log.h defines them."""
+
+import enum
+import struct
+
+import numpy as np
+
+EVENT = np.dtype(
+    [
+        ("kind", "u1"),
+        ("type", "u1"),
+        ("unused", "<u2"),
+        ("name", "<u4"),
+        ("time", "<i8"),
+        ("value", "<i8"),
+        ("detail", "<i4"),
+        ("more", "<u4"),
+    ]
+)
+COMMAND = np.dtype(
+    [
+        ("purpose", "u1"),
+        ("dimensions", "u1"),
+        ("status", "<i2"),
+        *((name, "<u4") for name in ("name", "device_name", "device", "queue", "tid")),
+        *((name, "<i8") for name in ("program", "enqueued", "seen")),
+        *((name, "<i8") for name in ("queued", "submitted", "start", "end")),
+        ("size", "<u8", 3),
+        ("local_size", "<u4", 3),
+        ("correlation", "<u4"),
+    ]
+)
+SAMPLES = np.dtype(
+    [
+        ("read", "<i8"),
+        *((name, "<u4") for name in ("cubin", "function", "stall", "offset", "count", "device")),
+    ]
+)
+CUDA_ERRORS = 0x100000
+TEXT_PART = struct.Struct("<4I")  # id, total, offset, size
+MAX_NAME_BYTES, MAX_TEXT_BYTES = 4096, 64 << 20
+HOST_SCOPE, DEVICE_SCOPE = 1, 2
+
+
+class Kind(enum.IntEnum):
+    CALL = 1
+    BEGIN = 2
+    END = 3
+    INSTANT = 4
+    METADATA = 5
+    COUNTER = 6
+    THREAD_NAME = 7
+    PAUSE = 8
+    RESUME = 9
+    DETACH = 10
+    PROGRAM = 11
+    BUILD = 12
+    DEVICE = 13
+    SAMPLED = 14
+    PROBLEM = 15
+
+
+class Fate(enum.IntEnum):
+    TAKEN = 0
+    DROPPED = 1
+    WITHOUT_ADDRESS = 2
+    OVERFLOWED = 3
+    BEGAN = 4
+    ENDED = 5
+
+
+class Problem(enum.IntEnum):
+    NO_CUPTI = 0
+    VERSION = 1
+    TRACING = 2
+    SAMPLING = 3
+    RIVAL = 4
+    DROPPED = 5
+    TAKEN = 6
+
+
+class SpanType(enum.IntEnum):
+    TASK = 0
+    OVERLAPPED = 1
+    EVENT = 2
+    MARKER = 3
+    FRAME = 4
+    REGION = 5
+    METADATA = 6  # Only in the index: metadata that belongs to no task.
+
+
+class CounterType(enum.IntEnum):
+    DESTROYED = 0
+    UNSIGNED = 1
+    SIGNED = 2
+    REAL = 3
+
+
+class Part(enum.IntEnum):
+    NEW = 0
+    SOURCE = 1
+    INCLUDE = 2
+    BINARY = 3
+    IL = 4
+    OPTIONS = 5
+    LOG = 6
+    KERNELS = 7
+
+
+class Purpose(enum.IntEnum):
+    KERNEL = 1
+    HOST_TO_DEVICE = 2
+    DEVICE_TO_HOST = 3
+    DEVICE_TO_DEVICE = 4
+    SHARED_MEMORY = 5
+    FILL = 6
+    MAP = 7
+    UNMAP = 8
+    MIGRATE = 9
+    SYNCHRONISE = 10

@@ -1,0 +1,334 @@
+"""The machine code of one module or program binary: its bytes, functions, names and lines."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from cardprof.common.elf_identity import HASH_PREFIX
+from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
+from cardprof.symbols.disassembly import ARCHITECTURE_OF_ELF
+from cardprof.symbols.disassembly.instruction import Instruction
+from cardprof.symbols.dwarf.lines import LineFinder, announced
+from cardprof.symbols.dwarf.messages import Chain
+from cardprof.symbols.elf import elf_file, plt, relocation
+from cardprof.symbols.elf.binary import Binary
+from cardprof.symbols.elf.elf_file import ElfFile, string_at
+from cardprof.symbols.elf.layout import own_spans
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
+from cardprof.symbols.jit import code_store
+from cardprof.symbols.model import CodeLoad, Kind, Module, Way
+from cardprof.symbols.naming import linux, reasons
+from cardprof.symbols.naming.demangle import demangle
+from cardprof.symbols.naming.firmware import Firmware
+from cardprof.symbols.nvidia import cubins
+from cardprof.symbols.search.search import Found, Search
+
+_PATCHED = "Linux patches its own code while it runs, so a few instructions may have been others."
+_UNLINKED = "Addresses that the loader fills in show as 0; the names beside them are right."
+_SECTION_SYMBOL = 3
+
+
+class Code:
+    """As it stands, code whose bytes are unknown. Addresses are those that a listing shows."""
+
+    architecture = ""  # Empty if it is the card's.
+    identity = ""  # The same for the same code, in whichever process.
+    caveat = ""  # How the bytes may differ from those that ran.
+    file: ElfFile | None = None
+
+    def __init__(self, problem: str = "") -> None:
+        self.problem = problem  # Why there are no bytes, and the fix.
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        """Of the module's locations."""
+        return offsets
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        """The function around each. One that only an unwind table knows has no name."""
+        return [None] * len(addresses)
+
+    def all_symbols(self) -> list[Symbol]:
+        return []
+
+    def read(self, start: int, end: int) -> bytes:
+        return b""
+
+    def instructions(self) -> list[Instruction]:
+        """Of code that cannot be decoded from its bytes alone."""
+        return []
+
+    def source_stamp(self, path: str) -> tuple[int, int] | None:
+        """The time and size that a source file had when it was compiled."""
+        return None
+
+    def fillings(self, start: int, end: int) -> dict[int, str]:
+        """The addresses in this range at which a linker fills in a symbol's, and its name."""
+        return {}
+
+    def slot_name(self, address: int) -> str:
+        """What a dynamic linker puts at this address."""
+        return ""
+
+    @property
+    def debug_file(self) -> ElfFile | None:
+        return None
+
+    def debug_addresses(self, addresses: Addresses) -> Addresses:
+        return addresses
+
+    def chains(self, finder: LineFinder, addresses: Addresses) -> list[Chain]:
+        if not self.debug_file:
+            return [()] * len(addresses)
+        return finder.read(self.debug_file, self.debug_addresses(addresses))
+
+    def _take(self, file: ElfFile) -> None:
+        self.file, machine = file, file.headers.machine
+        self.architecture = ARCHITECTURE_OF_ELF.get(machine, f"ELF machine {machine}")
+
+
+class Linked(Code):
+    """A program or shared library."""
+
+    def __init__(self, module: Module, found: Found, search: Search | None = None) -> None:
+        super().__init__()
+        self._module, self._search, self._binary = module, search, Binary(module, found)
+        self.identity = module.identity
+        if found.code:
+            self._take(found.code)
+        else:
+            why = reasons.for_file(module, Found([], found.attempts))
+            reason = why.reason
+            if found.files:
+                reason = f"not found: a debug file of {module.name} was found, which has no code"
+            self.problem = f"{reason}; {why.fix.replace(', or its debug file,', '')}"
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        return self._binary.addresses(offsets) if self._binary.spans else offsets
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        if not self._binary.spans:
+            return super().symbols(addresses)
+        symbols = self._binary.symbols(addresses)
+        for n, address in enumerate(addresses.tolist()):
+            if not symbols[n] and (entry := self._binary.frame_entry(address)):
+                symbols[n] = Symbol(b"", entry.start, end=entry.end)
+        return symbols
+
+    def all_symbols(self) -> list[Symbol]:
+        return self._binary.all_symbols()
+
+    def read(self, start: int, end: int) -> bytes:
+        for offset, size, address in reversed(own_spans(self.file.loaded)) if self.file else ():
+            if self.file and 0 <= start - address < size:
+                return self.file.read(offset + start - address, min(end, address + size) - start)
+        return b""
+
+    @cached_property
+    def _slots(self) -> dict[int, bytes]:
+        with suppress(DamagedFile):
+            return plt.slots(self.file, lambda _: b"")[0] if self.file else {}
+        return {}
+
+    def slot_name(self, address: int) -> str:
+        return demangle(self._slots.get(address, b""))
+
+    @cached_property
+    def debug_file(self) -> ElfFile | None:
+        found = self._search.find(self._module, True) if self._search else self._binary.found
+        has_addresses = bool(self._binary.spans)
+        return next((file for file in found.files if file.has_dwarf and has_addresses), None)
+
+
+class Moved(Linked):
+    """Linux's image, or firmware: linked code whose offsets are not those of a file."""
+
+    def __init__(self, module: Module, found: Found, search: Search | None, shift: int) -> None:
+        super().__init__(module, found, search)
+        self._shift = np.uint64(shift % 2**64)
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        return offsets + self._shift
+
+
+class ObjectSection(Code):
+    """One section of an ELF object. Addresses count from its start."""
+
+    def __init__(self, file: ElfFile, section: int, live: bytes = b"", offset: int = 0) -> None:
+        super().__init__()
+        if section >= len(file.sections):
+            raise DamagedFile("the announced section is not in the object")
+        self._take(file)
+        self._file, self._section, self._offset = file, section, np.uint64(offset)
+        self._bytes = live or file.data(file.sections[section])
+        self._table = functions_of(file, elf_file.SHT_SYMTAB, section)
+        self.identity = f"{hashlib.sha256(file.read(0, file.size)).hexdigest()}:{section}"
+        if not self._bytes:
+            self.problem = "not recorded: the object that the runtime announced has no code in it"
+        elif not live and self._fillings:
+            self.caveat = _UNLINKED
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        return offsets - self._offset
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        return self._table.lookup(addresses)
+
+    def all_symbols(self) -> list[Symbol]:
+        return self._table.all()
+
+    def read(self, start: int, end: int) -> bytes:
+        return self._bytes[start:end]
+
+    @cached_property
+    def _fillings(self) -> dict[int, str]:
+        return dict(self._relocations()) if self._file.headers.wide else {}
+
+    def _relocations(self) -> Iterator[tuple[int, str]]:
+        file = self._file
+        symbols, strings = file.symbols(elf_file.SHT_SYMTAB)
+        fields = [("at", "u8"), ("info", "u8"), ("addend", "i8")]
+        for table in file.sections:
+            if table.type != elf_file.SHT_RELA or table.info != self._section:
+                continue
+            for at, info, addend in file.view(file.data(table), fields).tolist():
+                if (number := info >> 32) < len(symbols):
+                    entry = symbols[number]
+                    name = demangle(string_at(strings, int(entry["name"])))
+                    if entry["info"] & 15 == _SECTION_SYMBOL:
+                        name = self._in_section(int(entry["section"]), addend, info & 0xFFFFFFFF)
+                    yield at, name
+
+    def _in_section(self, section: int, addend: int, kind: int) -> str:
+        """Static functions are reached through their section's symbol."""
+        if section >= len(self._file.sections):
+            return ""
+        # x86's relative addresses count from the end of their field.
+        offset = (addend + 4 * (self.architecture == "x86_64" and kind in (2, 4))) % 2**64
+        if section == self._section:
+            (symbol,) = self._table.lookup(np.array([offset], np.uint64))
+            if symbol and symbol.start == offset:
+                return demangle(symbol.name)
+        return text(self._file.section_names[section]) + f"+{offset:#x}" * bool(offset)
+
+    def fillings(self, start: int, end: int) -> dict[int, str]:
+        return {at: name for at, name in self._fillings.items() if start <= at < end}
+
+    @cached_property
+    def _linked(self) -> tuple[ElfFile, list[int]]:
+        return relocation.linked(self._file)
+
+    @property
+    def debug_file(self) -> ElfFile | None:
+        return self._linked[0] if self._file.has_dwarf else None
+
+    def debug_addresses(self, addresses: Addresses) -> Addresses:
+        return addresses + np.uint64(self._linked[1][self._section])
+
+
+class Method(Code):
+    """One piece that a runtime announced by itself."""
+
+    def __init__(self, load: CodeLoad, address: int) -> None:
+        super().__init__()
+        self._load, self._start = load, min(address, 2**64 - 1 - load.size)
+        self.identity = hashlib.sha256(
+            b"%s\0%d\0%s" % (load.name, load.size, load.code)
+        ).hexdigest()
+        if load.way == Way.PERF_MAP:
+            self.problem = (
+                "not recorded: a perf map gives only names; have the runtime write a jitdump, "
+                "which has the code too"
+            )
+        elif not load.code:
+            self.problem = f"not recorded: it was announced through {load.way.value} without code"
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        return offsets + np.uint64(self._start)
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        own = Symbol(self._load.name, self._start, end=self._start + self._load.size)
+        return [own if own.start <= at < own.end else None for at in addresses.tolist()]
+
+    def read(self, start: int, end: int) -> bytes:
+        return self._load.code[start - self._start : end - self._start]
+
+    def chains(self, finder: LineFinder, addresses: Addresses) -> list[Chain]:
+        return announced(self._load, addresses - np.uint64(self._start))
+
+
+def of_file(file: ElfFile) -> list[Code]:
+    """For a file that no recording mapped."""
+    if file.headers.machine == cubins.EM_CUDA:
+        return list(map(_of_cubin, cubins.Cubin(file).functions.values()))
+    if not file.is_relocatable and file.loaded:
+        identity = file.identity or HASH_PREFIX + hashlib.sha256(file.content or b"").hexdigest()
+        return [Linked(Module(Kind.FILE, identity=identity), Found([file]))]
+    sections = enumerate(file.sections)
+    return [
+        ObjectSection(file, n) for n, s in sections if s.flags & elf_file.SHF_EXECUTE and s.size
+    ]
+
+
+def of_module(module: Module, offset: int, search: Search) -> Code:
+    """The part of the module that has this offset."""
+    try:
+        if module.load:
+            load = code_store.whole(module.load, search.places.own_files)
+            if load.way == Way.CUDA:
+                return _of_cubin(search.cubins.function(load))
+            if not load.object_identity:
+                return Method(load, module.start)
+            file = ElfFile(search.places.own_files.path(load.object_identity))
+            return ObjectSection(file, load.section, load.code)
+        if module.kind == Kind.FILE:
+            return Linked(module, search.find(module), search)
+        if module.kind in (Kind.LINUX, Kind.LINUX_MODULE):
+            return _of_linux(module, offset, search)
+        return _of_firmware(module, offset, search)
+    except (DamagedFile, OSError) as error:
+        return Code(f"damaged: the file of {module.name} cannot be read: {error}")
+
+
+def _of_cubin(function: cubins.CubinFunction | None) -> Code:
+    from cardprof.symbols.nvidia.cubin_code import CubinCode
+
+    return CubinCode(function) if function else Code(cubins.NOT_RECORDED)
+
+
+def _of_linux(module: Module, offset: int, search: Search) -> Code:
+    found, code = search.find(module), None
+    if found.code and module.kind == Kind.LINUX:
+        if module.anchor_address and (base := linux.link_base(module, found.code)) is not None:
+            code = Moved(module, found, search, base)
+    elif found.code:
+        for section, start in linux.module_layout(found.code):
+            if 0 <= offset - start < found.code.sections[section].size:
+                return _patched(ObjectSection(found.code, section, offset=start))
+    if code:
+        return _patched(code)
+    return Code(
+        f"not found: Linux's code is not recorded; put this build's {module.name} in a folder and "
+        "run `cardprof resolve RESULT --search-dir firmware=DIR`"
+    )
+
+
+def _patched(code: Code) -> Code:
+    code.caveat = _PATCHED
+    return code
+
+
+def _of_firmware(module: Module, address: int, search: Search) -> Code:
+    at = np.array([address], np.uint64)
+    for firmware in (Firmware(image, search.places) for image in search.places.settings.firmware):
+        if firmware.holds(at):
+            if not firmware.elf_file:
+                return Code(f"not found: {firmware.name} is no ELF file, so it has no code")
+            stand_in = Module(Kind.FILE, firmware.name.encode(), firmware.image.file)
+            shift = int(firmware.link_addresses(at)[0]) - address
+            return Moved(stand_in, Found([firmware.elf_file]), None, shift)
+    why = reasons.for_address(module)
+    return Code(f"{why.reason}; {why.fix}")

@@ -1,0 +1,1 @@
+"""Finds source lines, inlined frames and source files through DWARF."""

@@ -1,0 +1,172 @@
+"""Finds the text of the source files that debug information names, and checks that it is theirs."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardprof.symbols.search.candidates import Places
+
+MAX_SOURCE_BYTES = 16 << 20
+NEWER = (
+    "newer-source"  # An archive keeps no times, so this folder has the files that were in doubt.
+)
+PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
+
+# What Intel's runtime and PoCL call that text.
+_PROGRAM_NAMES = re.compile(r"\d+|tempfile[-_].*\.cl|<stdin>")
+_LINE_DIRECTIVE = re.compile(r'\s*#\s*(?:line\s+)?(\d{1,9})(?:\s+"([^"]*)")?[\s\d]*')
+_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+@dataclass
+class SourceFile:
+    name: str  # Short, for showing.
+    lines: dict[int, str] = field(default_factory=dict)  # From 1. Empty if it was not found.
+    path: Path | None = None  # The host's file, unless the result itself has the text.
+    differs: bool = False  # The text may not be the one that was compiled.
+    remark: str = ""  # Why it is missing or differs, as a sentence.
+
+
+@dataclass
+class Captured:
+    """What was read inside the program when it built this code."""
+
+    program: Path | None = None
+    program_name: str = ""  # If the build's options gave it one.
+    includes: Mapping[str, Path] = field(default_factory=dict)
+
+
+@dataclass
+class Evidence:
+    """What can show whether a file is the one that was compiled."""
+
+    checksum: Callable[[str], bytes | None] = lambda _: None  # A path's MD5, if the DWARF has it.
+    stamp: Callable[[str], tuple[int, int] | None] = lambda _: None  # Or else its time and size.
+    built_before: float = float("inf")  # As a file's time.
+    # Only paths from one of the host's own binaries are taken as they stand. A card may name any.
+    names_own_files: bool = False
+
+
+class SourceFinder:
+    def __init__(self, places: Places, result: Path | None = None) -> None:
+        self._places, self._result = places, result
+
+    def find(self, path: str, captured: Captured, evidence: Evidence) -> SourceFile:
+        return self._in_captured(path, captured) or self._on_host(path, evidence)
+
+    def _in_captured(self, path: str, captured: Captured) -> SourceFile | None:
+        name = os.path.basename(path)
+        if include := _nearest(path, captured.includes):
+            content = _read(captured.includes[include])
+            found = SourceFile(name, _numbered(content or b"")[""])
+            copies = map(_read, (*self._beneath_directories(include), Path(include)))
+            if next((copy for copy in copies if copy is not None), content) != content:
+                found.remark = f"{name} has changed since. It is shown as it was compiled."
+            return found
+        parts = _numbered(_read(captured.program) or b"") if captured.program else {}
+        if _PROGRAM_NAMES.fullmatch(name) or _nearest(path, [captured.program_name]):
+            shown = PROGRAM if _PROGRAM_NAMES.fullmatch(name) else name
+            missing = (
+                "The program's source was not captured, as when it is built from a binary or "
+                "before the recording. Give it with `--source FILE`."
+            )
+            return SourceFile(shown, parts.get("", {}), remark="" if parts else missing)
+        part = _nearest(path, parts)
+        return SourceFile(name, parts[part]) if part else None
+
+    def _on_host(self, path: str, evidence: Evidence) -> SourceFile:
+        name, doubtful = os.path.basename(path) or path, None
+        candidates = [(own, True) for own in self._beneath_directories(path)]
+        if os.path.isabs(path):
+            candidates.append((Path(path), evidence.names_own_files))
+        for candidate, is_allowed in candidates:
+            if (content := _read(candidate)) is None:
+                continue
+            checksum, stamp = evidence.checksum(path), evidence.stamp(path)
+            is_same = stamp == (int(candidate.stat().st_mtime), len(content))
+            if not ((is_same := is_same or checksum in _checksums(content)) or is_allowed):
+                continue
+            found = SourceFile(name, dict(enumerate(_split(content), 1)), candidate)
+            if checksum and not is_same:
+                found.remark = f"{candidate} differs from the file that was compiled."
+            elif not is_same and self._is_newer(candidate, evidence.built_before):
+                found.remark = f"{candidate} is newer than the code, so it may differ."
+            found.differs = bool(found.remark)
+            if not found.differs:
+                return found
+            doubtful = doubtful or found
+            if not checksum:  # Then nothing could show that a less likely file is the right one.
+                break
+        missing = f"No source for {path}: give its folder with `--search-dir source=DIR`."
+        return doubtful or SourceFile(name, remark=missing)
+
+    def _is_newer(self, path: Path, time: float) -> bool:
+        if self._result and path.is_relative_to(self._result):
+            return NEWER in path.relative_to(self._result).parts
+        return path.stat().st_mtime > time
+
+    def _beneath_directories(self, path: str) -> Iterator[Path]:
+        """Those that a prefix maps it to, and then the files whose paths end most like it."""
+        whole = os.path.normpath(path)
+        for folder in self._places.settings.dirs:
+            prefix = os.path.normpath(folder.prefix).rstrip("/") + "/"
+            if folder.prefix and whole.startswith(prefix):
+                yield Path(folder.path, whole.removeprefix(prefix))
+        name = os.fsencode(os.path.basename(whole))
+        indexes = self._places.indexes("source")
+        alike = [os.fsdecode(own) for index in indexes for own in index.by_name.get(name, ())]
+        yield from map(Path, sorted(alike, key=lambda own: -_common_parts(own, whole)))
+
+
+def _common_parts(first: str, second: str) -> int:
+    """Counted from the end."""
+    pairs = zip(first.split("/")[::-1], second.split("/")[::-1], strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _nearest(path: str, known: Iterable[str]) -> str | None:
+    whole = os.path.normpath(path)
+    scores = {own: _common_parts(os.path.normpath(own), whole) for own in known if own}
+    return max((own for own in scores if scores[own]), key=scores.__getitem__, default=None)
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError, ValueError):
+        # /proc's files claim to be empty, and some of them never end.
+        if path.is_file() and (size := path.stat().st_size) <= MAX_SOURCE_BYTES:
+            with path.open("rb") as file:
+                return file.read(size)
+    return None
+
+
+def _checksums(content: bytes) -> set[bytes]:
+    """Of the text with either kind of line end, which a checkout may have changed."""
+    plain = content.replace(b"\r\n", b"\n")
+    forms = (content, plain, plain.replace(b"\n", b"\r\n"))
+    return {hashlib.md5(form, usedforsecurity=False).digest() for form in forms}
+
+
+def _split(content: bytes) -> list[str]:
+    """As a compiler counts lines: a form feed ends none."""
+    encoding = "utf-16" if content.startswith(_BYTE_ORDER_MARKS) else "utf-8-sig"
+    whole = content.rstrip(b"\0") if encoding != "utf-16" else content
+    lines = re.split(r"\r\n|\r|\n", whole.decode(encoding, "backslashreplace"))
+    return lines if lines[-1] else lines[:-1]
+
+
+def _numbered(content: bytes) -> dict[str, dict[int, str]]:
+    """Its lines under the files and numbers that `#line` gives them. Its own file is ""."""
+    files: dict[str, dict[int, str]] = {"": {}}
+    file, number = "", 1
+    for line in _split(content):
+        if directive := _LINE_DIRECTIVE.fullmatch(line):
+            file, number = directive[2] or file, int(directive[1])
+        else:
+            files.setdefault(file, {})[number] = line
+            number += 1
+    return files

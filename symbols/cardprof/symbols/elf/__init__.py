@@ -1,0 +1,1 @@
+"""Reads ELF files: their layout, symbols and relocations."""

@@ -1,0 +1,161 @@
+"""A module whose files were found: from its offsets to addresses, symbols and unwind entries."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.elf import elf_file, plt
+from cardprof.symbols.elf.elf_file import ElfFile
+from cardprof.symbols.elf.layout import Span, mapped_spans, own_spans
+from cardprof.symbols.elf.symbol_table import (
+    Addresses,
+    Symbol,
+    SymbolTable,
+    functions_of,
+    has_local_functions,
+)
+from cardprof.symbols.model import Module
+from cardprof.symbols.search.search import Found
+from cardprof.symbols.unwind.frame_table import Entry, FrameTable
+
+NO_ADDRESS = 2**64 - 1
+_X86_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\xe9(....)|\xeb(.))", re.S)
+
+
+class Binary:
+    def __init__(self, module: Module, found: Found) -> None:
+        self._module, self.found = module, found
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """Of the file that ran, the surest last. Empty if they are unknown."""
+        code = self.found.code
+        loaded = next((file.loaded for file in filter(None, [code, *self.found.files])), [])
+        # A segment that holds the ELF header cannot have moved.
+        movable = [s for s in loaded if s.executable and (s.offset or not code)]
+        return (own_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
+
+    def addresses(self, offsets: Addresses) -> Addresses:
+        addresses = np.full(len(offsets), NO_ADDRESS, np.uint64)
+        for offset, size, address in self.spans:
+            inside = offsets - np.uint64(offset) < size
+            addresses[inside] = offsets[inside] - np.uint64(offset) + np.uint64(address)
+        return addresses
+
+    def address(self, offset: int) -> int:
+        inside = (
+            offset - o + address for o, size, address in self.spans[::-1] if 0 <= offset - o < size
+        )
+        return next(inside, NO_ADDRESS)
+
+    @cached_property
+    def frame_tables(self) -> list[FrameTable]:
+        tables: list[FrameTable] = []
+        for file in self.found.files:
+            with suppress(DamagedFile):
+                if file is self.found.code or not file.has_code or file.section(b".debug_frame"):
+                    tables.extend(FrameTable.all_of(file))
+        return tables
+
+    def frame_entry(self, address: int) -> Entry | None:
+        return next(filter(None, (table.covering(address) for table in self.frame_tables)), None)
+
+    def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        symbols = self._defined(addresses)
+        if (code := self.found.code) and not all(symbols):
+            with suppress(DamagedFile):
+                self._fill(symbols, addresses, plt.stubs_of(code, self._name_at))
+                if self._module.path == b"[vdso]":
+                    self._fill(symbols, addresses, self._vdso_bodies(code))
+        return symbols
+
+    def stand_ins(self, addresses: Addresses) -> NDArray[np.intp]:
+        """As a table's. `symbols` never overrules a sized symbol of the first."""
+        return next(filter(None, self._tables()), SymbolTable.of([])).stand_ins(addresses)
+
+    def entered_by_return(self, addresses: Addresses) -> list[Symbol | None]:
+        """The functions that start just after these bytes, which belong to none, so hold no call.
+
+        V8's deoptimiser and signal trampolines push a function's start as a return address.
+        """
+        if not self._lists_all_functions:
+            return [None] * len(addresses)
+        pairs = zip(addresses.tolist(), self._defined(addresses + np.uint64(1)), strict=True)
+        return [own if own and own.start == address + 1 else None for address, own in pairs]
+
+    @cached_property
+    def _lists_all_functions(self) -> bool:
+        return any(map(has_local_functions, self.found.files))
+
+    def all_symbols(self) -> list[Symbol]:
+        return next((table.all() for table in self._tables() if table), [])
+
+    def _tables(self) -> Iterator[SymbolTable]:
+        """The best first. The last is read only if the others leave something unnamed."""
+        yield from self._full_tables
+        yield from self._dynamic_tables
+
+    @cached_property
+    def _full_tables(self) -> list[SymbolTable]:
+        files = self.found.files
+        tables = [functions_of(file, elf_file.SHT_SYMTAB) for file in files]
+        tables.sort(key=len, reverse=True)
+        for file in files:
+            with suppress(DamagedFile):
+                if mini := file.mini_debug_info():
+                    tables.append(functions_of(mini, elf_file.SHT_SYMTAB))
+        return tables
+
+    @cached_property
+    def _dynamic_tables(self) -> list[SymbolTable]:
+        return [functions_of(file, elf_file.SHT_DYNSYM) for file in [self.found.code] if file]
+
+    def _defined(self, addresses: Addresses) -> list[Symbol | None]:
+        symbols: list[Symbol | None] = [None] * len(addresses)
+        for table in self._tables():
+            self._fill(symbols, addresses, table)
+            if all(symbols):
+                break
+        return symbols
+
+    def _fill(self, symbols: list[Symbol | None], addresses: Addresses, table: SymbolTable) -> None:
+        missing = np.flatnonzero(~np.fromiter(map(bool, symbols), bool, len(symbols)))
+        for n, symbol in zip(missing.tolist(), table.lookup(addresses[missing]), strict=True):
+            # A label's reach is a guess, and a function that starts after it disproves that guess.
+            if symbol and (
+                symbol.is_sized
+                or not (entry := self.frame_entry(int(addresses[n])))
+                or entry.start <= symbol.start
+            ):
+                symbols[n] = symbol
+
+    def _name_at(self, address: int) -> bytes:
+        symbol = self._defined(np.array([address], np.uint64))[0]
+        return symbol.name if symbol else b""
+
+    def _vdso_bodies(self, code: ElfFile) -> SymbolTable:
+        """The vDSO is stripped, and some of its functions are one jump to their real body."""
+        bodies = []
+        for start in set(code.symbols(elf_file.SHT_DYNSYM)[0]["value"].tolist()):
+            if not (name := self._name_at(start)):
+                continue
+            head = code.read(code.offset_of(start), 9)
+            if code.headers.machine == elf_file.EM_X86_64 and (jump := _X86_JUMP.match(head)):
+                target = (
+                    start + jump.end() + int.from_bytes(jump[1] or jump[2], "little", signed=True)
+                )
+            elif code.headers.machine == elf_file.EM_AARCH64 and head[3] >> 2 == 5:
+                target = start + 4 * (
+                    (struct.unpack_from("<I", head)[0] & 0x3FFFFFF ^ 1 << 25) - (1 << 25)
+                )
+            else:
+                continue
+            if (entry := self.frame_entry(target)) and entry.start == target:
+                bodies.append((entry.start, entry.end, name))
+        return SymbolTable.of(bodies)

@@ -1,0 +1,51 @@
+"""Keeps the code and line tables of loads on disk: a JIT makes far more than anyone looks at."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.model import CodeLoad
+from cardprof.symbols.search.store import OwnFiles
+
+_BUFFERED_BYTES = 1 << 20
+
+
+def _path(own_files: OwnFiles) -> Path:
+    return own_files.folder / "loads"
+
+
+class Shelf:
+    def __init__(self, own_files: OwnFiles) -> None:
+        self._path = _path(own_files)
+        self._parts: list[bytes] = []
+        self._size = self._written = 0
+
+    def put(self, load: CodeLoad) -> None:
+        if load.code or load.jitdump_lines:
+            load.shelved = self._size, len(load.code), len(load.jitdump_lines)
+            self._size += len(load.code) + len(load.jitdump_lines)
+            self._parts += load.code, load.jitdump_lines
+            load.code = load.jitdump_lines = b""
+            if self._size - self._written >= _BUFFERED_BYTES:
+                self.flush()
+
+    def flush(self) -> None:
+        if self._parts:
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab", buffering=_BUFFERED_BYTES) as file:
+                file.writelines(self._parts)
+            self._parts, self._written = [], self._size
+
+
+def whole(load: CodeLoad, own_files: OwnFiles) -> CodeLoad:
+    """With what was shelved."""
+    if not load.shelved:
+        return load
+    start, code_size, lines_size = load.shelved
+    with _path(own_files).open("rb") as file:
+        if min(load.shelved) < 0 or sum(load.shelved) > os.fstat(file.fileno()).st_size:
+            raise DamagedFile("the index is cut short; delete the result's index folder")
+        file.seek(start)
+        return replace(load, code=file.read(code_size), jitdump_lines=file.read(lines_size))

@@ -1,0 +1,79 @@
+"""The log of cardprof's ITT and iJIT collector. agent/shims/log/code_log.h defines it."""
+
+import struct
+from collections.abc import Iterator
+
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Event, Loaded, Setting, Unloaded, Window
+from cardprof.symbols.jit.gdb import code_sections
+from cardprof.symbols.model import CodeLoad, Way
+
+_METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD = range(1, 5)
+_HEAD = struct.Struct("<IIQ")
+_METHOD_FIELDS = struct.Struct("<QIIIII4x")
+_SECTION_FIELDS = struct.Struct("<4Q")
+
+
+class CollectorReader:
+    def __init__(self, setting: Setting) -> None:
+        self.remark = ""
+        self._setting = setting
+        self._buffer = bytearray()
+        self._ranges: dict[int, dict[int, int]] = {}  # A method may be announced in several parts.
+        self._method_at: dict[int, int] = {}
+
+    def feed(self, data: bytes, window: Window) -> Iterator[Event]:
+        self._buffer += data
+        while len(self._buffer) >= _HEAD.size:
+            kind, size, time_ns = _HEAD.unpack_from(self._buffer)
+            if not _HEAD.size <= size <= MAX_RECORD_BYTES:
+                raise DamagedFile("the program has overwritten it")
+            if len(self._buffer) < size:
+                return
+            body = bytes(self._buffer[_HEAD.size : size])
+            del self._buffer[:size]
+            try:
+                yield from self._record(kind, body, time_ns)
+            except (struct.error, DamagedFile):
+                self.remark = "some of its announcements are damaged"
+
+    def finish(self, window: Window) -> Iterator[Event]:
+        return iter(())
+
+    def _record(self, kind: int, body: bytes, time_ns: int) -> Iterator[Event]:
+        if kind == _METHOD:
+            yield self._method(body, time_ns)
+        elif kind == _METHOD_UNLOAD:
+            (method,) = struct.unpack("<I", body)
+            for start, size in self._ranges.pop(method, {}).items():
+                if self._method_at.get(start) == method:  # Not if another has replaced it.
+                    yield Unloaded(time_ns, start, size)
+        elif kind == _RANGE_UNLOAD:
+            yield Unloaded(time_ns, *_SECTION_FIELDS.unpack_from(body)[:2])
+        elif kind == _OBJECT:
+            start, size, file_offset, object_size = _SECTION_FIELDS.unpack_from(body)
+            rest = body[_SECTION_FIELDS.size :]
+            image, code = rest[:object_size], rest[object_size:]
+            sections = [(n, s) for n, s in code_sections(image) if s.size == size]
+            if not (
+                fitting := [n for n, s in sections if s.offset == file_offset or len(sections) == 1]
+            ):
+                raise DamagedFile("the announced section is not in the object")
+            identity = self._setting.keep_object(image)
+            load = CodeLoad(Way.ITT, size, code=code, object_identity=identity, section=fitting[0])
+            yield Loaded(time_ns, start, load)
+
+    def _method(self, body: bytes, time_ns: int) -> Loaded:
+        start, size, method, line_count, name_size, file_size = _METHOD_FIELDS.unpack_from(body)
+        at = _METHOD_FIELDS.size + 8 * line_count
+        table = list(struct.iter_unpack("<II", body[_METHOD_FIELDS.size : at]))
+        name, file = body[at : at + name_size], body[at + name_size : at + name_size + file_size]
+        # iJIT gives where each line's code ends.
+        table.sort(key=lambda row: row[0])
+        starts = [0, *(end for end, _ in table)]
+        lines = [(offset, file, line) for offset, (_, line) in zip(starts, table, strict=False)]
+        lines += [(starts[-1], b"", 0)] if table else []
+        self._ranges.setdefault(method, {})[start] = size
+        self._method_at[start] = method
+        code = body[at + name_size + file_size :]
+        return Loaded(time_ns, start, CodeLoad(Way.IJIT, size, name, code, lines))

@@ -1,0 +1,43 @@
+"""ELF objects from GDB's JIT interface, whose sections carry their run-time addresses."""
+
+from collections.abc import Iterator
+
+from cardprof.common.elf_identity import ElfHeaders, Section
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.elf.elf_file import SHF_EXECUTE
+from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Appeared, Event, Setting, Window
+from cardprof.symbols.model import CodeLoad, Way
+
+
+def code_sections(image: bytes) -> list[tuple[int, Section]]:
+    sections = ElfHeaders(lambda size, offset: image[offset : offset + size]).sections()
+    return [(n, s) for n, s in enumerate(sections) if s.flags & SHF_EXECUTE and s.size]
+
+
+class GdbReader:
+    def __init__(self, setting: Setting) -> None:
+        self.remark = ""
+        self._setting = setting
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes, window: Window) -> Iterator[Event]:
+        self._buffer += data
+        while len(self._buffer) >= 8:
+            if (size := int.from_bytes(self._buffer[:8], "little")) > MAX_RECORD_BYTES:
+                raise DamagedFile("an object has an impossible size")
+            if len(self._buffer) < 8 + size:
+                return
+            image = bytes(self._buffer[8 : 8 + size])
+            del self._buffer[: 8 + size]
+            try:
+                placed = [(n, section) for n, section in code_sections(image) if section.address]
+            except DamagedFile:
+                self.remark = "an object was freed or damaged before it was read"
+                continue
+            identity = self._setting.keep_object(image) if placed else ""
+            for n, section in placed:
+                load = CodeLoad(Way.GDB, section.size, object_identity=identity, section=n)
+                yield Appeared(window, section.address, load, may_be_delayed=False)
+
+    def finish(self, window: Window) -> Iterator[Event]:
+        return iter(())

@@ -1,0 +1,56 @@
+"""Dumps, maps and objects that were put in a `dynamic` search directory afterwards."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from cardprof.common.errors import DamagedFile
+from cardprof.proto.raw_pb2 import Announcement
+from cardprof.symbols.elf.elf_file import SHF_EXECUTE, ElfFile
+from cardprof.symbols.jit import jitdump
+from cardprof.symbols.search import directory_index
+from cardprof.symbols.search.candidates import Places
+
+_PERF_MAP = re.compile(rb"perf-(\d{1,9})\.map", re.I)
+_DUMP_PID = re.compile(rb"jit-(\d{1,9})\.dump", re.I)
+
+
+class SavedFile(Struct, frozen=True):
+    path: bytes
+    way: int
+    pid: int  # 0 for an object, which serves whichever process has unannounced code at its place.
+    size: int
+    changed_ns: int
+
+
+def saved_files(places: Places) -> list[SavedFile]:
+    found = []
+    for index in places.indexes("dynamic"):
+        for path, way, pid in _announcing(index):
+            with suppress(OSError):
+                state = os.stat(path)
+                found.append(SavedFile(path, way, pid, state.st_size, state.st_mtime_ns))
+    return list(dict.fromkeys(found))
+
+
+def _announcing(index: directory_index.DirectoryIndex) -> Iterator[tuple[bytes, int, int]]:
+    for name, paths in index.by_name.items():
+        if match := _PERF_MAP.fullmatch(name):
+            yield from ((path, Announcement.PERF_MAP, int(match[1])) for path in paths)
+    for path in index.by_mark.get(directory_index.JITDUMP, ()):
+        with suppress(OSError), open(path, "rb") as file:
+            named = _DUMP_PID.fullmatch(os.path.basename(path))
+            pid = int(named[1]) if named else jitdump.pid_in_header(file.read(jitdump.HEADER_BYTES))
+            if pid:
+                yield path, Announcement.JITDUMP, pid
+    for path in index.sizes:
+        with suppress(OSError, DamagedFile):
+            image = ElfFile(Path(os.fsdecode(path)))
+            if image.is_relocatable and any(
+                s.address and s.flags & SHF_EXECUTE for s in image.sections
+            ):
+                yield path, Announcement.GDB, 0

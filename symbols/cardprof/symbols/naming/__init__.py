@@ -1,0 +1,1 @@
+"""Gives a location its function, or the reason why it has none."""

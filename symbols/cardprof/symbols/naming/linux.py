@@ -1,0 +1,135 @@
+"""Names in the card's Linux image and its modules."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cardprof.common.text import text
+from cardprof.symbols.elf import elf_file
+from cardprof.symbols.elf.elf_file import ElfFile, string_at
+from cardprof.symbols.elf.listing import MAX_LISTING_BYTES, Kallsyms, Listing
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
+from cardprof.symbols.model import Attempt, Kind, Module
+from cardprof.symbols.search.search import WRONG_BUILD, Found, Search
+
+_LISTING_NAMES = (b"system.map", b"kallsyms")
+_END_SYMBOLS = (b"_etext", b"_edata", b"_end")
+
+
+class LinuxSymbols:
+    def __init__(self, search: Search) -> None:
+        self._search = search
+
+    @cached_property
+    def _kallsyms(self) -> Kallsyms:
+        path = self._search.places.own_files.path("kallsyms")
+        return Kallsyms(path.read_bytes() if path.exists() else b"")
+
+    def symbols(self, module: Module, offsets: Addresses) -> tuple[list[Symbol | None], Found]:
+        """Each symbol's start is an offset too."""
+        if module.kind == Kind.LINUX and not module.anchor_address:
+            return [None] * len(offsets), Found()
+        name = module.file_name.removesuffix(b".ko") if module.kind == Kind.LINUX_MODULE else b""
+        addresses = offsets + np.uint64(module.start)
+        listing = self._kallsyms.before(addresses)
+        if table := listing.table(module.start + module.size, name.replace(b"-", b"_")):
+            symbols = table.lookup(addresses)
+            return symbols, Found([], [Attempt("the card's kallsyms", "matches, with symbols")])
+        found = self._search.find(module)
+        for file in found.files:
+            if any(symbols := _in_file(module, file, offsets)):
+                return symbols, found
+        found = Found(found.files, list(found.attempts))
+        if module.kind == Kind.LINUX:
+            return self._in_listings(module, offsets, found), found
+        return [None] * len(offsets), found
+
+    def _in_listings(self, module: Module, offsets: Addresses, found: Found) -> list[Symbol | None]:
+        for index in self._search.places.indexes("firmware"):
+            for name in (
+                n for n in index.by_name if any(part in n.lower() for part in _LISTING_NAMES)
+            ):
+                for path in index.by_name[name]:
+                    try:
+                        with open(path, "rb") as file:
+                            listing = Listing(file.read(MAX_LISTING_BYTES))
+                        verdict = self._mismatch(module, listing, path)
+                    except OSError as error:
+                        verdict = f"unreadable: {error.strerror}"
+                    found.attempts.append(
+                        Attempt(text(path), verdict or "matches, with symbols", bool(verdict))
+                    )
+                    if not verdict:
+                        found.listings.append(Path(os.fsdecode(path)))
+                        base = _link_base(module, listing.address_of(module.anchor.encode()) or 0)
+                        return listing.table(base + module.size).lookup(offsets + np.uint64(base))
+        return [None] * len(offsets)
+
+    def _mismatch(self, module: Module, listing: Listing, path: bytes) -> str:
+        """A listing has no build id. The size of the image's code stands in for one."""
+        if not (anchor := listing.address_of(module.anchor.encode())):
+            return f"damaged: it gives no address for {module.anchor}"
+        recorded = module.start + module.size - module.anchor_address
+        sizes = [end - anchor for name in _END_SYMBOLS if (end := listing.address_of(name))]
+        if recorded in sizes:
+            return ""
+        release = self._search.places.linux_release
+        # Old versions of perf recorded no real size, which leaves only the name to go by.
+        if module.start + module.size >= 2**64 - 4096 or module.start + module.size in (
+            2**32 - 1,
+            2**32,
+        ):
+            named = release and os.path.basename(path).endswith(b"-" + release)
+            return (
+                "" if named else f"unidentified: call it System.map-{text(release)} if it is that"
+            )
+        size = f"{sizes[0]:#x}" if sizes else "unknown"
+        return f"{WRONG_BUILD}: its code's size is {size}, but {recorded:#x} ran"
+
+
+def _link_base(module: Module, anchor_in_file: int) -> int:
+    """The link address of the module's start. KASLR moved it and the anchor alike."""
+    return (anchor_in_file - (module.anchor_address - module.start)) % 2**64
+
+
+def link_base(module: Module, file: ElfFile) -> int | None:
+    entries, names = file.symbols(elf_file.SHT_SYMTAB)
+    anchor = module.anchor.encode()
+    at = -1
+    while (at := names.find(anchor + b"\0", at + 1)) >= 0:
+        for entry in entries[entries["name"] == at]:
+            if string_at(names, at) == anchor:
+                return _link_base(module, int(entry["value"]))
+    return None
+
+
+def module_layout(file: ElfFile) -> list[tuple[int, int]]:
+    """Each code section's index and offset, as Linux's loader places them: in order, aligned."""
+    layout, at = [], 0
+    for n, (name, section) in enumerate(zip(file.section_names, file.sections, strict=True)):
+        if section.flags & elf_file.SHF_EXECUTE and not name.startswith(b".init"):
+            if name.endswith((b".plt", b"ftrace_trampoline")):
+                break  # The loader resizes these, so the places of later sections are unknown.
+            at = -(-at // max(section.alignment, 1)) * max(section.alignment, 1)
+            layout.append((n, at))
+            at += section.size
+    return [(n, offset) for n, offset in layout if offset < 2**63]
+
+
+def _in_file(module: Module, file: ElfFile, offsets: Addresses) -> list[Symbol | None]:
+    symbols: list[Symbol | None] = [None] * len(offsets)
+    if module.kind == Kind.LINUX:
+        if (base := link_base(module, file)) is not None:
+            return functions_of(file, elf_file.SHT_SYMTAB).lookup(offsets + np.uint64(base))
+        return symbols
+    for section, start in module_layout(file):
+        inside = np.flatnonzero(offsets - np.uint64(start) < file.sections[section].size)
+        if len(inside):
+            table = functions_of(file, elf_file.SHT_SYMTAB, section)
+            for n, symbol in zip(
+                inside, table.lookup(offsets[inside] - np.uint64(start)), strict=True
+            ):
+                symbols[n] = symbol
+    return symbols

@@ -1,0 +1,204 @@
+"""Gives each distinct location of a module its function, or the reason why it has none."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
+from cardprof.symbols.elf import elf_file
+from cardprof.symbols.elf.binary import Binary
+from cardprof.symbols.elf.elf_file import ElfFile
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
+from cardprof.symbols.model import (
+    CUT_STACK,
+    DYNAMIC,
+    Attempt,
+    Explanation,
+    Function,
+    Kind,
+    Module,
+    Way,
+)
+from cardprof.symbols.naming import reasons
+from cardprof.symbols.naming.demangle import demangle, kernel_name
+from cardprof.symbols.naming.firmware import Firmware
+from cardprof.symbols.naming.linux import LinuxSymbols
+from cardprof.symbols.search.search import DAMAGED, Found, Search
+
+# Language virtual machines use the other two, for code that is the application itself.
+_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.CUDA)
+
+
+def as_a_whole(module: Module) -> Function | None:
+    """Its function, if it has just one. A JIT makes such modules by the ten thousand."""
+    if module.kind == Kind.CUT:
+        return Function(CUT_STACK, CUT_STACK)
+    if (load := module.load) and load.name and (load.way == Way.CUDA or not load.object_identity):
+        return _announced(load.name, load.way in _KERNEL_WAYS)
+    return None
+
+
+@lru_cache(1 << 14)  # A JIT compiles one function many times.
+def _announced(name: bytes, is_kernel: bool) -> Function:
+    return Function(kernel_name(name), DYNAMIC, is_kernel=is_kernel)
+
+
+class Namer:
+    def __init__(self, search: Search) -> None:
+        self.explanations: dict[Explanation, int] = {}
+        self.rejected: dict[tuple[str, Attempt], None] = {}  # Also for modules that got names.
+        self._search = search
+        self._latest: tuple[Module, Binary] | None = None
+        self._linux = LinuxSymbols(search)
+        self._tables_of_object: dict[
+            tuple[str, int], Callable[[Addresses], list[Symbol | None]]
+        ] = {}
+
+    @cached_property
+    def _firmware(self) -> list[Firmware]:
+        places = self._search.places
+        return [Firmware(image, places) for image in places.settings.firmware]
+
+    def stand_ins(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
+        """For each offset, the place of one with the same function, so that fewer need naming."""
+        if module.kind == Kind.FILE:
+            with suppress(DamagedFile, OSError):  # `functions` says why.
+                binary = self._binary(module)
+                return binary.stand_ins(binary.addresses(offsets))
+        return np.arange(len(offsets))
+
+    def _binary(self, module: Module) -> Binary:
+        """Only the latest is kept, since its tables are large."""
+        if not self._latest or self._latest[0] is not module:
+            self._latest = module, Binary(module, self._search.find(module))
+        return self._latest[1]
+
+    def functions(
+        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_] | bool = False
+    ) -> list[Function]:
+        """`only_call` marks the offsets that only stand before a return address, unsampled."""
+        if function := as_a_whole(module):
+            return [function] * len(offsets)
+        try:
+            match module.kind:
+                case Kind.FILE:
+                    return self._in_file(module, offsets, np.broadcast_to(only_call, len(offsets)))
+                case Kind.JIT:
+                    return self._in_load(module, offsets)
+                case Kind.LINUX | Kind.LINUX_MODULE:
+                    return self._in_linux(module, offsets)
+        except (DamagedFile, OSError) as error:
+            found = Found(
+                [], [Attempt(text(module.path) or module.name, f"{DAMAGED}: {error}", True)]
+            )
+            return self._unnamed(module.name, offsets.tolist(), reasons.for_file(module, found))
+        return self._at_addresses(module, offsets)
+
+    def _in_file(
+        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_]
+    ) -> list[Function]:
+        binary = self._binary(module)
+        self._remember_rejections(module, found := binary.found)
+        addresses = binary.addresses(offsets)
+        symbols = binary.symbols(addresses)
+        starts, returns = offsets.tolist(), []
+        for n in [n for n, symbol in enumerate(symbols) if not symbol]:
+            if entry := binary.frame_entry(int(addresses[n])):
+                starts[n] = max(starts[n] - (int(addresses[n]) - entry.start), 0)
+            elif only_call[n]:
+                returns.append(n)
+        for n, symbol in zip(returns, binary.entered_by_return(addresses[returns]), strict=True):
+            symbols[n] = symbol
+        return self._merge(
+            module, symbols, starts, lambda: reasons.for_file(module, found, bool(binary.spans))
+        )
+
+    def _in_linux(self, module: Module, offsets: Addresses) -> list[Function]:
+        symbols, found = self._linux.symbols(module, offsets)
+        self._remember_rejections(module, found)
+        return self._merge(
+            module, symbols, offsets.tolist(), lambda: reasons.for_file(module, found)
+        )
+
+    def _in_load(self, module: Module, offsets: Addresses) -> list[Function]:
+        load = module.load
+        assert load
+        symbols: list[Symbol | None] = [None] * len(offsets)
+        if load.object_identity and load.way != Way.CUDA:
+            key = (load.object_identity, load.section)
+            if key not in self._tables_of_object:
+                image = ElfFile(self._search.places.own_files.path(load.object_identity))
+                self._tables_of_object[key] = functions_of(
+                    image, elf_file.SHT_SYMTAB, load.section
+                ).lookup
+            symbols = self._tables_of_object[key](offsets)
+        return self._merge(
+            module, symbols, offsets.tolist(), lambda: reasons.for_object(module, [])
+        )
+
+    def _at_addresses(self, module: Module, addresses: Addresses) -> list[Function]:
+        starts = np.array(sorted(module.range_starts), np.uint64)
+        shown = (
+            starts[np.searchsorted(starts, addresses, "right") - 1] if len(starts) else addresses
+        )
+        functions = self._unnamed(module.name, shown.tolist(), reasons.for_address(module))
+        for firmware in reversed(self._firmware):  # So that the first one listed wins.
+            if inside := firmware.holds(addresses):
+                stand_in = Module(Kind.FILE, path=firmware.name.encode())
+                offsets = (addresses[inside] - np.uint64(firmware.image.start)).tolist()
+                named = self._merge(
+                    stand_in, firmware.symbols(addresses[inside]), offsets, firmware.explanation
+                )
+                for n, function in zip(inside, named, strict=True):
+                    functions[n] = function
+        return functions
+
+    def _merge(
+        self,
+        module: Module,
+        symbols: list[Symbol | None],
+        offsets: list[int],
+        explain: Callable[[], Explanation],
+    ) -> list[Function]:
+        named = _named(module, set(filter(None, symbols)))
+        if all(symbols):
+            return list(map(named.__getitem__, symbols))  # type: ignore[arg-type]
+        missing = [offset for symbol, offset in zip(symbols, offsets, strict=True) if not symbol]
+        unnamed = iter(self._unnamed(module.name, missing, explain()) if missing else ())
+        return [named[symbol] if symbol else next(unnamed) for symbol in symbols]
+
+    def _unnamed(self, module: str, offsets: list[int], why: Explanation) -> list[Function]:
+        number = self.explanations.setdefault(why, len(self.explanations))
+        made = {
+            at: Function(f"{module}+{at:#x}", module, explanation=number) for at in set(offsets)
+        }
+        return [made[offset] for offset in offsets]
+
+    def _remember_rejections(self, module: Module, found: Found) -> None:
+        self.rejected.update({(module.name, a): None for a in found.attempts if a.rejected})
+
+
+def _named(module: Module, symbols: set[Symbol]) -> dict[Symbol, Function]:
+    is_dynamic = module.is_dynamic or module.load is not None
+    is_kernel = module.is_dynamic or (module.load is not None and module.load.way in _KERNEL_WAYS)
+    spell, module_name = kernel_name if is_dynamic else demangle, module.name
+    namesakes = defaultdict(list)
+    for symbol in symbols:
+        namesakes[spell(symbol.name)].append(symbol)
+    named = {}
+    for name, group in namesakes.items():
+        function = Function(name, module_name, is_kernel=is_kernel)
+        # A kernel's variants are one kernel to its author, and so are a function's PLT stubs.
+        are_one = len(group) == 1 or is_dynamic or name.endswith("@plt")
+        sources = [symbol.source for symbol in group]
+        for symbol in group:
+            by_file = symbol.source and sources.count(symbol.source) == 1
+            where = text(symbol.source) if by_file else f"{symbol.start:#x}"
+            named[symbol] = function if are_one else replace(function, where=where)
+    return named

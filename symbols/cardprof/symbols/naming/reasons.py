@@ -1,0 +1,120 @@
+"""Words for why code has no name, and for what would give it one."""
+
+from cardprof.common import runtimes
+from cardprof.common.runtimes.runtime import NAMING
+from cardprof.common.text import text
+from cardprof.symbols.model import Attempt, Explanation, Kind, Module, ProcessFacts
+from cardprof.symbols.search.search import DAMAGED, WRONG_BUILD, Found
+
+_RESOLVE = "`cardprof resolve RESULT --search-dir {kind}=DIR`"
+_FIRMWARE = "if firmware runs there, give its file and range under `firmware` in the configuration"
+_COLLECTOR = " ".join(f"{name}=COLLECTOR" for name in runtimes.COLLECTOR_VARIABLES)
+
+
+def for_file(module: Module, found: Found, addresses_known: bool = True) -> Explanation:
+    kind = "dynamic" if module.is_dynamic else "runtime" if module.kind == Kind.FILE else "firmware"
+    resolve = _RESOLVE.format(kind=kind)
+    name, build = text(module.file_name), module.identity
+    fix = f"put {name} of build {build}, or its debug file, in a folder and run {resolve}"
+    if module.kind == Kind.LINUX:
+        fix = f"put this Linux's vmlinux or System.map in a folder and run {resolve}"
+    remark = f" ({module.problem})" if module.problem else ""
+    if module.kind == Kind.LINUX and not module.anchor_address:
+        reason = "hidden: the card hid Linux's addresses, so where KASLR placed it is unknown"
+        fix = "give the agent CAP_SYSLOG and set kernel.kptr_restrict to 0 or 1, then record again"
+    elif not build and module.kind != Kind.LINUX:
+        reason = f"unidentified: which build of {name} ran is unknown{remark}"
+        fix = "link it with `-Wl,--build-id` and record again (with perf, add `--buildid-mmap`)"
+    elif found.files and not addresses_known:
+        reason = f"not found: only the debug file of {name} was found, and it is not enough"
+        fix = f"put {name} itself beside it and run {resolve}"
+    elif any("with symbols" in attempt.verdict for attempt in found.attempts):
+        reason = f"no symbol: {name} has symbols, but none covers this address"
+        fix = "give hand-written assembly `.type` and `.size`, and link without discarding symbols"
+    # The host's own file at a card's path is usually another build, and beside the point.
+    elif found.was_rejected_as(WRONG_BUILD, ignoring=text(module.path) if found.files else ""):
+        stripped = "is stripped, and the other files are" if found.files else "was found only"
+        reason = f"{WRONG_BUILD}: {name} {stripped} of another build than the one that ran"
+    elif found.was_rejected_as(DAMAGED):
+        reason = f"{DAMAGED}: a file of {name} is truncated or corrupt"
+    elif found.files and not any(file.sections for file in found.files):
+        reason = f"stripped: {name} was deleted or has no sections; only exported names are left"
+    elif found.files:
+        reason = f"stripped: {name} has no symbol for this address"
+    else:
+        reason = f"not found: no file of this build of {name} was found{remark}"
+    return Explanation(module.name, reason, fix, tuple(found.attempts))
+
+
+def for_object(module: Module, attempts: list[Attempt]) -> Explanation:
+    way = module.load.way.value if module.load else ""
+    reason = f"no symbol: the code was announced through {way}, but with no name for this address"
+    return Explanation(module.name, reason, "have the runtime keep its symbols", tuple(attempts))
+
+
+def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanation:
+    """For the kinds of module that have no file."""
+    facts = module.process or ProcessFacts()
+    if module.kind == Kind.UNANNOUNCED:
+        reason, fix = _unannounced(facts)
+    elif module.kind == Kind.AMBIGUOUS:
+        reason = "ambiguous: different code was announced at this address, without usable times"
+        fix = (
+            "have the runtime write a jitdump stamped with CLOCK_MONOTONIC, or flush each map line"
+        )
+    elif module.kind == Kind.REPLACED:
+        reason = "replaced: the program put memory without a file in the place of its own code"
+        fix = "record it without moving its code to large pages, as `node --use-largepages` does"
+    elif module.kind == Kind.UNMAPPED:
+        reason = "unmapped: no recorded mapping held this address at that time"
+        fix = f"see whether `cardprof info` tells of lost records or an early end; {_FIRMWARE}"
+    elif module.kind == Kind.OTHER_LINUX:
+        reason = "outside Linux's image: BPF, a trampoline, or a module whose address is unknown"
+        fix = f"give the agent CAP_SYSLOG, so that it sees where modules are; {_FIRMWARE}"
+    else:
+        reason = "guest: it ran in a virtual machine or in the hypervisor"
+        fix = "run an agent inside the guest"
+    reason += "".join(f"; {problem}" for problem in facts.problems)
+    return Explanation(module.name, reason, fix, attempts)
+
+
+def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
+    saved = f"a saved jitdump, perf map or object is picked up by {_RESOLVE.format(kind='dynamic')}"
+    loaded = (runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes)
+    known = [runtime for runtime in loaded if runtime.purpose == NAMING]
+    switches = (
+        "; ".join(
+            f"{runtime.name} announces code when started with "
+            + " ".join(
+                f"{name}={value!r}" if " " in value else f"{name}={value}"
+                for name, value in runtime.variables.items()
+            )
+            for runtime in known
+        )
+        or "switch on the runtime's jitdump, perf map, ITT, iJIT or GDB support"
+    )
+    if facts.ways:
+        ways = " and ".join(sorted(way.value for way in facts.ways))
+        return (
+            f"not announced: other code was announced, through {ways}, but not this address or "
+            "time",
+            f"let the program exit normally, so that the runtime flushes what it buffered; {saved}",
+        )
+    if facts.collector_loaded:
+        return (
+            "not announced: the collector loaded, but nothing was announced",
+            f"{switches}; {saved}",
+        )
+    reason = (
+        "not announced: the collector never loaded, and no jitdump, perf map or GDB object appeared"
+    )
+    if facts.was_injected:
+        return (
+            reason,
+            f"{switches}; the process must also keep the variables that the agent set; {saved}",
+        )
+    if not known or any(runtime.uses_collector for runtime in known):
+        switches += (
+            f"; ITT and iJIT also need {_COLLECTOR}, as `cardprof-agent --print-env` gives them"
+        )
+    return f"{reason} (cardprof set no variables in this process)", f"{switches}; {saved}"

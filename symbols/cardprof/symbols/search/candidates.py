@@ -1,0 +1,154 @@
+"""Lists, in order, the places where a module's files may be. `search` judges them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cardprof.common.elf_identity import HASH_PREFIX, VALID_IDENTITY
+from cardprof.common.perf_abi import DELETED
+from cardprof.common.text import text
+from cardprof.host.search_settings import DirKind, SearchSettings
+from cardprof.symbols.elf.elf_file import COMPRESSED_SUFFIXES
+from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.search import debuginfod
+from cardprof.symbols.search.directory_index import DirectoryIndex
+from cardprof.symbols.search.store import Cache, OwnFiles
+
+# (identity, whether the debug file is meant). Raises FileNotFoundError, or another OSError.
+CardFetch = Callable[[str, bool], Iterable[bytes]]
+
+_HOST_DEBUG = b"/usr/lib/debug"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    label: str
+    get: Callable[[], Path]
+    quiet: bool = False  # A long shot, whose absence or mismatch is not worth reporting.
+
+    @classmethod
+    def at(cls, path: bytes | Path, quiet: bool = False, label: str = "") -> "Candidate":
+        return cls(label or text(os.fsencode(path)), lambda: Path(os.fsdecode(path)), quiet)
+
+
+class Places:
+    def __init__(
+        self,
+        settings: SearchSettings,
+        own_files: OwnFiles,
+        cache: Cache,
+        card: CardFetch | None = None,
+        linux_release: bytes = b"",
+    ) -> None:
+        self.settings, self.own_files, self.linux_release = settings, own_files, linux_release
+        self._cache, self._card = cache, card
+        self._indexes: dict[str, DirectoryIndex] = {}
+        self._dead_servers: dict[str, OSError] = {}
+
+    def indexes(self, kind: DirKind) -> Iterator[DirectoryIndex]:
+        for folder in self.settings.dirs:
+            if folder.serves(kind):
+                if folder.path not in self._indexes:
+                    self._indexes[folder.path] = DirectoryIndex(
+                        folder.path, self._cache.directory_indexes
+                    )
+                yield self._indexes[folder.path]
+
+    def is_received(self, path: Path) -> bool:
+        """Whether the file came from a card or a server, instead of being the host's own."""
+        return any(map(path.is_relative_to, (self.own_files.folder, self._cache.folder)))
+
+    def nearby(self, module: Module) -> Iterator[Candidate]:
+        identity = module.identity
+        yield Candidate.at(self.own_files.path(identity), True, "the result's own copy")
+        for index in self.indexes(_dir_kind(module)):
+            # By name first, so that a wrong build under the right name is reported.
+            paths = [path for name in self._names(module) for path in index.by_name.get(name, ())]
+            yield from map(Candidate.at, paths + index.by_mark.get(identity, []))
+            if identity.startswith(HASH_PREFIX):
+                alike = (path for path, size in index.sizes.items() if size == module.file_size)
+                yield from (Candidate.at(path, quiet=True) for path in alike)
+        for path in self._cache.files(identity):
+            yield Candidate.at(path, label=f"{path} (cached)")
+        if (
+            self._card
+            and module.kind == Kind.FILE
+            and module.file_size
+            and (
+                not self._cache.has(identity, module.file_size)
+                and not self.own_files.path(identity).exists()
+            )
+        ):
+            yield Candidate(
+                f"{text(module.path)} on the card", partial(self._fetch, identity, False)
+            )
+        yield from self._on_host(module)
+        if self._card and _is_build_id(identity):
+            yield Candidate("the card's /usr/lib/debug", partial(self._fetch, identity, True), True)
+
+    def by_debug_link(self, module: Module, link_name: bytes) -> Iterator[Candidate]:
+        """Where GDB would look, and anywhere in the search directories."""
+        for index in self.indexes(_dir_kind(module)):
+            yield from map(Candidate.at, index.by_name.get(link_name, ()))
+        folder = os.path.dirname(module.path)
+        for place in (folder, folder + b"/.debug", _HOST_DEBUG + folder):
+            if os.path.lexists(path := os.path.join(place, link_name)):
+                yield Candidate.at(path)
+
+    def without_build_id(self, module: Module) -> Iterator[Candidate]:
+        """Any of these may be the unstripped original, or a renamed debug file."""
+        for index in self.indexes(_dir_kind(module)):
+            yield from (Candidate.at(path, quiet=True) for path in index.sizes)
+
+    def on_servers(self, identity: str, what: str) -> Iterator[Candidate]:
+        for server in self.settings.debuginfod if _is_build_id(identity) else ():
+            yield Candidate(f"{server} ({what})", partial(self._download, server, identity, what))
+
+    def _names(self, module: Module) -> list[bytes]:
+        name = module.file_name
+        if module.kind == Kind.LINUX:
+            return [name, name + b"-" + self.linux_release]
+        if module.kind == Kind.LINUX_MODULE:  # Linux spells each dash of the file's name "_".
+            suffixes = (b"", b".debug", *(suffix.encode() for suffix in COMPRESSED_SUFFIXES))
+            wanted = {name.replace(b"-", b"_") + suffix for suffix in suffixes}
+            known = (n for index in self.indexes("firmware") for n in index.by_name if b".ko" in n)
+            return list(dict.fromkeys(n for n in known if n.replace(b"-", b"_") in wanted))
+        return [name, name + b".debug"]
+
+    def _on_host(self, module: Module) -> Iterator[Candidate]:
+        if module.path.startswith(b"/") and b"\0" not in module.path:
+            yield Candidate.at(module.path.removesuffix(DELETED))
+        if _is_build_id(identity := module.identity):
+            name = f".build-id/{identity[:2]}/{identity[2:]}"
+            yield Candidate.at(_HOST_DEBUG + f"/{name}.debug".encode(), quiet=True)
+            for file in ("elf", "debug", "vdso"):  # perf's own cache, for imports.
+                yield Candidate.at(Path(os.path.expanduser("~/.debug"), name, file), quiet=True)
+        if module.kind == Kind.LINUX and b"/" not in self.linux_release:
+            for folder in (_HOST_DEBUG + b"/boot", b"/boot"):
+                yield Candidate.at(folder + b"/vmlinux-" + self.linux_release, quiet=True)
+
+    def _fetch(self, identity: str, debug: bool) -> Path:
+        assert self._card
+        return self._cache.add(identity, self._card(identity, debug))
+
+    def _download(self, server: str, identity: str, what: str) -> Path:
+        if server in self._dead_servers:  # Wait for its timeout once, not for every module.
+            raise self._dead_servers[server]
+        try:
+            return self._cache.add(identity, debuginfod.download(server, identity, what))
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError):
+                self._dead_servers[server] = error
+            raise
+
+
+def _is_build_id(identity: str) -> bool:
+    return bool(VALID_IDENTITY.fullmatch(identity)) and not identity.startswith(HASH_PREFIX)
+
+
+def _dir_kind(module: Module) -> DirKind:
+    if module.kind in (Kind.LINUX, Kind.LINUX_MODULE):
+        return "firmware"
+    return "dynamic" if module.is_dynamic or module.kind == Kind.JIT else "runtime"

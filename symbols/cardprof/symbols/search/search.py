@@ -1,0 +1,158 @@
+"""Judges candidate files, and gathers a module's code, symbols and DWARF from those that match."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardprof.common.elf_identity import HASH_PREFIX
+from cardprof.common.errors import DamagedFile
+from cardprof.symbols.elf import elf_file
+from cardprof.symbols.elf.elf_file import ElfFile
+from cardprof.symbols.elf.symbol_table import has_local_functions
+from cardprof.symbols.model import Attempt, Module
+from cardprof.symbols.nvidia.cubins import Cubins
+from cardprof.symbols.search.candidates import Candidate, Places
+
+WRONG_BUILD, DAMAGED = "wrong build", "damaged"
+
+
+@dataclass
+class Found:
+    files: list[ElfFile] = field(default_factory=list)  # All that match, best place first.
+    attempts: list[Attempt] = field(default_factory=list)
+    listings: list[Path] = field(default_factory=list)  # Of symbols, where no ELF file had them.
+
+    @property
+    def code(self) -> ElfFile | None:
+        """One with sections is better than one rebuilt from memory."""
+        with_code = [file for file in self.files if file.has_code]
+        return max(with_code, key=lambda file: bool(file.sections), default=None)
+
+    def was_rejected_as(self, verdict: str, ignoring: str = "") -> bool:
+        return any(a.verdict.startswith(verdict) and a.path != ignoring for a in self.attempts)
+
+
+class Search:
+    def __init__(self, places: Places) -> None:
+        self.places, self.cubins = places, Cubins(places)
+        self._found: dict[tuple[str, bytes, bool], Found] = {}
+
+    def find(self, module: Module, with_dwarf: bool = False) -> Found:
+        """Ends only when nothing better can come: a mismatch or a stripped copy never ends it."""
+        key = (module.identity, module.path, with_dwarf)
+        if key not in self._found:
+            found = self._found[key] = Found()
+            seen: set[object] = set()
+            has_symbols = has_dwarf = False
+            for candidate in self._candidates(module, found):
+                if file := self._try(candidate, module, found, seen):
+                    has_symbols |= file.is_relocatable or has_local_functions(file)
+                    has_dwarf |= file.has_dwarf
+                    if found.code and has_symbols and (has_dwarf or not with_dwarf):
+                        break
+        return self._found[key]
+
+    def all_files(self) -> Iterator[tuple[str, Path]]:
+        """Each file that any search so far has accepted, with the identity that it served."""
+        for (identity, _, _), found in self._found.items():
+            yield from ((identity, file.path) for file in found.files)
+
+    def _candidates(self, module: Module, found: Found) -> Iterator[Candidate]:
+        """Later places depend on what the earlier ones gave."""
+        if not module.identity:
+            return
+        yield from self.places.nearby(module)
+        if found.code and (link := found.code.debug_link):
+            yield from self.places.by_debug_link(module, link[0])
+        if found.code and module.identity.startswith(HASH_PREFIX):
+            yield from self.places.without_build_id(module)
+        yield from self.places.on_servers(module.identity, "debuginfo")
+        if not found.code:
+            yield from self.places.on_servers(module.identity, "executable")
+
+    def _try(
+        self, candidate: Candidate, module: Module, found: Found, seen: set[object]
+    ) -> ElfFile | None:
+        try:
+            path = candidate.get()
+            state = path.stat()
+            # Without a build id, a file can be judged anew once the program itself is known.
+            if (
+                mark := (
+                    state.st_dev,
+                    state.st_ino,
+                    bool(found.code) and HASH_PREFIX in module.identity,
+                )
+            ) in seen:
+                return None
+            seen.add(mark)
+            if not path.is_file():
+                raise DamagedFile("it is not a regular file")
+            file = ElfFile(path)
+            if any(file.path == other.path for other in found.files):
+                return None
+            verdict = _mismatch(file, module, found.code)
+            if not verdict:
+                found.attempts.append(Attempt(candidate.label, _contents(file)))
+                found.attempts[:-1] = [a for a in found.attempts[:-1] if a.path != candidate.label]
+                found.files.append(file)
+                return file
+        except (FileNotFoundError, NotADirectoryError):
+            verdict = "not found"
+        except (OSError, ValueError) as error:
+            verdict = f"unreadable: {getattr(error, 'strerror', None) or error}"
+        except DamagedFile as error:
+            verdict = f"{DAMAGED}: {error}"
+        is_long_shot = candidate.quiet and verdict.startswith(("not found", WRONG_BUILD))
+        if not is_long_shot:
+            found.attempts[:] = [a for a in found.attempts if a.path != candidate.label]
+            found.attempts.append(
+                Attempt(candidate.label, verdict, rejected=verdict != "not found")
+            )
+        return None
+
+
+def _mismatch(file: ElfFile, module: Module, code: ElfFile | None) -> str:
+    """Why `file` is not of the module's build, or nothing."""
+    if module.identity.startswith(HASH_PREFIX) and code and not file.headers.build_id():
+        if _layout(file) != _layout(code):
+            return f"{WRONG_BUILD}: its code is laid out differently from that of {module.identity}"
+        if file.has_code and _code_bytes(file) == _code_bytes(code):
+            return ""
+        if link := code.debug_link:
+            if (checksum := _checksum(file.path)) == link[1]:
+                return ""
+            return f"{WRONG_BUILD}: its checksum is {checksum:08x}, the debuglink's {link[1]:08x}"
+    # Old versions of perf pad short build ids with zeros.
+    if file.identity.ljust(40, "0") == module.identity.ljust(40, "0"):
+        return ""
+    return f"{WRONG_BUILD}: it is {file.identity or 'without an id'}, but {module.identity} ran"
+
+
+def _contents(file: ElfFile) -> str:
+    """Reads the tables too, so that a damaged one disqualifies the file here."""
+    file.symbols(elf_file.SHT_DYNSYM)
+    if file.is_relocatable or has_local_functions(file):
+        return "matches, with symbols" + (" and lines" if file.has_dwarf else "")
+    if file.mini_debug_info():
+        return "matches, with MiniDebugInfo"
+    return "matches, but is stripped"
+
+
+def _layout(file: ElfFile) -> list[tuple[int, int]]:
+    return [(s.address, s.size) for s in file.sections if s.flags & elf_file.SHF_EXECUTE]
+
+
+def _code_bytes(file: ElfFile) -> list[bytes]:
+    return [file.data(s) for s in file.sections if s.flags & elf_file.SHF_EXECUTE] or [
+        b"%d" % id(file)
+    ]
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
