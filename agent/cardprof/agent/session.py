@@ -64,6 +64,11 @@ class Session:
             first_signal = first_signal or signal.SIGTERM
             threading.Thread(target=self._program.end, args=(first_signal,), daemon=True).start()
 
+    @property
+    def waiting_for(self) -> str:
+        """The processes that are slow to end after a stop, as a phrase for the user."""
+        return ""
+
     def wait(self) -> None:
         self._thread.join()
 

@@ -284,6 +284,7 @@ class Plan(_message.Message):
     STARTS_PAUSED_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     JIT_LINES_FIELD_NUMBER: _builtins.int
+    GRACE_S_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -304,6 +305,8 @@ class Plan(_message.Message):
     starts_paused: _builtins.bool
     jit_lines: _builtins.bool
     """Also set the variables that give lines but change the generated code."""
+    grace_s: _builtins.float
+    """How long a launched program has between an unattended stop and SIGKILL. Absent means 120."""
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -341,13 +344,19 @@ class Plan(_message.Message):
         starts_paused: _builtins.bool = ...,
         gpu: _raw_pb2.GpuSampling | None = ...,
         jit_lines: _builtins.bool = ...,
+        grace_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "gpu", b"gpu", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__grace_s: _TypeAlias = _typing.Literal["grace_s"]  # noqa: Y015
+    _WhichOneofArgType__grace_s: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s"]  # noqa: Y015
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_s) -> _WhichOneofReturnType__grace_s | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_target) -> _WhichOneofReturnType_target | None: ...
 
 Global___Plan: _TypeAlias = Plan  # noqa: Y015
@@ -488,16 +497,22 @@ class Frames(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DATA_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """Whole framed chunks, exactly as spooled: see common/chunks.py."""
+    waiting_for: _builtins.str
+    """The processes that were asked to end and have not yet, as a phrase for the user. Each message
+    replaces it, and one without data is sent when it changes.
+    """
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
+        waiting_for: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -528,6 +543,10 @@ Global___AcknowledgeRequest: _TypeAlias = AcknowledgeRequest  # noqa: Y015
 
 @_typing.final
 class StopRequest(_message.Message):
+    """A session with a launched program goes on until that has ended. Repeating a request, with the
+    same signal and cause, does nothing.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
@@ -535,9 +554,12 @@ class StopRequest(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     signal: _builtins.int
-    """What a launched program gets first. 0 means SIGTERM."""
+    """SIGINT is a user's Ctrl-C: the program gets each one, and all the time that it needs.
+    SIGKILL ends it at once. Any other is an unattended stop: the program gets the first of those,
+    and SIGKILL after Plan.grace_s. 0 means SIGTERM, or no signal if it has had a Ctrl-C.
+    """
     cause: _builtins.str
-    """Becomes End.stopped_by."""
+    """The first becomes End.stopped_by."""
     def __init__(
         self,
         *,
