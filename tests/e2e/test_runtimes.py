@@ -60,25 +60,32 @@ churn()
 """
 
 
-@pytest.mark.parametrize("version", ["3.12", "3.13"])
-def test_python(record, version):
+@pytest.mark.parametrize(
+    ("version", "flags", "variables"),
+    [("3.12", (), {"PYTHONPERFSUPPORT": "1"}), ("3.13", ("-X", "perf"), {})],
+)
+def test_a_user_who_asks_python_for_a_perf_map_gets_names_and_keeps_it(
+    cardprof, version, flags, variables
+):
     python = needs.fetched(f"python{version}") / "bin/python"
-    assert (
-        named_share(record(python, "-c", PYTHON, flags=("-F", 5000)), "py::churn.<locals>.<lambda>")
-        > 0
-    )
+    result = cardprof.record("-F", 5000, "--", python, *flags, "-c", PYTHON, env=variables)
+    processes = result.rows("report", "--group-by", "process")
+    for row in processes:
+        Path(f"/tmp/perf-{row['pid']}.map").unlink()
+    assert len(processes) == 2
+    assert named_share(result, "py::churn.<locals>.<lambda>") > 0
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.13"])
+def test_python_recurses_as_deep_as_it_does_alone(record, version):
+    python = needs.fetched(f"python{version}") / "bin/python"
+    script = "def depth(n): return n and 1 + depth(n - 1)\nprint(depth(900))"
+    assert record(python, "-c", script).process.stdout == "900\n"
 
 
 def test_pythons_jitdump_carries_unwind_tables(cardprof):
     python = needs.fetched("python3.13") / "bin/python"
-    flags = (
-        "--call-graph",
-        "dwarf",
-        "--env",
-        "PYTHON_PERF_JIT_SUPPORT=1",
-        "--env",
-        "PYTHONPERFSUPPORT=0",
-    )
+    flags = ("--call-graph", "dwarf", "--env", "PYTHON_PERF_JIT_SUPPORT=1")
     result = cardprof.record(
         *flags, "--", python, "-c", PYTHON.replace("os.fork() and os.wait()", "print(os.getpid())")
     )

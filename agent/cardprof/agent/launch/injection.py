@@ -9,7 +9,7 @@ from contextlib import suppress
 from cardprof.agent.gpu.nvidia import library
 from cardprof.agent.launch import opencl
 from cardprof.agent.processes.process import Process
-from cardprof.agent.processes.users import acting_as
+from cardprof.agent.processes.users import User, acting_as
 from cardprof.agent.tracing.mailbox import Mailbox
 from cardprof.common import cupti, runtimes
 from cardprof.common.native import native_path
@@ -31,10 +31,13 @@ def server_variables() -> dict[str, str]:
 
 
 class Injection:
-    def __init__(self, note: Callable[[str], None], jit_lines: bool) -> None:
+    def __init__(
+        self, note: Callable[[str], None], jit_lines: bool, user: User | None = None
+    ) -> None:
+        # Only what cardprof added. Results store it, and the user's part may hold a password.
         self.variables: dict[bytes, bytes] = {}
         self.mailbox: Mailbox | None = None
-        self._note, self._jit_lines = note, jit_lines
+        self._note, self._jit_lines, self._user = note, jit_lines, user
         self._switched_on: set[str] = set()
         self._command: list[bytes] = []
         self._directory = b"/"
@@ -45,36 +48,39 @@ class Injection:
     ) -> None:
         """Adds to `environment`. What the user has set there wins."""
         self._command, self._directory = command, directory
+        program = command[0] if command else b""
         self.mailbox = Mailbox()
-        self.variables[runtimes.SESSION_VARIABLE.encode()] = self.mailbox.name.encode()
-        self.variables |= opencl.variables(environment, command[0] if command else b"", directory)
-        if cupti_path := library.find(environment, command[0] if command else b"", directory):
-            self.variables[cupti.LIBRARY_VARIABLE.encode()] = cupti_path
+        chosen = self.variables | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
+        chosen |= opencl.variables(environment, program, directory)
+        if cupti_path := library.find(environment, program, directory):
+            chosen[cupti.LIBRARY_VARIABLE.encode()] = cupti_path
         for name, shim in _SHIMS.items():
             collector = os.fsencode(native_path(shim))
             if (environment.get(name.encode()) or collector) == collector:
-                self.variables[name.encode()] = collector
+                chosen[name.encode()] = collector
             else:
                 self._note(
                     f"{name} names another collector, so cardprof's was not loaded that way."
                 )
+        self.variables = _without_users_entries(chosen, environment)
+        environment.update(chosen)
         for runtime in RUNTIMES:
-            if runtime.changes_code and not self._jit_lines:
+            if self._jit_lines or not runtime.changes_code:
+                self._switch_on_runtime(runtime, environment)
+
+    def _switch_on_runtime(self, runtime: Runtime, environment: dict[bytes, bytes]) -> None:
+        for name, value in runtime.variables.items():
+            key, added = name.encode(), value.encode()
+            users = environment.get(key)
+            if users is None:
+                environment[key] = added
+            elif runtime.is_option_list and not _asks_for_files(runtime, users.split()):
+                # The user's options come last, where they override these.
+                environment[key] = (added + b" " + users).strip()
+            else:
                 continue
-            for name, value in runtime.variables.items():
-                present = environment.get(name.encode())
-                if runtime.is_option_list and not _asks_for_files(
-                    runtime, (present or b"").split()
-                ):
-                    # The user's options come last, where they override these.
-                    self.variables[name.encode()] = (
-                        value.encode() + b" " + (present or b"")
-                    ).strip()
-                    self._switched_on.add(runtime.name)
-                elif present is None:
-                    self.variables[name.encode()] = value.encode()
-                    self._switched_on.add(runtime.name)
-        environment.update(self.variables)
+            self.variables[key] = added
+            self._switched_on.add(runtime.name)
 
     def loaded(self, process: Process, path: bytes) -> None:
         runtime = runtimes.runtime_of(path)
@@ -114,6 +120,18 @@ class Injection:
     def ended(self, process: Process) -> None:
         for folder, pattern in self._litter.pop(process.pid, ()):
             _remove(process, folder, pattern)
+
+
+def _without_users_entries(
+    chosen: dict[bytes, bytes], environment: dict[bytes, bytes]
+) -> dict[bytes, bytes]:
+    """Returns what `chosen` adds to `environment`, taking each value as a list of paths."""
+    added = {}
+    for name, value in chosen.items():
+        users = environment.get(name, b"").split(b":")
+        if entries := [entry for entry in value.split(b":") if entry not in users]:
+            added[name] = b":".join(entries)
+    return added
 
 
 def _asks_for_files(runtime: Runtime, words: list[bytes]) -> bool:

@@ -25,12 +25,4 @@ RUNTIMES = (
         litter=("/tmp/perf-{pid}.map",),
         own_flag=r"-XX:\+DumpPerfMapAtExit",
     ),
-    Runtime(
-        "Python",
-        r"(lib)?python3\.(1[2-9]|[2-9]\d).*",
-        {"PYTHONPERFSUPPORT": "1"},
-        "each Python call then goes through a trampoline, which makes calls slower",
-        litter=("/tmp/perf-{pid}.map",),
-        own_flag=r"(-X)?perf",
-    ),
 )

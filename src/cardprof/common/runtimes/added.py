@@ -1,0 +1,28 @@
+"""Keeps the user's environment out of what older results show and export."""
+
+import re
+
+# cardprof puts its part first in each of these lists. Older results hold the user's after it.
+_ADDED_PARTS = {
+    b"JAVA_TOOL_OPTIONS": (
+        rb"-XX:\+IgnoreUnrecognizedVMOptions -XX:\+UnlockDiagnosticVMOptions"
+        rb" -XX:\+DumpPerfMapAtExit -XX:\+PreserveFramePointer( -XX:-MethodFlushing)?"
+        rb"|-XX:\+PreserveFramePointer( ['\"]?-agentpath:.*/libcardprof_java\.so['\"]?)?"
+    ),
+    b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?|--perf-basic-prof-only-functions",
+    b"POCL_EXTRA_BUILD_FLAGS": rb"-g\S*",
+    b"LD_LIBRARY_PATH": rb"[^:]*",
+    b"OPENCL_LAYERS": rb"[^:]*",
+}
+
+
+def added_by_cardprof(variable: bytes) -> bytes:
+    """Returns a NAME=VALUE of a result's header without the user's part of the value.
+
+    A variable that holds only what cardprof added comes back unchanged.
+    """
+    name, _, value = variable.partition(b"=")
+    if name not in _ADDED_PARTS:
+        return variable
+    added = re.match(_ADDED_PARTS[name], value)
+    return name + b"=" + (added[0] if added else b"")
