@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from cardprof.analysis.metrics import definitions
 from cardprof.analysis.metrics.formula import Formula
 from cardprof.common.errors import CardprofError
+from cardprof.results.index.seal import seal
 from support import needs
 
 FAULTS = """\
@@ -90,6 +91,7 @@ def test_throttled_events_give_no_metric(cardprof, compile_c, tmp_path):
     result = cardprof.record("--analysis", "faults.yaml", "--", compile_c("known_events.c"), 100)
     path = result.path / "index/0/summary.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"throttles": 1000}))
+    seal(path.parent)
     (row,) = result.rows("report", "--group-by", "card")
     assert row["thousands"] is None
     assert "throttled" in row["unavailable"]["thousands"]

@@ -1,4 +1,4 @@
-"""Files that readers see whole or not at all."""
+"""Files that readers see whole or not at all. Unless a mode is given, they are private."""
 
 import os
 import threading
@@ -7,20 +7,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from cardprof.common.private import FILE_MODE, make_private_folder, open_private
+
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def replacing(path: Path, mode: int = FILE_MODE) -> Iterator[BinaryIO]:
+    make_private_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open_private(draft, "wb", mode) as file:
             yield file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o666, durable: bool = False) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = FILE_MODE, durable: bool = False) -> None:
     with replacing(path, mode) as file:
         file.write(data)
         if durable:

@@ -16,8 +16,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cardprof.common.errors import CardprofError
+from cardprof.common.private import make_private_folder, open_private
 from cardprof.host.search_settings import SearchSettings
-from cardprof.results.folder import ATTACHED, MANIFEST, ResultFolder
+from cardprof.results.folder import ResultFolder
+from cardprof.results.layout import MANIFEST, is_part
 
 MAX_FILES = 200_000
 MAX_BYTES = 256 << 30
@@ -57,7 +59,7 @@ def opened(path: Path, cache: Path) -> ResultFolder:
     version = (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
     target = cache / "archives" / hashlib.sha256(repr(version).encode()).hexdigest()[:32]
     if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(target.parent)
         _forget_unused(target.parent)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as draft:
             try:
@@ -95,14 +97,13 @@ def _unpack(path: Path, folder: Path) -> None:
             raise CardprofError(f"{path} needs {total:,} bytes in the cache; free some space")
         for member in members:
             # Always a plain file, so no later name can lead through a link.
-            (target := folder / member.filename).parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(member) as source, target.open("xb") as file:
+            make_private_folder((target := folder / member.filename).parent)
+            with archive.open(member) as source, open_private(target, "xb") as file:
                 shutil.copyfileobj(source, file, 1 << 20)
 
 
 def _objection(member: zipfile.ZipInfo) -> str:
-    parts = member.filename.split("/")
-    if {"", ".", ".."} & set(parts) or parts[0] not in (MANIFEST, "raw", "index", ATTACHED):
+    if not is_part(member.filename):
         return f"{member.filename!r} is no part of a result"
     if member.compress_type not in _METHODS or member.flag_bits & _ENCRYPTED:
         return f"{member.filename!r} is encrypted, or packed by something other than deflate"

@@ -3,8 +3,9 @@
 import fcntl
 import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from msgspec import Struct, field
 
 from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
+from cardprof.common.private import FILE_MODE, FOLDER_MODE
 from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.results.layout import ATTACHED, INDEX, MANIFEST, RAW, CardFolders
 
 FORMAT = 1
-MANIFEST = "result.json"
-ATTACHED = "attached"  # Binaries and sources that came with the result.
 
 
 class CardEntry(Struct, omit_defaults=True):
@@ -39,9 +40,17 @@ class Manifest(Struct):
     unnamed_samples: int = 0
     search: SearchSettings = field(default_factory=SearchSettings)
 
+    def as_json(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+
 
 class _Version(Struct):
     format: int
+
+
+def _set_mode(folder: Path, mode: int) -> None:
+    with suppress(PermissionError):  # In another user's folder, what we write is still private.
+        folder.chmod(mode)
 
 
 class ResultFolder:
@@ -52,8 +61,9 @@ class ResultFolder:
     @property
     def search(self) -> SearchSettings:
         attached = self.path.absolute() / ATTACHED
-        own = (SearchDir(str(attached)),) if attached.is_dir() else ()
-        return self.manifest.search.then(SearchSettings(own))
+        if attached.is_dir():
+            return self.manifest.search.then(SearchSettings((SearchDir(str(attached)),)))
+        return self.manifest.search
 
     @staticmethod
     def check_unused(path: Path) -> None:
@@ -71,17 +81,22 @@ class ResultFolder:
     @staticmethod
     @contextmanager
     def claimed(path: Path) -> Iterator[None]:
-        """Makes the folder, and leaves no trace of it if what follows fails."""
+        """Makes the folder, for its owner alone. If what follows fails, it leaves no trace."""
         ResultFolder.check_unused(path)
-        existed = path.exists()
-        (path / "raw").mkdir(parents=True)  # Of two that race for the folder, one fails here.
+        earlier_mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+        path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+        (path / RAW).mkdir(FOLDER_MODE)  # Of two that race for the folder, one fails here.
         try:
+            _set_mode(path, FOLDER_MODE)
+            (path / INDEX).mkdir(FOLDER_MODE)
             yield
         except BaseException:
             for entry in path.iterdir():
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-            if not existed:
+            if earlier_mode is None:
                 path.rmdir()
+            else:
+                _set_mode(path, earlier_mode)
             raise
 
     @classmethod
@@ -107,17 +122,35 @@ class ResultFolder:
             raise CardprofError(f"{(archive or path) / MANIFEST} is damaged: {error}") from None
 
     def save(self) -> None:
-        content = msgspec.json.format(msgspec.json.encode(self.manifest)) + b"\n"
-        write_atomically(self.path / MANIFEST, content, durable=True)
+        """Writes the manifest. Use `changing` if another process may have the result open."""
+        path = self.path / MANIFEST
+        # The owner may have shared the result.
+        mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else FILE_MODE
+        write_atomically(path, self.manifest.as_json(), mode, durable=True)
+
+    def reload(self) -> None:
+        """Reads into the manifest what other processes have saved since it was opened."""
+        current = self.open(self.path, self.archive).manifest
+        for name in Manifest.__struct_fields__:
+            if getattr(self.manifest, name) != getattr(current, name):
+                setattr(self.manifest, name, getattr(current, name))
+
+    @contextmanager
+    def changing(self) -> Iterator[Manifest]:
+        """Locks the result, yields its current manifest to be changed, and saves that."""
+        with self.locked():
+            self.reload()
+            yield self.manifest
+            self.save()
 
     def raw(self, card: int) -> Path:
-        return self.path / "raw" / f"{card}.chunks"
+        return self.path / RAW / f"{card}.chunks"
 
     def clock(self, card: int) -> Path:
-        return self.path / "raw" / f"{card}.clock"
+        return self.path / RAW / f"{card}.clock"
 
     def index(self, card: int) -> Path:
-        return self.path / "index" / str(card)
+        return CardFolders.under(self.path, card).index
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
+from cardprof.common.private import FILE_MODE
 from cardprof.proto.raw_pb2 import Chunk
 
 
@@ -16,7 +17,7 @@ class RawWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.next_number = self.size = 0
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT, FILE_MODE)
         with suppress(DamagedFile), path.open("rb") as file:
             for _, frame in chunks.read_frames(file):
                 self.next_number += 1

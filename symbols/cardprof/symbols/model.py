@@ -8,7 +8,6 @@ from msgspec import Struct, field
 from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
 
-RuntimeAddress = NewType("RuntimeAddress", int)  # In the profiled process.
 LinkAddress = NewType("LinkAddress", int)  # In an ELF file's symbols and DWARF.
 FileOffset = NewType("FileOffset", int)
 
@@ -21,6 +20,7 @@ class Way(enum.Enum):
     JITDUMP = "jitdump"
     PERF_MAP = "perf map"
     GDB = "GDB's JIT interface"
+    JVMTI = "JVMTI"
     CUDA = "CUPTI"
 
 

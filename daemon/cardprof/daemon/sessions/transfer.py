@@ -1,20 +1,19 @@
 """Sends a stored result to a user, with the binaries that let them resolve it again."""
 
 import itertools
-import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.errors import CardprofError, DamagedFile
+from cardprof.common.private import make_private_folder, open_private
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.daemon_pb2 import ResultPart
-from cardprof.results.folder import MANIFEST, ResultFolder
+from cardprof.results.folder import ResultFolder
+from cardprof.results.layout import MANIFEST, is_part
 from cardprof.results.result import Result
 from cardprof.symbols.model import Kind
 from cardprof.symbols.search.store import Cache
-
-_RESULT_FILE = re.compile(r"result\.json|raw/\d+\.[a-z]+|index/\d+/(files/)?\w+(\.json)?", re.ASCII)
 
 
 def _parts(path: Path, template: ResultPart) -> Iterator[ResultPart]:
@@ -28,22 +27,29 @@ def _parts(path: Path, template: ResultPart) -> Iterator[ResultPart]:
 
 
 def send(result: Result, cache: Cache, cached: Collection[str]) -> Iterator[ResultPart]:
-    root = result.folder.path
+    """Yields the result's files, and then its binaries except those with a hash in `cached`."""
     with result.folder.locked():
-        names = (str(path.relative_to(root)) for path in sorted(root.rglob("*")) if path.is_file())
-        for name in filter(_RESULT_FILE.fullmatch, names):
-            yield from _parts(root / name, ResultPart(path=name))
-    sent = set()
+        for name, path in {**result.files(), MANIFEST: result.folder.path / MANIFEST}.items():
+            yield from _parts(path, ResultPart(path=name))
+    for path, identity in _binaries(result, cache).items():
+        if path.name not in cached:
+            yield from _parts(path, ResultPart(identity=identity))
+
+
+def _binaries(result: Result, cache: Cache) -> dict[Path, str]:
+    """Returns the files of the result's modules, with their identities.
+
+    The host's own files are left out: a card chose those paths, and may not read them.
+    """
+    shared = [cache.folder, *(Path(folder.path) for folder in result.folder.search.dirs)]
+    binaries: dict[Path, str] = {}
     for card in result.cards:
-        search = result.search_for(card.index)
-        shared = [cache.folder, *(Path(folder.path) for folder in search.places.settings.dirs)]
-        for module in (m for m in card.index.modules if m.kind == Kind.FILE):
-            for file in search.find(module).files:
-                # Not the host's own files: a card chose those paths, and may not read them.
-                is_shared = any(file.path.is_relative_to(folder) for folder in shared)
-                if is_shared and file.path.name not in cached and file.path not in sent:
-                    sent.add(file.path)
-                    yield from _parts(file.path, ResultPart(identity=module.identity))
+        with result.search_for(card.index) as search:
+            for module in (m for m in card.index.modules if m.kind == Kind.FILE):
+                for file in search.find(module).files:
+                    if any(file.path.is_relative_to(folder) for folder in shared):
+                        binaries.setdefault(file.path, module.identity)
+    return binaries
 
 
 def receive(parts: Iterable[ResultPart], root: Path, cache: Cache) -> None:
@@ -64,15 +70,13 @@ def receive(parts: Iterable[ResultPart], root: Path, cache: Cache) -> None:
                 cache.add(identity, data, is_checked=False)
             except DamagedFile:
                 continue
-        elif not _RESULT_FILE.fullmatch(name):
+        elif not is_part(name):
             raise CardprofError(f"the daemon sent a file called {name!r}, which no result has")
         else:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            with (draft if name == MANIFEST else root / name).open("wb") as file:
+            make_private_folder((root / name).parent)
+            with open_private(draft if name == MANIFEST else root / name, "wb") as file:
                 file.writelines(data)
     draft.replace(root / MANIFEST)
-    folder = ResultFolder.open(root)
-    folder.manifest.search = SearchSettings(
-        firmware=folder.manifest.search.firmware
-    )  # The rest are the daemon's.
-    folder.save()
+    with ResultFolder.open(root).changing() as manifest:
+        # The directories and servers are the daemon's.
+        manifest.search = SearchSettings(firmware=manifest.search.firmware)

@@ -37,20 +37,22 @@ def retain(
 
 
 def resolve_again(folder: ResultFolder, settings: SearchSettings, cache: Path) -> ResultFolder:
-    """Keeps the old names if the new are fewer, as when a search directory has been emptied."""
-    result = Result(folder.path, cache)
-    before = result.folder.manifest.unnamed_samples
-    result.resolve(settings.then(result.folder.manifest.search), only_if_better=True)
-    take_stock(result)
-    result.folder.save()
+    """Searches again for a stored result's names, and returns it as it is then."""
+    with Result(folder.path, cache) as result:
+        before = result.folder.manifest.unnamed_samples
+        result.resolve(settings)
+        with result.folder.changing():
+            take_stock(result)
     if (now := result.folder.manifest.unnamed_samples) < before:
         log.info("session %s: %d more samples have names", folder.manifest.session, before - now)
     return result.folder
 
 
 def may_improve(folder: ResultFolder, cache: Path) -> bool:
-    cards = Result(folder.path, cache).cards
-    return any(
-        c.names.explanations or (c.index.summary.unwound and c.index.summary.cut_stacks)
-        for c in cards
-    )
+    """Returns whether new files might give the result more names or longer stacks."""
+    with Result(folder.path, cache) as result:
+        return any(
+            card.names.explanations
+            or (card.index.summary.unwound and card.index.summary.cut_stacks)
+            for card in result.cards
+        )

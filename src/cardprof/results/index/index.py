@@ -5,16 +5,16 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.results.decode import native
 from cardprof.results.gpu import store
+from cardprof.results.index import seal
 from cardprof.results.index.rows import COLUMNS, SELF_SUM
 from cardprof.results.index.summary import INDEX_VERSION, Summary, Thread
 from cardprof.results.trace.tables import Trace
@@ -25,45 +25,61 @@ class StaleIndex(Exception):
     """It is missing, damaged, of another version, or older than the raw data."""
 
 
-def _fingerprint(folder: Path) -> bytes:
-    """Nobody can choose a file's inode or time of change, so a copy never has the same."""
-    names = ("summary.json", "nodes", "locations", "self_sums", *COLUMNS)
-    return repr([((s := (folder / name).stat()).st_ino, s.st_ctime_ns) for name in names]).encode()
-
-
 def vouch_for(folder: Path) -> None:
-    """Spares later readers the check of every row."""
-    with suppress(OSError):
-        write_atomically(folder / "checked", _fingerprint(folder))
+    """Seals an index that has just been built, which spares its readers the check of every row."""
+    seal.seal(folder)
 
 
 class Index:
+    """Each mapped column holds a descriptor until the index is closed."""
+
     def __init__(self, folder: Path, raw_bytes: int) -> None:
         self.folder = folder
-        self.derived = folder / "derived"  # What analyses keep. New names empty it.
+        self.derived = folder / seal.DERIVED  # What analyses keep. New names empty it.
         self._maps: list[mmap.mmap] = []
         try:
-            self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
-            self.columns = {name: self._mapped(name, kind) for name, kind in COLUMNS.items()}
-            self.nodes = self._mapped("nodes", native.NODE)
-            self.locations = self._mapped("locations", native.LOCATION)
-            self.is_in_a_stack = self._mapped("is_in_a_stack", bool)  # For each location.
-            self.self_sums = self._mapped("self_sums", SELF_SUM)
-            self.turns = self._mapped("turns", native.TURN)  # Each CPU's are in order of time.
-            self._counts = self._mapped("counts", "<f8")
-            self._modules = self._mapped("modules", np.uint8).data
-        except (OSError, ValueError, msgspec.DecodeError) as error:
+            self._open(raw_bytes)
+        except (OSError, ValueError, msgspec.DecodeError, StaleIndex) as error:
+            self.close()
             raise StaleIndex from error
-        current = (self.summary.version, self.summary.raw_bytes) == (INDEX_VERSION, raw_bytes)
-        whole = all(len(column) == self.summary.rows for column in self.columns.values())
-        if not (current and whole and len(self.is_in_a_stack) == len(self.locations)):
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Gives back the descriptors and the memory. Only `folder` and `summary` remain.
+
+        A column that a caller still holds stays mapped until the caller drops it.
+        """
+        for name in vars(self).keys() - {"folder", "derived", "summary", "_maps"}:
+            delattr(self, name)
+        while self._maps:
+            with suppress(BufferError):
+                self._maps.pop().close()
+
+    def _open(self, raw_bytes: int) -> None:
+        folder = self.folder
+        self.summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=Summary)
+        if (self.summary.version, self.summary.raw_bytes) != (INDEX_VERSION, raw_bytes):
             raise StaleIndex
-        with suppress(OSError):
-            if (folder / "checked").read_bytes() == _fingerprint(folder):
-                return
-        if not self._is_sound():
+        was_checked = seal.was_checked(folder)
+        if not (was_checked or seal.is_whole(folder)):
             raise StaleIndex
-        vouch_for(folder)
+        self.columns = {name: self._mapped(name, kind) for name, kind in COLUMNS.items()}
+        self.nodes = self._mapped("nodes", native.NODE)
+        self.locations = self._mapped("locations", native.LOCATION)
+        self.is_in_a_stack = self._mapped("is_in_a_stack", bool)  # For each location.
+        self.self_sums = self._mapped("self_sums", SELF_SUM)
+        self.turns = self._mapped("turns", native.TURN)  # Each CPU's are in order of time.
+        self._counts = self._mapped("counts", "<f8")
+        self._modules = self._mapped("modules", np.uint8).data
+        if not was_checked:
+            if not self._is_sound():
+                raise StaleIndex
+            seal.mark_checked(folder)
 
     def _mapped(self, name: str, kind: Any) -> NDArray[Any]:
         with open(self.folder / name, "rb") as file:
@@ -74,8 +90,8 @@ class Index:
 
     def release(self) -> None:
         """Leaves what has been read to the page cache, so that a pass over all rows stays small."""
-        for own in self._maps:
-            own.madvise(mmap.MADV_DONTNEED)
+        for mapping in self._maps:
+            mapping.madvise(mmap.MADV_DONTNEED)
 
     def _is_sound(self) -> bool:
         """C walks the tree unchecked, and a result may have come from anywhere."""
@@ -89,6 +105,8 @@ class Index:
         }
         return bool(
             len(nodes)
+            and all(len(column) == summary.rows for column in self.columns.values())
+            and len(self.is_in_a_stack) == len(self.locations)
             and (nodes["parent"] <= np.arange(len(nodes), dtype=np.uint32)).all()
             and nodes["label"].max() < len(self.locations)
             and (times[1:] >= times[:-1]).all()

@@ -7,7 +7,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,18 @@ def expand(data: bytes, suffix: str) -> bytes:
     return expanded
 
 
+def _read_at_most(path: Path, content: bytes | None, end: int, size: int, offset: int) -> bytes:
+    if not size or offset >= end:
+        return b""
+    if offset < 0 or size < 0:
+        raise DamagedFile("it is truncated")
+    if content is not None:
+        return content[offset : offset + size]
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(min(size, end - offset))
+
+
 class ElfFile:
     """It holds no descriptor, since a result may have thousands of modules."""
 
@@ -59,7 +71,8 @@ class ElfFile:
             content = expand(path.read_bytes(), path.suffix)
         self.content = content
         self.size = path.stat().st_size if content is None else len(content)
-        self.headers = ElfHeaders(lambda size, at: self.read(at, min(size, max(self.size - at, 0))))
+        # Not a method, which would make a cycle that keeps the content until it is collected.
+        self.headers = ElfHeaders(partial(_read_at_most, path, content, self.size))
         self.segments = self.headers.segments()
         self.sections = self.headers.sections()
         if any(s.type != SHT_NOBITS and s.offset + s.size > self.size for s in self.sections[1:]):
@@ -70,11 +83,7 @@ class ElfFile:
             return b""
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamagedFile("it is truncated")
-        if self.content is not None:
-            return self.content[offset : offset + size]
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+        return _read_at_most(self.path, self.content, self.size, size, offset)
 
     @cached_property
     def identity(self) -> str:

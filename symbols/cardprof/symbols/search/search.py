@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
@@ -38,6 +39,18 @@ class Search:
         self.places, self.cubins = places, Cubins(places)
         self._found: dict[tuple[str, bytes, bool], Found] = {}
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drops the files that were found, and what was read of them."""
+        self._found.clear()
+        self.cubins = Cubins(self.places)
+        ElfFile.symbols.cache_clear()
+
     def find(self, module: Module, with_dwarf: bool = False) -> Found:
         """Ends only when nothing better can come: a mismatch or a stripped copy never ends it."""
         key = (module.identity, module.path, with_dwarf)
@@ -52,11 +65,6 @@ class Search:
                     if found.code and has_symbols and (has_dwarf or not with_dwarf):
                         break
         return self._found[key]
-
-    def all_files(self) -> Iterator[tuple[str, Path]]:
-        """Each file that any search so far has accepted, with the identity that it served."""
-        for (identity, _, _), found in self._found.items():
-            yield from ((identity, file.path) for file in found.files)
 
     def _candidates(self, module: Module, found: Found) -> Iterator[Candidate]:
         """Later places depend on what the earlier ones gave."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cardprof.common.errors import DamagedFile
+from cardprof.common.private import make_private_folder
 from cardprof.symbols.elf.elf_file import ElfFile
 
 MAX_FILE_BYTES = 8 << 30
@@ -57,7 +58,7 @@ class Cache:
     def add(self, identity: str, parts: Iterable[bytes], is_checked: bool = True) -> Path:
         """Raises DamagedFile unless the content is that build. The search checks again anyway."""
         folder = self.folder / "binaries" / _digest(identity)
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder.parent)
         digest = hashlib.blake2b(digest_size=16)
         with tempfile.NamedTemporaryFile(dir=folder.parent, prefix=".") as draft:
             for part in parts:
@@ -68,7 +69,7 @@ class Cache:
             draft.flush()
             if (found := ElfFile(Path(draft.name)).identity) != identity and is_checked:
                 raise DamagedFile(f"it is {found}, not {identity}")
-            folder.mkdir(exist_ok=True)
+            make_private_folder(folder)
             path = folder / digest.hexdigest()
             with suppress(FileExistsError):
                 os.link(draft.name, path)
