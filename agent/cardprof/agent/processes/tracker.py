@@ -72,6 +72,10 @@ class Tracker:
         """Describes a process that was running before the session."""
         self._apply(self._process(pid).present_state(time_ns))
 
+    def pids(self) -> list[int]:
+        """Returns the processes that it follows. Any thread may call this."""
+        return list(self._processes)
+
     def finish(self) -> None:
         self.drain()
         self._files.wait()  # GDB's interface can be found only in files that are identified.
