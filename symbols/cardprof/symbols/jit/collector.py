@@ -1,14 +1,15 @@
-"""The log of cardprof's ITT and iJIT collector. agent/shims/log/code_log.h defines it."""
+"""The log in which cardprof's shims announce code. agent/shims/log/code_log.h defines it."""
 
 import struct
 from collections.abc import Iterator
 
 from cardprof.common.errors import DamagedFile
+from cardprof.symbols.jit import java
 from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Event, Loaded, Setting, Unloaded, Window
 from cardprof.symbols.jit.gdb import code_sections
 from cardprof.symbols.model import CodeLoad, Way
 
-_METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD = range(1, 5)
+_METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD, _GDB_OBJECT = range(1, 6)
 _HEAD = struct.Struct("<IIQ")
 _METHOD_FIELDS = struct.Struct("<QIIIII4x")
 _SECTION_FIELDS = struct.Struct("<4Q")
@@ -21,6 +22,7 @@ class CollectorReader:
         self._buffer = bytearray()
         self._ranges: dict[int, dict[int, int]] = {}  # A method may be announced in several parts.
         self._method_at: dict[int, int] = {}
+        self._java = java.JavaCode()
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
         self._buffer += data
@@ -50,7 +52,9 @@ class CollectorReader:
                     yield Unloaded(time_ns, start, size)
         elif kind == _RANGE_UNLOAD:
             yield Unloaded(time_ns, *_SECTION_FIELDS.unpack_from(body)[:2])
-        elif kind == _OBJECT:
+        elif kind in java.KINDS:
+            yield from self._java.record(kind, body, time_ns)
+        elif kind in (_OBJECT, _GDB_OBJECT):
             start, size, file_offset, object_size = _SECTION_FIELDS.unpack_from(body)
             rest = body[_SECTION_FIELDS.size :]
             image, code = rest[:object_size], rest[object_size:]
@@ -60,7 +64,8 @@ class CollectorReader:
             ):
                 raise DamagedFile("the announced section is not in the object")
             identity = self._setting.keep_object(image)
-            load = CodeLoad(Way.ITT, size, code=code, object_identity=identity, section=fitting[0])
+            way = Way.ITT if kind == _OBJECT else Way.GDB
+            load = CodeLoad(way, size, code=code, object_identity=identity, section=fitting[0])
             yield Loaded(time_ns, start, load)
 
     def _method(self, body: bytes, time_ns: int) -> Loaded:
