@@ -14,6 +14,7 @@ import click
 
 import cardprof
 from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable
+from cardprof.common.launching.caller import set_caller_aside
 from cardprof.common.text import printable
 
 _COMMANDS = (
@@ -38,8 +39,35 @@ _COMMANDS = (
     "daemon",
     "completion",
 )
+_LONG_RUNNING = {"daemon", "record", "session", "view"}
 _RECORD_STATUSES = {ProgramMissing: 127, ProgramNotRunnable: 126}
 _RECORD_FAILED, _FAILED, _WRONG_USAGE = 125, 1, 2
+
+
+def _be_verbose(context: click.Context, option: click.Parameter, is_given: bool) -> None:
+    if is_given and not context.resilient_parsing:
+        from cardprof.common import logs
+
+        logs.be_verbose()
+
+
+_VERBOSE = click.Option(
+    ["--verbose"],
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_be_verbose,
+    help="Log what cardprof and its helpers do, on standard error.",
+)
+
+
+def _with_verbose(command: click.Command) -> click.Command:
+    if _VERBOSE not in command.params:
+        command.params.append(_VERBOSE)
+    if isinstance(command, click.Group):
+        for subcommand in command.commands.values():
+            _with_verbose(subcommand)
+    return command
 
 
 class _Commands(click.Group):
@@ -52,11 +80,12 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(
             f"cardprof.cli.commands.{cmd_name.replace('import', 'import_')}"
         ).command
-        return command
+        return _with_verbose(command)
 
 
 @click.group(
     cls=_Commands,
+    params=[_VERBOSE],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(cardprof.__version__, prog_name="cardprof", message="%(prog)s %(version)s")
@@ -70,13 +99,16 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
+    set_caller_aside()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(500_000)  # Tables are many small objects without cycles.
+    name = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
+    if name not in _LONG_RUNNING:
+        gc.set_threshold(500_000)  # Tables are many small objects without cycles.
     atexit.register(gc.freeze)  # Or Python would search them all as it ends.
-    is_record = sys.argv[1:2] == ["record"]  # Its statuses must leave room for the program's.
+    is_record = name == "record"  # Its statuses must leave room for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

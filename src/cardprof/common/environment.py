@@ -1,9 +1,17 @@
-"""The environment that this process was given."""
+"""The environment that this process's caller gave it."""
 
 from pathlib import Path
 
+# agent/shims/entry/entry.c hides each PYTHON variable behind the first prefix, and may add
+# variables of its own, whose names the second variable lists.
+HIDDEN_PREFIX = b"CARDPROF_HIDDEN_"
+ADDED_VARIABLE = b"CARDPROF_ADDED"
+
 
 def original_environment() -> dict[bytes, bytes]:
-    """As it was at exec. Python and cardprof add to `os.environ`; a program must not see that."""
+    """Returns it as it was before Python, cardprof or its entry program changed anything."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    return {name: value for name, _, value in (e.partition(b"=") for e in entries if e)}
+    found = {name: value for name, _, value in (e.partition(b"=") for e in entries if e)}
+    for name in found.pop(ADDED_VARIABLE, b"").split():
+        found.pop(name, None)
+    return {name.removeprefix(HIDDEN_PREFIX): value for name, value in found.items()}
