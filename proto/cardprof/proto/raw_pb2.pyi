@@ -380,9 +380,12 @@ class GpuSampling(_message.Message):
     INTERVAL_NS_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    VENDOR_FIELD_NUMBER: _builtins.int
     kind: Global___GpuSampling.Kind.ValueType
     interval_ns: _builtins.int
     """0 means the default."""
+    vendor: _builtins.str
+    """Whose GPUs these are, such as "nvidia". The agent fills it in. Older agents left it empty."""
     @_builtins.property
     def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """None means the default ones."""
@@ -396,10 +399,11 @@ class GpuSampling(_message.Message):
         interval_ns: _builtins.int = ...,
         metrics: _abc.Iterable[_builtins.str] | None = ...,
         devices: _abc.Iterable[Global___GpuSampling.Device] | None = ...,
+        vendor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "interval_ns", b"interval_ns", "kind", b"kind", "metrics", b"metrics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "interval_ns", b"interval_ns", "kind", b"kind", "metrics", b"metrics", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1034,6 +1038,7 @@ class Trace(_message.Message):
     DAMAGED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     TIDS_FIELD_NUMBER: _builtins.int
+    API_FIELD_NUMBER: _builtins.int
     stream: _builtins.int
     """Unique among the session's trace logs."""
     seen_ns: _builtins.int
@@ -1053,6 +1058,8 @@ class Trace(_message.Message):
     """Blocks that the program overwrote."""
     problem: _builtins.str
     """Why the agent could not read it."""
+    api: _builtins.str
+    """The API whose shim wrote the log, such as "opencl", "itt" or "cuda". Older agents left it empty."""
     @_builtins.property
     def tids(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """For a process in a pid namespace: the card's numbers for its own. These add to earlier ones."""
@@ -1072,10 +1079,11 @@ class Trace(_message.Message):
         damaged: _builtins.int = ...,
         problem: _builtins.str = ...,
         tids: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        api: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid", "tids", b"tids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api", b"api", "damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid", "tids", b"tids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1196,11 +1204,43 @@ Global___Output: _TypeAlias = Output  # noqa: Y015
 class End(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Survivor(_message.Message):
+        """A descendant of a launched program that was still running when the program had ended."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PID_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        WAS_KILLED_FIELD_NUMBER: _builtins.int
+        IS_PRESUMED_FIELD_NUMBER: _builtins.int
+        pid: _builtins.int
+        name: _builtins.bytes
+        was_killed: _builtins.bool
+        """With the program's process group. Otherwise it was left running."""
+        is_presumed: _builtins.bool
+        """Linux hid its ancestry, so only its name, user and time of start show it to be a descendant."""
+        def __init__(
+            self,
+            *,
+            pid: _builtins.int = ...,
+            name: _builtins.bytes = ...,
+            was_killed: _builtins.bool = ...,
+            is_presumed: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["is_presumed", b"is_presumed", "name", b"name", "pid", b"pid", "was_killed", b"was_killed"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TIME_NS_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
     STOPPED_BY_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
+    SURVIVORS_FIELD_NUMBER: _builtins.int
+    LISTS_SURVIVORS_FIELD_NUMBER: _builtins.int
     time_ns: _builtins.int
     exit_code: _builtins.int
     signal: _builtins.int
@@ -1208,6 +1248,10 @@ class End(_message.Message):
     """What ended the session, if the program did not."""
     cut_short: _builtins.str
     """Why the data ends early, if it does."""
+    lists_survivors: _builtins.bool
+    """Whether the agent looked for any. Older agents did not."""
+    @_builtins.property
+    def survivors(self) -> _containers.RepeatedCompositeFieldContainer[Global___End.Survivor]: ...
     def __init__(
         self,
         *,
@@ -1216,10 +1260,12 @@ class End(_message.Message):
         signal: _builtins.int = ...,
         stopped_by: _builtins.str = ...,
         cut_short: _builtins.str = ...,
+        survivors: _abc.Iterable[Global___End.Survivor] | None = ...,
+        lists_survivors: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit_code", b"exit_code", "signal", b"signal", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "exit_code", b"exit_code", "signal", b"signal", "status", b"status", "stopped_by", b"stopped_by", "time_ns", b"time_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "exit_code", b"exit_code", "lists_survivors", b"lists_survivors", "signal", b"signal", "status", b"status", "stopped_by", b"stopped_by", "survivors", b"survivors", "time_ns", b"time_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_status: _TypeAlias = _typing.Literal["exit_code", "signal"]  # noqa: Y015
     _WhichOneofArgType_status: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
