@@ -8,11 +8,13 @@ from cardprof.symbols.model import Kind, Module, ProcessFacts
 
 
 class Owner(NamedTuple):
+    """The module that holds a range of addresses."""
+
     module: Module
     bias: int = 0  # An address minus this is its offset in the module.
 
 
-# Stand-ins. Each process gets modules of its own for these, to carry its facts.
+# Stand-ins for code with no module. Each process gets a copy of them, which carries its facts.
 MEMORY = Owner(Module(Kind.UNANNOUNCED))
 AMBIGUOUS = Owner(Module(Kind.AMBIGUOUS))
 _REPLACED = Owner(Module(Kind.REPLACED))
@@ -20,68 +22,75 @@ _MOST_PROGRAM_RANGES = 16  # Whole segments come first. The rest are from mprote
 
 
 class AddressSpace:
-    def __init__(self, number: int, facts: ProcessFacts, retire: Callable[[int], None]) -> None:
-        self.number, self.facts = number, facts
-        self.name = b""
-        self.has_own_name = False
-        self.born_ns = 0
+    def __init__(
+        self, number: int, facts: ProcessFacts, retire: Callable[[int], None], born_ns: int = 0
+    ) -> None:
+        self.number, self.facts, self._born_ns = number, facts, born_ns
         self.regions: Intervals[int] = Intervals()  # What the decoder has been told.
         # Before this time, `regions` no longer shows all that was sampled or inherited.
-        self.forgotten_until_ns = 0
+        self._forgotten_until_ns = born_ns
         self._retire = retire
         self._mappings: Intervals[Owner] = Intervals()
         # A JIT often makes memory executable after it announces the code, so loads are kept apart
         # from mappings. Loads with exact times are kept apart too, to outrank the rough ones.
         self._loads: Intervals[Owner] = Intervals()
         self._rough_loads: Intervals[Owner] = Intervals()
-        self._own_modules: dict[Kind, Module] = {}
+        self._stand_ins: dict[Kind, Module] = {}
         # The first file to be mapped. Unlike a library, it never frees its addresses for a JIT.
         self._program: Module | None = None
         self._program_ranges: frozenset[range] = frozenset()
 
     def inherit(self, parent: "AddressSpace") -> None:
-        self.name = parent.name
+        """Starts as a copy of the address space that it was forked from."""
         self._mappings, self._loads = parent._mappings.copy(), parent._loads.copy()
         self._rough_loads = parent._rough_loads.copy()
         self._program, self._program_ranges = parent._program, parent._program_ranges
         self.facts.collector_loaded = parent.facts.collector_loaded
         self.facts.runtimes |= parent.facts.runtimes
         self.facts.ways |= parent.facts.ways
-        parent.forgotten_until_ns = self.born_ns
+        parent._forgotten_until_ns = max(parent._forgotten_until_ns, self._born_ns)
 
     def owner_at(self, address: int, saved: Intervals[Owner]) -> tuple[int, int, Owner | None]:
-        """The owner, and a range around the address over which it is the same."""
+        """Returns a range around the address that has one owner throughout, and that owner.
+
+        `saved` holds the objects that the user supplied, which count only in anonymous memory.
+        """
         start, end, mapped = self._mappings.at(address)
         if mapped and mapped.module.identity:
             return start, end, mapped
-        for layer in (self._loads, self._rough_loads, *([saved] if mapped is MEMORY else [])):
+        layers = [self._loads, self._rough_loads]
+        if mapped is MEMORY:
+            layers.append(saved)
+        for layer in layers:
             layer_start, layer_end, owner = layer.at(address)
             start, end = max(start, layer_start), min(end, layer_end)
             if owner is AMBIGUOUS:
-                owner = self._own(owner)
+                owner = self._stand_in(owner)
                 owner.module.range_starts.add(layer_start)
             if owner:
                 return start, end, owner
         if mapped is MEMORY:  # Only this address, so that `regions` shows exactly what was sampled.
-            was_program = any(address in own for own in self._program_ranges)
-            return address, address + 1, self._own(_REPLACED if was_program else MEMORY)
+            was_program = any(address in segment for segment in self._program_ranges)
+            return address, address + 1, self._stand_in(_REPLACED if was_program else MEMORY)
         return start, end, mapped
 
-    def _own(self, stand_in: Owner) -> Owner:
-        kind = stand_in.module.kind
-        if kind not in self._own_modules:
-            self._own_modules[kind] = Module(kind, process=self.facts)
-        return Owner(self._own_modules[kind])
+    def _stand_in(self, shared: Owner) -> Owner:
+        """Returns this process's copy of a stand-in."""
+        kind = shared.module.kind
+        if kind not in self._stand_ins:
+            self._stand_ins[kind] = Module(kind, process=self.facts)
+        return Owner(self._stand_ins[kind])
 
-    def is_settled(self, time_ns: int, start: int, end: int) -> bool:
-        """Whether a change at that past time would alter samples that are already decoded."""
+    def affects_decoded_samples(self, time_ns: int, start: int, end: int) -> bool:
+        """Returns whether a change at that past time may alter samples that are already decoded."""
         return (
-            time_ns < self.forgotten_until_ns
+            time_ns < self._forgotten_until_ns
             or bool(self.regions.overlapping(start, end))
             or bool(self._rough_loads.overlapping(start, end))
         )
 
     def map(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        """Applies a mapping. A known file also ends the code loads that it covers."""
         old_start, old_end, old = self._mappings.at(start)
         if old != owner or old_start > start or old_end < end:
             self._put(self._mappings, time_ns, start, end, owner)
@@ -92,18 +101,21 @@ class AddressSpace:
                 self._program_ranges |= {range(start, end)}
 
     def load(self, time_ns: int, start: int, end: int, owner: Owner | None) -> None:
+        """Applies a code load whose time is exact, or an unload if `owner` is None."""
         self._put(self._loads, time_ns, start, end, owner)
 
     def presume(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
-        """Rough code owns its range from as early as it can have run, unless other code may too."""
-        for other_start, other_end, other in self._put(
-            self._rough_loads, time_ns, start, end, owner
-        ):
+        """Applies a rough load, at the earliest time at which its code can have run.
+
+        Where other rough code may still be running, the range becomes ambiguous.
+        """
+        covered = self._put(self._rough_loads, time_ns, start, end, owner)
+        for other_start, other_end, other in covered:
             if not _alike(other, owner):
                 self._rough_loads.put(max(other_start, start), min(other_end, end), AMBIGUOUS)
 
-    def settle(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
-        """From when rough code was seen, it is certain."""
+    def confirm(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        """Applies a rough load again, at the time when it was seen. That ends any ambiguity."""
         others = self._rough_loads.overlapping(start, end)
         if not all(other is owner or _alike(other, owner) for _, _, other in others):
             self._put(self._rough_loads, time_ns, start, end, owner)
@@ -111,15 +123,19 @@ class AddressSpace:
     def _put(
         self, layer: Intervals[Owner], time_ns: int, start: int, end: int, owner: Owner | None
     ) -> list[tuple[int, int, Owner]]:
+        """Changes a range of one layer and retires its regions. Returns what the range covered."""
         for region_start, region_end, region in self.regions.overlapping(start, end):
             self.regions.put(region_start, region_end, None)
             self._retire(region)
-            self.forgotten_until_ns = max(self.forgotten_until_ns, time_ns)
+            self._forgotten_until_ns = max(self._forgotten_until_ns, time_ns)
         return layer.put(start, end, owner)
 
 
 def _alike(one: Owner, other: Owner) -> bool:
-    """Runtimes repeat themselves, and a saved map may repeat a recorded one."""
+    """Returns whether two loads are the same code at the same place.
+
+    Runtimes repeat their announcements, and a saved map may repeat a recorded one.
+    """
     a, b = one.module.load, other.module.load
     return bool(
         a

@@ -1,4 +1,4 @@
-"""Feeds each stream of announcements to its reader, and the code that it names to the processes."""
+"""Feeds each stream of announcements to its reader, and the code that it names to the replay."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Announcement, Clocks
-from cardprof.results.decode.processes import Processes
+from cardprof.results.decode.replay import Replay
 from cardprof.symbols.jit.code_store import Shelf
 from cardprof.symbols.jit.collector import CollectorReader
 from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Loaded, Reader, Setting, Unloaded, Window
@@ -19,6 +19,7 @@ from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.jit.saved import SavedFile
+from cardprof.symbols.model import ProcessFacts
 from cardprof.symbols.search.store import OwnFiles
 
 _READERS: dict[int, tuple[Callable[[Setting], Reader], str]] = {
@@ -33,6 +34,8 @@ _CLOCK_SLACK_NS = 5_000_000
 
 @dataclass
 class _Stream:
+    """One process's announcements of one kind, such as its jitdump."""
+
     reader: Reader
     label: str
     pid: int
@@ -43,19 +46,21 @@ class _Stream:
 
 
 class Announcements:
-    def __init__(self, processes: Processes, own_files: OwnFiles) -> None:
+    def __init__(self, replay: Replay, own_files: OwnFiles) -> None:
         self.clocks: list[Clocks] = []  # The first and the latest.
         self.foreign_clock = False
         self.end_ns = 0
-        self._processes, self._own_files = processes, own_files
+        self._replay, self._own_files = replay, own_files
         self._shelf = Shelf(own_files)
         self._streams: dict[object, _Stream] = {}
-        self._behind: dict[int, _Stream] = {}
+        self._behind: dict[int, _Stream] = {}  # Their writers may have buffered more.
 
     def add_clocks(self, clocks: Clocks) -> None:
+        """Takes a reading of the card's clocks. It keeps a copy, which lets the chunk be freed."""
         self.clocks[1:] = [Clocks.FromString(clocks.SerializeToString())]
 
     def add(self, announcement: Announcement) -> None:
+        """Takes the next bytes of a recorded stream. A kind that is unknown here is skipped."""
         if announcement.way not in _READERS:
             return
         window = Window(announcement.after_ns, announcement.seen_ns)
@@ -70,11 +75,12 @@ class Announcements:
 
     @property
     def complete_ns(self) -> int:
-        """Loads of this time or later may be on their way, whatever the watermarks say."""
+        """The time from which loads may still be on their way, whatever the watermarks say."""
         return min((stream.latest_ns for stream in self._behind.values()), default=UNKNOWN_NS)
 
     def add_saved(self, saved: SavedFile) -> None:
-        pid = self._processes.pid_of_dump.get(os.path.basename(saved.path), saved.pid)
+        """Takes a whole dump, map or object that was found in a search directory."""
+        pid = self._replay.pid_of_dump.get(os.path.basename(saved.path), saved.pid)
         stream = self._stream(saved.path, saved.way, pid, _ANY_TIME)
         stream.label = text(saved.path)
 
@@ -88,15 +94,12 @@ class Announcements:
         self._read(stream, events)
 
     def finish(self) -> list[str]:
-        """Returns what went wrong, for the result's notes."""
+        """Ends every stream. Returns a note for each thing that went wrong."""
         notes = []
         for stream in self._streams.values():
-            self._read(stream, lambda: stream.reader.finish(stream.window))  # noqa: B023
+            self._read(stream, partial(stream.reader.finish, stream.window))
             for problem in filter(None, (stream.problem, stream.reader.remark)):
-                facts = self._processes.facts(
-                    stream.pid, stream.window.after_ns or stream.window.seen_ns
-                )
-                facts.problems.append(f"{stream.label}: {problem}")
+                self._facts(stream).problems.append(f"{stream.label}: {problem}")
                 notes.append(f"Process {stream.pid}, {stream.label}: {problem}.")
         self._streams.clear()
         self._shelf.flush()
@@ -105,17 +108,24 @@ class Announcements:
     def _stream(
         self, key: object, way: int, pid: int, window: Window, shift_ns: int = 0
     ) -> _Stream:
+        """Returns the stream with that key, and starts it if it is new."""
         if key not in self._streams:
             make, label = _READERS[way]
             setting = Setting(self._keep, partial(self._sample_time_ns, pid, shift_ns))
             self._streams[key] = _Stream(make(setting), label, pid, window)
         return self._streams[key]
 
+    def _facts(self, stream: _Stream) -> ProcessFacts:
+        return self._replay.facts(stream.pid, stream.window.after_ns or stream.window.seen_ns)
+
     def _read(self, stream: _Stream, events: Callable[[], Iterator[Event]]) -> None:
-        facts = self._processes.facts(stream.pid, stream.window.after_ns or stream.window.seen_ns)
+        """Replays what the reader yields. Damage ends the stream, and what came before stands."""
+        if stream.is_broken:
+            return
+        facts = self._facts(stream)
         try:
-            for event in () if stream.is_broken else events():
-                self._processes.add_code(stream.pid, event)
+            for event in events():
+                self._replay.add_code(stream.pid, event)
                 if not isinstance(event, Unloaded):
                     facts.ways.add(event.load.way)
                     self._shelf.put(event.load)
@@ -125,6 +135,7 @@ class Announcements:
             stream.is_broken, stream.problem = True, getattr(error, "strerror", None) or str(error)
 
     def _keep(self, image: bytes) -> str:
+        """Stores an announced ELF object, and returns its identity."""
         identity = HASH_PREFIX + hashlib.sha256(image).hexdigest()
         if not self._own_files.path(identity).exists():
             self._own_files.write(identity, 0, image)
@@ -133,20 +144,26 @@ class Announcements:
     def _sample_time_ns(
         self, pid: int, shift_ns: int, stamp: int, is_counter: bool, window: Window
     ) -> int | None:
-        """A dump does not say which clock it uses, but only one puts it in its process's life."""
+        """Returns a dump's timestamp on the samples' clock, or None if that cannot be known.
+
+        A dump does not say which clock it uses, but only one clock puts the timestamp within the
+        life of its process.
+        """
         if self.foreign_clock:
             return None
-        born_ns = self._processes.birth_ns(pid, window.after_ns or window.seen_ns)
-        latest_ns = (
-            min(window.seen_ns, self.end_ns + 10**9 if self.end_ns else 1 << 63) + _CLOCK_SLACK_NS
-        )
-        for time_ns in self._readings(stamp, is_counter, shift_ns):
+        born_ns = self._replay.history.image_at(pid, window.after_ns or window.seen_ns).start_ns
+        after_session_ns = self.end_ns + 10**9 if self.end_ns else 1 << 63
+        latest_ns = min(window.seen_ns, after_session_ns) + _CLOCK_SLACK_NS
+        for time_ns in self._possible_times(stamp, is_counter, shift_ns):
             if max(born_ns - _CLOCK_SLACK_NS, 1) <= time_ns <= latest_ns:
                 return max(time_ns, born_ns)
         return None
 
-    def _readings(self, stamp: int, is_counter: bool, shift_ns: int) -> Iterator[int]:
-        """As the samples' time, if it is that, the CPU's counter, or the date in ns or in us."""
+    def _possible_times(self, stamp: int, is_counter: bool, shift_ns: int) -> Iterator[int]:
+        """Yields what a timestamp would be on the samples' clock, for each clock that it may use.
+
+        Those are the samples' clock itself, the CPU's counter, and the date in ns or in µs.
+        """
         if not is_counter:
             yield stamp - shift_ns
         if self.clocks:

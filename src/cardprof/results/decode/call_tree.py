@@ -16,7 +16,7 @@ class CallTree:
         self.close = weakref.finalize(self, native.free_tree, handle)
 
     def add(self, moves: NDArray[np.void], frames: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """Returns each stack's innermost node."""
+        """Adds the decoder's stacks, and returns the innermost node of each."""
         leaves = np.empty(len(moves), np.uint32)
         stacks = moves.ctypes.data, len(moves), frames.ctypes.data, len(frames)
         if not native.add_stacks(self._handle, *stacks, leaves.ctypes.data):
@@ -24,12 +24,15 @@ class CallTree:
         return leaves
 
     def add_alone(self, locations: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """Stacks of one frame. They make it forget a stack, so no decoded ones may follow."""
+        """Adds stacks of one frame, and returns their nodes.
+
+        This overwrites a stack that the decoder's moves refer to, so `add` must not follow it.
+        """
         distinct, numbers = np.unique(locations, return_inverse=True)
         moves = np.zeros(len(distinct), native.MOVE)
         moves["added"] = 1
         return self.add(moves, distinct.astype(np.uint32))[numbers]
 
     def take_nodes(self) -> NDArray[np.void]:
-        """Those made since the last call, as a view that adding spoils."""
+        """Returns the nodes made since the last call, as a view that the next add spoils."""
         return native.viewed(native.take_nodes, self._handle, native.NODE)

@@ -1,32 +1,40 @@
-"""Drives the C decoder: holds samples until their time is complete, and answers it."""
+"""Drives the C decoder: holds samples until all that precedes them is known, and answers it."""
 
 import ctypes
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cardprof.common.perf_abi import Attributes, Flag
-from cardprof.proto.raw_pb2 import Header
+from cardprof.proto.raw_pb2 import Event, Header
 from cardprof.results.decode import native
 from cardprof.results.decode.address_space import Owner
-from cardprof.results.decode.processes import Processes
+from cardprof.results.decode.replay import Replay
 from cardprof.results.index.rows import COLUMNS, Columns, Decoded
+from cardprof.results.process_history import ProcessHistory
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS, Rule
 from cardprof.symbols.unwind.unwinder import FRAME_POINTER, Unwinder
 
-Batch = tuple[bytes, NDArray[np.uint64], NDArray[np.uint64]]  # Bytes, records in them, times.
 _SMALLEST_RECORD = 8
-_KINDS: dict[str, Any] = COLUMNS | {"move": native.MOVE}
+_COLUMN_TYPES: dict[str, Any] = COLUMNS | {"move": native.MOVE}
+
+
+class Batch(NamedTuple):
+    """Some bytes of a ring, with the address and the time of each sample in them."""
+
+    data: bytes
+    records: NDArray[np.uint64]
+    times: NDArray[np.uint64]
 
 
 class Decoder:
-    def __init__(self, unwinder: Unwinder) -> None:
-        self.processes = Processes(self._retire, self._forget)
-        self.modules: dict[Module, int] = {Module(Kind.CUT): 0}
+    def __init__(self, history: ProcessHistory, unwinder: Unwinder) -> None:
+        self.replay = Replay(history, self._retire_region, self._forget_thread)
+        self.modules: dict[Module, int] = {Module(Kind.CUT): 0}  # With their numbers.
         self.unwound: dict[int, int] = {}  # By module: how many tables it had to unwind with.
         self.tally = native.Tally()
         self.lost = np.zeros(1, np.uint64)  # For each event, and last for none in particular.
@@ -39,56 +47,50 @@ class Decoder:
         self._handle: int | None = None
         self.close: Callable[[], object] = lambda: None
 
+    @property
+    def is_started(self) -> bool:
+        return self._handle is not None
+
     def start(self, header: Header) -> None:
+        """Makes the C decoder, and tells it how each event's samples are laid out."""
         self._questions = native.Questions(
-            native.AskThread(self._guarded(self._thread)),
-            native.AskPlace(self._guarded(self._region)),
-            native.AskPlace(self._guarded(self._rule)),
+            native.AskThread(self._guarded(self._answer_thread)),
+            native.AskPlace(self._guarded(self._answer_region)),
+            native.AskPlace(self._guarded(self._answer_rule)),
         )
         machine = native.MACHINES.get(header.architecture, 0)
         self._handle = self._checked(native.new_decoder(self._questions, machine, header.max_stack))
         self.close = weakref.finalize(self, native.free_decoder, self._handle)
         self.lost = np.zeros(len(header.events) + 1, np.uint64)
         for event in header.events:
-            a = Attributes.parse(event.attributes)
-            period = 1 if a.flags & Flag.FREQ else a.period_or_frequency
-            fields = (a.sample_type, a.read_format, a.branch_sample_type, a.user_registers, period)
-            layout, ids = np.array(fields, np.uint64), np.array(event.ids, np.uint64)
+            layout, ids = _layout(event), np.array(event.ids, np.uint64)
             self._checked(
                 native.add_event(self._handle, layout.ctypes.data, ids.ctypes.data, len(ids))
             )
 
     def scan(self, data: bytes) -> Batch:
-        """Another thread may do this, ahead of the decoding."""
+        """Finds the samples in a ring's bytes. Another thread may do so, ahead of the decoding."""
         records, times = np.empty((2, len(data) // _SMALLEST_RECORD), np.uint64)
         outputs = (array.ctypes.data for array in (records, times, self.lost))
         count = native.scan(self._handle, data, len(data), *outputs, self.tally)
-        return data, records[:count].copy(), times[:count].copy()
+        return Batch(data, records[:count].copy(), times[:count].copy())
 
     def hold(self, batch: Batch) -> None:
+        """Keeps the samples until `advance` reaches their time."""
         self._held.append(batch)
-        self.held_bytes += len(batch[0])
+        self.held_bytes += len(batch.data)
 
     def latest_held_ns(self) -> int:
-        return max((int(times.max(initial=0)) for _, _, times in self._held), default=0) % (1 << 63)
+        """Returns the time of the newest held sample."""
+        return max((int(batch.times.max(initial=0)) for batch in self._held), default=0) % (1 << 63)
 
     def advance(self, until_ns: int) -> Decoded:
         """Decodes the held samples that are older, each against the mappings of its time."""
         batches = self._held  # They own the memory that `records` points into.
-        ready = [times < np.uint64(until_ns) for _, _, times in batches]
-        pairs = list(zip(batches, ready, strict=True))
-        self._held = [(data, r[~now], t[~now]) for (data, r, t), now in pairs if not now.all()]
-        self.held_bytes = sum(len(data) for data, _, _ in self._held)
-        none = [np.empty(0, np.uint64)]
-        times = np.concatenate([t[now] for (_, _, t), now in pairs] or none)
-        order = np.argsort(times, kind="stable")
-        records, times = (
-            np.concatenate([r[now] for (_, r, _), now in pairs] or none)[order],
-            times[order],
-        )
-
+        records, times, self._held = _split(batches, until_ns)
+        self.held_bytes = sum(len(batch.data) for batch in self._held)
         columns: Columns = {
-            name: np.empty(len(times), _KINDS[name]) for name in native.DECODED_COLUMNS
+            name: np.empty(len(times), _COLUMN_TYPES[name]) for name in native.DECODED_COLUMNS
         }
         pointers = (ctypes.c_void_p * len(columns))(*(c.ctypes.data for c in columns.values()))
         done, next_ns = 0, int(times[0]) if len(times) else until_ns
@@ -96,65 +98,62 @@ class Decoder:
         def decode(end: int, first: int = records.ctypes.data) -> None:
             self._checked(native.decode(self._handle, first, done, end, pointers, self.tally))
 
-        for time_ns, change in self.processes.due(until_ns):
+        for time_ns, change in self.replay.due(until_ns):
             if time_ns > next_ns:
                 decode(end := int(times.searchsorted(np.uint64(time_ns))))
                 done, next_ns = end, int(times[end]) if end < len(times) else until_ns
             change()
         if done < len(times):
             decode(len(times))
-        self.processes.horizon_ns = max(self.processes.horizon_ns, until_ns)
+        self.replay.horizon_ns = max(self.replay.horizon_ns, until_ns)
         frames = native.viewed(native.take_frames, self._handle, np.dtype(np.uint32)).copy()
         return Decoded(columns, columns.pop("move"), frames)
 
     def location(self, module: Module, offset: int) -> int:
-        return self._checked(native.add_location(self._handle, self._number(module), offset))
+        """Returns a location's number, for a sample that needs no decoding."""
+        return self._checked(native.add_location(self._handle, self._module_number(module), offset))
 
     def locations(self) -> NDArray[np.void]:
-        """A view that decoding spoils."""
+        """Returns all locations so far, as a view that is valid only until the next is added."""
         return native.viewed(native.locations, self._handle, native.LOCATION)
 
-    def _retire(self, region: int) -> None:
+    def _retire_region(self, region: int) -> None:
         native.retire_region(self._handle, region)
 
-    def _forget(self, pid: int, tid: int) -> None:
+    def _forget_thread(self, pid: int, tid: int) -> None:
         self._checked(native.forget_thread(self._handle, pid, tid))
 
-    def _thread(self, pid: int, tid: int) -> int:
-        space, thread = self.processes.thread(pid, tid)
+    def _answer_thread(self, pid: int, tid: int) -> int:
+        space, thread = self.replay.number_thread(pid, tid)
         return space << 32 | thread
 
-    def _region(self, space: int, address: int) -> int:
-        return self.processes.region(space, address, self._add_region)
+    def _answer_region(self, space: int, address: int) -> int:
+        return self.replay.region(space, address, self._add_region)
 
-    def _number(self, module: Module) -> int:
+    def _module_number(self, module: Module) -> int:
         if module not in self.modules:
             self.modules[module] = len(self._module_list)
             self._module_list.append(module)
         return self.modules[module]
 
     def _add_region(self, start: int, end: int, owner: Owner) -> int:
-        number, is_unmapped = self._number(owner.module), owner.module.kind == Kind.UNMAPPED
+        number, is_unmapped = self._module_number(owner.module), owner.module.kind == Kind.UNMAPPED
         return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
 
-    def _rule(self, number: int, offset: int) -> int:
+    def _answer_rule(self, number: int, offset: int) -> int:
         module = self._module_list[number]
         if module.kind == Kind.FILE and number not in self.unwound:
             self.unwound[number] = self._unwinder.table_count(module)
         rule = self._unwinder.rule(module, offset)
         if rule not in self._rules:
-            packed = native.Rule(native.RULE_FRAME_POINTER * (rule == FRAME_POINTER))
-            if isinstance(rule, Rule):
-                cfa, saves = rule.cfa, [native.Save(target, *place) for target, place in rule.saves]
-                head = (native.RULE_TABLE, cfa.base, cfa.kind == IN_MEMORY, rule.is_signal_frame)
-                packed = native.Rule(
-                    *head, cfa.offset, len(saves), (native.Save * REGISTERS)(*saves)
-                )
-            self._rules[rule] = native.add_rule(self._handle, packed)
+            self._rules[rule] = native.add_rule(self._handle, _packed(rule))
         return self._rules[rule]
 
     def _guarded(self, answer: Callable[[int, int], int]) -> Callable[[int, int], int]:
-        """ctypes would print an exception and carry on."""
+        """Wraps a callback so that its exception ends the decoding, and `_checked` raises it.
+
+        ctypes would only print the exception and carry on.
+        """
 
         def guarded(first: int, second: int) -> int:
             try:
@@ -166,6 +165,49 @@ class Decoder:
         return guarded
 
     def _checked(self, result: int | None) -> int:
+        """Returns a C function's result, unless it is the 0 that stands for failure."""
         if not result:
             raise self._failure or MemoryError
         return result
+
+
+def _layout(event: Event) -> NDArray[np.uint64]:
+    """Returns the event's `struct layout`."""
+    attributes = Attributes.parse(event.attributes)
+    period = 1 if attributes.flags & Flag.FREQ else attributes.period_or_frequency
+    formats = attributes.sample_type, attributes.read_format, attributes.branch_sample_type
+    return np.array((*formats, attributes.user_registers, period), np.uint64)
+
+
+def _split(
+    batches: list[Batch], until_ns: int
+) -> tuple[NDArray[np.uint64], NDArray[np.uint64], list[Batch]]:
+    """Returns the records and times of the older samples, in order of time, and the rest."""
+    records, times, rest = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)], []
+    for batch in batches:
+        is_due = batch.times < np.uint64(until_ns)
+        records.append(batch.records[is_due])
+        times.append(batch.times[is_due])
+        if not is_due.all():
+            rest.append(Batch(batch.data, batch.records[~is_due], batch.times[~is_due]))
+    all_times = np.concatenate(times)
+    order = np.argsort(all_times, kind="stable")
+    return np.concatenate(records)[order], all_times[order], rest
+
+
+def _packed(rule: object) -> native.Rule:
+    """Returns one of the unwinder's answers as a `struct rule`."""
+    if not isinstance(rule, Rule):
+        return native.Rule(
+            native.RULE_FRAME_POINTER if rule == FRAME_POINTER else native.RULE_UNKNOWN
+        )
+    saves = [native.Save(target, *place) for target, place in rule.saves]
+    return native.Rule(
+        kind=native.RULE_TABLE,
+        cfa_register=rule.cfa.base,
+        cfa_is_in_memory=rule.cfa.kind == IN_MEMORY,
+        is_signal_frame=rule.is_signal_frame,
+        cfa_offset=rule.cfa.offset,
+        count=len(saves),
+        saves=(native.Save * REGISTERS)(*saves),
+    )

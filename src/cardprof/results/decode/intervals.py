@@ -12,39 +12,37 @@ _start_of, _end_of = itemgetter(0), itemgetter(1)
 
 
 class Intervals(Generic[T]):
-    """Sorted (start, end, value), in blocks so that a change moves few of them.
+    """Holds sorted (start, end, value) ranges, in blocks so that a change moves few of them.
 
     sortedcontainers does the same, at five times the cost for these questions.
     """
 
     def __init__(self) -> None:
-        self._blocks: list[list[tuple[int, int, T]]] = []  # None is empty.
+        self._blocks: list[list[tuple[int, int, T]]] = []  # No block is empty.
         self._block_ends: list[int] = []
         self._is_shared = False
 
     def copy(self) -> "Intervals[T]":
-        """Costs nothing until one side changes, and most forks go straight on to exec."""
+        """Returns a copy that costs nothing until one side changes: most forks soon exec."""
         twin: Intervals[T] = Intervals()
         twin._blocks, twin._block_ends = self._blocks, self._block_ends
         twin._is_shared = self._is_shared = True
         return twin
 
     def at(self, address: int) -> tuple[int, int, T | None]:
-        """The range that holds the address, or else the gap that does."""
+        """Returns the range that holds the address, or else the gap that does, with None."""
         number = bisect_right(self._block_ends, address)
         before = self._block_ends[number - 1] if number else 0
         if number == len(self._blocks):
             return before, END_OF_MEMORY, None
         block = self._blocks[number]
         found = block[index := bisect_right(block, address, key=_end_of)]
-        return (
-            found
-            if found[0] <= address
-            else (block[index - 1][1] if index else before, found[0], None)
-        )
+        if found[0] <= address:
+            return found
+        return block[index - 1][1] if index else before, found[0], None
 
     def overlapping(self, start: int, end: int) -> list[tuple[int, int, T]]:
-        """Whole ranges, in order."""
+        """Returns the ranges that overlap this one, uncut and in order."""
         found: list[tuple[int, int, T]] = []
         for number in range(bisect_right(self._block_ends, start), len(self._blocks)):
             block = self._blocks[number]
@@ -55,7 +53,7 @@ class Intervals(Generic[T]):
         return found
 
     def put(self, start: int, end: int, value: T | None) -> list[tuple[int, int, T]]:
-        """None clears the range. Returns what overlapped it."""
+        """Gives a range a value, or clears it with None. Returns the ranges that overlapped it."""
         covered = self.overlapping(start, end)
         if start >= end or (value is None and not covered):
             return covered
@@ -65,8 +63,10 @@ class Intervals(Generic[T]):
         pieces = [] if value is None else [(start, end, value)]
         if covered:
             left, right = covered[0], covered[-1]
-            pieces[:0] = [(left[0], start, left[2])] * (left[0] < start)
-            pieces += [(end, right[1], right[2])] * (right[1] > end)
+            if left[0] < start:
+                pieces.insert(0, (left[0], start, left[2]))
+            if right[1] > end:
+                pieces.append((end, right[1], right[2]))
         blocks, ends = self._blocks, self._block_ends
         if not blocks:
             self._blocks, self._block_ends = [pieces], [end]

@@ -15,9 +15,12 @@ T = TypeVar("T")
 def prepared_ahead(
     source: Iterator[Chunk], prepare: Callable[[Chunk], T]
 ) -> Iterator[list[tuple[Chunk, T]]]:
-    """Some chunks at a time, while a second thread reads and prepares the next."""
+    """Yields groups of prepared chunks, while a second thread reads and prepares the next group.
 
-    def some() -> tuple[list[tuple[Chunk, T]], DamagedFile | None]:
+    If the source is damaged, the chunks before the damage are yielded first.
+    """
+
+    def next_group() -> tuple[list[tuple[Chunk, T]], DamagedFile | None]:
         prepared, size = [], 0
         try:
             for chunk in source:
@@ -29,19 +32,21 @@ def prepared_ahead(
         return prepared, None
 
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(some)
-        while any(came := coming.result()):
-            prepared, damage = came
-            if not damage:
-                coming = pool.submit(some)
-            yield prepared
+        coming = pool.submit(next_group)
+        while True:
+            prepared, damage = coming.result()
             if damage:
+                yield prepared
                 raise damage
+            if not prepared:
+                return
+            coming = pool.submit(next_group)
+            yield prepared
 
 
 @contextmanager
 def done_behind(work: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
-    """Gives a function that starts the work, once that before it is done."""
+    """Gives a function that hands an item to a second thread, once the item before it is done."""
     started: list[Future[None]] = []
 
     def wait() -> None:

@@ -4,40 +4,39 @@ import ctypes
 import math
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType, Flag
 from cardprof.common.text import text
 from cardprof.proto import raw_pb2
-from cardprof.proto.raw_pb2 import Counts, Event, Header, Losses, Task
+from cardprof.proto.raw_pb2 import Counts, Event, Header, Losses
 from cardprof.results.decode import native
 from cardprof.results.index.summary import (
     Context,
     CounterSummary,
     EventSummary,
     Summary,
-    Thread,
     Total,
 )
 
 # Events are enabled and read one after the other, so their times never quite agree.
 _ALL_THE_TIME = 0.995
 _BUFFERED_BYTES = 1 << 20
+_CLOCKS = (SOFTWARE_EVENTS.index("cpu-clock"), SOFTWARE_EVENTS.index("task-clock"))
 
 
 class Measures:
     def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder, summary
-        self._tasks: dict[int, Thread] = {}
         self._turns = bytearray()
         self._lost_switches = ctypes.c_uint64()
         for name in ("turns", "counts"):
             (folder / name).touch()
 
     def start(self, header: Header) -> None:
+        """Lists the session's events in the summary."""
         summary = self._summary
-        summary.events = [_sampled(event) for event in header.events]
+        summary.events = [_event_summary(event) for event in header.events]
         summary.counters = [
             CounterSummary(e.name, e.unit, e.scale if 0 < e.scale < math.inf else 1)
             for e in header.counted
@@ -46,6 +45,7 @@ class Measures:
         summary.analysis = header.analysis.SerializeToString()
 
     def add_switches(self, cpu: int, data: bytes) -> None:
+        """Takes the next bytes of one CPU's ring of context switches."""
         turns = np.empty(len(data) // native.SMALLEST_SWITCH, native.TURN)
         outputs = turns.ctypes.data, ctypes.byref(self._lost_switches)
         count = native.switches(data, len(data), cpu, self._summary.start_ns, *outputs)
@@ -58,15 +58,8 @@ class Measures:
             file.write(self._turns)
         self._turns.clear()
 
-    def add_task(self, task: Task) -> None:
-        self._summary.task_count += task.kind == Task.FORK or task.tid not in self._tasks
-        if task.kind == Task.FORK:
-            parent = self._tasks.get(task.parent_tid)
-            self._tasks[task.tid] = Thread(task.pid, task.tid, "", parent.name if parent else "")
-        elif task.kind != Task.EXIT:
-            self._tasks[task.tid] = Thread(task.pid, task.tid, "", text(task.name))
-
     def add_counts(self, counts: Counts) -> None:
+        """Takes the events' totals so far. Those of counted events also go into a time series."""
         summary = self._summary
         for event, count in zip(summary.events, counts.sampled, strict=False):
             event.total = _total(count, 1)
@@ -79,6 +72,7 @@ class Measures:
                 file.write(np.array(row, "<f8").tobytes())
 
     def add_context(self, context: raw_pb2.Context) -> None:
+        """Takes a description of the card and its other work, which replaces the one before."""
         fields = {name: getattr(context, name) for name in Context.__struct_fields__}
         fields["others"] = [(text(o.name), o.pid, o.cpu_ns) for o in context.others]
         self._summary.context = Context(**fields)
@@ -86,17 +80,14 @@ class Measures:
     def finish(self, losses: Losses) -> None:
         self._write_turns()
         self._summary.lost_switches = max(self._lost_switches.value, losses.switches)
-        for thread in self._tasks.values():
-            thread.process = self._tasks.get(thread.pid, thread).name
-        (self._folder / "tasks").write_bytes(msgspec.msgpack.encode(list(self._tasks.values())))
 
 
-def _sampled(event: Event) -> EventSummary:
+def _event_summary(event: Event) -> EventSummary:
     attributes = Attributes.parse(event.attributes)
     is_software, rate = attributes.type == EventType.SOFTWARE, attributes.period_or_frequency
     frequency, period = (rate, 0) if attributes.flags & Flag.FREQ else (0, rate)
     is_switch = is_software and attributes.config == SOFTWARE_EVENTS.index("context-switches")
-    is_time = is_software and attributes.config < 2
+    is_time = is_software and attributes.config in _CLOCKS
     return EventSummary(
         event.name,
         is_time=is_time,
@@ -108,6 +99,7 @@ def _sampled(event: Event) -> EventSummary:
 
 
 def _total(count: Counts.Count, scale: float) -> Total:
+    """Returns an event's total, scaled up if it had a counter for only a part of the time."""
     if count.running_ns >= _ALL_THE_TIME * count.enabled_ns:
         return Total(float(count.value * scale), 1.0)
     share = count.running_ns / count.enabled_ns

@@ -24,7 +24,7 @@ COLUMNS = {
 UNKNOWN_CPU = 0xFFFF
 DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
-_SUMS_A_WRITE = 1 << 15  # They stay in the cache, and need no new pages.
+_SUMS_PER_WRITE = 1 << 15  # So few stay in the CPU's cache, and need no new pages.
 
 
 class Decoded(NamedTuple):
@@ -35,8 +35,8 @@ class Decoded(NamedTuple):
     frames: NDArray[np.uint32]
 
 
-def _reaching(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
-    """Long enough to have that index on its last axis."""
+def _grown_to(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
+    """Returns the array, padded with zeros if its last axis is too short for that index."""
     if (lacking := int(index) + 1 - array.shape[-1]) <= 0:
         return array
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lacking + int(index))])
@@ -54,14 +54,18 @@ class RowWriter:
             (folder / name).touch()
 
     def add(self, decoded: Decoded) -> None:
+        """Writes decoded samples, and adds their stacks to the tree."""
         self._write(decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)})
 
     def add_stackless(self, columns: Columns) -> None:
-        """Only after all that have stacks."""
+        """Writes samples that have only a location. They must come after all that have stacks."""
         self._write(columns | {"node": self._tree.add_alone(columns["location"])})
 
     def _write(self, columns: Columns) -> None:
-        """Times are on the card's clock, in any order. Columns with defaults may be left out."""
+        """Appends rows to the columns' files, and adds them to the sums.
+
+        Times are on the card's clock, in any order. Columns with defaults may be left out.
+        """
         self._write_nodes(self._tree.take_nodes())
         summary, size = self._summary, len(columns["time"])
         if not size:
@@ -79,33 +83,36 @@ class RowWriter:
                 file.write(np.ascontiguousarray(columns[name]).data)
         events = np.flatnonzero(np.bincount(columns["event"])).tolist()
         for event in events:
-            own = columns["event"] == event if len(events) > 1 else slice(None)
-            self._add_up(event, *(columns[name][own] for name in ("location", "count", "period")))
+            rows = columns["event"] == event if len(events) > 1 else slice(None)
+            self._add_up(event, *(columns[name][rows] for name in ("location", "count", "period")))
 
     def _add_up(self, event: int, locations: NDArray[np.uint32], *amounts: NDArray[Any]) -> None:
-        sums = self._sums[event] = _reaching(
+        """Adds the rows' counts and periods to the event's sums by location."""
+        sums = self._sums[event] = _grown_to(
             self._sums.get(event, np.zeros((2, 0))), locations.max()
         )
-        for own, amount in zip(sums, amounts, strict=True):
-            np.add.at(own, locations, amount.astype(np.float64))
+        for by_location, amount in zip(sums, amounts, strict=True):
+            np.add.at(by_location, locations, amount.astype(np.float64))
         self._summary.events[event].samples += int(amounts[0].sum())
 
     def _write_nodes(self, nodes: NDArray[np.void]) -> None:
         with open(self._folder / "nodes", "ab") as file:
-            locations = nodes["label"][not file.tell() :]  # The root has none.
+            # The first node of all is the root, which has no location.
+            locations = nodes["label"] if file.tell() else nodes["label"][1:]
             file.write(nodes.view(np.uint8).data)
-        self._is_in_a_stack = _reaching(self._is_in_a_stack, locations.max(initial=0))
+        self._is_in_a_stack = _grown_to(self._is_in_a_stack, locations.max(initial=0))
         self._is_in_a_stack[locations] = True
 
     def add_locations(self, locations: NDArray[np.void]) -> None:
-        """All so far. Writing them as they come shortens the wait at the end."""
+        """Takes all locations so far, and writes the new ones, to shorten the wait at the end."""
         with open(self._folder / "locations", "ab") as file:
             file.write(locations.view(np.uint8)[file.tell() :].data)
 
     def finish(self, locations: NDArray[np.void]) -> None:
+        """Sorts the rows by time if they are not in order, and writes the remaining files."""
         self.close()
         self.add_locations(locations)
-        is_in_a_stack = _reaching(self._is_in_a_stack, len(locations))[: len(locations)]
+        is_in_a_stack = _grown_to(self._is_in_a_stack, len(locations))[: len(locations)]
         (self._folder / "is_in_a_stack").write_bytes(is_in_a_stack.data)
         if not self._is_in_order:
             order = np.argsort(np.fromfile(self._folder / "time", COLUMNS["time"]), kind="stable")
@@ -116,9 +123,9 @@ class RowWriter:
         with open(self._folder / "self_sums", "wb") as file:
             for event, (counts, periods) in self._sums.items():
                 self._summary.events[event].weight = float(periods.sum())
-                for first in range(0, len(counts), _SUMS_A_WRITE):
-                    used = first + np.flatnonzero(counts[first : first + _SUMS_A_WRITE] > 0)
-                    own = np.empty(len(used), SELF_SUM)
-                    own["event"], own["location"] = event, used
-                    own["count"], own["period"] = counts[used], periods[used]
-                    file.write(own.view(np.uint8).data)
+                for first in range(0, len(counts), _SUMS_PER_WRITE):
+                    used = first + np.flatnonzero(counts[first : first + _SUMS_PER_WRITE] > 0)
+                    part = np.empty(len(used), SELF_SUM)
+                    part["event"], part["location"] = event, used
+                    part["count"], part["period"] = counts[used], periods[used]
+                    file.write(part.view(np.uint8).data)

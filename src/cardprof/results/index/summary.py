@@ -1,5 +1,7 @@
 """What an index knows of one card's recording, apart from the samples themselves."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 INDEX_VERSION = 9
@@ -22,6 +24,8 @@ class Total(Struct):
 
 
 class CounterSummary(Struct):
+    """An event that was counted, and took no samples."""
+
     name: str
     unit: str
     scale: float
@@ -29,7 +33,7 @@ class CounterSummary(Struct):
 
 
 class Context(Struct):
-    """As in raw.proto."""
+    """The card, and what else it did during the session. raw.proto explains the fields."""
 
     model: str
     cores: int
@@ -47,6 +51,8 @@ class Context(Struct):
 
 
 class EventSummary(Struct):
+    """An event that was sampled."""
+
     name: str
     is_time: bool  # Its periods are nanoseconds.
     frequency_hz: int  # 0 if it has a fixed period.
@@ -58,10 +64,12 @@ class EventSummary(Struct):
     total: Total | None = None  # None for an import, or another sampler.
     is_gpu: bool = False
     weight: float = 0  # Its samples' periods together.
-    counts_more: bool = False  # A clock runs on in the modes that it does not sample.
+    counts_more: bool = False  # Its total includes time in a mode (user or Linux) not sampled.
 
 
 class GpuDevice(Struct):
+    """A GPU that was sampled, or whose counters were read."""
+
     uuid: str
     name: str
     multiprocessors: int
@@ -70,21 +78,36 @@ class GpuDevice(Struct):
 
 
 class GpuSummary(Struct):
+    """How the card's GPUs were measured."""
+
     analysis: str
     interval_ns: int
     devices: list[GpuDevice]
-    # By CUPTI's own count of its samples.
+    vendor: str = ""
+    # The samples, as the vendor's library counted them.
     taken: int = 0
     dropped: int = 0
     without_address: int = 0
 
 
+class Survivor(Struct):
+    """A descendant of a launched program that was still running when the program had ended."""
+
+    pid: int
+    name: str
+    # "killed" means with the program's process group. Older agents did not record which it was.
+    fate: Literal["left running", "killed", "unknown"]
+    is_presumed: bool = False  # Linux hid its ancestry. Its name, user and start time fit.
+
+
 class Summary(Struct):
+    """The content of an index's summary.json. Its times are in nanoseconds."""
+
     version: int = INDEX_VERSION
     stamp: str = ""  # Differs for every build of the index. Names belong to one build.
-    raw_bytes: int = 0
+    raw_bytes: int = 0  # The size of the raw file that it was built from.
     saved_files: str = ""  # A digest of the files from `dynamic` directories that went in.
-    unwound: dict[int, int] = {}
+    unwound: dict[int, int] = {}  # By module number: how many unwind tables were found.
 
     recorder: str = ""
     architecture: str = ""
@@ -94,6 +117,7 @@ class Summary(Struct):
     target: str = ""
     command: list[str] = []
     variables: list[str] = []
+    jit_lines: bool = False  # Whether `record --jit-lines` was given.
     call_graph: str = "none"
     start_ns: int = 0  # On the card's clock. The time column counts from here.
     duration_ns: int = 0
@@ -106,14 +130,15 @@ class Summary(Struct):
     context: Context | None = None
     has_switches: bool = False
     lost_switches: int = 0
-    threads: list[Thread] = []  # Those with samples.
-    task_count: int = 0  # All that were seen.
-    lost_side_band: int | None = None
+    threads: list[Thread] = []  # The threads that have samples.
+    task_count: int = 0  # How many threads were seen, with or without samples.
+    lost_side_band: int | None = None  # Mapping and task records. None if unknown.
     detached: list[str] = []  # The programs that Linux would not let be sampled.
     left_running: list[str] = []  # Those with samples that outlasted a launched program.
+    survivors: list[Survivor] = []
     lost_of_unknown_event: int = 0
-    throttles: int = 0
-    malformed: int = 0
+    throttles: int = 0  # How often Linux throttled the sampling.
+    malformed: int = 0  # Records that could not be read.
     cut_stacks: int = 0
     notes: list[str] = []
 
@@ -124,8 +149,8 @@ class Summary(Struct):
 
     exit_code: int | None = None
     signal: int | None = None
-    stopped_by: str = ""
-    cut_short: str = ""
+    stopped_by: str = ""  # What ended the session, if the program did not.
+    cut_short: str = ""  # Why the data ends early, if it does.
 
     @property
     def samples(self) -> int:
