@@ -103,12 +103,31 @@ class Module(Struct, eq=False, omit_defaults=True):
     process: ProcessFacts | None = None
 
     @property
+    def key(self) -> bytes:
+        """What the module is known by in every index of a result. Results store it.
+
+        It is empty for code that was announced, which is named by its announcement.
+        """
+        if self.kind in (Kind.CUT, Kind.JIT):
+            return b""
+        start = self.start if self.kind in (Kind.LINUX, Kind.LINUX_MODULE) else 0
+        return f"{self.kind.value}\0{self.identity}\0{start:x}\0".encode() + self.path
+
+    @property
     def file_name(self) -> bytes:
         return self.path.removesuffix(DELETED).rpartition(b"/")[2]
 
     @property
     def name(self) -> str:
         return DYNAMIC if self.is_dynamic else _FIXED_NAMES.get(self.kind) or text(self.file_name)
+
+
+class Rank(enum.IntEnum):
+    """How good a module's symbols are. Results store these numbers."""
+
+    EXPORTED = 0
+    MINI_DEBUG_INFO = 1
+    FULL = 2
 
 
 class Attempt(Struct, frozen=True):
@@ -129,6 +148,8 @@ class Explanation(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True, array_like=True, gc=False):
+    """Results store this and SourceFrame by position, so new fields go last, with defaults."""
+
     name: str  # MODULE+0xOFFSET if it is unnamed.
     module: str
     # Tells apart two functions of one name in one module. Empty for most.
