@@ -1,8 +1,6 @@
 """Samples through Linux's own Python bindings, which run in a process of their own."""
 
 import json
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,6 +11,7 @@ from cardprof.agent.perf.sampler import PUBLISHING_NS
 from cardprof.agent.spool.journal import Journal
 from cardprof.common import chunks, sample_clock
 from cardprof.common.errors import CardprofError
+from cardprof.common.helper_process import Helper
 from cardprof.common.perf_abi import Flag
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Chunk
@@ -38,13 +37,7 @@ class PythonPerf:
         attributes.sample_type, attributes.read_format = reader.SAMPLE_TYPE, 0
         self.description = described(sampled[0])
         self._journal = journal
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", reader.__file__, str(sample_clock.OWN_SHIFT_NS)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            process_group=0,  # Ctrl-C is for the program.
-        )
+        self._process = Helper(reader.__name__, str(sample_clock.OWN_SHIFT_NS))
 
     def attach(self, tid: int, on_exec: bool) -> None:
         attributes, flags = self._attributes, self._attributes.flags
@@ -86,7 +79,7 @@ class PythonPerf:
             requests.write(json.dumps(request).encode() + b"\n")
             requests.flush()
         if len(head := replies.read(reader.REPLY.size)) < reader.REPLY.size:
-            raise CardprofError(f"python-perf crashed, with status {self._process.wait()}; {_FIX}")
+            raise CardprofError(f"python-perf crashed, with {self._process.how_it_ended()}; {_FIX}")
         status, read_ns, size = reader.REPLY.unpack(head)
         data = replies.read(size)
         if status == reader.THREAD_GONE:
