@@ -13,7 +13,8 @@ from pathlib import Path
 
 import grpc
 
-from cardprof.agent.service import AgentService, Held
+from cardprof.agent.held_session import HeldSession
+from cardprof.agent.service import AgentService
 from cardprof.agent.settings import Settings
 from cardprof.agent.spool.spool import Spool
 from cardprof.common import chunks, link, serving
@@ -36,9 +37,11 @@ class Replaying(AgentService):
         super().__init__(settings, settings.surroundings(1024))
         self._script = script
 
-    def _begin(self, request: StartRequest) -> Held:
+    def _begin(self, request: StartRequest) -> HeldSession:
         (folder := self._folder / request.session).mkdir(parents=True)
-        held = self._held[request.session] = Held(Spool(folder, _SPOOL_BYTES))
+        held = self._held[request.session] = HeldSession(
+            request.session, Spool(folder, _SPOOL_BYTES)
+        )
         threading.Thread(target=self._replay, args=(held.spool,), daemon=True).start()
         return held
 

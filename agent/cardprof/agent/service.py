@@ -3,14 +3,15 @@
 import logging
 import os
 import re
+import signal
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
 
-from cardprof.agent import checks, footprint
+from cardprof.agent import checks
+from cardprof.agent.held_session import DEFAULT_UNREAD_LIMIT_S, HeldSession
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf import event_list
 from cardprof.agent.processes.files import parts_of
@@ -21,6 +22,7 @@ from cardprof.common import link
 from cardprof.common.elf_identity import VALID_IDENTITY
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
+from cardprof.common.text import counted
 from cardprof.proto import agent_pb2 as pb
 from cardprof.proto.agent_pb2_grpc import AgentServicer
 
@@ -28,12 +30,7 @@ log = logging.getLogger(__name__)
 
 _SESSION_ID = re.compile(r"[a-z0-9-]{1,64}")
 _SPOOL_SUFFIX = ".spool"
-
-
-@dataclass
-class Held:
-    spool: Spool
-    session: Session | None = None  # None for a spool that an earlier agent left.
+_RELEASE_WAIT_S = 5
 
 
 class AgentService(AgentServicer):
@@ -41,8 +38,9 @@ class AgentService(AgentServicer):
         self.settings, self.surroundings = settings, surroundings
         self._folder = Path(settings.spool)
         self._lock = threading.Lock()
+        self._is_shutting_down = False
         left = self._folder.glob("*" + _SPOOL_SUFFIX)
-        self._held = {folder.stem: Held(Spool.recover(folder)) for folder in left}
+        self._held = {path.stem: HeldSession(path.stem, Spool.recover(path)) for path in left}
 
     def Describe(
         self, request: pb.DescribeRequest, context: grpc.ServicerContext
@@ -50,7 +48,19 @@ class AgentService(AgentServicer):
         return link.description(self._running())
 
     def Check(self, request: pb.CheckRequest, context: grpc.ServicerContext) -> pb.Checks:
-        return pb.Checks(checks=checks.run(self.settings, self.surroundings))
+        return pb.Checks(checks=[*checks.run(self.settings, self.surroundings), *self._orphans()])
+
+    def _orphans(self) -> Iterator[pb.Check]:
+        """Yields a warning if spools are waiting for a host that has not come back."""
+        if names := sorted(held.name for held in list(self._held.values()) if held.is_orphan):
+            yield pb.Check(
+                name="interrupted sessions",
+                status=pb.Check.WARNING,
+                detail=f"{self._folder} keeps data for {counted(len(names), 'session')} that no "
+                f"host is reading; the oldest is {names[0]}",
+                fix="record on this card again as the user who started them, which adds the data "
+                "to their results; or delete their folders there and restart the agent",
+            )
 
     def ListEvents(
         self, request: pb.ListEventsRequest, context: grpc.ServicerContext
@@ -64,15 +74,17 @@ class AgentService(AgentServicer):
         try:
             with self._lock:
                 held = self._held.get(request.session) or self._begin(request)
-            if held.session:
-                held.session.started.result()
+            if session := held.session:
+                session.started.result()
         except Exception as error:
             self._release(request.session)
             return pb.StartReply(failure=to_failure(error))
         log.info("session %s started", request.session)
         return pb.StartReply()
 
-    def _begin(self, request: pb.StartRequest) -> Held:
+    def _begin(self, request: pb.StartRequest) -> HeldSession:
+        if self._is_shutting_down:
+            raise CardprofError("this card's agent is shutting down; try again once it is back")
         if not _SESSION_ID.fullmatch(request.session):
             raise CardprofError("a session id is 1 to 64 of a-z, 0-9 and '-'")
         if request.plan.HasField("pid") and not self.settings.allow_attach:
@@ -89,19 +101,25 @@ class AgentService(AgentServicer):
         folder = self._folder / (request.session + _SPOOL_SUFFIX)
         folder.mkdir(0o700)
         spool = Spool(folder, self.settings.spool_limit_mb << 20)
-        if self.surroundings.inherited is None:  # An embedded agent's spool dies with it anyway.
-            threading.Thread(target=spool.keep_durable, daemon=True).start()
-        held = Held(spool, Session(request.plan, spool, self.surroundings))
+        held = HeldSession(request.session, spool, Session(request.plan, spool, self.surroundings))
         self._held[request.session] = held
+        if self.surroundings.inherited is None:  # An embedded agent ends with its host anyway.
+            limit_s = DEFAULT_UNREAD_LIMIT_S
+            threading.Thread(target=spool.keep_durable, daemon=True).start()
+            threading.Thread(target=held.watch_reader, args=(limit_s,), daemon=True).start()
         return held
 
     def Read(self, request: pb.ReadRequest, context: grpc.ServicerContext) -> Iterator[pb.Frames]:
-        spool, number = self._find(request.session, context).spool, request.first_number
+        held, number = self._find(request.session, context), request.first_number
+        held.set_reader(context.is_active)
+        session, last_waiting_for = held.session, ""
         try:
-            while context.is_active() and (batch := spool.read(number, timeout_s=1)):
-                if batch[1]:
-                    yield pb.Frames(data=batch[0])
-                    number += batch[1]
+            while context.is_active() and (batch := held.spool.read(number, timeout_s=1)):
+                data, count = batch
+                waiting_for = session.waiting_for if session else ""
+                if count or waiting_for != last_waiting_for:
+                    yield pb.Frames(data=data, waiting_for=waiting_for)
+                    number, last_waiting_for = number + count, waiting_for
         except CardprofError as error:
             context.abort(grpc.StatusCode.OUT_OF_RANGE, str(error))
 
@@ -139,25 +157,36 @@ class AgentService(AgentServicer):
 
     def shut_down(self) -> None:
         """Ends every session in order. Their spools stay, for the next agent to deliver."""
-        sessions = [held.session for held in list(self._held.values()) if held.session]
-        for session in sessions:
+        with self._lock:
+            self._is_shutting_down = True
+        for session in self._sessions():
             session.stop(0, "the agent's shutdown")
-        for session in sessions:
+        for session in self._sessions():
             session.wait()
 
+    def kill_programs(self) -> None:
+        """Cuts short the grace that `shut_down` is waiting for."""
+        for session in self._sessions():
+            session.stop(signal.SIGKILL, "the agent's shutdown")
+
+    def _sessions(self) -> list[Session]:
+        return [session for held in list(self._held.values()) if (session := held.session)]
+
     def _release(self, name: str) -> None:
-        if held := self._held.pop(name, None):
-            if held.session:
-                held.session.stop(0, "its release")
-                held.session.wait()
-                held.session.files.close()
-            held.spool.remove()
-            footprint.give_back()
+        """A program that is slow to end is not waited for, but it keeps its place until then."""
+
+        def release(held: HeldSession) -> None:
+            held.release()
+            self._held.pop(name, None)
+
+        if held := self._held.get(name):
+            (thread := threading.Thread(target=release, args=(held,), daemon=True)).start()
+            thread.join(_RELEASE_WAIT_S)
 
     def _running(self) -> int:
         return sum(not held.spool.closed for held in list(self._held.values()))
 
-    def _find(self, name: str, context: grpc.ServicerContext) -> Held:
+    def _find(self, name: str, context: grpc.ServicerContext) -> HeldSession:
         if not (held := self._held.get(name)):
             context.abort(grpc.StatusCode.NOT_FOUND, "the agent does not know this session")
         return held

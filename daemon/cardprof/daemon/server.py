@@ -1,10 +1,12 @@
 """Runs the daemon: as a service, or embedded in one command."""
 
 import fcntl
+import gc
 import logging
 import os
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ import grpc
 
 from cardprof.common import link, serving
 from cardprof.common.errors import CardprofError
+from cardprof.common.private import FOLDER_MODE, make_private_folder
 from cardprof.daemon.cards.endpoints import Cards
 from cardprof.daemon.service import DaemonService
 from cardprof.daemon.sessions import upkeep
@@ -27,9 +30,11 @@ log = logging.getLogger(__name__)
 
 _THREADS = 512
 _TIDY_INTERVAL_S = 600
+_RECOVERY_INTERVAL_S = 30
+_PYTHONS_GC_THRESHOLD = 700
 
 
-def _server(sessions: Sessions, socket: Path) -> grpc.Server:
+def _server(sessions: Sessions, options: link.Options) -> grpc.Server:
     service = DaemonService(sessions)
     gate = serving.Gate(
         lambda context: (
@@ -40,18 +45,19 @@ def _server(sessions: Sessions, socket: Path) -> grpc.Server:
     )
     server = grpc.server(
         ThreadPoolExecutor(_THREADS),
-        options=link.SERVER_OPTIONS,
+        options=options,
         interceptors=[gate],
         maximum_concurrent_rpcs=_THREADS,
     )
     add_DaemonServicer_to_server(service, server)
-    server.add_insecure_port(link.unix_address(socket))
     return server
 
 
 @contextmanager
 def embedded(sessions: Sessions, private_folder: Path) -> Iterator[grpc.Channel]:
-    server = _server(sessions, socket := private_folder / "daemon.sock")
+    """Serves `sessions` on a socket in that folder, and yields a channel to it."""
+    server = _server(sessions, link.UNIX_SERVER_OPTIONS)
+    server.add_insecure_port(link.unix_address(socket := private_folder / "daemon.sock"))
     server.start()
     try:
         with link.unix_channel(socket) as channel:
@@ -62,43 +68,37 @@ def embedded(sessions: Sessions, private_folder: Path) -> Iterator[grpc.Channel]
 
 
 def serve(home: Home, config: Path | None) -> None:
-    from grpc_health.v1 import health, health_pb2_grpc
-    from grpc_reflection.v1alpha import reflection
-
+    """Runs the daemon as a service, until SIGTERM or SIGINT."""
     from cardprof.daemon.trust.authority import Authority
 
+    gc.set_threshold(_PYTHONS_GC_THRESHOLD)  # The command line raises it, for its short runs.
     sessions = Sessions(home, Settings.read(home, config), Cards(home))
-    for folder in (home.runtime, home.results):
-        folder.mkdir(parents=True, exist_ok=True)
+    home.runtime.mkdir(parents=True, exist_ok=True)
+    make_private_folder(home.results)
     try:
         fcntl.flock(os.open(home.results, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise CardprofError(f"another daemon already serves {home.state}") from None
+    home.results.chmod(FOLDER_MODE)  # It may hold results from before they were made private.
+    servers = [_server(sessions, link.UNIX_SERVER_OPTIONS)]
     mask = os.umask(0o177)  # Nobody else may connect before the socket has its group.
-    server = _server(sessions, home.socket)
+    servers[0].add_insecure_port(link.unix_address(home.socket))
     os.umask(mask)
     _admit_group(home.socket, sessions.settings.socket_group)
-
-    name = daemon_pb2.DESCRIPTOR.services_by_name["Daemon"].full_name
-    healthy = health.HealthServicer()
-    healthy.set(name, "SERVING")  # type: ignore[arg-type]
-    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
-    reflection.enable_server_reflection(
-        [name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
     if sessions.settings.listen:
-        log.info(
-            "listening on %s",
-            serving.listen(
-                server, sessions.settings.listen, Authority(home.state).daemon_credentials
-            ),
-        )
+        servers.append(_server(sessions, link.SERVER_OPTIONS))
+        credentials = Authority(home.state).daemon_credentials
+        address = serving.listen(servers[1], sessions.settings.listen, credentials)
+        log.info("listening on %s", address)
     sessions.resume()
-    server.start()
+    for server in servers:
+        _add_health_and_reflection(server)
+        server.start()
     log.info("listening on %s", home.socket)
 
     reloaded = threading.Event()
     threading.Thread(target=_keep_up, args=(sessions, reloaded), daemon=True).start()
+    threading.Thread(target=_keep_recovering, args=(sessions,), daemon=True).start()
 
     def reload() -> None:
         sessions.settings = Settings.read(home, config)
@@ -106,8 +106,21 @@ def serve(home: Home, config: Path | None) -> None:
         reloaded.set()
 
     serving.run_until_stopped(reload)
-    server.stop(None)
+    for server in servers:
+        server.stop(None)
     sessions.abandon()
+
+
+def _add_health_and_reflection(server: grpc.Server) -> None:
+    from grpc_health.v1 import health, health_pb2_grpc
+    from grpc_reflection.v1alpha import reflection
+
+    name = daemon_pb2.DESCRIPTOR.services_by_name["Daemon"].full_name
+    healthy = health.HealthServicer()
+    healthy.set(name, "SERVING")  # type: ignore[arg-type]
+    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+    names = [name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server)
 
 
 def _admit_group(socket: Path, group: str) -> None:
@@ -121,12 +134,16 @@ def _admit_group(socket: Path, group: str) -> None:
         ) from None
 
 
-def _keep_up(sessions: Sessions, reloaded: threading.Event) -> None:
+def _keep_recovering(sessions: Sessions) -> None:
     while True:
-        try:
-            sessions.tidy()
-        except OSError as error:
-            log.warning("retention failed: %s", error)
+        sessions.recover()
+        time.sleep(_RECOVERY_INTERVAL_S)
+
+
+def _keep_up(sessions: Sessions, reloaded: threading.Event) -> None:
+    """Applies the retention settings now and then, and resolves stored results after a reload."""
+    while True:
+        sessions.tidy()
         if not reloaded.wait(_TIDY_INTERVAL_S):
             continue
         reloaded.clear()

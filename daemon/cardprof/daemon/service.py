@@ -11,7 +11,7 @@ from cardprof.common import link, serving
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
 from cardprof.daemon.cards import doctor
-from cardprof.daemon.sessions import transfer, upkeep
+from cardprof.daemon.sessions import attendance, transfer, upkeep
 from cardprof.daemon.sessions.session import Session, describe, output_since
 from cardprof.daemon.sessions.sessions import Sessions
 from cardprof.daemon.trust.registry import Registry
@@ -34,14 +34,21 @@ def _refusals(context: Context) -> Iterator[None]:
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, to_failure(error).message)
 
 
+def _is_local(context: Context) -> bool:
+    return context.peer().startswith("unix:")
+
+
 class DaemonService(DaemonServicer):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._users = Registry(sessions.home.state, "user")
 
     def user_of(self, context: Context) -> str | None:
-        """The socket's permissions have admitted a local user. Others must still be registered."""
-        if context.peer().startswith("unix:"):
+        """Returns the caller's name, or None if the caller may not use this daemon.
+
+        The socket's permissions have admitted a local user. Others must still be registered.
+        """
+        if _is_local(context):
             return _LOCAL_USER
         name = serving.peer_name(context)
         return next(
@@ -69,9 +76,13 @@ class DaemonService(DaemonServicer):
             return doctor.events(self._sessions.cards, request.card, request.request)
 
     def StartSession(self, request: pb.StartSessionRequest, context: Context) -> pb.Session:
+        patience_s = None
+        if request.attended:
+            is_local = _is_local(context)
+            patience_s = attendance.LOCAL_PATIENCE_S if is_local else attendance.REMOTE_PATIENCE_S
         try:
             return self._sessions.start(
-                list(request.cards), request.plan, self.user_of(context) or ""
+                list(request.cards), request.plan, self.user_of(context) or "", patience_s
             ).describe()
         except (CardprofError, OSError) as error:
             return pb.Session(state=pb.Session.FAILED, failure=to_failure(error))
@@ -95,9 +106,11 @@ class DaemonService(DaemonServicer):
             folder = found.folder if isinstance(found, Session) else found
             count, changes = len(folder.manifest.cards), -1
             positions = [*request.positions, *[0] * count][:count]
+            if isinstance(found, Session) and (watchers := found.attendance):
+                watchers.add_watcher(context.is_active)
             while context.is_active():
                 if isinstance(found, Session):
-                    changes = found.wait_for_change(changes)
+                    changes = found.changes.wait(changes)
                     state, ends = found.describe(), found.stored_bytes()
                 else:
                     state, ends = (
@@ -122,8 +135,7 @@ class DaemonService(DaemonServicer):
         self, request: pb.FetchResultRequest, context: Context
     ) -> Iterator[pb.ResultPart]:
         cache = self._sessions.home.cache
-        with _refusals(context):
-            result = Result(self._finished(request.session).path, cache)
+        with _refusals(context), Result(self._finished(request.session).path, cache) as result:
             yield from transfer.send(result, Cache(cache), set(request.cached))
 
     def ResolveSession(self, request: pb.SessionRequest, context: Context) -> pb.Session:

@@ -304,6 +304,7 @@ class Session(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     UNNAMED_SAMPLES_FIELD_NUMBER: _builtins.int
     EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: Global___Session.State.ValueType
     samples: _builtins.int
@@ -316,6 +317,8 @@ class Session(_message.Message):
     """Once it has finished, like the next."""
     exit_status: _builtins.int
     """As a shell gives it: the first launched program's that was not 0. 125 if data is missing."""
+    waiting_for: _builtins.str
+    """The processes that were asked to end and have not yet, as a phrase."""
     @_builtins.property
     def cards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -333,10 +336,11 @@ class Session(_message.Message):
         owner: _builtins.str = ...,
         unnamed_samples: _builtins.int = ...,
         exit_status: _builtins.int = ...,
+        waiting_for: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cards", b"cards", "created_unix_s", b"created_unix_s", "exit_status", b"exit_status", "failure", b"failure", "id", b"id", "owner", b"owner", "samples", b"samples", "state", b"state", "unnamed_samples", b"unnamed_samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cards", b"cards", "created_unix_s", b"created_unix_s", "exit_status", b"exit_status", "failure", b"failure", "id", b"id", "owner", b"owner", "samples", b"samples", "state", b"state", "unnamed_samples", b"unnamed_samples", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

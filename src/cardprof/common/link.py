@@ -22,11 +22,18 @@ AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE = "authority.pem", "certificate.pem",
 DAEMON_NAME = "daemon.cardprof"
 
 MAX_REQUEST_BYTES = 4 << 20
-SERVER_OPTIONS = (
+Options = tuple[tuple[str, int], ...]
+SERVER_OPTIONS: Options = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.so_reuseport", 0),  # Or a second server would silently share the first one's port.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+# A Unix socket reports its peer's death by itself. Pings would only drop a suspended client.
+UNIX_SERVER_OPTIONS: Options = tuple(
+    (
+        dict(SERVER_OPTIONS) | {"grpc.keepalive_time_ms": 2**31 - 1, "grpc.http2.bdp_probe": 0}
+    ).items()
 )
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES + (2 << 20)),

@@ -15,6 +15,11 @@ from cardprof.proto.agent_pb2 import DescribeRequest, Description
 from cardprof.proto.agent_pb2_grpc import AgentStub
 
 CONNECT_TIMEOUT_S = 10
+UNREACHABLE = "cannot reach the card"  # Stored results have this text too.
+
+
+class Unreachable(CardprofError):
+    """A named card's agent does not answer. It may do so again later."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Endpoint:
         cause = link.explain(
             error, "cardprof-agent", f"`cardprof card renew {self.name} --credentials DIR`"
         )
-        return CardprofError(f"cannot reach the card {self.name} at {self.address}: {cause}")
+        return Unreachable(f"{UNREACHABLE} {self.name} at {self.address}: {cause}")
 
 
 @dataclass(frozen=True)

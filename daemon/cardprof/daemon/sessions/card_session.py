@@ -1,12 +1,13 @@
 """One card's part in a session, from its start to the release of its spool."""
 
+import enum
 import itertools
 import logging
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,15 +16,23 @@ import grpc
 from cardprof.common.chunks import ACKNOWLEDGE_S
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
+from cardprof.common.private import open_private
+from cardprof.common.text import printable
 from cardprof.daemon.cards.connection import Abandoned, Connection
-from cardprof.daemon.cards.endpoints import CONNECT_TIMEOUT_S, Endpoint, RoundTrip, greet
+from cardprof.daemon.cards.endpoints import (
+    CONNECT_TIMEOUT_S,
+    Endpoint,
+    RoundTrip,
+    Unreachable,
+    greet,
+)
 from cardprof.daemon.sessions import budget
 from cardprof.daemon.sessions.receiver import Receiver
 from cardprof.proto import agent_pb2 as pb
 from cardprof.proto.agent_pb2_grpc import AgentStub
 from cardprof.results.clock import ROUND_TRIP
 from cardprof.results.folder import ResultFolder
-from cardprof.results.result import new_search
+from cardprof.results.result import search_of
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.search.search import Search
 
@@ -33,7 +42,17 @@ _UPKEEP_INTERVAL_S = 2.0
 _CLOCK_EVERY = 5  # Rounds of upkeep.
 _ACKNOWLEDGE_BYTES = 2 << 20
 _START_TIMEOUT_S = 120
+_MAX_PHRASE = 500
 _PATIENCE_ONCE_STOPPED_S = 20
+_REDIAL_S = 5  # The agent waits this much longer than the host, which may be between two tries.
+
+
+class SpoolState(enum.Enum):
+    """What the host knows of the session's spool on the card."""
+
+    ABSENT = enum.auto()
+    UNREAD = enum.auto()  # It may have data that the result lacks.
+    SPENT = enum.auto()  # It can add nothing more, and only needs to be released.
 
 
 class CardSession:
@@ -48,13 +67,19 @@ class CardSession:
     ) -> None:
         self.started: Future[None] = Future()
         self.is_recording = True
+        self.name = endpoint.name
+        self.waiting_for = ""  # The processes that were asked to end, in the card's words.
+        self.spool = SpoolState.UNREAD
+        self.measures_clock = not endpoint.is_local
         self._activity = ""
         self._id, self._entry = folder.manifest.session, folder.manifest.cards[number]
         self._clock_file, self._changed = folder.clock(number), changed
-        self._connection = Connection(endpoint, patience_s)
-        fetch = partial(self._connection.fetch, self._id)
-        self._search = new_search(folder.manifest.search, folder.index(number), cache, fetch)
-        self.receiver = Receiver(folder, number, self._search)
+        with ExitStack() as stack:
+            self._connection = stack.enter_context(closing(Connection(endpoint, patience_s)))
+            fetch = partial(self._connection.fetch, self._id)
+            self._search = stack.enter_context(search_of(folder, number, cache, fetch))
+            self.receiver = stack.enter_context(closing(Receiver(folder, number, self._search)))
+            self._resources = stack.pop_all()
         self._stream_ended = threading.Event()
         self._is_stopping = False
 
@@ -64,7 +89,9 @@ class CardSession:
         return f"waiting for the link to {self._entry.name}" if is_down else self._activity
 
     def run(self, plan: pb.Plan | None) -> None:
-        """Without a plan, it goes on with a session that an earlier daemon started."""
+        """Stores and decodes the card's stream. Without a plan, the card has started already."""
+        if plan:
+            self.spool = SpoolState.ABSENT
         is_live = budget.live_decoders.acquire(blocking=False)
         try:
             self._record(plan, is_live)
@@ -83,7 +110,7 @@ class CardSession:
                 self._start(plan)
             self.started.set_result(None)
             upkeep.start()
-            self._connection.persist(self._receive)
+            self._receive_all()
         except (CardprofError, grpc.RpcError, OSError) as error:
             self._entry.problem = _described(error)
             if not self.started.done():
@@ -93,27 +120,45 @@ class CardSession:
             self._connection.patience_s = 0
         finally:
             self._stream_ended.set()
-        self.is_recording = False
+        self.is_recording, self.waiting_for = False, ""
         self._entry.problem = self.receiver.disk_problem or self._entry.problem
         if upkeep.is_alive():
             upkeep.join()
         self._measure_clock()
 
+    def _receive_all(self) -> None:
+        """Only a lost link or a shutdown leaves anything that a later try could store."""
+        is_cut_off = False
+        try:
+            self._connection.persist(self._receive)
+        except Unreachable as error:
+            is_cut_off = True
+            raise Unreachable(
+                f"{error}. The card keeps the rest of the data until this host reaches it again"
+            ) from None
+        except Abandoned:
+            is_cut_off = True
+            raise
+        finally:
+            if not is_cut_off:
+                self.spool = SpoolState.SPENT
+
     def release(self) -> None:
-        """Only once the result is safely finished."""
+        """Lets the card delete a spent spool. Call it only once the result is safely finished."""
+        if self.spool != SpoolState.SPENT:
+            return
+        self._connection.patience_s = min(self._connection.patience_s, _PATIENCE_ONCE_STOPPED_S)
+        request = pb.ReleaseRequest(session=self._id)
         with suppress(CardprofError, grpc.RpcError, Abandoned):
-            if self.started.done() and not self.started.exception():
-                self._connection.patience_s = min(
-                    self._connection.patience_s, _PATIENCE_ONCE_STOPPED_S
-                )
-                request = pb.ReleaseRequest(session=self._id)
-                self._connection.persist(
-                    lambda agent: agent.Release(request, timeout=_START_TIMEOUT_S)
-                )
-        self.abandon()
+            self._connection.persist(lambda agent: agent.Release(request, timeout=_START_TIMEOUT_S))
+            self.spool = SpoolState.ABSENT
 
     def abandon(self) -> None:
+        """Makes `run` raise Abandoned. Any thread may call it."""
         self._connection.close()
+
+    def close(self) -> None:
+        self._resources.close()
 
     def stop(self, signal: int, cause: str) -> None:
         def ask() -> None:
@@ -133,10 +178,12 @@ class CardSession:
         greet(self._connection.endpoint, self._connection.agent)
         self._measure_clock()
         request = pb.StartRequest(session=self._id, plan=plan)
+        self.spool = SpoolState.UNREAD  # The request may arrive even if its answer is lost.
         reply = self._connection.persist(
             lambda agent: agent.Start(request, timeout=_START_TIMEOUT_S)
         )
         if reply.HasField("failure"):
+            self.spool = SpoolState.ABSENT
             raise to_error(reply.failure)
 
     def _receive(self, agent: AgentStub) -> None:
@@ -153,6 +200,7 @@ class CardSession:
             pb.ReadRequest(session=self._id, first_number=receiver.next_number)
         ):
             self._connection.check_trust()
+            self.waiting_for = printable(frames.waiting_for[:_MAX_PHRASE])
             parsed = receiver.store(frames.data)
             waiting_bytes += len(frames.data)
             if waiting_bytes >= _ACKNOWLEDGE_BYTES or time.monotonic() >= due_s:
@@ -170,9 +218,9 @@ class CardSession:
 
     def _upkeep(self) -> None:
         """Fetches binaries early: the wait at the end is shorter, and a crash loses no names."""
-        search, fetched = Search(self._search.places), set[Module]()
+        fetched = set[Module]()
         rounds = itertools.count(1)
-        with suppress(Abandoned):
+        with suppress(Abandoned), Search(self._search.places) as search:
             while not self._stream_ended.wait(_UPKEEP_INTERVAL_S):
                 if not next(rounds) % _CLOCK_EVERY:
                     self._measure_clock()
@@ -182,16 +230,12 @@ class CardSession:
                         search.find(module)
 
     def _measure_clock(self) -> None:
-        if (
-            self._connection.endpoint.is_local
-            or self._entry.problem
-            or self._connection.down_since_s
-        ):
+        if not self.measures_clock or self._entry.problem or self._connection.down_since_s:
             return
         with suppress(grpc.RpcError, ValueError, OSError):
             trip = RoundTrip.quickest(self._connection.agent, 3)
             card_ns = trip.description.monotonic_ns % (1 << 63)
-            with self._clock_file.open("ab") as file:
+            with open_private(self._clock_file, "ab") as file:
                 file.write(ROUND_TRIP.pack(trip.before_ns, card_ns, trip.after_ns))
 
     def _report(self, activity: str) -> None:

@@ -3,16 +3,15 @@
 import logging
 import shutil
 from collections.abc import Callable
-from contextlib import closing
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.common.perf_records import count_samples
 from cardprof.proto.raw_pb2 import Chunk, Event
-from cardprof.results import names
 from cardprof.results.folder import ResultFolder
 from cardprof.results.index.indexer import Indexer, records_of
 from cardprof.results.raw import RawWriter, chunks_between
+from cardprof.results.result import name_new_index
 from cardprof.symbols.search.search import Search
 
 log = logging.getLogger(__name__)
@@ -66,19 +65,27 @@ class Receiver:
 
     def finish(self, progress: Callable[[str], None]) -> None:
         """If this fails for lack of space, whoever opens the result builds its index."""
-        with closing(self.writer):
-            self.sync()
+        self.sync()
         try:
             progress("decoding the samples")
             if self.indexer:
                 index = self.indexer.finish(self.writer.path)
             else:
                 index = Indexer.rebuild(self.writer.path, self._index_folder, self._search)
-            # A new search, because files may have come since the first was asked for them.
-            names.resolve_names(index, Search(self._search.places), progress)
+            with index:
+                name_new_index(index, self._search, progress)
         except (OSError, DamagedFile) as error:
             self._drop_index(error)
-        self.indexer = None
+        self._close_indexer()
+
+    def close(self) -> None:
+        self._close_indexer()
+        self.writer.close()
+
+    def _close_indexer(self) -> None:
+        indexer, self.indexer = self.indexer, None
+        if indexer:
+            indexer.close()
 
     def _decode(self, chunk: Chunk) -> None:
         try:
@@ -90,7 +97,7 @@ class Receiver:
     def _drop_index(self, error: Exception) -> None:
         """It can be made again, and the raw data cannot."""
         log.warning("dropped the index of %s: %s", self._entry.name, error)
-        self.indexer = None
+        self._close_indexer()
         shutil.rmtree(self._index_folder, ignore_errors=True)
 
     def _start_counting(self, error: OSError) -> None:

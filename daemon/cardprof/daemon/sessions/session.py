@@ -3,14 +3,17 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
+from cardprof.common.private import open_private
 from cardprof.daemon.cards.connection import Abandoned
 from cardprof.daemon.cards.endpoints import Endpoint
-from cardprof.daemon.sessions.card_session import CardSession
+from cardprof.daemon.sessions.attendance import Attendance
+from cardprof.daemon.sessions.card_session import CardSession, SpoolState
+from cardprof.daemon.sessions.claims import Claim
 from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Failure, Plan
 from cardprof.proto.raw_pb2 import Chunk
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 OWN_FAILURE = 125
 _RESERVE_BYTES = 256 << 10
 _WATCH_INTERVAL_S = 1.0
+_ATTENDANCE_INTERVAL_S = 0.5
 
 
 def describe(folder: ResultFolder) -> pb.Session:
@@ -56,7 +60,10 @@ def take_stock(result: Result) -> None:
 def output_since(
     folder: ResultFolder, positions: list[int], ends: list[int]
 ) -> Iterator[pb.SessionUpdate]:
-    """Read back from the raw data, so that a slow or late watcher costs no memory."""
+    """Yields the programs' output between those places in the raw data, and advances `positions`.
+
+    It is read back from the disk, so that a slow or late watcher costs no memory.
+    """
     for number, end in enumerate(ends):
         for chunk, position in chunks_between(folder.raw(number), positions[number], end):
             positions[number] = position
@@ -67,46 +74,99 @@ def output_since(
                     yield pb.SessionUpdate(stdout=out, stderr=err, positions=positions)
 
 
+class _Changes:
+    """Wakes a session's watchers."""
+
+    def __init__(self) -> None:
+        self._condition = threading.Condition()
+        self._count = 0
+
+    def notify(self) -> None:
+        with self._condition:
+            self._count += 1
+            self._condition.notify_all()
+
+    def wait(self, seen: int) -> int:
+        """Returns the number of changes once it differs from `seen`, or after a short while."""
+        with self._condition:
+            self._condition.wait_for(lambda: self._count != seen, _WATCH_INTERVAL_S)
+            return self._count
+
+
 class Session:
+    """Runs on a thread of its own after `start`, `resume` or `recover`.
+
+    `endpoints` has the cards to read, by their numbers in the result. The session closes its claim
+    and all else that it holds, and then calls `afterwards`.
+    """
+
     def __init__(
-        self, folder: ResultFolder, endpoints: list[Endpoint], cache: Path, patience_s: float
+        self,
+        folder: ResultFolder,
+        endpoints: dict[int, Endpoint],
+        claim: Claim | None,
+        cache: Path,
+        patience_s: float,
     ) -> None:
         self.folder = folder
         self.ended = threading.Event()
-        self._cache = cache
+        self.changes = _Changes()
+        self.attendance: Attendance | None = None
+        self._claim, self._cache = claim, cache
         self._failure: Failure | None = None
-        self._changed = threading.Condition()
-        self._changes = 0
         self._is_abandoned = False
-        self._cards = [
-            CardSession(folder, n, e, cache, patience_s, self._notify)
-            for n, e in enumerate(endpoints)
-        ]
+        self._bytes_before_recovery: list[int] | None = None
+        self._cards: dict[int, CardSession] = {}
+        with ExitStack() as stack:
+            if claim:
+                stack.callback(claim.close)
+            for number, endpoint in endpoints.items():
+                card = CardSession(folder, number, endpoint, cache, patience_s, self.changes.notify)
+                self._cards[number] = stack.enter_context(closing(card))
+            self._resources = stack.pop_all()
 
-    def start(self, plan: Plan | None, afterwards: Callable[[], None]) -> None:
+    def start(
+        self, plan: Plan, attendance: Attendance | None, afterwards: Callable[[], None]
+    ) -> None:
         """Returns once every card has answered. Raises if none could start."""
+        self.attendance = attendance
         threading.Thread(target=self._run, args=(plan, afterwards), daemon=True).start()
-        failures = [card.started.exception() for card in self._cards]
+        failures = [card.started.exception() for card in self._cards.values()]
         if all(failures) and failures[0]:
             self.ended.wait()
             raise failures[0]
 
+    def resume(self, attendance: Attendance | None, afterwards: Callable[[], None]) -> None:
+        """Goes on with a session that an earlier daemon started."""
+        self.attendance = attendance
+        threading.Thread(target=self._run, args=(None, afterwards), daemon=True).start()
+
+    def recover(self, afterwards: Callable[[], None]) -> None:
+        """Stops an orphan, and adds the rest of its data to its result."""
+        self._bytes_before_recovery = self.stored_bytes()
+        for number, card in self._cards.items():
+            self.folder.manifest.cards[number].problem = ""
+            card.measures_clock = False  # The card may have been restarted since.
+        self.resume(None, afterwards)
+        self.stop(0, "its host, after an interruption")
+
     def stop(self, signal: int, cause: str) -> None:
-        for card in self._cards:
+        for card in self._cards.values():
             card.stop(signal, cause)
 
     def abandon(self) -> None:
         self._is_abandoned = True
-        for card in self._cards:
+        for card in self._cards.values():
             card.abandon()
 
     def stored_bytes(self) -> list[int]:
-        return [card.receiver.writer.size for card in self._cards]
-
-    def wait_for_change(self, seen: int) -> int:
-        with self._changed:
-            self._changed.wait_for(lambda: self._changes != seen, _WATCH_INTERVAL_S)
-            return self._changes
+        """Returns the size of each card's raw data, up to its last whole chunk."""
+        return [
+            card.receiver.writer.size
+            if (card := self._cards.get(number))
+            else self.folder.raw(number).stat().st_size
+            for number in range(len(self.folder.manifest.cards))
+        ]
 
     def describe(self) -> pb.Session:
         session = describe(self.folder)
@@ -114,51 +174,91 @@ class Session:
             session.state = pb.Session.FAILED
             session.failure.CopyFrom(self._failure)
         elif not self.ended.is_set():
-            is_recording = any(card.is_recording for card in self._cards)
+            cards = self._cards.values()
+            is_recording = any(card.is_recording for card in cards)
             session.state = pb.Session.RECORDING if is_recording else pb.Session.RESOLVING
-            session.samples = sum(
-                i.summary.samples for c in self._cards if (i := c.receiver.indexer)
+            session.samples = sum(i.summary.samples for c in cards if (i := c.receiver.indexer))
+            session.activity = next(filter(None, (card.activity for card in cards)), "")
+            session.waiting_for = "; ".join(
+                f"{card.name}: {card.waiting_for}" if len(cards) > 1 else card.waiting_for
+                for card in cards
+                if card.waiting_for
             )
-            session.activity = next(filter(None, (card.activity for card in self._cards)), "")
         return session
 
-    def _notify(self) -> None:
-        with self._changed:
-            self._changes += 1
-            self._changed.notify_all()
-
     def _run(self, plan: Plan | None, afterwards: Callable[[], None]) -> None:
+        cards = self._cards.values()
         try:
             with self.folder.locked():
+                if not self.folder.manifest.is_recording:
+                    self.folder.manifest.is_recording = True
+                    self.folder.save()
                 self._record(plan)
-            if not self._is_abandoned and not all(card.started.exception() for card in self._cards):
+            if not (self._is_abandoned or self._never_started(plan)):
                 self._conclude()
         except Exception as error:
+            name = self.folder.manifest.session
             if not isinstance(error, CardprofError | OSError):
-                log.exception("session %s failed", self.folder.manifest.session)
+                log.exception("session %s failed", name)
+            elif not plan:
+                log.warning("session %s failed: %s", name, error)
             self._failure = to_failure(error)
-        for card in self._cards:
-            if not card.started.done():
-                card.started.set_exception(CardprofError("the session failed"))
-            card.release()
-        afterwards()
-        self.ended.set()
-        self._notify()
+        try:
+            with self._resources:
+                for card in cards:
+                    if not card.started.done():
+                        card.started.set_exception(CardprofError("the session failed"))
+                    card.release()
+                self._settle_claim(has_result=not self._never_started(plan))
+        finally:
+            afterwards()
+            self.ended.set()
+            self.changes.notify()
+
+    def _never_started(self, plan: Plan | None) -> bool:
+        return plan is not None and all(card.started.exception() for card in self._cards.values())
+
+    def _settle_claim(self, has_result: bool) -> None:
+        """Leaves in the claim only the cards that still hold a spool."""
+        if not self._claim or self._is_abandoned:
+            return
+        terms = self._claim.terms
+        terms.is_resumable = False
+        for card in self._cards.values():
+            if card.spool != SpoolState.UNREAD or not has_result:
+                terms.unread = [name for name in terms.unread if name != card.name]
+                if card.spool != SpoolState.ABSENT:
+                    terms.spent.append(card.name)
+        try:
+            self._claim.save()
+        except OSError as error:
+            log.warning("cannot update the claim of session %s: %s", self._claim.session, error)
 
     def _record(self, plan: Plan | None) -> None:
         # If the disk fills up, giving this back leaves room to say so in the manifest.
         reserve = self.folder.path / "reserve"
-        with suppress(OSError):
-            reserve.write_bytes(bytes(_RESERVE_BYTES))
+        with suppress(OSError), open_private(reserve, "wb") as file:
+            file.write(bytes(_RESERVE_BYTES))
         threads = [
             threading.Thread(target=self._run_card, args=(n, plan), daemon=True)
-            for n in range(len(self._cards))
+            for n in self._cards
         ]
         for thread in threads:
             thread.start()
         for thread in threads:
+            while self.attendance and thread.is_alive():
+                thread.join(_ATTENDANCE_INTERVAL_S)
+                self._check_attendance(self.attendance)
             thread.join()
         reserve.unlink(missing_ok=True)
+
+    def _check_attendance(self, attendance: Attendance) -> None:
+        cards = self._cards.values()
+        is_running = all(c.started.done() for c in cards) and any(c.is_recording for c in cards)
+        if is_running and attendance.is_lost_after(_ATTENDANCE_INTERVAL_S):
+            log.info("stopping session %s, whose client is gone", self.folder.manifest.session)
+            self.attendance = None
+            self.stop(0, "the loss of the command that started it")
 
     def _run_card(self, number: int, plan: Plan | None) -> None:
         card = self._cards[number]
@@ -175,11 +275,16 @@ class Session:
     def _conclude(self) -> None:
         self.folder.manifest.is_recording = False
         self.folder.save()
-        result = Result(self.folder.path, self._cache)
-        for card in result.cards:
-            if not card.index.summary.cut_short:  # Whatever went wrong came after the last chunk.
-                card.entry.problem = ""
-        take_stock(result)
-        result.folder.save()
+        with Result(self.folder.path, self._cache) as result, result.folder.changing() as manifest:
+            for entry, card in zip(manifest.cards, result.cards, strict=True):
+                if not card.index.summary.cut_short:  # What went wrong came after the last chunk.
+                    entry.problem = card.entry.problem = ""
+            take_stock(result)
         self.folder = result.folder
+        if self._bytes_before_recovery not in (None, self.stored_bytes()):
+            log.warning(
+                "Added what was left on %s to %s, the result of an interrupted session.",
+                ", ".join(card.name for card in self._cards.values()),
+                self.folder.path,
+            )
         log.info("session %s finished", self.folder.manifest.session)

@@ -1,17 +1,24 @@
 """All of a daemon's sessions: those that run, and the results of those that did."""
 
 import logging
+import os
 import re
 import secrets
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
-from cardprof.daemon.cards.endpoints import Cards
-from cardprof.daemon.sessions import upkeep
+from cardprof.daemon.cards.endpoints import Cards, Endpoint
+from cardprof.daemon.sessions import attendance, orphans, upkeep
+from cardprof.daemon.sessions.attendance import Attendance
+from cardprof.daemon.sessions.claims import Claim, Claims, Terms
 from cardprof.daemon.sessions.session import Session
+from cardprof.daemon.trust.registry import LOCAL_CARD
 from cardprof.host.home import Home
 from cardprof.host.settings import Retention, Settings
 from cardprof.proto.agent_pb2 import Plan
@@ -21,6 +28,9 @@ log = logging.getLogger(__name__)
 
 MAX_CARDS = 256
 _SESSION_ID = re.compile(r"[a-z0-9-]{1,64}")
+_RECOVERY_WAIT_S = 20  # The longest that a new session waits for the orphans on its cards.
+# Retention reads every stored result, so it gets at most this share of the time between sessions.
+_RETENTION_SHARE = 0.05
 
 
 class Sessions:
@@ -31,21 +41,33 @@ class Sessions:
     ) -> None:
         self.home, self.settings, self.cards = home, settings, cards
         self._output = output
+        self._claims = Claims(home.state)
         self._running: dict[str, Session] = {}
         self._lock = threading.Lock()
+        self._tidying = threading.Lock()
+        self._tidy_due_s = 0.0
 
-    def start(self, names: list[str], plan: Plan, owner: str) -> Session:
+    def start(
+        self, names: list[str], plan: Plan, owner: str, client_patience_s: float | None
+    ) -> Session:
+        """Returns the new session once it runs. It is detached without `client_patience_s`."""
         if not 0 < len(names) <= MAX_CARDS or len(set(names)) < len(names):
             raise CardprofError(f"a session needs 1 to {MAX_CARDS} cards, each named once")
-        endpoints = [self.cards.endpoint(name) for name in names]
+        endpoints = dict(enumerate(map(self.cards.endpoint, names)))
+        is_local = names == [LOCAL_CARD]  # That agent ends with its command, and leaves no spool.
+        if not is_local:
+            deadline_s = time.monotonic() + _RECOVERY_WAIT_S
+            for orphan in self.recover(names):
+                orphan.ended.wait(deadline_s - time.monotonic())
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-        path, entries = (
-            self._output or self.home.results / name,
-            [CardEntry(card) for card in names],
-        )
+        path = self._output or self.home.results / name
+        entries = [CardEntry(card) for card in names]
         manifest = Manifest(
             FORMAT, name, entries, owner=owner, is_recording=True, search=self.settings.search
         )
+        terms = Terms(os.fsencode(path.absolute()), names)
+        if not self._output:
+            terms.is_resumable, terms.client_patience_s = True, client_patience_s
         with ResultFolder.claimed(path):
             with self._lock:
                 if len(self._running) >= self.settings.max_sessions:
@@ -54,39 +76,54 @@ class Sessions:
                         "wait for one to end, or raise max_sessions"
                     )
                 (folder := ResultFolder(path, manifest)).save()
-                session = self._running[name] = Session(
-                    folder, endpoints, self.home.cache, self.settings.give_up_after_s
-                )
-            session.start(plan, lambda: self._ended(name))
+                claim = None if is_local else self._claim(name, terms)
+                session = self._add(folder, endpoints, claim)
+            watchers = _attendance(terms, attendance.FIRST_CALL_S)
+            session.start(plan, watchers, partial(self._ended, name))
         log.info("session %s started on %s for %s", name, ", ".join(names), owner)
         return session
 
     def resume(self) -> None:
         """Takes up the sessions that were running when the last daemon ended."""
-        for folder in (f for f in self.stored() if f.manifest.is_recording):
+        for folder in self.stored():
             name = folder.manifest.session
-            try:
-                endpoints = [self.cards.endpoint(card.name) for card in folder.manifest.cards]
-                self._running[name] = Session(
-                    folder, endpoints, self.home.cache, self.settings.give_up_after_s
-                )
-            except (CardprofError, OSError) as error:
-                log.warning("cannot resume session %s: %s", name, error)
-                folder.manifest.is_recording = False
-                folder.save()
-                continue
-            log.info("resuming session %s", name)
-            threading.Thread(
-                target=self._running[name].start,
-                args=(None, lambda name=name: self._ended(name)),
-                daemon=True,
-            ).start()
+            terms = None if name in self._claims else orphans.implied_terms(folder)
+            if terms and (claim := self._claim(name, terms)):
+                claim.close()
+        for claim in self._claims.take_unowned():
+            if claim.terms.is_resumable:
+                self._resume(claim)
+            else:
+                claim.close()
+
+    def recover(self, only_cards: Collection[str] | None = None) -> list[Session]:
+        """Starts to recover the orphans whose cards answer, and returns those sessions."""
+
+        @cache
+        def reach(card: str) -> Endpoint | None:
+            is_wanted = only_cards is None or card in only_cards
+            return orphans.reach(self.cards, card) if is_wanted else None
+
+        started = []
+        for claim in self._claims.take_unowned():
+            with ExitStack() as stack:
+                stack.enter_context(closing(claim))
+                if claim.terms.is_resumable:
+                    continue
+                try:
+                    if found := orphans.prepare(claim, self.cards, reach):
+                        stack.pop_all()
+                        started.append(session := self._add(*found, claim))
+                        session.recover(partial(self._ended, claim.session))
+                except (CardprofError, OSError) as error:
+                    log.warning("cannot recover session %s: %s", claim.session, error)
+        return started
 
     def running(self) -> dict[str, Session]:
         return dict(self._running)
 
     def stored(self) -> list[ResultFolder]:
-        """Oldest first, with those that are running."""
+        """Returns the daemon's results, oldest first, with those that are still being recorded."""
         folders = []
         for path in self.home.results.glob("*"):
             with suppress(CardprofError):
@@ -102,16 +139,71 @@ class Sessions:
         return ResultFolder.open(path)
 
     def tidy(self) -> None:
-        if not self._output and self.settings.retention != Retention():
-            with self._lock:
+        """Removes the results that the retention settings no longer keep."""
+        if self.settings.retention == Retention():
+            return
+        with self._tidying:
+            began_s = time.monotonic()
+            try:
                 upkeep.retain(self.stored(), self.running().keys(), self.settings.retention)
+            except OSError as error:
+                log.warning("retention failed: %s", error)
+            self._tidy_due_s = began_s + (time.monotonic() - began_s) / _RETENTION_SHARE
 
     def abandon(self) -> None:
-        """The cards record on, and spool for the next daemon."""
+        """Leaves the running sessions. The cards record on, and spool for the next daemon."""
         for session in self.running().values():
             session.abandon()
 
+    def _claim(self, name: str, terms: Terms) -> Claim | None:
+        try:
+            return self._claims.create(name, terms)
+        except OSError as error:
+            log.warning("session %s cannot be recovered if it is cut off: %s", name, error)
+            return None
+
+    def _add(
+        self, folder: ResultFolder, endpoints: dict[int, Endpoint], claim: Claim | None
+    ) -> Session:
+        """Makes a session that counts as running. It closes the claim, also if this fails."""
+        session = Session(folder, endpoints, claim, self.home.cache, self.settings.give_up_after_s)
+        self._running[folder.manifest.session] = session
+        return session
+
+    def _resume(self, claim: Claim) -> None:
+        folder = None
+        try:
+            if (folder := claim.find_result()) and folder.manifest.is_recording:
+                endpoints = {
+                    number: self.cards.endpoint(card.name)
+                    for number, card in enumerate(folder.manifest.cards)
+                    if self.cards.registry.find(card.name)
+                }
+                if endpoints:
+                    session = self._add(folder, endpoints, claim)
+                    log.info("resuming session %s", claim.session)
+                    watchers = _attendance(claim.terms, attendance.REMOTE_PATIENCE_S)
+                    session.resume(watchers, partial(self._ended, claim.session))
+                    return
+        except (CardprofError, OSError) as error:
+            log.warning("cannot resume session %s: %s", claim.session, error)
+        claim.terms.is_resumable = False
+        with closing(claim), suppress(OSError):
+            claim.save()
+            if folder and folder.manifest.is_recording:
+                folder.manifest.is_recording = False
+                folder.save()
+
     def _ended(self, name: str) -> None:
-        if not self._output:
-            self.tidy()  # While it still counts as running, so that its owner gets to fetch it.
-            del self._running[name]
+        if self._output:
+            return
+        # This comes while the session still counts as running, so that its owner gets to fetch it.
+        if time.monotonic() >= self._tidy_due_s and not self._tidying.locked():
+            self.tidy()
+        del self._running[name]
+
+
+def _attendance(terms: Terms, first_call_s: float) -> Attendance | None:
+    if terms.client_patience_s is None:
+        return None
+    return Attendance(terms.client_patience_s, first_call_s)
