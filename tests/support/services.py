@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 
@@ -16,6 +17,11 @@ from support.product import wait_for
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def without_collector(module):
+    """A command that runs the module's `main` with Python's garbage collector off."""
+    return [sys.executable, "-c", f"import gc; gc.disable(); from {module} import main; main()"]
 
 
 class Service:
@@ -54,6 +60,7 @@ class Agent(Service):
         through=None,
         prefix=(),
         host="127.0.0.1",
+        program=None,
         **settings,
     ):
         self.name, self.port = name, port or free_port()
@@ -65,7 +72,8 @@ class Agent(Service):
         (config := self.folder / "agent.yaml").write_text(yaml.safe_dump(settings))
         bound = host if host == "127.0.0.1" else "0.0.0.0"  # The latter only in its own namespace.
         command = [
-            *prefix, cardprof.bin / "cardprof-agent", "--config", config, "--spool", self.spool,
+            *prefix, *(program or [cardprof.bin / "cardprof-agent"]),
+            "--config", config, "--spool", self.spool,
             "--listen", f"{bound}:{self.port}", "--credentials", self.credentials,
         ]  # fmt: skip
         super().__init__(
@@ -82,11 +90,11 @@ class Agent(Service):
 
 
 class Daemon(Service):
-    def __init__(self, cardprof, spawn, **settings):
+    def __init__(self, cardprof, spawn, program=None, **settings):
         self.config = cardprof.folder / "daemon.yaml"
         self.results = cardprof.home / "results"
         self.configure(**settings)
-        command = cardprof.command("daemon", "--config", self.config)
+        command = [*(program or cardprof.command()), "daemon", "--config", self.config]
         super().__init__(
             spawn,
             command,
