@@ -27,7 +27,7 @@ SIZES = {"small": 1, "large": 10}
 GOAL_MS = 200
 # What each view asks for when the selection changes.
 VIEWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "timeline": [("timeline", {"pixels": 1600})],
+    "timeline": [("lanes", {"pixels": 1600})],
     "summary": [
         ("outline", {}),
         ("hotspots", {"group_by": ["category"], "totals": False}),
@@ -36,8 +36,8 @@ VIEWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("devices", {}),
     ],
     "bottom-up": [("hotspots", {"top": 200})],
-    "callers": [("callers", {"function": "f10"})],
-    "advice": [("advice", {})],
+    "callers": [("callers", {"callers": "f10"})],
+    "advice": [("advice", {"quick": True})],
     "flame graph": [("top_down", {})],
     "kernels": [("kernels", {"top": 200})],
     "API calls": [("api", {"top": 200})],
@@ -71,7 +71,7 @@ class Viewer:
     @cached_property
     def threads(self) -> list[list[int]]:
         """Those with the most samples, and those with the most API calls."""
-        lanes = self.rows("timeline", pixels=1)
+        lanes = self.rows("lanes", pixels=1)
         return [
             [row["tid"] for row in self.rows("hotspots", group_by=["thread"])[:ROUNDS]],
             [lane["tid"] for lane in lanes if lane["group"] == "API calls"][: 4 * ROUNDS],

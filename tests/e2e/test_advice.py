@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cardprof.analysis.advice import profile
 from cardprof.analysis.advice.periods import Periods
-from cardprof.cli import watch
+from cardprof.cli.render.summary import summarise
 from support import needs
 from support.opencl import runtime
 from support.product import Cardprof
@@ -217,7 +217,7 @@ def test_few_samples_give_no_finding(threads):
 def summary(threads, monkeypatch, capsys):
     result = threads("powers")
     monkeypatch.setenv("CARDPROF_HOME", str(result.cardprof.home))
-    return lambda: watch.summarise(result.path) or capsys.readouterr().err
+    return lambda: summarise(result.path) or capsys.readouterr().err
 
 
 def test_a_failing_rule_costs_neither_the_summary_nor_other_findings(summary, monkeypatch):

@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cardprof as api
-from cardprof.analysis.select.keys import KEYS
-from cardprof.api.result import Filters
 from support import needs
 from support.binaries import split_debug, tool
 from support.product import Cardprof, wait_for
@@ -98,7 +96,6 @@ def test_the_tables_are_the_commands(recorded, capfd):
     assert capfd.readouterr() == ("", "")
     assert f"{result.info()}\n" == recorded.invoke("info").stdout
     assert "total_ns" in result.kernels().to_pandas().columns
-    assert Filters.__annotations__.keys() == {*KEYS, "time", "event"}
 
 
 def test_an_archive_opens(recorded):

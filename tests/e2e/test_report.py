@@ -117,18 +117,13 @@ def test_text_from_the_program_stays_text(cardprof, compile_c, tmp_path):
     assert (first["function"], first["module"]) == (r"'=\x1b\xff", r'a,"b\x1b[2J\xff')
 
 
-@pytest.mark.parametrize("file", ["nodes", "node", "summary.json", "names"])
+@pytest.mark.parametrize("file", ["nodes", "node", "summary.json", "names", "modules"])
 def test_a_damaged_index_is_rebuilt(result, file):
     before = result.rows()
     path = result.path / "index/0" / file
     path.write_bytes(b"\xff" * path.stat().st_size)
     result.resolve()
     assert result.rows() == before
-
-
-def test_damage_that_shows_only_later_says_what_to_do(result):
-    (result.path / "index/0/modules").write_bytes(b"\xff")
-    assert "delete" in result.cardprof.fails("resolve", result.path)
 
 
 def test_bad_requests_get_one_message(result, tmp_path):

@@ -58,11 +58,13 @@ def test_it_serves_only_its_own_files_under_a_strict_policy(viewer):
         ("hotspots", {"group_by": ["colour"]}, "'colour' is not one of"),
         ("hotspots", {"filters": {"colour": ["red"]}}, "'colour' is not one of"),
         ("hotspots", {"time_ns": [2, 1]}, "must begin before it ends"),
-        ("timeline", {"event": "smiles"}, "no event smiles"),
-        ("timeline", {"pixels": 10**9}, "pixels"),
+        ("lanes", {"event": "smiles"}, "no event smiles"),
+        ("lanes", {"pixels": 10**9}, "pixels"),
+        ("kernels", {"colour": "red"}, "takes no 'colour'"),
+        ("annotation", {"name": "heavy", "source": "program"}, "takes no 'source'"),
         ("diff", {}, "no table"),
-        ("resolve", {"directory": "/no/such/folder"}, "does not exist"),
-        ("resolve", {"directory": "a\0b"}, "null character"),
+        ("resolve", {"search_dir": "/no/such/folder"}, "does not exist"),
+        ("resolve", {"search_dir": "a\0b"}, "null character"),
     ],
 )
 def test_a_bad_question_gets_a_sentence(viewer, name, question, words):
@@ -82,7 +84,7 @@ def test_a_selection_gives_the_rows_of_report(viewer, result):
 
 def test_sorting_and_finding_see_the_rows_that_were_not_sent(viewer, result):
     names = sorted((row["function"] for row in result.rows()), key=str.casefold)
-    table = viewer.ask("hotspots", sort="function", ascending=True, top=1)
+    table = viewer.ask("hotspots", order_by="function", ascending=True, top=1)
     assert ([row["function"] for row in table["rows"]], table["row_count"]) == (
         names[:1],
         len(names),
@@ -92,7 +94,7 @@ def test_sorting_and_finding_see_the_rows_that_were_not_sent(viewer, result):
 
 def test_the_lanes_add_up_to_the_tables(viewer, result):
     seconds = viewer.ask("about")["length_ns"] / 1e9
-    busy, samples, *threads = viewer.ask("timeline", pixels=200)["rows"]
+    busy, samples, *threads = viewer.ask("lanes", pixels=200)["rows"]
     busy_ns = {r["tid"]: r["busy_ns"] for r in result.rows("timeline", "--view", "threads")}
 
     def total(values):
@@ -107,8 +109,8 @@ def test_the_lanes_add_up_to_the_tables(viewer, result):
 
 
 def test_a_time_after_the_end_gets_a_sentence(viewer):
-    table = viewer.ask("timeline", time_ns=[1e15, 1e30])
-    assert (table["rows"], table["notes"]) == ([], ["Nothing was recorded at that time."])
+    table = viewer.ask("lanes", time_ns=[1e15, 1e30])
+    assert (table["rows"], table["notes"][0]) == ([], "Nothing was recorded at that time.")
 
 
 def test_a_taken_port_and_a_missing_result_get_one_line(result):

@@ -34,6 +34,11 @@ class Table:
     columns: list[Column]  # Those worth a place on a screen. A row may have more keys.
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
+    # Why the command fails although it has rows to show, such as a rule that crashed.
+    failures: list[str] = field(default_factory=list)
+    # `queries.answer` fills in the rest.
+    recording_notes: list[str] = field(default_factory=list)  # Also the last of `notes`.
+    rows_left_out: int = 0  # By --top.
 
 
 def percent(share: float) -> str:

@@ -6,13 +6,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-import click
-
-from cardprof.analysis.table import Table
-from cardprof.cli.main import cardprof_command
-from cardprof.cli.render import printing
+from cardprof.api.keywords import AnyPath, Names, Paths
+from cardprof.api.result import Result
+from cardprof.cli.commands.record import unused_name
 from cardprof.common.errors import CardprofError
 
 
@@ -26,19 +25,7 @@ def _flags(options: Mapping[str, Any]) -> Iterator[str]:
                 yield flag if value is True else f"{flag}={value}"
 
 
-def table(command: str, operands: Sequence[object], options: Mapping[str, Any]) -> Table:
-    words = [command, "--format=json", *_flags(options), "--", *map(str, operands)]
-    with printing.collecting() as tables:
-        try:
-            cardprof_command.main(words, "cardprof", standalone_mode=False)
-        except click.ClickException as error:
-            raise CardprofError(error.format_message()) from None
-        except click.Abort:
-            raise KeyboardInterrupt from None
-    return tables[0]
-
-
-def record(program: Sequence[str | os.PathLike[str]], options: Mapping[str, Any]) -> int:
+def _record(program: Sequence[str | os.PathLike[str]], options: Mapping[str, Any]) -> int:
     """In a process of its own, which keeps signal handlers and gRPC's threads out of the caller."""
     with tempfile.NamedTemporaryFile("w+", errors="replace", prefix="cardprof-") as failure:
         recorder = [sys.executable, "-P", "-m", "cardprof.api.recorder", failure.name]
@@ -56,3 +43,31 @@ def record(program: Sequence[str | os.PathLike[str]], options: Mapping[str, Any]
     if status < 0:
         raise CardprofError(f"the recording was killed by signal {-status}")
     return status
+
+
+def record(
+    command: Sequence[AnyPath] = (),
+    *,
+    output: AnyPath | None = None,
+    card: Names = (),
+    analysis: Paths = (),
+    event: Names = (),
+    frequency: int | None = None,
+    call_graph: Literal["fp", "dwarf", "none"] | None = None,
+    duration: float | None = None,
+    search_dir: Paths = (),
+    env: Mapping[str, str] | None = None,
+    no_inject: bool = False,
+    pid: int | None = None,
+    all: bool = False,
+) -> Result:
+    """As `cardprof record`, without its summary. A program that fails still gives a result."""
+    if isinstance(command, str | os.PathLike):
+        raise TypeError(f"the command is a list of words, such as [{os.fspath(command)!r}]")
+    output = Path(output or unused_name()).absolute()
+    options: dict[str, Any] = {"output": output, "card": card, "analysis": analysis, "event": event}
+    options |= {"frequency": frequency, "call_graph": call_graph, "duration": duration}
+    options |= {"search_dir": search_dir, "no_inject": no_inject, "pid": pid, "all": all}
+    options["env"] = [f"{name}={value}" for name, value in (env or {}).items()]
+    options["while"] = bool(command and (pid or all))
+    return Result(output, _record(command, options))

@@ -1,24 +1,23 @@
 """A table, as Python gets it."""
 
-import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from cardprof.analysis import table
-from cardprof.cli.render import printing
 from cardprof.common.errors import CardprofError
+from cardprof.formats import text_table
 
 if TYPE_CHECKING:
     import pandas
 
 
 class Table:
-    """`rows` and `notes` are those of the command's JSON. Printing it gives the command's text."""
+    """`rows` and `notes` are those of the command's JSON. Printing it gives an aligned grid."""
 
     def __init__(self, source: table.Table) -> None:
         self.rows: list[dict[str, Any]] = source.rows
         self.notes: list[str] = source.notes
-        self._source = source
+        self._columns = source.columns
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.rows)
@@ -27,12 +26,11 @@ class Table:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        out, shown = io.StringIO(), self.rows[: printing.DEFAULT_TEXT_ROWS]
-        printing.print_table(self._source.columns, shown, out)
+        shown = self.rows[: text_table.DEFAULT_ROWS]
+        text = text_table.grid(self._columns, shown)
         if left := len(self.rows) - len(shown):
-            print(f"... and {left:,} more in .rows", file=out)
-        printing.print_notes(self.notes, out, after_rows=bool(shown))
-        return out.getvalue().rstrip("\n")
+            text += f"... and {left:,} more in .rows\n"
+        return (text + text_table.note_lines(self.notes, after_rows=bool(shown))).rstrip("\n")
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A column for each key. The notes are in `attrs["notes"]`."""
@@ -40,8 +38,14 @@ class Table:
             import pandas
         except ImportError:
             raise CardprofError("this needs pandas: pip install 'cardprof[pandas]'") from None
-        frame = pandas.DataFrame(
-            self.rows, columns=printing.keys_of(self._source.columns, self.rows)
-        )
+        frame = pandas.DataFrame(self.rows, columns=text_table.keys_of(self._columns, self.rows))
         frame.attrs["notes"] = self.notes
         return frame
+
+
+class FailedTable(CardprofError):
+    """The command would print `table` and then fail, as when a rule crashes or a gate is missed."""
+
+    def __init__(self, message: str, table: Table | None = None) -> None:
+        super().__init__(message)
+        self.table = table

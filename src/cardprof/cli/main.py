@@ -13,22 +13,14 @@ from typing import NoReturn
 import click
 
 import cardprof
-from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable
+from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable, UsageError
 from cardprof.common.launching.caller import set_caller_aside
 from cardprof.common.text import printable
+from cardprof.queries import catalogue
 
-_COMMANDS = (
-    "record",
-    "report",
-    "annotate",
-    "kernels",
-    "timeline",
-    "advise",
-    "diff",
+# Each has a file in commands/. Those that print a result's tables come from the catalogue.
+_OTHER_COMMANDS = (
     "view",
-    "why",
-    "resolve",
-    "info",
     "import",
     "export",
     "doctor",
@@ -72,10 +64,14 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return ["record", *catalogue.commands(), *_OTHER_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name in catalogue.commands():
+            from cardprof.cli import tables
+
+            return _with_verbose(tables.command(cmd_name))
+        if cmd_name not in self.list_commands(ctx):
             return None
         command: click.Command = importlib.import_module(
             f"cardprof.cli.commands.{cmd_name.replace('import', 'import_')}"
@@ -116,6 +112,8 @@ def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
         sys.exit(_WRONG_USAGE)
     except click.ClickException as error:
         fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
+    except UsageError as error:
+        fail(str(error), _RECORD_FAILED if is_record else _WRONG_USAGE)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     except (CardprofError, OSError, MemoryError) as error:

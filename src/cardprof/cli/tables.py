@@ -1,91 +1,105 @@
-"""What the commands that print a result's tables share: their filters, and opening the result."""
+"""The commands that print a result's tables, made from the catalogue of requests."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cardprof.analysis.select.keys import KEYS
-from cardprof.analysis.select.selection import Selection
 from cardprof.cli import options
 from cardprof.cli.commands import completion
+from cardprof.cli.render import layouts, printing
 from cardprof.cli.render.progress import Progress
+from cardprof.common.errors import CardprofError, UsageError
 from cardprof.host.home import Home
+from cardprof.queries.answer import answer
+from cardprof.queries.command import Command, help_of
+from cardprof.queries.filters import FILTERS
+from cardprof.queries.options import Option, spelt_flag
+from cardprof.queries.request import Comparison, FileRequest, Request
 from cardprof.results.result import Result
-
-
-def _time_range(
-    _: click.Context, __: click.Parameter, value: str | None
-) -> tuple[float, float] | None:
-    if value is None:
-        return None
-    try:
-        first, last = value.split(":")
-        span = float(first.strip() or 0) * 1e9, float(last.strip() or math.inf) * 1e9
-        if 0 <= span[0] < span[1]:
-            return span
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{value!r} is not FROM:TO in seconds, such as 0.5:2, with FROM first")
-
-
-def _keys(_: click.Context, __: click.Parameter, value: str) -> list[str]:
-    keys = [key.strip().lower() for key in value.split(",")]
-    if unknown := [key for key in keys if key not in KEYS]:
-        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
-    return list(dict.fromkeys(keys))
-
-
-group_by = click.option(
-    "--group-by",
-    default="function",
-    metavar="KEY,KEY...",
-    callback=_keys,
-    shell_complete=completion.of_keys,
-    help=f"Any of {', '.join(KEYS)}.",
-)
-inline = click.option("--inline", is_flag=True, help="Give inlined functions frames of their own.")
-printing = options.together(
-    options.form,
-    click.option("--top", type=click.IntRange(0), metavar="N", help="Show N rows; 0 shows all."),
-)
-filters = options.together(
-    *(
-        click.option(
-            f"--{key}",
-            multiple=True,
-            metavar="NAME",
-            shell_complete=completion.of_filter,
-            help=f"Only samples in this {key}.",
-        )
-        for key in KEYS
-    ),
-    click.option(
-        "--time",
-        "time_ns",
-        metavar="FROM:TO",
-        callback=_time_range,
-        help="Only these seconds since the start.",
-    ),
-    click.option(
-        "--event",
-        metavar="NAME",
-        shell_complete=completion.of_filter,
-        help="Use this event instead of the first.",
-    ),
-)
-table_options = options.together(options.result, printing, filters)
-
-
-def selection_of(filters: dict[str, Any]) -> Selection:
-    patterns = {key: filters[key] for key in KEYS if filters[key]}
-    return Selection(patterns, filters["time_ns"], filters["event"], filters.get("inline", False))
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Result]:
-    with Progress() as progress:
-        yield Result(path, Home.of_user().cache, progress)
+    with Progress() as progress, Result(path, Home.of_user().cache, progress) as result:
+        yield result
+
+
+def flags(known: Mapping[str, Option]) -> list[click.Parameter]:
+    """Returns a flag for each option. Click only collects their text, which the option reads."""
+    return [_flag(name, option) for name, option in known.items() if not option.is_operand]
+
+
+def _flag(name: str, option: Option) -> click.Option:
+    spelt = [spelt_flag(name), name]
+    if not option.metavar:
+        return click.Option(spelt, is_flag=True, help=option.help)
+    complete: Any = None
+    if name == "group_by":
+        complete = completion.of_keys
+    elif name in FILTERS:
+        complete = completion.of_filter
+    elif option.choices:
+        complete = click.Choice(option.choices, case_sensitive=False).shell_complete
+    return click.Option(
+        spelt,
+        type=options.PATH if option.is_file and option.metavar == "FILE" else str,
+        metavar=option.metavar,
+        multiple=option.repeats,
+        help=option.help,
+        shell_complete=complete,
+    )
+
+
+def command(name: str) -> click.Command:
+    """Returns the command of this name in the catalogue."""
+    tables = Command(name)
+    optional = [f"[{o.metavar}]" for o in tables.options.values() if o.is_operand]
+    metavar = " ".join([*_results_of(tables.first), *optional])
+    operands = click.Argument(
+        ["operands"], nargs=-1, type=click.Path(readable=False), metavar=metavar
+    )
+    made = click.Command(
+        name,
+        callback=partial(_run, tables),
+        params=[operands, *flags(tables.options)],
+        help=help_of(tables.first),
+    )
+    return options.form(made)
+
+
+def _results_of(kind: type[Request]) -> list[str]:
+    """Returns what --help calls the results that a request needs."""
+    if issubclass(kind, FileRequest):
+        return []
+    return ["BEFORE", "AFTER"] if issubclass(kind, Comparison) else ["RESULT"]
+
+
+def _run(tables: Command, /, operands: tuple[str, ...], form: str, **given: Any) -> None:
+    kind = tables.chosen(given)
+    results = _results_of(kind)
+    paths, others = operands[: len(results)], operands[len(results) :]
+    names = [name for name, option in tables.options.items() if option.is_operand]
+    if len(others) > len(names):
+        raise UsageError(f"Got unexpected extra argument ({others[len(names)]})")
+    given |= dict(zip(names, others, strict=False))
+    if form == "text":
+        given |= {name: value for name, value in kind.text_defaults if given[name] is None}
+    with ExitStack() as stack:
+        if issubclass(kind, Comparison) and len(paths) == len(results):
+            request = tables.request(given, after=stack.enter_context(opened(Path(paths[1]))))
+        elif len(paths) == len(results):
+            request = tables.request(given)
+        else:
+            raise UsageError(f"Missing argument '{results[len(paths)]}'.")
+        result = stack.enter_context(opened(Path(paths[0]))) if paths else None
+        table = answer(result, request)
+    if form == "text":
+        layouts.print_text(table, request, result)
+    else:
+        printing.show(table, form)
+    if table.failures:
+        raise CardprofError("; ".join(table.failures))

@@ -15,3 +15,7 @@ class ProgramNotRunnable(CardprofError):
 
 class DamagedFile(CardprofError):
     """A file breaks its own format."""
+
+
+class UsageError(CardprofError):
+    """A flag or keyword has a value that it cannot take, or does not go with another."""

@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.select.selection import Selected, Selection, event_names
 from cardprof.common.atomic import replacing
 from cardprof.common.errors import CardprofError
+from cardprof.common.private import open_private
 from cardprof.common.text import counted
 from cardprof.results.result import Result
 
@@ -22,7 +23,7 @@ def created(path: Path) -> AbstractContextManager[BinaryIO]:
     if path.is_dir():
         raise CardprofError(f"{path} is a folder; give -o the name of a file")
     if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
-        return path.open("wb")
+        return open_private(path, "wb")
     return replacing(path)
 
 
@@ -32,10 +33,11 @@ def is_time(selected: Selected) -> bool:
 
 
 def notes_on(result: Result, selection: Selection, selected: Selected) -> list[str]:
+    """Returns an export's notes, for its file if the format has a place. The last is the count."""
     others = [name for name in event_names(result) if name != selected.event]
     return [
+        *recording_notes(result),
         *selected.notes,
-        *sentences.on_losses(result),
         f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
         + (f" --event chooses {', '.join(others)}." if others and not selection.event else ""),
     ]

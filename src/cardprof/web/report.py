@@ -17,49 +17,44 @@ from cardprof.formats import output
 from cardprof.results.result import Result
 from cardprof.web import assets
 from cardprof.web.answers import Answers, encoded
-from cardprof.web.question import Question
+from cardprof.web.question import PageSelection
 
 MOST_ROWS, MOST_FUNCTIONS = 2000, 12
-_WHOLE = ("about", "outline", "info", "why", "advice", "overview", "timeline", "top_down")
-_CUT = (
-    "kernels",
-    "launches",
-    "api",
-    "transfers",
-    "devices",
-    "builds",
-    "transfer_paths",
-    "counted_paths",
-)
+_TREES = ("top_down", "callers")
 _IMPORT = re.compile(r'from "(\.\.?/[\w/]+\.js)"')
 
 
 def _kept(result: Result, selection: Selection) -> Iterator[Row]:
-    """Each answer, with what tells it from the others of its name."""
+    """Yields each answer, with what tells it from the others of its name."""
     answers = Answers(result)
-    common = Question(
-        {key: list(values) for key, values in selection.patterns.items()},
-        selection.time_ns and (selection.time_ns[0], min(selection.time_ns[1], 2.0**62)),
-        selection.event,
-        selection.inline,
-        exact=True,
+    common = msgspec.to_builtins(
+        PageSelection(
+            {key: list(values) for key, values in selection.patterns.items()},
+            selection.time_ns and (selection.time_ns[0], min(selection.time_ns[1], 2.0**62)),
+            selection.event,
+            selection.inline,
+        )
     )
 
-    def kept(name: str, top: int = 0, **own: object) -> Row:
-        question = msgspec.structs.replace(common, top=top, **own)
-        return {"name": name, "question": own, "answer": answers.to(name, question)}
+    def kept(name: str, top: int = 0, **options: object) -> Row:
+        question = common | options | {"top": top}
+        if name in _TREES:
+            question["most_stacks"] = None  # Nobody waits for it, so it is of every sample.
+        return {"name": name, "question": options, "answer": answers.to(name, question)}
 
-    yield {"name": "selection", "question": {}, "answer": msgspec.to_builtins(common)}
-    yield from map(kept, _WHOLE)
-    cut = {name: kept(name, MOST_ROWS) for name in _CUT}
-    yield from cut.values()
-    for row in cut["kernels"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
-        yield kept("source", function=row["name"], module="")
-    tables = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in KEYS}
+    yield {"name": "selection", "question": {}, "answer": common}
+    yield from map(kept, ("about", "outline", "top_down"))
+    yield from (kept("lanes", overview=True), kept("lanes", overview=False))
+    by_key = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in KEYS}
+    yield from by_key.values()
+    others = [name for name in answers.plain_tables() if name not in ("hotspots", "top_down")]
+    tables = {name: kept(name, MOST_ROWS) for name in (*others, "transfer_paths")}
     yield from tables.values()
-    for row in tables["function"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
-        named = {key: row[key] for key in ("function", "module", "where")}
-        yield from (kept("callers", **named), kept("source", **named))
+    for row in tables["kernels"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
+        yield kept("source", function=row["name"], module="")
+    for row in by_key["function"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
+        yield kept("source", function=row["function"], module=row["module"], where=row["where"])
+        yield kept("callers", callers=row["function"], in_module=row["module"], where=row["where"])
 
 
 def _data_url(kind: str, text: str) -> str:
@@ -78,10 +73,12 @@ def _modules(files: dict[str, str]) -> dict[str, str]:
     return {path: named(path) for path in sorted(files) if path.endswith(".js")}
 
 
-def write(result: Result, selection: Selection, path: Path) -> None:
+def write(result: Result, selection: Selection, path: Path) -> list[str]:
+    """Writes the report, and returns the failures of the tables in it."""
     select(result, selection)  # A wrong event is an error, not a report full of errors.
     files = assets.files()
-    data = encoded(list(_kept(result, selection))).decode().replace("<", "\\u003c")
+    kept = list(_kept(result, selection))
+    data = encoded(kept).decode().replace("<", "\\u003c")
     nonce = hashlib.sha256(data.encode()).hexdigest()  # No text in the data can hold it.
     policy = (
         f"{assets.POLICY}; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:"
@@ -96,3 +93,5 @@ def write(result: Result, selection: Selection, path: Path) -> None:
     before, _, after = files["index.html"].split("<!-- files -->")
     with output.created(path) as file:
         file.write((before + head + after).encode())
+    failures = (text for entry in kept for text in entry["answer"].get("failures", ()))
+    return list(dict.fromkeys(failures))

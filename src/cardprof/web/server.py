@@ -5,6 +5,7 @@ import re
 import secrets
 import socket
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import uvicorn
@@ -17,7 +18,6 @@ from starlette.routing import Route
 from cardprof.common.errors import CardprofError
 from cardprof.web import assets
 from cardprof.web.answers import Answers, encoded
-from cardprof.web.question import Question
 
 MAX_QUESTION_BYTES = 1 << 20
 _HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)  # SSH may forward any port.
@@ -56,10 +56,9 @@ def application(answers: Answers, token: str) -> Starlette:
             if len(body := body + part) > MAX_QUESTION_BYTES:
                 return _said("A question may have at most 1 MiB.", 413)
         try:
-            question = msgspec.json.decode(body, type=Question)
-        except (msgspec.DecodeError, UnicodeError, CardprofError) as error:
-            # A link that was edited by hand leads here, and the page shows why.
-            content = encoded({"problem": f"the address is not understood: {error}"})
+            question = msgspec.json.decode(body, type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            content = encoded({"problem": f"the question is not understood: {error}"})
         else:
             async with turn:
                 if await request.is_disconnected():  # The user has zoomed on.

@@ -1,5 +1,6 @@
 """Runs the rules, and ranks what they find by the share of time involved."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +16,10 @@ from cardprof.results.result import Result
 if TYPE_CHECKING:
     from cardprof.analysis.code.listing import Listing
 
+log = logging.getLogger(__name__)
+
+_ALL_CLEAR = "Nothing stands out."
+_NO_DATA = "Nothing could be checked, because nothing was recorded."
 _COLUMNS = [
     Column("share", "Share", Unit.SHARE),
     Column("rule", "Rule"),
@@ -25,15 +30,17 @@ _COLUMNS = [
 
 
 def advise(result: Result, selection: Selection, is_quick: bool = False) -> Table:
-    """A quick look reads no lines, and leaves out what would take long in a large result.
+    """Returns the findings of all rules. A rule that crashes is among the table's failures.
 
-    Its notes name only the rules that it left out for that reason, or that failed.
+    A quick look reads no lines, and leaves out what would take long in a large result. Its notes
+    name only the rules that it left out for that reason, or that failed.
     """
     selected = select(result, selection)
     found: list[Finding] = []
     unchecked: dict[str, list[str]] = defaultdict(list)
+    crashed: list[str] = []
     for profile in profiles(result, selection, selected, is_quick):
-        card = f" on {profile.card.entry.name}" * (len(result.cards) > 1)
+        card = f" on {profile.card.entry.name}" if len(result.cards) > 1 else ""
         for name in rules.names():
             try:
                 found.extend(_findings(name, profile))  # What came before a failure is kept.
@@ -41,26 +48,40 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
                 if not is_quick or isinstance(reason, TooLarge):
                     unchecked[f"{card}: {reason}"].append(name)
             except Exception as error:  # The other rules' findings still hold.
-                unchecked[f"{card}: it failed with {type(error).__name__}: {error}"].append(name)
+                unchecked[f"{card}: {_cause(name, error)}"].append(name)
+                crashed.append(name)
     found.sort(key=lambda finding: -finding.share)
-    notes = [] if is_quick else selected.notes + ["Nothing stands out."] * (not found)
-    notes += [f"Did not check {', '.join(names)}{why}." for why, names in unchecked.items()]
-    return Table(_COLUMNS, [finding.as_row() for finding in found], notes)
+    table = Table(_COLUMNS, [finding.as_row() for finding in found])
+    if not is_quick:
+        table.notes += selected.notes
+        if not (found or crashed):
+            table.notes.append(_ALL_CLEAR if result.has_data else _NO_DATA)
+    table.notes += [f"Did not check {', '.join(names)}{why}." for why, names in unchecked.items()]
+    table.failures = _failures(crashed)
+    return table
 
 
-def mark(result: Result, selection: Selection, listings: list["Listing"]) -> None:
-    """Puts the findings about one function beside their instructions, and into its notes."""
+def mark(result: Result, selection: Selection, listings: list["Listing"]) -> list[str]:
+    """Puts the findings about one function beside their instructions, and into its notes.
+
+    Returns the failures, as a table has them, of any rules that crashed.
+    """
     builds = {listing.build: listing for listing in listings}
     selected = select(result, selection)
+    crashed = []
     for profile in profiles(result, selection, selected, is_quick=True):
         profile.listings = [
-            own for own in listings if own.origin.cards[:1] == [profile.card.entry.name]
+            listing for listing in listings if listing.origin.cards[:1] == [profile.card.entry.name]
         ]
         for name in rules.names() if profile.listings else ():
             try:
                 is_wanted = getattr(rules.load(name), "MARKS_CODE", False)
                 found = list(_findings(name, profile)) if is_wanted else []
-            except Exception:  # `advise` says why. The listing is still wanted.
+            except NotChecked:  # `advise` says why.
+                continue
+            except Exception as error:  # The listing is still wanted.
+                profile.listings[0].notes.append(f"Did not check {name}: {_cause(name, error)}.")
+                crashed.append(name)
                 continue
             for finding in found:
                 if listing := builds.get(finding.place.build or 0):
@@ -68,6 +89,20 @@ def mark(result: Result, selection: Selection, listings: list["Listing"]) -> Non
                     for address in finding.place.addresses:
                         label = f"{name}: {percent(finding.share)} of all samples"
                         listing.findings.setdefault(address, []).append(label)
+    return _failures(crashed)
+
+
+def _cause(name: str, error: Exception) -> str:
+    """Returns why a rule crashed, for a note. --verbose also shows the traceback."""
+    log.debug("the rule %s failed", name, exc_info=error)
+    return f"it failed with {type(error).__name__}: {error}"
+
+
+def _failures(crashed: list[str]) -> list[str]:
+    if not (names := list(dict.fromkeys(crashed))):
+        return []
+    noun = "rule" if len(names) == 1 else "rules"
+    return [f"the advice is incomplete, because the {noun} {', '.join(names)} failed"]
 
 
 def _findings(name: str, profile: Profile) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cardprof.analysis.diff import diff_names, diff_noise
 from cardprof.analysis.diff.diff_noise import Share
-from cardprof.analysis.notes import card_context, sentences
+from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.profile.hotspots import hotspots
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.selection import Selection, event_names, select
@@ -42,7 +42,7 @@ class _Side:
         self.selected = select(result, selection)
         if not self.selected.count:
             why = " ".join(self.selected.notes) or "Record for longer, or raise -F."
-            raise CardprofError(f"{sentences.quoted_path(result)} has no samples to compare. {why}")
+            raise CardprofError(f"{quoted_path(result)} has no samples to compare. {why}")
         squares = sum(
             float((np.square(s.column("period"), dtype=np.float64) / s.column("count")).sum())
             for s in self.selected.cards
@@ -74,8 +74,8 @@ def _like_events(before: Result, after: Result, selection: Selection) -> list[Se
     if all(chosen) and chosen[0] != chosen[1]:
         is_scope = len({name.partition(":")[0] for name in chosen}) == 1
         raise CardprofError(
-            f"cannot compare {chosen[0]} in {sentences.quoted_path(before)} with {chosen[1]} in "
-            f"{sentences.quoted_path(after)}: they "
+            f"cannot compare {chosen[0]} in {quoted_path(before)} with {chosen[1]} in "
+            f"{quoted_path(after)}: they "
             + ("cover different parts of the system" if is_scope else "measure different things")
             + "; choose an --event that both have, or record both with the same -e and privileges"
         )
@@ -136,7 +136,7 @@ def diff(
     ]
     if any(row.get("function") == diff_names.UNNAMED for row in rows):
         notes.append("Code without a name cannot be matched across builds; `cardprof why` helps.")
-    return _table(measures + columns, rows, notes, before, after)
+    return _table(measures + columns, rows, notes)
 
 
 def launches(
@@ -147,8 +147,7 @@ def launches(
     for result, table in zip((before, after), tables, strict=True):
         if not table.rows:
             raise CardprofError(
-                f"{sentences.quoted_path(result)} has no launches to compare. "
-                + " ".join(table.notes)
+                f"{quoted_path(result)} has no launches to compare. " + " ".join(table.notes)
             )
     had, has = ({row["name"]: row for row in table.rows} for table in tables)
     reach = diff_noise.deviations(len(had | has))
@@ -175,14 +174,7 @@ def launches(
     notes = ["Times are the mean of a kernel's launches."]
     if any(row["noise"] is None for row in rows):
         notes.append("A single launch says nothing about its noise, so it is never marked.")
-    return _table(columns, rows, notes, before, after)
-
-
-def grown(table: Table, limit: float) -> list[Row]:
-    """Rows beyond noise that grew by more than `limit`: of the whole for shares, else of itself."""
-    is_shares = any(c.key == "change" and c.unit == Unit.CHANGE for c in table.columns)
-    growth = "change" if is_shares else "relative_change"
-    return [r for r in table.rows if r["significant"] and (r[growth] is None or r[growth] > limit)]
+    return _table(columns, rows, notes)
 
 
 def _judged(before: float, after: float, chance: float, allowed: float) -> Row:
@@ -202,14 +194,8 @@ def _judged(before: float, after: float, chance: float, allowed: float) -> Row:
     }
 
 
-def _table(
-    columns: list[Column], rows: list[Row], notes: list[str], before: Result, after: Result
-) -> Table:
+def _table(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
     rows.sort(key=lambda row: (not row["significant"], -abs(row["change"]), -row["change"]))
-    for name, result in (("Before", before), ("After", after)):
-        own = sentences.on_losses(result)
-        own += [text for c in result.cards for text in card_context.disturbances(c.index.summary)]
-        notes += [f"{name}: {text}" for text in own]
     if any(row["verdict"] == "unsure" for row in rows):
         notes.append(
             "'unsure' is beyond chance, but within what two runs of one program can differ by. "

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cardprof.analysis.notes import sentences
-from cardprof.analysis.table import Column, Table, Unit, percent
+from cardprof.analysis.notes.names import naming_note, rejection_notes
+from cardprof.analysis.table import Column, Table, Unit
 from cardprof.results.result import Result
 
 _COLUMNS = [
@@ -57,17 +57,11 @@ def changes(result: Result, before: Tally) -> Table:
         if (before.named[module], before.functions[module])
         != (now.named[module], now.functions[module])
     ]
-    notes = sentences.on_rejections(result)
+    notes = rejection_notes(result)
     if now.cut_stacks != before.cut_stacks:
         notes.append(f"Cut stacks went from {before.cut_stacks:,} to {now.cut_stacks:,}.")
     elif not rows:
         notes.append("Nothing changed.")
-    if missing := now.unnamed.total():
-        share = percent(missing / (missing + now.named.total()))
-        notes.append(
-            f"{share} of the samples have no name. `cardprof why {sentences.quoted_path(result)}` "
-            "says why."
-        )
-    else:
-        notes.append("Every sample has a name.")
+    missing = now.unnamed.total()
+    notes.append(naming_note(result, missing / max(missing + now.named.total(), 1)))
     return Table(_COLUMNS, rows, notes)

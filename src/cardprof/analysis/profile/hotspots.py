@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.samples import sample_notes
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.selection import Selection, comparable_events, select
@@ -57,7 +57,7 @@ def hotspots(
     columns = [c for c in MEASURES if c.key in names] + list(
         dict.fromkeys(keys.columns_of(group_by))
     )
-    table = Table(columns, table_rows, sentences.on_table(result, selection, selected, group_by))
+    table = Table(columns, table_rows, sample_notes(result, selection, selected, group_by))
     if (
         analysis
         or len(comparable_events(result, selected.event)) > 1

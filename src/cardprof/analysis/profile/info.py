@@ -3,7 +3,8 @@
 import shlex
 
 from cardprof.analysis.notes import card_context
-from cardprof.analysis.notes import sentences as remarks
+from cardprof.analysis.notes.losses import lost_samples
+from cardprof.analysis.notes.samples import cut_stack_notes
 from cardprof.analysis.select.selection import Selection, event_names, matches, select
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.results.index.summary import CounterSummary, Total
@@ -48,13 +49,13 @@ def info(result: Result, selection: Selection) -> Table:
         notes += [_aligned(card) for card in result.cards if card.clock.error_ns is not None]
     if folders := result.folder.manifest.search.dirs:
         notes.append(f"Search directories: {', '.join(map(str, folders))}.")
-    notes += remarks.on_recording(result) + remarks.on_losses(result) + remarks.on_stacks(result)
+    notes += cut_stack_notes(result)
     return Table(_COLUMNS, rows, notes)
 
 
 def _row(card: Card, number: int, selection: Selection) -> Row:
     summary = card.index.summary
-    event, (lost, at_least) = summary.events[number], remarks.lost_samples(card, number)
+    event, (lost, at_least) = summary.events[number], lost_samples(card, number)
     samples = event.samples
     if selection.is_partial:
         chosen = select(card.result, Selection(selection.patterns, selection.time_ns, event.name))

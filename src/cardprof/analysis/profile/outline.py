@@ -2,7 +2,8 @@
 
 import shlex
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.losses import loss_notes, lost_samples
+from cardprof.analysis.notes.samples import cut_stack_notes
 from cardprof.analysis.profile.unnamed import unnamed
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Table
@@ -15,22 +16,24 @@ def command_of(result: Result) -> str:
 
 
 def outline(result: Result, selection: Selection) -> Table:
-    """Losses are those of the whole session. The gravest notes are first."""
+    """Losses are those of the whole session."""
     selected = select(result, selection)
     losses = [
-        sentences.lost_samples(card, number)
+        lost_samples(card, number)
         for card in result.cards
         for number in range(len(card.index.summary.events))
     ]
-    warnings = selected.notes + sentences.on_losses(result)
+    lost_trace_records = sum(sum(c.index.summary.trace_losses.values()) for c in result.cards)
     has_failed = any(c.index.summary.signal or c.index.summary.exit_code for c in result.cards)
     row = {
-        "is_troubled": bool(warnings) or has_failed,
+        "is_troubled": bool(
+            selected.notes or loss_notes(result) or lost_trace_records or has_failed
+        ),
         "event": selected.event,
         "samples": selected.count,
         "unnamed_share": sum(share for _, share in unnamed(selected).values()),
         "lost_at_least": sum(at_least for _, at_least in losses),
         "is_loss_known": all(exact is not None for exact, _ in losses),
-        "lost_trace_records": sum(sum(c.index.summary.trace_losses.values()) for c in result.cards),
+        "lost_trace_records": lost_trace_records,
     }
-    return Table([], [row], warnings + sentences.on_recording(result) + sentences.on_stacks(result))
+    return Table([], [row], selected.notes + cut_stack_notes(result))

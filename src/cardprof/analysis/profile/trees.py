@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.samples import sample_notes
 from cardprof.analysis.profile.hotspots import MEASURES
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
@@ -177,7 +177,7 @@ def _table(
             row.update(samples=int(count), share=weight / whole, total_share=total / whole)
             rows.append(row)
             due += [(depth + 1, child) for child in children.get(node, ())]
-    notes = sentences.on_table(result, selection, selected, group_by)
+    notes = sample_notes(result, selection, selected, group_by)
     if len(shown) < len(branches.totals) - 1:
         notes.insert(0, f"Branches under {least:.1%} are left out; --min-share 0 shows them.")
     if all(samples.card.index.summary.call_graph == "none" for samples in selected.cards):

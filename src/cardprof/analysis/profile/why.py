@@ -1,6 +1,7 @@
 """For each share without a name: the reason, the files tried, and the fix."""
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.names import rejection_notes
+from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.profile.unnamed import unnamed
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Column, Row, Table, Unit
@@ -22,9 +23,7 @@ def why(result: Result, selection: Selection) -> Table:
             "samples": samples,
             "share": share,
             "reason": explanation.reason,
-            "fix": explanation.fix.replace(
-                "resolve RESULT", f"resolve {sentences.quoted_path(result)}"
-            ),
+            "fix": explanation.fix.replace("resolve RESULT", f"resolve {quoted_path(result)}"),
             "tried": [
                 {"path": tried.path, "verdict": tried.verdict} for tried in explanation.tried
             ],
@@ -32,7 +31,7 @@ def why(result: Result, selection: Selection) -> Table:
         for explanation, (samples, share) in unnamed(selected).items()
     ]
     shown = {tried["path"] for row in rows for tried in row["tried"]}
-    notes = selected.notes + sentences.on_rejections(result, shown) + sentences.on_losses(result)
+    notes = selected.notes + rejection_notes(result, shown)
     if not rows:
         notes.append("Every sample has a name." if selected.count else "There are no samples.")
     return Table(_COLUMNS, rows, notes)

@@ -55,10 +55,9 @@ def _names(result: Result, key: str) -> Iterator[str]:
 
 def of_filter(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     """The values that the result on the command line has."""
-    given = [context.params.get(name) for name in ("path", "before_path")]
+    given = [context.params.get("path"), *(context.params.get("operands") or ())]
     # While a flag lacks its value, click leaves the operands unparsed.
     if path := next(filter(None, [*given, *context.args]), None):
-        with suppress(CardprofError, OSError):
-            result = Result(Path(path), Home.of_user().cache)
+        with suppress(CardprofError, OSError), Result(Path(path), Home.of_user().cache) as result:
             return _offered(_names(result, parameter.name or ""), typed)
     return []

@@ -6,22 +6,14 @@ from typing import Any
 
 import click
 
-from cardprof.analysis.notes import sentences
-from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.notes.recording import recording_notes
 from cardprof.cli import options, tables
 from cardprof.cli.render import printing
+from cardprof.common.errors import CardprofError
 from cardprof.formats import exports, output
-from cardprof.results.result import Result
+from cardprof.queries.filters import FILTERS, INLINE, selection_of
 
 _ARCHIVE, _HTML = "archive", "html"
-
-
-def _html(result: Result, selection: Selection, target: Path) -> list[str]:
-    """It is the viewer's page, which `formats` lies beneath."""
-    from cardprof.web import report
-
-    report.write(result, selection, target)
-    return [*sentences.on_losses(result), "The report has source lines of the hottest functions."]
 
 
 @click.command("export")
@@ -42,11 +34,9 @@ def _html(result: Result, selection: Selection, target: Path) -> list[str]:
     metavar="PATH",
     help="The file, or - for standard output. For parquet, a folder that sessions share.",
 )
-@tables.inline
-@tables.filters
 def command(path: Path, form: str, target: Path, **filters: Any) -> None:
     """Write a result for another tool, or for another machine."""
-    selection = tables.selection_of(filters)
+    selection = selection_of(filters)
     if form == _ARCHIVE and (selection.is_partial or selection.event):
         raise click.UsageError("an archive holds the whole result, so it takes no filters")
     if target.resolve().is_relative_to(path.resolve()):
@@ -55,5 +45,18 @@ def command(path: Path, form: str, target: Path, **filters: Any) -> None:
         raise click.UsageError(f"{form} is not for a terminal; give -o a file")
     with tables.opened(path) as result:
         result.progress(f"writing {target}")
-        notes = (_html if form == _HTML else exports.writer(form))(result, selection, target)
+        failures = []
+        if form == _HTML:
+            from cardprof.web import report  # It is the viewer's page, which is above `formats`.
+
+            failures = report.write(result, selection, target)
+            notes = ["The report has source lines of the hottest functions."]
+        else:
+            notes = exports.writer(form)(result, selection, target)
+        notes = list(dict.fromkeys(recording_notes(result) + notes))
     printing.print_notes(notes, sys.stderr)
+    if failures:
+        raise CardprofError(f"{target} was written, but {'; '.join(failures)}")
+
+
+command.params += tables.flags(INLINE | FILTERS)

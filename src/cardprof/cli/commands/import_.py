@@ -7,7 +7,8 @@ from typing import BinaryIO
 
 import click
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.recording import recording_notes
+from cardprof.analysis.notes.wording import quoted_path
 from cardprof.cli import options, tables
 from cardprof.cli.render import printing
 from cardprof.cli.render.progress import Progress
@@ -39,8 +40,8 @@ def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Pa
             folder.save()
     with tables.opened(output) as result:
         total = counted(result.cards[0].index.summary.samples, "sample")
-        notes = [*sentences.on_recording(result), *sentences.on_losses(result)]
+        notes = recording_notes(result)
     printing.print_notes(
-        [*notes, f"Imported {total}. See `cardprof report {sentences.quoted_path(result)}`."],
+        [*notes, f"Imported {total}. See `cardprof report {quoted_path(result)}`."],
         sys.stderr,
     )

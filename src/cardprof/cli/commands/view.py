@@ -3,17 +3,26 @@
 import os
 import threading
 import webbrowser
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
-from cardprof.cli import options, tables
+from cardprof.cli import options
+from cardprof.cli.render.progress import Progress
 from cardprof.host.home import Home
-from cardprof.host.settings import Settings
+from cardprof.results.result import Result
 
 
-def _open(address: str, folder: Path) -> None:
+def _opened(path: Path) -> Result:
+    with Progress() as progress:
+        result = Result(path, Home.of_user().cache, progress)
+    result.progress = lambda _: None  # From here on, the page shows that it is waiting.
+    return result
+
+
+def _open_browser(address: str, folder: Path) -> None:
     """By way of a private file, since every user can read the browser's command line."""
     page = folder / "open.html"
     page.write_text(f'<meta http-equiv="refresh" content="0;url={address}">')
@@ -36,20 +45,17 @@ def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> N
     from cardprof.web.answers import Answers
     from cardprof.web.server import serve
 
-    configured = Settings.read(Home.of_user(), None).search
-    results = []
-    for own in filter(None, (path, baseline)):
-        with tables.opened(own) as result:
-            result.progress = lambda _: None  # From here on, the page shows that it is waiting.
-            results.append(result)
     # Without a desktop, Python would start a text browser in this terminal.
     has_desktop = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-    with TemporaryDirectory(prefix="cardprof-") as private:
+    with ExitStack() as stack:
+        result = stack.enter_context(_opened(path))
+        before = stack.enter_context(_opened(baseline)) if baseline else None
+        private = stack.enter_context(TemporaryDirectory(prefix="cardprof-"))
 
         def announce(address: str) -> None:
             click.echo(address)
             click.echo("Open this address in a browser. Ctrl-C ends the viewer.", err=True)
             if has_desktop and not no_browser:
-                _open(address, Path(private))
+                _open_browser(address, Path(private))
 
-        serve(Answers(results[0], results[-1] if baseline else None, configured), port, announce)
+        serve(Answers(result, before), port, announce)

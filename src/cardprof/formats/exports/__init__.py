@@ -1,6 +1,8 @@
 """The formats of `cardprof export`. Each file here is one, under the file's name.
 
-A format has `write`, which returns whatever the user should know about its output.
+A format has `write`, which returns whatever the user should know about its output. The command
+prints that, with the notes about the recording. If the format has a place for text, `write` also
+puts `output.notes_on` there, so that a loss stays with the file.
 """
 
 import importlib

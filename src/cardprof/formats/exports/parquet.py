@@ -1,5 +1,6 @@
 """Parquet tables, partitioned by card and session. docs/guide/export.md fixes their schema."""
 
+import json
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.losses import lost_samples
+from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.profile.frames import SampleStacks, path_batches
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.samples import Samples
@@ -137,7 +139,7 @@ def _session(card: Card) -> Iterator[Columns]:
     }
     rows: list[Columns] = [
         {"event": event.name, "unit": "ns" if event.is_time else None, "samples": event.samples}
-        | dict(zip(("lost", "lost_at_least"), sentences.lost_samples(card, number), strict=True))
+        | dict(zip(("lost", "lost_at_least"), lost_samples(card, number), strict=True))
         for number, event in enumerate(summary.events)
     ]
     yield {key: [(shared | row).get(key) for row in rows or [{}]] for key in _SCHEMAS["sessions"]}
@@ -155,6 +157,8 @@ def _write_table(root: Path, table: str, card: Card, batches: Iterable[Columns])
     ):
         for columns in batches:
             writer.write_table(pa.table(columns, schema))
+        # Not a column, because a folder that sessions share must keep one schema.
+        writer.add_key_value_metadata({"cardprof.notes": json.dumps(recording_notes(card.result))})
 
 
 def _chosen(card: Card, selection: Selection) -> Samples:
@@ -189,8 +193,4 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             )
         _write_table(path, "sessions", card, _session(card))
     session = result.folder.manifest.session
-    return [
-        *notes,
-        *sentences.on_losses(result),
-        f"Exported {counted(count, 'sample')} as {session}.",
-    ]
+    return [*notes, f"Exported {counted(count, 'sample')} as {session}."]

@@ -13,6 +13,7 @@ import cardprof
 from cardprof.analysis.profile.frames import SampleStacks, paths
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
+from cardprof.common.text import printable
 from cardprof.formats import output
 from cardprof.results.index.stacks import Numbers, Tree
 from cardprof.results.result import Result
@@ -69,10 +70,12 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             profiles.append(_Profile(card + name, stacks.tree, len(frames), leaves, weights))
         frames += [{"name": frame.name, "file": frame.module} for frame in stacks.frames]
     profiles.sort(key=lambda profile: -int(profile.weights.sum()))
+    notes = output.notes_on(result, selection, selected)
     head = {
         "$schema": _SCHEMA,
         "exporter": f"cardprof@{cardprof.__version__}",
         "name": f"{result.folder.manifest.session}: {selected.event}",
+        "notes": list(map(printable, notes[:-1])),  # speedscope passes over a key that is not its.
         "shared": {"frames": frames},
     }
     with output.created(path) as file:
@@ -81,7 +84,6 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             file.write(b"," * bool(number))
             _write_profile(file, profile, "nanoseconds" if output.is_time(selected) else "none")
         file.write(b"]}\n")
-    notes = output.notes_on(result, selection, selected)
     if not in_order:
         notes.append(
             f"Above {MAX_ORDERED_SAMPLES:,} samples equal stacks are merged, so Time Order is not "

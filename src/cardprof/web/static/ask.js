@@ -18,7 +18,7 @@ function fromReport(name, question) {
   const found = kept.find((own) => own.name === name && Object.entries(own.question).every(same));
   if (!found) return { problem: "this report does not hold that; `cardprof view` shows it all" };
   if (!found.answer.rows) return found.answer;
-  const { sort, ascending, top } = question;
+  const { order_by: sort, ascending, top } = question;
   const text = question.find?.toLowerCase();
   const has = (value) => typeof value === "string" && value.toLowerCase().includes(text);
   const rows = found.answer.rows.filter((row) => !text || Object.values(row).some(has));
@@ -46,5 +46,7 @@ export async function ask(name, question = {}, signal = undefined) {
   const answer = isReport ? fromReport(name, question) : await fromServer(name, question, signal);
   signal?.throwIfAborted();
   if (answer.problem) throw new Problem(answer.problem);
-  return answer;
+  if (!answer.rows || name.startsWith("diff")) return answer;
+  // The page's frame shows the notes about the recording, above every view.
+  return { ...answer, notes: answer.notes.filter((note) => !answer.recording_notes.includes(note)) };
 }

@@ -15,7 +15,7 @@ export function paging() {
   const now = state();
   return {
     find: now.get("find") ?? "",
-    sort: now.get("sort") ?? "",
+    order_by: now.get("sort") ?? "",
     ascending: now.has("ascending"),
     top: Math.max(parseInt(now.get("rows")) || PAGE, 1),
   };
@@ -24,7 +24,7 @@ export function paging() {
 const isText = (column) => column.unit === "TEXT";
 
 function heading(column, isSortable, main) {
-  const { sort, ascending } = paging();
+  const { order_by: sort, ascending } = paging();
   const isChosen = isSortable && sort === column.key;
   const onclick = () =>
     go({ sort: column.key, ascending: (isChosen ? !ascending : isText(column)) && "1" });

@@ -5,7 +5,7 @@ import { tintOfName } from "./colours.js";
 import { fill, h, svg } from "./dom.js";
 import { printable } from "./format.js";
 import { overview } from "./overview.js";
-import { explained, menu, tooltip } from "./parts.js";
+import { explained, menu, recordingNotes, tooltip } from "./parts.js";
 import { go, href, state } from "./state.js";
 import { api } from "./views/api.js";
 import { bottomUp } from "./views/bottom_up.js";
@@ -16,6 +16,7 @@ import { memory } from "./views/memory.js";
 import { source } from "./views/source.js";
 import { summary } from "./views/summary.js";
 import { symbols } from "./views/symbols.js";
+import { tables } from "./views/tables.js";
 import { timeline } from "./views/timeline.js";
 import { topDown } from "./views/top_down.js";
 
@@ -31,6 +32,7 @@ const VIEWS = [
   ["memory", "Memory", memory],
   ["source", "Source", source],
   ["symbols", "Symbols", symbols],
+  ["tables", "All tables", tables],
   ["compare", "Compare", compare],
 ];
 const KEYS = [
@@ -46,6 +48,7 @@ const KEYS = [
 ];
 
 const [bar, tabs, selected] = [h("header.bar"), h("nav.tabs"), h(".chips")];
+const recording = h(".recording");
 const stage = h("main", { tabindex: -1 });
 const help = h("dialog", { "aria-label": "Keys", onclick: () => help.close() }, h("h2", "Keys"),
   h("dl", KEYS.map(([keys, effect]) => [h("dt", h("kbd", keys)), h("dd", effect)])));
@@ -106,6 +109,7 @@ function keepingPlace(isSameView, change) {
 
 async function describeResult() {
   about = await ask("about", { filters: {} });
+  fill(recording, recordingNotes(about.recording_notes, false));
   about.names.forEach((name) => tintOfName(name));
   about.selection = isReport ? await ask("selection") : {};
   about.range = about.selection.time_ns?.map((ns) => Math.min(ns, about.length_ns));
@@ -123,6 +127,7 @@ async function render() {
     fill(tabs, views.map(tab));
     fill(selected, chips(about));
   });
+  recording.hidden = name === "summary"; // It has them among its own notes.
   strip.update();
   tooltip();
 
@@ -176,7 +181,7 @@ async function start() {
   followSystem();
   await describeResult();
   strip = overview(about);
-  fill(document.body, bar, tabs, strip.element, selected, stage, help);
+  fill(document.body, bar, tabs, strip.element, selected, recording, stage, help);
   let resizing;
   prefersDark.addEventListener("change", followSystem);
   addEventListener("hashchange", render);

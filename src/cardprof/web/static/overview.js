@@ -3,6 +3,7 @@ import { ask, isReport } from "./ask.js";
 import { dragToSelect, ticks } from "./axis.js";
 import { palette } from "./colours.js";
 import { fill, h, surface } from "./dom.js";
+import { printable, sentence } from "./format.js";
 import { describe, drawLane } from "./lanes.js";
 import { tooltip } from "./parts.js";
 import { state, timeRange } from "./state.js";
@@ -14,7 +15,7 @@ export function overview(about) {
   const canvas = h("canvas", { role: "img", "aria-label": "Samples over the whole session" });
   const element = h(".overview", canvas);
   const range = about.range;
-  let [asked, lanes] = [null, []];
+  let [asked, lanes, problem] = [null, [], ""];
   dragToSelect(element, () => range, about.length_ns);
   const frame = () => ({ width: element.clientWidth, height: HEIGHT, range, colour: palette() });
   canvas.onpointerleave = () => tooltip();
@@ -33,6 +34,8 @@ export function overview(about) {
       context.fillText(text, x + 5, LABELS / 2 + 1);
     }
     context.translate(0, LABELS);
+    context.fillStyle = colour("--warn");
+    context.fillText(printable(problem), 16, HEIGHT / 2);
     for (const lane of lanes) {
       drawLane(context, lane, { ...frame(), height: HEIGHT / lanes.length });
       context.translate(0, HEIGHT / lanes.length);
@@ -43,13 +46,16 @@ export function overview(about) {
   }
 
   async function update(isStale) {
-    const question = { filters: {}, time_ns: null, pixels: Math.min(element.clientWidth || 1, 8192) };
-    const key = `${question.pixels} ${state().get("event")}`;
+    const pixels = Math.min(element.clientWidth || 1, 8192);
+    const question = { filters: {}, time_ns: null, overview: true, pixels };
+    const key = `${pixels} ${state().get("event")}`;
     draw();
     if (key === asked && !isStale) return;
     asked = key;
-    const { rows } = await ask("overview", question).catch(() => ({ rows: [] }));
+    const answer = await ask("lanes", question).catch((error) => ({ rows: [], error }));
     if (asked !== key) return;
+    const { rows } = answer;
+    problem = answer.error ? sentence(answer.error.message) : "";
     const sampled = rows.filter((lane) => lane.shape === "stack");
     lanes = (sampled.length ? sampled : rows).slice(0, 4);
     draw();

@@ -1,7 +1,7 @@
 // Small pieces that the views share.
 import { Problem } from "./ask.js";
 import { fill, h } from "./dom.js";
-import { printable, sentence } from "./format.js";
+import { counted, printable, sentence } from "./format.js";
 import { go, href, state } from "./state.js";
 
 /** Sets what stands between backquotes as code. */
@@ -12,6 +12,17 @@ export const notes = (sentences) =>
   sentences.length > 0 && h("ul.notes", sentences.map((text) => h("li", prose(text))));
 
 export const empty = (...sentences) => h(".empty", sentences.map((text) => h("p", prose(text))));
+
+/** Notes about the whole recording, folded into one line until the user opens them. */
+export const recordingNotes = (sentences, open) =>
+  sentences.length > 0 && h("details.warning", { open },
+    h("summary", h("b", `${counted(sentences.length, "note")} on this recording`),
+      h("span", printable(sentences.join(" ")))),
+    notes(sentences));
+
+/** Says that a table is not whole, such as advice with a rule that crashed. */
+export const failures = (table) =>
+  table.failures.length > 0 && h(".warning.failures", { role: "alert" }, notes(table.failures.map(sentence)));
 
 /** An expected failure becomes its sentence. */
 export function explained(error) {

@@ -36,50 +36,55 @@ def length_ns(result: Result) -> int:
     return max(ends)
 
 
-class Timeline:
-    def __init__(self, result: Result) -> None:
-        self._result = result
-        self._fixed: dict[str, list[Lane]] = {}
-        self._sampled: dict[str, dict[str, list[Lane]]] = {}
+def draw(
+    result: Result, selection: Selection, pixels: int, groups: Sequence[str] = GROUPS
+) -> Table:
+    """Returns a row for each lane. Its values divide the selected time, cut at the end, evenly."""
+    end_ns = length_ns(result)
+    first_ns, last_ns = (round(min(t, end_ns)) for t in selection.time_ns or (0, end_ns))
+    if first_ns >= last_ns:
+        return Table([], [], ["Nothing was recorded at that time."])
+    window, table = Window(first_ns, last_ns, pixels), Table([], [])
+    for card in chosen_cards(result, selection):
+        lanes = [lane for lane in _lanes(card, selection.event) if lane.is_in(selection)]
+        for group in groups:
+            members = [lane for lane in lanes if lane.group == group]
+            table.rows += [
+                {"card": card.entry.name} | lane.draw(window) for lane in members[:MOST_LANES]
+            ]
+            if len(members) > MOST_LANES:
+                note = (
+                    f"{group}: only the fullest {MOST_LANES} of {len(members):,} are shown."
+                )
+                if members[-1].thread:
+                    note += " Filter by thread or process for the others."
+                table.notes.append(note)
+    if not table.rows:
+        table.notes.append("There is nothing to show over time.")
+    elif ignored := sorted(selection.patterns.keys() - _LANE_KEYS):
+        table.notes.append(f"The filter by {ignored[0]} narrows the tables, but not the lanes.")
+    return table
 
-    def table(self, selection: Selection, pixels: int, groups: Sequence[str] = GROUPS) -> Table:
-        """A row for each lane. Its values divide the selected time, cut at the end, evenly."""
-        end_ns = length_ns(self._result)
-        first_ns, last_ns = (round(min(t, end_ns)) for t in selection.time_ns or (0, end_ns))
-        if first_ns >= last_ns:
-            return Table([], [], ["Nothing was recorded at that time."])
-        window, table = Window(first_ns, last_ns, pixels), Table([], [])
-        for card in chosen_cards(self._result, selection):
-            lanes = [lane for lane in self._lanes(card, selection.event) if lane.is_in(selection)]
-            for group in groups:
-                own = [lane for lane in lanes if lane.group == group]
-                table.rows += [{"card": card.entry.name} | a.draw(window) for a in own[:MOST_LANES]]
-                if len(own) > MOST_LANES:
-                    table.notes.append(
-                        f"{group}: only the fullest {MOST_LANES} of {len(own):,} lanes are shown."
-                        + " Filter by thread or process for the others." * bool(own[-1].thread)
-                    )
-        if not table.rows:
-            table.notes.append("There is nothing to show over time.")
-        elif ignored := sorted(selection.patterns.keys() - _LANE_KEYS):
-            table.notes.append(f"The filter by {ignored[0]} narrows the tables, but not the lanes.")
-        return table
 
-    def _lanes(self, card: Card, event: str | None) -> list[Lane]:
-        """With a GPU's samples go the CPU's, and the other way round."""
-        if (name := card.entry.name) not in self._fixed:
-            self._fixed[name] = [*sampled.of_switches(card), *traced.of_trace(card)]
-        chosen = select(self._result, Selection(event=event)).event
-        events = [own for own in card.index.summary.events if own.samples]
-        is_gpu = any(own.is_gpu for own in events if own.name == chosen)
-        others = [own.name for own in events if own.is_gpu != is_gpu]
-        shown = [self._of_event(own).get(name, []) for own in (chosen, *others[:1])]
-        return [*self._fixed[name], *itertools.chain(*shown)]
+def _lanes(card: Card, event: str | None) -> list[Lane]:
+    """Returns all of a card's lanes. With a GPU's samples go the CPU's, and the other way round."""
+    if Lane not in card.remembered:
+        card.remembered[Lane] = [*sampled.of_switches(card), *traced.of_trace(card)]
+    chosen = select(card.result, Selection(event=event)).event
+    events = [summary for summary in card.index.summary.events if summary.samples]
+    is_gpu = any(summary.is_gpu for summary in events if summary.name == chosen)
+    others = [summary.name for summary in events if summary.is_gpu != is_gpu]
+    shown = [_of_event(card, name) for name in (chosen, *others[:1])]
+    return [*card.remembered[Lane], *itertools.chain(*shown)]
 
-    def _of_event(self, event: str) -> dict[str, list[Lane]]:
-        if event not in self._sampled:
-            self._sampled[event] = {
-                samples.card.entry.name: list(sampled.of_samples(samples, event))
-                for samples in select(self._result, Selection(event=event)).cards
-            }
-        return self._sampled[event]
+
+def _of_event(card: Card, event: str) -> list[Lane]:
+    if (Lane, event) not in card.remembered:
+        card.remembered[Lane, event] = [
+            lane
+            for samples in select(card.result, Selection(event=event)).cards
+            if samples.card is card
+            for lane in sampled.of_samples(samples, event)
+        ]
+    lanes: list[Lane] = card.remembered[Lane, event]
+    return lanes

@@ -4,8 +4,9 @@ import { h } from "../dom.js";
 import { printable } from "../format.js";
 import { grid, paging, sheet } from "../grid.js";
 import { empty, finder, hint, later, link, notes, toggle, toolbar } from "../parts.js";
-import { filterTo, functionOf, grouping, groupMenus, openRow, sourceOf, spelt } from "../rows.js";
+import { filterTo, grouping, groupMenus, openRow, sourceOf, spelt } from "../rows.js";
 import { go, remember, state } from "../state.js";
+import { everySample } from "./top_down.js";
 
 const SETTLE_MS = 80;
 const RARE_SHARE = 0.002; // An even selection of the samples would have too few of such a function.
@@ -25,7 +26,8 @@ function callersPane(ask) {
     if (isByUser) remember({ row: spelt(row) });
     clearTimeout(timer);
     const asked = new Promise((resolve) => (timer = setTimeout(resolve, SETTLE_MS * isByUser)))
-      .then(() => ask("callers", { ...functionOf(row), exact: row.total_share < RARE_SHARE }));
+      .then(() => ask("callers", { callers: row.function, in_module: row.module, where: row.where,
+        ...everySample(row.total_share < RARE_SHARE) }));
     pane.replaceChildren(
       h("header", h("h2", `Callers of ${printable(row.function)}`), link("Source", sourceOf(row))),
       later(asked.then(tree), h(".later.scroller")));

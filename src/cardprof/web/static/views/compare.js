@@ -31,7 +31,7 @@ export async function compare({ about, ask }) {
   if (!about.baseline) return empty("To compare, run `cardprof view AFTER --baseline BEFORE`.");
   const measure = MEASURES.find(([own]) => own === state().get("of"))?.[0] ?? "shares";
   const keys = measure === "launches" ? ["kernel"] : grouping();
-  const question = { group_by: keys, absolute: measure === "amounts", ...paging() };
+  const question = { group_by: keys, ...(measure === "amounts" && { absolute: true }), ...paging() };
   const content = await ask(measure === "launches" ? "diff_launches" : "diff", question)
     .then((table) => changes(table, keys), explained);
   return [

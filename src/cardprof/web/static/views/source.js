@@ -3,7 +3,7 @@ import { isReport, Problem } from "../ask.js";
 import { fill, h } from "../dom.js";
 import { counted, percent, printable } from "../format.js";
 import { listing } from "../listing.js";
-import { empty, explained, hint, link, menu, notes, prose, toolbar } from "../parts.js";
+import { empty, explained, failures, hint, link, menu, notes, prose, toolbar } from "../parts.js";
 import { sourceOf, spelt } from "../rows.js";
 import { remember, state } from "../state.js";
 
@@ -104,8 +104,9 @@ export async function source({ ask, onShown }) {
   if (!named) throw new Problem("there are no samples, so there is no code to show");
   const build = Math.max(parseInt(now.get("build")) || 1, 1);
   const question = { function: named.function, module: named.module ?? "", where: named.where ?? "" };
-  const code = await ask("source", { ...question, build }).catch(explained);
-  if (code instanceof Element) return code;
+  const table = await ask("source", { ...question, build }).catch(explained);
+  if (table instanceof Element) return table;
+  const code = { ...table.rows[0], notes: table.notes };
   if (code.choices) {
     return h(".empty", h("p", `Several functions are called ${printable(named.function)}.`),
       code.choices.map((row) => h("p", link(printable(spelt(row)), sourceOf(row)))));
@@ -117,6 +118,7 @@ export async function source({ ask, onShown }) {
     toolbar(h(".heading", h("h2", { title }, title), h("span.faint", facts.join("; "))),
       builds.length > 1 && !isReport && menu("Build", "build", builds, String(build)),
       hint([h("kbd", "n"), " next hottest"])),
+    failures(table),
     panes(code, onShown),
   ];
 }

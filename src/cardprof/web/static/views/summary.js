@@ -4,7 +4,7 @@ import { tintOfName, tintOfPart } from "../colours.js";
 import { h } from "../dom.js";
 import { count, counted, duration, percent, printable } from "../format.js";
 import { grid } from "../grid.js";
-import { empty, later, link, notes, panel, prose, swatch, toggle } from "../parts.js";
+import { empty, failures, later, link, notes, panel, prose, recordingNotes, swatch, toggle } from "../parts.js";
 import { filterTo, openRow, sourceOf } from "../rows.js";
 import { go, state, timeRange } from "../state.js";
 
@@ -85,12 +85,13 @@ function topKernels(table, devices) {
 }
 
 function advice(table) {
-  if (!table.rows.length) return empty(...new Set(["Nothing stands out.", ...table.notes]));
+  if (!table.rows.length && !table.failures.length)
+    return empty(...(table.notes.length ? table.notes : ["A quick look found nothing."]));
   const finding = (row) => h("li",
     h("strong.badge", percent(row.share)),
     h("", h("h3", row.rule, row.function && [" in ", link(printable(row.function), sourceOf(row))]),
       h("p.faint", prose(row.evidence)), h("p", prose(row.advice))));
-  return [h("ol.findings", table.rows.map(finding)), notes(table.notes)];
+  return [failures(table), h("ol.findings", table.rows.map(finding)), notes(table.notes)];
 }
 
 export async function summary({ about, ask }) {
@@ -109,10 +110,7 @@ export async function summary({ about, ask }) {
   ];
   return h(".page", { "data-scrolls": "page" },
     figures(about, outline.rows[0], kernels),
-    outline.notes.length > 0 && h("details.warning", { open: outline.rows[0].is_troubled },
-      h("summary", h("b", `${counted(outline.notes.length, "note")} on this recording`),
-        h("span", outline.notes.join(" "))),
-      notes(outline.notes)),
+    recordingNotes([...outline.recording_notes, ...outline.notes], outline.rows[0].is_troubled),
     h(".panels",
       h("",
         panel(key === "stall" ? "Stall reasons" : "Time by category",
@@ -121,6 +119,6 @@ export async function summary({ about, ask }) {
       h("",
         panel("Top kernels", link("All kernels", { view: "kernels" }), topKernels(kernels, devices)),
         panel("Advice", about.is_large && !isReport && toggle("Thorough", "exact"),
-          later(ask("advice", { exact: state().has("exact") }).then(advice))))),
+          later(ask("advice", { quick: about.is_large && !state().has("exact") }).then(advice))))),
     panel("Recording", null, later(ask("info").then(recording))));
 }

@@ -19,7 +19,7 @@ function form(about, resolved) {
 
   async function resolve() {
     const directory = folder.value.trim() && kind.value + folder.value.trim();
-    const table = await askAlways("resolve", { directory });
+    const table = await askAlways("resolve", { search_dir: directory ? [directory] : [] });
     lastChanges = [table.rows.length > 0 && grid(table), notes(table.notes)];
     await resolved();
   }

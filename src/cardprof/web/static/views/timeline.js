@@ -92,7 +92,7 @@ function controls(element, frame, about) {
 export async function timeline({ about, ask, width: pageWidth, onShown }) {
   const width = Math.min(Math.max(pageWidth - TITLES - SCROLL_BAR, 100), 8192);
   const range = (timeRange() ?? about.range).map((ns) => Math.min(ns, about.length_ns));
-  const table = await ask("timeline", { pixels: width });
+  const table = await ask("lanes", { overview: false, pixels: width });
   if (!table.rows.length) return empty(...table.notes);
   const frame = { width, range, colour: palette() };
   const element = h(".lanes", { style: { "--titles": `${TITLES}px` } }, ruler(frame));

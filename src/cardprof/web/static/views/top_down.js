@@ -8,12 +8,16 @@ import { state } from "../state.js";
 const STEPS = [["function", "Function"], ["module", "Module"], ["category", "Category"]];
 const LEAST = [["0.01", "1%"], ["0.001", "0.1%"], ["0.0001", "0.01%"]];
 
+/** Lifts the limit above which the server makes a tree of an even selection of the samples. */
+export const everySample = (isWanted) => (isWanted ? { most_stacks: null } : {});
+
 /** What the tree and the flame graph share: the table, and the controls that shape it. */
 export async function callTree(ask) {
   const key = STEPS.find(([own]) => own === state().get("by"))?.[0] ?? "function";
   const least = LEAST.find(([own]) => own === state().get("least"))?.[0] ?? "0.001";
   const exact = state().has("exact");
-  const table = await ask("top_down", { group_by: [key], least: Number(least), exact });
+  const question = { group_by: [key], min_share: least * 100, ...everySample(exact) };
+  const table = await ask("top_down", question);
   // The page has a menu where the command line has a flag.
   const notes = table.notes.map((note) => note.replace(/; --min-share.*/, "."));
   const isThinned = notes.some((note) => note.includes("even selection"));

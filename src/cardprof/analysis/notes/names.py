@@ -1,0 +1,40 @@
+"""Notes about the names and lines that were not found."""
+
+from collections.abc import Collection
+
+from cardprof.analysis.notes.wording import quoted_path, some
+from cardprof.analysis.table import percent
+from cardprof.results.result import Result
+from cardprof.symbols.model import GPU_CODE
+
+
+def naming_note(result: Result, unnamed_share: float) -> str:
+    if not unnamed_share:
+        return "Every sample has a name."
+    return (
+        f"{percent(unnamed_share)} of the samples have no name. "
+        f"`cardprof why {quoted_path(result)}` says why."
+    )
+
+
+def rejection_notes(result: Result, except_paths: Collection[str] = ()) -> list[str]:
+    rejected = dict.fromkeys(pair for card in result.cards for pair in card.names.rejected)
+    return [
+        f"For {module}, {tried.path} was rejected: {tried.verdict}."
+        for module, tried in rejected
+        if tried.path not in except_paths
+    ]
+
+
+def missing_line_notes(result: Result) -> list[str]:
+    by_problem: dict[str, list[str]] = {}
+    for card in result.cards:
+        for module, problem in card.lines.problems.items():
+            by_problem.setdefault(problem, []).append(module)
+    notes = []
+    for problem, modules in by_problem.items():
+        note = f"No lines for {some(modules)}: {problem}."
+        if modules != [GPU_CODE]:
+            note += " Compile with -g, or give `cardprof resolve` the debug files."
+        notes.append(note)
+    return notes

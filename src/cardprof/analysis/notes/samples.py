@@ -1,0 +1,76 @@
+"""Notes for a table of samples: what its shares are of, and what its stacks and names lack."""
+
+from collections.abc import Iterator, Sequence
+
+from cardprof.analysis.notes.losses import lost_samples
+from cardprof.analysis.notes.names import missing_line_notes, naming_note
+from cardprof.analysis.notes.wording import for_each_card, was_or_were
+from cardprof.analysis.profile.unnamed import unnamed
+from cardprof.analysis.select.selection import Selected, Selection, event_names
+from cardprof.analysis.table import percent
+from cardprof.common.text import counted
+from cardprof.results.result import Card, Result
+
+
+def sample_notes(
+    result: Result, selection: Selection, selected: Selected, keys: Sequence[str]
+) -> list[str]:
+    """Returns the notes for a table of the selected samples, grouped by `keys`."""
+    notes = list(selected.notes)
+    others = [name for name in event_names(result) if name != selected.event]
+    scope = "Shares are of the selected" if selection.is_partial else "Shares are of all"
+    notes.append(
+        f"{scope} {counted(selected.count, 'sample')} of {selected.event}."
+        + (f" --event chooses {', '.join(others)}." if others else "")
+        if selected.count or selection.is_partial
+        else _why_no_samples(result, selected.event)
+    )
+    if not selected.is_gpu:
+        notes += cut_stack_notes(result)
+    if selection.inline or "line" in keys:
+        notes += missing_line_notes(result)
+    if selected.count:
+        notes.append(naming_note(result, sum(share for _, share in unnamed(selected).values())))
+    return notes
+
+
+def _why_no_samples(result: Result, event: str) -> str:
+    sampled = [
+        (card, number, summary)
+        for card in result.cards
+        for number, summary in enumerate(card.index.summary.events)
+        if summary.name == event
+    ]
+    if not sampled:
+        return "There are no samples: nothing was recorded."
+    if any(summary.samples for _, _, summary in sampled):
+        return "There are no samples outside the pauses."
+    if any(lost_samples(card, number)[1] for card, number, _ in sampled):
+        return "There are no samples: all were lost."
+    if any(card.entry.problem or card.index.summary.cut_short for card, _, _ in sampled):
+        return "There are no samples: none arrived before the session was cut short."
+    if any(card.index.summary.detached for card, _, _ in sampled):
+        return "There are no samples."
+    first = sampled[0][2]
+    is_cpu_time = first.is_time or "cycles" in event
+    cause = "too little CPU time was used" if is_cpu_time else f"{event} happened too seldom"
+    fix = "lower -c" if first.period else "raise -F"
+    return f"There are no samples: {cause}. Record for longer, or {fix}."
+
+
+def cut_stack_notes(result: Result) -> list[str]:
+    return for_each_card(result, _cut_stacks)
+
+
+def _cut_stacks(card: Card) -> Iterator[str]:
+    summary = card.index.summary
+    if not (cut := summary.cut_stacks):
+        return
+    hint = "--call-graph dwarf needs no frame pointers"
+    if summary.call_graph == "dwarf":
+        hint = "a larger --stack-bytes, or the missing binaries, would lengthen them"
+    stacks = sum(event.samples for event in summary.events if not event.is_gpu)
+    yield (
+        f"{counted(cut, 'stack')} ({percent(cut / stacks)}) {was_or_were(cut)} cut, so outer "
+        f"callers' totals are too low; {hint}."
+    )

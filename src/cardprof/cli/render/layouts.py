@@ -1,0 +1,99 @@
+"""Prints a table as text. Most are a grid, and these few have a layout of their own."""
+
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING, TextIO, cast
+
+from cardprof.analysis.table import Row, Table, percent
+from cardprof.cli.render import printing
+from cardprof.common.text import counted, printable
+from cardprof.queries.request import Request
+from cardprof.results.result import Result
+
+if TYPE_CHECKING:
+    from cardprof.queries.code import Annotate, ListingTable
+
+_WIDEST = 100
+
+
+def print_text(table: Table, request: Request, result: Result | None) -> None:
+    match type(request).__name__:  # By name, so that a command imports only its own request.
+        case "Advice":
+            _print_advice(table, has_cards=bool(result and len(result.cards) > 1))
+        case "Why":
+            _print_reasons(table)
+        case "Annotate" | "AnnotateBinary":
+            _print_listings(cast("ListingTable", table), cast("Annotate", request))
+        case _:
+            printing.show(table, "text")
+
+
+def _print_advice(table: Table, has_cards: bool) -> None:
+    print_findings(table.rows, has_cards, sys.stdout)
+    notes = list(table.notes)
+    if left := table.rows_left_out:
+        notes.insert(0, f"... and {counted(left, 'more finding')}; --top 0 shows all.")
+    printing.print_notes(notes, sys.stdout, after_rows=bool(table.rows))
+
+
+def print_findings(rows: list[Row], has_cards: bool, out: TextIO) -> None:
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if out.isatty() else _WIDEST
+    for number, row in enumerate(rows):
+        title = f"{percent(row['share'])} {row['rule']}"
+        if row["function"]:
+            title += f" in {row['function']}"
+        if row["line"]:
+            title += f" at {row['file']}:{row['line']}"
+        if has_cards:
+            title += f" on {row['card']}"
+        lines = [printable(title)]
+        for label, key in (("line", "source"), ("evidence", "evidence"), ("try", "advice")):
+            lines += textwrap.wrap(
+                printable(row[key] or ""),
+                width,
+                initial_indent=f"  {label:10}",
+                subsequent_indent=" " * 12,
+                break_on_hyphens=False,
+                break_long_words=False,
+            )
+        if number:
+            print(file=out)
+        print("\n".join(lines), file=out)
+
+
+def _print_reasons(table: Table) -> None:
+    lines = []
+    for row in table.rows:
+        lines.append(
+            f"{percent(row['share'])} ({counted(row['samples'], 'sample')}) in {row['module']}"
+        )
+        lines.append(f"  reason  {row['reason']}")
+        lines += [f"  tried   {tried['path']}: {tried['verdict']}" for tried in row["tried"]]
+        lines += [f"  fix     {row['fix']}", ""]
+    printing.print_notes(lines + table.notes, sys.stdout)
+
+
+def _print_listings(table: "ListingTable", request: "Annotate") -> None:
+    from cardprof.analysis.code import sentences, tables
+    from cardprof.cli.render import listing as text
+
+    out, found, view, lines = sys.stdout, table.annotation, request.view, request.lines
+    if request.top or view == "builds":
+        printing.show(table, "text")
+        return
+    for number, listing in enumerate(found.listings):
+        if number:
+            print()
+        printing.print_notes(sentences.title(listing, found.builds_of(listing)), out)
+        printing.print_notes([lines.sentence(listing)] if lines else [], out)
+        only = lines.rows(listing) if lines else None
+        if view in ("blocks", "loops"):
+            parts = tables.VIEWS[view](listing, only)
+            print("" if parts.rows else f"It has no {view}.")
+            printing.print_table(parts.columns, parts.rows, out)
+        else:
+            out.writelines(line + "\n" for line in text.lines(listing, view, only))
+        printing.print_notes(sentences.notes(listing), out, after_rows=True)
+    notes = list(dict.fromkeys(found.notes + table.recording_notes))
+    printing.print_notes(notes, out, after_rows=bool(found.listings))

@@ -1,0 +1,84 @@
+"""A table as aligned text, for the command line and for `print` in Python."""
+
+import sys
+
+from cardprof.analysis.table import Column, Row, Unit, percent
+from cardprof.common.text import printable
+
+DEFAULT_ROWS = 30
+_MAX_INNER_WIDTH = _BAR_WIDTH = 40
+
+
+def grid(columns: list[Column], rows: list[Row], width: int | None = None) -> str:
+    """Returns a line of titles and a line for each row. Functions are cut to fit `width`."""
+    if not rows:
+        return ""
+    columns = [column for column in columns if column.key != "where"]
+    indented = next((c for c in columns if c.key == "function"), columns[-1])
+    lines = [[printable(column.title) for column in columns]]
+    for row in rows:
+        indent = "  " * row.get("depth", 0)
+        lines.append([indent + _cell(c, row) if c is indented else _cell(c, row) for c in columns])
+    widths = [max(len(line[n]) for line in lines) for n in range(len(columns))]
+    limit = width if width and indented.key == "function" else sys.maxsize
+    shown = []
+    for line in lines:
+        cells = zip(line, columns, widths, strict=True)
+        joined = "  ".join(
+            t.ljust(min(w, _MAX_INNER_WIDTH)) if c.unit in (Unit.TEXT, Unit.BAR) else t.rjust(w)
+            for t, c, w in cells
+        ).rstrip()
+        shown.append((joined if len(joined) <= limit else joined[: limit - 3] + "...") + "\n")
+    return "".join(shown)
+
+
+def note_lines(notes: list[str], after_rows: bool = False) -> str:
+    """Returns a line for each note, after an empty line if rows come before them."""
+    lines = "".join(printable(note) + "\n" for note in notes)
+    return "\n" + lines if after_rows and notes else lines
+
+
+def _cell(column: Column, row: Row) -> str:
+    value = row.get(column.key)
+    if column.key in row.get("unavailable", ()):
+        return "n/a"
+    if column.key in row.get("poor", ()):
+        return "!" + _cell(column, {column.key: value})
+    if value is None:
+        return "unknown" if column.key == "lost" else "-"
+    if column.unit == Unit.SHARE:
+        return percent(value)
+    if column.unit == Unit.CHANGE:
+        return f"{value:+.1%}"
+    if column.unit == Unit.BAR:
+        return "#" * round(min(value, 1) * _BAR_WIDTH)
+    if column.unit == Unit.DECIMAL:
+        return (
+            f"{value:,.2f}" if abs(value) < 1000 and not isinstance(value, int) else f"{value:,.0f}"
+        )
+    if column.unit == Unit.COUNT:
+        return f"{round(value):,}"
+    if column.unit == Unit.ADDRESS:
+        return f"{value:#x}"
+    if column.unit == Unit.FLAG:
+        return "yes" if value else ""
+    if column.unit == Unit.MOMENT:
+        return f"{value / 1e9:.6f} s"
+    if column.unit == Unit.BYTES_A_SECOND:
+        return f"{value / 1e9:,.2f} GB/s" if value >= 10**8 else f"{value / 1e6:.2f} MB/s"
+    if column.unit == Unit.NANOSECONDS:
+        size, name = next(
+            (u for u in ((10**9, "s"), (10**6, "ms")) if abs(value) >= u[0]), (10**3, "us")
+        )
+        return f"{value / size:.2f} {name}"
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    where = row.get("where") if column.key == "function" else ""
+    return printable(f"{value} [{where}]" if where else str(value))
+
+
+def keys_of(columns: list[Column], rows: list[Row]) -> list[str]:
+    """Returns every key of the rows, or without rows, those of the columns."""
+    return list({key: 0 for row in rows for key in row} or {column.key: 0 for column in columns})

@@ -1,0 +1,39 @@
+"""Answers a request."""
+
+from cardprof.analysis.notes.recording import recording_notes
+from cardprof.analysis.table import Table
+from cardprof.queries.request import (
+    Comparison,
+    FileRequest,
+    FilteredRequest,
+    Request,
+    ResultRequest,
+)
+from cardprof.results.result import Result
+
+
+def answer(result: Result | None, request: Request) -> Table:
+    """Returns the table that `request` asks for, with all its notes.
+
+    The notes about the recording and its losses are added here, so that no table can lack them.
+    Only a FileRequest goes without a result. The caller must report the table's `failures`.
+    """
+    if isinstance(request, FileRequest):
+        table = request.table()
+    else:
+        assert result and isinstance(request, ResultRequest)
+        table = request.table(result)
+        table.recording_notes = _recording_notes(result, request)
+    about_figures = [note for note in table.notes if note not in table.recording_notes]
+    table.notes = list(dict.fromkeys(about_figures)) + table.recording_notes
+    if isinstance(request, FilteredRequest | FileRequest) and request.top:
+        table.rows_left_out = max(len(table.rows) - request.top, 0)
+        table.rows = table.rows[: request.top]
+    return table
+
+
+def _recording_notes(result: Result, request: Request) -> list[str]:
+    if isinstance(request, Comparison):
+        sides = {"Before": result, "After": request.after}
+        return [f"{name}: {note}" for name, side in sides.items() for note in recording_notes(side)]
+    return recording_notes(result)

@@ -1,0 +1,161 @@
+"""A function's assembly and source: the tables of `annotate`, and the viewer's source view."""
+
+# ruff: noqa: RUF009
+
+import math
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardprof.analysis.code import annotation, sentences, tables
+from cardprof.analysis.code.annotation import Annotation
+from cardprof.analysis.code.part import Lines
+from cardprof.analysis.code.reader import Ambiguous
+from cardprof.analysis.table import Row, Table
+from cardprof.common.errors import CardprofError, UsageError
+from cardprof.host.home import Home
+from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.queries import options
+from cardprof.queries.request import FileRequest, FilteredRequest, Request
+from cardprof.results.result import Result, new_search
+from cardprof.symbols.model import Function
+
+_UNUSED_BY_THE_PAGE = ("function", "module", "build", "bytes", "period", "skid_from")
+
+
+@dataclass(kw_only=True)
+class ListingTable(Table):
+    """A table that keeps the listings behind its rows, from which the text is laid out."""
+
+    annotation: Annotation
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeRequest(Request):
+    """What `annotate` takes for a result and for a saved binary alike."""
+
+    name: str | None = options.text("FUNCTION", "The function or kernel.", is_operand=True)
+    all_kernels: bool = options.switch("Every kernel of every program, run or not.")
+    ir: bool = options.switch("Show LLVM IR, SPIR-V or PTX instead.")
+    view: str = options.choice(
+        tuple(tables.VIEWS), "mixed", "What to show. The default is assembly with its source lines."
+    )
+    lines: Lines | None = options.parsed(
+        "[FILE:]A:B", Lines.parse, "Only these lines, with their share."
+    )
+    build: int | None = options.number("N", int, 1, math.inf, "Only this build.")
+    search_dir: tuple[str, ...] = options.texts(
+        "[KIND=]DIR", "Also look here, this once. source=PREFIX=DIR maps a folder."
+    )
+    source: Path | None = options.file(
+        "The OpenCL program's source, where it was not captured.", must_exist=True
+    )
+
+    def __post_init__(self) -> None:
+        if (self.name is None) != self.all_kernels:
+            raise UsageError("give RESULT or --binary FILE, and FUNCTION or --all-kernels")
+        if self.ir and self.lines:
+            raise UsageError("--ir does not go with --lines")
+        if self.ir and self.view not in ("mixed", "builds"):
+            raise UsageError(f"--ir does not go with --view {self.view}")
+
+    def _search(self) -> SearchSettings:
+        return SearchSettings(tuple(map(SearchDir.parse, self.search_dir)))
+
+    def _table(self, found: Annotation, top: int | None) -> ListingTable:
+        found.keep_build(self.build)
+        table = found.table(self.view, self.lines, top, with_headers=self.all_kernels)
+        return ListingTable(
+            table.columns, table.rows, table.notes, table.failures, annotation=found
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annotate(CodeRequest, FilteredRequest):
+    """Show assembly and source, with the samples on each."""
+
+    def table(self, result: Result) -> Table:
+        manifest, remembered = result.folder.manifest, result.folder.manifest.search
+        manifest.search = self._search().then(remembered)
+        try:
+            if self.name is None:
+                found = annotation.of_all_kernels(result, self.selection, self.ir, self.source)
+            else:
+                found = annotation.of_function(
+                    result, self.selection, self.name, None, self.ir, self.source
+                )
+        finally:
+            manifest.search = remembered  # The viewer asks the same result again.
+        return self._table(found, self.top)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotateBinary(CodeRequest, FileRequest):
+    """Show the assembly in a saved program binary."""
+
+    binary: Path = options.file("A saved program binary, in place of RESULT.")
+
+    def table(self) -> Table:
+        with closing(new_search(self._search(), Path(os.devnull), Home.of_user().cache)) as search:
+            found = annotation.of_binary(self.binary, search, self.name, self.ir, self.source)
+        return self._table(found, self.top)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceAndAssembly(FilteredRequest):
+    """Show one build of a function, as one row that has its lines and its instructions.
+
+    If the name is ambiguous, the row has only the `choices`.
+    """
+
+    function: str = options.text("FUNCTION", "The function or kernel.", default="")
+    module: str = options.text("NAME", "The function's module.", default="")
+    where: str = options.text("PLACE", "Which of its namesakes.", default="")
+    build: int = options.number("N", int, 1, math.inf, "Which of its builds.", default=1)
+
+    def table(self, result: Result) -> Table:
+        try:
+            found = self._annotation(result)
+        except Ambiguous as error:
+            choices = [
+                {"function": choice.name, "module": choice.module, "where": choice.where}
+                for choice in error.choices
+            ]
+            return Table([], [{"choices": choices}])
+        if not (builds := found.listings):
+            raise CardprofError(
+                f"{self.function} has no code of its own here; if it was inlined, open its caller"
+            )
+        listing = builds[min(self.build, len(builds)) - 1]
+        row = {
+            "title": sentences.title(listing, len(builds)),
+            "builds": list(map(tables.header, builds)),
+            "lines": list(map(_for_the_page, tables.source(listing).rows)),
+            "instructions": list(map(_for_the_page, tables.instructions(listing).rows)),
+        }
+        notes = [sentences.hottest_loop(listing), *sentences.notes(listing), *found.notes]
+        return Table([], [row], list(filter(None, notes)))
+
+    def _annotation(self, result: Result) -> Annotation:
+        if self.module:
+            # A link has only its names. The result also knows, say, that it is a kernel.
+            names = self.function, self.module, self.where
+            known = (function for card in result.cards for function in card.names.functions)
+            same = (f for f in known if (f.name, f.module, f.where) == names)
+            return annotation.of_function(result, self.selection, next(same, Function(*names)))
+        try:
+            return annotation.of_function(result, self.selection, self.function)
+        except Ambiguous as error:
+            # A bare name comes from a launch, and the host may have a stub of the same name.
+            if len(kernels := [choice for choice in error.choices if choice.is_kernel]) != 1:
+                raise
+            return annotation.of_function(result, self.selection, kernels[0])
+
+
+def _for_the_page(row: Row) -> Row:
+    """Returns the row with its addresses as text, for JavaScript's numbers are too short."""
+    row = {key: value for key, value in row.items() if key not in _UNUSED_BY_THE_PAGE}
+    if "address" in row:
+        return row | {"address": "" if row["address"] is None else hex(row["address"])}
+    return row | {"addresses": list(map(hex, row["addresses"]))}

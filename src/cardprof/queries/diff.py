@@ -1,0 +1,62 @@
+"""What changed between two results: the tables of `diff`."""
+
+from dataclasses import dataclass
+
+from cardprof.analysis.diff import diff, gate
+from cardprof.analysis.table import Table
+from cardprof.common.errors import UsageError
+from cardprof.formats.text_table import DEFAULT_ROWS
+from cardprof.queries import options
+from cardprof.queries.request import Comparison
+from cardprof.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Diff(Comparison):
+    takes_inline = True
+    text_defaults = (("top", DEFAULT_ROWS),)
+
+    group_by: tuple[str, ...] = options.keys()
+    noise: float | None = options.percentage(
+        "How much two runs of one program may differ. Default: 8 for shares, else 15."
+    )
+    fail_above: float | None = options.percentage(
+        "Exit with 1 if a row grew by more than this and beyond noise, or if either run crashed or "
+        "is incomplete. For shares, it is in points."
+    )
+
+    @property
+    def allowance(self) -> float | None:
+        return None if self.noise is None else self.noise / 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff(_Diff):
+    """Show what changed between two results."""
+
+    absolute: bool = options.switch("Compare times or counts, instead of shares.")
+
+    def table(self, result: Result) -> Table:
+        compared = result, self.after, self.selection
+        table = diff.diff(*compared, self.group_by, self.absolute, self.allowance)
+        if self.fail_above is not None:
+            table.failures += gate.of_samples(table, *compared, self.fail_above / 100)
+        return table
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelDiff(_Diff):
+    """Compare each kernel's mean launch time."""
+
+    ignores = ("absolute",)
+
+    def __post_init__(self) -> None:
+        if self.group_by not in (("function",), ("kernel",)):
+            raise UsageError("--kernels has a row for each kernel, so it takes no --group-by")
+
+    def table(self, result: Result) -> Table:
+        compared = result, self.after, self.selection
+        table = diff.launches(*compared, self.allowance)
+        if self.fail_above is not None:
+            table.failures += gate.of_launches(table, *compared, self.fail_above / 100)
+        return table

@@ -1,0 +1,60 @@
+"""Samples without a name: `why` explains them, and `resolve` looks for their names again."""
+
+# ruff: noqa: RUF009
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardprof.analysis.profile.changes import Tally, changes
+from cardprof.analysis.profile.why import why
+from cardprof.analysis.table import Table
+from cardprof.host.home import Home
+from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.queries import options
+from cardprof.queries.request import FilteredRequest, ResultRequest
+from cardprof.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Why(FilteredRequest):
+    """Say why samples have no name, and what would give them one."""
+
+    def table(self, result: Result) -> Table:
+        return why(result, self.selection)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolve(ResultRequest):
+    """Name a stored result again, with new search directories."""
+
+    changes_result = True
+
+    search_dir: tuple[str, ...] = options.texts(
+        "[KIND=]DIR", "Look here for symbols. KIND is firmware, runtime, dynamic or source."
+    )
+    config: Path | None = options.file("Use this configuration file.")
+    reset_search_dirs: bool = options.switch(
+        "Forget the directories that the result remembers, and the names that were found in them."
+    )
+
+    def table(self, result: Result) -> Table:
+        from cardprof.host.settings import Settings  # Only now, so that `why` starts quickly.
+
+        given = SearchSettings(tuple(map(SearchDir.parse, self.search_dir)))
+        configured = Settings.read(Home.of_user(), self.config).search
+        before = Tally.of(result)
+        result.resolve(given.then(configured), reset=self.reset_search_dirs)
+        table = changes(result, before)
+        table.notes[:0] = [
+            f"{folder.path} is gone. The names that were found in it are kept; "
+            "--reset-search-dirs forgets the folder and those names."
+            for folder in result.folder.manifest.search.dirs
+            if not os.path.isdir(folder.path)
+        ]
+        if result.folder.archive:
+            table.notes.append(
+                "The archive itself is unchanged, and these names are only in this machine's "
+                "cache. To keep them, export it again."
+            )
+        return table

@@ -1,0 +1,80 @@
+"""Where the samples fell: the tables of `report`."""
+
+import math
+from dataclasses import dataclass
+
+from cardprof.analysis.profile import trees
+from cardprof.analysis.profile.hotspots import hotspots
+from cardprof.analysis.select.keys import CODE_KEYS
+from cardprof.analysis.table import Table
+from cardprof.common.errors import UsageError
+from cardprof.formats.text_table import DEFAULT_ROWS
+from cardprof.queries import options
+from cardprof.queries.request import FilteredRequest
+from cardprof.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hotspots(FilteredRequest):
+    """Show where the time went."""
+
+    takes_inline = True
+    text_defaults = (("top", DEFAULT_ROWS),)
+    ignores = ("min_share",)
+
+    group_by: tuple[str, ...] = options.keys()
+    sort: str = options.choice(("self", "total"), "self", "Which share orders the rows.")
+    analysis: str | None = options.text(
+        "NAME|FILE",
+        "Work out this analysis's metrics, instead of the recorded one's.",
+        is_file=True,
+    )
+    totals: bool = options.switch("Read the stacks, for total shares.", True, is_internal=True)
+
+    def table(self, result: Result) -> Table:
+        by_total = self.sort == "total"
+        return hotspots(result, self.selection, self.group_by, by_total, self.analysis, self.totals)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Tree(FilteredRequest):
+    takes_inline = True
+    text_defaults = (("min_share", 0.5),)
+    ignores = ("sort",)
+
+    min_share: float = options.number(
+        "PERCENT", float, 0, 100, "Leave out smaller branches of a tree.", default=0
+    )
+    most_stacks: int | None = options.number(
+        "N", int, 1, math.inf, "Of more samples, use an even selection.", is_internal=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopDown(_Tree):
+    """Show the call tree."""
+
+    group_by: tuple[str, ...] = options.keys()
+
+    def table(self, result: Result) -> Table:
+        keys = self.group_by if CODE_KEYS.keys() & self.group_by else (*self.group_by, "function")
+        return trees.top_down(result, self.selection, keys, self.min_share / 100, self.most_stacks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Callers(_Tree):
+    """Show who calls a function."""
+
+    callers: str = options.text("FUNCTION", "Show who calls this function.", default="")
+    # With a module, `callers` is no pattern, but the name of exactly one function.
+    in_module: str = options.text("NAME", "The function's module.", default="", is_internal=True)
+    where: str = options.text("PLACE", "Which of its namesakes.", default="", is_internal=True)
+
+    def __post_init__(self) -> None:
+        if not self.callers:
+            raise UsageError("--callers needs the name of a function")
+
+    def table(self, result: Result) -> Table:
+        function = (self.in_module, self.callers, self.where) if self.in_module else self.callers
+        least = self.min_share / 100
+        return trees.callers(result, self.selection, function, least, self.most_stacks)

@@ -1,0 +1,62 @@
+"""What all requests have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.table import Table
+from cardprof.queries import options
+from cardprof.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Asks for one table. The first paragraph of a subclass's docstring is its --help.
+
+    A subclass checks how its fields go together in `__post_init__`, and raises UsageError.
+    """
+
+    # Defaults that differ when the table is printed as text, where a screen is soon full.
+    text_defaults: ClassVar[tuple[tuple[str, Any], ...]] = ()
+    # Options of the command's other tables that this one accepts, but has no use for.
+    ignores: ClassVar[tuple[str, ...]] = ()
+    changes_result: ClassVar[bool] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResultRequest(Request, ABC):
+    """Asks for a table about a result."""
+
+    @abstractmethod
+    def table(self, result: Result) -> Table:
+        """Returns the table with the notes about its own figures. Only `answer` calls this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilteredRequest(ResultRequest):
+    """Asks for a table about the selected part of a result. It takes the filters and --top."""
+
+    takes_inline: ClassVar[bool] = False
+
+    selection: Selection = field(default_factory=Selection)
+    top: int | None = options.number("N", int, 0, math.inf, "Show N rows; 0 shows all.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(FilteredRequest):
+    """Asks for a table that compares a result with a later one."""
+
+    after: Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRequest(Request, ABC):
+    """Asks for a table about a file that one of its options names. It needs no result."""
+
+    top: int | None = options.number("N", int, 0, math.inf, "Show N rows; 0 shows all.")
+
+    @abstractmethod
+    def table(self) -> Table:
+        """Returns the table. Only `answer` calls this."""

@@ -1,0 +1,37 @@
+"""What happened over time: the tracks of `timeline`."""
+
+from dataclasses import dataclass
+
+from cardprof.analysis.table import Table
+from cardprof.analysis.timeline import tracks
+from cardprof.common.errors import UsageError
+from cardprof.queries import options
+from cardprof.queries.request import FilteredRequest
+from cardprof.results.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timeline(FilteredRequest):
+    """Show what happened over time."""
+
+    track: str = options.choice(
+        tracks.names(), "utilisation", "What to show. Default: utilisation."
+    )
+    view: str | None = options.text(
+        "NAME", "For utilisation: time (default), threads, concurrency or holes."
+    )
+    step: float | None = options.number(
+        "SECONDS", float, 1e-6, 1e9, "The time that one row covers."
+    )
+
+    def __post_init__(self) -> None:
+        views = tracks.views(self.track)
+        if self.view and self.view.lower() not in views:
+            raise UsageError(
+                f"the {self.track} track has no view {self.view}; use {', '.join(views)}"
+            )
+
+    def table(self, result: Result) -> Table:
+        views = tracks.views(self.track)
+        view = views[self.view.lower() if self.view else next(iter(views))]
+        return view(result, self.selection, round(self.step * 1e9) if self.step else None)
