@@ -277,12 +277,17 @@ def test_the_slices_of_a_lane_nest(drawn):
 @given(st.lists(st.tuples(st.integers(0, 2**63 - 1), st.integers(-(2**63), 2**63 - 1)), min_size=1))
 def test_columns_are_encoded_as_protobuf_would(drawn):
     times, values = np.array(drawn).T
-    name = ours.Argument(name="n" * 115)  # So that the length takes one byte, or two.
-    event = wire.messages(ours.Event, arguments=[wire.messages(ours.Argument, name, value=values)])
-    packets = wire.messages(ours.Packet, time_ns=times, sequence=300, event=event)
-    read = ours.Trace.FromString(wire.messages(ours.Trace, packets=packets).joined()).packets
-    assert [(p.time_ns, p.event.arguments[0].value) for p in read] == drawn
-    assert {(p.sequence, p.event.arguments[0].name) for p in read} == {(300, name.name)}
+    name = ours.DebugAnnotation(name="n" * 115)  # So that the length takes one byte, or two.
+    annotation = wire.messages(ours.DebugAnnotation, name, int_value=values)
+    event = wire.messages(ours.TrackEvent, debug_annotations=[annotation])
+    packets = wire.messages(
+        ours.TracePacket, timestamp=times, trusted_packet_sequence_id=300, track_event=event
+    )
+    read = ours.Trace.FromString(wire.messages(ours.Trace, packet=packets).joined()).packet
+    annotations = [packet.track_event.debug_annotations[0] for packet in read]
+    assert [(p.timestamp, a.int_value) for p, a in zip(read, annotations, strict=True)] == drawn
+    assert {packet.trusted_packet_sequence_id for packet in read} == {300}
+    assert {annotation.name for annotation in annotations} == {name.name}
 
 
 def query(folder, sql):

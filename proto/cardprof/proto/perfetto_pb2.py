@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63\x61rdprof/proto/perfetto.proto\x12\x11\x63\x61rdprof.perfetto\"3\n\x05Trace\x12*\n\x07packets\x18\x01 \x03(\x0b\x32\x19.cardprof.perfetto.Packet\"\xd1\x02\n\x06Packet\x12\x0f\n\x07time_ns\x18\x08 \x01(\x04\x12\x10\n\x08sequence\x18\n \x01(\r\x12\'\n\x05\x65vent\x18\x0b \x01(\x0b\x32\x18.cardprof.perfetto.Event\x12\x33\n\x0b\x64\x65\x66initions\x18\x0c \x01(\x0b\x32\x1e.cardprof.perfetto.Definitions\x12\r\n\x05\x66lags\x18\r \x01(\r\x12-\n\x08\x64\x65\x66\x61ults\x18; \x01(\x0b\x32\x1b.cardprof.perfetto.Defaults\x12\'\n\x05track\x18< \x01(\x0b\x32\x18.cardprof.perfetto.Track\x12)\n\x06sample\x18\x42 \x01(\x0b\x32\x19.cardprof.perfetto.Sample\"4\n\x04\x46lag\x12\x16\n\x12STARTS_DEFINITIONS\x10\x01\x12\x14\n\x10USES_DEFINITIONS\x10\x02\"\xc7\x02\n\x0b\x44\x65\x66initions\x12,\n\x0b\x65vent_names\x18\x02 \x03(\x0b\x32\x17.cardprof.perfetto.Text\x12/\n\x0e\x66unction_names\x18\x05 \x03(\x0b\x32\x17.cardprof.perfetto.Text\x12(\n\x06\x66rames\x18\x06 \x03(\x0b\x32\x18.cardprof.perfetto.Frame\x12(\n\x06stacks\x18\x07 \x03(\x0b\x32\x18.cardprof.perfetto.Stack\x12*\n\tbuild_ids\x18\x10 \x03(\x0b\x32\x17.cardprof.perfetto.Text\x12+\n\npath_parts\x18\x11 \x03(\x0b\x32\x17.cardprof.perfetto.Text\x12,\n\x08mappings\x18\x13 \x03(\x0b\x32\x1a.cardprof.perfetto.Mapping\" \n\x04Text\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04text\x18\x02 \x01(\t\";\n\x07Mapping\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08\x62uild_id\x18\x02 \x01(\x04\x12\x12\n\npath_parts\x18\x07 \x03(\x04\";\n\x05\x46rame\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\rfunction_name\x18\x02 \x01(\x04\x12\x0f\n\x07mapping\x18\x03 \x01(\x04\"#\n\x05Stack\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x66rames\x18\x02 \x03(\x04\"\xa9\x01\n\x08\x44\x65\x66\x61ults\x12\x36\n\x08sampling\x18\x0c \x01(\x0b\x32$.cardprof.perfetto.Defaults.Sampling\x1a\x65\n\x08Sampling\x12?\n\x08timebase\x18\x01 \x01(\x0b\x32-.cardprof.perfetto.Defaults.Sampling.Timebase\x1a\x18\n\x08Timebase\x12\x0c\n\x04name\x18\n \x01(\t\"M\n\x06Sample\x12\x0b\n\x03\x63pu\x18\x01 \x01(\r\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12\x0b\n\x03tid\x18\x03 \x01(\r\x12\r\n\x05stack\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x06 \x01(\x04\"\xab\x02\n\x05Track\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x31\n\x07process\x18\x03 \x01(\x0b\x32 .cardprof.perfetto.Track.Process\x12/\n\x06thread\x18\x04 \x01(\x0b\x32\x1f.cardprof.perfetto.Track.Thread\x12\x0e\n\x06parent\x18\x05 \x01(\x04\x12\x31\n\x07\x63ounter\x18\x08 \x01(\x0b\x32 .cardprof.perfetto.Track.Counter\x1a$\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0c\n\x04name\x18\x06 \x01(\t\x1a\x30\n\x06Thread\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0b\n\x03tid\x18\x02 \x01(\x03\x12\x0c\n\x04name\x18\x05 \x01(\t\x1a\t\n\x07\x43ounter\"\xc4\x01\n\x05\x45vent\x12.\n\targuments\x18\x04 \x03(\x0b\x32\x1b.cardprof.perfetto.Argument\x12+\n\x04kind\x18\t \x01(\x0e\x32\x1d.cardprof.perfetto.Event.Kind\x12\x0c\n\x04name\x18\n \x01(\x04\x12\r\n\x05track\x18\x0b \x01(\x04\x12\r\n\x05value\x18, \x01(\x01\"2\n\x04Kind\x12\t\n\x05\x42\x45GIN\x10\x01\x12\x07\n\x03\x45ND\x10\x02\x12\x0b\n\x07INSTANT\x10\x03\x12\t\n\x05VALUE\x10\x04\"\'\n\x08\x41rgument\x12\r\n\x05value\x18\x04 \x01(\x03\x12\x0c\n\x04name\x18\n \x01(\t')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63\x61rdprof/proto/perfetto.proto\x12\x11\x63\x61rdprof.perfetto\"7\n\x05Trace\x12.\n\x06packet\x18\x01 \x03(\x0b\x32\x1e.cardprof.perfetto.TracePacket\"\xd6\x03\n\x0bTracePacket\x12\x11\n\ttimestamp\x18\x08 \x01(\x04\x12\"\n\x1atrusted_packet_sequence_id\x18\n \x01(\r\x12\x32\n\x0btrack_event\x18\x0b \x01(\x0b\x32\x1d.cardprof.perfetto.TrackEvent\x12\x36\n\rinterned_data\x18\x0c \x01(\x0b\x32\x1f.cardprof.perfetto.InternedData\x12\x16\n\x0esequence_flags\x18\r \x01(\r\x12\x45\n\x15trace_packet_defaults\x18; \x01(\x0b\x32&.cardprof.perfetto.TracePacketDefaults\x12<\n\x10track_descriptor\x18< \x01(\x0b\x32\".cardprof.perfetto.TrackDescriptor\x12\x32\n\x0bperf_sample\x18\x42 \x01(\x0b\x32\x1d.cardprof.perfetto.PerfSample\"S\n\rSequenceFlags\x12!\n\x1dSEQ_INCREMENTAL_STATE_CLEARED\x10\x01\x12\x1f\n\x1bSEQ_NEEDS_INCREMENTAL_STATE\x10\x02\"\xf6\x02\n\x0cInternedData\x12\x31\n\x0b\x65vent_names\x18\x02 \x03(\x0b\x32\x1c.cardprof.perfetto.EventName\x12\x39\n\x0e\x66unction_names\x18\x05 \x03(\x0b\x32!.cardprof.perfetto.InternedString\x12(\n\x06\x66rames\x18\x06 \x03(\x0b\x32\x18.cardprof.perfetto.Frame\x12\x30\n\ncallstacks\x18\x07 \x03(\x0b\x32\x1c.cardprof.perfetto.Callstack\x12\x34\n\tbuild_ids\x18\x10 \x03(\x0b\x32!.cardprof.perfetto.InternedString\x12\x38\n\rmapping_paths\x18\x11 \x03(\x0b\x32!.cardprof.perfetto.InternedString\x12,\n\x08mappings\x18\x13 \x03(\x0b\x32\x1a.cardprof.perfetto.Mapping\"&\n\tEventName\x12\x0b\n\x03iid\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\"*\n\x0eInternedString\x12\x0b\n\x03iid\x18\x01 \x01(\x04\x12\x0b\n\x03str\x18\x02 \x01(\x0c\"A\n\x07Mapping\x12\x0b\n\x03iid\x18\x01 \x01(\x04\x12\x10\n\x08\x62uild_id\x18\x02 \x01(\x04\x12\x17\n\x0fpath_string_ids\x18\x07 \x03(\x04\"B\n\x05\x46rame\x12\x0b\n\x03iid\x18\x01 \x01(\x04\x12\x18\n\x10\x66unction_name_id\x18\x02 \x01(\x04\x12\x12\n\nmapping_id\x18\x03 \x01(\x04\"+\n\tCallstack\x12\x0b\n\x03iid\x18\x01 \x01(\x04\x12\x11\n\tframe_ids\x18\x02 \x03(\x04\"Z\n\x13TracePacketDefaults\x12\x43\n\x14perf_sample_defaults\x18\x0c \x01(\x0b\x32%.cardprof.perfetto.PerfSampleDefaults\"N\n\x12PerfSampleDefaults\x12\x38\n\x08timebase\x18\x01 \x01(\x0b\x32&.cardprof.perfetto.PerfEvents.Timebase\"&\n\nPerfEvents\x1a\x18\n\x08Timebase\x12\x0c\n\x04name\x18\n \x01(\t\"b\n\nPerfSample\x12\x0b\n\x03\x63pu\x18\x01 \x01(\r\x12\x0b\n\x03pid\x18\x02 \x01(\r\x12\x0b\n\x03tid\x18\x03 \x01(\r\x12\x15\n\rcallstack_iid\x18\x04 \x01(\x04\x12\x16\n\x0etimebase_count\x18\x06 \x01(\x04\"\xe5\x01\n\x0fTrackDescriptor\x12\x0c\n\x04uuid\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x35\n\x07process\x18\x03 \x01(\x0b\x32$.cardprof.perfetto.ProcessDescriptor\x12\x33\n\x06thread\x18\x04 \x01(\x0b\x32#.cardprof.perfetto.ThreadDescriptor\x12\x13\n\x0bparent_uuid\x18\x05 \x01(\x04\x12\x35\n\x07\x63ounter\x18\x08 \x01(\x0b\x32$.cardprof.perfetto.CounterDescriptor\"6\n\x11ProcessDescriptor\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x14\n\x0cprocess_name\x18\x06 \x01(\t\"A\n\x10ThreadDescriptor\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0b\n\x03tid\x18\x02 \x01(\x03\x12\x13\n\x0bthread_name\x18\x05 \x01(\t\"\x13\n\x11\x43ounterDescriptor\"\x97\x02\n\nTrackEvent\x12=\n\x11\x64\x65\x62ug_annotations\x18\x04 \x03(\x0b\x32\".cardprof.perfetto.DebugAnnotation\x12\x30\n\x04type\x18\t \x01(\x0e\x32\".cardprof.perfetto.TrackEvent.Type\x12\x10\n\x08name_iid\x18\n \x01(\x04\x12\x12\n\ntrack_uuid\x18\x0b \x01(\x04\x12\x1c\n\x14\x64ouble_counter_value\x18, \x01(\x01\"T\n\x04Type\x12\x14\n\x10TYPE_SLICE_BEGIN\x10\x01\x12\x12\n\x0eTYPE_SLICE_END\x10\x02\x12\x10\n\x0cTYPE_INSTANT\x10\x03\x12\x10\n\x0cTYPE_COUNTER\x10\x04\"2\n\x0f\x44\x65\x62ugAnnotation\x12\x11\n\tint_value\x18\x04 \x01(\x03\x12\x0c\n\x04name\x18\n \x01(\t')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,41 +32,45 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cardprof.proto.perfetto_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRACE']._serialized_start=52
-  _globals['_TRACE']._serialized_end=103
-  _globals['_PACKET']._serialized_start=106
-  _globals['_PACKET']._serialized_end=443
-  _globals['_PACKET_FLAG']._serialized_start=391
-  _globals['_PACKET_FLAG']._serialized_end=443
-  _globals['_DEFINITIONS']._serialized_start=446
-  _globals['_DEFINITIONS']._serialized_end=773
-  _globals['_TEXT']._serialized_start=775
-  _globals['_TEXT']._serialized_end=807
-  _globals['_MAPPING']._serialized_start=809
-  _globals['_MAPPING']._serialized_end=868
-  _globals['_FRAME']._serialized_start=870
-  _globals['_FRAME']._serialized_end=929
-  _globals['_STACK']._serialized_start=931
-  _globals['_STACK']._serialized_end=966
-  _globals['_DEFAULTS']._serialized_start=969
-  _globals['_DEFAULTS']._serialized_end=1138
-  _globals['_DEFAULTS_SAMPLING']._serialized_start=1037
-  _globals['_DEFAULTS_SAMPLING']._serialized_end=1138
-  _globals['_DEFAULTS_SAMPLING_TIMEBASE']._serialized_start=1114
-  _globals['_DEFAULTS_SAMPLING_TIMEBASE']._serialized_end=1138
-  _globals['_SAMPLE']._serialized_start=1140
-  _globals['_SAMPLE']._serialized_end=1217
-  _globals['_TRACK']._serialized_start=1220
-  _globals['_TRACK']._serialized_end=1519
-  _globals['_TRACK_PROCESS']._serialized_start=1422
-  _globals['_TRACK_PROCESS']._serialized_end=1458
-  _globals['_TRACK_THREAD']._serialized_start=1460
-  _globals['_TRACK_THREAD']._serialized_end=1508
-  _globals['_TRACK_COUNTER']._serialized_start=1510
-  _globals['_TRACK_COUNTER']._serialized_end=1519
-  _globals['_EVENT']._serialized_start=1522
-  _globals['_EVENT']._serialized_end=1718
-  _globals['_EVENT_KIND']._serialized_start=1668
-  _globals['_EVENT_KIND']._serialized_end=1718
-  _globals['_ARGUMENT']._serialized_start=1720
-  _globals['_ARGUMENT']._serialized_end=1759
+  _globals['_TRACE']._serialized_end=107
+  _globals['_TRACEPACKET']._serialized_start=110
+  _globals['_TRACEPACKET']._serialized_end=580
+  _globals['_TRACEPACKET_SEQUENCEFLAGS']._serialized_start=497
+  _globals['_TRACEPACKET_SEQUENCEFLAGS']._serialized_end=580
+  _globals['_INTERNEDDATA']._serialized_start=583
+  _globals['_INTERNEDDATA']._serialized_end=957
+  _globals['_EVENTNAME']._serialized_start=959
+  _globals['_EVENTNAME']._serialized_end=997
+  _globals['_INTERNEDSTRING']._serialized_start=999
+  _globals['_INTERNEDSTRING']._serialized_end=1041
+  _globals['_MAPPING']._serialized_start=1043
+  _globals['_MAPPING']._serialized_end=1108
+  _globals['_FRAME']._serialized_start=1110
+  _globals['_FRAME']._serialized_end=1176
+  _globals['_CALLSTACK']._serialized_start=1178
+  _globals['_CALLSTACK']._serialized_end=1221
+  _globals['_TRACEPACKETDEFAULTS']._serialized_start=1223
+  _globals['_TRACEPACKETDEFAULTS']._serialized_end=1313
+  _globals['_PERFSAMPLEDEFAULTS']._serialized_start=1315
+  _globals['_PERFSAMPLEDEFAULTS']._serialized_end=1393
+  _globals['_PERFEVENTS']._serialized_start=1395
+  _globals['_PERFEVENTS']._serialized_end=1433
+  _globals['_PERFEVENTS_TIMEBASE']._serialized_start=1409
+  _globals['_PERFEVENTS_TIMEBASE']._serialized_end=1433
+  _globals['_PERFSAMPLE']._serialized_start=1435
+  _globals['_PERFSAMPLE']._serialized_end=1533
+  _globals['_TRACKDESCRIPTOR']._serialized_start=1536
+  _globals['_TRACKDESCRIPTOR']._serialized_end=1765
+  _globals['_PROCESSDESCRIPTOR']._serialized_start=1767
+  _globals['_PROCESSDESCRIPTOR']._serialized_end=1821
+  _globals['_THREADDESCRIPTOR']._serialized_start=1823
+  _globals['_THREADDESCRIPTOR']._serialized_end=1888
+  _globals['_COUNTERDESCRIPTOR']._serialized_start=1890
+  _globals['_COUNTERDESCRIPTOR']._serialized_end=1909
+  _globals['_TRACKEVENT']._serialized_start=1912
+  _globals['_TRACKEVENT']._serialized_end=2191
+  _globals['_TRACKEVENT_TYPE']._serialized_start=2107
+  _globals['_TRACKEVENT_TYPE']._serialized_end=2191
+  _globals['_DEBUGANNOTATION']._serialized_start=2193
+  _globals['_DEBUGANNOTATION']._serialized_end=2243
 # @@protoc_insertion_point(module_scope)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/pprof.proto\x12\x0e\x63\x61rdprof.pprof\"\xb1\x02\n\x07Profile\x12)\n\x08measures\x18\x01 \x03(\x0b\x32\x17.cardprof.pprof.Measure\x12\'\n\x07samples\x18\x02 \x03(\x0b\x32\x16.cardprof.pprof.Sample\x12)\n\x08mappings\x18\x03 \x03(\x0b\x32\x17.cardprof.pprof.Mapping\x12+\n\tlocations\x18\x04 \x03(\x0b\x32\x18.cardprof.pprof.Location\x12+\n\tfunctions\x18\x05 \x03(\x0b\x32\x18.cardprof.pprof.Function\x12\x0f\n\x07strings\x18\x06 \x03(\t\x12\x15\n\rstart_unix_ns\x18\t \x01(\x03\x12\x13\n\x0b\x64uration_ns\x18\n \x01(\x03\x12\x10\n\x08\x63omments\x18\r \x03(\x03\"%\n\x07Measure\x12\x0c\n\x04name\x18\x01 \x01(\x03\x12\x0c\n\x04unit\x18\x02 \x01(\x03\"N\n\x06Sample\x12\x11\n\tlocations\x18\x01 \x03(\x04\x12\x0e\n\x06values\x18\x02 \x03(\x03\x12!\n\x04tags\x18\x03 \x03(\x0b\x32\x13.cardprof.pprof.Tag\" \n\x03Tag\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\x0c\n\x04text\x18\x02 \x01(\x03\"`\n\x07Mapping\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04\x66ile\x18\x05 \x01(\x03\x12\x15\n\rhas_functions\x18\x07 \x01(\x08\x12\x11\n\thas_files\x18\x08 \x01(\x08\x12\x11\n\thas_lines\x18\t \x01(\x08\"L\n\x08Location\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07mapping\x18\x02 \x01(\x04\x12#\n\x05lines\x18\x04 \x03(\x0b\x32\x14.cardprof.pprof.Line\"&\n\x04Line\x12\x10\n\x08\x66unction\x18\x01 \x01(\x04\x12\x0c\n\x04line\x18\x02 \x01(\x03\"2\n\x08\x46unction\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\x03\x12\x0c\n\x04\x66ile\x18\x04 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/pprof.proto\x12\x0e\x63\x61rdprof.pprof\"\xb6\x02\n\x07Profile\x12.\n\x0bsample_type\x18\x01 \x03(\x0b\x32\x19.cardprof.pprof.ValueType\x12&\n\x06sample\x18\x02 \x03(\x0b\x32\x16.cardprof.pprof.Sample\x12(\n\x07mapping\x18\x03 \x03(\x0b\x32\x17.cardprof.pprof.Mapping\x12*\n\x08location\x18\x04 \x03(\x0b\x32\x18.cardprof.pprof.Location\x12*\n\x08\x66unction\x18\x05 \x03(\x0b\x32\x18.cardprof.pprof.Function\x12\x14\n\x0cstring_table\x18\x06 \x03(\t\x12\x12\n\ntime_nanos\x18\t \x01(\x03\x12\x16\n\x0e\x64uration_nanos\x18\n \x01(\x03\x12\x0f\n\x07\x63omment\x18\r \x03(\x03\"\'\n\tValueType\x12\x0c\n\x04type\x18\x01 \x01(\x03\x12\x0c\n\x04unit\x18\x02 \x01(\x03\"R\n\x06Sample\x12\x13\n\x0blocation_id\x18\x01 \x03(\x04\x12\r\n\x05value\x18\x02 \x03(\x03\x12$\n\x05label\x18\x03 \x03(\x0b\x32\x15.cardprof.pprof.Label\"!\n\x05Label\x12\x0b\n\x03key\x18\x01 \x01(\x03\x12\x0b\n\x03str\x18\x02 \x01(\x03\"o\n\x07Mapping\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08\x66ilename\x18\x05 \x01(\x03\x12\x15\n\rhas_functions\x18\x07 \x01(\x08\x12\x15\n\rhas_filenames\x18\x08 \x01(\x08\x12\x18\n\x10has_line_numbers\x18\t \x01(\x08\"N\n\x08Location\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x12\n\nmapping_id\x18\x02 \x01(\x04\x12\"\n\x04line\x18\x04 \x03(\x0b\x32\x14.cardprof.pprof.Line\")\n\x04Line\x12\x13\n\x0b\x66unction_id\x18\x01 \x01(\x04\x12\x0c\n\x04line\x18\x02 \x01(\x03\"6\n\x08\x46unction\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\x03\x12\x10\n\x08\x66ilename\x18\x04 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,19 +32,19 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cardprof.proto.pprof_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PROFILE']._serialized_start=47
-  _globals['_PROFILE']._serialized_end=352
-  _globals['_MEASURE']._serialized_start=354
-  _globals['_MEASURE']._serialized_end=391
-  _globals['_SAMPLE']._serialized_start=393
-  _globals['_SAMPLE']._serialized_end=471
-  _globals['_TAG']._serialized_start=473
-  _globals['_TAG']._serialized_end=505
-  _globals['_MAPPING']._serialized_start=507
-  _globals['_MAPPING']._serialized_end=603
-  _globals['_LOCATION']._serialized_start=605
-  _globals['_LOCATION']._serialized_end=681
-  _globals['_LINE']._serialized_start=683
-  _globals['_LINE']._serialized_end=721
-  _globals['_FUNCTION']._serialized_start=723
-  _globals['_FUNCTION']._serialized_end=773
+  _globals['_PROFILE']._serialized_end=357
+  _globals['_VALUETYPE']._serialized_start=359
+  _globals['_VALUETYPE']._serialized_end=398
+  _globals['_SAMPLE']._serialized_start=400
+  _globals['_SAMPLE']._serialized_end=482
+  _globals['_LABEL']._serialized_start=484
+  _globals['_LABEL']._serialized_end=517
+  _globals['_MAPPING']._serialized_start=519
+  _globals['_MAPPING']._serialized_end=630
+  _globals['_LOCATION']._serialized_start=632
+  _globals['_LOCATION']._serialized_end=710
+  _globals['_LINE']._serialized_start=712
+  _globals['_LINE']._serialized_end=753
+  _globals['_FUNCTION']._serialized_start=755
+  _globals['_FUNCTION']._serialized_end=809
 # @@protoc_insertion_point(module_scope)

@@ -19,7 +19,7 @@ from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.errors import CardprofError
 from cardprof.formats import output, wire
 from cardprof.proto import perfetto_pb2 as pb
-from cardprof.proto.perfetto_pb2 import Event, Packet, Track
+from cardprof.proto.perfetto_pb2 import TracePacket, TrackDescriptor, TrackEvent
 from cardprof.results.index.rows import UNKNOWN_CPU
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card, Result
@@ -29,6 +29,7 @@ from cardprof.results.trace.records import SpanType
 MAX_SAMPLES = 200_000_000
 _PIDS_A_CARD = 10_000_000  # More than Linux has, so that two cards' processes stay apart.
 _UTILISATION_STEPS = 2000
+_USES_INTERNED_DATA = TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
 _BATCH, _STACK_BATCH = 1 << 16, 1024
 
 
@@ -64,10 +65,10 @@ class _CardWriter:
         self._prefix = f"{card.entry.name}: " if len(card.result.cards) > 1 else ""
         self._ids = itertools.count(self._sequence << 32)
         self._tracks: dict[object, int] = {}
-        first = Packet(flags=Packet.STARTS_DEFINITIONS)
-        first.defaults.sampling.timebase.name = event
+        first = TracePacket(sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED)
+        first.trace_packet_defaults.perf_sample_defaults.timebase.name = event
         for id_, text in enumerate(card.index.trace.lists.texts, 1):
-            first.definitions.event_names.add(id=id_, text=text)
+            first.interned_data.event_names.add(iid=id_, name=text)
         self._put(first)
 
     def samples(self, samples: Samples, inline: bool) -> None:
@@ -88,9 +89,11 @@ class _CardWriter:
         for part in _batches(total := int(passed[-1]) if len(passed) else 0):
             rows = np.searchsorted(passed, np.arange(part.start, min(part.stop, total)), "right")
             own = threads[rows]
-            fields = {"pid": pids[own], "tid": tids[own], "stack": stacks.leaves[rows]}
-            sample = wire.messages(pb.Sample, cpu=cpus[rows], total=totals[rows], **fields)
-            self._put_many(to_session_ns(self._card, times[rows]), sample=sample)
+            fields = {"pid": pids[own], "tid": tids[own], "callstack_iid": stacks.leaves[rows]}
+            sample = wire.messages(
+                pb.PerfSample, cpu=cpus[rows], timebase_count=totals[rows], **fields
+            )
+            self._put_many(to_session_ns(self._card, times[rows]), perf_sample=sample)
 
     def commands(self, traced: Traced) -> None:
         def track(row: int) -> tuple[int, str]:
@@ -124,27 +127,31 @@ class _CardWriter:
         self._slices(traced, owners, track)
 
     def value(self, name: str, time_ns: int, value: float) -> None:
-        track = self._track(name, Track(name=self._prefix + name, counter=Track.Counter()))
-        event = Event(kind=Event.VALUE, track=track, value=value)
-        self._put(Packet(time_ns=max(time_ns, 0), event=event))
+        track = self._track(
+            name, TrackDescriptor(name=self._prefix + name, counter=pb.CounterDescriptor())
+        )
+        event = TrackEvent(
+            type=TrackEvent.TYPE_COUNTER, track_uuid=track, double_counter_value=value
+        )
+        self._put(TracePacket(timestamp=max(time_ns, 0), track_event=event))
 
     def _define(self, stacks: SampleStacks) -> None:
-        names = pb.Definitions(build_ids=[pb.Text(id=1, text="")])
+        names = pb.InternedData(build_ids=[pb.InternedString(iid=1, str=b"")])
         modules: dict[str, int] = {}
         for id_, frame in enumerate(stacks.frames, 1):
             if frame.module not in modules:
                 number = modules[frame.module] = len(modules) + 1
-                names.path_parts.add(id=number, text=frame.module)
-                names.mappings.add(id=number, build_id=1, path_parts=[number])
-            names.function_names.add(id=id_, text=frame.name)
-            names.frames.add(id=id_, function_name=id_, mapping=modules[frame.module])
-        self._put(Packet(flags=Packet.USES_DEFINITIONS, definitions=names))
+                names.mapping_paths.add(iid=number, str=frame.module.encode())
+                names.mappings.add(iid=number, build_id=1, path_string_ids=[number])
+            names.function_names.add(iid=id_, str=frame.name.encode())
+            names.frames.add(iid=id_, function_name_id=id_, mapping_id=modules[frame.module])
+        self._put(TracePacket(sequence_flags=_USES_INTERNED_DATA, interned_data=names))
         leaves = stacks.distinct
         entries = zip(map(int, leaves), paths(stacks.tree, leaves, 1), strict=True)
         while batch := list(itertools.islice(entries, _STACK_BATCH)):
-            packet = Packet(flags=Packet.USES_DEFINITIONS)
+            packet = TracePacket(sequence_flags=_USES_INTERNED_DATA)
             for leaf, frames in batch:
-                packet.definitions.stacks.add(id=leaf, frames=frames)
+                packet.interned_data.callstacks.add(iid=leaf, frame_ids=frames)
             self._put(packet)
 
     def _slices(
@@ -161,22 +168,28 @@ class _CardWriter:
         edges = np.flatnonzero(np.logical_or.reduce([np.diff(own[order]) != 0 for own in owners]))
         for rows in np.split(order, edges + 1) if len(order) else ():
             (parent, name), lanes = track_of(rows[0]), _lanes(starts[rows], ends[rows])
-            track = Track(parent=parent, name=name)
+            track = TrackDescriptor(parent_uuid=parent, name=name)
             ids = np.array([self._track(object(), track) for _ in range(lanes.max() + 1)])[lanes]
             lasts = ends[rows] > starts[rows]
             # Perfetto sorts by time and keeps the order of equal times, so the ends go first.
             for part in _batches(len(closed := np.flatnonzero(lasts))):
-                event = wire.messages(Event, kind=Event.END, track=ids[closed[part]])
-                self._put_many(ends[rows[closed[part]]], event=event)
+                event = wire.messages(
+                    TrackEvent, type=TrackEvent.TYPE_SLICE_END, track_uuid=ids[closed[part]]
+                )
+                self._put_many(ends[rows[closed[part]]], track_event=event)
             for part in _batches(len(rows)):
                 listed = [
-                    wire.messages(pb.Argument, pb.Argument(name=key), value=column[rows[part]])
+                    wire.messages(
+                        pb.DebugAnnotation,
+                        pb.DebugAnnotation(name=key),
+                        int_value=column[rows[part]],
+                    )
                     for key, column in arguments.items()
                 ]
-                kinds = np.where(lasts[part], Event.BEGIN, Event.INSTANT)
-                fields = {"kind": kinds, "track": ids[part], "name": names[rows[part]] + 1}
-                event = wire.messages(Event, arguments=listed, **fields)
-                self._put_many(starts[rows[part]], event=event)
+                kinds = np.where(lasts[part], TrackEvent.TYPE_SLICE_BEGIN, TrackEvent.TYPE_INSTANT)
+                fields = {"type": kinds, "track_uuid": ids[part], "name_iid": names[rows[part]] + 1}
+                event = wire.messages(TrackEvent, debug_annotations=listed, **fields)
+                self._put_many(starts[rows[part]], track_event=event)
 
     @staticmethod
     def _pids(traced: Traced) -> Array:
@@ -184,34 +197,38 @@ class _CardWriter:
         return pids[traced["thread"]]
 
     def _process(self, thread: Thread) -> int:
-        own = Track.Process(pid=self._pid(thread), name=self._prefix + thread.process)
-        return self._track((thread.pid, thread.process), Track(process=own))
+        process = pb.ProcessDescriptor(
+            pid=self._pid(thread), process_name=self._prefix + thread.process
+        )
+        return self._track((thread.pid, thread.process), TrackDescriptor(process=process))
 
     def _thread(self, thread: Thread) -> int:
         self._process(thread)
-        own = Track.Thread(
-            pid=self._pid(thread), tid=thread.tid + self._first_pid, name=thread.name
+        described = pb.ThreadDescriptor(
+            pid=self._pid(thread), tid=thread.tid + self._first_pid, thread_name=thread.name
         )
-        return self._track((thread.pid, thread.tid, thread.name), Track(thread=own))
+        return self._track((thread.pid, thread.tid, thread.name), TrackDescriptor(thread=described))
 
     def _pid(self, thread: Thread) -> int:
         """perf's -1, for a task that has gone, is unsigned here and signed there."""
         return (thread.pid + self._first_pid + 2**31) % 2**32 - 2**31
 
-    def _track(self, key: object, track: Track) -> int:
+    def _track(self, key: object, track: TrackDescriptor) -> int:
         if key not in self._tracks:
-            track.id = self._tracks[key] = next(self._ids)
-            self._put(Packet(track=track))
+            track.uuid = self._tracks[key] = next(self._ids)
+            self._put(TracePacket(track_descriptor=track))
         return self._tracks[key]
 
-    def _put(self, packet: Packet) -> None:
-        packet.sequence = self._sequence
-        self._file.write(pb.Trace(packets=[packet]).SerializeToString())
+    def _put(self, packet: TracePacket) -> None:
+        packet.trusted_packet_sequence_id = self._sequence
+        self._file.write(pb.Trace(packet=[packet]).SerializeToString())
 
     def _put_many(self, times_ns: Array, **content: Any) -> None:
-        shared = Packet(sequence=self._sequence, flags=Packet.USES_DEFINITIONS)
-        packets = wire.messages(Packet, shared, time_ns=times_ns.clip(0), **content)
-        self._file.write(wire.messages(pb.Trace, packets=packets).joined())
+        shared = TracePacket(
+            trusted_packet_sequence_id=self._sequence, sequence_flags=_USES_INTERNED_DATA
+        )
+        packets = wire.messages(TracePacket, shared, timestamp=times_ns.clip(0), **content)
+        self._file.write(wire.messages(pb.Trace, packet=packets).joined())
 
 
 def _values(result: Result, selection: Selection) -> Iterator[tuple[str, str, int, float]]:

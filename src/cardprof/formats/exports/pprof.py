@@ -12,10 +12,10 @@ from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.sums.stacks import fold
 from cardprof.common.text import printable
 from cardprof.formats import output
-from cardprof.proto.pprof_pb2 import Profile, Sample, Tag
+from cardprof.proto.pprof_pb2 import Label, Profile, Sample
 from cardprof.results.result import Result
 
-_TAGS = ("card", "process", "pid", "thread", "tid")
+_LABELS = ("card", "process", "pid", "thread", "tid")
 _BATCH = 4096
 
 
@@ -30,14 +30,14 @@ class _Writer:
 
     def samples(self, samples: Samples, inline: bool) -> Iterator[Profile]:
         folded = fold(samples, ["card", "process", "thread", "function", "line"], inline)
-        first_id = len(self.rest.locations) + 1
+        first_id = len(self.rest.location) + 1
         for frame in frames_of(folded.labels):
             self._add_location(frame)
-        tagged = [
+        labelled = [
             Sample(
-                tags=[
-                    Tag(key=self.strings[key], text=self.strings[str(value)])
-                    for key, value in zip(_TAGS, values, strict=True)
+                label=[
+                    Label(key=self.strings[key], str=self.strings[str(value)])
+                    for key, value in zip(_LABELS, values, strict=True)
                 ]
             )
             for values in folded.group_values
@@ -48,36 +48,38 @@ class _Writer:
             part = Profile()
             for stack, group, count, weight in batch:
                 values = (int(count), min(int(weight), 2**63 - 1))
-                part.samples.add(locations=stack[::-1], values=values).MergeFrom(tagged[group])
+                part.sample.add(location_id=stack[::-1], value=values).MergeFrom(labelled[group])
             yield part
 
     def _add_location(self, frame: Frame) -> None:
         rest, strings = self.rest, self.strings
         if frame.module not in self._mappings:
             number = self._mappings[frame.module] = len(self._mappings) + 1
-            mapping = rest.mappings.add(id=number, file=strings[frame.module])
-            mapping.has_functions = mapping.has_files = mapping.has_lines = True
+            mapping = rest.mapping.add(id=number, filename=strings[frame.module])
+            mapping.has_functions = mapping.has_filenames = mapping.has_line_numbers = True
         if (key := (frame.module, frame.name, frame.file)) not in self._functions:
             number = self._functions[key] = len(self._functions) + 1
-            rest.functions.add(id=number, name=strings[frame.name], file=strings[frame.file or ""])
-        location = rest.locations.add(id=len(rest.locations) + 1)
-        location.mapping = self._mappings[frame.module]
-        location.lines.add(function=self._functions[key], line=frame.line or 0)
+            rest.function.add(
+                id=number, name=strings[frame.name], filename=strings[frame.file or ""]
+            )
+        location = rest.location.add(id=len(rest.location) + 1)
+        location.mapping_id = self._mappings[frame.module]
+        location.line.add(function_id=self._functions[key], line=frame.line or 0)
 
 
 def write(result: Result, selection: Selection, path: Path) -> list[str]:
     selected, writer = select(result, selection), _Writer()
     notes, rest, strings = output.notes_on(result, selection, selected), writer.rest, writer.strings
     unit = "nanoseconds" if output.is_time(selected) else "count"
-    rest.measures.add(name=strings["samples"], unit=strings["count"])
-    rest.measures.add(name=strings[selected.event], unit=strings[unit])
-    rest.start_unix_ns = int(result.folder.manifest.created.timestamp() * 1e9)
-    rest.duration_ns = max((card.index.summary.duration_ns for card in result.cards), default=0)
-    rest.comments.extend(strings[printable(note)] for note in notes[:-1])
+    rest.sample_type.add(type=strings["samples"], unit=strings["count"])
+    rest.sample_type.add(type=strings[selected.event], unit=strings[unit])
+    rest.time_nanos = int(result.folder.manifest.created.timestamp() * 1e9)
+    rest.duration_nanos = max((card.index.summary.duration_ns for card in result.cards), default=0)
+    rest.comment.extend(strings[printable(note)] for note in notes[:-1])
     with output.created(path) as file, gzip.GzipFile("", "wb", 1, file, 0) as packed:
         for samples in selected.cards:
             for part in writer.samples(samples, selection.inline):
                 packed.write(part.SerializeToString())
-        rest.strings.extend(strings)
+        rest.string_table.extend(strings)
         packed.write(rest.SerializeToString())
     return notes
