@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from cardprof.analysis.notes import card_context
 from cardprof.analysis.notes.losses import loss_notes
-from cardprof.analysis.notes.wording import for_each_card, some
+from cardprof.analysis.notes.survivors import survivor_notes
+from cardprof.analysis.notes.wording import for_each_card
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
@@ -35,11 +36,7 @@ def _ending(card: Card) -> Iterator[str]:
         columns = card.index.columns
         count = int(columns["count"][within(summary.paused, columns["time"])].sum())
         yield f"What came during pauses is left out, with {counted(count, 'sample')}."
-    if summary.left_running:
-        yield (
-            f"The session ended with the program, which left {some(summary.left_running)} "
-            "running. To see the rest, make it wait for its children."
-        )
+    yield from survivor_notes(summary.survivors)
     if summary.signal:
         yield f"The program was killed by {signal_name(summary.signal)}."
     elif summary.exit_code:

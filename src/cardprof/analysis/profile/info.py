@@ -2,6 +2,8 @@
 
 import shlex
 
+import msgspec
+
 from cardprof.analysis.notes import card_context
 from cardprof.analysis.notes.losses import lost_samples
 from cardprof.analysis.notes.samples import cut_stack_notes
@@ -108,6 +110,7 @@ def _of_session(card: Card, total: Total | None, selection: Selection) -> Row:
         "call_graph": summary.call_graph,
         "cut_stacks": summary.cut_stacks,
         "trace_losses": summary.trace_losses,
+        "survivors": msgspec.to_builtins(summary.survivors),
         "exit_code": summary.exit_code,
         "signal": summary.signal,
         "cut_short": card.entry.problem or summary.cut_short or None,
