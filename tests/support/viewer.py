@@ -31,7 +31,7 @@ class Viewer:
         finally:
             connection.close()
 
-    def ask(self, name, **question):
+    def ask(self, name, /, **question):
         response = self.request(f"api/{name}", json.dumps(question))
         assert response.status == 200, response.text
         return json.loads(response.text)
