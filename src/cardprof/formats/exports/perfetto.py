@@ -17,6 +17,7 @@ from cardprof.analysis.timeline import tracks
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.errors import CardprofError
+from cardprof.common.text import printable
 from cardprof.formats import output, wire
 from cardprof.proto import perfetto_pb2 as pb
 from cardprof.proto.perfetto_pb2 import TracePacket, TrackDescriptor, TrackEvent
@@ -134,6 +135,16 @@ class _CardWriter:
             type=TrackEvent.TYPE_COUNTER, track_uuid=track, double_counter_value=value
         )
         self._put(TracePacket(timestamp=max(time_ns, 0), track_event=event))
+
+    def notes(self, notes: list[str]) -> None:
+        """Writes each note as an instant at the start of the trace."""
+        for note in notes:
+            track = self._track(self.notes, TrackDescriptor(name="cardprof's notes"))
+            name = next(self._ids)
+            event = TrackEvent(type=TrackEvent.TYPE_INSTANT, track_uuid=track, name_iid=name)
+            packet = TracePacket(timestamp=0, sequence_flags=_USES_INTERNED_DATA, track_event=event)
+            packet.interned_data.event_names.add(iid=name, name=printable(note))
+            self._put(packet)
 
     def _define(self, stacks: SampleStacks) -> None:
         names = pb.InternedData(build_ids=[pb.InternedString(iid=1, str=b"")])
@@ -260,15 +271,18 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     by_frame = span_labels.as_frames
     commands = traced("commands", {"kernel": trace_rows.by_name, "frame": by_frame})
     calls, spans = traced("calls", {}), traced("spans", {"task": by_frame, "frame": by_frame})
+    notes = output.notes_on(result, selection, selected)
     with output.created(path) as file:
         writers = {}
         for number, card in enumerate(result.cards):
             writer = writers[card.entry.name] = _CardWriter(file, card, number, selected.event)
             for samples in (samples for samples in selected.cards if samples.card is card):
                 writer.samples(samples, selection.inline)
+            if number == 0:
+                writer.notes(notes[:-1])
             writer.commands(commands[number])
             writer.calls(calls[number])
             writer.spans(spans[number])
         for card_name, name, time_ns, value in _values(result, selection):
             writers[card_name].value(name, time_ns, value)
-    return output.notes_on(result, selection, selected)
+    return notes

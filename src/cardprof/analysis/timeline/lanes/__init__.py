@@ -53,9 +53,8 @@ def draw(
                 {"card": card.entry.name} | lane.draw(window) for lane in members[:MOST_LANES]
             ]
             if len(members) > MOST_LANES:
-                note = (
-                    f"{group}: only the fullest {MOST_LANES} of {len(members):,} are shown."
-                )
+                count = len(members)
+                note = f"{group}: only the fullest {MOST_LANES} of {count:,} lanes are shown."
                 if members[-1].thread:
                     note += " Filter by thread or process for the others."
                 table.notes.append(note)
