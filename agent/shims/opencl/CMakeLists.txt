@@ -1,4 +1,4 @@
-add_shim(cardprof_opencl builds.c commands.c includes.c layer.c objects.c pending.c queues.c)
+add_shim(cardprof_opencl builds.c commands.c includes.c layer.c next.c objects.c pending.c queues.c)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES)
 set_target_properties(cardprof_opencl PROPERTIES

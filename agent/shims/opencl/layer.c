@@ -5,30 +5,13 @@
 
 #include "shim.h"
 
-#define EXTENSIONS                               \
-    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED, )  \
-    CALL(, clEnqueueMemFillINTEL, 8, RETURNED, ) \
-    CALL(, clEnqueueMemsetINTEL, 7, RETURNED, )
-
-opencl_function next[CALL_COUNT];
-
-static const struct {
-    const char *name;
-    uint8_t count, status;
-} described[CALL_COUNT] = {
-#define CALL(place, name, count, status, version) [AT_##name] = {#name, count, STATUS_##status},
-#include "calls.h"
-    EXTENSIONS
-#undef CALL
-};
-
 static hook get_extension;
 
 static hook *const hooks[CALL_COUNT] = {
     [AT_clCreateCommandQueue] = create_queue,
     [AT_clCreateCommandQueueWithProperties] = create_queue_with_properties,
-    [AT_clGetCommandQueueInfo] = get_queue_info,
-    [AT_clGetEventProfilingInfo] = get_profiling_info,
+    [AT_clGetCommandQueueInfo] = collect_and_get_queue_info,
+    [AT_clGetEventProfilingInfo] = get_profiling_info_and_collect,
     [AT_clGetEventInfo] = get_event_info,
     [AT_clFinish] = finish,
     [AT_clWaitForEvents] = wait_for_events,
@@ -48,41 +31,6 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clLinkProgram] = build_program,
     [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
 };
-
-static text_id name_ids[CALL_COUNT];
-
-SELDOM static text_id name_call(enum call_number number) {
-    text_id id = name_id(described[number].name);
-    __atomic_store_n(&name_ids[number], id, __ATOMIC_RELAXED);
-    return id;
-}
-
-text_id call_name(enum call_number number) {
-    return __atomic_load_n(&name_ids[number], __ATOMIC_RELAXED) ?: name_call(number);
-}
-
-void pass_on(struct call *call) {
-    enum status_place place = described[call->number].status;
-    word *last = place == STATUS_LAST ? &call->a[described[call->number].count - 1] : NULL;
-    call->status = 0;
-    if (last && !*last) *last = (word)&call->status;
-    call->start_ns = monotonic_ns();
-    call->result = invoke(next[call->number], call->a);
-    call->end_ns = monotonic_ns();
-    if (place != STATUS_NONE) call->status = last ? *(int32_t *)*last : (int32_t)call->result;
-}
-
-char *ask_whole(enum call_number query, word object, word device, word what, size_t *size) {
-    word a[MAX_ARGUMENTS] = {object, device}, *rest = a + (device ? 2 : 1);
-    *size = 0;
-    rest[0] = what, rest[3] = (word)size;
-    if ((int32_t)invoke(next[query], a) || !*size) return NULL;
-    char *answer = calloc(1, *size + 1);
-    rest[1] = *size, rest[2] = (word)answer, rest[3] = 0;
-    if (answer && !(int32_t)invoke(next[query], a)) return answer;
-    free(answer);
-    return NULL;
-}
 
 static word traced(struct call *call) {
     (hooks[call->number] ?: is_command(call->number) ? enqueue : pass_on)(call);
@@ -115,7 +63,7 @@ static void *const wrappers[CALL_COUNT] = {
 static void get_extension(struct call *call) {
     pass_on(call);
     for (int number = DISPATCH_ENTRIES; call->result && number < CALL_COUNT; number++) {
-        if (strcmp((const char *)call->a[1], described[number].name)) continue;
+        if (strcmp((const char *)call->a[1], call_text(number))) continue;
         opencl_function known = NULL, found = (opencl_function)call->result;
         __atomic_compare_exchange_n(&next[number], &known, found, 0, __ATOMIC_RELEASE,
                                     __ATOMIC_ACQUIRE);

@@ -121,6 +121,16 @@ void after_collecting(struct call *call) {
     pass_on(call);
 }
 
+void collect_and_get_queue_info(struct call *call) {
+    pending_collect(NULL);
+    get_queue_info(call);
+}
+
+void get_profiling_info_and_collect(struct call *call) {
+    get_profiling_info(call);
+    if (!call->status) pending_collect_event(call->a[0]);
+}
+
 void finish(struct call *call) {
     pass_on(call);
     if (!call->status) pending_collect(queue_of(call->a[0]));

@@ -92,7 +92,7 @@ void get_queue_info(struct call *call) {
     word room = call->a[2], *value = (word *)call->a[3], *size = (word *)call->a[4];
     int hides = queue && queue->hides_profiling;
     if (hides && what == OCL_QUEUE_PROPERTIES_ARRAY) call->a[2] = call->a[3] = 0;
-    after_collecting(call);
+    pass_on(call);
     if (!hides || call->status) return;
     if (what == OCL_QUEUE_PROPERTIES && value) *value &= ~(word)OCL_QUEUE_PROFILING_ENABLE;
     if (what != OCL_QUEUE_PROPERTIES_ARRAY) return;
@@ -113,5 +113,4 @@ void get_profiling_info(struct call *call) {
         return;
     }
     pass_on(call);
-    if (!call->status) pending_collect_event(call->a[0]);
 }

@@ -1,7 +1,14 @@
-// What the files of the OpenCL layer share.
+// What the files of the OpenCL layer share. They are listed from the bottom up: a file calls only
+// those that come before it here, and layer.c calls them all.
 #pragma once
 #include "abi.h"
 #include "log/trace_names.h"
+
+// The extensions that are traced, in the form of calls.h.
+#define EXTENSIONS                               \
+    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED, )  \
+    CALL(, clEnqueueMemFillINTEL, 8, RETURNED, ) \
+    CALL(, clEnqueueMemsetINTEL, 7, RETURNED, )
 
 // One call by the program. A hook may change the arguments before it passes the call on.
 struct call {
@@ -15,7 +22,7 @@ struct call {
 
 typedef void hook(struct call *);
 
-// The next layer's functions, or the loader's.
+// next.c: the next layer's functions, or the loader's.
 extern opencl_function next[CALL_COUNT];
 
 // The shim's own calls, which are not recorded. They give the status.
@@ -24,13 +31,14 @@ extern opencl_function next[CALL_COUNT];
 
 // Makes the call, and sets its result, status and times.
 void pass_on(struct call *call);
+const char *call_text(enum call_number number);
 text_id call_name(enum call_number number);
 
 // A query's whole answer, followed by a NUL, for the caller to free. NULL if there is none.
 // `device` is 0 for the queries that take none.
 char *ask_whole(enum call_number query, word object, word device, word what, size_t *size);
 
-// opencl_objects.c: the shim's notes on the program's handles. All need the lock.
+// objects.c: the shim's notes on the program's handles. All need the lock.
 enum object_kind { OBJECT_QUEUE, OBJECT_DEVICE, OBJECT_KERNEL, OBJECT_EVENT, OBJECT_MAPPING };
 struct note {
     word first, second;
@@ -43,7 +51,7 @@ struct note *object_find(enum object_kind kind, word handle);
 void object_put(enum object_kind kind, word handle, struct note note);
 void object_remove(enum object_kind kind, word handle);
 
-// opencl_queues.c. A queue's entry is never freed, and serves the next queue with its handle.
+// queues.c. A queue's entry is never freed, and serves the next queue with its handle.
 struct queue {
     struct queue *next;
     word handle;
@@ -58,7 +66,7 @@ extern struct queue *all_queues;
 struct queue *queue_of(word handle);
 hook create_queue, create_queue_with_properties, get_queue_info, get_profiling_info;
 
-// opencl_pending.c: commands whose times are still to come.
+// pending.c: commands whose times are still to come.
 // It takes over one reference to the event. `is_shared` says that the program has one too.
 int pending_add(struct queue *queue, word event, int is_shared,
                 const struct trace_command *command);
@@ -66,10 +74,11 @@ int pending_add(struct queue *queue, word event, int is_shared,
 void pending_collect(struct queue *queue);
 void pending_collect_event(word event);
 hook finish, wait_for_events, get_event_info, after_collecting;
+hook collect_and_get_queue_info, get_profiling_info_and_collect;
 
-// opencl_commands.c
+// commands.c
 int is_command(enum call_number number);
 hook enqueue, release_kernel;
 
-// opencl_builds.c
+// builds.c
 hook create_program, build_program;
