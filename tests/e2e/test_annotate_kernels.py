@@ -24,6 +24,7 @@ class Runtime:
     def __init__(self, name, folder):
         self.name, self.cardprof, self.binary = name, Cardprof(folder), folder / "program.bin"
         self.env = opencl.runtime(name, folder / "cache")[1]
+        self.flags = ["--jit-lines"] if name == "intel" else []
         needs.opencl()
         tool("cc", needs.PROGRAMS / "opencl_loops.c", "-o", folder / "loops", "-lOpenCL")
         shutil.copytree(KERNELS, folder / "kernels")
@@ -37,7 +38,8 @@ class Runtime:
         shutil.rmtree(folder / "kernels")
 
     def record(self, *arguments, **variables):
-        return self.cardprof.record("--", "./loops", *arguments, env=self.env | variables)
+        command = (*self.flags, "--", "./loops", *arguments)
+        return self.cardprof.record(*command, env=self.env | variables)
 
 
 @pytest.fixture(scope="module", params=["pocl", pytest.param("intel", marks=pytest.mark.runtimes)])
@@ -80,7 +82,7 @@ def test_programs_with_one_kernel_name_keep_their_own_source(runtime):
         text = text.replace("1.9f", f"1.{len(word)}f").replace('#include "churn.inc"', "")
         (folder / f"{word}.cl").write_text(text)
     script = 'for f in first second; do ./loops source $f.cl "-Dchurn(x,n)=x" own_loop:64; done'
-    result = runtime.cardprof.record("--", "sh", "-c", script, env=runtime.env)
+    result = runtime.cardprof.record(*runtime.flags, "--", "sh", "-c", script, env=runtime.env)
     rows = [row for row in result.rows("annotate", "own_loop") if row["line"] == 8]
     assert sorted(word for _, word in {(r["build"], r["source"].split()[-1]) for r in rows}) == [
         "first",

@@ -29,7 +29,7 @@ def test_the_three_to_one_example(cardprof, runtime, privileged):
         shutil.rmtree(folder / "pocl", ignore_errors=True)
         result.resolve()
         opencl.assert_agrees_with_event_times(result)
-        assert ("CL_CONFIG_USE_VTUNE was set" in result.notes()) == (runtime == "intel")
+        assert "was set so that" not in result.notes()
         if not privileged and "vmlinux" not in result.by("module"):
             assert "Linux itself was left out" in result.notes()
 

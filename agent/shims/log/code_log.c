@@ -33,22 +33,22 @@ __attribute__((constructor)) static void start(void) {
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-// A runtime may announce memory that it cannot read. The system call then fails where memcpy
-// would kill the program.
-static void copy(void *to, const void *from, size_t size) {
+int copy_safely(void *to, const void *from, size_t size) {
     struct iovec local = {to, size}, remote = {(void *)from, size};
     ssize_t got = size ? process_vm_readv(getpid(), &local, 1, &remote, 1, 0) : 0;
-    if (got < 0 && errno != EFAULT)  // A sandbox forbids the call.
+    if (got < 0 && errno != EFAULT) {  // A sandbox forbids the call.
         memcpy(to, from, size);
-    else if ((size_t)got != size)
-        memset(to, 0, size);
+        return 1;
+    }
+    if ((size_t)got != size) memset(to, 0, size);
+    return (size_t)got == size;
 }
 
 static void append(const void *data, size_t size) {
     char *ring = (char *)header + LOG_HEADER_BYTES;
     size_t at = written % capacity, first = size < capacity - at ? size : capacity - at;
-    copy(ring + at, data, first);
-    copy(ring, (const char *)data + first, size - first);
+    copy_safely(ring + at, data, first);
+    copy_safely(ring, (const char *)data + first, size - first);
     written += size;
 }
 

@@ -1,4 +1,4 @@
-// The log in which the collector announces run-time code: a ring in a memfd of the process.
+// The log in which a shim announces run-time code: a ring in a memfd of the process.
 //
 // A server that loaded the collector long before a session still has its log to give.
 // agent/jit/collector.py reads the header, and symbols/jit/collector.py the records.
@@ -20,7 +20,7 @@ struct log_header {
     uint64_t consumed;  // Moved by the agent that launched the process, and by no other.
 };
 
-enum log_kind { LOG_METHOD = 1, LOG_METHOD_UNLOAD, LOG_OBJECT, LOG_RANGE_UNLOAD };
+enum log_kind { LOG_METHOD = 1, LOG_METHOD_UNLOAD, LOG_OBJECT, LOG_RANGE_UNLOAD, LOG_GDB_OBJECT };
 
 struct log_record {
     uint32_t kind;
@@ -36,6 +36,7 @@ struct log_method {
 
 // LOG_OBJECT is one executable section. The whole ELF object follows, and then the section's
 // code as it is in memory. LOG_RANGE_UNLOAD has the same fields, and nothing after them.
+// LOG_GDB_OBJECT is as LOG_OBJECT, for an object that came through GDB's JIT interface.
 struct log_section {
     uint64_t address, size, file_offset, object_size;
 };
@@ -44,6 +45,10 @@ struct log_part {
     const void *data;
     size_t size;
 };
+
+// Copies the program's memory, and returns whether all of it could be read. Where memcpy would kill
+// the program, this gives zeros.
+int copy_safely(void *to, const void *from, size_t size);
 
 // Creates the log. Even an empty one tells the agent that the collector was loaded.
 void log_open(void);

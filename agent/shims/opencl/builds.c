@@ -109,9 +109,14 @@ static int32_t keep_outputs(const struct call *call, word program) {
     return status;
 }
 
+word build_callback(const struct call *call) {
+    if (call->number == AT_clBuildProgram) return call->a[4];
+    return call->a[call->number == AT_clLinkProgram ? 6 : 7];
+}
+
 void build_program(struct call *call) {
     int is_link = call->number == AT_clLinkProgram;
-    word callback = call->a[is_link ? 6 : call->number == AT_clBuildProgram ? 4 : 7];
+    word callback = build_callback(call);
     // The callback may release the program before the shim has read it.
     int is_held = callback && !is_link && !ASK(clRetainProgram, call->a[0]);
     pass_on(call);

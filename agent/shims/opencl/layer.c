@@ -1,4 +1,5 @@
 // The OpenCL layer, loaded through OPENCL_LAYERS. It times every call, and hands some to hooks.
+// In a program that no session launched, it only announces the code that is compiled.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +34,11 @@ static hook *const hooks[CALL_COUNT] = {
 };
 
 static word traced(struct call *call) {
-    (hooks[call->number] ?: is_command(call->number) ? enqueue : pass_on)(call);
+    hook *make_call = hooks[call->number] ?: is_command(call->number) ? enqueue : pass_on;
+    if (changes_jit_objects(call->number))
+        watch_jit_objects(call, trace_is_on() ? make_call : pass_on);
+    else
+        make_call(call);
     trace_event((struct trace_event){EVENT_CALL, call->has_command, 0, call_name(call->number),
                                      call->start_ns, call->end_ns, call->status, 0});
     return call->result;
@@ -104,11 +109,11 @@ EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32
         opencl_function known = NULL;
         __atomic_compare_exchange_n(&next[i], &known, target[i], 0, __ATOMIC_RELEASE,
                                     __ATOMIC_ACQUIRE);
-        int is_traced =
-            trace_is_on() && wrappers[i] && target[i] && !(known && depends_on_loader(i));
-        table[i] = is_traced ? (opencl_function)wrappers[i] : target[i];
+        int is_wanted = trace_is_on() || changes_jit_objects(i);
+        int is_wrapped = is_wanted && wrappers[i] && target[i] && !(known && depends_on_loader(i));
+        table[i] = is_wrapped ? (opencl_function)wrappers[i] : target[i];
     }
-    if (count && trace_is_on()) pin(next[AT_clGetPlatformIDs]);
+    if (count) pin(next[AT_clGetPlatformIDs]);
     *table_out = table;
     return 0;
 }

@@ -82,3 +82,10 @@ hook enqueue, release_kernel;
 
 // builds.c
 hook create_program, build_program;
+// Returns the function that a build, compilation or link is to call when it ends, or 0.
+word build_callback(const struct call *call);
+
+// jit_objects.c: the code that Intel's CPU runtime compiles. It needs no session.
+int changes_jit_objects(enum call_number number);
+// Has `make_call` make one of those calls, and announces the code that came or went.
+void watch_jit_objects(struct call *call, hook *make_call);

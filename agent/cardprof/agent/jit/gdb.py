@@ -1,6 +1,8 @@
 """GDB's JIT interface: a list of ELF objects in the process's own memory.
 
-It needs no switch, so it serves processes that were already running, and --no-inject.
+It needs no switch, so it serves numba, processes that were already running, and --no-inject.
+Polling can miss code that lives for only milliseconds, so the OpenCL shim reads the list of Intel's
+runtime from inside the program. See shims/opencl/jit_objects.c.
 """
 
 import os
@@ -15,6 +17,9 @@ from cardprof.agent.jit.stream import IDLE_INTERVAL_S, WATCHFUL_INTERVAL_S, Stre
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import ELF_MAGIC, PT_LOAD, ElfHeaders
 from cardprof.common.errors import DamagedFile
+from cardprof.common.runtimes import OPENCL_LIBRARY, runtime_of
+from cardprof.common.runtimes.kernel_compilers import INTEL_OPENCL
+from cardprof.common.runtimes.runtime import Runtime
 from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Announcement, Mapping
 
@@ -34,17 +39,17 @@ class GdbInterface(Stream):
 
     def _open(self, mapped: Mapped | None) -> None:
         self._examined = 0
-        self._descriptors: list[int] = []
+        self._has_opencl_shim = False
+        self._descriptors: dict[int, Runtime | None] = {}  # By address: whose each one is.
         self._known: dict[int, tuple[int, int, int]] = {}
         if self._context.launched:
             self.interval_s = WATCHFUL_INTERVAL_S
 
     def _read(self) -> Iterator[bytes]:
         self.interval_s = IDLE_INTERVAL_S
-        if self._process.announces:
-            return
         self._find_descriptors()
-        if not self._descriptors:
+        descriptors = [at for at, owner in self._descriptors.items() if not self._announces(owner)]
+        if not descriptors:
             return
         self.interval_s = WATCHFUL_INTERVAL_S
         if self._file < 0:
@@ -56,12 +61,20 @@ class GdbInterface(Stream):
                 raise OSError(
                     0, "it may not read the process's memory; give it CAP_SYS_PTRACE"
                 ) from None
-        for descriptor in self._descriptors:
+        for descriptor in descriptors:
             for address, size in reversed(list(self._new_objects(descriptor))):
                 yield size.to_bytes(8, "little")
                 for at in range(0, size, PART_BYTES):
                     wanted = min(PART_BYTES, size - at)
                     yield self._memory(address + at, wanted).ljust(wanted, b"\0")
+
+    def _announces(self, runtime: Runtime | None) -> bool:
+        """Returns whether this runtime's code reaches the agent in another way."""
+        if not (runtime and self._process.announces):
+            return False
+        if runtime is INTEL_OPENCL:
+            return self._has_opencl_shim
+        return not runtime.changes_code  # Its switch is then set by default.
 
     def _is_current(self) -> bool:
         return self._failed or self._examined == len(self._process.code_files)
@@ -100,6 +113,8 @@ class GdbInterface(Stream):
                 self.interval_s = WATCHFUL_INTERVAL_S
                 return  # It is still being hashed.
             self._examined += 1
+            if mapping.path.endswith(OPENCL_LIBRARY.encode()):
+                self._has_opencl_shim = True
             if mapping.identity not in known:
                 known[mapping.identity] = None
                 if (file := self._context.files.descriptor(mapping.identity)) is not None:
@@ -108,8 +123,7 @@ class GdbInterface(Stream):
             if place := known[mapping.identity]:
                 code_offset, distance = place
                 address = mapping.start + code_offset - mapping.file_offset + distance
-                if address not in self._descriptors:
-                    self._descriptors.append(address)
+                self._descriptors[address] = runtime_of(mapping.path)
 
 
 def _place_in_file(file: int) -> tuple[int, int] | None:

@@ -19,6 +19,11 @@ _DT_STRTAB, _DT_RUNPATH = 5, 29
 _ELF_64 = b"\x7fELF\x02"
 
 
+def server_variables() -> dict[str, str]:
+    """Returns what loads the shim into a server, where it only announces compiled code."""
+    return {"OPENCL_LAYERS": native_path(runtimes.OPENCL_LIBRARY)}
+
+
 def variables(
     environment: Mapping[bytes, bytes], program: bytes, directory: bytes
 ) -> dict[bytes, bytes]:

@@ -27,14 +27,20 @@ from cardprof.symbols.search.search import Search
 
 MAX_FUNCTION_BYTES = 8 << 20
 _LONGEST_INSTRUCTION = 16
+_FROM_SOURCE = "build it from source (for pyopencl, set PYOPENCL_NO_CACHE=1)"
 
 
 class Builder:
     def __init__(
-        self, search: Search, result: ResultFolder | None = None, program_source: Path | None = None
+        self,
+        search: Search,
+        result: ResultFolder | None = None,
+        program_source: Path | None = None,
+        had_jit_lines: bool = False,
     ) -> None:
         """`program_source` stands in for the source of any program whose own was not captured."""
         self.search, self._result, self._program_source = search, result, program_source
+        self._had_jit_lines = had_jit_lines
         self._lines = LineFinder(search)
         self.sources = SourceFinder(search.places, result.path.absolute() if result else None)
 
@@ -98,7 +104,7 @@ class Builder:
                 for chain in listing.frames
             ]
         if not any(frame.line for chain in listing.frames for frame in chain):
-            listing.no_lines = _why_no_lines(listing, module)
+            listing.no_lines = _why_no_lines(listing, module, self._had_jit_lines)
             return
         if pocl.WORK_GROUP.fullmatch(listing.symbol.encode()) and not listing.frames[0]:
             listing.notes.append(
@@ -151,24 +157,25 @@ class Builder:
         return ""
 
 
-def _why_no_lines(listing: Listing, module: Module) -> str:
+def _why_no_lines(listing: Listing, module: Module, had_jit_lines: bool) -> str:
     way = module.load.way if module.load else None
     if listing.symbol.startswith("_pocl_kernel_"):
         return (
-            "PoCL built it without -g, or from a binary or its cache, which loses lines; let "
-            "`cardprof record --env POCL_KERNEL_CACHE=0` launch the program, and build from source"
+            "PoCL built it without -g, or from a binary; let `cardprof record` launch the program, "
+            f"and {_FROM_SOURCE}"
         )
     if way == Way.CUDA or listing.architecture.startswith("sm_"):
         return cubins.NO_LINES
-    if way == Way.GDB:
+    if way in (Way.GDB, Way.ITT) or (module.is_dynamic and listing.function.is_kernel):
+        if had_jit_lines or way == Way.ITT:
+            return (
+                "it has no debug information, as when a program is loaded from a binary or a "
+                f"cache; {_FROM_SOURCE}, or build the binary with -g"
+            )
         return (
-            "it was announced through GDB's interface, without DWARF; let `cardprof record` launch "
-            "the program, or build with -g"
-        )
-    if way == Way.ITT or (module.is_dynamic and listing.function.is_kernel):
-        return (
-            "its object has no DWARF, as when a program is loaded as a binary; build it from "
-            "source (for pyopencl, set PYOPENCL_NO_CACHE=1), or build the binary with -g"
+            "it was compiled without debug information. For lines from Intel's OpenCL runtime or "
+            "numba, run `cardprof record --jit-lines`, which can make the code slower, and "
+            f"{_FROM_SOURCE}"
         )
     if way:
         return f"the runtime announced it through {way.value} without lines"

@@ -101,7 +101,9 @@ class Reader:
     def builder(self, card: Card) -> Builder:
         if id(card) not in self._builders:
             search = self.result.search_for(card.index)
-            self._builders[id(card)] = Builder(search, self.result.folder, self._program_source)
+            self._builders[id(card)] = Builder(
+                search, self.result.folder, self._program_source, card.index.summary.jit_lines
+            )
         return self._builders[id(card)]
 
     def programs(self, card: Card) -> Programs:

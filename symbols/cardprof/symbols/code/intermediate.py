@@ -4,20 +4,15 @@ import importlib.util
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 
 from cardprof.common.errors import CardprofError
+from cardprof.common.helper_process import Helper
 from cardprof.common.text import text
 from cardprof.symbols.code.program_binary import Form, Piece
 from cardprof.symbols.naming.demangle import kernel_name
 
 _TIMEOUT_S = 120
-# LLVM may abort on damaged bitcode, so it gets a process of its own.
-_PRINT_BITCODE = """
-import sys, llvmlite.binding as llvm
-sys.stdout.buffer.write(str(llvm.parse_bitcode(sys.stdin.buffer.read())).encode())
-"""
 
 
 @dataclass(frozen=True)
@@ -90,19 +85,33 @@ class Intermediate:
 def _as_text(piece: Piece) -> bytes:
     if piece.form == Form.PTX:
         return piece.content
-    if piece.form == Form.LLVM:
-        if not importlib.util.find_spec("llvmlite"):
-            raise CardprofError("reading LLVM bitcode needs llvmlite; `pip install llvmlite`")
-        command = [sys.executable, "-P", "-c", _PRINT_BITCODE]
-    elif tool := shutil.which("spirv-dis"):
-        command = [tool, "--no-color", "-"]
-    else:
-        raise CardprofError("reading SPIR-V needs spirv-dis; install the package spirv-tools")
     try:
-        done = subprocess.run(command, input=piece.content, capture_output=True, timeout=_TIMEOUT_S)
+        return _llvm_text(piece.content) if piece.form == Form.LLVM else _spirv_text(piece.content)
     except subprocess.TimeoutExpired:
         raise CardprofError(f"reading its {piece.form.value} took too long") from None
+
+
+def _llvm_text(bitcode: bytes) -> bytes:
+    if not importlib.util.find_spec("llvmlite"):
+        raise CardprofError("reading LLVM bitcode needs llvmlite; `pip install llvmlite`")
+    with Helper("cardprof.symbols.code.print_bitcode") as helper:
+        try:
+            printed, _ = helper.communicate(bitcode, _TIMEOUT_S)
+        finally:
+            helper.kill()
+    if helper.returncode:
+        raise CardprofError(
+            f"its LLVM IR is damaged, or too new: its reader ended with {helper.how_it_ended()}"
+        )
+    return printed
+
+
+def _spirv_text(module: bytes) -> bytes:
+    if not (tool := shutil.which("spirv-dis")):
+        raise CardprofError("reading SPIR-V needs spirv-dis; install the package spirv-tools")
+    command = [tool, "--no-color", "-"]
+    done = subprocess.run(command, input=module, capture_output=True, timeout=_TIMEOUT_S)
     if done.returncode:
         said = text(done.stderr).strip().splitlines() or ["its reader crashed"]
-        raise CardprofError(f"its {piece.form.value} is damaged, or too new: {said[-1][:200]}")
+        raise CardprofError(f"its SPIR-V is damaged, or too new: {said[-1][:200]}")
     return done.stdout
