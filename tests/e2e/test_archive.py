@@ -10,11 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
+from cardprof.proto.raw_pb2 import Records
 from cardprof.results import archive
 from cardprof.results.result import Result
 from support import needs, results
-from support.binaries import copied, split_debug, tool
+from support.binaries import copied, raw_digest, split_debug, tool
 from support.product import Cardprof, Recording, assert_three_to_one
 
 TABLES = [
@@ -50,7 +52,11 @@ def sent(tmp_path_factory):
 @pytest.fixture
 def members(sent):
     with zipfile.ZipFile(sent[0]) as packed:
-        kept = [name for name in packed.namelist() if not name.startswith(("attached", "index"))]
+        kept = [
+            name
+            for name in packed.namelist()
+            if not name.startswith(("attached", "index", "found"))
+        ]
         return {name: packed.read(name) for name in kept}
 
 
@@ -85,17 +91,20 @@ def test_every_command_opens_it_elsewhere(sent, cardprof):
 
 def test_unzipped_and_without_its_index_it_is_named_from_what_is_attached(sent, cardprof, tmp_path):
     shutil.unpack_archive(sent[0], tmp_path / "unzipped")
-    shutil.rmtree(tmp_path / "unzipped/index")
+    for part in ("index", "found"):
+        shutil.rmtree(tmp_path / "unzipped" / part)
     assert_same_tables(Recording(cardprof, tmp_path / "unzipped"), sent[1])
     assert list(tmp_path.glob("unzipped/attached/code/*/libc.so*"))
 
 
 def rebuilt_elsewhere(result, *gone):
-    """From an archive's raw data and attachments alone."""
+    """From an archive, without its index and the names and lines that it has kept."""
     unzipped = result.cardprof.new_path()
     shutil.unpack_archive(results.export(result, "archive"), unzipped, "zip")
     for folder in (unzipped / "index", result.cardprof.home / "cache", *gone):
         shutil.rmtree(folder)
+    for kept in ("names", "lines"):
+        (unzipped / "found/0" / kept).unlink()
     return Recording(result.cardprof, unzipped)
 
 
@@ -143,9 +152,27 @@ def test_a_replaced_archive_is_unpacked_anew(sent, members, cardprof, tmp_path):
 def test_a_link_in_a_result_is_not_sent_on(sent, cardprof, tmp_path):
     shutil.unpack_archive(sent[0], tmp_path / "result")
     (tmp_path / "private").write_text("not for others")
-    (tmp_path / "result/index/0/extra").symlink_to(tmp_path / "private")
+    (tmp_path / "result/found/0/extra").symlink_to(tmp_path / "private")
     assert "is a link" in cardprof.fails("export", "result", "--format", "archive", "-o", "a.zip")
     assert not (tmp_path / "a.zip").exists()
+
+
+def test_the_users_variables_in_an_older_result_are_not_sent_on(cardprof, tmp_path):
+    path = shutil.copytree(needs.ROOT / "tests/stored/1-named/result", tmp_path / "older")
+    with (raw := path / "raw/0.chunks").open("rb") as file:
+        (first, _), *rest = chunks.read_frames(file)
+    records = Records.FromString(chunks.unpack(first))
+    records.records[0].header.variables.append(b"NODE_OPTIONS=--perf-prof --title=swordfish")
+    first = chunks.pack(first.source, records.SerializeToString())
+    raw.write_bytes(chunks.frame(first) + b"".join(frame for _, frame in rest))
+    before = raw_digest(older := Recording(cardprof, path))
+
+    sent = Recording(cardprof, results.export(older, "archive"))
+    with zipfile.ZipFile(sent.path) as packed, packed.open("raw/0.chunks") as file:
+        payloads = b"".join(chunks.unpack(chunk) for chunk, _ in chunks.read_frames(file))
+        members = b"".join(map(packed.read, packed.namelist()))
+    assert b"NODE_OPTIONS=--perf-prof" in payloads and b"swordfish" not in payloads + members
+    assert sent.rows() == older.rows() and raw_digest(older) == before
 
 
 def refusal(path):

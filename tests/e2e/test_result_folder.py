@@ -104,6 +104,18 @@ def test_a_resolve_keeps_the_directories_that_another_added_meanwhile(traced, tm
     assert ResultFolder.open(traced).manifest.search.dirs[:2] == (second, first)
 
 
+def test_linux_is_named_without_an_unpacked_kallsyms(cardprof):
+    result = cardprof.record("--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=200000")
+    if not (named := result.by("function", "--module", "vmlinux")) or "hidden" in str(
+        result.rows("why")
+    ):
+        pytest.skip("this user may not sample Linux, or see its addresses")
+    assert not any(name.startswith("vmlinux+") for name in named)
+    assert sum(path.stat().st_size for path in result.path.glob("index/0/files/*")) < 200_000
+    result.resolve("--reset-search-dirs")
+    assert result.by("function", "--module", "vmlinux") == named
+
+
 def readable_by_others(*roots):
     paths = [path for root in roots for path in (root, *root.rglob("*"))]
     return [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077]

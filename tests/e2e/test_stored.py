@@ -2,6 +2,8 @@
 
 A new format gets a folder of its own there. In stored/1, the result is of `jit jitdump` and
 `itt_client annotations` from programs/, and the spool is what an agent kept of `jit ijit`.
+stored/1-named is of a stripped `three_to_one` and `jit map private`, with its index of version 8.
+Only that index has their names and lines, which came from search directories that are gone.
 """
 
 import json
@@ -18,7 +20,7 @@ from cardprof.host.search_settings import FirmwareImage, SearchDir
 from cardprof.host.settings import Retention, Settings
 from cardprof.proto.agent_pb2 import ReadRequest
 from cardprof.results.folder import FORMAT
-from support import needs
+from support import needs, results
 from support.product import Recording, assert_three_to_one
 
 
@@ -42,6 +44,44 @@ def test_a_result_opens(stored, cardprof):
     assert_three_to_one(result.by("task", "--process", "itt_client"))
     assert result.rows("why")[0]["module"] == "itt_client"
     assert any(row["busy_cores"] for row in result.rows("timeline"))
+
+
+@pytest.fixture
+def named(tmp_path):
+    return shutil.copytree(needs.ROOT / "tests/stored/1-named/result", tmp_path / "named")
+
+
+def assert_old_names(result):
+    rows = result.rows("report", "--group-by", "function,line")[:4]
+    assert [(row["module"], row["function"], row["line"], row["samples"]) for row in rows] == [
+        ("[Dynamic]", "heavy", None, 148),
+        ("three_to_one", "heavy", 11, 72),
+        ("[Dynamic]", "light", None, 49),
+        ("three_to_one", "light", 12, 25),
+    ]
+
+
+def test_names_that_only_an_old_index_has_are_kept(named, cardprof):
+    assert_old_names(result := Recording(cardprof, named))
+    shutil.rmtree(named / "index")
+    result.resolve()
+    assert_old_names(result)
+    result.resolve("--reset-search-dirs")
+    assert "heavy" not in result.by()
+
+
+def test_an_old_archive_keeps_its_names_and_passes_them_on(named, cardprof, tmp_path):
+    old = Recording(cardprof, shutil.make_archive(tmp_path / "old", "zip", named))
+    assert_old_names(old)
+    assert_old_names(Recording(cardprof, results.export(old, "archive")))
+
+
+def test_an_old_result_keeps_its_names_where_nothing_can_be_written(named, cardprof):
+    (named / "found").touch()  # Unlike a mode, this also stops root.
+    before = (named / "index/0/names").read_bytes()
+    for _ in range(2):
+        assert_old_names(Recording(cardprof, named))
+    assert (named / "index/0/names").read_bytes() == before
 
 
 def test_a_spool_is_delivered_by_the_next_agent(stored, cardprof):

@@ -12,10 +12,11 @@ from msgspec import Meta, Struct
 from cardprof.common.config import YamlFile
 from cardprof.common.errors import CardprofError
 from cardprof.common.link import check_address
-from cardprof.host.home import Home
+from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import KINDS, FirmwareImage, SearchDir, SearchSettings
 
 _Positive = Annotated[float, Meta(gt=0)]
+_CACHE_LIMIT_MB = 4096
 
 
 class Retention(Struct, forbid_unknown_fields=True):
@@ -45,6 +46,7 @@ class _File(Struct, forbid_unknown_fields=True):
     max_sessions: Annotated[int, Meta(gt=0)] = 128
     give_up_after_s: _Positive = 3600
     retention: Retention = msgspec.field(default_factory=Retention)
+    cache_limit_mb: _Positive = _CACHE_LIMIT_MB
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,17 @@ class Settings:
             parsed.give_up_after_s,
             parsed.retention,
         )
+
+
+def cache_limit_bytes(cache: Path) -> float:
+    """Returns the limit in the config.yaml of the home that has this cache.
+
+    All commands share a cache, so no --config changes its limit.
+    """
+    for home in (Home.of_user(), SYSTEM):
+        if home.cache == cache and home.config_file.exists():
+            return _checked(YamlFile(home.config_file)).cache_limit_mb * 2**20
+    return _CACHE_LIMIT_MB * 2**20
 
 
 def _as_list(value: Any) -> list[Any]:

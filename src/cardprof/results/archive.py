@@ -17,9 +17,11 @@ from msgspec.structs import replace
 
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import make_private_folder, open_private
+from cardprof.host.cache_layout import ARCHIVES
 from cardprof.host.search_settings import SearchSettings
-from cardprof.results.folder import ResultFolder
-from cardprof.results.layout import MANIFEST, is_part
+from cardprof.results.folder import Manifest, ResultFolder
+from cardprof.results.layout import INDEX, MANIFEST, RAW, is_part
+from cardprof.results.raw import start_without_users_variables
 
 MAX_FILES = 200_000
 MAX_BYTES = 256 << 30
@@ -57,7 +59,7 @@ def over_limit(members: list[zipfile.ZipInfo], packed_bytes: int) -> str:
 def opened(path: Path, cache: Path) -> ResultFolder:
     state = path.stat()
     version = (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
-    target = cache / "archives" / hashlib.sha256(repr(version).encode()).hexdigest()[:32]
+    target = cache / ARCHIVES / hashlib.sha256(repr(version).encode()).hexdigest()[:32]
     if not target.exists():
         make_private_folder(target.parent)
         _forget_unused(target.parent)
@@ -121,6 +123,30 @@ def portable(settings: SearchSettings) -> SearchSettings:
     """Without what belongs to one machine. Firmware is then found by its name."""
     images = (replace(image, file=os.path.basename(image.file)) for image in settings.firmware)
     return SearchSettings(firmware=tuple(images))
+
+
+def pack(packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path]) -> None:
+    """Writes a result into an archive, without what belongs to this machine or its user."""
+    packed.writestr(MANIFEST, replace(manifest, search=portable(manifest.search)).as_json())
+    outdated: list[str] = []
+    for name, path in sorted(files.items(), key=lambda item: not _is_chunks(item[0])):
+        if name.startswith(tuple(outdated)):
+            continue
+        name = os.fsencode(name).decode(errors="replace")
+        if not _is_chunks(name):
+            packed.write(path, name, zipfile.ZIP_DEFLATED, 1)
+        elif start := start_without_users_variables(path):
+            with path.open("rb") as source, packed.open(name, "w", force_zip64=True) as member:
+                member.write(start[0])
+                source.seek(start[1])
+                shutil.copyfileobj(source, member, 1 << 20)
+            outdated.append(f"{INDEX}/{path.stem}/")  # It is of other raw data than the archive's.
+        else:
+            packed.write(path, name, zipfile.ZIP_STORED)
+
+
+def _is_chunks(name: str) -> bool:
+    return name.startswith(f"{RAW}/") and name.endswith(".chunks")
 
 
 def _forget_unused(archives: Path) -> None:

@@ -16,7 +16,7 @@ from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import FILE_MODE, FOLDER_MODE
 from cardprof.host.search_settings import SearchDir, SearchSettings
-from cardprof.results.layout import ATTACHED, INDEX, MANIFEST, RAW, CardFolders
+from cardprof.results.layout import ATTACHED, FOUND, INDEX, MANIFEST, RAW
 
 FORMAT = 1
 
@@ -150,7 +150,12 @@ class ResultFolder:
         return self.path / RAW / f"{card}.clock"
 
     def index(self, card: int) -> Path:
-        return CardFolders.under(self.path, card).index
+        return self.path / INDEX / str(card)
+
+    def found(self, card: int) -> Path | None:
+        """Returns None if it is a link, which a result from elsewhere may aim anywhere."""
+        path = self.path / FOUND / str(card)
+        return None if os.path.islink(path) or os.path.islink(path.parent) else path
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The overlays on an index: each location's function, and, when first asked for, its lines."""
 
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cardprof.common.atomic import write_atomically
+from cardprof.results.found.folder import FoundFolder
+from cardprof.results.found.kept import LINES, NAMES
 from cardprof.results.index.index import Index
 from cardprof.results.trace.arrays import groups
 from cardprof.symbols.model import Attempt, Explanation, Function, Module, SourceFrame
@@ -57,13 +60,29 @@ def _path(index: Index, kind: type[Overlay]) -> Path:
 
 
 def load(index: Index, kind: type[Overlay]) -> Overlay | None:
-    with suppress(OSError, msgspec.DecodeError):
-        overlay = msgspec.msgpack.decode(_path(index, kind).read_bytes(), type=kind)
-        if overlay.stamp == index.summary.stamp and len(overlay.numbers) == 4 * len(
-            index.locations
-        ):
+    """Returns None if the index has no such overlay, or a damaged one."""
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        content = memoryview(_path(index, kind).read_bytes())
+        if int.from_bytes(content[:4], "little") != zlib.crc32(content[4:]):
+            return None
+        overlay = msgspec.msgpack.decode(content[4:], type=kind)
+        is_complete = len(overlay.numbers) == 4 * len(index.locations)
+        if overlay.stamp == index.summary.stamp and is_complete:
             return overlay
     return None
+
+
+def _store(index: Index, overlay: Overlay) -> None:
+    body = msgspec.msgpack.encode(overlay)
+    write_atomically(_path(index, type(overlay)), zlib.crc32(body).to_bytes(4, "little") + body)
+
+
+def keep_present(index: Index, kept: FoundFolder) -> None:
+    """Keeps the index's overlays, if what was kept of them is missing or damaged."""
+    if not kept.has(NAMES) and (names := load(index, Names)):
+        kept.exchange(NAMES, index, names.functions, names.function_of_location.copy(), {})
+    if not kept.has(LINES) and (lines := load(index, Lines)):
+        kept.exchange(LINES, index, lines.chains, lines.chain_of_location.copy(), {})
 
 
 def _by_module(
@@ -73,14 +92,12 @@ def _by_module(
     rows = np.flatnonzero(is_wanted)
     # Short keys are sorted by radix.
     modules = index.locations["module"][rows].astype(np.min_scalar_type(len(index.modules)))
-    for own in groups(modules):
-        yield index.modules[modules[own[0]]], rows[own], index.locations["offset"][rows[own]]
+    for group in groups(modules):
+        yield index.modules[modules[group[0]]], rows[group], index.locations["offset"][rows[group]]
 
 
-def resolve_names(
-    index: Index, search: "Search", progress: Progress, rival: Names | None = None
-) -> Names:
-    """If `rival` names more samples, it stays."""
+def resolve_names(index: Index, search: "Search", progress: Progress, kept: FoundFolder) -> Names:
+    """Names each location from what the search finds or what was kept, and stores the names."""
     from cardprof.symbols.naming.namer import Namer, as_a_whole  # Opening a result needs neither.
 
     namer = Namer(search)
@@ -100,17 +117,18 @@ def resolve_names(
         found = namer.functions(module, offsets[is_named], index.self_samples[named] == 0)
         numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
         numbers[rows] = numbers[stand_ins]
+    values = list(functions)
+    kept.exchange(NAMES, index, values, numbers, namer.ranks)
     explanations, rejected = list(namer.explanations), list(namer.rejected)
-    names = Names(index.summary.stamp, list(functions), numbers.tobytes(), explanations, rejected)
-    if rival and rival.unnamed_samples(index) < names.unnamed_samples(index):
-        return rival
+    names = Names(index.summary.stamp, values, numbers.tobytes(), explanations, rejected)
     _path(index, Lines).unlink(missing_ok=True)
     shutil.rmtree(index.derived, ignore_errors=True)
-    write_atomically(_path(index, Names), msgspec.msgpack.encode(names))
+    _store(index, names)
     return names
 
 
-def resolve_lines(index: Index, search: "Search", progress: Progress) -> Lines:
+def resolve_lines(index: Index, search: "Search", progress: Progress, kept: FoundFolder) -> Lines:
+    """Does the same for each location's lines."""
     from cardprof.symbols.dwarf.lines import LineFinder
 
     finder = LineFinder(search)
@@ -124,7 +142,12 @@ def resolve_lines(index: Index, search: "Search", progress: Progress) -> Lines:
             ]
     finally:
         finder.close()
-    lines = Lines(index.summary.stamp, list(chains), numbers.tobytes(), finder.problems)
+    values = list(chains)
+    supplied = kept.exchange(LINES, index, values, numbers, {})
+    mended = {module.name for module in index.modules if module.key in supplied}
+    mended -= {module.name for module in index.modules if module.key not in supplied}
+    problems = {name: problem for name, problem in finder.problems.items() if name not in mended}
+    lines = Lines(index.summary.stamp, values, numbers.tobytes(), problems)
     with suppress(OSError):  # A read-only result only has to do this again.
-        write_atomically(_path(index, Lines), msgspec.msgpack.encode(lines))
+        _store(index, lines)
     return lines

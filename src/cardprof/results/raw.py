@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
+
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.common.private import FILE_MODE
-from cardprof.proto.raw_pb2 import Chunk
+from cardprof.common.runtimes.added import added_by_cardprof
+from cardprof.proto.raw_pb2 import Chunk, Record, Records
 
 
 class RawWriter:
@@ -56,6 +59,38 @@ class RawWriter:
 
     def close(self) -> None:
         os.close(self._file)
+
+
+def records_with(path: Path, word: bytes) -> Iterator[Record]:
+    """Yields the records of each chunk that holds these bytes, as far as the data is whole."""
+    with suppress(DamagedFile, DecodeError), path.open("rb") as file:
+        for chunk, _ in chunks.read_frames(file):
+            if chunk.source == Chunk.RECORDS and word in (payload := chunks.unpack(chunk)):
+                yield from Records.FromString(payload).records
+
+
+def start_without_users_variables(path: Path) -> tuple[bytes, int] | None:
+    """Returns the frames up to the header with only cardprof's part of each variable, and how
+    many of the file's bytes they stand for. Returns None if the header has no more than that.
+
+    Older agents stored the whole of JAVA_TOOL_OPTIONS and the like, with any password in them.
+    """
+    before = b""
+    with suppress(DamagedFile, DecodeError), path.open("rb") as file:
+        for chunk, frame in chunks.read_frames(file):
+            if chunk.source != Chunk.RECORDS:
+                return None  # The header comes before any samples.
+            records = Records.FromString(chunks.unpack(chunk))
+            for header in (r.header for r in records.records if r.HasField("header")):
+                reduced = list(map(added_by_cardprof, header.variables))
+                if reduced == list(header.variables):
+                    return None
+                header.variables[:] = reduced
+                packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())
+                chunk.size, chunk.zstd_payload = packed.size, packed.zstd_payload
+                return before + chunks.frame(chunk), len(before) + len(frame)
+            before += frame
+    return None
 
 
 def chunks_between(path: Path, start: int, end: int) -> Iterator[tuple[Chunk, int]]:

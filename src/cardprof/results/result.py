@@ -1,6 +1,5 @@
 """An open result: for each card, its index and names, rebuilt from the raw data when need be."""
 
-import hashlib
 import os
 import shutil
 from contextlib import ExitStack, suppress
@@ -12,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import make_private_folder
 from cardprof.host.search_settings import SearchSettings
+from cardprof.results import cache as host_cache
 from cardprof.results import names
 from cardprof.results.clock import ClockFit
 from cardprof.results.folder import CardEntry, ResultFolder
+from cardprof.results.found.folder import FoundFolder
 from cardprof.results.index import seal
 from cardprof.results.index.index import Index, StaleIndex
-from cardprof.results.layout import INDEX, RAW
+from cardprof.results.layout import FOUND, INDEX, RAW
 from cardprof.results.names import Lines, Names, Progress
 
 if TYPE_CHECKING:
@@ -25,30 +26,47 @@ if TYPE_CHECKING:
     from cardprof.symbols.search.search import Search
 
 
-def new_search(
-    settings: SearchSettings, index_folder: Path, cache: Path, card: "CardFetch | None" = None
-) -> "Search":
+def new_search(settings: SearchSettings, index_folder: Path, cache: Path) -> "Search":
+    """Returns a search for code that belongs to no result."""
     # Imported here, as below, so that a report on a finished result starts quickly.
     from cardprof.symbols.search.candidates import Places
     from cardprof.symbols.search.search import Search
     from cardprof.symbols.search.store import Cache, OwnFiles
 
-    return Search(Places(settings, OwnFiles(index_folder / "files"), Cache(cache), card))
+    return Search(Places(settings, OwnFiles(index_folder / "files"), Cache(cache)))
 
 
 def search_of(
-    folder: ResultFolder, number: int, cache: Path, card: "CardFetch | None" = None
+    folder: ResultFolder,
+    number: int,
+    cache: Path,
+    card: "CardFetch | None" = None,
+    index_folder: Path | None = None,
 ) -> "Search":
-    """Returns the search with which one card's index is built while it is recorded."""
-    return new_search(folder.search, folder.index(number), cache, card)
+    """Returns a search for one card's code. `index_folder` is for an index outside the result."""
+    from cardprof.results.recorded_files import RecordedFiles
+    from cardprof.symbols.search.candidates import Places
+    from cardprof.symbols.search.search import Search
+    from cardprof.symbols.search.store import Cache
+
+    files = RecordedFiles((index_folder or folder.index(number)) / "files", folder.raw(number))
+    return Search(Places(folder.search, files, Cache(cache), card, found=folder.found(number)))
 
 
-def name_new_index(index: Index, search: "Search", progress: Progress) -> None:
-    """Stores the names for an index that has just been built with `search`."""
+def name_new_index(
+    index: Index, search: "Search", progress: Progress, kept: FoundFolder | None = None
+) -> Names:
+    """Names an index that has just been built with `search`, and keeps what that found."""
+    from cardprof.results.found import announced
     from cardprof.symbols.search.search import Search
 
-    with Search(search.places) as fresh:  # Files may have come since `search` looked for them.
-        names.resolve_names(index, fresh, progress)
+    places = search.places
+    places.linux_release = index.summary.linux_release.encode()
+    with suppress(OSError):  # The result is read-only, or its disk is full.
+        places.unwind_entries.save()
+        announced.keep(announced.not_yet_kept(index, places), places)
+    with Search(places) as fresh:  # Files may have come since `search` looked for them.
+        return names.resolve_names(index, fresh, progress, kept or FoundFolder(places.found))
 
 
 @dataclass
@@ -63,10 +81,7 @@ class Card:
 
     @cached_property
     def lines(self) -> Lines:
-        if stored := names.load(self.index, Lines):
-            return stored
-        with self.result.search_for(self.index) as search:
-            return names.resolve_lines(self.index, search, self.result.progress)
+        return names.load(self.index, Lines) or self.result.find_lines(self)
 
     def forget(self) -> None:
         """Drops what was worked out from the names."""
@@ -99,10 +114,16 @@ class Result:
         self.progress = progress
         self._cache = cache
         self.cards: list[Card] = []
+        self._holds = ExitStack()  # On the cache's folders that it uses.
+        self._has_grown_cache = False
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
+            if self.folder.archive:
+                self._hold(self.folder.path)
             for number, entry in enumerate(self.folder.manifest.cards):
                 self.cards.append(self._card(number, entry))
+            if self._has_grown_cache or not host_cache.has_reference(cache, self.folder):
+                self._tend_cache()
             on_failure.pop_all()
 
     def __enter__(self) -> Self:
@@ -116,6 +137,7 @@ class Result:
         for card in self.cards:
             card.forget()
             card.index.close()
+        self._holds.close()
 
     @property
     def has_data(self) -> bool:
@@ -130,7 +152,7 @@ class Result:
         )
 
     def search_for(self, index: Index) -> "Search":
-        search = new_search(self.folder.search, index.folder, self._cache)
+        search = search_of(self.folder, self._number(index), self._cache, None, index.folder)
         search.places.linux_release = index.summary.linux_release.encode()
         return search
 
@@ -147,6 +169,9 @@ class Result:
                 name = str(path.relative_to(card.index.folder))
                 if path.is_file() and seal.is_portable(name):
                     files[f"{INDEX}/{number}/{name}"] = path
+            if found := self.folder.found(number):
+                kept = (p for p in sorted(found.rglob("[!.]*")) if p.is_file())
+                files |= {f"{FOUND}/{number}/{path.relative_to(found)}": path for path in kept}
         # A result from elsewhere could otherwise have any file of this machine sent back.
         root = self.folder.path
         for path in (path for path in files.values() if path.is_relative_to(root)):
@@ -157,70 +182,110 @@ class Result:
     def resolve(self, added: SearchSettings, reset: bool = False) -> None:
         """Names everything again, searching `added` before what the result remembers.
 
-        With `reset`, it first forgets that. Samples are read only if new code loads or unwind
-        tables came.
+        With `reset`, it first forgets those settings and all that earlier searches found. Samples
+        are read only if code loads came or went, or unwind tables came.
         """
-        from cardprof.results.index.indexer import digest_of
-        from cardprof.symbols.jit.saved import saved_files
-        from cardprof.symbols.unwind.unwinder import Unwinder
-
         if not os.access(self.folder.path, os.W_OK):
             raise CardprofError(f"{self.folder.path} is read-only; resolve a copy of it")
         with self.folder.changing() as manifest:
             manifest.search = added if reset else added.then(manifest.search)
             for number, card in enumerate(self.cards):
-                search, summary = self.search_for(card.index), card.index.summary
-                self.progress("reading the search directories")
-                unwinder = Unwinder(search)
-                tables = {n: unwinder.table_count(card.index.modules[n]) for n in summary.unwound}
-                better = any(count > summary.unwound[n] for n, count in tables.items())
-                if better or digest_of(saved_files(search.places)) != summary.saved_files:
-                    card.index.close()
-                    card.index = self._rebuild(number, card.index.folder, search)
-                is_comparable = not reset and card.names.stamp == card.index.summary.stamp
-                rival = card.names if is_comparable else None
-                card.names = names.resolve_names(card.index, search, self.progress, rival)
-                card.forget()
-                search.close()
+                self._resolve(number, card, reset)
+        self._tend_cache()
+
+    def find_lines(self, card: Card) -> Lines:
+        """Searches for a card's lines, with the settings that the result has by now."""
+        with self.folder.locked():
+            self.folder.reload()
+            with self.search_for(card.index) as search:
+                kept = self._kept(self._number(card.index))
+                lines = names.resolve_lines(card.index, search, self.progress, kept)
+        host_cache.tidy(self._cache)
+        return lines
+
+    def _resolve(self, number: int, card: Card, reset: bool) -> None:
+        card.forget()
+        folder, kept = card.index.folder, self._kept(number)
+        # Another process may have rebuilt the index since it was opened.
+        index = self._stored(number, folder) or self._built(number, folder)[0]
+        card.index.close()
+        card.index = index
+        if reset:
+            kept.forget()
+        else:
+            names.keep_present(index, kept)
+        self.progress("reading the search directories")
+        with self.search_for(index) as search:
+            if _is_worth_rebuilding(index, search, reset):
+                card.index = self._rebuild(number, folder, search)
+                index.close()
+                card.names = name_new_index(card.index, search, self.progress, kept)
+            else:
+                card.names = names.resolve_names(index, search, self.progress, kept)
+
+    def _hold(self, entry: Path) -> None:
+        self._has_grown_cache |= self._holds.enter_context(host_cache.holding(entry))
+
+    def _tend_cache(self) -> None:
+        """Tells the cache which binaries the result needs, and then lets it drop others."""
+        modules = (module for card in self.cards for module in card.index.modules)
+        host_cache.refer(self._cache, self.folder, (m.identity for m in modules if m.identity))
+        host_cache.tidy(self._cache)
+
+    @staticmethod
+    def _number(index: Index) -> int:
+        return int(index.folder.name)
+
+    def _kept(self, number: int) -> FoundFolder:
+        cached = host_cache.place_of_index_8(self._cache, self.folder, number)
+        return FoundFolder(self.folder.found(number), (self.folder.index(number), cached))
 
     def _card(self, number: int, entry: CardEntry) -> Card:
-        raw = self.folder.raw(number)
-        if not raw.exists():
+        if not (raw := self.folder.raw(number)).exists():
             raise CardprofError(f"{raw} is missing; copy the whole result folder")
-        index, overlay = self._stored(self.folder.index(number), raw)
-        if not (index and overlay):
+        index = self._stored(number, self.folder.index(number))
+        if not (index and (overlay := names.load(index, Names))):
             if index:
                 index.close()
             with self.folder.locked():
-                index, overlay = self._build(number)
+                self.folder.reload()
+                index, overlay = self._built_where_possible(number)
         return Card(entry, index, overlay, ClockFit.read(self.folder.clock(number)), self)
 
-    @staticmethod
-    def _stored(folder: Path, raw: Path) -> tuple[Index | None, Names | None]:
+    def _stored(self, number: int, folder: Path) -> Index | None:
         try:
-            index = Index(folder, raw.stat().st_size)
+            return Index(folder, self.folder.raw(number).stat().st_size)
         except StaleIndex:
-            return None, None
-        return index, names.load(index, Names)
+            return None
 
-    def _build(self, number: int) -> tuple[Index, Names]:
-        """In the result, or in the cache if the result is read-only or its disk is full."""
-        own = self.folder.index(number)
-        key = os.fsencode(own.absolute()) + self.folder.manifest.session.encode()
-        elsewhere = self._cache / "indexes" / hashlib.sha256(key).hexdigest()[:32]
+    def _built_where_possible(self, number: int) -> tuple[Index, Names]:
+        """Builds in the result, or in the cache if the result is read-only or its disk is full."""
+        inside = self.folder.index(number)
+        elsewhere = host_cache.place_for_indexes(self._cache, self.folder) / str(number)
         # Building empties the folder, so a link that came with the result must not be followed.
-        if not (elsewhere.exists() or own.is_symlink() or own.parent.is_symlink()):
+        is_link = os.path.islink(inside) or os.path.islink(inside.parent)
+        if not (elsewhere.exists() or is_link):
             with suppress(OSError):
-                return self._build_in(number, own)
-            shutil.rmtree(own, ignore_errors=True)
-        return self._build_in(number, elsewhere)
+                self._kept(number).migrate()  # If this fails, the old index stays as it is.
+                with suppress(OSError):
+                    return self._built(number, inside)
+                shutil.rmtree(inside, ignore_errors=True)
+        self._hold(elsewhere.parent)
+        return self._built(number, elsewhere)
 
-    def _build_in(self, number: int, folder: Path) -> tuple[Index, Names]:
-        index, overlay = self._stored(folder, self.folder.raw(number))
-        search = new_search(self.folder.search, folder, self._cache)
-        index = index or self._rebuild(number, folder, search)
-        search.places.linux_release = index.summary.linux_release.encode()
-        return index, overlay or names.resolve_names(index, search, self.progress)
+    def _built(self, number: int, folder: Path) -> tuple[Index, Names]:
+        """Returns the index in this folder and its names, and builds whichever is missing."""
+        with (
+            search_of(self.folder, number, self._cache, None, folder) as search,
+            ExitStack() as on_failure,
+        ):
+            index = self._stored(number, folder) or self._rebuild(number, folder, search)
+            on_failure.enter_context(index)
+            overlay = names.load(index, Names) or name_new_index(
+                index, search, self.progress, self._kept(number)
+            )
+            on_failure.pop_all()
+        return index, overlay
 
     def _rebuild(self, number: int, folder: Path, search: "Search") -> Index:
         from cardprof.results.index.indexer import Indexer
@@ -228,3 +293,15 @@ class Result:
         self.progress("decoding the samples")
         make_private_folder(folder.parent)
         return Indexer.rebuild(self.folder.raw(number), folder, search)
+
+
+def _is_worth_rebuilding(index: Index, search: "Search", was_reset: bool) -> bool:
+    """Returns whether the search has other code loads than the index, or better unwind tables."""
+    from cardprof.results.found import announced
+    from cardprof.symbols.unwind.unwinder import Unwinder
+
+    if announced.not_yet_kept(index, search.places) or (was_reset and index.summary.saved_files):
+        return True
+    unwinder = Unwinder(search)
+    used = index.summary.unwound.items()
+    return any(unwinder.table_count(index.modules[number]) > count for number, count in used)

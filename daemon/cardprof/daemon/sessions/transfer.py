@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cardprof.common.chunks import PART_BYTES
@@ -80,3 +81,5 @@ def receive(parts: Iterable[ResultPart], root: Path, cache: Cache) -> None:
     with ResultFolder.open(root).changing() as manifest:
         # The directories and servers are the daemon's.
         manifest.search = SearchSettings(firmware=manifest.search.firmware)
+    with suppress(CardprofError):  # Whoever opens it next is told, and the data is safe.
+        Result(root, cache.folder).close()  # This tells the cache which binaries it must keep.

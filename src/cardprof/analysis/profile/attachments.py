@@ -12,7 +12,6 @@ from cardprof.analysis.select.selection import Selection
 from cardprof.results.result import Card, Result
 from cardprof.symbols.dwarf.lines import shared_debug_file
 from cardprof.symbols.dwarf.sources import NEWER, Captured, Evidence, SourceFile, SourceFinder
-from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Function, Kind, Module
 from cardprof.symbols.naming.firmware import Firmware
 from cardprof.symbols.naming.linux import LinuxSymbols
@@ -42,8 +41,7 @@ def _of_module(module: Module, search: Search) -> Iterator[tuple[str, Path]]:
         yield from ((path.name, path) for path in found.listings)
 
 
-def _of_card(card: Card, missing: list[str]) -> Iterator[tuple[str, Path]]:
-    search = card.result.search_for(card.index)
+def _of_card(card: Card, search: Search, missing: list[str]) -> Iterator[tuple[str, Path]]:
     for module in card.index.modules:
         if module.kind in (Kind.FILE, Kind.LINUX, Kind.LINUX_MODULE):
             card.result.progress(f"finding the files of {module.name}")
@@ -53,10 +51,8 @@ def _of_card(card: Card, missing: list[str]) -> Iterator[tuple[str, Path]]:
             )
             if not files and module.kind == Kind.FILE:
                 missing.append(module.name)
-    others = [Path(os.fsdecode(saved.path)) for saved in saved_files(search.places)]
     images = (Firmware(image, search.places) for image in search.places.settings.firmware)
-    others += [firmware.path for firmware in images if firmware.path]
-    yield from ((path.name, path) for path in others)
+    yield from ((firmware.path.name, firmware.path) for firmware in images if firmware.path)
 
 
 def _representatives(card: Card, finder: SourceFinder) -> list[Function]:
@@ -87,11 +83,12 @@ def _sources(result: Result) -> Iterator[tuple[str, SourceFile]]:
 def of(result: Result) -> Attachments:
     found, names = Attachments(), dict[Path, str]()
     for card in result.cards:
-        names |= {path: name for name, path in _of_card(card, found.missing)}
+        with result.search_for(card.index) as search:
+            names |= {path: name for name, path in _of_card(card, search, found.missing)}
     found.missing = sorted(set(found.missing))
     for number, (path, name) in enumerate(names.items()):
         found.files[f"code/{number}/{name if name.strip('.') else 'file'}"] = path
-    sources = {own.path: (name, own.differs) for name, own in _sources(result) if own.path}
+    sources = {file.path: (name, file.differs) for name, file in _sources(result) if file.path}
     for number, (path, (name, differs)) in enumerate(sorted(sources.items())):
         parts = [part for part in os.path.normpath(name).split("/") if part not in ("", "..")]
         found.files["/".join([NEWER if differs else "source", str(number), *parts])] = path

@@ -20,7 +20,7 @@ from cardprof.symbols.elf.symbol_table import (
     functions_of,
     has_local_functions,
 )
-from cardprof.symbols.model import Module
+from cardprof.symbols.model import Module, Rank
 from cardprof.symbols.search.search import Found
 from cardprof.symbols.unwind.frame_table import Entry, FrameTable
 
@@ -92,6 +92,13 @@ class Binary:
     @cached_property
     def _lists_all_functions(self) -> bool:
         return any(map(has_local_functions, self.found.files))
+
+    @property
+    def rank(self) -> Rank:
+        if self._lists_all_functions:
+            return Rank.FULL
+        has_mini = any(file.section(b".gnu_debugdata") for file in self.found.files)
+        return Rank.MINI_DEBUG_INFO if has_mini else Rank.EXPORTED
 
     def all_symbols(self) -> list[Symbol]:
         return next((table.all() for table in self._tables() if table), [])

@@ -1,8 +1,9 @@
 """Dumps, maps and objects that were put in a `dynamic` search directory afterwards."""
 
+import filecmp
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,10 +27,48 @@ class SavedFile(Struct, frozen=True):
     size: int
     changed_ns: int
 
+    @property
+    def name(self) -> bytes:
+        return os.path.basename(self.path)
+
+    def is_same_as(self, other: "SavedFile") -> bool:
+        return self.name == other.name and filecmp.cmp(self.path, other.path)
+
+    def supersedes(self, other: "SavedFile") -> bool:
+        """Returns whether it says all that `other` does. A dump or a map only grows."""
+        if self.way == Announcement.GDB:
+            return self.is_same_as(other)
+        return (self.name, self.pid) == (other.name, other.pid) and self.size >= other.size
+
 
 def saved_files(places: Places) -> list[SavedFile]:
+    """Returns those in the search directories, and the result's copies of earlier ones."""
+    given = given_files(places)
+    return given + [
+        copy for copy in kept_files(places) if not any(file.supersedes(copy) for file in given)
+    ]
+
+
+def given_files(places: Places) -> list[SavedFile]:
+    return _in_directories(places.indexes("dynamic"))
+
+
+def kept_files(places: Places) -> list[SavedFile]:
+    if (folder := kept_folder(places)) and os.path.isdir(folder):
+        return _in_directories([places.index_of(str(folder))])
+    return []
+
+
+def kept_folder(places: Places) -> Path | None:
+    """Returns where the result has its copies. A link, which may aim anywhere, does not count."""
+    if not places.found or os.path.islink(folder := places.found.absolute() / "announced"):
+        return None
+    return folder
+
+
+def _in_directories(indexes: Iterable[directory_index.DirectoryIndex]) -> list[SavedFile]:
     found = []
-    for index in places.indexes("dynamic"):
+    for index in indexes:
         for path, way, pid in _announcing(index):
             with suppress(OSError):
                 state = os.stat(path)

@@ -24,8 +24,7 @@ class LinuxSymbols:
 
     @cached_property
     def _kallsyms(self) -> Kallsyms:
-        path = self._search.places.own_files.path("kallsyms")
-        return Kallsyms(path.read_bytes() if path.exists() else b"")
+        return Kallsyms(self._search.places.own_files.kallsyms())
 
     def symbols(self, module: Module, offsets: Addresses) -> tuple[list[Symbol | None], Found]:
         """Each symbol's start is an offset too."""

@@ -23,6 +23,7 @@ from cardprof.symbols.model import (
     Function,
     Kind,
     Module,
+    Rank,
     Way,
 )
 from cardprof.symbols.naming import reasons
@@ -53,6 +54,7 @@ class Namer:
     def __init__(self, search: Search) -> None:
         self.explanations: dict[Explanation, int] = {}
         self.rejected: dict[tuple[str, Attempt], None] = {}  # Also for modules that got names.
+        self.ranks: dict[bytes, Rank] = {}  # Of the files, by module key.
         self._search = search
         self._latest: tuple[Module, Binary] | None = None
         self._linux = LinuxSymbols(search)
@@ -105,6 +107,7 @@ class Namer:
     ) -> list[Function]:
         binary = self._binary(module)
         self._remember_rejections(module, found := binary.found)
+        self.ranks[module.key] = binary.rank
         addresses = binary.addresses(offsets)
         symbols = binary.symbols(addresses)
         starts, returns = offsets.tolist(), []

@@ -9,12 +9,14 @@ from pathlib import Path
 from cardprof.common.elf_identity import HASH_PREFIX, VALID_IDENTITY
 from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
+from cardprof.host.cache_layout import DOWNLOADS
 from cardprof.host.search_settings import DirKind, SearchSettings
 from cardprof.symbols.elf.elf_file import COMPRESSED_SUFFIXES
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.search import debuginfod
 from cardprof.symbols.search.directory_index import DirectoryIndex
 from cardprof.symbols.search.store import Cache, OwnFiles
+from cardprof.symbols.unwind.kept import KeptEntries
 
 # (identity, whether the debug file is meant). Raises FileNotFoundError, or another OSError.
 CardFetch = Callable[[str, bool], Iterable[bytes]]
@@ -41,7 +43,10 @@ class Places:
         cache: Cache,
         card: CardFetch | None = None,
         linux_release: bytes = b"",
+        found: Path | None = None,
     ) -> None:
+        """`found` is the folder in which the result keeps what earlier searches found."""
+        self.found, self.unwind_entries = found, KeptEntries(found)
         self.settings, self.own_files, self.linux_release = settings, own_files, linux_release
         self._cache, self._card = cache, card
         self._indexes: dict[str, DirectoryIndex] = {}
@@ -50,11 +55,12 @@ class Places:
     def indexes(self, kind: DirKind) -> Iterator[DirectoryIndex]:
         for folder in self.settings.dirs:
             if folder.serves(kind):
-                if folder.path not in self._indexes:
-                    self._indexes[folder.path] = DirectoryIndex(
-                        folder.path, self._cache.directory_indexes
-                    )
-                yield self._indexes[folder.path]
+                yield self.index_of(folder.path)
+
+    def index_of(self, folder: str) -> DirectoryIndex:
+        if folder not in self._indexes:
+            self._indexes[folder] = DirectoryIndex(folder, self._cache.directory_indexes)
+        return self._indexes[folder]
 
     def is_received(self, path: Path) -> bool:
         """Whether the file came from a card or a server, instead of being the host's own."""
@@ -137,7 +143,8 @@ class Places:
         if server in self._dead_servers:  # Wait for its timeout once, not for every module.
             raise self._dead_servers[server]
         try:
-            return self._cache.add(identity, debuginfod.download(server, identity, what))
+            parts = debuginfod.download(server, identity, what)
+            return self._cache.add(identity, parts, under=DOWNLOADS)
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
                 self._dead_servers[server] = error

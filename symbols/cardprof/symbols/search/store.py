@@ -9,14 +9,11 @@ from pathlib import Path
 
 from cardprof.common.errors import DamagedFile
 from cardprof.common.private import make_private_folder
+from cardprof.host.cache_layout import DIRECTORIES, DOWNLOADS, FETCHED, UNREFERENCED, name_for
 from cardprof.symbols.elf.elf_file import ElfFile
 
 MAX_FILE_BYTES = 8 << 30
-
-
-def _digest(identity: str) -> str:
-    """A card chose the identity, so it is never itself a file name."""
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+KALLSYMS = "kallsyms"  # The identity under which a card sends that listing.
 
 
 class OwnFiles:
@@ -26,7 +23,15 @@ class OwnFiles:
         self.folder = folder
 
     def path(self, identity: str) -> Path:
-        return self.folder / _digest(identity)
+        return self.folder / name_for(identity)
+
+    def kallsyms(self) -> bytes:
+        path = self.path(KALLSYMS)
+        return path.read_bytes() if path.exists() else b""
+
+    def mapped_dumps(self) -> set[bytes]:
+        """Returns the names of the jitdumps that the recorded processes mapped."""
+        return set()
 
     def write(self, identity: str, offset: int, data: bytes) -> None:
         path = self.path(identity)
@@ -44,20 +49,33 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.directory_indexes = folder / "directories"
+        self.directory_indexes = folder / DIRECTORIES
 
     def files(self, identity: str) -> list[Path]:
-        return sorted((self.folder / "binaries" / _digest(identity)).glob("[0-9a-f]*"))
+        """Returns the files of that build, which then count as used."""
+        files = []
+        for part in (UNREFERENCED, FETCHED, DOWNLOADS):
+            folder = self.folder / part / name_for(identity)
+            with suppress(OSError):
+                files += sorted(folder.iterdir())
+                os.utime(folder)
+        return files
 
     def content_hashes(self) -> list[str]:
-        return [path.name for path in self.folder.glob("binaries/*/[0-9a-f]*")]
+        """Returns the names of the files that stay for as long as a result needs them."""
+        parts = (self.folder / UNREFERENCED, self.folder / FETCHED)
+        return [path.name for part in parts for path in part.glob("[0-9a-f]*/[0-9a-f]*")]
 
     def has(self, identity: str, size: int) -> bool:
-        return any(path.stat().st_size == size for path in self.files(identity))
+        """Returns whether a file of that build and size stays for as long as a result needs it."""
+        lasting = (p for p in self.files(identity) if p.parent.parent.name != DOWNLOADS)
+        return any(path.stat().st_size == size for path in lasting)
 
-    def add(self, identity: str, parts: Iterable[bytes], is_checked: bool = True) -> Path:
+    def add(
+        self, identity: str, parts: Iterable[bytes], is_checked: bool = True, under: str = FETCHED
+    ) -> Path:
         """Raises DamagedFile unless the content is that build. The search checks again anyway."""
-        folder = self.folder / "binaries" / _digest(identity)
+        folder = self.folder / under / name_for(identity)
         make_private_folder(folder.parent)
         digest = hashlib.blake2b(digest_size=16)
         with tempfile.NamedTemporaryFile(dir=folder.parent, prefix=".") as draft:
