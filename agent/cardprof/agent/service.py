@@ -104,7 +104,7 @@ class AgentService(AgentServicer):
         held = HeldSession(request.session, spool, Session(request.plan, spool, self.surroundings))
         self._held[request.session] = held
         if self.surroundings.inherited is None:  # An embedded agent ends with its host anyway.
-            limit_s = DEFAULT_UNREAD_LIMIT_S
+            limit_s = request.unread_limit_s or DEFAULT_UNREAD_LIMIT_S
             threading.Thread(target=spool.keep_durable, daemon=True).start()
             threading.Thread(target=held.watch_reader, args=(limit_s,), daemon=True).start()
         return held

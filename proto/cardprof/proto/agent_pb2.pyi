@@ -393,8 +393,11 @@ class StartRequest(_message.Message):
 
     SESSION_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
+    UNREAD_LIMIT_S_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     """1 to 64 of a-z, 0-9 and "-"."""
+    unread_limit_s: _builtins.float
+    """The agent stops the session once nobody has read it for this long. 0 means an hour."""
     @_builtins.property
     def plan(self) -> Global___Plan: ...
     def __init__(
@@ -402,10 +405,11 @@ class StartRequest(_message.Message):
         *,
         session: _builtins.str = ...,
         plan: Global___Plan | None = ...,
+        unread_limit_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan", b"plan", "session", b"session", "unread_limit_s", b"unread_limit_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

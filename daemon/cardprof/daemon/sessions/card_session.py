@@ -177,7 +177,8 @@ class CardSession:
     def _start(self, plan: pb.Plan) -> None:
         greet(self._connection.endpoint, self._connection.agent)
         self._measure_clock()
-        request = pb.StartRequest(session=self._id, plan=plan)
+        limit_s = self._connection.patience_s + _REDIAL_S
+        request = pb.StartRequest(session=self._id, plan=plan, unread_limit_s=limit_s)
         self.spool = SpoolState.UNREAD  # The request may arrive even if its answer is lost.
         reply = self._connection.persist(
             lambda agent: agent.Start(request, timeout=_START_TIMEOUT_S)
