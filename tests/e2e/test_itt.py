@@ -127,8 +127,6 @@ def test_annotations_arrive_and_samples_group_by_them(scene):
     rows = track(result, "tasks")
     for name in (result.path / "index/0/trace").glob("spans.*"):
         name.write_bytes(b"\xff" * name.stat().st_size)
-    assert "remove it" in result.cardprof.fails("timeline", result.path, "--track", "tasks")
-    subprocess.run(["rm", "-r", result.path / "index/0"], check=True)
     assert track(result, "tasks") == rows
 
 

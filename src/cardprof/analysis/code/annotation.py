@@ -13,7 +13,6 @@ from cardprof.analysis.code.every_kernel import Kernels, Wanted, in_binary
 from cardprof.analysis.code.listing import Listing
 from cardprof.analysis.code.part import Lines
 from cardprof.analysis.code.reader import Ambiguous, Reader, Unknown
-from cardprof.analysis.notes import sentences as remarks
 from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.table import Table
 from cardprof.common.errors import CardprofError, DamagedFile
@@ -28,6 +27,7 @@ from cardprof.symbols.search.search import Search
 class Annotation:
     listings: list[Listing]
     notes: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # Of the advice rules that crashed.
 
     def __post_init__(self) -> None:
         self._builds = Counter(listing.function.name for listing in self.listings)
@@ -64,6 +64,7 @@ class Annotation:
         if top:
             whole.rows.sort(key=lambda row: -row["samples"])
         whole.notes += self.notes
+        whole.failures = self.failures
         return whole
 
 
@@ -124,8 +125,8 @@ def of_function(
             if as_ir and not known:
                 raise CardprofError("--ir is for OpenCL kernels, and no OpenCL build was traced")
             found = Annotation(_one_function(found.listings, name, known), found.notes)
-    advice.mark(result, selection, found.listings)
-    found.notes += reader.selected.notes + remarks.on_losses(result)
+    found.failures = advice.mark(result, selection, found.listings)
+    found.notes += reader.selected.notes
     found.keep_build(build)
     return found
 
@@ -142,14 +143,15 @@ def of_all_kernels(
     with Reader(result, selection, program_source) as reader:
         functions = {f: 0 for card in reader.cards for f in card.names.functions if f.is_kernel}
         chosen = (f for f in functions if wanted(f.name) and not as_ir)
-        sampled = []
-        for own in map(reader.listings, chosen):
-            advice.mark(result, selection, own)
-            sampled += own
+        sampled, failures = [], []
+        for listings in map(reader.listings, chosen):
+            failures += advice.mark(result, selection, listings)
+            sampled += listings
         for listing in sampled:
             listing.origin.ran = True
         found = _unsampled(reader, wanted, sampled, as_ir)
         builds = [build for card in reader.cards for build in reader.programs(card).builds]
+    found.failures = list(dict.fromkeys(failures))
     if failed := sum(bool(build.status) for build in builds):
         found.notes.append(f"{counted(failed, 'build')} failed: see `cardprof kernels --builds`.")
     if not builds:
@@ -158,7 +160,7 @@ def of_all_kernels(
             if found.listings
             else "There are no kernels: no OpenCL build was traced, and none was sampled."
         )
-    found.notes += reader.selected.notes + remarks.on_losses(result)
+    found.notes += reader.selected.notes
     return found
 
 
