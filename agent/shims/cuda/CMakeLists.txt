@@ -1,1 +1,7 @@
-add_shim(cardprof_cuda calls.c commands.c injection.c nvtx.c rivals.c samples.c)
+# Each file calls only files on later lines.
+add_shim(cardprof_cuda
+  injection.c nvtx.c
+  calls.c exits.c rivals.c
+  collector.c redirect.c
+  commands.c samples.c
+  library.c)

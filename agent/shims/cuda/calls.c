@@ -1,15 +1,36 @@
-// Times the program's calls of CUDA's runtime and driver, on the threads that make them.
+#include "calls.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
-#include "shim.h"
+#include "collector.h"
+#include "library.h"
 
 #define MOST_CALLS 2048
 #define NOT_READY 600  // The answer to a query, not a failure.
-// Collecting after a wait takes at most one part in this many of a thread's time.
-#define COLLECTING_RATIO 400
+// A call's status is minus the sum of this and its error. See vendors/nvidia/errors.py.
+#define FIRST_STATUS 0x100000
 
-enum role { PLAIN, IGNORED, LAUNCH, WAIT, BEGIN_CAPTURE, END_CAPTURE };
+enum role {
+    PLAIN,
+    IGNORED,
+    LAUNCH,
+    TRANSFER,
+    WAITING_TRANSFER,
+    BATCH,
+    WAIT,
+    QUERY,
+    BEGIN_CAPTURE,
+    END_CAPTURE,
+    ROLE_COUNT,
+};
+
+static const uint8_t call_types[ROLE_COUNT] = {
+    [LAUNCH] = CALL_MAKES_COMMAND,
+    [TRANSFER] = CALL_MAY_MAKE_COMMAND,
+    [WAITING_TRANSFER] = CALL_MAY_MAKE_COMMAND,
+    [BATCH] = CALL_MAKES_COMMANDS,
+};
 
 // The first match counts.
 static const struct {
@@ -28,10 +49,18 @@ static const struct {
     {"__*", IGNORED},
     {"cu*LaunchKernel*", LAUNCH},
     {"cu*LaunchCooperativeKernel*", LAUNCH},
-    {"cu*GraphLaunch*", LAUNCH},
+    {"cu*GraphLaunch*", BATCH},
+    {"cudaMemcpy*Batch*", BATCH},
+    {"cuMemcpy*Batch*", BATCH},
+    {"cudaMemcpy*Async*", TRANSFER},
+    {"cuMemcpy*Async*", TRANSFER},
+    {"cudaMemcpy*", WAITING_TRANSFER},
+    {"cuMemcpy*", WAITING_TRANSFER},
+    {"cudaMemset*", TRANSFER},
+    {"cuMemset*", TRANSFER},
     {"cu*Synchronize*", WAIT},
-    {"cudaMemcpy_*", WAIT},
-    {"cuMemcpyDtoH_*", WAIT},
+    {"cu*StreamQuery*", QUERY},
+    {"cu*EventQuery*", QUERY},
     {"cu*StreamBeginCapture*", BEGIN_CAPTURE},
     {"cu*StreamEndCapture*", END_CAPTURE},
 };
@@ -44,7 +73,7 @@ static struct known {
 static __thread struct {
     uint32_t depth;  // The runtime's own calls of the driver are part of the program's call.
     uint64_t start_ns;
-} own;
+} this_thread;
 
 static int captures;  // While there is one, a launch may only be adding to a graph.
 
@@ -77,46 +106,43 @@ static int is_fault(int32_t status) {
     return status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719);
 }
 
-// A program may end without its exit handlers, and most often does so just after a wait or a fault.
-static void collect_early(enum role role, int32_t status, uint64_t now_ns) {
-    static uint64_t due_ns;
-    static int has_faulted;
-    if (is_fault(status) && !__atomic_exchange_n(&has_faulted, 1, __ATOMIC_RELAXED)) {
-        samples_finish();
-        collect(1);
-    } else if (role == WAIT && now_ns >= __atomic_load_n(&due_ns, __ATOMIC_RELAXED)) {
-        collect(0);
-        uint64_t cost_ns = monotonic_ns() - now_ns;
-        __atomic_store_n(&due_ns, now_ns + COLLECTING_RATIO * cost_ns, __ATOMIC_RELAXED);
-    }
+static int has_waited(enum role role, int32_t status) {
+    return role == WAIT || role == WAITING_TRANSFER || (role == QUERY && status != NOT_READY);
 }
 
 void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (id >= MOST_CALLS) return;
     if (call->site == NV_API_ENTER) {
-        if (!own.depth++) own.start_ns = monotonic_ns();
+        if (!this_thread.depth++) this_thread.start_ns = monotonic_ns();
         return;
     }
     // The call that loaded the shim has an exit, but had no entry.
-    if (!own.depth || --own.depth) return;
+    if (!this_thread.depth || --this_thread.depth) return;
     uint64_t end_ns = monotonic_ns();
     struct known *entry = &known[domain - NV_DRIVER_API][id];
     // Two or three calls return a text or a struct instead of a status.
     int has_status = call->status && !strstr(call->name, "GetError") &&
                      !strstr(call->name, "CreateChannelDesc");
     int32_t status = has_status ? *call->status : 0;
-    if (status == NOT_READY || (uint32_t)status >= TRACE_CUDA_ERRORS) status = 0;
+    int is_after_wait = has_waited(entry->role, status);
+    if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
     if (entry->role == BEGIN_CAPTURE && !status) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
     if (entry->role == END_CAPTURE) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
     int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
+    uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
     trace_event((struct trace_event){
         .kind = EVENT_CALL,
-        .type = entry->role == LAUNCH && !status && !is_captured,
+        .type = type,
         .name = name_of(entry, call->name),
-        .monotonic_ns = own.start_ns,
+        .monotonic_ns = this_thread.start_ns,
         .value = end_ns,
-        .detail = status ? -(TRACE_CUDA_ERRORS + status) : 0,
+        .detail = status ? -(FIRST_STATUS + status) : 0,
         .more = call->correlation,
     });
-    collect_early(entry->role, status, end_ns);
+    // During a capture, another stream's commands still run.
+    if (call_types[entry->role] != CALL_PLAIN) collector_after_command();
+    if (is_fault(status))
+        collector_after_fault();
+    else if (is_after_wait)
+        collector_after_wait(end_ns);
 }

@@ -1,11 +1,14 @@
-// Turns CUPTI's records of kernels, copies and fills into commands.
+#include "commands.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "shim.h"
+#include "library.h"
 
 // CUPTI gives a buffer back only when all its commands have ended. Small ones keep it flowing.
 #define BUFFER_BYTES (256 << 10)
+
+static int buffers_lent;
 
 static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
     command->seen_ns = monotonic_ns();
@@ -70,6 +73,7 @@ static void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
     *buffer = malloc(BUFFER_BYTES);
     *size = *buffer ? BUFFER_BYTES : 0;
     *most_records = 0;
+    if (*buffer) __atomic_add_fetch(&buffers_lent, 1, __ATOMIC_SEQ_CST);
 }
 
 static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
@@ -80,6 +84,7 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
         if (*kind == NV_MEMCPY || *kind == NV_MEMSET || *kind == NV_PEER_COPY)
             write_transfer((const void *)kind);
     }
+    if (buffer) __atomic_sub_fetch(&buffers_lent, 1, __ATOMIC_SEQ_CST);
     free(buffer);
     size_t dropped = 0;
     cupti.ActivityGetNumDroppedRecords(context, stream, &dropped);
@@ -96,4 +101,9 @@ uint32_t commands_start(void) {
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
         status = cupti.ActivityEnable(kinds[i]);
     return status;
+}
+
+int commands_flush(int is_forced) {
+    return !cupti.ActivityFlushAll(is_forced ? NV_FLUSH_FORCED : 0) &&
+           !__atomic_load_n(&buffers_lent, __ATOMIC_SEQ_CST);
 }

@@ -22,7 +22,7 @@ static __thread struct {
         uint64_t hash;
         text_id id;
     } recent[RECENT_TEXTS];
-} own;
+} this_thread;
 
 // Many programs put a step's number into each message, so only the recent ones are remembered.
 static text_id message_id(const char *text) {
@@ -30,7 +30,7 @@ static text_id message_id(const char *text) {
     size_t size = strnlen(text, TRACE_MAX_NAME_BYTES);
     uint64_t hash = 14695981039346656037u;
     for (size_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)text[i]) * 1099511628211u;
-    struct recent *recent = &own.recent[(hash ^ hash >> 32) % RECENT_TEXTS];
+    struct recent *recent = &this_thread.recent[(hash ^ hash >> 32) % RECENT_TEXTS];
     if (!recent->id || recent->hash != hash) *recent = (struct recent){hash, text_once(text, size)};
     return recent->id;
 }
@@ -74,7 +74,8 @@ static uint64_t start(Handle domain, text_id name) {
 // Each domain nests by itself.
 static struct nest *nest_of(Handle domain) {
     struct nest *unused = NULL;
-    for (struct nest *nest = own.nests; nest < own.nests + MOST_DOMAINS; nest++) {
+    for (int i = 0; i < MOST_DOMAINS; i++) {
+        struct nest *nest = &this_thread.nests[i];
         if (nest->domain == domain) return nest;
         if (!nest->depth && !unused) unused = nest;
     }
@@ -83,7 +84,8 @@ static struct nest *nest_of(Handle domain) {
 }
 
 static uint64_t key_of(const struct nest *nest) {
-    return (uint64_t)trace_tid() << 40 | (uint64_t)(nest - own.nests) << 32 | nest->depth;
+    uint64_t place = nest - this_thread.nests;
+    return (uint64_t)trace_tid() << 40 | place << 32 | nest->depth;
 }
 
 static int push(Handle domain, text_id name) {
@@ -156,7 +158,7 @@ EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
 }
 
 // The child's log has neither the recent texts nor the begins of the open ranges.
-static void after_fork_in_child(void) { memset(&own, 0, sizeof own); }
+static void after_fork_in_child(void) { memset(&this_thread, 0, sizeof this_thread); }
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, after_fork_in_child);

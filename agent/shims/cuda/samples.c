@@ -1,4 +1,5 @@
-// Samples the program counters of each CUDA context, and keeps each cubin that it loads.
+#include "samples.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -9,8 +10,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "shim.h"
+#include "library.h"
 
+#define PERIOD_VARIABLE "CARDPROF_GPU_PERIOD"  // See common/nvidia/cupti.py.
 #define MOST_STALLS 256
 #define PCS_A_READ 4096
 #define PCS_AT_THE_END 32768  // What CUPTI still holds then is lost if it does not fit.
@@ -52,12 +54,13 @@ static struct cubin *find_cubin(uint64_t crc) {
     return cubin;
 }
 
-// By this the host knows a copy of a cubin that found no room. See symbols/nvidia/cubins.py.
+// By this the host knows a copy of a cubin that found no room. See vendors/nvidia/cubins.py.
 static text_id checksum(const struct nv_module *module) {
     uint32_t table[256], crc = ~0u;
     for (uint32_t i = 0; i < 256; i++) {
         table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1) * 0xedb88320;
+        for (int bit = 0; bit < 8; bit++)
+            table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
     }
     for (size_t i = 0; i < module->size; i++)
         crc = crc >> 8 ^ table[(uint8_t)(crc ^ module->cubin[i])];
@@ -89,7 +92,7 @@ static void write_out(const struct sampled *sampled, struct nv_pcs *pcs, uint64_
     for (struct nv_pc *pc = pcs->pcs, *last = NULL; pc < pcs->pcs + pcs->count; last = pc++) {
         if (!last || pc->cubin_crc != last->cubin_crc) {
             struct cubin *cubin = find_cubin(pc->cubin_crc);
-            samples.cubin = cubin ? cubin->content : 0;
+            samples.binary = cubin ? cubin->content : 0;
         }
         if (!last || pc->function != last->function) samples.function = name_id(pc->function);
         samples.offset = pc->offset;

@@ -22,7 +22,7 @@ struct cursor {
 static __thread struct {
     struct cursor cursors[LANE_COUNT];
     uint32_t tid;
-} own;
+} this_thread;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_end;
@@ -34,7 +34,11 @@ static void (*on_new_log)(void);
 
 int trace_is_on(void) { return file_name[0]; }
 void trace_on_new_log(void (*callback)(void)) { on_new_log = callback; }
-uint32_t trace_tid(void) { return own.tid ? own.tid : (own.tid = syscall(SYS_gettid)); }
+
+uint32_t trace_tid(void) {
+    if (!this_thread.tid) this_thread.tid = syscall(SYS_gettid);
+    return this_thread.tid;
+}
 
 static int open_log(void) {
     if (__atomic_load_n(&tried, __ATOMIC_ACQUIRE) || !trace_is_on()) return header != NULL;
@@ -43,7 +47,7 @@ static int open_log(void) {
     if (!tried) {
         size_t size = shared_file_room(TRACE_HEADER_BYTES, TRACE_BLOCKS * TRACE_BLOCK_BYTES,
                                        MIN_BLOCKS * TRACE_BLOCK_BYTES);
-        struct trace_header first = {.magic = TRACE_MAGIC};
+        struct trace_header first = {.magic = TRACE_MAGIC, .api = TRACE_API};
         block_count = size / TRACE_BLOCK_BYTES;
         if (size)
             header = shared_file_create(file_name, TRACE_HEADER_BYTES + size, &first, sizeof first);
@@ -87,7 +91,7 @@ static int claim(struct cursor *cursor, enum trace_lane lane) {
         __atomic_store_n(&label->state, BLOCK_OPEN, __ATOMIC_RELEASE);
         *cursor = (struct cursor){
             label, (char *)header + TRACE_HEADER_BYTES + i * TRACE_BLOCK_BYTES, 0, 0};
-        pthread_setspecific(thread_end, &own);
+        pthread_setspecific(thread_end, &this_thread);
         return 1;
     }
     cursor->rest = lane == LANE_TEXTS ? 0 : DROPS_A_SEARCH;
@@ -107,7 +111,7 @@ SELDOM static int make_room(struct cursor *cursor, enum trace_lane lane, size_t 
 
 static inline int append(enum trace_lane lane, const void *head, size_t head_size, const void *tail,
                          size_t tail_size) {
-    struct cursor *cursor = &own.cursors[lane];
+    struct cursor *cursor = &this_thread.cursors[lane];
     size_t size = head_size + tail_size;
     if (!fits(cursor, size) && !make_room(cursor, lane, size)) return 0;
     memcpy(cursor->block + cursor->used, head, head_size);
@@ -146,14 +150,14 @@ void trace_misuse(void) {
     if (open_log()) raise_to(&header->misused, __atomic_add_fetch(&misused, 1, __ATOMIC_RELAXED));
 }
 
-static void seal_own(void *unused) {
+static void seal_threads_blocks(void *unused) {
     (void)unused;
-    for (int lane = 0; lane < LANE_COUNT; lane++) seal(&own.cursors[lane]);
+    for (int lane = 0; lane < LANE_COUNT; lane++) seal(&this_thread.cursors[lane]);
 }
 
 static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
-    memset(&own, 0, sizeof own);
+    memset(&this_thread, 0, sizeof this_thread);
     header = NULL;
     tried = dropped = misused = 0;
     is_child = 1;
@@ -161,7 +165,7 @@ static void after_fork_in_child(void) {
 
 __attribute__((constructor(101))) static void start(void) {
     const char *session = getenv(SESSION_VARIABLE);
-    if (!session || pthread_key_create(&thread_end, seal_own)) return;
+    if (!session || pthread_key_create(&thread_end, seal_threads_blocks)) return;
     // With the session in its name, the log is emptied by that session's agent and by no other.
     snprintf(file_name, sizeof file_name, "cardprof-trace-%s", session);
     pthread_atfork(NULL, NULL, after_fork_in_child);

@@ -10,6 +10,7 @@
 #define TRACE_MAGIC 0x3165636172747063ull
 #define TRACE_BLOCK_BYTES 65536
 #define TRACE_BLOCKS 2048
+#define TRACE_API_BYTES 16
 // The header and then one label for each block, 64 bytes each, lie before the blocks.
 #define TRACE_HEADER_BYTES (3 * TRACE_BLOCK_BYTES)
 
@@ -19,6 +20,7 @@ struct trace_header {
     uint64_t dropped;      // Records that found no room.
     uint64_t misused;      // Calls that the shim ignored for their arguments, or had to shorten.
     uint8_t closed;        // Set by the agent when nobody will read any more.
+    char api[TRACE_API_BYTES];  // The API whose shim writes it, such as "opencl".
 } __attribute__((aligned(64)));
 
 enum trace_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
@@ -36,7 +38,7 @@ struct trace_label {
 typedef uint32_t text_id;
 
 enum event_kind {
-    EVENT_CALL = 1,  // value: when it returned. detail: its status. type: 1 if it made a command.
+    EVENT_CALL = 1,  // value: when it returned. detail: its status. type: call_type.
     EVENT_BEGIN,     // value: a key, which its end repeats. detail: the domain. type: span_type.
     EVENT_END,
     EVENT_INSTANT,   // As EVENT_BEGIN.
@@ -52,7 +54,14 @@ enum event_kind {
     EVENT_DEVICE,   // value: the number that its commands carry. detail: its UUID, as a text.
     EVENT_SAMPLED,  // value: how many more GPU samples. type: sample_fate. detail: their period's
                     // logarithm. It comes after the samples that were read at its time.
-    EVENT_PROBLEM,  // type: problem_type. detail: CUPTI's status. name: what is known beside that.
+    EVENT_PROBLEM,  // type and detail: as the GPU's vendor defines them. name: what else is known.
+    EVENT_COLLECTED,  // The log has the commands of all calls that returned before this.
+};
+enum call_type {
+    CALL_PLAIN,
+    CALL_MAKES_COMMAND,
+    CALL_MAY_MAKE_COMMAND,  // A copy or a fill, which makes none if it has no bytes.
+    CALL_MAKES_COMMANDS,    // A graph or a batch, whose size the shim does not know.
 };
 enum sample_fate {
     SAMPLES_TAKEN,
@@ -62,15 +71,6 @@ enum sample_fate {
     SAMPLES_OVERFLOWED,
     SAMPLES_BEGAN,
     SAMPLES_ENDED,
-};
-enum problem_type {
-    PROBLEM_NO_CUPTI,
-    PROBLEM_VERSION,  // detail: the version.
-    PROBLEM_TRACING,
-    PROBLEM_SAMPLING,
-    PROBLEM_RIVAL,    // CUPTI has refused another client, because it serves this one.
-    PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
-    PROBLEM_TAKEN,    // Another context is being sampled on the device.
 };
 enum span_type { SPAN_TASK, SPAN_OVERLAPPED, SPAN_EVENT, SPAN_MARKER, SPAN_FRAME, SPAN_REGION };
 enum counter_type { COUNTER_DESTROYED, COUNTER_UNSIGNED, COUNTER_SIGNED, COUNTER_REAL };
@@ -92,11 +92,8 @@ struct trace_event {
     uint64_t monotonic_ns;
     uint64_t value;
     uint32_t detail;
-    uint32_t more;  // A build's microseconds. A CUDA call's number, which its commands repeat.
+    uint32_t more;  // A build's microseconds. A GPU call's number, which its commands repeat.
 };
-
-// A CUDA call's status is minus the sum of this and its error, apart from OpenCL's.
-#define TRACE_CUDA_ERRORS 0x100000
 
 enum command_purpose {
     KERNEL = 1,
@@ -120,22 +117,22 @@ struct trace_command {
     union {
         uint64_t program;  // An OpenCL kernel's, as in EVENT_BUILD.
         struct {
-            uint32_t registers, shared_bytes;  // A CUDA kernel's, for each thread and each block.
+            uint32_t registers, shared_bytes;  // A GPU kernel's, for each thread and each block.
         };
     };
     uint64_t enqueued_ns, seen_ns;  // CLOCK_MONOTONIC before it was enqueued, and after it ended.
     uint64_t device_ns[4];          // Queued, submitted, started, ended: on the device's clock.
     uint64_t size[3];               // A kernel's global size. For a transfer, the first is bytes.
     uint32_t local_size[3];         // 0 if the runtime chose.
-    // A CUDA command has neither `tid`, `enqueued_ns` nor `device_name`: the call with this number,
-    // and EVENT_DEVICE, have them. Its device's times are CLOCK_MONOTONIC.
+    // A command of a GPU vendor's API has neither `tid`, `enqueued_ns` nor `device_name`: the call
+    // with this number, and EVENT_DEVICE, have them. Its device's times are CLOCK_MONOTONIC.
     uint32_t correlation;
 };
 
 // A GPU's samples of one instruction with one reason to stall, taken since the read before.
 struct trace_samples {
     uint64_t read_ns;
-    text_id cubin, function, stall;
+    text_id binary, function, stall;
     uint32_t offset, count;  // The offset is from the function's start.
     uint32_t device;
 };

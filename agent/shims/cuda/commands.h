@@ -1,0 +1,12 @@
+// Turns CUPTI's records of kernels, copies and fills into commands.
+#pragma once
+#include <stdint.h>
+
+// Returns CUPTI's status.
+uint32_t commands_start(void);
+
+// Moves commands from CUPTI into the log, and returns whether CUPTI now holds none.
+//
+// CUPTI keeps a whole buffer while one of its commands is running. A forced flush takes that buffer
+// too, and its running commands never get their times.
+int commands_flush(int is_forced);

@@ -1,0 +1,26 @@
+// CUPTI's functions, and the records that say what went wrong with them.
+#pragma once
+#include "cupti_abi.h"
+#include "log/trace_names.h"
+
+#define DECLARE(name, ...) uint32_t (*name)(__VA_ARGS__);
+extern struct cupti {
+    NV_FUNCTIONS(DECLARE)
+} cupti;
+#undef DECLARE
+
+// The types of EVENT_PROBLEM. vendors/nvidia/trace.py turns them into notes.
+enum problem_type {
+    PROBLEM_NO_CUPTI,
+    PROBLEM_VERSION,  // detail: the version.
+    PROBLEM_TRACING,
+    PROBLEM_SAMPLING,
+    PROBLEM_RIVAL,    // CUPTI has refused another client, because it serves this one.
+    PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
+    PROBLEM_TAKEN,    // Another context is being sampled on the device.
+};
+
+// Fills in `cupti`, and returns whether it could. If not, the log says why.
+int library_load(void);
+
+void report_problem(enum problem_type type, uint32_t status, const char *more);

@@ -1,0 +1,12 @@
+// Passes the program's calls of a library's function through one of ours.
+#pragma once
+
+struct redirection {
+    const char *name;
+    void *replacement;
+};
+
+// Changes the imports of all that is loaded now, apart from the shim, so that a replacement can
+// call the real function. `redirections` ends with an empty one. If `needed` is given, only files
+// that are linked with a library whose name starts that way are changed.
+void redirect(const struct redirection *redirections, const char *needed);
