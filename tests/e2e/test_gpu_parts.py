@@ -19,10 +19,10 @@ from cardprof.common import cupti
 from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.gpu.placing import place
-from cardprof.results.trace.errors import CUDA_NAMES
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.nvidia import sass
 from cardprof.symbols.nvidia.cubins import Cubin
+from cardprof.vendors.nvidia import errors
 from support import gpu, gpu_captures, needs
 from support.gpu import COUNTERS, HOTSPOTS, SOURCES, line_of
 from support.product import Recording
@@ -112,7 +112,7 @@ def test_the_helpers_declarations_and_the_errors_match_nvidias_headers(compile_c
             field = getattr(kind, name)
             lines.append(f"static_assert(offsetof({theirs}, {name}) == {field.offset});")
             lines.append(f"static_assert(sizeof({theirs}::{name}) == {field.size});")
-    lines += [f"static_assert(CUDA_ERROR_{name} == {code});" for code, name in CUDA_NAMES.items()]
+    lines += [f"static_assert(CUDA_ERROR_{name} == {code});" for code, name in errors.NAMES.items()]
     compile_c("\n".join([*lines, "int main() {}"]), f"-I{gpu.toolkit()}/include", compiler="c++")
 
 

@@ -17,18 +17,20 @@ from cardprof.agent.tracing.trace_log import TraceLog
 from cardprof.analysis.select.span_labels import SEVERAL, Activities, Moments
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
+from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace import records, tables
 from cardprof.results.trace.arrays import innermost
 from cardprof.results.trace.commands import offsets_ns
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.symbols.search.store import OwnFiles
+from cardprof.vendors.nvidia.trace import Problem
 from support import needs
 
 SMALL = st.integers(0, 12)
 WORD, LONG = (SMALL | st.integers(0, 2**bits - 1) for bits in (32, 64))
 TIME = st.integers(100, 200) | LONG
-EVENTS = st.tuples(SMALL, SMALL, WORD, TIME, LONG | TIME, WORD, WORD).map(
+EVENTS = st.tuples(st.integers(0, 17), SMALL, WORD, TIME, LONG | TIME, WORD, WORD).map(
     lambda fields: struct.pack("<BB2xIQQII", *fields)
 )
 COMMANDS = st.tuples(SMALL, st.integers(0, 4), *[WORD] * 5, LONG, *[TIME] * 6, *[LONG] * 3).map(
@@ -44,12 +46,12 @@ PARTS = st.one_of(
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15), st.integers(1, 3)), max_size=25)
 
 
-@given(st.lists(PARTS, max_size=8))
-def test_any_records_give_sound_tables(parts):
+@given(st.lists(PARTS, max_size=8), st.sampled_from(["", "opencl", "cuda"]))
+def test_any_records_give_sound_tables(parts, api):
     with tempfile.TemporaryDirectory() as name:
         folder, summary = Path(name), Summary(start_ns=100, duration_ns=100)
-        indexer = TraceIndexer(folder / "trace", OwnFiles(folder / "files"))
-        for part in [Trace(seen_ns=200), *parts]:
+        indexer = TraceIndexer(folder / "trace", OwnFiles(folder / "files"), ProcessHistory())
+        for part in [Trace(seen_ns=200, api=api), *parts]:
             indexer.add(part)
         indexer.finish(summary)
         trace = tables.Trace(folder / "trace")
@@ -155,6 +157,10 @@ def test_the_records_are_laid_out_as_the_shims_write_them(compile_c):
     renamed = {"time": "monotonic_ns", "enqueued": "enqueued_ns", "seen": "seen_ns"}
     renamed |= {n: f"device_ns[{i}]" for i, n in enumerate(("queued", "submitted", "start", "end"))}
     claims = [f"EVENT_{kind.name} == {kind}" for kind in records.Kind]
+    claims += [f"CALL_{kind.name} == {kind}" for kind in records.CallType]
+    claims += [f"SAMPLES_{fate.name} == {fate}" for fate in records.Fate]
+    claims += [f"PROBLEM_{problem.name} == {problem}" for problem in Problem]
+    claims.append("sizeof(struct trace_header) == 64 && offsetof(struct trace_header, api) == 33")
     claims += [f"PART_{part.name} == {part}" for part in records.Part]
     claims += [f"COUNTER_{kind.name} == {kind}" for kind in records.CounterType]
     claims += [f"SPAN_{kind.name} == {kind}" for kind in list(records.SpanType)[:-1]]
@@ -164,5 +170,5 @@ def test_the_records_are_laid_out_as_the_shims_write_them(compile_c):
         for field, (_, offset) in layout.fields.items():
             claims.append(f"offsetof(struct trace_{name}, {renamed.get(field, field)}) == {offset}")
     source = "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
-    flags = (f"-I{needs.ROOT}/agent/shims", "-include", "log/trace_log.h", "-c")
+    flags = (f"-I{needs.ROOT}/agent/shims", "-include", "cuda/library.h", "-c")
     assert compile_c(source, *flags).exists()

@@ -6,7 +6,6 @@ SHIM = "libcardprof_cuda.so"
 INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 LIBRARY_VARIABLE = "CARDPROF_CUPTI"
 PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
-MAX_METRICS = 64
 
 # The default metrics. Each is a count that can be added up over time, so that any ratio of two is
 # right for any set of readings. A `peak` is what the count would have been at full speed.
@@ -29,6 +28,7 @@ DEFAULT_GROUPS = (
     (CONFLICTS, WAVEFRONTS),
     *((metric, metric + PEAK) for metric in (*PATHS.values(), TENSOR_CYCLES)),
 )
+DEFAULT_METRICS = frozenset(ALWAYS).union(*DEFAULT_GROUPS)
 
 _INSTALL = (
     "run `pip install nvidia-cuda-cupti` beside cardprof or the program, or name libcupti.so in "
@@ -63,12 +63,12 @@ _METRIC = re.compile(r"(\w+\.)*[a-z0-9]+__[\w.]+", re.ASCII | re.IGNORECASE)
 
 
 def is_metric(event: str) -> bool:
-    """All of NVIDIA's are spelt unit__counter, and none of perf's events is."""
+    """Returns whether this is a GPU's metric, which is spelt unit__counter. No perf event is."""
     return bool(_METRIC.fullmatch(event.strip()))
 
 
 def problem(status: int) -> str:
-    """The cause of one of CUPTI's errors, a semicolon, and the fix."""
+    """Returns the cause of one of CUPTI's errors, a semicolon, and the fix."""
     return _PROBLEMS.get(status) or (
         f"CUPTI failed with error {status}; check that it is of the CUDA version that `nvidia-smi` "
         "shows"

@@ -1,8 +1,6 @@
-"""The kinds of GPU sampling, by the names that users type.
-
-Apart from `cupti`, whose readers would otherwise wait for protobuf to load.
-"""
+"""The kinds of GPU sampling, by the names that users type."""
 
 from cardprof.proto.raw_pb2 import GpuSampling
 
 GPU_ANALYSES = {"gpu-hotspots": GpuSampling.HOTSPOTS, "gpu-counters": GpuSampling.COUNTERS}
+MAX_METRICS = 64  # That one session may ask for.

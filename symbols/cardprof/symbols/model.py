@@ -21,12 +21,13 @@ class Way(enum.Enum):
     PERF_MAP = "perf map"
     GDB = "GDB's JIT interface"
     JVMTI = "JVMTI"
-    CUDA = "CUPTI"
+    GPU = "the GPU's driver"
+    CUDA = GPU
 
 
 class CodeLoad(Struct, eq=False, omit_defaults=True):
     """One announced piece of code: a single method, one section of an ELF object, or one
-    function of a cubin.
+    function of a GPU's binary.
     """
 
     way: Way
@@ -37,6 +38,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     eh_frame: bytes = b""
     object_identity: str = ""
     section: int = 0
+    vendor: str = ""  # Of the GPU, if the way is that.
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
     # In an index, `code` and `jitdump_lines` are on the shelf: at this place, with these sizes.
     shelved: tuple[int, int, int] | None = None

@@ -18,7 +18,10 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class Mailbox:
-    """Anyone may post. A file counts only once Linux reports that its sender has mapped it."""
+    """A session's socket, which receives the shims' files.
+
+    Anyone may post. A file counts only once Linux reports that its sender has mapped it.
+    """
 
     def __init__(self) -> None:
         self.name = f"cardprof-{os.urandom(8).hex()}"
@@ -28,7 +31,7 @@ class Mailbox:
         self._unread: dict[socket.socket, int] = {}  # With the sender's pid, oldest first.
 
     def open(self, process: Process, mapped: Mapped) -> int:
-        """The mapped file, for reading and writing."""
+        """Returns a descriptor of the mapped file, for reading and writing."""
         for link in [link for link, pid in self._unread.items() if pid == process.pid]:
             if (file := self._take(link, mapped.inode)) is not None:
                 return file
@@ -45,7 +48,10 @@ class Mailbox:
         return process.open_mapped(mapped, os.O_RDWR)
 
     def _take(self, link: socket.socket, inode: int) -> int | None:
-        """Only peeks, because the message may be about the process's other file."""
+        """Returns the file that was posted over `link`, if it has this inode.
+
+        It only peeks, because the message may be about the process's other file.
+        """
         try:
             _, control, _, _ = link.recvmsg(
                 1, socket.CMSG_LEN(4), socket.MSG_PEEK | socket.MSG_CMSG_CLOEXEC

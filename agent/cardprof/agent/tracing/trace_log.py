@@ -20,17 +20,21 @@ from cardprof.proto.raw_pb2 import Record, Trace
 
 _MAGIC = 0x3165636172747063
 _HEADER = struct.Struct("4Q32x")  # magic, blocks used, dropped, misused
-_CLOSED_OFFSET = 32
+_CLOSED_OFFSET, _API_OFFSET, _API_BYTES = 32, 33, 16
+_API = re.compile(rb"[a-z0-9_]*")
 _LABEL = struct.Struct("BB2xII4xQ40x")  # state, lane, used, tid, sequence
 _FREE, _CLAIMED, _OPEN, _SEALED = range(4)
 _BLOCK_BYTES, _BLOCKS = 65536, 2048
 _FIRST_BLOCK = 3 * _BLOCK_BYTES
-_OWN_TID = re.compile(rb"^NSpid:.*\t(\d+)$", re.M)
+_TID_IN_NAMESPACE = re.compile(rb"^NSpid:.*\t(\d+)$", re.M)
 _QUIET_INTERVAL_S, _BUSY_INTERVAL_S = 0.1, 0.01
 
 
 class TraceLog:
-    """It is read with system calls, so that nothing the program does to it can raise a signal."""
+    """The log of one shim in one process.
+
+    It is read with system calls, so that nothing the program does to it can raise a signal.
+    """
 
     def __init__(self, file: int) -> None:
         self.is_busy = False
@@ -40,8 +44,13 @@ class TraceLog:
         self._is_header_sound = True
         self._progress: dict[int, tuple[int, int]] = {}  # By block: its sequence, and bytes read.
 
+    def api(self) -> str:
+        """Returns the name of the API whose shim writes the log, such as "opencl"."""
+        name = self._bytes(_API_OFFSET, _API_BYTES).rstrip(b"\0")
+        return name.decode() if _API.fullmatch(name) else ""
+
     def read(self) -> Iterator[tuple[int, int, bytes]]:
-        """The lane, thread and bytes of what is new, in each thread's order."""
+        """Yields the lane, thread and bytes of what is new, in each thread's order."""
         self._read_header()
         size = self._block_count * _LABEL.size
         # A block's length is final only if it is read after the state that says so.
@@ -93,7 +102,7 @@ class TraceLog:
 
 
 class TraceLogs:
-    """All of one session's."""
+    """Copies all the trace logs of one session into its journal."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -110,27 +119,29 @@ class TraceLogs:
             log = TraceLog(mailbox.open(process, mapped))
             self._logs.setdefault(process.pid, []).append((log, totals))
             self._due_s = 0
+            totals.api = log.api()
         except OSError as error:
             totals.problem = error.strerror or str(error)
         self._journal.add(Record(trace=totals))
         self.introduce(process, process.threads())
 
     def introduce(self, process: Process, tids: list[int]) -> None:
-        """A shim knows a thread by its number in the process's own namespace."""
+        """Records these threads' numbers in their pid namespace, which are what a shim writes."""
         if process.pid not in self._logs or process.own_pid == process.pid:
             return
-        found = {tid: _OWN_TID.search(process.read(f"task/{tid}/status")) for tid in tids}
+        found = {tid: _TID_IN_NAMESPACE.search(process.read(f"task/{tid}/status")) for tid in tids}
+        card_tids = {int(match[1]): tid for tid, match in found.items() if match}
         for _, totals in self._logs[process.pid]:
             record = Record(trace=totals)
-            record.trace.tids.update({int(own[1]): tid for tid, own in found.items() if own})
+            record.trace.tids.update(card_tids)
             self._journal.add(record)
 
     def poll(self) -> float:
-        """Returns how long it may be left alone."""
+        """Reads the logs if that is due, and returns the seconds until the next call."""
         if not self._logs:
             return IDLE_INTERVAL_S
         if (now_s := time.monotonic()) >= self._due_s:
-            logs = [pair for own in self._logs.values() for pair in own]
+            logs = [pair for pairs in self._logs.values() for pair in pairs]
             for log, totals in logs:
                 self._read(log, totals)
             is_busy = any(log.is_busy for log, _ in logs)
@@ -138,6 +149,7 @@ class TraceLogs:
         return max(self._due_s - time.monotonic(), 0.001)
 
     def retire(self, pid: int) -> None:
+        """Reads and closes the logs of a process that has ended, or has called exec."""
         for log, totals in self._logs.pop(pid, ()):
             self._read(log, totals)
             log.close()

@@ -14,6 +14,7 @@ from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.sums.sums import by_function
 from cardprof.analysis.table import Row, percent
 from cardprof.analysis.trace import kernels
+from cardprof.common import vendors
 from cardprof.results.trace.arrays import Array, runs
 from cardprof.results.trace.tables import Shape
 
@@ -21,10 +22,9 @@ if TYPE_CHECKING:
     from cardprof.analysis.code.listing import Listing
 
 LEAST_SHARE = 0.05  # Of the time of all kernels, or of the GPU's samples.
-ISSUED = "selected"  # The "reason" of a warp that did not stall.
 _FEWEST_SAMPLES = 1000
 _MOST_ADDRESSES = 8
-_BYTES_A_ROW = 4  # nvdisasm reads this much of a cubin while one row is sorted.
+_BYTES_A_ROW = 4  # A GPU's disassembler reads this much of a binary while one row is sorted.
 
 
 @dataclass
@@ -44,20 +44,21 @@ class Timed:
 
 
 def timed(profile: Profile) -> list[Timed]:
-    """Those that are worth tuning, in a recording that sampled a GPU."""
+    """Returns the kernels that are worth tuning, in a recording that sampled a GPU."""
     if not (gpu := profile.card.index.summary.gpu) or profile.listings is not None:
         return []
     traced = profile.traced(kernels.launches)
     names, lengths = traced["name"], traced["end"] - traced["start"]
     has_counters = any(device.metrics for device in gpu.devices)
     attributed = attribution.attributed([traced]) if has_counters else {}
+    vendor = vendors.named(gpu.vendor)
     found, whole_ns = [], max(int(lengths.sum()), 1)
     for run in runs(names):
         if (total_ns := int(lengths[run].sum())) >= LEAST_SHARE * whole_ns:
-            own = attributed.get(name := traced.lists.texts[names[run.start]])
+            kernel = attributed.get(name := traced.lists.texts[names[run.start]])
             shape = traced.lists.shapes[traced["shape"][run.stop - 1]]
-            row = counters(own) if own else {}
-            found.append(Timed(name, total_ns, total_ns / whole_ns, shape, row, own))
+            row = counters(kernel, vendor.metrics) if kernel and vendor else {}
+            found.append(Timed(name, total_ns, total_ns / whole_ns, shape, row, kernel))
     return found
 
 
@@ -76,16 +77,16 @@ class Stalled:
         return int(self.listing.counts.samples.sum())
 
     def of(self, *reasons: str) -> Array:
-        """The samples of each instruction that have one of these reasons."""
+        """Returns the samples of each instruction that have one of these reasons."""
         none = np.zeros(len(self.listing.instructions), np.int64)
         return sum((self.listing.stalls.get(reason, none) for reason in reasons), none)
 
     def share(self, samples: float) -> float:
-        """Of all the selected samples."""
+        """Returns the share of all the selected samples that so many of this kernel's are."""
         return self.listing.counts.share_of_whole * float(samples) / self.count
 
     def worst(self, samples: Array) -> list[int]:
-        """The rows of the source line that has most of these samples, or else of that one row."""
+        """Returns the rows of the line with most of these samples, or without lines one row."""
         places = [chain[:1] or row for row, chain in enumerate(self.listing.frames)]
         sums: dict[object, int] = {}
         for row in np.flatnonzero(samples).tolist():
@@ -107,11 +108,12 @@ class Stalled:
 
 
 def stalled(profile: Profile) -> list[Stalled]:
+    """Returns the hot kernels that have enough samples to be judged."""
     samples = profile.samples
     if not (samples and profile.selected.is_gpu):
         return []
     listings = _hot_listings(profile, samples) if profile.listings is None else profile.listings
-    return [Stalled(own) for own in listings if own.counts.samples.sum() >= _FEWEST_SAMPLES]
+    return [Stalled(each) for each in listings if each.counts.samples.sum() >= _FEWEST_SAMPLES]
 
 
 def _hot_listings(profile: Profile, samples: Samples) -> list["Listing"]:
@@ -120,12 +122,12 @@ def _hot_listings(profile: Profile, samples: Samples) -> list["Listing"]:
     card, sums = profile.card, by_function(samples)
     is_hot = sums.weights >= LEAST_SHARE * profile.selected.weight
     labels = sums.labels[is_hot & (sums.counts >= _FEWEST_SAMPLES)].tolist()
-    profile.afford(card.index.summary.rows + _cubin_bytes(profile, labels) // _BYTES_A_ROW)
+    profile.afford(card.index.summary.rows + _binary_bytes(profile, labels) // _BYTES_A_ROW)
     with Reader(card.result, profile.selection) as reader:
-        return [own for n in labels for own in reader.listings(card.names.functions[n])]
+        return [each for n in labels for each in reader.listings(card.names.functions[n])]
 
 
-def _cubin_bytes(profile: Profile, functions: list[int]) -> int:
+def _binary_bytes(profile: Profile, functions: list[int]) -> int:
     card = profile.card
     files = card.result.search_for(card.index).places.own_files
     numbers = card.index.locations["module"][np.isin(card.names.function_of_location, functions)]

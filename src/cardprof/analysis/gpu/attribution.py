@@ -9,21 +9,27 @@ import numpy as np
 from cardprof.analysis.gpu import readings as all_readings
 from cardprof.analysis.gpu.readings import Readings, running_ns
 from cardprof.analysis.trace.trace_rows import Traced
+from cardprof.common.vendors import Vendor
 from cardprof.results.trace.arrays import Array, runs
 
 LEAST_MEASURED = 0.5  # Of a kernel's time. Less could be one phase of it, and mislead.
 _OVERLAPPING = 0.1
 SHARED, OVERLAPS, SHORT, UNREAD = "shared device", "overlaps", "too short", "no readings"
-EXPLANATIONS = {
+_EXPLANATIONS = {
     SHARED: "another process was working on the GPU, and the counters cover both. Use "
     "a GPU that is free",
     OVERLAPS: "other kernels or copies ran at the same time. --env "
-    "CUDA_LAUNCH_BLOCKING=1 runs one thread's kernels one by one",
+    "{vendor.serialising_setting} runs one thread's kernels one by one",
     SHORT: "most readings also hold the commands before or after. Use a shorter "
     "--gpu-interval, or launch one kernel many times in a row",
     UNREAD: "the device has no readings of that time, or OpenCL's name for it fits "
-    "several. CUDA_VISIBLE_DEVICES chooses one",
+    "several. {vendor.device_variable} chooses one",
 }
+
+
+def explanation(problem: str, vendor: Vendor) -> str:
+    """Returns what keeps a kernel from having counters, and what to do about it."""
+    return _EXPLANATIONS[problem].format(vendor=vendor)
 
 
 @dataclass
@@ -38,10 +44,10 @@ class Part:
     def rows(self) -> Array:
         """The readings that hold these launches and no other command."""
         readings = self.readings
-        firsts, lasts = (np.sort(own) for own in readings.touched(self.starts, self.ends))
+        firsts, lasts = (np.sort(rows) for rows in readings.touched(self.starts, self.ends))
         near = np.arange(firsts[0], lasts[-1])
-        own = np.searchsorted(firsts, near, "right") - np.searchsorted(lasts, near, "right")
-        return np.compress((own > 0) & (own == readings.commands_touching[near]), near)
+        launches = np.searchsorted(firsts, near, "right") - np.searchsorted(lasts, near, "right")
+        return np.compress((launches > 0) & (launches == readings.commands_touching[near]), near)
 
     @cached_property
     def edges(self) -> tuple[Array, Array]:
@@ -59,7 +65,7 @@ class Part:
         return np.asarray(running_ns(*self.edges, self.ends) - running_ns(*self.edges, self.starts))
 
     def problem(self) -> str:
-        """Why little is measured, supposing that it is."""
+        """Returns why little is measured, supposing that it is."""
         readings, total_ns = self.readings, (self.ends - self.starts).sum()
 
         def beside(starts: Array, ends: Array) -> int:
@@ -103,11 +109,11 @@ class Attributed:
         return sum(int(part.busy_ns.sum()) for part in self.parts) / 1e9
 
     def total(self, metric: str) -> float:
-        """Of a count that stands still while the device is idle."""
+        """Returns the sum of a count that stands still while the device is idle."""
         return sum(float(part.readings.at(metric, part.rows).sum()) for part in self.parts)
 
     def while_running(self, metric: str) -> float:
-        """Of a count that grows with time itself, such as cycles or a peak."""
+        """Returns the sum of a count that grows with time itself, such as cycles or a peak."""
         return sum(
             float((p.readings.at(metric, p.rows) * p.busy_ns / (p.edges[1] - p.edges[0])).sum())
             for p in self.parts
@@ -117,7 +123,7 @@ class Attributed:
         return self.total(metric) / self.measured_share / self.count
 
     def mean(self, metric: str) -> float | None:
-        """Of a ratio. Idle time would dilute it, so only readings that are nearly full count."""
+        """Returns a ratio's mean. Idle time would dilute it, so only nearly full readings count."""
         full = [p.rows[p.busy_ns >= 0.95 * (p.edges[1] - p.edges[0])] for p in self.parts]
         values = np.concatenate(
             [p.readings.at(metric, r) for p, r in zip(self.parts, full, strict=True)]
@@ -126,24 +132,24 @@ class Attributed:
 
 
 def attributed(chosen: list[Traced]) -> dict[str, Attributed]:
-    """By name, for launches that `trace_rows.select` has chosen."""
+    """Returns the kernels by name, for launches that `trace_rows.select` has chosen."""
     found: dict[str, Attributed] = {}
     for traced in chosen:
         for name, part_list, total_ns, count in _of_card(traced):
-            own = found.setdefault(name, Attributed(name, [], 0, 0))
-            own.parts += part_list
-            own.total_ns, own.count = own.total_ns + total_ns, own.count + count
+            kernel = found.setdefault(name, Attributed(name, [], 0, 0))
+            kernel.parts += part_list
+            kernel.total_ns, kernel.count = kernel.total_ns + total_ns, kernel.count + count
     return found
 
 
 def _of_card(traced: Traced) -> Iterator[tuple[str, list[Part], int, int]]:
     names, starts, ends = traced["name"], traced["start"], traced["end"]
-    devices = [(own, own.is_own(traced["device"])) for own in all_readings.of_card(traced.card)]
+    devices = [(gpu, gpu.ran_here(traced["device"])) for gpu in all_readings.of_card(traced.card)]
     for run in runs(names):
         parts = [
-            Part(readings, starts[run][is_own[run]], ends[run][is_own[run]])
-            for readings, is_own in devices
-            if is_own[run].any()
+            Part(readings, starts[run][ran_here[run]], ends[run][ran_here[run]])
+            for readings, ran_here in devices
+            if ran_here[run].any()
         ]
         total_ns = int((ends[run] - starts[run]).sum())
         yield traced.lists.texts[names[run.start]], parts, total_ns, run.stop - run.start

@@ -11,7 +11,6 @@ from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import kernels, trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
-from cardprof.common import cupti
 from cardprof.results.result import Result
 from cardprof.results.trace.arrays import Array
 
@@ -27,18 +26,21 @@ _COLUMNS = [
 
 
 def paths(result: Result, selection: Selection) -> Table:
-    """Over the time in which the device had work, or else in which the selected kernels ran."""
+    """Returns a row for each path of each GPU.
+
+    It covers the time in which the device had work, or else in which the selected kernels ran.
+    """
     chosen, notes = trace_rows.select(
         result, selection, kernels.launches, {"kernel": trace_rows.by_name}
     )
     is_narrow = bool(selection.patterns.keys() - {"card"})
     rows: list[Row] = []
     for traced in chosen:
-        for own in readings.of_card(traced.card):
+        for gpu in readings.of_card(traced.card):
             if not is_narrow:
-                rows += _rows(own, *_while_working(own, selection))
-            elif part := _launches(own, traced, notes):
-                rows += _rows(own, part.rows, part.busy_ns)
+                rows += _rows(gpu, *_while_working(gpu, selection))
+            elif part := _launches(gpu, traced, notes):
+                rows += _rows(gpu, part.rows, part.busy_ns)
     if rows:
         when = "the selected kernels ran alone" if is_narrow else "the device had work"
         notes.append(
@@ -50,37 +52,38 @@ def paths(result: Result, selection: Selection) -> Table:
     return Table(_COLUMNS, rows, notes)
 
 
-def _while_working(own: Readings, selection: Selection) -> tuple[Array, Array]:
-    rows = np.arange(len(own.table))[series.selected(own, selection)]
-    if len(own.work[0]):
-        rows = rows[own.commands_touching[rows] > 0]
-    return rows, own.ends[rows] - own.starts[rows]
+def _while_working(gpu: Readings, selection: Selection) -> tuple[Array, Array]:
+    rows = np.arange(len(gpu.table))[series.selected(gpu, selection)]
+    if len(gpu.work[0]):
+        rows = rows[gpu.commands_touching[rows] > 0]
+    return rows, gpu.ends[rows] - gpu.starts[rows]
 
 
-def _launches(own: Readings, traced: Traced, notes: list[str]) -> Part | None:
-    if not (is_own := own.is_own(traced["device"])).any():
+def _launches(gpu: Readings, traced: Traced, notes: list[str]) -> Part | None:
+    if not (ran_here := gpu.ran_here(traced["device"])).any():
         return None
-    part = Part(own, traced["start"][is_own], traced["end"][is_own])
+    part = Part(gpu, traced["start"][ran_here], traced["end"][ran_here])
     together = Attributed("", [part], int((part.ends - part.starts).sum()), len(part.starts))
     if together.problem:
         notes.append(
-            f"The selected kernels have no counters on {own.label}: "
-            f"{attribution.EXPLANATIONS[together.problem]}."
+            f"The selected kernels have no counters on {gpu.label}: "
+            f"{attribution.explanation(together.problem, gpu.vendor)}."
         )
     return None if together.problem else part
 
 
-def _rows(own: Readings, rows: Array, busy_ns: Array) -> Iterator[Row]:
-    seconds = (own.ends[rows] - own.starts[rows]) / 1e9
-    for path, metric in cupti.PATHS.items():
-        if metric in own and busy_ns.sum():
-            amounts, peak = own.at(metric, rows), None
-            if metric + cupti.PEAK in own:
-                peak = round(own.at(metric + cupti.PEAK, rows).sum() / seconds.sum()) or None
+def _rows(gpu: Readings, rows: Array, busy_ns: Array) -> Iterator[Row]:
+    seconds = (gpu.ends[rows] - gpu.starts[rows]) / 1e9
+    metrics = gpu.vendor.metrics
+    for path, metric in metrics.paths.items():
+        if metric in gpu and busy_ns.sum():
+            amounts, peak = gpu.at(metric, rows), None
+            if (peak_metric := metrics.shares[f"{path}_share"].whole) in gpu:
+                peak = round(gpu.at(peak_metric, rows).sum() / seconds.sum()) or None
             rate = round(amounts.sum() / busy_ns.sum() * 1e9)
             yield {
-                "card": own.card.entry.name,
-                "device": own.label,
+                "card": gpu.card.entry.name,
+                "device": gpu.label,
                 "path": path,
                 "bytes": round(amounts.sum()),
                 "bytes_per_second": rate,

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cardprof.common import cupti
+from cardprof.common import vendors
+from cardprof.common.vendors import Vendor
 from cardprof.results.gpu import store
 from cardprof.results.index.summary import GpuDevice
 from cardprof.results.result import Card
@@ -22,6 +23,7 @@ _FEWEST_STRAYS = 3
 @dataclass
 class Readings:
     card: Card
+    vendor: Vendor
     device: GpuDevice
     label: str  # As the table of commands has it.
     table: Array
@@ -44,8 +46,8 @@ class Readings:
         column = self.table["values"][:, list(self.device.metrics).index(metric)]
         return np.asarray(column[rows], float)
 
-    def is_own(self, devices: Array) -> Array:
-        """For the `device` column of some commands."""
+    def ran_here(self, devices: Array) -> Array:
+        """Returns which commands ran on this GPU, given their `device` column."""
         texts = self.card.index.trace.lists.texts
         return np.asarray(devices == (texts.index(self.label) if self.label in texts else -1))
 
@@ -53,20 +55,20 @@ class Readings:
     def work(self) -> tuple[Array, Array]:
         """The starts and ends of all its kernels and transfers."""
         commands = self.card.index.trace.table("commands")
-        rows = self.is_own(commands["device"]) & (commands["purpose"] != Purpose.SYNCHRONISE)
+        rows = self.ran_here(commands["device"]) & (commands["purpose"] != Purpose.SYNCHRONISE)
         return commands["start"][rows], commands["end"][rows]
 
     def touched(self, starts: Array, ends: Array) -> tuple[Array, Array]:
-        """For each span, the first reading that may hold part of it, and the first past those."""
+        """Returns for each span the first reading that may hold part of it, and the first after."""
         return (
             np.searchsorted(self.ends, starts - MARGIN_NS, "right"),
             np.searchsorted(self.starts, ends + MARGIN_NS, "left"),
         )
 
     def touching(self, starts: Array, ends: Array) -> Array:
-        """For each reading, how many of these spans it may hold a part of."""
+        """Returns, for each reading, how many of these spans it may hold a part of."""
         size = len(self.table) + 1
-        firsts, lasts = (np.bincount(own, minlength=size) for own in self.touched(starts, ends))
+        firsts, lasts = (np.bincount(rows, minlength=size) for rows in self.touched(starts, ends))
         return np.asarray(np.cumsum(firsts - lasts)[:-1])
 
     @cached_property
@@ -75,7 +77,7 @@ class Readings:
 
     @cached_property
     def other_processes(self) -> int:
-        """Those that had a context on the device, and are not the session's."""
+        """How many processes had a context on the device, apart from the session's."""
         index, seen = self.card.index, set(self.device.pids)
         if known := seen & {thread.pid for thread in index.tasks}:
             return len(seen - known)
@@ -85,9 +87,10 @@ class Readings:
     @cached_property
     def is_shared(self) -> bool:
         """Whether another process was seen to work: in readings that no traced command explains."""
-        if not (self.other_processes and all(metric in self for metric in cupti.ALWAYS)):
+        active, cycles, _ = self.vendor.metrics.shares["active_sms"]
+        if not (self.other_processes and active in self and cycles in self):
             return False
-        is_active = self[cupti.ACTIVE_CYCLES] > _LEAST_ACTIVITY * self[cupti.CYCLES]
+        is_active = self[active] > _LEAST_ACTIVITY * self[cycles]
         return int((is_active & (self.commands_touching == 0)).sum()) >= _FEWEST_STRAYS
 
 
@@ -99,21 +102,23 @@ def of_card(card: Card) -> list[Readings]:
 
 
 def _of_card(card: Card) -> Iterator[Readings]:
-    if not (gpu := card.index.summary.gpu):
+    if not ((gpu := card.index.summary.gpu) and (vendor := vendors.named(gpu.vendor))):
         return
     labels = {uuid: label for label, uuid in card.index.trace.lists.gpus.items()}
     names = [device.name for device in gpu.devices]
     for number, device in enumerate(gpu.devices):
         if device.metrics:
             # OpenCL gives only a device's name, which says nothing if two have it.
-            by_name = device.name + f" (GPU {number})" * (names.count(device.name) > 1)
+            by_name = device.name
+            if names.count(device.name) > 1:
+                by_name += f" (GPU {number})"
             table = store.read(card.index.folder / store.FOLDER, number, device)
             if len(table):
-                yield Readings(card, device, labels.get(device.uuid, by_name), table)
+                yield Readings(card, vendor, device, labels.get(device.uuid, by_name), table)
 
 
 def running_ns(starts: Array, ends: Array, times: Array) -> Array:
-    """For each time, how long these spans had lasted by then, all together."""
+    """Returns, for each time, how long these spans had lasted by then, all together."""
     sums = []
     for edges in (np.sort(starts), np.sort(ends)):
         passed = np.searchsorted(edges, times)

@@ -3,11 +3,17 @@
 import re
 from functools import cache
 
+from cardprof.common import vendors
 from cardprof.symbols.model import DYNAMIC, Function
 
 KERNELS, SCHEDULER, MATHS, COMPILER = "kernels", "scheduler", "maths library", "JIT compiler"
 RUNTIME, APPLICATION, LINUX = "runtime", "application", "Linux"
 
+_GPU_COMPILERS = "|".join(vendor.compiler_libraries for vendor in vendors.every())
+_GPU_RUNTIMES = "|".join(
+    f"{vendor.driver}|{vendor.opencl_driver}|{vendor.runtime_libraries}"
+    for vendor in vendors.every()
+)
 # A library's name may have a version, or the hash that a Python wheel adds.
 _MODULES = {
     LINUX: r"vmlinux|.*\.ko|\[linux\]|\[guest\]",
@@ -15,9 +21,9 @@ _MODULES = {
     MATHS: r"lib(m|mvec|svml|imf|ocl_svml\w*|sleef\w*|mkl\w*"
     r"|\w*blas\w*|lapack\w*|fftw3\w*|dnnl|amdlibm)",
     COMPILER: r"lib(LLVM\w*|clang|common_clang|opencl-clang|llvmlite"
-    r"|nvrtc|nvidia-ptxjitcompiler|nvidia-nvvm)",
+    rf"|{_GPU_COMPILERS})",
     RUNTIME: r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+|umf|tbbmalloc|hwloc"
-    r"|cuda|cudart|nvidia-opencl|c|pthread|dl|rt"
+    rf"|{_GPU_RUNTIMES}|c|pthread|dl|rt"
     r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl",
 }
 _MODULE_PATTERNS = {

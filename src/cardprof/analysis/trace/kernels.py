@@ -8,6 +8,7 @@ from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.span_labels import Moments
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import devices, trace_groups, trace_rows
+from cardprof.common import vendors
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.errors import error_name
@@ -56,8 +57,9 @@ def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
 
 def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
     if any(len(card.index.trace.table("calls")["start"]) for card in result.cards):
-        return [f"There are no {what}{' in this selection' * selection.is_partial}."]
-    return ["No OpenCL or CUDA call was traced."]
+        return [f"There are no {what}{' in this selection' if selection.is_partial else ''}."]
+    apis = " or ".join(["OpenCL", *(vendor.api_title for vendor in vendors.every())])
+    return [f"No {apis} call was traced."]
 
 
 def kernels(result: Result, selection: Selection) -> Table:
@@ -91,8 +93,8 @@ def _sizes(shape: Shape) -> Row:
         "global_size": list(shape.global_size),
         "local_size": list(shape.local_size) or None,
     }
-    of_cuda = {"registers": shape.registers, "shared_bytes": shape.shared_bytes}
-    return row | (of_cuda if shape.registers else {})
+    resources = {"registers": shape.registers, "shared_bytes": shape.shared_bytes}
+    return row | (resources if shape.registers else {})
 
 
 def transfers(result: Result, selection: Selection) -> Table:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cardprof.common import cupti
-from cardprof.common.gpu_analyses import GPU_ANALYSES
+from cardprof.common import vendors
+from cardprof.common.gpu_analyses import GPU_ANALYSES, MAX_METRICS
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu import store
@@ -23,6 +23,7 @@ class GpuIndexer:
     def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder / store.FOLDER, summary
         self._kind: int = GpuSampling.NONE
+        self._vendor: vendors.Vendor | None = None
         self._damaged = 0
         self._latest_ns: dict[int, int] = {}  # By device.
 
@@ -30,18 +31,26 @@ class GpuIndexer:
         names = {kind: name for name, kind in GPU_ANALYSES.items()}
         if sampling.kind not in names:
             return
-        self._kind = sampling.kind
+        if not (vendor := vendors.named(sampling.vendor)):
+            self._summary.notes.append(
+                f"The GPU's data is left out, because its vendor is {sampling.vendor!r}, which "
+                "this cardprof does not know. Upgrade it."
+            )
+            return
+        self._kind, self._vendor = sampling.kind, vendor
         self._folder.mkdir()
         devices = [
             GpuDevice(
                 device.uuid,
                 device.name,
                 device.multiprocessors,
-                {metric.name: metric.unit for metric in device.metrics[: 2 * cupti.MAX_METRICS]},
+                {metric.name: metric.unit for metric in device.metrics[: 2 * MAX_METRICS]},
             )
             for device in sampling.devices[:_MOST_DEVICES]
         ]
-        self._summary.gpu = GpuSummary(names[sampling.kind], sampling.interval_ns, devices)
+        self._summary.gpu = GpuSummary(
+            names[sampling.kind], sampling.interval_ns, devices, vendor=vendor.name
+        )
         for number in range(len(devices)):
             store.readings_path(self._folder, number).touch()
 
@@ -56,7 +65,7 @@ class GpuIndexer:
         for edge in ("start", "end"):
             readings[edge] -= self._summary.start_ns % (1 << 62)
         # Each batch is put on the card's clock by itself, so neighbours may overlap a little.
-        ends = readings["end"] * (np.abs(readings["end"]) < _LONGEST_NS)
+        ends = np.where(np.abs(readings["end"]) < _LONGEST_NS, readings["end"], 0)
         latest = np.maximum.accumulate(np.append(self._latest_ns.get(part.device, 0), ends))
         self._latest_ns[part.device] = int(latest[-1])
         is_early = (ends <= 0) & (readings["start"] < 0) & (readings["start"] > -_LONGEST_NS)
@@ -67,15 +76,15 @@ class GpuIndexer:
             file.write(readings[is_sound].tobytes())
 
     def finish(self, trace: TraceIndexer, decoder: Decoder, writer: RowWriter) -> None:
-        """After the trace's own end, since samples are placed in its launches."""
+        """Adds the samples and the notes. The trace must be finished, since it has the launches."""
         summary = self._summary
-        if not summary.gpu:
+        if not (summary.gpu and self._vendor):
             return
         summary.malformed += self._damaged
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
             return
-        samples = GpuSamples(summary, trace.commands, trace.lists, decoder.location)
+        samples = GpuSamples(self._vendor, summary, trace.commands, trace.lists, decoder.location)
         rows = samples.rows(trace.sampled, summary.gpu)
         (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
         if len(rows["time"]):

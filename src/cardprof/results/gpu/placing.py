@@ -1,4 +1,4 @@
-"""Gives a GPU's samples their times and launches, which CUPTI does not report.
+"""Gives a GPU's samples their times and launches, which the GPU does not report.
 
 It reports only how many each instruction got between two reads, and a little late. So a kernel's
 samples are spread evenly over the time in which it ran before they were read.
@@ -8,7 +8,7 @@ import numpy as np
 
 from cardprof.results.trace.arrays import Array
 
-_LONGEST_DELAY_NS = 300_000_000  # CUPTI's threads wake ten times a second, and so does the shim's.
+_LONGEST_DELAY_NS = 300_000_000  # The driver decodes ten times a second, and the shim reads so.
 _PIECES = 32  # No row keeps more than this part of a read, so that a hot one is spread too.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -16,9 +16,9 @@ _GOLDEN = (5**0.5 - 1) / 2
 def place(
     read_ns: Array, counts: Array, starts: Array, ends: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """For the rows of one kernel, and its launches in order of start. There must be some of both.
+    """Splits one kernel's rows into pieces, and returns each piece's row, count, launch and time.
 
-    Returns pieces of the rows: each one's row, count, launch and time.
+    The launches must be in order of start. There must be at least one row and one launch.
     """
     # The launches, laid end to end, make a line on which each read gets a stretch.
     lengths = np.maximum(ends - starts, 1)
@@ -41,5 +41,5 @@ def place(
     spots = firsts[read] + (lasts - firsts)[read] * (number + (rows + 1) * _GOLDEN % 1) / among
     spots = np.clip(spots.astype(np.int64), 0, np.maximum(lasts[read].astype(np.int64) - 1, 0))
     launches = np.searchsorted(line, spots, "right") - 1
-    own_counts = (counts[rows] + number) // among
-    return rows, own_counts, launches, starts[launches] + spots - line[launches]
+    piece_counts = (counts[rows] + number) // among
+    return rows, piece_counts, launches, starts[launches] + spots - line[launches]

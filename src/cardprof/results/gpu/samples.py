@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cardprof.common.text import counted
+from cardprof.common.vendors import Vendor
 from cardprof.results.gpu.placing import place
 from cardprof.results.index.rows import Columns
 from cardprof.results.index.summary import EventSummary, GpuSummary, Summary
 from cardprof.results.trace.arrays import Array, groups, translated
 from cardprof.results.trace.context import Context
-from cardprof.results.trace.cuda import SampledLog
+from cardprof.results.trace.gpu_log import SampledLog, reader
 from cardprof.results.trace.log import LOST_NAME
-from cardprof.results.trace.records import Fate, Purpose
+from cardprof.results.trace.records import CHECKSUM_PREFIX, Fate, Purpose
 from cardprof.results.trace.tables import Lists
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming.demangle import kernel_name
-from cardprof.symbols.nvidia.cubins import CHECKSUM_PREFIX
 
 EVENT = "gpu-cycles"
 NO_LAUNCH = -1
@@ -27,7 +27,10 @@ Locate = Callable[[Module, int], int]
 
 
 class GpuSamples:
-    def __init__(self, summary: Summary, commands: Columns, lists: Lists, locate: Locate) -> None:
+    def __init__(
+        self, vendor: Vendor, summary: Summary, commands: Columns, lists: Lists, locate: Locate
+    ) -> None:
+        self._vendor = vendor
         self._summary, self._commands, self._lists, self._locate = summary, commands, lists, locate
         self._modules: dict[tuple[str, bytes], Module] = {}
         self._pids = np.array([thread.pid for thread in lists.threads], np.int64)
@@ -35,7 +38,11 @@ class GpuSamples:
         self._kernels = int(np.searchsorted(commands["purpose"], np.uint8(Purpose.KERNEL), "right"))
 
     def rows(self, logs: list[SampledLog], gpu: GpuSummary) -> Columns:
-        """In order of time, with `launch`, and the trace's numbers for threads. Adds the event."""
+        """Returns the rows in order of time, and adds their event and notes to the summary.
+
+        They have the column `launch` too, and the trace's numbers for threads.
+        """
+        logs = [log for log in logs if log.vendor is self._vendor]
         event = EventSummary(EVENT, is_time=False, frequency_hz=0, is_gpu=True)
         parts = []
         for log in logs:
@@ -52,7 +59,7 @@ class GpuSamples:
         if not overflows and all(log.is_whole for log in logs):
             event.lost = event.lost_at_least
         self._summary.events.append(event)
-        self._summary.notes += _notes(logs, gpu, event, overflows)
+        self._summary.notes += _notes(self._vendor, logs, gpu, event, overflows)
         if not parts:
             return {"time": np.zeros(0, np.int64), "launch": np.zeros(0, np.int32)}
         order = np.argsort(np.concatenate([part["time"] for part in parts]), kind="stable")
@@ -64,25 +71,25 @@ class GpuSamples:
         stalls = translated(samples["stall"], lambda n: self._stall(context.log.text(n, LOST_NAME)))
         locations = self._locations(context, samples)
         # Functions that share a name share their launches too.
-        for own in groups(samples["function"].astype(np.int64) << 32 | log.devices):
-            read_ns = samples["read"][own] - context.start_ns
-            counts = samples["count"][own].astype(np.int64)
+        for group in groups(samples["function"].astype(np.int64) << 32 | log.devices):
+            read_ns = samples["read"][group] - context.start_ns
+            counts = samples["count"][group].astype(np.int64)
             launches = self._launches(
-                context, int(samples["function"][own[0]]), log.devices[own[0]]
+                context, int(samples["function"][group[0]]), log.devices[group[0]]
             )
             if len(launches):
                 spans = (self._commands[edge][launches] for edge in ("start", "end"))
                 rows, counts, chosen, times = place(read_ns, counts, *spans)
-                own, launch = own[rows], launches[chosen]
+                sources, launch = group[rows], launches[chosen]
                 threads = self._commands["thread"][launch]
             else:  # A function that kernels call, or a kernel whose launches were lost.
-                times, launch = read_ns, np.full(len(own), NO_LAUNCH)
-                threads = np.full(len(own), context.thread(context.log.totals.pid))
+                sources, times, launch = group, read_ns, np.full(len(group), NO_LAUNCH)
+                threads = np.full(len(group), context.thread(context.log.totals.pid))
             yield {
                 "time": times + context.start_ns,
                 "count": counts,
-                "location": locations[own],
-                "stall": stalls[own].astype(np.uint8),
+                "location": locations[sources],
+                "stall": stalls[sources].astype(np.uint8),
                 "thread": threads.astype(np.uint32),
                 "launch": launch.astype(np.int32),
             }
@@ -95,35 +102,35 @@ class GpuSamples:
 
     def _locations(self, context: Context, samples: Array) -> Array:
         locations = np.zeros(len(samples), np.uint32)
-        for own in groups(
-            samples["cubin"].astype(np.uint64) << np.uint64(32) | samples["function"]
+        for group in groups(
+            samples["binary"].astype(np.uint64) << np.uint64(32) | samples["function"]
         ):
-            module = self._module(context, *samples[own[0]][["cubin", "function"]].tolist())
-            offsets, numbers = np.unique(samples["offset"][own], return_inverse=True)
+            module = self._module(context, *samples[group[0]][["binary", "function"]].tolist())
+            offsets, numbers = np.unique(samples["offset"][group], return_inverse=True)
             distinct = np.array([self._locate(module, offset) for offset in offsets.tolist()])
-            locations[own] = distinct[numbers]
+            locations[group] = distinct[numbers]
         return locations
 
-    def _module(self, context: Context, cubin: int, function: int) -> Module:
+    def _module(self, context: Context, binary: int, function: int) -> Module:
         log = context.log
-        is_left_out = (log.content(cubin) or b"").startswith(CHECKSUM_PREFIX.encode())
+        is_left_out = (log.content(binary) or b"").startswith(CHECKSUM_PREFIX.encode())
         identity, name = key = (
-            log.text(cubin) if is_left_out else log.file(cubin),
+            log.text(binary) if is_left_out else log.file(binary),
             log.content(function) or b"",
         )
         if key not in self._modules:
-            load = CodeLoad(Way.CUDA, 0, name, object_identity=identity)
+            load = CodeLoad(Way.GPU, 0, name, object_identity=identity, vendor=self._vendor.name)
             self._modules[key] = Module(Kind.JIT, load=load)
         return self._modules[key]
 
     def _launches(self, context: Context, function: int, device: int) -> Array:
-        """Rows of the commands, in order of start."""
+        """Returns the function's rows among the commands, in order of start."""
         commands = self._commands
         name = self._texts.get(kernel_name(context.log.content(function) or b""), 0)
         names = commands["name"][: self._kernels]
         rows = np.arange(*np.searchsorted(names, np.array([name, name + 1], names.dtype)))
-        is_own = self._pids[commands["thread"][rows]] == context.log.totals.pid
-        rows = rows[is_own & (commands["device"][rows] == device)]
+        is_same_process = self._pids[commands["thread"][rows]] == context.log.totals.pid
+        rows = rows[is_same_process & (commands["device"][rows] == device)]
         return np.take(rows, np.argsort(commands["start"][rows], kind="stable"))
 
 
@@ -132,12 +139,15 @@ def _amounts(log: SampledLog) -> Array:
 
 
 def _notes(
-    logs: list[SampledLog], gpu: GpuSummary, event: EventSummary, overflows: int
+    vendor: Vendor, logs: list[SampledLog], gpu: GpuSummary, event: EventSummary, overflows: int
 ) -> Iterator[str]:
     if not logs:
-        yield "No CUDA context was sampled. OpenCL's kernels cannot be; try gpu-counters for those."
+        yield (
+            f"No {vendor.api_title} context was sampled. OpenCL's kernels cannot be; try "
+            "gpu-counters for those."
+        )
     causes = {
-        "fell in code without an address, which is CUPTI's timing or the driver's own kernels": (
+        f"fell in code without an address, which is {reader(vendor).WITHOUT_ADDRESS}": (
             gpu.without_address
         ),
         "were dropped by the GPU, which a longer --gpu-interval avoids": gpu.dropped,

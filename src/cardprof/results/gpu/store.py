@@ -22,7 +22,7 @@ def readings_path(folder: Path, number: int) -> Path:
 
 
 def read(folder: Path, number: int, device: GpuDevice) -> Array:
-    """One device's readings. They are in order, and never overlap."""
+    """Returns one device's readings. They are in order, and never overlap."""
     return _mapped(readings_path(folder, number), layout(device))
 
 

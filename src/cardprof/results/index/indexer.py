@@ -65,7 +65,7 @@ class Indexer:
         self._decoder = Decoder(self._history, Unwinder(search))
         self._replay = self._decoder.replay
         self._announcements = Announcements(self._replay, search.places.own_files)
-        self._trace = TraceIndexer(folder / "trace", search.places.own_files)
+        self._trace = TraceIndexer(folder / "trace", search.places.own_files, self._history)
         self._measures = Measures(folder, self.summary)
         self._rows = RowWriter(folder, self.summary)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
@@ -144,10 +144,8 @@ class Indexer:
                 case "mapping":
                     self._history.add_mapping(record.mapping)
                     self._replay.add_mapping(record.mapping)
-                    self._trace.lives.add_mapping(record.mapping)
                 case "task":
                     self._replay.add_task(record.task, self._history.add_task(record.task))
-                    self._trace.lives.add_task(record.task)
                 case "counts":
                     self._measures.add_counts(record.counts)
                 case "context":

@@ -12,7 +12,7 @@ _DENSE = 1 << 20
 
 
 def translated(numbers: Array, translate: Callable[[int], int]) -> Array:
-    """Calls `translate` once for each distinct number."""
+    """Returns each number's translation. It calls `translate` once for each distinct number."""
     if len(numbers) > 4096 and numbers.min() >= 0 and numbers.max() < _DENSE:
         counts = np.bincount(numbers.astype(np.intp))
         table, used = np.zeros(len(counts), np.uint32), np.flatnonzero(counts)
@@ -23,20 +23,23 @@ def translated(numbers: Array, translate: Callable[[int], int]) -> Array:
 
 
 def runs(*keys: Array) -> Iterator[slice]:
-    """The stretches over which no key changes."""
+    """Returns the stretches over which no key changes."""
     changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
     bounds = [0, *(np.flatnonzero(changes) + 1).tolist(), len(keys[0])] if len(keys[0]) else []
     return map(slice, bounds, bounds[1:])
 
 
 def groups(key: Array) -> Iterator[Array]:
-    """The rows of each distinct key, in their present order."""
+    """Returns the rows of each distinct key, in their present order."""
     order = np.argsort(key, kind="stable")
     return (order[run] for run in runs(key[order]))
 
 
 def outliers(key: Array, durations: Array) -> Array:
-    """Among those with one key: past Tukey's outer fence, and half as long again as the median."""
+    """Returns which durations are unusually long among those with the same key.
+
+    Those are past Tukey's outer fence, and half as long again as the median.
+    """
     is_slow = np.zeros(len(key), bool)
     for rows in groups(key):
         if len(rows) >= _FEWEST_FOR_OUTLIERS:
@@ -46,7 +49,7 @@ def outliers(key: Array, durations: Array) -> Array:
 
 
 def innermost(starts: Array, ends: Array, times: Array) -> Array:
-    """For each time, the span that started last of those that hold it, or -1."""
+    """Returns, for each time, the span that started last of those that hold it, or -1."""
     if not len(starts):
         return np.full(len(times), -1)
     order = np.lexsort((-ends, starts))
@@ -64,5 +67,5 @@ def innermost(starts: Array, ends: Array, times: Array) -> Array:
 
 
 def within(spans: list[tuple[int, int]], times: Array) -> Array:
-    """The spans must be in order, and apart."""
+    """Returns which times lie in a span. The spans must be in order, and apart."""
     return (np.searchsorted(np.array(spans, np.int64).ravel(), times, "right") % 2).astype(bool)

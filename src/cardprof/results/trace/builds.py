@@ -15,7 +15,7 @@ from cardprof.symbols.naming.demangle import kernel_name
 
 
 def builds(context: Context, events: Array, tids: Array) -> Iterator[tuple[int, Build]]:
-    """Each with its program's handle, in order of time."""
+    """Yields each build with its program's handle, in order of time."""
     rows = np.flatnonzero((events["kind"] == Kind.PROGRAM) | (events["kind"] == Kind.BUILD))
     rows = rows[np.argsort(events["time"][rows], kind="stable")]
     drafts: dict[int, Build] = defaultdict(_empty)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cardprof.results.trace import cuda
+from cardprof.results.trace import gpu_log
 from cardprof.results.trace.arrays import Array, groups, outliers, translated
-from cardprof.results.trace.context import Context
+from cardprof.results.trace.context import Context, numbered
 from cardprof.results.trace.log import LOST_NAME, NO_NAME
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns, Shape
@@ -20,21 +20,21 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array:
-    """For each command of one device, what turns the device's times into the card's.
+    """Returns, for each command of one device, what turns the device's times into the card's.
 
     The device stamped `queued` after the card's `enqueued`, so their difference is a lower bound.
     It binds other commands too, less what the clocks may have drifted in between. Each command
     takes its best bound, and so never starts before it was enqueued.
     """
     order = np.argsort(enqueued)
-    own = (enqueued - queued)[order]
+    bounds = (enqueued - queued)[order]
     slack = ((enqueued[order] - enqueued[order[0]]) * _MAX_DRIFT).astype(np.int64)
-    earlier = np.maximum.accumulate(own + slack) - slack
-    later = np.maximum.accumulate((own - slack)[::-1])[::-1] + slack
+    earlier = np.maximum.accumulate(bounds + slack) - slack
+    later = np.maximum.accumulate((bounds - slack)[::-1])[::-1] + slack
     best = np.maximum(earlier, later)
     # A bound that would end a command after it was seen to have ended is from across a clock step.
-    offsets = np.empty_like(own)
-    offsets[order] = np.where(best > (seen - end)[order], own, best)
+    offsets = np.empty_like(bounds)
+    offsets[order] = np.where(best > (seen - end)[order], bounds, best)
     return offsets
 
 
@@ -44,7 +44,11 @@ def commands(
     builds: Mapping[int, list[tuple[int, int]]],
     gpus: dict[int, int] | None = None,
 ) -> Columns:
-    """`builds` has each program's times and build numbers. A CUDA log has `gpus`, its labels."""
+    """Returns one log's part of the table of commands.
+
+    `builds` has each program's times and build numbers. Only the log of a GPU vendor's API has
+    `gpus`, the labels of its devices.
+    """
     tally = context.log.tally
     is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
     is_sound &= np.isin(raw["purpose"], list(Purpose)) & (raw["dimensions"] <= 3)
@@ -70,9 +74,9 @@ def commands(
         for column in times.values():
             column[rows] += offsets
         namesakes[name := context.log.text(int(raw["device_name"][rows[0]]), NO_NAME)] += 1
-        device[rows] = context.number.text(name + f" #{namesakes[name]}" * (namesakes[name] > 1))
+        device[rows] = context.number.text(numbered(name, namesakes[name]))
     if gpus is not None:
-        device = cuda.labelled(context, gpus, raw["device"])
+        device = gpu_log.labelled(context, gpus, raw["device"])
     for rows in groups(raw["queue"]):
         queue[rows] = context.number.queue((context.log.totals.stream, int(raw["queue"][rows[0]])))
 
@@ -96,16 +100,17 @@ def _name(context: Context, number: int) -> int:
     return context.number.text(kernel_name(content) if content else LOST_NAME)
 
 
-def _shapes(context: Context, raw: Array, is_kernel: Array, is_cuda: bool) -> Array:
+def _shapes(context: Context, raw: Array, is_kernel: Array, has_resources: bool) -> Array:
     key = raw["dimensions"].astype(np.uint64)
-    resources = [raw["program"].astype(np.uint64)] * is_cuda
-    for sizes in (*raw["size"].T, *raw["local_size"].T, *resources):
+    # A vendor's API keeps a kernel's registers and shared memory where OpenCL keeps its program.
+    resources = raw["program"].astype(np.uint64) if has_resources else np.zeros_like(key)
+    for sizes in (*raw["size"].T, *raw["local_size"].T, resources):
         key = (key ^ key >> np.uint64(29)) * _MIX + sizes
     shapes, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
     for rows in groups(key[kernels]):
         first = raw[kernels[rows[0]]]
         whole, local = (first[n][: first["dimensions"]].tolist() for n in ("size", "local_size"))
-        shared_bytes, registers = divmod(int(first["program"]) % 2**64 * is_cuda, 2**32)
+        shared_bytes, registers = divmod(int(resources[kernels[rows[0]]]), 2**32)
         shape = Shape(tuple(whole), tuple(local) if any(local) else (), registers, shared_bytes)
         shapes[kernels[rows]] = context.number.shape(shape)
     return shapes
@@ -114,8 +119,8 @@ def _shapes(context: Context, raw: Array, is_kernel: Array, is_cuda: bool) -> Ar
 def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, int]]]) -> Array:
     numbers = np.full(len(programs), -1, np.int32)
     for rows in groups(programs):
-        if own := builds.get(int(programs[rows[0]])):
-            built, choices = np.array([(-1, -1), *own]).T
+        if history := builds.get(int(programs[rows[0]])):
+            built, choices = np.array([(-1, -1), *history]).T
             numbers[rows] = choices[np.searchsorted(built, times[rows], "right") - 1]
     return numbers
 

@@ -11,7 +11,14 @@ from cardprof.results.trace.tables import Shape
 T = TypeVar("T", bound=Hashable)
 
 
+def numbered(name: str, count: int) -> str:
+    """Returns the label of a device that is the `count`th of its name."""
+    return f"{name} #{count}" if count > 1 else name
+
+
 class Numbering(Generic[T]):
+    """Gives each distinct value the next number."""
+
     def __init__(self, *first: T) -> None:
         self.numbers = {value: number for number, value in enumerate(first)}
 
@@ -28,9 +35,10 @@ class Numberings:
     gpus: dict[str, tuple[str, str]] = field(default_factory=dict)  # By UUID: name and label.
 
     def gpu(self, name: str, uuid: str) -> str:
+        """Returns a GPU's label, which is the same in every log."""
         if uuid not in self.gpus:
             count = 1 + sum(name == other for other, _ in self.gpus.values())
-            self.gpus[uuid] = name, name + f" #{count}" * (count > 1)
+            self.gpus[uuid] = name, numbered(name, count)
         return self.gpus[uuid][1]
 
 

@@ -1,6 +1,6 @@
-"""The names of OpenCL's and CUDA's error codes."""
+"""The names of calls' error codes: OpenCL's, and through `vendors` those of GPUs' APIs."""
 
-from cardprof.results.trace.records import CUDA_ERRORS
+from cardprof.common import vendors
 
 _FROM_1 = """
     DEVICE_NOT_FOUND DEVICE_NOT_AVAILABLE COMPILER_NOT_AVAILABLE MEM_OBJECT_ALLOCATION_FAILURE
@@ -25,48 +25,14 @@ _NAMES = {
     1001: "PLATFORM_NOT_FOUND_KHR",
 }
 
-# CUDA's runtime and its driver give these the same numbers. A fault ends its context.
-_CUDA_FAULTS = {
-    700: "ILLEGAL_ADDRESS",
-    702: "LAUNCH_TIMEOUT",
-    710: "ASSERT",
-    714: "HARDWARE_STACK_ERROR",
-    715: "ILLEGAL_INSTRUCTION",
-    716: "MISALIGNED_ADDRESS",
-    717: "INVALID_ADDRESS_SPACE",
-    718: "INVALID_PC",
-    719: "LAUNCH_FAILED",
-}
-CUDA_NAMES = _CUDA_FAULTS | {
-    1: "INVALID_VALUE",
-    2: "OUT_OF_MEMORY",
-    3: "NOT_INITIALIZED",
-    4: "DEINITIALIZED",
-    100: "NO_DEVICE",
-    101: "INVALID_DEVICE",
-    200: "INVALID_IMAGE",
-    201: "INVALID_CONTEXT",
-    209: "NO_BINARY_FOR_GPU",
-    218: "INVALID_PTX",
-    222: "UNSUPPORTED_PTX_VERSION",
-    400: "INVALID_HANDLE",
-    500: "NOT_FOUND",
-    701: "LAUNCH_OUT_OF_RESOURCES",
-    704: "PEER_ACCESS_ALREADY_ENABLED",
-    709: "CONTEXT_IS_DESTROYED",
-    800: "NOT_PERMITTED",
-    801: "NOT_SUPPORTED",
-    900: "STREAM_CAPTURE_UNSUPPORTED",
-    901: "STREAM_CAPTURE_INVALIDATED",
-    999: "UNKNOWN",
-}
-
-
-def is_fault(status: int) -> bool:
-    return -status - CUDA_ERRORS in _CUDA_FAULTS
-
 
 def error_name(status: int) -> str:
-    if (code := -status - CUDA_ERRORS) > 0:
-        return f"CUDA_ERROR_{CUDA_NAMES[code]}" if code in CUDA_NAMES else f"CUDA error {code}"
+    for vendor in vendors.every():
+        if name := vendor.error_name(status):
+            return name
     return f"CL_{_NAMES[-status]}" if -status in _NAMES else f"error {status}"
+
+
+def api_title(status: int) -> str:
+    """Returns the API of a call that failed with this status. No two APIs share a status."""
+    return next((v.api_title for v in vendors.every() if v.error_name(status)), "OpenCL")

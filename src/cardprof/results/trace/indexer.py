@@ -8,15 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from cardprof.common.text import counted, text
+from cardprof.common.vendors import Vendor
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
-from cardprof.results.trace import commands, cuda, notes, spans, tables
+from cardprof.results.process_history import Image, ProcessHistory
+from cardprof.results.trace import commands, gpu_log, notes, spans, tables, untraced
 from cardprof.results.trace.arrays import Array, outliers, within
 from cardprof.results.trace.builds import builds
 from cardprof.results.trace.context import Context, Numberings
-from cardprof.results.trace.lives import Lives
 from cardprof.results.trace.log import Log
-from cardprof.results.trace.records import DEVICE_SCOPE, HOST_SCOPE, CounterType, Kind, SpanType
+from cardprof.results.trace.records import (
+    DEVICE_SCOPE,
+    HOST_SCOPE,
+    CallType,
+    CounterType,
+    Kind,
+    SpanType,
+)
 from cardprof.results.trace.tables import Columns, Lists
 from cardprof.symbols.search.store import OwnFiles
 
@@ -25,10 +33,13 @@ _MOST_LOGS = 1 << 20
 
 
 def pauses(controls: list[tuple[int, int, int]], scope: int, paused: bool) -> list[tuple[int, int]]:
-    """`controls` are times, kinds and scopes. Any process's call acts on the whole card."""
-    edges = [-_END_OF_TIME] * paused
-    for time_ns, kind, own_scope in sorted(controls):
-        if own_scope & scope and (kind != Kind.RESUME) != len(edges) % 2:
+    """Returns the spans in which `scope` was paused. `paused` says whether it began so.
+
+    `controls` are times, kinds and scopes. Any process's call acts on the whole card.
+    """
+    edges = [-_END_OF_TIME] if paused else []
+    for time_ns, kind, scopes in sorted(controls):
+        if scopes & scope and (kind != Kind.RESUME) != len(edges) % 2:
             edges.append(time_ns)
         if kind == Kind.DETACH:
             break
@@ -36,19 +47,18 @@ def pauses(controls: list[tuple[int, int, int]], scope: int, paused: bool) -> li
 
 
 class TraceIndexer:
-    def __init__(self, folder: Path, files: OwnFiles) -> None:
-        self.lives = Lives()
+    def __init__(self, folder: Path, files: OwnFiles, history: ProcessHistory) -> None:
         self.injected = self.starts_paused = False
-        self._folder, self._files = folder, files
+        self._folder, self._files, self._history = folder, files, history
         self._logs: dict[int, Log] = {}
         self._number, self.lists = Numberings(), Lists()
         self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
         self._controls: list[tuple[int, int, int]] = []
         self._thread_names: dict[tuple[int, int], str] = {}
-        self._callers: set[int] = set()
-        self._said: dict[str, list[int]] = defaultdict(list)  # Of these processes.
+        self._callers: set[Image] = set()  # Of OpenCL.
+        self._pids_by_note: dict[str, list[int]] = defaultdict(list)
         # For placing a GPU's samples.
-        self.sampled: list[cuda.SampledLog] = []
+        self.sampled: list[gpu_log.SampledLog] = []
         self.commands = tables.joined("commands", [])
 
     def add(self, part: Trace) -> None:
@@ -68,15 +78,15 @@ class TraceIndexer:
             tally += log.tally
             tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
             if totals.problem:
-                self._callers.add(totals.pid)
+                self._callers.add(self._image(log))
                 summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
         summary.paused = pauses(self._controls, HOST_SCOPE, self.starts_paused)
         if self.starts_paused and not any(kind == Kind.RESUME for _, kind, _ in self._controls):
             summary.notes.append("The session started paused, and nothing called __itt_resume.")
-        summary.notes += self.lives.untraced(self._callers, summary.target, self.injected)
-        for said, (first, *others) in self._said.items():
+        summary.notes += untraced.notes(self._history, self._callers, summary.target, self.injected)
+        for note, (first, *others) in self._pids_by_note.items():
             more = f", like {counted(len(others), 'other')}," if others else ""
-            summary.notes.append(f"Process {first}{more} {said}.")
+            summary.notes.append(f"Process {first}{more} {note}.")
         if not self._logs:
             return
         for thread in (*summary.threads, *self.lists.threads):
@@ -116,21 +126,18 @@ class TraceIndexer:
             insort(of_program[program], (build.start_ns, len(self.lists.builds)))
             self.lists.builds.append(build)
         raw, _ = log.take(Trace.COMMANDS)
-        gpus = cuda.devices(context, events)
-        if is_cuda := cuda.is_cuda(events, raw):
-            cuda.join(context, events, tids, raw)
-        for said in cuda.notes(context, events, raw):
-            self._said[said].append(log.totals.pid)
-        self.sampled += filter(None, [cuda.sampled(context, events, gpus)])
-        self._parts["commands"].append(
-            commands.commands(context, raw, of_program, gpus if is_cuda else None)
-        )
+        gpus = None
+        if vendor := gpu_log.vendor_of(log.totals.api, events, raw):
+            gpus = self._read_gpu_log(vendor, context, events, tids, raw)
+        self._parts["commands"].append(commands.commands(context, raw, of_program, gpus))
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
-            self._callers.update([] if is_cuda else [log.totals.pid])
+            if not vendor:
+                self._callers.add(self._image(log))
             # With drops, nobody knows which of the two is missing.
-            if not (log.totals.dropped or is_cuda):
-                log.tally["unfinished"] += int((events["type"][rows] == 1).sum()) - len(raw)
+            if not (log.totals.dropped or vendor):
+                enqueued = int((events["type"][rows] == CallType.MAKES_COMMAND).sum())
+                log.tally["unfinished"] += enqueued - len(raw)
             self._parts["calls"].append(
                 {
                     "name": context.texts(events["name"][rows]),
@@ -141,16 +148,33 @@ class TraceIndexer:
                 }
             )
 
+    def _read_gpu_log(
+        self, vendor: Vendor, context: Context, events: Array, tids: Array, raw: Array
+    ) -> dict[int, int]:
+        """Completes the commands in `raw`, and returns the labels of their devices."""
+        totals, gpus = context.log.totals, gpu_log.devices(context, events)
+        gpu_log.join(context, events, tids, raw)
+        if not totals.dropped:
+            gpu_log.count_unfinished(context, events, tids, raw)
+        for note in gpu_log.reader(vendor).notes(context, events, raw):
+            self._pids_by_note[note].append(totals.pid)
+        if sampled := gpu_log.sampled(vendor, context, events, gpus):
+            self.sampled.append(sampled)
+        return gpus
+
+    def _image(self, log: Log) -> Image:
+        return self._history.image_at(log.totals.pid, log.totals.opened_ns)
+
     def _context(self, log: Log, summary: Summary) -> Context:
         pid, start_ns = log.totals.pid, summary.start_ns % _END_OF_TIME
-        ended_ns = self.lives.end_ns(pid, log.totals.opened_ns)
+        ended_ns = self._history.end_ns(self._image(log))
         end_ns = min(ended_ns or start_ns + summary.duration_ns, _END_OF_TIME)
-        process = text(self.lives.name(pid, log.totals.opened_ns))
+        process = text(self._history.thread_name(pid, log.totals.opened_ns))
 
         @cache
-        def thread(own_tid: int) -> int:
-            tid = log.tids.get(own_tid, own_tid)
-            name = text(self.lives.name(tid, end_ns - 1)) or process
+        def thread(logged_tid: int) -> int:
+            tid = log.tids.get(logged_tid, logged_tid)
+            name = text(self._history.thread_name(tid, end_ns - 1)) or process
             self.lists.threads.append(Thread(pid, tid, process, name))
             return len(self.lists.threads) - 1
 
@@ -168,11 +192,11 @@ class TraceIndexer:
                 found[name] = _taken(found[name], ~within(paused, found[name][column]))
 
         found["commands"] = commands.completed(found["commands"])
-        calls, own = found["calls"], found["spans"]
+        calls, named = found["calls"], found["spans"]
         found["calls"] = _taken(calls, np.lexsort((calls["end"] - calls["start"], calls["name"])))
-        frames = np.flatnonzero((own["type"] == SpanType.FRAME) & ~own["is_open"])
-        durations = own["end"][frames] - own["start"][frames]
-        own["is_slow"][frames] = outliers(own["name"][frames], durations)
+        frames = np.flatnonzero((named["type"] == SpanType.FRAME) & ~named["is_open"])
+        durations = named["end"][frames] - named["start"][frames]
+        named["is_slow"][frames] = outliers(named["name"][frames], durations)
         return found
 
 

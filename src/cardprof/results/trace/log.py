@@ -53,7 +53,7 @@ class Log:
                 file.write(data[: len(data) - rest])
 
     def take(self, lane: Trace.Lane.ValueType) -> tuple[Array, Array]:
-        """The lane's records, and the thread that wrote each."""
+        """Returns the lane's records, and the thread that wrote each."""
         if not (runs := self._runs[lane]):
             return np.empty(0, _LAYOUTS[lane]), np.empty(0, np.uint32)
         path = Path(f"{self._prefix}.{lane}")
@@ -89,7 +89,7 @@ class Log:
         self.tally["damaged"] += at < len(data)
 
     def content(self, number: int) -> bytes | None:
-        """Only the start of a long text."""
+        """Returns a text, or only the start of a long one. None if it was lost."""
         if isinstance(content := self._texts.get(number), str):
             with self._files.path(content).open("rb") as file:
                 return file.read(_MAX_QUOTED_BYTES)

@@ -4,45 +4,60 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cardprof.common.text import counted
-from cardprof.results.trace.errors import error_name
-from cardprof.results.trace.records import CUDA_ERRORS
+from cardprof.results.trace.errors import api_title, error_name
 from cardprof.results.trace.tables import Columns, Lists
 
 _MOST_LISTED = 5
 _MOST_QUOTED = 200
+# By the keys of `trace_losses`: the words for one, the words for several, and what became of them.
 _TALLIES = {
-    "dropped": ("trace record", "dropped because the agent fell behind"),
-    "damaged": ("trace record or block", "unreadable; the program may have overwritten its log"),
-    "unfinished": ("command", "left out, not seen to finish before the process ended"),
-    "untimed": ("command", "left out for having failed, or having no times"),
-    "misused": ("annotation", "ignored or cut short, for a null handle or an excessive size"),
-    "unbalanced": ("task end", "ignored for having no begin"),
-    "open": ("task or frame", "left open, and closed at the end"),
+    "dropped": ("trace record", "trace records", "dropped because the agent fell behind"),
+    "damaged": (
+        "trace record or block",
+        "trace records or blocks",
+        "unreadable; the program may have overwritten its log",
+    ),
+    "unfinished": ("command", "commands", "left out, not seen to finish before the process ended"),
+    "unfinished_graphs": (
+        "graph launch or batch of copies",
+        "graph launches or batches of copies",
+        "not seen to finish before the process ended, so an unknown number of commands is left out",
+    ),
+    "untimed": ("command", "commands", "left out for having failed, or having no times"),
+    "misused": (
+        "annotation",
+        "annotations",
+        "ignored or cut short, for a null handle or an excessive size",
+    ),
+    "unbalanced": ("task end", "task ends", "ignored for having no begin"),
+    "open": ("task or frame", "tasks or frames", "left open, and closed at the end"),
 }
 
 
 def on_tally(tally: Counter[str]) -> Iterator[str]:
-    for kind, (noun, fate) in _TALLIES.items():
-        if (count := tally[kind]) > 0:
-            subject = (
-                counted(count, noun) if count == 1 else counted(count, noun.replace(" or", "s or"))
-            )
-            yield f"{subject} {'was' if count == 1 else 'were'} {fate}."
+    """Yields a note for each kind of loss that happened."""
+    for kind, (one, several, fate) in _TALLIES.items():
+        if (count := tally[kind]) == 1:
+            yield f"1 {one} was {fate}."
+        elif count > 1:
+            yield f"{count:,} {several} were {fate}."
 
 
 def on_failures(calls: Columns, lists: Lists) -> Iterator[str]:
+    """Yields a note on the calls that failed, and one on the builds that did."""
     failed = calls["status"] < 0
     pairs = Counter(zip(*(calls[n][failed].tolist() for n in ("name", "status")), strict=True))
     listed = [
-        f"{lists.texts[name]} with {error_name(status)}" + f" ({count:,} times)" * (count > 1)
+        f"{lists.texts[name]} with {error_name(status)}"
+        + (f" ({count:,} times)" if count > 1 else "")
         for (name, status), count in pairs.items()
     ]
     if listed:
         # Queries often fail by design, as probes.
         listed.sort(key=lambda entry: entry.startswith("clGet"))
-        more = ", and others" * (len(listed) > _MOST_LISTED)
+        more = ", and others" if len(listed) > _MOST_LISTED else ""
         shown = ", ".join(listed[:_MOST_LISTED])
-        kinds = {"CUDA" if status < -CUDA_ERRORS else "OpenCL" for _, status in pairs}
+        kinds = {api_title(status) for _, status in pairs}
         noun = f"{' or '.join(sorted(kinds))} call"
         yield f"{counted(pairs.total(), noun)} failed: {shown}{more}."
     if builds := [build for build in lists.builds if build.status]:

@@ -33,10 +33,11 @@ COMMAND = np.dtype(
 SAMPLES = np.dtype(
     [
         ("read", "<i8"),
-        *((name, "<u4") for name in ("cubin", "function", "stall", "offset", "count", "device")),
+        *((name, "<u4") for name in ("binary", "function", "stall", "offset", "count", "device")),
     ]
 )
-CUDA_ERRORS = 0x100000
+# A sampled binary that found no room is given as this, its size, a colon and its CRC-32.
+CHECKSUM_PREFIX = "crc32:"
 TEXT_PART = struct.Struct("<4I")  # id, total, offset, size
 MAX_NAME_BYTES, MAX_TEXT_BYTES = 4096, 64 << 20
 HOST_SCOPE, DEVICE_SCOPE = 1, 2
@@ -58,6 +59,14 @@ class Kind(enum.IntEnum):
     DEVICE = 13
     SAMPLED = 14
     PROBLEM = 15
+    COLLECTED = 16
+
+
+class CallType(enum.IntEnum):
+    PLAIN = 0
+    MAKES_COMMAND = 1
+    MAY_MAKE_COMMAND = 2
+    MAKES_COMMANDS = 3
 
 
 class Fate(enum.IntEnum):
@@ -67,16 +76,6 @@ class Fate(enum.IntEnum):
     OVERFLOWED = 3
     BEGAN = 4
     ENDED = 5
-
-
-class Problem(enum.IntEnum):
-    NO_CUPTI = 0
-    VERSION = 1
-    TRACING = 2
-    SAMPLING = 3
-    RIVAL = 4
-    DROPPED = 5
-    TAKEN = 6
 
 
 class SpanType(enum.IntEnum):

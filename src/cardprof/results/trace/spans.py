@@ -56,7 +56,10 @@ def _pair(context: Context, note: np.void) -> tuple[str, str]:
 
 
 def _attach(context: Context, notes: Array, keys: Array, starts: Array) -> tuple[Array, list[int]]:
-    """Each span's metadata, and the notes that have no span. The spans are sorted by key."""
+    """Returns each span's metadata, and the notes that have no span.
+
+    The spans must be sorted by key.
+    """
     pairs: dict[int, dict[str, str]] = defaultdict(dict)
     unowned = []
     bounds = (np.searchsorted(keys, notes["value"], side).tolist() for side in ("left", "right"))
@@ -67,7 +70,9 @@ def _attach(context: Context, notes: Array, keys: Array, starts: Array) -> tuple
             span = max(bisect_right(starts, note["time"], first, last) - 1, first)
             pairs[span].update([_pair(context, note)])
     metadata = np.zeros(len(keys), np.uint32)
-    metadata[list(pairs)] = [context.number.metadata(tuple(own.items())) for own in pairs.values()]
+    metadata[list(pairs)] = [
+        context.number.metadata(tuple(each.items())) for each in pairs.values()
+    ]
     return metadata, unowned
 
 

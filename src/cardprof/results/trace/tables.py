@@ -39,13 +39,13 @@ _LISTS = dict.fromkeys(("name", "device", "domain"), "texts") | {
 class Shape(Struct, array_like=True, frozen=True):
     global_size: tuple[int, ...] = ()
     local_size: tuple[int, ...] = ()  # Empty if the runtime chose.
-    # Of a CUDA kernel: for each thread, and for each block.
+    # Known only through a GPU vendor's API: for each thread, and for each block.
     registers: int = 0
     shared_bytes: int = 0
 
 
 class Build(Struct):
-    """Files are given by their identity among the result's own."""
+    """One build of an OpenCL program. Its files are in the result, and given by their identity."""
 
     call: str
     thread: int
@@ -69,11 +69,11 @@ class Lists(Struct):
     shapes: list[Shape] = []
     metadata: list[dict[str, str]] = []
     builds: list[Build] = []
-    gpus: dict[str, str] = {}  # The UUID of each device that CUDA used, by its text.
+    gpus: dict[str, str] = {}  # The UUID of each device that a vendor's API used, by its text.
 
 
 def joined(table: str, parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:
-    """Columns that the parts lack are zero."""
+    """Returns the parts as one table. Columns that they lack are zero."""
     return {
         name: np.concatenate(
             [np.empty(0, kind), *(p.get(name, np.zeros(len(p["start"]), kind)) for p in parts)],
@@ -92,7 +92,7 @@ def write(folder: Path, tables: Mapping[str, Columns], lists: Lists) -> None:
 
 
 class Trace:
-    """Reads only what is asked for. `folder` is None if nothing was traced."""
+    """One card's tables, each read when it is asked for. `folder` is None if nothing was traced."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder

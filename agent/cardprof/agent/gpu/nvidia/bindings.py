@@ -1,4 +1,4 @@
-"""NVIDIA's driver, NVML and CUPTI, through ctypes. Only the helper imports this."""
+"""NVIDIA's driver and CUPTI, through ctypes. Only the helper imports this."""
 
 import ctypes
 import os
@@ -14,8 +14,6 @@ from cardprof.proto.raw_pb2 import GpuSampling
 _VERSIONS = range(24, 140000)  # As in shims/cuda/cupti_abi.h.
 _NO_DEVICE = 100
 _CLOCK_RATE, _MULTIPROCESSOR_COUNT = 13, 16
-_MOST_PROCESSES = 1024
-_WORDS_A_PROCESS = 6  # The first is its pid.
 
 _TEXTS = POINTER(c_char_p)
 _HOST, _SAMPLER = {"pHostObject": c_void_p}, {"pPmSamplingObject": c_void_p}
@@ -68,7 +66,7 @@ class CuptiError(CardprofError):
 
 @cache
 def layout(function: str) -> tuple[type[ctypes.Structure], int]:
-    """The struct, and its size without the padding at its end."""
+    """Returns the function's struct, and its size without the padding at its end."""
     fields = [("structSize", c_size_t), ("pPriv", c_void_p), *PARAMETERS[function].items()]
     kind = type(function, (ctypes.Structure,), {"_fields_": fields})
     last = getattr(kind, fields[-1][0])
@@ -97,7 +95,7 @@ class Cupti:
             raise CardprofError(cupti.unsupported(version.value))
 
     def __call__(self, function: str, *arguments: Any) -> Any:
-        """Takes the first of the function's parameters, and returns them all."""
+        """Calls a function with the first fields of its struct, and returns the struct."""
         kind, size = layout(function)
         parameters = kind(size, None, *arguments)
         if status := getattr(self._library, f"cupti{function}")(byref(parameters)):
@@ -106,7 +104,7 @@ class Cupti:
 
 
 def devices() -> list[GpuSampling.Device]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, in CUDA's order."""
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES leaves, in CUDA's order."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -136,26 +134,10 @@ def devices() -> list[GpuSampling.Device]:
 
 
 def wake(number: int) -> None:
-    """After any kernel's fault, half of the SMs count nothing until a context has been made."""
+    """Makes a context on the device, and releases it.
+
+    After any kernel's fault, half of the SMs count nothing until a context has been made.
+    """
     driver, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
     if not driver.cuDevicePrimaryCtxRetain(byref(context), number):
         driver.cuDevicePrimaryCtxRelease_v2(number)
-
-
-class Users:
-    """Which processes compute on a device. NVML is part of the driver."""
-
-    def __init__(self, uuid: str) -> None:
-        self._nvml, self._device = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p()
-        spelt = "-".join(("GPU", uuid[:8], uuid[8:12], uuid[12:16], uuid[16:20], uuid[20:]))
-        self._nvml.nvmlInit_v2()
-        self._nvml.nvmlDeviceGetHandleByUUID(spelt.encode(), byref(self._device))
-
-    def pids(self) -> list[int]:
-        count, words = (
-            c_uint32(_MOST_PROCESSES),
-            (c_uint32 * (_WORDS_A_PROCESS * _MOST_PROCESSES))(),
-        )
-        if self._nvml.nvmlDeviceGetComputeRunningProcesses_v3(self._device, byref(count), words):
-            return []
-        return list(words[: _WORDS_A_PROCESS * count.value : _WORDS_A_PROCESS])

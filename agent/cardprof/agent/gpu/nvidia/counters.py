@@ -15,7 +15,7 @@ _BY_TIME = 1
 
 
 def chip_of(call: Cupti, device: int) -> Chip:
-    """Fails if the counters are closed to this user, or someone else is using them."""
+    """Returns the device's chip. Raises if its counters are in use, or closed to this user."""
     size = call("PmSamplingGetCounterAvailability", device).counterAvailabilityImageSize
     availability = ctypes.create_string_buffer(size)
     call("PmSamplingGetCounterAvailability", device, size, ctypes.addressof(availability))
@@ -54,7 +54,7 @@ class Counters:
         self._call("PmSamplingCounterDataImageInitialize", self._sampler, *self._image[::-1])
 
     def read(self) -> bytes:
-        """What is new, as GpuReadings.data."""
+        """Returns the new readings, as GpuReadings.data."""
         self._call("PmSamplingDecodeData", self._sampler, *self._image)
         count = self._call("PmSamplingGetCounterDataInfo", *self._image).numCompletedSamples
         offset_ns = sample_clock.now_ns() - time.time_ns()  # CUPTI's times are the wall clock's.

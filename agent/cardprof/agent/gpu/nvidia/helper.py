@@ -1,6 +1,6 @@
 """The process in which the agent uses NVIDIA's libraries, which are large and may crash.
 
-    python -m cardprof.agent.gpu.nvidia.helper CUPTI (sample | list PATTERN)
+Its arguments are CUPTI's path, and then `sample` or `list PATTERN`.
 
 It reads a GpuSampling, and answers with a Failure, which is empty if all is well. For `list`, an
 EventList follows. For `sample`, the completed GpuSampling follows, and then Records until its
@@ -20,6 +20,7 @@ from google.protobuf.message import Message
 from cardprof.agent.gpu.nvidia import bindings, messages
 from cardprof.agent.gpu.nvidia.bindings import Cupti
 from cardprof.agent.gpu.nvidia.counters import Counters, chip_of
+from cardprof.agent.gpu.nvidia.processes import Processes
 from cardprof.common.errors import CardprofError
 from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.agent_pb2 import EventList, Failure
@@ -31,7 +32,10 @@ Send = Callable[[Message], None]
 
 
 def _reserve(device: GpuSampling.Device, kind: int, held: ExitStack) -> None:
-    """A socket's name is a lock that all users see, and that ends with its process."""
+    """Keeps other sessions off the device until `held` closes.
+
+    A socket's name is a lock that all users see, and that ends with its process.
+    """
     names = {k: f"\0cardprof-gpu-{device.uuid}-{name}" for name, k in GPU_ANALYSES.items()}
     locks = {k: held.enter_context(socket.socket(socket.AF_UNIX)) for k in names}
     for name, other in GPU_ANALYSES.items():
@@ -52,21 +56,26 @@ def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None
     for device in plan.devices if plan.kind else ():
         _reserve(device, plan.kind, held)
     call("ProfilerInitialize")
-    notes: list[str] = []
+
+    def note(text: str) -> None:
+        send(Record(note=Note(text=text)))
+
+    early_notes: list[str] = []  # The agent takes no record before the plan.
     readers = []
     for number, device in enumerate(plan.devices):
         chip = chip_of(call, number)
         if plan.kind == GpuSampling.COUNTERS:
-            device.metrics.extend(chip.choose(plan.metrics, notes.append))
+            device.metrics.extend(chip.choose(plan.metrics, early_notes.append))
             names = [metric.name for metric in device.metrics]
+            processes = Processes(device, note)
             bindings.wake(number)
             counters = Counters(call, number, chip, names, plan.interval_ns)
             held.callback(counters.close)
-            readers.append((counters, bindings.Users(device.uuid)))
+            readers.append((counters, processes))
     send(Failure())
     send(plan)
-    for note in notes:
-        send(Record(note=Note(text=note)))
+    for text in early_notes:
+        note(text)
     if not readers:
         sys.stdin.buffer.read()
         return
@@ -75,19 +84,17 @@ def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None
             readers, min(_READINGS_A_WAIT * plan.interval_ns / 1e9, _LONGEST_WAIT_S), send
         )
     except CardprofError as error:
-        send(Record(note=Note(text=f"The GPU's counters end early: {error}.")))
+        note(f"The GPU's counters end early: {error}.")
 
 
-def _keep_reading(
-    readers: list[tuple[Counters, bindings.Users]], wait_s: float, send: Send
-) -> None:
+def _keep_reading(readers: list[tuple[Counters, Processes]], wait_s: float, send: Send) -> None:
     is_over = False
     while not is_over:
         is_over = bool(select.select([sys.stdin], [], [], wait_s)[0])
-        for number, (counters, users) in enumerate(readers):
+        for number, (counters, processes) in enumerate(readers):
             if is_over:
                 counters.stop()
-            pids = [pid for pid in users.pids() if pid != os.getpid()]
+            pids = processes.pids()
             send(Record(gpu_readings=GpuReadings(device=number, data=counters.read(), pids=pids)))
 
 

@@ -13,7 +13,10 @@ _IN_TOOLKITS = (b"lib64", b"extras/CUPTI/lib64")
 
 
 def find(environment: Mapping[bytes, bytes], program: bytes, directory: bytes) -> bytes:
-    """The program's own comes first, because it may load that later. Empty if there is none."""
+    """Returns the path of the CUPTI for this program, which is empty if there is none.
+
+    One that was installed with the program comes first, because the program may load it later.
+    """
     if named := environment.get(cupti.LIBRARY_VARIABLE.encode()):
         return os.path.join(directory, named) if b"/" in named else named
     folders = (os.path.join(directory, f) for f in _folders(environment, program, directory))

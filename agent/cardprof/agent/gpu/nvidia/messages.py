@@ -12,7 +12,7 @@ def send(file: IO[bytes], message: Message) -> None:
 
 
 def receive(file: IO[bytes]) -> bytes | None:
-    """None at the end."""
+    """Returns the next message's bytes, or None at the end of the file."""
     size = int.from_bytes(head := file.read(4), "little")
     data = file.read(size)
     return data if len(head) == 4 and len(data) == size else None

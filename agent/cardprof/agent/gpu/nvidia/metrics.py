@@ -9,6 +9,7 @@ from typing import Any
 from cardprof.agent.gpu.nvidia.bindings import Cupti, CuptiError, texts
 from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import MAX_METRICS
 from cardprof.proto.raw_pb2 import GpuSampling
 
 _FOR_SAMPLING = 1
@@ -29,7 +30,7 @@ class Chip:
 
     @cached_property
     def suffixes(self) -> dict[str, str]:
-        """Every bare name, with the suffix that completes it."""
+        """Every metric's bare name, with the suffix that completes it."""
         found: dict[str, str] = {}
         for kind, suffix in enumerate(_SUFFIXES):
             answer = self._call("ProfilerHostGetBaseMetrics", self.host, kind)
@@ -37,12 +38,15 @@ class Chip:
         return found
 
     def described(self, name: str) -> tuple[str, str]:
-        """What it measures, and its unit."""
+        """Returns what a metric measures, and its unit."""
         answer = self._call("ProfilerHostGetMetricProperties", self.host, name.encode())
         return (answer.pDescription or b"").decode(), (answer.pDimUnit or b"").decode()
 
     def configuration(self, names: list[str]) -> tuple[Any, int]:
-        """What makes the hardware read these, and in how many passes. 0 if one is unknown."""
+        """Returns the settings that make the hardware read these, and the passes that it needs.
+
+        The passes are 0 if a name is unknown.
+        """
         call, host = self._call, self._new_host()
         try:
             call("ProfilerHostConfigAddMetrics", host, texts(names), len(names))
@@ -57,8 +61,9 @@ class Chip:
             call("ProfilerHostDeinitialize", host)
 
     def choose(self, asked: Sequence[str], note: Callable[[str], None]) -> list[GpuSampling.Metric]:
-        if len(asked) > cupti.MAX_METRICS:
-            raise CardprofError(f"a session takes at most {cupti.MAX_METRICS} GPU metrics")
+        """Returns the metrics to read: those asked for, or else the default ones that fit."""
+        if len(asked) > MAX_METRICS:
+            raise CardprofError(f"a session takes at most {MAX_METRICS} GPU metrics")
         groups = [(self._spelt(name),) for name in asked] or cupti.DEFAULT_GROUPS
         names = list(dict.fromkeys([*cupti.ALWAYS, *(name for group in groups for name in group)]))
         if self._passes(names) != 1:
@@ -82,6 +87,7 @@ class Chip:
         return name + self.suffixes.get(name, "")
 
     def _refusal(self, name: str, chosen: list[str]) -> str:
+        """Returns why `name` cannot be read beside the `chosen` metrics."""
         if not (passes := self._passes([name])):
             near = difflib.get_close_matches(name, [n + s for n, s in self.suffixes.items()], 1)
             hint = f"did you mean {near[0]}?" if near else "`cardprof events gpu` lists them"

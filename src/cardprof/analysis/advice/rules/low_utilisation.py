@@ -15,11 +15,13 @@ from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.advice.sampled import sampled
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.table import percent
+from cardprof.common import vendors
 from cardprof.common.text import counted
 
 _LOW_SHARE = 0.3  # Of the time judged. On two cores, a repair then saves up to 15% of it.
 _SHORTEST_NS = 1_000_000  # Threads do not start and finish together to less than this.
-_GPU_DRIVER = re.compile(r"lib(cuda|nvidia-opencl|amdhip64|amdocl64|igdrcl|ze_intel_gpu)\.so.*")
+_VENDORS_DRIVERS = "|".join(f"{v.driver}|{v.opencl_driver}" for v in vendors.every())
+_GPU_DRIVER = re.compile(rf"lib({_VENDORS_DRIVERS}|amdhip64|amdocl64|igdrcl|ze_intel_gpu)\.so.*")
 
 
 def find(profile: Profile) -> Iterator[Finding]:

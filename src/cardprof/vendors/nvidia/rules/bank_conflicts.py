@@ -10,8 +10,8 @@ from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
 from cardprof.common import cupti
+from cardprof.vendors.nvidia.rules import ISSUED
 
-MARKS_CODE = True
 _ADVICE = (
     "Let the 32 threads of a warp touch different banks, which are 4-byte words modulo 32: pad the "
     "rows, as in tile[32][33], swizzle the index, or swap the two indexes."
@@ -35,9 +35,9 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _counted(kernel: gpu.Timed) -> Iterator[Finding]:
-    share, own = kernel.counters.get("conflict_share") or 0, kernel.attributed
-    if own and share >= _CONFLICTING:
-        busy = own.total(cupti.WAVEFRONTS) / max(own.total(cupti.ACTIVE_CYCLES), 1)
+    share, counters = kernel.counters.get("conflict_share") or 0, kernel.attributed
+    if counters and share >= _CONFLICTING:
+        busy = counters.total(cupti.WAVEFRONTS) / max(counters.total(cupti.ACTIVE_CYCLES), 1)
         if busy >= _BUSY:
             yield Finding(
                 kernel.name,
@@ -50,7 +50,7 @@ def _counted(kernel: gpu.Timed) -> Iterator[Finding]:
 
 
 def _inferred(kernel: gpu.Stalled) -> Iterator[Finding]:
-    """The queue for shared memory is full, although far too few accesses get through to fill it.
+    """Finds conflicts where shared memory's queue is full, although few accesses get through it.
 
     A sample shows one of an SM's warps, so the share of them that issue an access, times the most
     warps that there can be, bounds the accesses in a cycle.
@@ -58,9 +58,9 @@ def _inferred(kernel: gpu.Stalled) -> Iterator[Finding]:
     if kernel.of("mio_throttle").sum() < _QUEUE_IS_FULL * kernel.count:
         return
     gpu.need_code(kernel)
-    mnemonics = [own.mnemonic.split(".") for own in kernel.listing.instructions]
+    mnemonics = [each.mnemonic.split(".") for each in kernel.listing.instructions]
     is_shared = np.array([parts[0] in _SHARED for parts in mnemonics])
-    waiting, issued = kernel.of("mio_throttle") * is_shared, kernel.of(gpu.ISSUED)
+    waiting, issued = kernel.of("mio_throttle") * is_shared, kernel.of(ISSUED)
     if waiting.sum() < _QUEUE_IS_FULL * kernel.count:
         return
     cycles = float((issued * np.array(list(map(_cycles, mnemonics)))).sum())
@@ -80,7 +80,7 @@ def _inferred(kernel: gpu.Stalled) -> Iterator[Finding]:
 
 
 def _cycles(mnemonic: list[str]) -> int:
-    """For which an instruction may hold the queue without any conflict."""
+    """Returns the cycles for which an instruction may hold the queue without any conflict."""
     if mnemonic[0] not in _SHARED:
         return _OTHERS.get(mnemonic[0], 0)
     is_widest = "128" in mnemonic or mnemonic[0] in ("LDSM", "STSM", "ATOMS")

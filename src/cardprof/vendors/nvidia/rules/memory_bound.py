@@ -8,7 +8,6 @@ from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
 from cardprof.symbols.disassembly.instruction import Trait
 
-MARKS_CODE = True
 _NEAR_PEAK = 0.6
 _MOSTLY = 0.6  # Of a kernel's samples.
 _LESS = (
@@ -33,7 +32,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     for sampled in profile.shared(gpu.stalled):
         waiting = sampled.of("long_scoreboard", "lg_throttle")
         # Warps that feed tensor cores wait by design, while the few that compute are busy.
-        has_matrices = any(own.traits & Trait.MATRIX for own in sampled.listing.instructions)
+        has_matrices = any(each.traits & Trait.MATRIX for each in sampled.listing.instructions)
         if waiting.sum() >= _MOSTLY * sampled.count and not has_matrices:
             yield Finding(
                 sampled.name,

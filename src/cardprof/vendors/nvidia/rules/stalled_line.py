@@ -6,10 +6,10 @@ from cardprof.analysis.advice import gpu
 from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
+from cardprof.vendors.nvidia.rules import ISSUED
 
-MARKS_CODE = True
 # A warp that is ready, but not chosen, shows only that there is enough other work.
-_NO_STALLS = (gpu.ISSUED, "not_selected")
+_NO_STALLS = (ISSUED, "not_selected")
 _LEAST = 0.4  # Of the kernel's samples. Every line waits for something now and then.
 _REASONS = {
     "barrier": ("the other warps of its block", "Even out the work before the barrier."),
@@ -50,7 +50,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         if not (stalls := kernel.of(*reasons)).any():
             continue
         rows = kernel.worst(stalls)
-        reason = max(reasons, key=lambda own: kernel.of(own)[rows].sum())
+        reason = max(reasons, key=lambda name: kernel.of(name)[rows].sum())
         count = int(kernel.of(reason)[rows].sum())
         if count < _LEAST * kernel.count or kernel.share(count) < gpu.LEAST_SHARE:
             continue

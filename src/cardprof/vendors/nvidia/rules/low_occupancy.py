@@ -32,7 +32,7 @@ def find(profile: Profile) -> Iterator[Finding]:
             measured = (
                 f"Only {percent(active)} of the SMs were active. " if active is not None else ""
             )
-            given = f"It launches {launch}, and the GPU has {sms} SMs. " * is_known
+            given = f"It launches {launch}, and the GPU has {sms} SMs. " if is_known else ""
             yield Finding(
                 kernel.name,
                 kernel.share,
@@ -45,7 +45,7 @@ def find(profile: Profile) -> Iterator[Finding]:
                 kernel.name,
                 kernel.share,
                 f"Its SMs held {percent(occupancy)} of the warps that they can"
-                + f", from {launch}" * is_known
+                + (f", from {launch}" if is_known else "")
                 + f". {kernel.took}",
                 _remedy(kernel.shape, blocks, threads, sms),
             )

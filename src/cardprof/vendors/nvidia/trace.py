@@ -1,0 +1,86 @@
+"""Turns the problems and faults in the CUDA shim's log into notes."""
+
+import enum
+from collections.abc import Iterator
+
+import numpy as np
+
+from cardprof.common import cupti
+from cardprof.common.text import counted
+from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.context import Context
+from cardprof.results.trace.records import Kind, Purpose
+from cardprof.symbols.naming.demangle import kernel_name
+from cardprof.vendors.nvidia.errors import error_name, is_fault
+
+WITHOUT_ADDRESS = "CUPTI's timing or the driver's own kernels"
+_MOST_SUSPECTS = 3
+
+
+class Problem(enum.IntEnum):
+    """The types of Kind.PROBLEM. agent/shims/cuda/library.h defines them."""
+
+    NO_CUPTI = 0
+    VERSION = 1
+    TRACING = 2
+    SAMPLING = 3
+    RIVAL = 4
+    DROPPED = 5
+    TAKEN = 6
+
+
+def wrote_format_1(events: Array, raw: Array) -> bool:
+    """Returns whether the log's calls are numbered, as in format 1 only CUDA's were."""
+    is_numbered = events["more"][events["kind"] == Kind.CALL].any()
+    has_problem = (events["kind"] == Kind.PROBLEM).any()  # Nor did any other shim write these.
+    return bool(is_numbered or has_problem or raw["correlation"].any())
+
+
+def missed_samples(events: Array) -> bool:
+    return bool((events["type"][events["kind"] == Kind.PROBLEM] != Problem.DROPPED).any())
+
+
+def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
+    problems = events[events["kind"] == Kind.PROBLEM]
+    for kind, status, more in dict.fromkeys(problems[["type", "detail", "name"]].tolist()):
+        match kind:
+            case Problem.NO_CUPTI:
+                yield f"used CUDA, which was not traced: {cupti.missing(context.log.text(more))}"
+            case Problem.VERSION:
+                yield f"used CUDA, which was not traced: {cupti.unsupported(status)}"
+            case Problem.TRACING:
+                yield f"used CUDA, which was not traced to its end: {cupti.problem(status)}"
+            case Problem.SAMPLING:
+                yield f"was traced, but not sampled on the GPU: {cupti.problem(status)}"
+            case Problem.TAKEN:
+                yield (
+                    "had a CUDA context that was traced but not sampled, since a GPU samples one "
+                    "at a time; run that part first, by itself, or on a GPU of its own"
+                )
+            case Problem.RIVAL:
+                yield (
+                    "started another CUPTI client, such as torch's profiler, which was refused "
+                    "because CUPTI serves only one, and so has no GPU data; switch it off, or "
+                    "leave it CUPTI with --no-inject"
+                )
+    if dropped := int(problems["detail"][problems["type"] == Problem.DROPPED].sum()):
+        yield f"lost {counted(dropped, 'GPU command')}, for which CUPTI had no room"
+    yield from _fault(context, events, raw)
+
+
+def _fault(context: Context, events: Array, raw: Array) -> Iterator[str]:
+    calls = events[(events["kind"] == Kind.CALL) & (events["detail"] < 0)]
+    if not (faults := [call for call in calls[:1000] if is_fault(int(call["detail"]))]):
+        return
+    first = min(faults, key=lambda call: int(call["time"]))
+    unfinished = raw[(raw["status"] != 0) & (raw["purpose"] == Purpose.KERNEL)]
+    unfinished = unfinished[np.argsort(unfinished["enqueued"], kind="stable")]
+    # A stream runs in order, so only its first unfinished kernel can have been running.
+    running = unfinished["name"][np.unique(unfinished["queue"], return_index=True)[1]].tolist()
+    names = [kernel_name(context.log.content(n) or b"") for n in dict.fromkeys(running)]
+    culprit = f" in {' or '.join(names[:_MOST_SUSPECTS])}" if names else ""
+    yield (
+        f"had a kernel fault{culprit}: {context.log.text(int(first['name']))} returned "
+        f"{error_name(int(first['detail']))} at {int(first['value'] - context.start_ns) / 1e9:.3f} "
+        "s. What ended before it is kept; `compute-sanitizer` can find the line"
+    )
