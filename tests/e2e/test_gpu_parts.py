@@ -162,6 +162,7 @@ def test_a_program_runs_on_without_a_usable_cupti(cardprof, compile_c, library, 
     program = compile_c(START_CUDA)
     recording = cardprof.record("--env", f"CARDPROF_CUPTI={path}", "--", program, status=7)
     assert re.search(f"used CUDA, which was not traced: .*{cause}", recording.notes())
+    assert recording.rows("info")[0]["trace_losses"] == {"untraced_processes": 1}
     with pytest.raises(CardprofError, match=cause):
         bindings.Cupti(str(path).encode())
 

@@ -1,6 +1,6 @@
 """Reads what only the log of a GPU vendor's API has: numbered calls, devices and samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol, cast
 
@@ -25,6 +25,9 @@ class VendorTrace(Protocol):
 
     def notes(self, context: Context, events: Array, raw: Array) -> Iterable[str]:
         """Returns what went wrong in the process. Each follows the words "Process N"."""
+
+    def losses(self, events: Array) -> Mapping[str, int]:
+        """Returns the log's part of `trace_losses` that `notes` has already put into words."""
 
     def missed_samples(self, events: Array) -> bool:
         """Returns whether a problem kept some of the process's work from being sampled."""

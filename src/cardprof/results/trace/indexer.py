@@ -78,6 +78,7 @@ class TraceIndexer:
             tally += log.tally
             tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
             if totals.problem:
+                tally["unreadable_logs"] += 1
                 self._callers.add(self._image(log))
                 summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
         summary.paused = pauses(self._controls, HOST_SCOPE, self.starts_paused)
@@ -156,7 +157,9 @@ class TraceIndexer:
         gpu_log.join(context, events, tids, raw)
         if not totals.dropped:
             gpu_log.count_unfinished(context, events, tids, raw)
-        for note in gpu_log.reader(vendor).notes(context, events, raw):
+        reader = gpu_log.reader(vendor)
+        context.log.tally.update(reader.losses(events))
+        for note in reader.notes(context, events, raw):
             self._pids_by_note[note].append(totals.pid)
         if sampled := gpu_log.sampled(vendor, context, events, gpus):
             self.sampled.append(sampled)

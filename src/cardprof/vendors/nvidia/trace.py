@@ -36,6 +36,15 @@ def wrote_format_1(events: Array, raw: Array) -> bool:
     return bool(is_numbered or has_problem or raw["correlation"].any())
 
 
+def losses(events: Array) -> dict[str, int]:
+    problems = events[events["kind"] == Kind.PROBLEM]
+    is_untraced = np.isin(problems["type"], (Problem.NO_CUPTI, Problem.VERSION, Problem.TRACING))
+    return {
+        "dropped_commands": int(problems["detail"][problems["type"] == Problem.DROPPED].sum()),
+        "untraced_processes": int(is_untraced.any()),
+    }
+
+
 def missed_samples(events: Array) -> bool:
     return bool((events["type"][events["kind"] == Kind.PROBLEM] != Problem.DROPPED).any())
 
@@ -63,7 +72,7 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
                     "because CUPTI serves only one, and so has no GPU data; switch it off, or "
                     "leave it CUPTI with --no-inject"
                 )
-    if dropped := int(problems["detail"][problems["type"] == Problem.DROPPED].sum()):
+    if dropped := losses(events)["dropped_commands"]:
         yield f"lost {counted(dropped, 'GPU command')}, for which CUPTI had no room"
     yield from _fault(context, events, raw)
 
