@@ -1,2 +1,3 @@
-add_library(cardprof_decoder SHARED call_tree.c decoder.c sample.c tree.c unwind.c)
+add_library(cardprof_decoder SHARED
+    call_tree.c decoder.c rings.c sample.c sites.c table.c tree.c unwind.c)
 install(TARGETS cardprof_decoder DESTINATION cardprof/_native)

@@ -33,6 +33,7 @@ static uint32_t new_node(struct call_tree *tree, uint32_t parent, uint32_t locat
     return tree->node_count++;
 }
 
+// Returns the node of `location` under `parent`, and moves it to the front of the bucket `home`.
 static uint32_t child_at(struct call_tree *tree, uint32_t home, uint32_t parent, uint32_t location) {
     struct link *links = tree->buckets[home].links, carried = links[0];
     for (int n = 1; carried.parent != parent || carried.location != location || !carried.node; n++) {
@@ -60,6 +61,7 @@ EXPORT void cardprof_free_tree(struct call_tree *tree) {
     munmap(tree, sizeof *tree);
 }
 
+// Finds each added frame's bucket, so that it can be prefetched.
 // A trail depends on no node's number, so all buckets are known before the first is needed.
 static void find_homes(struct call_tree *tree, const struct move *moves, size_t count,
                        const uint32_t *locations) {
@@ -90,7 +92,7 @@ EXPORT int cardprof_add_stacks(struct call_tree *tree, const struct move *moves,
     return 1;
 }
 
-// The nodes that were made since the last call.
+// Returns the nodes that were made since the last call.
 EXPORT const uint64_t *cardprof_take_nodes(struct call_tree *tree, size_t *count) {
     *count = tree->new_nodes.size;
     tree->new_nodes.size = 0;

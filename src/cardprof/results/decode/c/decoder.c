@@ -1,12 +1,9 @@
-#include "decoder.h"
-
+// Decodes samples, and offers Python the functions that change the decoder's state.
 #include <linux/perf_event.h>
 
-#define PAGE_SHIFT 12
-#define PERF_TRACING_DATA 66
-#define PERF_AUXTRACE 71
-
-__thread jmp_buf out_of_memory;
+#include "sample.h"
+#include "sites.h"
+#include "unwind.h"
 
 struct columns {
     int64_t *time;
@@ -16,18 +13,15 @@ struct columns {
     uint16_t *cpu, *event;
 };
 
-struct tally {
-    uint64_t malformed, throttles, cut;
-};
-
-EXPORT void cardprof_free_decoder(struct decoder *d) {
-    struct table *tables[] = {&d->ids, &d->threads, &d->places, &d->locations};
+EXPORT void cardprof_free_decoder(struct decoder *decoder) {
+    struct table *tables[] = {&decoder->ids, &decoder->threads, &decoder->places,
+                              &decoder->locations};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
-    void *arrays[] = {d->layouts.at, d->regions.at, d->rules.at, d->event_of_id.at,
-                      d->thread_answers.at, d->region_of_place.at,
-                      d->rule_of_location.at, d->added.at};
+    void *arrays[] = {decoder->layouts.at, decoder->regions.at, decoder->rules.at,
+                      decoder->event_of_id.at, decoder->thread_answers.at,
+                      decoder->region_of_place.at, decoder->rule_of_location.at, decoder->added.at};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
-    munmap(d, sizeof *d);
+    munmap(decoder, sizeof *decoder);
 }
 
 EXPORT struct decoder *cardprof_new_decoder(const struct questions *ask, int machine,
@@ -58,7 +52,8 @@ EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layo
     return 1;
 }
 
-// These two run inside a callback, across which nothing may jump: the asker has made the room.
+// The next two run inside a callback, across which nothing may jump. They cannot fail, because the
+// C code that asked has already made room.
 EXPORT uint32_t cardprof_add_region(struct decoder *decoder, uint64_t first, uint64_t last,
                                     uint64_t bias, uint32_t module, int is_unmapped) {
     decoder->regions.at[decoder->regions.size] =
@@ -76,6 +71,7 @@ EXPORT void cardprof_retire_region(struct decoder *decoder, uint32_t region) {
     decoder->generation++;
 }
 
+// Makes the next sample with these numbers count as a new thread's.
 EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_t tid) {
     if (setjmp(out_of_memory)) return 0;
     uint32_t number = intern(&decoder->threads, 1, (uint64_t)pid << 32 | tid, 0);
@@ -83,127 +79,26 @@ EXPORT int cardprof_forget_thread(struct decoder *decoder, uint32_t pid, uint32_
     return 1;
 }
 
-// For samples that need no decoding. Returns 0 if memory ran out.
+// Returns a location's number, for a sample that needs no decoding, or 0 if memory ran out.
 EXPORT uint32_t cardprof_add_location(struct decoder *decoder, uint32_t module, uint64_t offset) {
     if (setjmp(out_of_memory)) return 0;
     return intern(&decoder->locations, 2, module, offset);
 }
 
-// Two words for each location: its module and offset.
+// Returns all locations, as two words each: the module and the offset.
 EXPORT const uint64_t *cardprof_locations(struct decoder *decoder, size_t *count) {
     *count = decoder->locations.keys.size / 2;
     return decoder->locations.keys.at;
 }
 
-// The locations that moves have added since the last call.
+// Returns the locations that moves have added since the last call.
 EXPORT const uint32_t *cardprof_take_frames(struct decoder *decoder, size_t *count) {
     *count = decoder->added.size;
     decoder->added.size = 0;
     return decoder->added.at;
 }
 
-// Lists the samples in a ring's bytes, and adds up the records that report lost ones. `lost` has
-// one entry more than there are events, for those of no known event. It may run beside decoding.
-EXPORT size_t cardprof_scan(const struct decoder *decoder, const uint8_t *data, size_t size,
-                            uint64_t *records, uint64_t *times, uint64_t *lost,
-                            struct tally *tally) {
-    size_t count = 0;
-    struct perf_event_header header;
-    for (size_t at = 0; at < size; at += header.size) {
-        header.size = 0;
-        if (size - at >= sizeof header) memcpy(&header, data + at, sizeof header);
-        if (header.size < sizeof header || header.size > size - at) {
-            tally->malformed++;
-            break;
-        }
-        const uint8_t *record = data + at;
-        struct sample sample;
-        uint32_t event = UINT32_MAX;
-        if (header.type == PERF_RECORD_SAMPLE && parse_sample(decoder, record, &sample)) {
-            records[count] = (uintptr_t)record;
-            times[count++] = sample.time;
-        } else if (header.type == PERF_RECORD_SAMPLE) {
-            tally->malformed++;
-        } else if (header.type == PERF_RECORD_THROTTLE) {
-            tally->throttles++;
-        } else if (header.type == PERF_RECORD_LOST && header.size >= 24) {
-            event = event_of(decoder, word_at(record + 8));
-            lost[event < decoder->layouts.size ? event : decoder->layouts.size] += word_at(record + 16);
-        }
-    }
-    return count;
-}
-
-// For imports: lists the records that are not samples, so that Python reads only those. Returns
-// their number, and sets how many bytes are whole records and where the last sample starts.
-EXPORT size_t cardprof_split(const uint8_t *data, size_t size, uint32_t *others, size_t *whole,
-                             ptrdiff_t *last_sample) {
-    size_t count = 0, at = 0;
-    struct perf_event_header header;
-    for (*last_sample = -1; size - at >= sizeof header; at += header.size) {
-        memcpy(&header, data + at, sizeof header);
-        // These two of perf's own are followed by data that their size leaves out.
-        int has_payload = header.type == PERF_TRACING_DATA || header.type == PERF_AUXTRACE;
-        if (header.size < sizeof header || header.size > size - at || has_payload) break;
-        if (header.type == PERF_RECORD_SAMPLE)
-            *last_sample = at;
-        else
-            others[count++] = at;
-    }
-    *whole = at;
-    return count;
-}
-
-static int holds(const struct decoder *decoder, uint32_t number, uint64_t address) {
-    const struct region *region = &decoder->regions.at[number];
-    return region->is_live && region->first <= address && address <= region->last;
-}
-
-static uint32_t *region_of_place(struct decoder *decoder, uint64_t space, uint64_t place) {
-    uint32_t number = intern(&decoder->places, 2, space, place);
-    REACH(decoder->region_of_place, number);
-    return &decoder->region_of_place.at[number];
-}
-
-static uint32_t region_at(struct decoder *decoder, uint32_t space, uint64_t address) {
-    uint32_t *region;
-    // A JIT puts many regions in one page. Each gets the largest place that no other has taken.
-    for (uint64_t shift = PAGE_SHIFT;; shift -= 2) {
-        region = region_of_place(decoder, space | shift << 32, address >> shift);
-        if (!shift || !decoder->regions.at[*region].is_live || holds(decoder, *region, address)) break;
-    }
-    if (!holds(decoder, *region, address)) {
-        size_t next = decoder->regions.size;
-        REACH(decoder->regions, next);
-        decoder->regions.size = next;
-        uint32_t answer = decoder->ask.region(space, address);
-        if (!answer || answer >= decoder->regions.size) longjmp(out_of_memory, 1);
-        *region = answer;
-        decoder->regions.at[answer].space = space;
-    }
-    return *region;
-}
-
-static struct known_site *place_of_site(struct decoder *decoder, uint32_t space, uint64_t address) {
-    return &decoder->sites[hash(address, space) % REMEMBERED_SITES];
-}
-
-ALWAYS_INLINE struct site look_up(struct decoder *decoder, uint32_t space, uint64_t address) {
-    struct known_site *known = place_of_site(decoder, space, address);
-    const struct region *old = &decoder->regions.at[known->site.region];
-    if (known->address != address || old->space != space || !old->is_live) {
-        uint32_t number = region_at(decoder, space, address);
-        const struct region *region = &decoder->regions.at[number];
-        uint32_t location = intern(&decoder->locations, 2, region->module, address - region->bias);
-        *known = (struct known_site){address, {number, location}};
-    }
-    return known->site;
-}
-
-struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address) {
-    return look_up(decoder, space, address);
-}
-
+// Returns space << 32 | thread. Python is asked at each thread's first sample.
 static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) {
     uint32_t number = intern(&decoder->threads, 1, (uint64_t)sample->pid << 32 | sample->tid, 0);
     REACH(decoder->thread_answers, number);
@@ -216,12 +111,12 @@ static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) 
 // Lists the frames, innermost first. Returns whether the outermost is among them.
 static int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
                      struct frame *frames, uint32_t *count) {
-    uint32_t own = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
-                   : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
-    uint32_t space = own, size = 1, listed = 0, has_user_frames = 0;
+    uint32_t leaf_space = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
+                          : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
+    uint32_t space = leaf_space, size = 1, listed = 0, has_user_frames = 0;
     const uint8_t *at = sample->chain, *end = at + 8 * sample->chain_size;
     int is_return_address = 0;
-    frames[0] = (struct frame){.address = sample->ip, .space = own};
+    frames[0] = (struct frame){.address = sample->ip, .space = leaf_space};
     for (; at < end && size < MAX_FRAMES; at += 8) {
         uint64_t entry = word_at(at);
         if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
@@ -233,18 +128,19 @@ static int frames_of(struct decoder *decoder, const struct sample *sample, uint3
         has_user_frames |= space == process;
         // The chain starts with the sampled address again, or with where a precise event skidded.
         // A return address may already be the next function's, so step back into the call.
-        if (entry && (listed || space != own))
+        if (entry && (listed || space != leaf_space))
             frames[size++] = (struct frame){.address = entry - is_return_address, .space = space};
         listed++, is_return_address = 1;
     }
     *count = size;
     if (sample->registers && sample->stack_size && !has_user_frames) {
-        if (own == process) *count = 0;
+        if (leaf_space == process) *count = 0;
         return unwind(decoder, sample, process, frames, count);
     }
     return size < MAX_FRAMES && (!decoder->max_stack || listed < decoder->max_stack);
 }
 
+// Returns how these frames differ from the remembered stack `number`, and remembers them instead.
 // Successive samples of a thread share most of their stack, so only the rest is looked up.
 static struct move move_to(struct decoder *decoder, uint32_t number, const struct frame *frames,
                            uint32_t size, uint32_t is_whole) {
@@ -258,11 +154,11 @@ static struct move move_to(struct decoder *decoder, uint32_t number, const struc
             shared++;
     }
     for (uint32_t i = 0; i < size - shared; i++)
-        __builtin_prefetch(place_of_site(decoder, frames[i].space, frames[i].address));
+        __builtin_prefetch(slot_of_site(decoder, frames[i].space, frames[i].address));
     uint32_t skipped = shared < last->skipped ? shared : last->skipped, kept = shared - skipped;
     for (uint32_t depth = shared; depth < size; depth++) {
         struct frame frame = last->frames[depth] = frames[size - 1 - depth];
-        struct site site = look_up(decoder, frame.space, frame.address);
+        struct site site = site_at(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         // One that comes back into code had only an odd frame, as V8's have.
         if (depth == skipped && depth + 1 < size && decoder->regions.at[site.region].is_unmapped)

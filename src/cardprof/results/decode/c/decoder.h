@@ -1,7 +1,10 @@
-// Turns perf samples into columns, and their stacks into moves. results/decode/native.py mirrors this.
+// The state of the decoder, which turns perf samples into columns, and their stacks into moves.
+// results/decode/native.py mirrors this, and results/decode/__init__.py defines the terms.
 //
 // It knows nothing of mappings. It asks Python who owns an address, and remembers the answer (a
 // region) until Python retires it. Samples must therefore be decoded in order of time.
+//
+// Calls run one way: decoder.c > unwind.c > sites.c > table.c, and decoder.c, rings.c > sample.c.
 #pragma once
 #include "moves.h"
 #include "table.h"
@@ -12,24 +15,9 @@
 enum { LINUX_SPACE, GUEST_SPACE };  // Processes' address spaces are numbered after these.
 enum machine { OTHER_MACHINE, X86_64, AARCH64 };
 
+// Which fields one event's samples have.
 struct layout {
     uint64_t sample_type, read_format, branch_sample_type, register_mask, period;
-};
-
-struct sample {
-    uint64_t ip, time, period, abi;
-    uint32_t pid, tid, cpu, event;
-    uint16_t mode;
-    const uint8_t *chain, *registers, *stack;
-    uint64_t chain_size, stack_size;
-};
-
-#define SMALLEST_SWITCH 24
-enum { TURN_BEGAN, TURN_EXECUTED, TURN_BLOCKED, TURN_PREEMPTED, TURN_EXITED, TURN_LOST };
-struct turn {
-    int64_t time;
-    uint32_t tid;
-    uint16_t cpu, kind;
 };
 
 struct region {
@@ -58,6 +46,11 @@ struct questions {
     uint32_t (*rule)(uint32_t module, uint64_t offset);      // From cardprof_add_rule.
 };
 
+struct tally {
+    uint64_t malformed, throttles, cut;
+};
+
+// An address that has been looked up.
 struct site {
     uint32_t region, location;
 };
@@ -66,6 +59,7 @@ struct frame {
     uint64_t address, space;
 };
 
+// The latest stack of the threads that share this slot.
 struct stack {
     uint64_t generation;
     uint32_t size, is_whole;
@@ -95,18 +89,3 @@ struct decoder {
         struct site site;
     } sites[REMEMBERED_SITES];
 };
-
-static inline uint64_t word_at(const uint8_t *at) {
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return word;
-}
-
-// The event of a sample id, or UINT32_MAX.
-uint32_t event_of(const struct decoder *decoder, uint64_t id);
-// Returns 0 if the record is malformed.
-int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample);
-struct site site_at(struct decoder *decoder, uint32_t space, uint64_t address);
-// Appends the user frames, innermost first. Returns whether it reached the outermost.
-int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
-           struct frame *frames, uint32_t *count);

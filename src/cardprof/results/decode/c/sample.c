@@ -1,7 +1,6 @@
-// Reads one PERF_RECORD_SAMPLE. Nothing in it is trusted.
-#include <linux/perf_event.h>
+#include "sample.h"
 
-#include "decoder.h"
+#include <linux/perf_event.h>
 
 // Newer than the oldest headers that we build with.
 #define FORMAT_LOST (1u << 4)
@@ -13,6 +12,7 @@ struct cursor {
     int overran;
 };
 
+// Steps over `count` items, and returns where they start, or NULL if the record ends too soon.
 static const uint8_t *take(struct cursor *cursor, uint64_t count, uint64_t size) {
     const uint8_t *start = cursor->at;
     if (count > UINT16_MAX || count * size > (uint64_t)(cursor->end - start)) {
@@ -23,6 +23,7 @@ static const uint8_t *take(struct cursor *cursor, uint64_t count, uint64_t size)
     return start;
 }
 
+// Reads a field that the record has only if `present`. Returns 0 for one that is absent.
 static uint64_t word_if(struct cursor *cursor, uint64_t present) {
     const uint8_t *at = present ? take(cursor, 1, 8) : NULL;
     return at ? word_at(at) : 0;
@@ -41,7 +42,7 @@ uint32_t event_of(const struct decoder *decoder, uint64_t id) {
     return slot ? decoder->event_of_id.at[slot - 1] : UINT32_MAX;
 }
 
-// Linux requires that the id stands at the same place for all events that share a ring.
+// Returns the sample's id. Linux puts it at the same place for all events that share a ring.
 static uint64_t id_of(struct cursor cursor, uint64_t type) {
     uint64_t before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
     if (!(type & PERF_SAMPLE_IDENTIFIER)) take(&cursor, __builtin_popcountll(type & before), 8);
@@ -92,33 +93,4 @@ int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sa
         if (sample->stack_size > room) return 0;
     }
     return !cursor.overran;
-}
-
-// Lists who came onto a CPU and who left it, from one ring's bytes. Returns their number.
-EXPORT size_t cardprof_switches(const uint8_t *data, size_t size, uint16_t cpu, uint64_t start_ns,
-                                struct turn *turns, uint64_t *lost) {
-    size_t count = 0;
-    struct perf_event_header header;
-    for (size_t at = 0; size - at >= sizeof header; at += header.size) {
-        memcpy(&header, data + at, sizeof header);
-        if (header.size < SMALLEST_SWITCH || header.size > size - at) break;
-        const uint8_t *end = data + at + header.size;
-        struct turn turn = {word_at(end - 8) - start_ns, word_at(end - 16) >> 32, cpu, TURN_BEGAN};
-        if (header.type == PERF_RECORD_SWITCH || header.type == PERF_RECORD_SWITCH_CPU_WIDE) {
-            if (header.misc & PERF_RECORD_MISC_SWITCH_OUT)
-                turn.kind = header.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? TURN_PREEMPTED
-                                                                              : TURN_BLOCKED;
-        } else if (header.type == PERF_RECORD_EXIT) {
-            turn.kind = TURN_EXITED;
-        } else if (header.type == PERF_RECORD_LOST) {
-            turn.kind = TURN_LOST;
-            *lost += word_at(data + at + 16);
-        } else if (header.type == PERF_RECORD_COMM && header.misc & PERF_RECORD_MISC_COMM_EXEC) {
-            turn.kind = TURN_EXECUTED;
-        } else {
-            continue;
-        }
-        turns[count++] = turn;
-    }
-    return count;
 }

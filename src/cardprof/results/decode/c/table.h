@@ -12,7 +12,7 @@
 // Each exported function that allocates sets this first, and reports failure when it is jumped to.
 extern __thread jmp_buf out_of_memory;
 
-// Tables are read at random, and with small pages each read would also miss the TLB.
+// Asks for large pages. Tables are read at random, and with small ones each read would miss the TLB.
 static inline void *with_large_pages(void *memory, size_t size) {
     if (memory && size >= 4 << 20) madvise((void *)((uintptr_t)memory & -4096), size, MADV_HUGEPAGE);
     return memory;
@@ -86,7 +86,7 @@ ALWAYS_INLINE uint32_t append_key(struct table *table, int width, uint64_t first
     return at / width;
 }
 
-// The key's slot, or the empty one where it belongs. The table must not be new.
+// Returns the key's slot, or the empty one where it belongs. The table must not be new.
 ALWAYS_INLINE uint32_t *slot_of(const struct table *table, int width, uint64_t first,
                                 uint64_t second) {
     for (size_t at = hash(first, second) & table->mask;; at = (at + 1) & table->mask) {
@@ -96,6 +96,7 @@ ALWAYS_INLINE uint32_t *slot_of(const struct table *table, int width, uint64_t f
     }
 }
 
+// Returns the key's number, and adds the key if it is new.
 ALWAYS_INLINE uint32_t intern(struct table *table, int width, uint64_t first, uint64_t second) {
     if (table->used * 2 >= table->mask) rehash(table, width);
     uint32_t *slot = slot_of(table, width, first, second);
@@ -111,6 +112,7 @@ static inline void free_table(struct table *table) {
 // A prefix tree is a table of (parent, label). Node 0 is the root; a parent precedes its children.
 #define NO_LABEL UINT32_MAX
 
+// Returns the node of `label` under `parent`, and adds it if it is new.
 // A new stack's nodes are made one after another, so most children directly follow their parent.
 // Those are found there, in memory that is already cached, and are never hashed.
 ALWAYS_INLINE uint32_t child_of(struct table *tree, uint32_t parent, uint32_t label) {

@@ -66,18 +66,20 @@ struct sum {
     double count, weight, total;
 };
 
-struct tab {
+// What one label has gathered in the present group.
+struct account {
     double count, weight, total;
     uint32_t is_open, is_listed;
 };
 
+// One frame of the present stack.
 struct step {
     uint32_t node, open_before;
 };
 
 struct walk {
     ARRAY(struct sum) sums;
-    ARRAY(struct tab) tabs;  // By label.
+    ARRAY(struct account) accounts;  // By label.
     ARRAY(uint32_t) open;  // The labels in the current stack, each once.
     ARRAY(struct step) path;
     ARRAY(uint32_t) pending;
@@ -86,12 +88,12 @@ struct walk {
 
 static void close_labels(struct walk *walk, size_t kept) {
     while (walk->open.size > kept) {
-        struct tab *tab = &walk->tabs.at[walk->open.at[--walk->open.size]];
-        tab->total += walk->passed, tab->is_open = 0;
+        struct account *account = &walk->accounts.at[walk->open.at[--walk->open.size]];
+        account->total += walk->passed, account->is_open = 0;
     }
 }
 
-// Visits only the frames in which this stack differs from the one before.
+// Makes this stack the present one. It visits only the frames that differ from the one before.
 static void move_to(struct walk *walk, const struct labelled *tree, uint32_t group, uint32_t node) {
     size_t depth = walk->path.size;
     // A parent precedes its children, so the path is sorted, and the two meet as in a merge.
@@ -108,14 +110,14 @@ static void move_to(struct walk *walk, const struct labelled *tree, uint32_t gro
     while (walk->pending.size) {
         node = walk->pending.at[--walk->pending.size];
         PUSH(walk->path, (struct step){node, walk->open.size});
-        uint32_t own = tree->nodes[node] >> 32;
-        for (uint32_t i = tree->starts[own]; i < tree->starts[own + 1]; i++) {
+        uint32_t old_label = tree->nodes[node] >> 32;
+        for (uint32_t i = tree->starts[old_label]; i < tree->starts[old_label + 1]; i++) {
             uint32_t label = tree->chains[i];
-            struct tab *tab = &walk->tabs.at[label];
-            if (tab->is_open) continue;
-            if (!tab->is_listed) PUSH(walk->sums, (struct sum){.group = group, .label = label});
+            struct account *account = &walk->accounts.at[label];
+            if (account->is_open) continue;
+            if (!account->is_listed) PUSH(walk->sums, (struct sum){.group = group, .label = label});
             PUSH(walk->open, label);
-            tab->total -= walk->passed, tab->is_open = tab->is_listed = 1;
+            account->total -= walk->passed, account->is_open = account->is_listed = 1;
         }
     }
 }
@@ -124,9 +126,9 @@ static void end_group(struct walk *walk, size_t first_sum) {
     close_labels(walk, 0);
     walk->path.size = 0, walk->passed = 0;
     for (struct sum *sum = walk->sums.at + first_sum; sum < walk->sums.at + walk->sums.size; sum++) {
-        struct tab *tab = &walk->tabs.at[sum->label];
-        sum->count = tab->count, sum->weight = tab->weight, sum->total = tab->total;
-        *tab = (struct tab){0};
+        struct account *account = &walk->accounts.at[sum->label];
+        sum->count = account->count, sum->weight = account->weight, sum->total = account->total;
+        *account = (struct account){0};
     }
 }
 
@@ -139,16 +141,18 @@ EXPORT struct sum *cardprof_sums(const struct labelled *tree, const struct stack
     if (setjmp(out_of_memory)) {
         RELEASE(walk->sums);
     } else {
-        REACH(walk->tabs, tree->label_count);
+        REACH(walk->accounts, tree->label_count);
         REACH(walk->sums, 0);
         walk->sums.size = 0;
         for (size_t n = 0, first_sum = 0; n < stacks->count; n++) {
             if (n + 8 < stacks->count) __builtin_prefetch(&tree->nodes[stacks->leaves[n + 8]]);
             move_to(walk, tree, stacks->groups[n], stacks->leaves[n]);
             if (stacks->leaves[n]) {
-                uint32_t own = tree->nodes[stacks->leaves[n]] >> 32;
-                struct tab *tab = &walk->tabs.at[tree->chains[tree->starts[own + 1] - 1]];
-                tab->count += counts[n], tab->weight += weights[n], walk->passed += weights[n];
+                uint32_t old_label = tree->nodes[stacks->leaves[n]] >> 32;
+                uint32_t innermost = tree->chains[tree->starts[old_label + 1] - 1];
+                struct account *account = &walk->accounts.at[innermost];
+                account->count += counts[n], account->weight += weights[n];
+                walk->passed += weights[n];
             }
             if (n + 1 == stacks->count || stacks->groups[n + 1] != stacks->groups[n])
                 end_group(walk, first_sum), first_sum = walk->sums.size;
@@ -156,6 +160,7 @@ EXPORT struct sum *cardprof_sums(const struct labelled *tree, const struct stack
     }
     struct sum *sums = walk->sums.at;
     *sum_count = walk->sums.size;
-    free(walk->tabs.at), free(walk->open.at), free(walk->path.at), free(walk->pending.at), free(walk);
+    free(walk->accounts.at), free(walk->open.at), free(walk->path.at), free(walk->pending.at);
+    free(walk);
     return sums;
 }

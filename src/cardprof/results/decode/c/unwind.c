@@ -1,7 +1,8 @@
-// Walks a sampled stack with the rules that symbols/unwind/rules.py reads from the binaries.
+#include "unwind.h"
+
 #include <linux/perf_event.h>
 
-#include "decoder.h"
+#include "sites.h"
 
 #define NONE 255
 
@@ -20,10 +21,13 @@ static const struct architecture architectures[] = {
                   17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32}},
 };
 
+// A frame's registers.
 struct state {
-    uint64_t value[REGISTERS], known;
+    uint64_t value[REGISTERS];
+    uint64_t known;  // A bit for each register.
 };
 
+// The part of the stack that the sample holds.
 struct memory {
     const uint8_t *bytes;
     uint64_t start, size;
@@ -44,6 +48,7 @@ static int load(const struct memory *stack, uint64_t address, uint64_t *value) {
     return 1;
 }
 
+// Returns a location's unwind rule. Python is asked once for each location.
 static const struct rule *rule_at(struct decoder *decoder, uint32_t location) {
     REACH(decoder->rule_of_location, location);
     if (!decoder->rule_of_location.at[location]) {
@@ -94,7 +99,7 @@ static enum outcome by_rule(const struct architecture *cpu, const struct memory 
         } else if (place < stack->start && is_known(state, save->target)) {
             // In an epilogue the slot has been popped, and the register holds its value again.
             values[i] = state->value[save->target];
-            found |= (uint64_t)(save->target != cpu->program_counter) << i;
+            if (save->target != cpu->program_counter) found |= (uint64_t)1 << i;
         }
     }
     set(state, cpu->stack_pointer, cfa);

@@ -1,0 +1,3 @@
+#include "table.h"
+
+__thread jmp_buf out_of_memory;
