@@ -78,6 +78,20 @@ def test_the_pipe_form(cardprof, compile_c, spawn, options):
     assert_three_to_one(result.by(), least=0.9)
 
 
+def test_a_process_that_had_threads_when_perf_attached_keeps_its_mappings(
+    cardprof, compile_c, spawn, tmp_path
+):
+    source = """#include <pthread.h>
+        #include <unistd.h>
+        void *work(void *unused) { write(1, "", 1); for (;;); }
+        int main(void) { pthread_t thread; pthread_create(&thread, 0, work, 0); pause(); }"""
+    running = spawn([compile_c(source, "-pthread", name="threaded")], stdout=subprocess.PIPE)
+    running.stdout.read(1)
+    result = cardprof.import_(perf_record(tmp_path, "-p", running.pid, "--", "sleep", 0.3))
+    assert result.by()["work"] > 0.9 * result.user_share() > 0.4
+    assert set(result.by("process")) == {"threaded"}
+
+
 def test_a_binary_rebuilt_since_perf_ran_gives_no_names(cardprof, compile_c, tmp_path):
     data = perf_record(tmp_path, "-z", "--", compile_c("three_to_one.c"))
     compile_c("three_to_one.c", "-DHEAVY=other", "-DLIGHT=another")
@@ -114,11 +128,17 @@ def test_a_truncated_file_costs_only_its_tail(cardprof, compile_c, tmp_path, opt
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"text", b"PERFILE2" + bytes(range(200)), b"2ELIFREP" + bytes(99)]
+    ("content", "message"),
+    [
+        (b"", "input is not a perf.data file"),
+        (b"text", "input is not a perf.data file"),
+        (b"PERFILE2" + bytes(range(200)), "the header of input is truncated or damaged"),
+        (b"2ELIFREP" + bytes(99), "input is from a big-endian machine"),
+    ],
 )
-def test_what_is_no_recording_gets_one_message(cardprof, tmp_path, content):
-    (tmp_path / "file").write_bytes(content)
-    assert "file" in cardprof.fails("import", "file", "-o", "out")
+def test_what_is_no_recording_gets_one_message(cardprof, tmp_path, content, message):
+    (tmp_path / "input").write_bytes(content)
+    assert message in cardprof.fails("import", "input", "-o", "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -25,12 +25,16 @@ _ZSTD_STEP = 512  # zstd can expand this to 16 MiB at most.
 
 
 class Block(NamedTuple):
+    """A run of whole records."""
+
     data: bytes
     others: list[bytes]  # Its records that are not samples.
-    last_sample: bytes
+    last_sample: bytes  # Empty if it has no sample.
 
 
 class _Splitter:
+    """Cuts a stream of bytes into blocks. `rest` is the start of a record that is not whole yet."""
+
     def __init__(self) -> None:
         self.rest = b""
         self._skip = 0
@@ -46,11 +50,8 @@ class _Splitter:
             self.rest = data[whole.value :]
             if whole.value:
                 others = [_record_at(data, at) for at in offsets[:count].tolist()]
-                yield Block(
-                    data[: whole.value],
-                    others,
-                    _record_at(data, last.value) if last.value >= 0 else b"",
-                )
+                last_sample = _record_at(data, last.value) if last.value >= 0 else b""
+                yield Block(data[: whole.value], others, last_sample)
             if len(self.rest) < 16:
                 return
             kind, _, size = RECORD_HEAD.unpack_from(self.rest)
@@ -66,9 +67,11 @@ def _record_at(data: bytes, at: int) -> bytes:
 
 
 class Container:
+    """An open perf.data. What its header says goes into `metadata` at once."""
+
     def __init__(self, file: BinaryIO, name: str, metadata: Metadata) -> None:
         self._file = file
-        self._left = float("inf")
+        self._bytes_left = float("inf")
         self._damage = ""
         head = file.read(_PIPE_HEADER_BYTES)
         if head[:8] == _MAGIC[::-1]:
@@ -96,6 +99,7 @@ class Container:
         return os.pread(self._file.fileno(), size, offset)
 
     def _read_header(self, metadata: Metadata) -> None:
+        """Reads the file form's events and features, and moves to the start of its records."""
         entry_size, *table, start, size, features = struct.unpack(
             "<5Q16x32s", self._section(16, 88)
         )
@@ -109,7 +113,7 @@ class Container:
         if not size:
             self._damage = "perf did not finish writing it"
             return
-        self._left = size
+        self._bytes_left = size
         present = (n for n in range(256) if int.from_bytes(features, "little") >> n & 1)
         for place, feature in enumerate(present):
             try:
@@ -119,11 +123,14 @@ class Container:
                 self._damage = str(error)
 
     def blocks(self) -> Iterator[Block]:
-        """Raises DamagedFile after the last whole record, if more should follow."""
+        """Yields all records, with compressed ones expanded.
+
+        If the file is cut short or damaged, it raises DamagedFile after the last whole record.
+        """
         outer, inner = _Splitter(), _Splitter()
         expander = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
-        while data := self._file.read(int(min(_BLOCK_BYTES, self._left))):
-            self._left -= len(data)
+        while data := self._file.read(int(min(_BLOCK_BYTES, self._bytes_left))):
+            self._bytes_left -= len(data)
             for block in outer.blocks(data):
                 parts, size = [], 0
                 for packed in map(_compressed_part, block.others):
@@ -146,6 +153,7 @@ class Container:
 
 
 def _compressed_part(record: bytes) -> bytes:
+    """Returns the zstd data of a compressed record, and nothing for any other record."""
     kind = RECORD_HEAD.unpack_from(record)[0]
     if kind == _COMPRESSED_WITH_SIZE:
         return record[16 : 16 + int.from_bytes(record[8:16], "little")]

@@ -26,13 +26,15 @@ from cardprof.results.raw import RawWriter
 _ATTRIBUTES, _BUILD_ID, _ROUND_END, _EVENT_UPDATE, _FEATURE = 64, 67, 68, 78, 80
 _UPDATE_NAME = 2
 _MODE_MASK, _MODE_LINUX, _MODE_USER = 7, 1, 2
-_MISC_FORK_WAS_EXEC = 1 << 13
+_MISC_MADE_UP_FORK = 1 << 13
 _LINUX_IMAGE = b"[kernel.kallsyms]"
 _MODULE_SUFFIX = re.compile(rb"\.ko(\.(xz|gz|zst))?$")
-_RECORDS_A_CHUNK = 64
+_RECORDS_PER_CHUNK = 64
 
 
 class Importer:
+    """Converts one perf.data. `name` is what messages call it."""
+
     def __init__(self, source: BinaryIO, name: str) -> None:
         self._source, self._name = source, name
         self._metadata = Metadata()
@@ -50,6 +52,7 @@ class Importer:
         return text(self._metadata.header.hostname)
 
     def write(self, raw: Path, progress: Callable[[str], None]) -> None:
+        """Writes the raw file. A damaged perf.data gives a result that says it was cut short."""
         # A pipe describes itself only at its end, but the header must come before the samples.
         with tempfile.TemporaryFile(dir=raw.parent) as samples, closing(RawWriter(raw)) as writer:
             done = 0
@@ -64,13 +67,14 @@ class Importer:
                     f"{self._name} describes no events; it is damaged, or was cut very early"
                 )
             records = self._records()
-            while batch := list(islice(records, _RECORDS_A_CHUNK)):
+            while batch := list(islice(records, _RECORDS_PER_CHUNK)):
                 writer.add(chunks.pack(Chunk.RECORDS, Records(records=batch).SerializeToString()))
             samples.seek(0)
             for chunk, _ in chunks.read_frames(samples):
                 writer.add(chunk)
 
     def _chunk(self, block: Block) -> Chunk:
+        """Returns the block as a chunk of samples, and takes note of its other records."""
         chunk = chunks.pack(Chunk.SAMPLES, block.data)
         ends_round = False
         for record in block.others:
@@ -89,6 +93,7 @@ class Importer:
         return chunk
 
     def _read(self, record: bytes) -> int:
+        """Takes note of a record that is not a sample, and returns its type."""
         kind, misc, _ = RECORD_HEAD.unpack_from(record)
         metadata = self._metadata
         if kind == _ATTRIBUTES:
@@ -102,21 +107,25 @@ class Importer:
             metadata.name_event(struct.unpack_from("<Q", record, 16)[0], record[24:])
         elif kind == RecordType.LOST_SAMPLES:
             self._lost_by_id[metadata.trailer(record)[1]] += struct.unpack_from("<Q", record, 8)[0]
-        elif kind <= RecordType.MMAP2 and (
-            change := side_band.parse(record, metadata.trailer(record)[0])
-        ):
-            if isinstance(change, Mapped) and misc & _MODE_MASK == _MODE_LINUX:
-                change.mapping.kind = Mapping.LINUX_MODULE
-            elif isinstance(change, Mapped) and misc & _MODE_MASK > _MODE_USER:
-                return int(kind)  # A guest's.
-            elif (
-                isinstance(change, Task) and kind == RecordType.FORK and misc & _MISC_FORK_WAS_EXEC
-            ):
-                change.parent_pid = 0  # It was running already, with mappings of its own.
-            self._changes.append(change)
+        elif kind <= RecordType.MMAP2:
+            self._read_side_band(record, misc)
         return int(kind)
 
+    def _read_side_band(self, record: bytes, misc: int) -> None:
+        change = side_band.parse(record, self._metadata.trailer(record)[0])
+        if isinstance(change, Task):
+            # perf makes up a fork for each thread that was running already. Such a process has
+            # mappings of its own, and none of its parent's.
+            if change.kind == Task.FORK and misc & _MISC_MADE_UP_FORK and change.pid == change.tid:
+                change.parent_pid = 0
+            self._changes.append(change)
+        elif change and misc & _MODE_MASK <= _MODE_USER:  # The other modes are a guest's.
+            if misc & _MODE_MASK == _MODE_LINUX:
+                change.mapping.kind = Mapping.LINUX_MODULE
+            self._changes.append(change)
+
     def _records(self) -> Iterator[Record]:
+        """Yields everything but the samples, from the header to the end."""
         yield Record(header=self._metadata.header)
         machine = ThisMachine(self._metadata.header, os.fstat(self._source.fileno()).st_mtime)
         memory = []
@@ -128,7 +137,7 @@ class Importer:
             if mapping.kind == Mapping.MEMORY:
                 memory.append(mapping)
             elif mapping.path.startswith(_LINUX_IMAGE):
-                self._complete_image(mapping)
+                self._describe_linux(mapping)
                 yield from machine.kallsyms(mapping)
             else:
                 known = mapping.identity or self._metadata.build_ids.get(mapping.path)
@@ -138,13 +147,13 @@ class Importer:
             yield Record(mapping=mapping)
         yield from machine.announcements(memory, (self._end.time_ns - self._first_ns) / 1e9)
         if self._damaged_records:
-            yield Record(
-                note=Note(text=f"{counted(self._damaged_records, 'damaged record')} were skipped.")
-            )
+            skipped = counted(self._damaged_records, "damaged record")
+            yield Record(note=Note(text=f"The import skipped {skipped}."))
         yield Record(losses=self._losses())
         yield Record(end=self._end)
 
-    def _complete_image(self, image: Mapping) -> None:
+    def _describe_linux(self, image: Mapping) -> None:
+        """Rewrites perf's mapping of Linux itself as an agent would have recorded it."""
         image.kind = Mapping.LINUX
         image.anchor = text(image.path.removeprefix(_LINUX_IMAGE)) or "_text"
         image.anchor_address, image.file_offset = image.file_offset, 0
@@ -152,6 +161,7 @@ class Importer:
         image.path, image.size = b"vmlinux", image.size or (1 << 64) - 1 - image.start
 
     def _losses(self) -> Losses:
+        """Returns each event's lost samples, or no counts at all if perf did not keep any."""
         events = self._metadata.header.events
         lost = [sum(self._lost_by_id[n] for n in event.ids) for event in events]
         lost[0] += self._lost_by_id.total() - sum(lost)

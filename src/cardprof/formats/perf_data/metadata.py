@@ -26,6 +26,7 @@ class Metadata:
     _first: Attributes = field(default_factory=Attributes)
 
     def add_event(self, attributes: bytes, ids: bytes) -> None:
+        """Takes a perf_event_attr, and the 64-bit ids that its samples carry."""
         parsed = Attributes.parse(attributes)
         numbers = struct.unpack_from(f"<{len(ids) // 8}Q", ids)
         if not self.header.events:
@@ -50,7 +51,7 @@ class Metadata:
         self.build_ids[record[36:].partition(b"\0")[0]] = record[12 : 12 + size].hex()
 
     def add_feature(self, feature: int, data: bytes) -> None:
-        """One that is damaged costs only itself."""
+        """Takes a feature's section. If it is damaged, only what it says is lost."""
         header = self.header
         with suppress(struct.error, IndexError):
             if feature == _BUILD_IDS:
@@ -87,23 +88,19 @@ class Metadata:
             at += 8 * id_count
 
     def trailer(self, record: bytes) -> tuple[int, int]:
-        """The time and event id that follow a record which is no sample. 0 where absent."""
+        """Returns the time and the event id at the end of a record. Each is 0 if it is absent."""
         if not self._first.flags & Flag.SAMPLE_ID_ALL:
             return 0, 0
         layout = self._first.sample_type
         if layout & Sample.IDENTIFIER:
             layout = self._types.get(int.from_bytes(record[-8:], "little"), layout)
         present = [flag for flag in _TRAILER if layout & flag]
-        words = dict(
-            zip(
-                present,
-                struct.unpack(f"<{len(present)}Q", record[len(record) - 8 * len(present) :]),
-                strict=True,
-            )
-        )
+        values = struct.unpack(f"<{len(present)}Q", record[len(record) - 8 * len(present) :])
+        words = dict(zip(present, values, strict=True))
         return words.get(Sample.TIME, 0), words.get(Sample.IDENTIFIER) or words.get(Sample.ID, 0)
 
     def sample_time_ns(self, sample: bytes) -> int:
+        """Returns a sample's time, or 0 if its event records none."""
         layout = self._first.sample_type
         if layout & Sample.IDENTIFIER:
             layout = self._types.get(int.from_bytes(sample[8:16], "little"), layout)
@@ -112,12 +109,13 @@ class Metadata:
 
 
 def _string(data: bytes, at: int) -> tuple[bytes, int]:
+    """Returns a string that starts with its length, and the offset of what follows it."""
     (size,) = struct.unpack_from("<I", data, at)
     return data[at + 4 : at + 4 + size].partition(b"\0")[0], at + 4 + size
 
 
 def _plain_name(attributes: Attributes) -> str:
-    """Until the file gives a better one."""
+    """Returns a name for an event, which serves unless the file gives a better one."""
     tables = {
         EventType.HARDWARE.value: perf_abi.HARDWARE_EVENTS,
         EventType.SOFTWARE.value: perf_abi.SOFTWARE_EVENTS,

@@ -16,17 +16,22 @@ _SLACK_S = 2
 
 
 class ThisMachine:
+    """`written_s` is when the perf.data was last written, in Unix time."""
+
     def __init__(self, header: Header, written_s: float) -> None:
         system = os.uname()
-        own = os.fsencode(system.nodename), os.fsencode(system.release)
-        self.is_it = (header.hostname, header.linux_release) == own
+        names = os.fsencode(system.nodename), os.fsencode(system.release)
+        self._recorded_here = (header.hostname, header.linux_release) == names
         self._written_s = written_s
         self._identities: dict[tuple[bytes, int], str] = {}
 
     def identify(self, mapped: Mapped) -> str:
-        """The same inode, unchanged since the recording, is the same build."""
+        """Returns the identity of a mapped file, or an empty string.
+
+        The file counts only if it has the same inode, and has not changed since the recording.
+        """
         key = (mapped.mapping.path, mapped.inode)
-        if self.is_it and key not in self._identities:
+        if self._recorded_here and key not in self._identities:
             self._identities[key] = ""
             with suppress(OSError, DamagedFile):
                 found = os.stat(key[0])
@@ -40,10 +45,10 @@ class ThisMachine:
         return self._identities.get(key, "")
 
     def kallsyms(self, image: Mapping) -> Iterator[Record]:
-        """Only if Linux is still the same build at the same address."""
+        """Yields the parts of /proc/kallsyms, if Linux is the same build at the same address."""
         with suppress(OSError):
             build_id = build_id_in_notes(Path("/sys/kernel/notes").read_bytes())
-            if image.identity == build_id or (self.is_it and not image.identity):
+            if image.identity == build_id or (self._recorded_here and not image.identity):
                 listing = Path("/proc/kallsyms").read_bytes()
                 anchors = (
                     b"%016x %c %s\n" % (image.anchor_address, kind, image.anchor.encode())
@@ -55,23 +60,21 @@ class ThisMachine:
                         yield Record(file_part=FilePart(identity="kallsyms", offset=at, data=data))
 
     def announcements(self, memory: list[Mapping], duration_s: float) -> Iterator[Record]:
-        """Dumps and maps that were last written during the recording."""
+        """Yields the jitdumps and perf maps that were last written during the recording."""
         wanted: dict[tuple[bytes, int, Announcement.Way.ValueType], int] = {}
-        for mapping in memory if self.is_it else ():
+        for mapping in memory if self._recorded_here else ():
             if JITDUMP_PATH.search(mapping.path):
                 wanted[mapping.path, mapping.pid, Announcement.JITDUMP] = mapping.time_ns
             else:
-                wanted[b"/tmp/perf-%d.map" % mapping.pid, mapping.pid, Announcement.PERF_MAP] = (
-                    mapping.time_ns
-                )
+                perf_map = b"/tmp/perf-%d.map" % mapping.pid
+                wanted[perf_map, mapping.pid, Announcement.PERF_MAP] = mapping.time_ns
+        oldest_s = self._written_s - duration_s - 60
         for stream, ((path, pid, way), mapped_ns) in enumerate(wanted.items()):
             with suppress(OSError):
-                # A process that perf attached to may have written its last line long before.
-                oldest_s = self._written_s - duration_s - 60 if mapped_ns else 0
-                if not os.path.isfile(path) or (
-                    mapped_ns
-                    and not oldest_s <= os.stat(path).st_mtime <= self._written_s + _SLACK_S
-                ):
+                is_recent = oldest_s <= os.stat(path).st_mtime <= self._written_s + _SLACK_S
+                # A process that perf attached to has mappings of time 0, and its file may have
+                # been written at any time.
+                if not os.path.isfile(path) or (mapped_ns and not is_recent):
                     continue
                 with open(path, "rb") as file:
                     while data := file.read(PART_BYTES):
