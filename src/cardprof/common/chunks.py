@@ -1,4 +1,4 @@
-"""Framing of chunks, the same in the spool, on the wire and in a result.
+"""Packs and frames chunks, in the same way for the spool, the wire and a result.
 
 A frame is a magic number, the length and CRC-32 of a serialised `Chunk`, and that chunk.
 """
@@ -28,7 +28,7 @@ _HEAD = struct.Struct("<4sII")
 
 
 class _Codec(threading.local):
-    """zstd contexts are costly to make and unsafe to share."""
+    """One thread's zstd contexts, which are costly to make and unsafe to share."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
@@ -39,7 +39,7 @@ _codec = _Codec()
 
 
 def pack(source: Chunk.Source.ValueType, payload: bytes | memoryview, ring: int = 0) -> Chunk:
-    """Makes a chunk that still lacks its number."""
+    """Returns a chunk with the payload compressed. The caller gives it its number."""
     return Chunk(
         source=source,
         ring=ring,
@@ -50,6 +50,7 @@ def pack(source: Chunk.Source.ValueType, payload: bytes | memoryview, ring: int 
 
 
 def unpack(chunk: Chunk) -> bytes:
+    """Returns a chunk's payload. Its size is checked before any memory is taken for it."""
     if chunk.version > ENCODING_VERSION or chunk.source not in Chunk.Source.values():
         raise CardprofError("this data was recorded by a newer cardprof; upgrade to read it")
     try:
@@ -62,6 +63,7 @@ def unpack(chunk: Chunk) -> bytes:
 
 
 def frame(chunk: Chunk) -> bytes:
+    """Returns the bytes that stand for a chunk in a file or on the wire."""
     body = chunk.SerializeToString()
     return _HEAD.pack(_MAGIC, len(body), zlib.crc32(body)) + body
 
@@ -87,7 +89,10 @@ def read_frames(file: BinaryIO) -> Iterator[tuple[Chunk, bytes]]:
 
 
 def consecutive(frames: bytes, first_number: int) -> list[Chunk]:
-    """Raises DamagedFile unless these are whole chunks, numbered from there without a gap."""
+    """Returns the chunks in some frames.
+
+    Raises DamagedFile unless they are whole, and numbered from `first_number` without a gap.
+    """
     parsed = [chunk for chunk, _ in read_frames(io.BytesIO(frames))]
     for expected, chunk in enumerate(parsed, first_number):
         if chunk.number != expected:

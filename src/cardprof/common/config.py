@@ -13,11 +13,14 @@ from cardprof.common.errors import CardprofError
 MAX_BYTES = 1 << 20
 MAX_NESTING = 20
 _HINTS = {"'\\t'": "; indent with spaces", "'`'": "; remove any lines of ``` that came with it"}
-# Text copied from a web page has them. YAML takes one for a letter, and so fails somewhere else.
+# Text copied from a web page has no-break spaces. YAML takes one for a letter, and so would report
+# an error in some other place.
 _NO_BREAK_SPACE = re.compile(rb"^[ -]*+(?:[\w-]++ *+: *+)?\xc2\xa0", re.M)
 
 
 class YamlFile:
+    """A file of settings. In `data`, keys are in lower case, with `_` in place of `-`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -47,7 +50,10 @@ class YamlFile:
         self.data: dict[str, Any] = self._tidy(loaded or {}, self._root)
 
     def error(self, where: Sequence[str | int], message: str) -> CardprofError:
-        """`where` lists the keys and indexes that lead to the value at fault."""
+        """Returns an error that starts with the file's name and the line of a value.
+
+        `where` lists the keys and indexes that lead to that value.
+        """
         node, line = self._root, 0
         for step in where:
             if isinstance(node, yaml.MappingNode):
@@ -60,14 +66,17 @@ class YamlFile:
         return CardprofError(f"{self.path}:{line + 1}: {message}")
 
     def resolve_path(self, value: str) -> Path:
-        """Relative paths start at the file's folder, whoever reads it from wherever."""
+        """Returns a path of the file as an absolute one. Relative ones start at its folder."""
         return Path(os.path.abspath(self.path.parent / os.path.expanduser(value)))
 
     def _refuse_excess(self, source: bytes) -> None:
+        """Raises an error for YAML that would take too much time or memory to load."""
         depth = 0
         for event in yaml.parse(source, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             place = f"{self.path}:{event.start_mark.line + 1 if event.start_mark else 1}"
             if depth > MAX_NESTING:
                 raise CardprofError(f"{place}: nested deeper than {MAX_NESTING} levels")
@@ -75,7 +84,10 @@ class YamlFile:
                 raise CardprofError(f"{place}: aliases are not supported; write the value out")
 
     def _tidy(self, value: Any, node: Any) -> Any:
-        """Spells keys one way, drops those left empty, and refuses those given twice."""
+        """Returns the value with its keys spelt one way, and without those that were left empty.
+
+        A key that is given twice is an error.
+        """
         if isinstance(value, list) and isinstance(node, yaml.SequenceNode):
             return [self._tidy(item, child) for item, child in zip(value, node.value, strict=True)]
         if not isinstance(value, dict) or not value:

@@ -18,12 +18,15 @@ HASH_PREFIX = "sha256:"
 VALID_IDENTITY = re.compile(r"(sha256:)?[0-9a-f]{2,128}")
 PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
 
+_PF_X = 1
 _SHT_NOTE = 7
 _NT_GNU_BUILD_ID = 3
 _MAX_NOTE_BYTES = 1 << 16
 
 
 class Segment(NamedTuple):
+    """A program header."""
+
     type: int
     offset: int
     address: int
@@ -33,6 +36,8 @@ class Segment(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A section header."""
+
     name_offset: int
     type: int
     flags: int
@@ -46,6 +51,8 @@ class Section(NamedTuple):
 
 
 class ElfHeaders:
+    """An ELF file's header, and its tables of segments and sections, which are read on demand."""
+
     def __init__(self, read: ReadAt) -> None:
         self._read = read
         head = read(64, 0)
@@ -65,9 +72,9 @@ class ElfHeaders:
     def segments(self) -> list[Segment]:
         if self.wide:
             rows = self._table("IIQQ8xQQ8x", self._segments_at, self._segment_count)
-            return [Segment(r[0], r[2], r[3], r[4], r[5], bool(r[1] & 1)) for r in rows]
+            return [_segment(kind, flags, *place) for kind, flags, *place in rows]
         rows = self._table("III4xIII4x", self._segments_at, self._segment_count)
-        return [Segment(r[0], r[1], r[2], r[3], r[4], bool(r[5] & 1)) for r in rows]
+        return [_segment(kind, flags, *place) for kind, *place, flags in rows]
 
     def sections(self) -> list[Section]:
         if not self._sections_at:
@@ -78,16 +85,18 @@ class ElfHeaders:
         return [Section(*row) for row in self._table(layout, self._sections_at, count)]
 
     def names_section(self, sections: list[Section]) -> int:
+        """Returns the number of the section that holds the sections' names."""
         return sections[0].link if self._names_section == 0xFFFF else self._names_section
 
     def build_id(self) -> str:
-        """Empty if there is none. Linux reports at most 20 bytes of it, so this does too."""
+        """Returns the build id in hex, or "" if none. Like Linux, it keeps 20 bytes at most."""
         for offset, size in self._notes():
             if found := build_id_in_notes(self._part(offset, size), self.order):
                 return found
         return ""
 
     def _notes(self) -> Iterator[tuple[int, int]]:
+        """Yields the offset and size of each run of notes."""
         yield from ((s.offset, s.file_size) for s in self.segments() if s.type == PT_NOTE)
         # Objects have no segments, and a debug file's may point nowhere.
         yield from ((s.offset, s.size) for s in self.sections() if s.type == _SHT_NOTE)
@@ -103,7 +112,13 @@ class ElfHeaders:
         return row.iter_unpack(data)
 
 
+def _segment(kind: int, flags: int, *place: int) -> Segment:
+    offset, address, file_size, memory_size = place
+    return Segment(kind, offset, address, file_size, memory_size, bool(flags & _PF_X))
+
+
 def build_id_in_notes(notes: bytes, order: str = "<") -> str:
+    """Returns the build id that some ELF notes hold, in hex. It is empty if they hold none."""
     at = 0
     while at + 12 <= len(notes):
         name_size, size, kind = struct.unpack_from(order + "III", notes, at)
@@ -115,6 +130,7 @@ def build_id_in_notes(notes: bytes, order: str = "<") -> str:
 
 
 def content_hash(descriptor: int) -> str:
+    """Returns the identity of a file that has no build id."""
     import hashlib  # OpenSSL adds megabytes to the agent, and most files have a build id.
 
     digest, offset = hashlib.sha256(), 0
@@ -125,5 +141,5 @@ def content_hash(descriptor: int) -> str:
 
 
 def identity_of(descriptor: int) -> str:
-    """Raises DamagedFile unless the file is an ELF."""
+    """Returns the file's build id, or else its hash. Raises DamagedFile unless it is an ELF."""
     return ElfHeaders.of(descriptor).build_id() or content_hash(descriptor)

@@ -18,15 +18,19 @@ _EXAMPLES = "events look like cycles:u, r01c2, cpu/event=0xc2,period=10007/ or {
 
 @dataclass(frozen=True)
 class Spelled:
+    """One event as the user wrote it, such as `cpu/event=0xc2/u`."""
+
     name: str  # Of an event, or of a PMU.
     terms: dict[str, str | None] = field(default_factory=dict)
     modifiers: str = ""
 
 
 def parse(text: str) -> list[list[Spelled]]:
-    """A list of groups. An event on its own is a group of one."""
+    """Returns the groups in a list of events. An event on its own is a group of one."""
     if len(text) > MAX_CHARACTERS:
-        raise CardprofError(f"a list of events is longer than the limit of {MAX_CHARACTERS}")
+        raise CardprofError(
+            f"a list of events is longer than the limit of {MAX_CHARACTERS} characters"
+        )
     groups: list[list[Spelled]] = []
     rest, in_group = text.strip(), False
     while True:
@@ -49,7 +53,7 @@ def parse(text: str) -> list[list[Spelled]]:
 
 
 def number(term: str, value: str | None) -> int:
-    """A term without a value is a flag."""
+    """Returns a term's value as a number. A term without a value is a flag, and gives 1."""
     try:
         parsed = 1 if value is None else int(value, 16 if value[:2].lower() == "0x" else 10)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Finds what CMake built."""
+"""Finds the libraries and programs that were compiled from cardprof's C files."""
 
 import os
 
@@ -7,6 +7,7 @@ from cardprof.common.errors import CardprofError
 
 
 def native_path(name: str) -> str:
+    """Returns the path of the installed library or program with that name."""
     # An editable install has two roots: the checkout, and the folder with the built files.
     for root in cardprof.__path__:
         if os.path.exists(path := os.path.join(root, "_native", name)):

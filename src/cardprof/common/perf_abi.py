@@ -26,6 +26,8 @@ SOFTWARE_EVENTS = (
 
 
 class Sample(enum.IntFlag):
+    """The bits of `sample_type`, which say what fields a sample has."""
+
     IP = 1 << 0
     TID = 1 << 1
     TIME = 1 << 2
@@ -42,6 +44,8 @@ class Sample(enum.IntFlag):
 
 
 class Flag(enum.IntFlag):
+    """The one-bit fields of perf_event_attr."""
+
     DISABLED = 1 << 0
     INHERIT = 1 << 1
     PINNED = 1 << 2
@@ -79,8 +83,8 @@ class RecordType(enum.IntEnum):
     LOST_SAMPLES = 13
 
 
-PRECISE_SHIFT = 15  # Two bits of the flags.
-FORMAT_TIMES = 1 << 0 | 1 << 1  # Enabled, and running.
+PRECISE_SHIFT = 15  # Where the two bits of `precise_ip` are among the flags.
+FORMAT_TIMES = 1 << 0 | 1 << 1  # In `read_format`: the time enabled, and the time running.
 FORMAT_LOST = 1 << 4
 
 
@@ -111,5 +115,5 @@ class Attributes(ctypes.Structure):
 
     @classmethod
     def parse(cls, data: bytes) -> "Attributes":
-        """Older structures are shorter, and newer ones longer."""
+        """Reads a perf_event_attr of any version. Fields that an old one lacks are 0."""
         return cls.from_buffer_copy(data.ljust(ctypes.sizeof(cls), b"\0"))

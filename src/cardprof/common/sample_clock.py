@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def shift_ns(pid: int | str) -> int | None:
-    """How far ahead that process's clock is. None if it is gone, or Linux has no such shifts."""
+    """Returns how far ahead a process's clock is. None if it is gone, or Linux has no shifts."""
     try:
         offsets = Path(f"/proc/{pid}/timens_offsets").read_text()
     except OSError:
@@ -19,4 +19,5 @@ OWN_SHIFT_NS = shift_ns("self") or 0
 
 
 def now_ns() -> int:
+    """Returns the time that a sample would have if it were taken now."""
     return time.monotonic_ns() - OWN_SHIFT_NS

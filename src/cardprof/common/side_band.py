@@ -1,4 +1,7 @@
-"""Parses perf's mapping and task records, from a live ring or from a perf.data file."""
+"""Parses the side band: perf's records of mappings, forks, execs, exits and changes of name.
+
+They come from a live ring or from a perf.data file.
+"""
 
 import re
 import struct
@@ -28,13 +31,17 @@ class Mapped:
 
 
 def kind_of_path(path: bytes) -> Mapping.Kind.ValueType:
+    """Returns what kind of code a mapping holds, going by the path that Linux gave it."""
     if _NO_FILE.match(path) or JITDUMP_PATH.search(path) or path.startswith(SHIM_LOGS):
         return Mapping.MEMORY
     return Mapping.DYNAMIC_FILE if _MADE_AT_RUN_TIME.search(path) else Mapping.FILE
 
 
 def parse(record: bytes, time_ns: int) -> Mapped | Task | None:
-    """Returns None for other records. Raises struct.error if this one is too short."""
+    """Returns the mapping or the task change that a record reports, or None for other records.
+
+    Raises struct.error if the record is too short.
+    """
     kind, misc, _ = RECORD_HEAD.unpack_from(record)
     if kind in (RecordType.MMAP, RecordType.MMAP2):
         return _mapped(record, kind, misc, time_ns)
@@ -56,6 +63,7 @@ def parse(record: bytes, time_ns: int) -> Mapped | Task | None:
 
 
 def _mapped(record: bytes, kind: int, misc: int, time_ns: int) -> Mapped | None:
+    """Parses an MMAP or MMAP2 record. Returns None if the memory is not executable."""
     pid, _, start, size, offset = struct.unpack_from("<IIQQQ", record, 8)
     identity, inode = "", 0
     if kind == RecordType.MMAP:

@@ -1,4 +1,4 @@
-"""Text that came from a profiled program."""
+"""Makes text fit to show: names from a profiled program, and counts."""
 
 import re
 
@@ -7,6 +7,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 
 def text(data: bytes) -> str:
+    """Returns a name or a path as a string. Bytes that are not UTF-8 become escapes."""
     return data.decode(errors="backslashreplace")
 
 
@@ -16,4 +17,5 @@ def printable(value: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Returns a phrase such as "1 sample" or "1,200 samples"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
