@@ -4,6 +4,7 @@ import io
 import random
 import struct
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 from cardprof.common import chunks, side_band
 from cardprof.common.elf_identity import identity_of
 from cardprof.common.errors import DamagedFile
+from cardprof.common.side_band import Mapped
 from cardprof.host.search_settings import SearchSettings
-from cardprof.proto.raw_pb2 import Chunk
+from cardprof.proto.raw_pb2 import Chunk, Mapping, Task
 from cardprof.results.clock import ROUND_TRIP, ClockFit
 from cardprof.results.decode.intervals import Intervals
 from cardprof.results.result import new_search
@@ -31,7 +33,7 @@ from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming.namer import Namer
 from cardprof.symbols.unwind.frame_table import Common, Entry
-from cardprof.symbols.unwind.rules import Rules
+from cardprof.symbols.unwind.rules import FROM_CFA, IN_MEMORY, IS_VALUE, Place, Rule, Rules
 from cardprof.symbols.unwind.unwinder import Unwinder
 from support.binaries import SHARED, tool
 from support.damage import damaged
@@ -85,7 +87,8 @@ def test_a_name_cut_off_with_its_buffer_is_not_used():
 
 @given(st.lists(names, min_size=1, max_size=6), styles, st.booleans())
 def test_a_listing_reads_the_same_however_it_was_written(symbols, style, with_sizes):
-    rows = [(256 * n + 256, *[128] * with_sizes, b"T", name) for n, name in enumerate(symbols)]
+    size = [128] if with_sizes else []
+    rows = [(256 * n + 256, *size, b"T", name) for n, name in enumerate(symbols)]
     table = Listing(typed(rows, style)).table(256 * len(rows) + 256)
     starts = np.array([row[0] for row in rows], np.uint64)
     assert [symbol.name for symbol in table.lookup(starts + np.uint64(127))] == symbols
@@ -153,52 +156,131 @@ def test_a_jitdump_of_whole_records_may_have_more_in_its_writers_buffer(size, is
     assert parser.is_behind == is_behind
 
 
+def perf_map(rows):
+    return b"".join(b"%x %x %s\n" % row for row in rows)
+
+
+def gdb_objects(rows):
+    """For each row, an ELF object with one section of code."""
+    head = struct.pack("<4s2B10xHH20xQ12xHH", b"\x7fELF", 2, 1, 1, 62, 64, 1, 0)
+    objects = (head + struct.pack("<II4Q24x", 0, 8, 6, start, 0, size) for start, size, _ in rows)
+    return b"".join(struct.pack("<Q", len(image)) + image for image in objects)
+
+
 @given(methods.filter(bool), st.integers())
 @pytest.mark.parametrize(
     ("reader", "write"),
     [
         (JitdumpReader, jitdump),
         (CollectorReader, collector_log),
-        (GdbReader, jitdump),
-        (PerfMapReader, jitdump),
+        (GdbReader, gdb_objects),
+        (PerfMapReader, perf_map),
     ],
 )
 def test_damage_to_announcements_spares_what_came_before(reader, write, rows, seed):
     sound, parser = write(rows), reader(SETTING)
     events = []
     with suppress(DamagedFile):
-        for data in (sound, damaged(write(rows * 2)[len(sound) :], seed)):
-            events.extend(parser.feed(data, WINDOW))
+        for event in parser.feed(sound + damaged(write(rows * 2)[len(sound) :], seed), WINDOW):
+            events.append(event)
         events.extend(parser.finish(WINDOW))
-    assert loads(events[: len(rows)]) == (
-        rows if reader in (JitdumpReader, CollectorReader) else []
-    )
+    if reader is GdbReader:  # Its names stay in the objects.
+        rows = [(start, size, b"") for start, size, _ in rows]
+    assert loads(events[: len(rows)]) == rows
 
 
 @given(st.lists(st.binary(max_size=50), min_size=1, max_size=5), st.integers())
-def test_a_damaged_stream_yields_only_chunks_that_were_written(payloads, seed):
-    frames = b"".join(chunks.frame(chunks.pack(Chunk.SAMPLES, payload)) for payload in payloads)
-    found = []
-    with suppress(DamagedFile):
-        for chunk, _ in chunks.read_frames(io.BytesIO(damaged(frames, seed))):
-            found.append(chunks.unpack(chunk))
-    assert found == payloads[: len(found)]
+def test_a_damaged_stream_yields_exactly_the_chunks_before_the_damage(payloads, seed):
+    frames = [chunks.frame(chunks.pack(Chunk.SAMPLES, payload)) for payload in payloads]
+    stream = damaged(b"".join(frames), seed)
+    intact = max(n for n in range(len(frames) + 1) if stream.startswith(b"".join(frames[:n])))
+    reader = chunks.read_frames(io.BytesIO(stream))
+    assert [chunks.unpack(next(reader)[0]) for _ in range(intact)] == payloads[:intact]
+    if stream == b"".join(frames[:intact]):
+        assert list(reader) == []
+    else:
+        with pytest.raises(DamagedFile):
+            next(reader)
 
 
-@given(st.sampled_from([1, 3, 4, 7, 10]), st.integers(0, 0xFFFF), st.binary(max_size=120))
-def test_a_side_band_record_parses_or_is_too_short(kind, misc, body):
-    try:
-        side_band.parse(struct.pack("<IHH", kind, misc, 8 + len(body)) + body, 0)
-    except struct.error:
-        assert len(body) < 60
+def perf_record(kind, misc, body):
+    """As perf_event_open(2) lays it out. A trailer follows, which the parser must not read."""
+    return struct.pack("<IHH", kind, misc, 8 + len(body) + 16) + body + b"\xff" * 16
 
 
-@given(st.binary(max_size=40), st.integers(0, 300))
-def test_any_unwind_program_gives_a_rule_that_c_can_hold(program, offset):
-    rule = Rules(Entry(0, 300, Common(1, -8, 0, False, False, b"\x0c\x07\x08"), program)).at(offset)
-    places = [rule.cfa, *(place for _, place in rule.saves)] if rule else []
-    assert len(places) <= 34
-    assert all(0 <= place.base < 256 and abs(place.offset) < 2**31 for place in places)
+ids, words = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1)
+
+
+@given(ids, ids, ids, ids, names, words)
+def test_task_records_read_back(pid, tid, parent_pid, parent_tid, name, time_ns):
+    task = partial(Task, time_ns=time_ns, pid=pid, tid=tid)
+    family = struct.pack("<4IQ", pid, parent_pid, tid, parent_tid, 0)
+    naming = struct.pack("<II", pid, tid) + name + b"\0"
+    parent = {"parent_pid": parent_pid, "parent_tid": parent_tid}
+    for record, expected in (
+        (perf_record(7, 0, family), task(kind=Task.FORK, **parent)),
+        (perf_record(4, 0, family), task(kind=Task.EXIT, **parent)),
+        (perf_record(3, 0, naming), task(kind=Task.NAME, name=name)),
+        (perf_record(3, 1 << 13, naming), task(kind=Task.EXEC, name=name)),
+        (perf_record(9, 0, family), None),
+    ):
+        assert side_band.parse(record, time_ns) == expected
+
+
+@given(ids, words, words, words, words, st.binary(min_size=1, max_size=20))
+def test_mapping_records_read_back(pid, start, size, offset, inode, build_id):
+    place, path = struct.pack("<IIQQQ", pid, 0, start, size, offset), b"/lib/libm.so\0"
+    mapping = partial(Mapping, pid=pid, start=start, size=size, file_offset=offset, path=path[:-1])
+    by_inode, by_id = struct.pack("<8xQ8x", inode), struct.pack("<B3x20s", len(build_id), build_id)
+    code, data = struct.pack("<II", 5, 0) + path, struct.pack("<II", 3, 0) + path
+    for record, expected in (
+        (perf_record(1, 0, place + path), Mapped(mapping())),
+        (perf_record(1, 1 << 13, place + path), None),
+        (perf_record(10, 0, place + by_inode + code), Mapped(mapping(), inode)),
+        (perf_record(10, 1 << 14, place + by_id + code), Mapped(mapping(identity=build_id.hex()))),
+        (perf_record(10, 1 << 13, place + by_inode + data), None),
+    ):
+        assert side_band.parse(record, 0) == expected
+
+
+@pytest.mark.parametrize(("kind", "needed"), [(1, 32), (3, 8), (4, 16), (7, 16), (10, 60)])
+def test_a_side_band_record_that_lacks_a_number_is_refused(kind, needed):
+    record = perf_record(kind, 0, b"\x05" * needed)
+    assert side_band.parse(record[: 8 + needed], 0) is not None
+    for size in range(8 + needed):
+        with pytest.raises(struct.error):
+            side_band.parse(record[:size], 0)
+
+
+X86_64_CIE = Common(1, -8, 0, False, False, b"\x0c\x07\x08")  # The CFA is rsp + 8.
+
+
+@given(st.lists(st.tuples(st.integers(1, 63), st.integers(0, 15)), max_size=14))
+def test_an_unwind_program_of_pushes_gives_each_instruction_its_rule(pushes):
+    program, address, saves = b"", 0, {}
+    expected = {0: Rule(Place(IS_VALUE, 7, 8), ())}
+    for depth, (length, register) in enumerate(pushes, 2):
+        # DW_CFA_advance_loc, DW_CFA_def_cfa_offset and DW_CFA_offset.
+        program += bytes([0x40 | length, 0x0E, 8 * depth, 0x80 | register, depth])
+        saves[register] = Place(IN_MEMORY, FROM_CFA, -8 * depth)
+        expected[address + length - 1] = expected[address]
+        address += length
+        expected[address] = Rule(Place(IS_VALUE, 7, 8 * depth), tuple(sorted(saves.items())))
+    rules = Rules(Entry(0, 1000, X86_64_CIE, program))
+    assert {address: rules.at(address) for address in expected} == expected
+
+
+@given(st.binary(max_size=40))
+@example(b"\x0e\x80\x80\x80\x80\x08")  # An offset of 2**31.
+@example(b"\x0d\x80\x02")  # The register 256.
+@example(b"\xa1\x01")  # It saves the register 33.
+def test_junk_in_an_unwind_program_spares_earlier_rules_and_gives_none_that_c_cannot_hold(junk):
+    rules = Rules(Entry(0, 300, X86_64_CIE, b"\x0e\x10\x41" + junk))
+    assert rules.at(0) == Rule(Place(IS_VALUE, 7, 16), ())
+    for rule in filter(None, map(rules.at, (1, 2, 64, 299))):
+        assert all(register < 33 for register, _ in rule.saves)
+        places = [rule.cfa, *(place for _, place in rule.saves)]
+        assert all(0 <= place.base < 256 and abs(place.offset) < 2**31 for place in places)
 
 
 @pytest.mark.parametrize(
@@ -248,7 +330,8 @@ def test_a_damaged_elf_costs_only_its_names(compile_c, tmp_path, compiler, flags
             relocation.linked(ElfFile(path, data))
         return {function.name for function in functions}
 
-    assert {"near", "open", *["far@plt"] * (not file.is_relocatable)} <= names_in(content)
+    expected = {"near", "open"} if file.is_relocatable else {"near", "open", "far@plt"}
+    assert expected <= names_in(content)
     outcomes = {"near" in names_in(damaged(content, seed, spots)) for seed in range(150)}
     assert outcomes == {True, False}
 
