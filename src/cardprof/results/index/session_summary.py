@@ -64,7 +64,6 @@ def describe_processes(summary: Summary, history: ProcessHistory, end: End | Non
             Survivor(image.pid, text(history.process_name(image)), "unknown")
             for image in sorted(history.unended_children())
         ]
-    summary.left_running = sorted({survivor.name for survivor in summary.survivors})
 
 
 def all_threads(history: ProcessHistory) -> list[Thread]:

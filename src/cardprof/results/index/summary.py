@@ -134,7 +134,6 @@ class Summary(Struct):
     task_count: int = 0  # How many threads were seen, with or without samples.
     lost_side_band: int | None = None  # Mapping and task records. None if unknown.
     detached: list[str] = []  # The programs that Linux would not let be sampled.
-    left_running: list[str] = []  # Those with samples that outlasted a launched program.
     survivors: list[Survivor] = []
     lost_of_unknown_event: int = 0
     throttles: int = 0  # How often Linux throttled the sampling.
