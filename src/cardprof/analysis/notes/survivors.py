@@ -9,7 +9,7 @@ from cardprof.results.index.summary import Survivor
 _MOST_NAMES = 5
 _FATES = {
     "left running": "left running",
-    "killed": "then killed with its process group",
+    "killed": "then killed with the program's process group",
     "unknown": "still running when the session ended",
 }
 

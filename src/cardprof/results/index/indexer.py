@@ -1,6 +1,5 @@
 """Builds one card's index, by handing each of its records to the part that needs it."""
 
-import hashlib
 import os
 import secrets
 import shutil
@@ -25,18 +24,13 @@ from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace.indexer import TraceIndexer
-from cardprof.symbols.jit.saved import SavedFile, saved_files
+from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search.search import Search
 from cardprof.symbols.unwind.unwinder import Unwinder
 
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
-
-
-def digest_of(saved: list[SavedFile]) -> str:
-    """Returns what `Summary.saved_files` holds for an index that was built with these files."""
-    return hashlib.sha256(msgspec.msgpack.encode(saved)).hexdigest() if saved else ""
 
 
 def records_of(chunk: Chunk) -> Records:
@@ -130,7 +124,7 @@ class Indexer:
         saved = saved_files(self._search.places)
         for file in saved:
             self._announcements.add_saved(file)
-        self.summary.saved_files = digest_of(saved)
+        self.summary.saved_files = bool(saved)
         self.summary.notes += self._announcements.finish()
         try:
             self._rings.add_stored(c for c in stored_chunks() if c.source in RING_SOURCES)

@@ -106,7 +106,7 @@ class Summary(Struct):
     version: int = INDEX_VERSION
     stamp: str = ""  # Differs for every build of the index. Names belong to one build.
     raw_bytes: int = 0  # The size of the raw file that it was built from.
-    saved_files: str = ""  # A digest of the files from `dynamic` directories that went in.
+    saved_files: bool = False  # Whether any dump, map or object from a search directory went in.
     unwound: dict[int, int] = {}  # By module number: how many unwind tables were found.
 
     recorder: str = ""
