@@ -41,15 +41,6 @@ def test_node(record):
     assert result.rows("report", "--group-by", "line")[0]["line"] == 1
 
 
-def test_a_short_node_leaves_nothing_either(record):
-    assert record(needs.tool("node"), "-p", "1 + 1").process.stdout == "2\n"
-
-
-def test_files_that_the_user_asked_node_for_stay(cardprof, tmp_path):
-    cardprof.record("--", needs.tool("node"), "--perf-prof", "-e", "0")
-    assert list(tmp_path.glob("jit-*.dump"))
-
-
 PYTHON = """
 import os, time
 def tiny(): pass

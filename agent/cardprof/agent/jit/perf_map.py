@@ -36,7 +36,7 @@ class PerfMap(Stream):
                 return
             if found.st_mtime_ns + _FILE_TIME_SLACK_NS < self._born_realtime_ns():
                 return  # An earlier process had this pid.
-            self._own(self._process.open(self._name, self._folder))
+            self._take(self._process.open(self._name, self._folder))
             self.interval_s = WATCHFUL_INTERVAL_S
         if os.fstat(self._file).st_size < self._offset:  # It is being written anew.
             self._offset = 0

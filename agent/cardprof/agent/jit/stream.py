@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from cardprof.agent.jit.node import NodeFiles
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.processes.process import Process
 from cardprof.agent.tracing.mailbox import Mailbox
@@ -26,6 +27,7 @@ class Context:
     files: FileKeeper
     launched: bool
     mailbox: Callable[[], Mailbox | None]
+    node_files: NodeFiles
     gdb_descriptors: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
 
 
@@ -102,7 +104,7 @@ class Stream(ABC):
         self._failed, self.interval_s = True, IDLE_INTERVAL_S
         self._problem = f"the agent could not read it: {getattr(error, 'strerror', None) or error}"
 
-    def _own(self, descriptor: int) -> None:
+    def _take(self, descriptor: int) -> None:
         """Takes a file that was found by name, if the process can have written it."""
         if os.fstat(descriptor).st_uid != self._process.user.uid:
             os.close(descriptor)

@@ -65,14 +65,25 @@ class Process:
 
     def open(self, path: bytes, folder: int | None = None) -> int:
         """Opens a regular file that the process could open itself."""
-        # Merely opening a device or a FIFO can block or act, so look first.
-        handle = self._open(path, os.O_PATH, folder)
+        return self._reopen(self._open(path, os.O_PATH, folder), os.O_RDONLY)
+
+    def reopen_unlinked(self, link: str) -> int:
+        """Opens for writing, with the process's rights, a nameless file that /proc links to."""
+        handle = os.open(link, os.O_PATH)
+        if os.fstat(handle).st_nlink:
+            os.close(handle)
+            raise OSError(0, "it still has a name")
+        return self._reopen(handle, os.O_WRONLY | os.O_NONBLOCK)
+
+    def _reopen(self, handle: int, flags: int) -> int:
+        """Opens the file behind an O_PATH handle, and closes the handle."""
         try:
+            # Merely opening a device or a FIFO can block or act, so look first.
             if not stat.S_ISREG(os.fstat(handle).st_mode):
                 raise OSError(0, "it is not a regular file")
             reopened = f"/proc/self/fd/{handle}"
             with acting_as(self.user):
-                return os.open(reopened, os.O_RDONLY)
+                return os.open(reopened, flags)
         finally:
             os.close(handle)
 
@@ -92,14 +103,17 @@ class Process:
 
     def ways_to_mapped_file(self, mapping: Mapping) -> Iterator[str]:
         """Paths in /proc that may reach a mapped file which has no name left."""
+        yield f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.start + mapping.size:x}"
+        wanted = mapping.path.removesuffix(DELETED) + DELETED
+        yield from (link for link, path in self.open_files() if path == wanted)
+
+    def open_files(self) -> Iterator[tuple[str, bytes]]:
+        """Yields the links in /proc to its program and its open files, each with its target."""
         base = f"/proc/{self.pid}"
-        yield f"{base}/map_files/{mapping.start:x}-{mapping.start + mapping.size:x}"
-        wanted = os.fsdecode(mapping.path.removesuffix(DELETED) + DELETED)
         with suppress(OSError):
             for link in [f"{base}/exe", *(f"{base}/fd/{n}" for n in os.listdir(f"{base}/fd"))]:
                 with suppress(OSError):
-                    if os.readlink(link) == wanted:
-                        yield link
+                    yield link, os.readlink(link.encode())
 
     def open_mapped(self, mapped: Mapped, flags: int = os.O_RDONLY) -> int:
         """Opens the very file that is mapped, by its inode."""

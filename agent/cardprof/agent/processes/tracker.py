@@ -36,7 +36,9 @@ class Tracker:
         self.inherited: set[int] = set()  # While attaching: threads that have their events already.
         self._rings, self._journal, self._files, self._injection = rings, journal, files, injection
         self._assumed_user = assumed_user
-        self._context = Context(files, launched_as is not None, lambda: injection.mailbox)
+        self._context = Context(
+            files, launched_as is not None, lambda: injection.mailbox, injection.node_files
+        )
         self._traces = TraceLogs(journal)
         self._processes: dict[int, Process] = {}
         self._exiting: set[int] = set()
@@ -105,9 +107,11 @@ class Tracker:
                 self._forked(task)
             elif process := self._processes.get(task.pid):
                 self._traces.introduce(process, [task.tid])
+                self._injection.node_files.thread_started(process)
         elif task.kind == Task.EXEC:
             process = self._process(task.pid, task.time_ns)
             self._close_streams(process, only_of_image=True)
+            self._injection.ended(process)
             process.executed()
         elif task.kind == Task.EXIT and task.pid == task.tid:
             self._exiting.add(task.pid)
@@ -118,7 +122,6 @@ class Tracker:
         child = self._process(task.pid, task.time_ns)
         if parent := self._processes.get(task.parent_pid):
             child.code_files = list(parent.code_files)
-            self._injection.forked(parent, child)
             for key, stream in self._streams.get(parent.pid, {}).items():
                 if stream.follows_fork:
                     self._add_stream(child, key, type(stream)(child, None, self._context))
@@ -137,8 +140,6 @@ class Tracker:
                 key = (source, None if source.follows_fork else mapped.inode)
                 if source.wants(mapping) and key not in self._streams.get(process.pid, ()):
                     self._add_stream(process, key, source(process, mapped, self._context))
-            if jitdump.Jitdump.wants(mapping):
-                self._injection.sweep(process, mapping.path.rpartition(b"/")[0])
 
     def _add_stream(self, process: Process, key: object, stream: Stream) -> None:
         stream.number = next(self._stream_numbers)
@@ -148,6 +149,7 @@ class Tracker:
     def _poll(self) -> None:
         for pid in [pid for pid in self._exiting if not self._process(pid).alive()]:
             self._retire(pid)
+        self._injection.node_files.poll()
         self._interval_s = IDLE_INTERVAL_S
         for streams in self._streams.values():
             for stream in streams.values():

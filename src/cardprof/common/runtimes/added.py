@@ -7,9 +7,9 @@ _ADDED_PARTS = {
     b"JAVA_TOOL_OPTIONS": (
         rb"-XX:\+IgnoreUnrecognizedVMOptions -XX:\+UnlockDiagnosticVMOptions"
         rb" -XX:\+DumpPerfMapAtExit -XX:\+PreserveFramePointer( -XX:-MethodFlushing)?"
-        rb"|-XX:\+PreserveFramePointer( ['\"]?-agentpath:.*/libcardprof_java\.so['\"]?)?"
+        rb"|-XX:\+PreserveFramePointer( '?-agentpath:.*/libcardprof_java\.so'?)?"
     ),
-    b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?|--perf-basic-prof-only-functions",
+    b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?",
     b"POCL_EXTRA_BUILD_FLAGS": rb"-g\S*",
     b"LD_LIBRARY_PATH": rb"[^:]*",
     b"OPENCL_LAYERS": rb"[^:]*",

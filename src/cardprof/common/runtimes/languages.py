@@ -1,28 +1,29 @@
-"""The languages that compile the whole program as it runs."""
+"""The languages that compile the whole program as it runs.
+
+Python is not among them: its own switch, PYTHONPERFSUPPORT, lowers its limit of recursion.
+"""
 
 from cardprof.common.runtimes.runtime import Runtime
 
-RUNTIMES = (
-    Runtime(
-        "node",
-        r"node(js)?|libnode\.so.*",
-        {"NODE_OPTIONS": "--perf-prof"},
-        "V8 then logs each function that it compiles, and does not move code",
-        is_option_list=True,
-        litter=("jit-{pid}.dump", "isolate-*-{pid}-v8.log"),
-        own_flag=r"--(perf[-_]|prof|log).*",
-    ),
-    Runtime(
-        "Java",
-        r"libjvm\.so",
-        {
-            # The map is written once, at exit, so no address may be reused before then.
-            "JAVA_TOOL_OPTIONS": "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions"
-            " -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer -XX:-MethodFlushing"
-        },
-        "compiled methods keep a frame pointer, and are never freed",
-        is_option_list=True,
-        litter=("/tmp/perf-{pid}.map",),
-        own_flag=r"-XX:\+DumpPerfMapAtExit",
-    ),
+JAVA_AGENT = "libcardprof_java.so"
+
+NODE = Runtime(
+    "node",
+    r"node(js)?|libnode\.so.*",
+    {"NODE_OPTIONS": "--perf-prof"},
+    "V8 then logs each function that it compiles, and does not move code",
+    is_option_list=True,
+    advice="node announces code when started with NODE_OPTIONS=--perf-prof, in a working "
+    "directory that it can write to",
 )
+JAVA = Runtime(
+    "Java",
+    r"libjvm\.so",
+    {"JAVA_TOOL_OPTIONS": "-XX:+PreserveFramePointer"},
+    'compiled methods keep a frame pointer, and Java prints a "Picked up" line',
+    is_option_list=True,
+    advice=f"Java announces code when started with -agentpath:FOLDER/{JAVA_AGENT}, where FOLDER "
+    "holds the collector that `cardprof-agent --print-env` names, and a running JVM writes a perf "
+    "map on `jcmd PID Compiler.perfmap`",
+)
+RUNTIMES = (NODE, JAVA)

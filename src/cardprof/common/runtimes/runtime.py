@@ -15,6 +15,5 @@ class Runtime:
     is_option_list: bool = False  # The value is added to the user's instead of yielding to it.
     changes_code: bool = False  # The variables are then set only under `record --jit-lines`.
     uses_collector: bool = False
-    litter: tuple[str, ...] = ()  # Patterns of the files that the switch leaves behind.
-    own_flag: str = ""  # On a command line, this means that the user wants those files.
+    advice: str = ""  # How a user switches it on, where the variables do not say it all.
     purpose: str = NAMING

@@ -1,7 +1,9 @@
 """Words for why code has no name, and for what would give it one."""
 
+import shlex
+
 from cardprof.common import runtimes
-from cardprof.common.runtimes.runtime import NAMING
+from cardprof.common.runtimes.runtime import NAMING, Runtime
 from cardprof.common.text import text
 from cardprof.symbols.model import Attempt, Explanation, Kind, Module, ProcessFacts
 from cardprof.symbols.search.search import DAMAGED, WRONG_BUILD, Found
@@ -83,14 +85,7 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     loaded = (runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes)
     known = [runtime for runtime in loaded if runtime.purpose == NAMING]
     switches = (
-        "; ".join(
-            f"{runtime.name} announces code when started with "
-            + " ".join(
-                f"{name}={value!r}" if " " in value else f"{name}={value}"
-                for name, value in runtime.variables.items()
-            )
-            for runtime in known
-        )
+        "; ".join(map(_how_to_switch_on, known))
         or "switch on the runtime's jitdump, perf map, ITT, iJIT or GDB support"
     )
     if facts.ways:
@@ -118,3 +113,10 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
             f"; ITT and iJIT also need {_COLLECTOR}, as `cardprof-agent --print-env` gives them"
         )
     return f"{reason} (cardprof set no variables in this process)", f"{switches}; {saved}"
+
+
+def _how_to_switch_on(runtime: Runtime) -> str:
+    variables = (f"{name}={shlex.quote(value)}" for name, value in runtime.variables.items())
+    return (
+        runtime.advice or f"{runtime.name} announces code when started with {' '.join(variables)}"
+    )

@@ -1,0 +1,110 @@
+"""The files that cardprof's switch makes node write take no room, and none is left."""
+
+import os
+import re
+
+import pytest
+
+from support import needs
+
+pytestmark = pytest.mark.runtimes
+
+WORKER = "new (require('worker_threads').Worker)('1', {eval: true})"
+CHURN = (
+    "function churn(n) { let x = 0; for (let i = 0; i < n; i++) x = (x * 31 + i) % 1009; return x }"
+    "\nfor (const start = process.cpuUsage(); process.cpuUsage(start).user < 3e5; ) churn(1e6)"
+)
+
+
+@pytest.fixture
+def work(tmp_path):
+    (tmp_path / "work/inner").mkdir(parents=True)
+    needs.tool("node")
+    return tmp_path / "work"
+
+
+def files_in(folder):
+    return sorted(re.sub(r"-.*\.", ".", path.name) for path in folder.rglob("*.*"))
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        pytest.param("node --version; node -p 1", 0, id="short"),
+        pytest.param("cd inner; for i in 1 2 3 4; do node -e 0 & done; wait", 0, id="children"),
+        pytest.param(f"""node -e "process.chdir('inner'); {WORKER}" """, 0, id="worker"),
+        pytest.param("exec node -e 'process.kill(process.pid, 9)'", 137, id="killed"),
+        pytest.param("node -e 0 -- --log-level --profile", 0, id="the script's own flags"),
+        pytest.param("cp $(command -v node) app; ./app -e 0; rm app", 0, id="another name"),
+    ],
+)
+def test_nothing_is_left(cardprof, work, script, status):
+    cardprof.record("--", "sh", "-c", script, cwd=work, status=status)
+    assert files_in(work) == []
+
+
+def test_the_program_does_not_find_a_workers_log(cardprof, work):
+    script = f"{WORKER}.on('exit', () => setTimeout(() => console.log(fs.readdirSync('.')), 500))"
+    assert cardprof.record("--", "node", "-e", script, cwd=work).process.stdout == "[ 'inner' ]\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "wanted"),
+    [
+        ("node --perf-prof", ["isolate.log", "jit.dump"]),
+        ("NODE_OPTIONS=--perf-prof node", ["isolate.log", "jit.dump"]),
+        ('NODE_OPTIONS="$NODE_OPTIONS --perf-prof" node', ["isolate.log", "jit.dump"]),
+        ("node --prof", ["isolate.log"]),
+    ],
+)
+def test_files_that_the_user_asked_for_stay_whole(cardprof, work, script, wanted):
+    cardprof.record("--", "sh", "-c", f"{script} -e 'setTimeout(() => 0, 300)'", cwd=work)
+    assert files_in(work) == wanted
+    for path in work.glob("*.*"):
+        assert path.read_bytes().startswith((b"DTiJ", b"v8-version"))
+
+
+# Prints the size of each unlinked file, and the room that it takes once that has become small.
+GROW = f"""
+for (let i = 0; i < 3000; i++) {{ const f = new Function('a', `return a + ${{i}}`); f(1) }}
+for (let i = 0; i < 3000; i++) new Array(20000).fill(i)
+{CHURN}
+const files = fs.readdirSync('/proc/self/fd').map(n => `/proc/self/fd/${{n}}`).filter(
+  link => fs.existsSync(link) && /(dump|log) .deleted.$/.test(fs.readlinkSync(link)))
+const room = () => files.map(link => fs.statSync(link).blocks * 512)
+let tries = 0
+const timer = setInterval(() => {{
+  if (Math.max(...room()) > 70000 && ++tries < 200) return
+  clearInterval(timer)
+  console.log(files.length, Math.max(...files.map(link => fs.statSync(link).size)), ...room())
+}}, 50)
+"""
+
+
+def test_bytes_that_the_agent_has_read_are_freed(cardprof, work):
+    result = cardprof.record("--", "node", "-e", GROW, cwd=work)
+    count, size, *room = map(int, result.process.stdout.split())
+    assert count == 2
+    assert size > 1_000_000
+    assert max(room) <= 70_000
+    assert any("churn" in name for name in result.by())
+    assert sum(row["share"] for row in result.rows("why", "--module", "[Dynamic]")) <= 0.01
+
+
+READ_ONLY = ("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o ro none "$0" && exec "$@"')
+
+
+def test_a_read_only_folder_changes_no_output_and_is_the_reason_for_missing_names(cardprof, work):
+    needs.root()
+    cardprof.prefix = (*READ_ONLY, str(work), "env", "-C", str(work))
+    result = cardprof.record("--", "node", "-e", f"{CHURN}; console.log(2)")
+    assert result.process.stdout == "2\n"
+    assert "working directory is read-only" in result.notes()
+
+
+def test_a_child_in_a_read_only_folder_is_explained(cardprof, work):
+    needs.root()
+    command = (*READ_ONLY, work / "inner", "env", "-C", work / "inner", "node", "-e", CHURN)
+    result = cardprof.record("--", *command, cwd=work)
+    assert "read-only working directory" in result.notes()
+    assert os.listdir(work) == ["inner"]
