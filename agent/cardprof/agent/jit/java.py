@@ -117,7 +117,7 @@ def _public_copy(source: Path) -> Path:
 def _is_32_bit(program: bytes, environment: Mapping[bytes, bytes], directory: bytes) -> bool:
     if b"/" in program:
         program = os.path.join(directory, program)
-    path = shutil.which(program, path=environment.get(b"PATH", b""))
+    path = shutil.which(program, path=os.fsdecode(environment.get(b"PATH", b"")))
     if path and os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             return file.read(len(_ELF_32)) == _ELF_32

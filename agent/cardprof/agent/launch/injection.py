@@ -3,31 +3,32 @@
 import os
 from collections.abc import Callable
 
-from cardprof.agent.gpu.nvidia import library
+from cardprof.agent.gpu import vendors
 from cardprof.agent.jit.java import JavaAgent
 from cardprof.agent.jit.node import NodeFiles
 from cardprof.agent.launch import opencl
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.users import User
 from cardprof.agent.tracing.mailbox import Mailbox
-from cardprof.common import cupti, runtimes
+from cardprof.common import runtimes
 from cardprof.common.native import native_path
 from cardprof.common.runtimes import RUNTIMES
 from cardprof.common.runtimes.languages import JAVA, NODE
 from cardprof.common.runtimes.runtime import Runtime
 
-_SHIMS = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, runtimes.COLLECTOR_LIBRARY) | dict.fromkeys(
-    (cupti.INJECTION_VARIABLE, cupti.NVTX_VARIABLE), cupti.SHIM
-)
+_SHIMS = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, runtimes.COLLECTOR_LIBRARY) | vendors.SHIMS
 
 
 def server_variables() -> dict[str, str]:
-    """For a process that no agent launches: only the switches that leave no files behind."""
+    """Returns the variables for a process that no agent launches.
+
+    They leave no files behind, and replace none of a server's lists of options.
+    """
     variables = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, native_path(runtimes.COLLECTOR_LIBRARY))
     for runtime in RUNTIMES:
         if runtime.uses_collector and not runtime.changes_code:
             variables |= runtime.variables
-    return variables
+    return variables | opencl.server_variables()
 
 
 class Injection:
@@ -50,8 +51,7 @@ class Injection:
         self.mailbox = Mailbox()
         chosen = self.variables | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
         chosen |= opencl.variables(environment, program, directory)
-        if cupti_path := library.find(environment, program, directory):
-            chosen[cupti.LIBRARY_VARIABLE.encode()] = cupti_path
+        chosen |= vendors.variables(environment, program, directory)
         for name, shim in _SHIMS.items():
             collector = os.fsencode(native_path(shim))
             if (environment.get(name.encode()) or collector) == collector:

@@ -3,6 +3,7 @@
 import shlex
 
 from cardprof.common import runtimes
+from cardprof.common.runtimes.kernel_compilers import INTEL_OPENCL, NUMBA
 from cardprof.common.runtimes.runtime import NAMING, Runtime
 from cardprof.common.text import text
 from cardprof.symbols.model import Attempt, Explanation, Kind, Module, ProcessFacts
@@ -11,6 +12,20 @@ from cardprof.symbols.search.search import DAMAGED, WRONG_BUILD, Found
 _RESOLVE = "`cardprof resolve RESULT --search-dir {kind}=DIR`"
 _FIRMWARE = "if firmware runs there, give its file and range under `firmware` in the configuration"
 _COLLECTOR = " ".join(f"{name}=COLLECTOR" for name in runtimes.COLLECTOR_VARIABLES)
+# These runtimes' switches change their code, so their names come from GDB's interface.
+_FIXES_WITHOUT_SWITCH = {
+    INTEL_OPENCL.name: (
+        "cardprof's OpenCL layer names the kernels of Intel's OpenCL runtime: let `cardprof "
+        "record` launch the program, or start it with the variables from `cardprof-agent "
+        "--print-env`; without the layer the agent polls the process's memory, and misses programs "
+        "that live for under 10 ms"
+    ),
+    NUMBA.name: (
+        "the agent reads numba's code from the process's memory every 10 ms, so it needs "
+        "permission (CAP_SYS_PTRACE) and misses code compiled just before the process ends; "
+        "`cardprof record --jit-lines` has numba announce it instead"
+    ),
+}
 
 
 def for_file(module: Module, found: Found, addresses_known: bool = True) -> Explanation:
@@ -84,16 +99,18 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     saved = f"a saved jitdump, perf map or object is picked up by {_RESOLVE.format(kind='dynamic')}"
     loaded = (runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes)
     known = [runtime for runtime in loaded if runtime.purpose == NAMING]
+    fixes = [fix for name, fix in _FIXES_WITHOUT_SWITCH.items() if name in facts.runtimes]
     switches = (
-        "; ".join(map(_how_to_switch_on, known))
+        "; ".join([*fixes, *map(_how_to_switch_on, known)])
         or "switch on the runtime's jitdump, perf map, ITT, iJIT or GDB support"
     )
     if facts.ways:
         ways = " and ".join(sorted(way.value for way in facts.ways))
+        flush = "let the program exit normally, so that the runtime flushes what it buffered"
         return (
             f"not announced: other code was announced, through {ways}, but not this address or "
             "time",
-            f"let the program exit normally, so that the runtime flushes what it buffered; {saved}",
+            "; ".join([*(fixes or [flush]), saved]),
         )
     if facts.collector_loaded:
         return (
@@ -108,7 +125,7 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
             reason,
             f"{switches}; the process must also keep the variables that the agent set; {saved}",
         )
-    if not known or any(runtime.uses_collector for runtime in known):
+    if not (known or fixes) or any(runtime.uses_collector for runtime in known):
         switches += (
             f"; ITT and iJIT also need {_COLLECTOR}, as `cardprof-agent --print-env` gives them"
         )
