@@ -8,6 +8,7 @@ from cardprof.agent.jit import collector, gdb, jitdump, perf_map
 from cardprof.agent.jit.stream import IDLE_INTERVAL_S, Context, Stream
 from cardprof.agent.launch.injection import Injection
 from cardprof.agent.perf.ring import Ring
+from cardprof.agent.processes.descendants import Descendants
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.users import User
@@ -41,6 +42,7 @@ class Tracker:
         )
         self._traces = TraceLogs(journal)
         self._processes: dict[int, Process] = {}
+        self.descendants = Descendants(self._processes)
         self._exiting: set[int] = set()
         self._streams: dict[int, dict[object, Stream]] = {}
         self._stream_numbers = itertools.count()
@@ -89,6 +91,7 @@ class Tracker:
 
     def _apply(self, changes: Iterable[Task | Mapped]) -> None:
         for change in changes:
+            self.descendants.add(change)
             if isinstance(change, Task):
                 self._task(change)
                 self._journal.add(Record(task=change))
