@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cardprof.agent.gpu.nvidia import sampling as gpu_sampling
+from cardprof.agent.gpu import vendors
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf import event_choice
 from cardprof.agent.perf.event_attributes import Builder
@@ -24,7 +24,7 @@ def listed(pattern: str, surroundings: Surroundings) -> EventList:
     for name, kind, description in _known(builder):
         if pattern in name.lower() or pattern == kind:
             answer.entries.append(_tried(builder, name, kind, description))
-    answer.MergeFrom(gpu_sampling.metrics(pattern, surroundings))
+    answer.MergeFrom(vendors.events(pattern, surroundings))
     tracepoints = [name for name in builder.names.tracepoints() if pattern in name.lower()]
     if not builder.names.tracefs:
         answer.notes.append(f"For tracepoints, {TRACEFS_FIX}.")
