@@ -140,12 +140,12 @@ class Sessions:
 
     def tidy(self) -> None:
         """Removes the results that the retention settings no longer keep."""
-        if self.settings.retention == Retention():
+        if (retention := self.settings.retention) == Retention():
             return
         with self._tidying:
             began_s = time.monotonic()
             try:
-                upkeep.retain(self.stored(), self.running().keys(), self.settings.retention)
+                upkeep.retain(self.stored(), self.running(), retention, self.home.cache)
             except OSError as error:
                 log.warning("retention failed: %s", error)
             self._tidy_due_s = began_s + (time.monotonic() - began_s) / _RETENTION_SHARE

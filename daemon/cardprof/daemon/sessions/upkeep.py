@@ -3,12 +3,14 @@
 import logging
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cardprof.daemon.sessions.session import take_stock
 from cardprof.host.search_settings import SearchSettings
 from cardprof.host.settings import Retention
+from cardprof.results.cache import drop_reference
 from cardprof.results.folder import ResultFolder
 from cardprof.results.result import Result
 
@@ -18,12 +20,17 @@ _DAY_S = 86400
 
 
 def _size(folder: Path) -> int:
-    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # A running session replaces its files.
+            size += path.lstat().st_size if path.is_file() else 0
+    return size
 
 
 def retain(
-    oldest_first: list[ResultFolder], running: Collection[str], retention: Retention
+    oldest_first: list[ResultFolder], running: Collection[str], retention: Retention, cache: Path
 ) -> None:
+    """Removes the finished results that are too old, and the oldest of those beyond the size."""
     sizes = [_size(folder.path) if retention.max_size_mb else 0 for folder in oldest_first]
     excess = sum(sizes) - (retention.max_size_mb or 0) * 2**20
     for folder, size in zip(oldest_first, sizes, strict=True):
@@ -32,6 +39,7 @@ def retain(
         age_days = (datetime.now(UTC) - folder.manifest.created).total_seconds() / _DAY_S
         if excess > 0 or age_days > (retention.max_age_days or age_days):
             shutil.rmtree(folder.path)
+            drop_reference(cache, folder)
             excess -= size
             log.info("retention removed session %s", folder.manifest.session)
 
