@@ -13,6 +13,7 @@ from cardprof.analysis.code.listing import Listing
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.results.folder import ResultFolder
+from cardprof.symbols import device_code
 from cardprof.symbols.code import pocl
 from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.disassembly import can_decode, disassemble
@@ -22,7 +23,6 @@ from cardprof.symbols.dwarf.sources import Captured, Evidence, SourceFinder
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import Symbol
 from cardprof.symbols.model import Function, Kind, Module, Way
-from cardprof.symbols.nvidia import cubins
 from cardprof.symbols.search.search import Search
 
 MAX_FUNCTION_BYTES = 8 << 20
@@ -164,8 +164,8 @@ def _why_no_lines(listing: Listing, module: Module, had_jit_lines: bool) -> str:
             "PoCL built it without -g, or from a binary; let `cardprof record` launch the program, "
             f"and {_FROM_SOURCE}"
         )
-    if way == Way.CUDA or listing.architecture.startswith("sm_"):
-        return cubins.NO_LINES
+    if reason := device_code.why_no_lines(module.load, listing.architecture):
+        return reason
     if way in (Way.GDB, Way.ITT) or (module.is_dynamic and listing.function.is_kernel):
         if had_jit_lines or way == Way.ITT:
             return (

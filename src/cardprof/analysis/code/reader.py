@@ -118,7 +118,7 @@ class Reader:
         if not found:
             known = [f for f in known if is_allowed(f.module)]
             found = [f for f in known if matches("function", (f.module, f.name, f.where), [name])]
-        # A CUDA kernel has a namesake on the CPU, which launches it.
+        # A GPU's kernel may have a namesake on the CPU, which launches it.
         found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
         choices = list({(f.module, f.name, f.where): f for f in found}.values())
         if not choices:
