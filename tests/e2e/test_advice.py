@@ -112,9 +112,12 @@ def test_a_mistake_is_found_and_its_repair_is_not(cases, rule, function, mistake
     assert rule not in by_rule(cases.findings(repair))
     found = by_rule(cases.findings(mistake))
     if (cases.runtime, rule) == ("intel", "low-utilisation") and rule not in found:
-        context = cases.result.rows("info")[0]["context"]
-        if context["others_cpu_ns"] > 0.1 * context["watched_ns"]:
-            pytest.skip("TBB's idle threads yield, so on a busy machine they seem to want a CPU")
+        # TBB's idle threads yield, so on a busy machine they seem to want a CPU. That excuses the
+        # rule only if the threads did wait for a CPU, through much of this very case.
+        threads = cases.result.rows("timeline", "--view", "threads", *cases.windows[mistake])
+        first, last = map(float, cases.windows[mistake][1].split(":"))
+        assert sum(row["preempted_ns"] for row in threads) > 0.3 * (last - first) * 1e9
+        return
     assert (found[rule]["function"] or "").startswith(function)
     assert 0.1 <= found[rule]["share"] <= 1
 

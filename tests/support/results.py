@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from support import needs
+from support import gpu_captures, needs
 from support.binaries import tool
 from support.product import Recording
 
@@ -42,6 +42,31 @@ def on_two_cards(result):
     manifest["session"] += "-twice"
     (twice / "result.json").write_text(json.dumps(manifest))
     return Recording(result.cardprof, twice)
+
+
+def altered(path, lost=0, dropped=0, longer_ns=0, silent_card="", **ending):
+    """A copy of a GPU's capture, with lost samples, dropped trace records or another `End`."""
+    shutil.copytree(needs.ROOT / "tests/data/gpu/known-hotspots", path)
+    records = gpu_captures.records(path)
+    (end,) = [record.end for record in records if record.HasField("end")]
+    end.time_ns += longer_ns
+    for field, value in ending.items():
+        setattr(end, field, value)
+    [record.trace for record in records if record.trace.pid][-1].dropped = dropped
+    gpu_captures.write(path, records)
+    manifest = json.loads((path / "result.json").read_text())
+    if lost:
+        manifest["cards"][0]["lost"] = [0, lost]  # The CPU's event is the first.
+    if silent_card:
+        manifest["cards"].append({"name": "silent", "problem": silent_card})
+        (path / "raw/1.chunks").touch()
+    (path / "result.json").write_text(json.dumps(manifest))
+    return path
+
+
+def lossy(path):
+    """A result that lost samples and trace records, and was cut short."""
+    return altered(path, lost=5000, dropped=77, cut_short="the link broke")
 
 
 def export(result, form, *arguments, to=None):

@@ -106,6 +106,8 @@ def _sample_losses(card: Card, event: str, tolerated: float) -> Iterator[str]:
 def _trace_losses(card: Card, tolerated: float) -> Iterator[str]:
     """A lost record may have been of any kind, so each counts as a launch."""
     lost = sum(card.index.summary.trace_losses.get(kind, 0) for kind in _LOST_COMMAND_KINDS)
+    if card.index.summary.trace_losses.get("unreadable_logs"):
+        yield "the trace of a process is lost"
     kept = len(kernels.launches(card)["start"])
     if lost > tolerated * (lost + kept):
         yield f"the trace lost {counted(lost, 'record')}, which could hide a change"
