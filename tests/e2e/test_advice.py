@@ -70,9 +70,9 @@ class Cases:
             for case, first, last in zip(CASES, marks[::2], marks[1::2], strict=True)
         }
 
-    def record(self, *cases):
+    def record(self, *cases, flags=()):
         words = (self._program, needs.PROGRAMS / "advice.cl", 0.25, *cases)
-        return self.cardprof.record(*RATE, "--", *words, env=self._variables)
+        return self.cardprof.record(*RATE, *flags, "--", *words, env=self._variables)
 
     def findings(self, case, *more):
         return self.result.rows("advise", *self.windows[case], *more)
@@ -145,10 +145,13 @@ def test_a_bounds_check_is_no_divergence(cases):
 def test_a_finding_has_its_line_and_shows_beside_its_instructions(
     cases, rule, kernel, mnemonic, source
 ):
-    finding = by_rule(cases.findings(kernel))[rule]
+    result, window = cases.result, cases.windows[kernel]
+    if cases.runtime == "intel":  # It gives lines only when asked, since that changes its code.
+        result, window = cases.record(kernel, flags=["--jit-lines"]), ("--kernel", kernel)
+    finding = by_rule(result.rows("advise", *window))[rule]
     lines = (needs.PROGRAMS / "advice.cl").read_text().splitlines()
     assert source in finding["source"] == lines[finding["line"] - 1].strip()
-    table = cases.result.table("annotate", kernel, *cases.windows[kernel])
+    table = result.table("annotate", kernel, *window)
     marked = [row for row in table["rows"] if any(rule in text for text in row["findings"])]
     assert marked and {row["address"] for row in marked} == set(finding["addresses"])
     assert all(re.match(mnemonic, row["instruction"]) for row in marked)

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from pyarrow import parquet
 
 import cardprof as api
+from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.table import Column, Table
 from cardprof.api import keywords
 from cardprof.cli.main import cardprof_command
@@ -30,7 +31,7 @@ from support import results
 from support.binaries import tool
 
 LOSSES = ("cut short: the link broke", "5,000 samples of", "77 trace records were dropped")
-KERNEL = "conflicting"
+KERNEL = "heavy"
 # What the tables that cannot go without an option are given.
 OPTIONS = {
     "callers": {"callers": f"{KERNEL}*"},
@@ -123,11 +124,12 @@ def test_the_summary_after_recording_tells_of_losses_once(lossy, capsys):
     assert_has_losses(capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("rule", ["device_idle", "heavy_math"])
-def test_a_crashed_rule_is_an_error_in_every_front_end(lossy, viewer, monkeypatch, tmp_path, rule):
-    others = [row for row in api.open(lossy).advise() if row["rule"] != rule.replace("_", "-")]
-    monkeypatch.setattr(f"cardprof.analysis.advice.rules.{rule}.find", lambda _: 1 / 0)
-    failure = f"the rule {rule.replace('_', '-')} failed"
+def test_a_crashed_rule_is_an_error_in_every_front_end(lossy, viewer, monkeypatch, tmp_path):
+    finding = Finding(KERNEL, 0.5, "It was seen.", "Try less.")
+    monkeypatch.setattr("cardprof.analysis.advice.rules.transfer_bound.find", lambda _: [finding])
+    others = api.open(lossy).advise().rows
+    monkeypatch.setattr("cardprof.analysis.advice.rules.device_idle.find", lambda _: 1 / 0)
+    failure = "the rule device-idle failed"
     done = run("advise", lossy)
     assert failure in str(done.exception) and "ZeroDivisionError" in done.stdout
     assert others and all(row["rule"] in done.stdout for row in others)

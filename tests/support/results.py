@@ -46,7 +46,7 @@ def on_two_cards(result):
 
 def altered(path, lost=0, dropped=0, longer_ns=0, silent_card="", **ending):
     """A copy of a GPU's capture, with lost samples, dropped trace records or another `End`."""
-    shutil.copytree(needs.ROOT / "tests/data/gpu/known-hotspots", path)
+    shutil.copytree(needs.ROOT / "tests/data/gpu/pair", path)
     records = gpu_captures.records(path)
     (end,) = [record.end for record in records if record.HasField("end")]
     end.time_ns += longer_ns

@@ -135,7 +135,7 @@ class SourceAndAssembly(FilteredRequest):
             "instructions": list(map(_for_the_page, tables.instructions(listing).rows)),
         }
         notes = [sentences.hottest_loop(listing), *sentences.notes(listing), *found.notes]
-        return Table([], [row], list(filter(None, notes)))
+        return Table([], [row], list(filter(None, notes)), found.failures)
 
     def _annotation(self, result: Result) -> Annotation:
         if self.module:

@@ -21,7 +21,8 @@ from cardprof.results.result import Card, Result
 _LEAST_TOLERATED_LOSS, _MOST_TOLERATED_LOSS = 0.01, 0.05
 _TOLERATED_DIFFERENCE_IN_LENGTH = 0.05
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
-_LOST_COMMAND_KINDS = ("dropped", "damaged", "unfinished", "untimed")
+_LOST_COMMAND_KINDS = ("dropped", "dropped_commands", "damaged", "unfinished", "untimed")
+_UNCOUNTED_LOSS_KINDS = ("unreadable_logs", "untraced_processes", "unfinished_graphs")
 
 # Says what a card lost of the compared data, if that is more than the given share.
 _Losses = Callable[[Card, float], Iterator[str]]
@@ -36,6 +37,11 @@ def of_samples(
     reasons = _incomplete(
         before, after, selection, limit, lambda card, most: _sample_losses(card, event, most)
     )
+    if programs := sorted(_unsampled_programs(before) ^ _unsampled_programs(after)):
+        reasons.append(
+            "the runs cannot pass --fail-above, because in one of them Linux sampled nothing of "
+            + some(programs)
+        )
     if not (is_shares or reasons):
         reasons += _unequal_lengths(before, after)
     return reasons + _growth(table, "change" if is_shares else "relative_change", limit)
@@ -99,15 +105,18 @@ def _sample_losses(card: Card, event: str, tolerated: float) -> Iterator[str]:
         if sampled.name == event and lost > tolerated * (lost + sampled.samples):
             share = percent(lost / (lost + sampled.samples))
             yield f"{share} of the samples were lost, which could hide a change"
-    if summary.detached:
-        yield f"Linux sampled nothing of {some(summary.detached)}"
+
+
+def _unsampled_programs(result: Result) -> set[str]:
+    """A helper that is set-user-ID in both runs is no reason to fail every comparison."""
+    return {program for card in result.cards for program in card.index.summary.detached}
 
 
 def _trace_losses(card: Card, tolerated: float) -> Iterator[str]:
     """A lost record may have been of any kind, so each counts as a launch."""
     lost = sum(card.index.summary.trace_losses.get(kind, 0) for kind in _LOST_COMMAND_KINDS)
-    if card.index.summary.trace_losses.get("unreadable_logs"):
-        yield "the trace of a process is lost"
+    if any(card.index.summary.trace_losses.get(kind) for kind in _UNCOUNTED_LOSS_KINDS):
+        yield "the trace lost an unknown number of launches"
     kept = len(kernels.launches(card)["start"])
     if lost > tolerated * (lost + kept):
         yield f"the trace lost {counted(lost, 'record')}, which could hide a change"

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from cardprof.analysis.notes.wording import quoted_path, some
 from cardprof.analysis.table import percent
 from cardprof.results.result import Result
-from cardprof.symbols.model import GPU_CODE
+from cardprof.symbols.model import DYNAMIC, GPU_CODE
 
 
 def naming_note(result: Result, unnamed_share: float) -> str:
@@ -34,7 +34,12 @@ def missing_line_notes(result: Result) -> list[str]:
     notes = []
     for problem, modules in by_problem.items():
         note = f"No lines for {some(modules)}: {problem}."
-        if modules != [GPU_CODE]:
+        if set(modules) - {GPU_CODE, DYNAMIC}:
             note += " Compile with -g, or give `cardprof resolve` the debug files."
+        if DYNAMIC in modules and not all(c.index.summary.jit_lines for c in result.cards):
+            note += (
+                " For lines from Intel's OpenCL runtime or numba, run `cardprof record "
+                "--jit-lines`, which can make the code slower."
+            )
         notes.append(note)
     return notes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.span_labels import Moments
@@ -77,7 +77,7 @@ def kernels(result: Result, selection: Selection) -> Table:
     )
     if slow := sum(row["outliers"] for row in rows):
         notes.append(
-            f"Found {counted(slow, 'outlier')}; `cardprof kernels {sentences.quoted_path(result)} "
+            f"Found {counted(slow, 'outlier')}; `cardprof kernels {quoted_path(result)} "
             "--instances` marks them."
         )
     table = _ranked([_DELAY, _SIZES, Column("name", "Kernel")], rows, notes)
