@@ -22,7 +22,7 @@ constexpr bool agrees(Result (*)(Arguments...), size_t count, status_place place
            (is_word<Arguments> && ...);
 }
 
-#define CALL(place, name, count, status, version)                                    \
+#define CALL(place, name, count, status)                                             \
     static_assert(offsetof(cl_icd_dispatch, name) == place * sizeof(void *), #name); \
     static_assert(agrees(decltype(cl_icd_dispatch::name)(), count, STATUS_##status), #name);
 #include "opencl/calls.h"

@@ -5,13 +5,7 @@ check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES)
 set_target_properties(cardprof_opencl PROPERTIES
   INTERPROCEDURAL_OPTIMIZATION ${CAN_INLINE_ACROSS_FILES})
 
-# Alone in its folder, because that folder goes on a program's library path.
-add_library(opencl_front SHARED front.c)
-set_target_properties(opencl_front PROPERTIES
-  OUTPUT_NAME OpenCL SUFFIX .so.1 INSTALL_RPATH $ORIGIN/.. BUILD_WITH_INSTALL_RPATH ON)
-target_link_options(opencl_front PRIVATE -Wl,-z,nodelete
-  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front.map)
-target_link_libraries(opencl_front PRIVATE cardprof_opencl ${CMAKE_DL_LIBS})
-install(TARGETS opencl_front DESTINATION cardprof/_native/opencl)
-# Some programs open this name instead, and a wheel holds no links.
-install(FILES $<TARGET_FILE:opencl_front> DESTINATION cardprof/_native/opencl RENAME libOpenCL.so)
+add_library(cardprof_opencl_stand_in SHARED stand_in.c)
+target_link_options(cardprof_opencl_stand_in PRIVATE -Wl,-z,nodelete)
+target_link_libraries(cardprof_opencl_stand_in PRIVATE ${CMAKE_DL_LIBS})
+install(TARGETS cardprof_opencl_stand_in DESTINATION cardprof/_native)

@@ -15,7 +15,7 @@ typedef word (*opencl_function)(word, word, word, word, word, word, word, word, 
 enum status_place { STATUS_RETURNED, STATUS_LAST, STATUS_NONE };
 
 enum call_number {
-#define CALL(place, name, count, status, version) AT_##name = place,
+#define CALL(place, name, count, status) AT_##name = place,
 #include "calls.h"
 #undef CALL
     // Extensions, which a program gets from clGetExtensionFunctionAddressForPlatform.

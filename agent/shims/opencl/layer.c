@@ -49,7 +49,7 @@ static word traced(struct call *call) {
 __attribute__((flatten)) static word traced_clEnqueueNDRangeKernel(ARGUMENTS_9(word)),
     traced_clFinish(ARGUMENTS_1(word)), traced_clWaitForEvents(ARGUMENTS_2(word));
 
-#define CALL(place, name, count, status, version)                                       \
+#define CALL(place, name, count, status)                                                \
     static word traced_##name(ARGUMENTS_##count(word)) {                                \
         return traced(&(struct call){.number = AT_##name, .a = {ARGUMENTS_##count()}}); \
     }
@@ -58,7 +58,7 @@ EXTENSIONS
 #undef CALL
 
 static void *const wrappers[CALL_COUNT] = {
-#define CALL(place, name, count, status, version) [AT_##name] = traced_##name,
+#define CALL(place, name, count, status) [AT_##name] = traced_##name,
 #include "calls.h"
     EXTENSIONS
 #undef CALL

@@ -9,7 +9,7 @@ static const struct {
     const char *name;
     uint8_t count, status;
 } described[CALL_COUNT] = {
-#define CALL(place, name, count, status, version) [AT_##name] = {#name, count, STATUS_##status},
+#define CALL(place, name, count, status) [AT_##name] = {#name, count, STATUS_##status},
 #include "calls.h"
     EXTENSIONS
 #undef CALL

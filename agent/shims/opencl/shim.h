@@ -6,9 +6,9 @@
 
 // The extensions that are traced, in the form of calls.h.
 #define EXTENSIONS                               \
-    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED, )  \
-    CALL(, clEnqueueMemFillINTEL, 8, RETURNED, ) \
-    CALL(, clEnqueueMemsetINTEL, 7, RETURNED, )
+    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED)  \
+    CALL(, clEnqueueMemFillINTEL, 8, RETURNED) \
+    CALL(, clEnqueueMemsetINTEL, 7, RETURNED)
 
 // One call by the program. A hook may change the arguments before it passes the call on.
 struct call {
