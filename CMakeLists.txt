@@ -1,4 +1,4 @@
-# Plain shared libraries and one program, with no Python ABI: one wheel serves every Python 3.
+# Plain shared libraries and programs, with no Python ABI: one wheel serves every Python 3.
 cmake_minimum_required(VERSION 3.18)
 project(cardprof C)
 
@@ -9,4 +9,5 @@ add_compile_options(-Wall -Wextra)
 find_package(Threads REQUIRED)
 
 add_subdirectory(agent/shims)
+add_subdirectory(agent/shims/entry)
 add_subdirectory(src/cardprof/results/decode/c)

@@ -65,7 +65,7 @@ def _lay_out(package: Package, root: Path, python: str, chosen: list[Path]) -> N
         compileall.compile_dir(
             libraries, quiet=2, stripdir=str(root), prependdir="/", invalidation_mode=mode
         )
-    entry_point = wheels.PROJECT["scripts"][package.name]
+    entry_point = wheels.PROJECT["scripts"][f"{package.name}-py"]
     _write(root / "usr/bin" / package.name, environment.script(prefix, entry_point), 0o755)
     for source, target in {
         f"{package.name}.service": f"lib/systemd/system/{package.name}.service",

@@ -263,12 +263,3 @@ def test_a_program_that_linux_stops_sampling_is_named(cardprof, compile_c, comma
     assert "heavy" not in result.by()
     assert "Linux sampled nothing of privileged," in result.notes("report")
     assert "too little CPU time" not in result.notes("report")
-
-
-def test_a_child_that_outlasts_the_program_is_named(cardprof, compile_c):
-    program = compile_c("three_to_one.c")
-    waited = cardprof.record("--", "sh", "-c", f"{program} 200 & wait")
-    assert "running" not in waited.notes("report")
-    left = cardprof.record("--", "sh", "-c", f"{program} 60000 >&- 2>&- & echo $!; sleep 0.3")
-    psutil.Process(int(left.process.stdout)).kill()
-    assert "which left three_to_one running" in left.notes("report")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cardprof.agent import system_calls
-from cardprof.agent.gpu.nvidia import sampling as gpu_sampling
-from cardprof.agent.launch.launcher import Program, Surroundings
+from cardprof.agent.gpu import vendors
+from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf import event_choice
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes.users import User, acting_as
@@ -30,7 +30,7 @@ def run(settings: Settings, surroundings: Surroundings) -> list[Check]:
         _attaching(settings),
         _launching(surroundings),
         _jit(surroundings),
-        *gpu_sampling.checks(surroundings),
+        *vendors.checks(surroundings),
         _spool(settings),
     ]
 
@@ -104,7 +104,7 @@ def _attaching(settings: Settings) -> Check:
 
 def _launching(surroundings: Surroundings) -> Check:
     """Starts the launcher, and lets it go before it runs anything."""
-    program = Program([b"true"], surroundings)
+    program = surroundings.launch([b"true"])
     try:
         program.wait_until_ready()
     except CardprofError as error:

@@ -1,14 +1,12 @@
-"""The agent that `cardprof record` starts for this machine.
+"""The agent that `cardprof record` starts for this machine, as a helper.
 
-    python -m cardprof.agent.embedded FOLDER LINK
-
-It serves FOLDER/agent.sock, writes a byte to the socket LINK once it does, and ends when LINK is
-closed. Launched programs get the directory, environment and descriptors that it was started with.
+Its argument is a private folder, in which it serves agent.sock. It reads a pickled `Caller` from
+standard input, writes a byte to standard output once it serves, and ends when its input is closed.
+It is started with the signals blocked that `GroupSignals` needs.
 """
 
 import os
-import signal
-import socket
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,37 +19,18 @@ footprint.shrink()
 import grpc
 
 from cardprof.agent.launch.launcher import Surroundings
-from cardprof.agent.launch.limits import raise_own
+from cardprof.agent.launch.limits import raise_limits
 from cardprof.agent.service import AgentService
 from cardprof.agent.settings import Settings
 from cardprof.common import link
-from cardprof.common.environment import original_environment
+from cardprof.common.launching.caller import Caller
 from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 
 
-def _inherited_descriptors() -> tuple[int, ...]:
-    found = []
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):
-            if descriptor > 2 and os.get_inheritable(descriptor):
-                found.append(descriptor)
-    return tuple(found)
-
-
 def main() -> None:
-    folder, parent = sys.argv[1], socket.socket(fileno=int(sys.argv[2]))
-    parent.set_inheritable(False)
-    surroundings = Surroundings(
-        os.getcwdb(), original_environment(), raise_own(), inherited=_inherited_descriptors()
-    )
-
-    def reached_the_group(number: int, _: object) -> None:
-        surroundings.group_signal = number
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, the program ignores it too.
-            signal.signal(number, reached_the_group)
-
+    folder = sys.argv[1]
+    caller: Caller = pickle.load(sys.stdin.buffer)
+    surroundings = Surroundings(os.getcwdb(), caller.environment, raise_limits(), inherited=caller)
     service = AgentService(Settings(spool=folder), surroundings)
     server = grpc.server(ThreadPoolExecutor(8), options=link.SERVER_OPTIONS)
     add_AgentServicer_to_server(service, server)
@@ -60,8 +39,8 @@ def main() -> None:
     )  # Only its owner can enter FOLDER.
     server.start()
     with suppress(OSError):
-        parent.send(b"1")
-        parent.recv(1)
+        os.write(sys.stdout.fileno(), b"1")
+    sys.stdin.buffer.read()
     service.shut_down()
     os._exit(0)  # Nothing is left to save, and the user is waiting.
 

@@ -6,7 +6,9 @@ import fcntl
 import logging
 import os
 import shlex
+import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,11 +22,12 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 import cardprof
 from cardprof.agent.launch.injection import server_variables
-from cardprof.agent.launch.limits import raise_own
+from cardprof.agent.launch.limits import raise_limits
 from cardprof.agent.service import AgentService
 from cardprof.agent.settings import SYSTEM_FILE, Settings
-from cardprof.common import link, serving
+from cardprof.common import link, logs, serving
 from cardprof.common.errors import CardprofError
+from cardprof.common.launching.caller import set_caller_aside
 from cardprof.common.text import printable
 from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 
@@ -43,6 +46,9 @@ def _arguments() -> argparse.Namespace:
         "--print-env",
         action="store_true",
         help="print the variables with which a server should start, for its code to be named",
+    )
+    parser.add_argument(
+        "--verbose", action="store_true", help="log what the agent and its helpers do"
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {cardprof.__version__}")
     return parser.parse_args()
@@ -78,7 +84,7 @@ def _claim_spool(folder: str) -> None:
 
 
 def _serve(arguments: argparse.Namespace) -> None:
-    settings, limits = _settings(arguments), raise_own()
+    settings, limits = _settings(arguments), raise_limits()
     limits = limits._replace(niceness=max(limits.niceness, 0))  # The unit's is for the agent.
     _claim_spool(settings.spool)
     service = AgentService(settings, settings.surroundings(limits))
@@ -103,6 +109,9 @@ def _serve(arguments: argparse.Namespace) -> None:
         service.settings, service.surroundings = fresh, fresh.surroundings(limits)
 
     serving.run_until_stopped(reload)
+    # Only Ctrl-C, because a SIGTERM that is sent to both a process and its group arrives twice.
+    signal.signal(signal.SIGINT, lambda *_: threading.Thread(target=service.kill_programs).start())
+    log.info("waiting for launched programs to end; Ctrl-C kills them")
     service.shut_down()
     server.stop(grace=2).wait()
 
@@ -114,13 +123,17 @@ def _refusal(context: grpc.ServicerContext) -> str:
 
 
 def main() -> None:
+    set_caller_aside()
     arguments = _arguments()
     if arguments.print_env:
         print(
             "\n".join(f"{name}={shlex.quote(value)}" for name, value in server_variables().items())
         )
         return
-    serving.log_to_stderr()
+    if arguments.verbose:
+        logs.be_verbose()
+    else:
+        serving.log_to_stderr()
     try:
         _serve(arguments)
     except (CardprofError, OSError) as error:

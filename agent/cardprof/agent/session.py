@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import threading
 import time
 from concurrent.futures import Future
@@ -10,9 +9,9 @@ from contextlib import ExitStack
 from functools import partial
 
 import cardprof
-from cardprof.agent.gpu.nvidia.sampling import GpuSampler
+from cardprof.agent.gpu import vendors
 from cardprof.agent.launch.injection import Injection
-from cardprof.agent.launch.launcher import Program, Surroundings
+from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.output import OutputRelay
 from cardprof.agent.loop import Loop
 from cardprof.agent.perf import event_choice, event_trial, pmus
@@ -30,7 +29,12 @@ from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
+from cardprof.common.launching.ending import DEFAULT_GRACE_S, Ending
+from cardprof.common.launching.family import Family
+from cardprof.common.launching.group_signals import GroupSignals
+from cardprof.common.launching.program import Program
 from cardprof.common.perf_abi import Flag
+from cardprof.common.text import text
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import End, Header, Losses, Record
 
@@ -49,25 +53,41 @@ class Session:
         self._end = End()
         self._stopping = threading.Event()
         self._program: Program | None = None
+        self._ending: Ending | None = None
+        self._stops: set[tuple[int, str]] = set()
+        self._stops_lock = threading.Lock()
+        self._tracker_lock = threading.Lock()
         self._accounted_s = 0.0
         self._losses = Losses()
         # The program is killed when the thread that launched it ends, so one thread does it all.
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def stop(self, first_signal: int, cause: str) -> None:
-        if self._stopping.is_set():
-            return
-        self._end.stopped_by = cause
+    def stop(self, signal: int, cause: str) -> None:
+        """Asks the session to end, and does not wait. See `StopRequest` in agent.proto."""
+        with self._stops_lock:
+            if (signal, cause) in self._stops:
+                return
+            if not self._stops and not self._end.time_ns:
+                self._end.stopped_by = cause
+            self._stops.add((signal, cause))
+        log.debug("stopping because of %s", cause)
         self._stopping.set()
-        if self._program:
-            first_signal = first_signal or signal.SIGTERM
-            threading.Thread(target=self._program.end, args=(first_signal,), daemon=True).start()
+        self.started.add_done_callback(lambda _: self._stop_program(signal))
+
+    def _stop_program(self, signal: int) -> None:
+        if self._ending:
+            self._ending.request(signal)
+
+    def _stop_unless_stopping(self, cause: str) -> None:
+        """For the agent's own limits, which must not cut short a program that had a Ctrl-C."""
+        if not self._stopping.is_set():
+            self.stop(0, cause)
 
     @property
     def waiting_for(self) -> str:
         """The processes that are slow to end after a stop, as a phrase for the user."""
-        return ""
+        return self._ending.waiting_for if self._ending else ""
 
     def wait(self) -> None:
         self._thread.join()
@@ -91,18 +111,20 @@ class Session:
         side_band = event_choice.side_band_attributes()
         choices = event_choice.choose(plan, side_band.read_format, journal.note)
         sampled = [choice for choice in choices if not choice.is_counted]
-        own = choices[len(sampled) :] if plan.python_perf else choices
-        events = Events(own, side_band, switches=not plan.no_switches)
+        opened_here = choices[len(sampled) :] if plan.python_perf else choices
+        events = Events(opened_here, side_band, switches=not plan.no_switches)
         cleanup.callback(events.close)
         python_perf = PythonPerf(plan, sampled, journal) if plan.python_perf else None
         if python_perf:
             cleanup.callback(python_perf.close)
             events.on_attach.append(python_perf.attach)
-        injection = Injection(journal.note, plan.jit_lines)
         user = (self._surroundings.user or User.current()) if target == "launch" else None
+        injection = Injection(journal.note, plan.jit_lines, user)
         tracker = Tracker(
             events.side_band_rings, journal, self.files, injection, user, user or NOBODY
         )
+        tracking = cleanup.enter_context(ExitStack())  # A launch that fails must close it too.
+        tracking.callback(tracker.finish)
         sampler = Sampler(events, self._spool, journal, lambda: tracker.complete_ns)
         linux = LinuxImage(journal)
         with_linux = any(not c.attributes.flags & Flag.EXCLUDE_KERNEL for c in sampled)
@@ -110,15 +132,16 @@ class Session:
             linux.describe()
 
         environment = self._environment()
-        gpu = GpuSampler(plan, environment, self._surroundings, journal) if plan.gpu.kind else None
-        if gpu:
+        gpu = None
+        if plan.gpu.kind:
+            gpu = vendors.sampler(plan, environment, self._surroundings, journal)
             cleanup.callback(gpu.finish)
             injection.variables |= gpu.variables
         header = _header(plan)
         journal.add_clocks()
         watched = Process(plan.pid, NOBODY, 0) if target == "pid" else None
         if target == "launch":
-            self._prepare_launch(environment, events, injection, cleanup)
+            self._prepare_launch(environment, events, injection, tracker, cleanup)
             header.variables.extend(b"%s=%s" % pair for pair in injection.variables.items())
         elif watched:
             attach.to_process(watched, events, tracker, header.start_ns)
@@ -126,6 +149,7 @@ class Session:
             attach.to_card(events, tracker, header.start_ns)
         header.events.extend([python_perf.description] if python_perf else events.descriptions)
         header.counted.extend(events.counted)
+        log.debug("sampling %s", ", ".join(event.name for event in header.events) or "nothing")
         journal.add(Record(header=header))
         journal.flush()
 
@@ -152,10 +176,17 @@ class Session:
                 self._program.release(environment)
             self.started.set_result(None)
             self._wait_for_end(watched)
+            if user:  # Forks must still be reported, since a child may be half way to a daemon.
+                with self._tracker_lock:
+                    tracker.descendants.look(tracker.drain, user.uid)
+            self._end.time_ns = sample_clock.now_ns()
 
         sampler.drain()
         readings.finish(self._end.time_ns)
-        tracker.finish()
+        if self._program and self._ending:
+            tracker.drain()
+            self._finish_program(self._program, self._ending, tracker)
+        tracking.close()
         if with_linux:
             linux.describe_new_modules()
         journal.flush()
@@ -179,33 +210,56 @@ class Session:
         environment: dict[bytes, bytes],
         events: Events,
         injection: Injection,
+        tracker: Tracker,
         cleanup: ExitStack,
     ) -> None:
         launch = self._plan.launch
         if not self._plan.no_inject:
             injection.switch_on(environment, list(launch.command), self._surroundings.directory)
-        program = self._program = Program(list(launch.command), self._surroundings)
+        log.debug("launching %s", " ".join(map(text, launch.command)))
+        log.debug("setting %s", ", ".join(map(text, injection.variables)) or "no variables")
+        group_signals = GroupSignals() if self._surroundings.inherited else None
+        program = self._program = self._surroundings.launch(list(launch.command))
+        self._ending = Ending(
+            Family(program.process.pid, tracker.pids),
+            self._plan.grace_s if self._plan.HasField("grace_s") else DEFAULT_GRACE_S,
+            group_signals,
+            self._journal.note,
+        )
         pipes = {1: program.process.stdout, 2: program.process.stderr}
         self._relay = OutputRelay({n: p for n, p in pipes.items() if p}, self._journal, self._spool)
         cleanup.callback(self._relay.finish)
         cleanup.callback(program.wait)
+        cleanup.callback(self._ending.close)
+        cleanup.callback(self._ending.wait)
+        cleanup.callback(program.let_go)
         program.wait_until_ready()
         events.attach(program.process.pid, on_exec=True)
 
     def _wait_for_end(self, watched: Process | None) -> None:
-        timer = threading.Timer(self._plan.duration_s, self.stop, (0, "--duration"))
+        timer = threading.Timer(self._plan.duration_s, self._stop_unless_stopping, ["--duration"])
         if self._plan.duration_s > 0:
             timer.start()
-        if self._program:
-            status = self._program.wait()
-            self._end.MergeFrom(End(signal=-status) if status < 0 else End(exit_code=status))
-            self._relay.finish()
+        if self._ending:
+            self._ending.wait()
         else:
             while not self._stopping.wait(0.05):
                 if watched and not watched.alive():
                     break
-        self._end.time_ns = sample_clock.now_ns()
         timer.cancel()
+
+    def _finish_program(self, program: Program, ending: Ending, tracker: Tracker) -> None:
+        killed_group = None
+        if not self._surroundings.inherited:  # Nobody is there on a card to end what is left.
+            ending.end_leftovers()
+            killed_group = program.process.pid
+        ending.close()
+        status = program.wait()
+        log.debug("the program ended with status %d", status)
+        self._end.MergeFrom(End(signal=-status) if status < 0 else End(exit_code=status))
+        self._end.survivors.extend(tracker.descendants.survivors(killed_group))
+        self._end.lists_survivors = True
+        self._relay.finish()
 
     def _track(self, tracker: Tracker, sampler: Sampler) -> float:
         if time.monotonic() - self._accounted_s >= _ACCOUNTING_INTERVAL_S:
@@ -215,8 +269,9 @@ class Session:
                 self._losses = losses
                 self._journal.add(Record(losses=losses))
         if self._spool.full:
-            self.stop(0, "a full spool")
-        return tracker.step()
+            self._stop_unless_stopping("a full spool")
+        with self._tracker_lock:
+            return tracker.step()
 
     def _cut_short(self, why: str) -> None:
         self._end.cut_short = why
@@ -226,8 +281,11 @@ class Session:
 
 def _header(plan: Plan) -> Header:
     system = os.uname()
+    recorder = f"cardprof-agent {cardprof.__version__}"
+    if plan.python_perf:
+        recorder += " with python-perf"
     return Header(
-        recorder=f"cardprof-agent {cardprof.__version__}" + " with python-perf" * plan.python_perf,
+        recorder=recorder,
         architecture=system.machine,
         linux_release=os.fsencode(system.release),
         hostname=os.fsencode(system.nodename),

@@ -1,10 +1,16 @@
 // Becomes the profiled program, once the agent has opened its events.
 //
-//   cardprof-launch SOCKET FILE_LIMIT NICENESS DIRECTORY UID GID GROUPS LIFELINE COMMAND...
+//   cardprof-launch -s SOCKET [OPTION]... -- COMMAND...
+//
+//   -f COUNT, -n NICENESS    the soft limit on open files, and the niceness
+//   -u UID -g GID -G LIST    the user, with a comma-separated list of further groups
+//   -d DIRECTORY             the working directory
+//   -i MASK, -b MASK         the signals to ignore and to block; bit 0 is signal 1. Default: none
+//   -c DIGITS                the standard streams to close
+//   -l LIFELINE              a pipe from a service's agent. The program loses that agent's
+//                            capabilities, and its group is killed when the pipe is closed
 //
 // Forking inside a gRPC process kills children at random, so the agent spawns this instead.
-// UID is "-" to stay the same user. GROUPS is a comma-separated list. LIFELINE is a pipe from the
-// agent, or "-" if the program runs on its caller's terminal, and so keeps all that it inherited.
 //
 // On SOCKET the launcher sends a report, reads the program's environment (NUL-terminated entries,
 // then one empty entry) and executes COMMAND. A second report says that this failed. The
@@ -85,29 +91,48 @@ static char **receive_environment(void) {
     return entries;
 }
 
+// Uses system calls, because the C library refuses to touch the signals that it uses itself.
+static void set_signals(uint64_t ignored, uint64_t blocked) {
+    for (int number = 1; number <= 64; number++) {
+        struct {
+            void (*handler)(int);
+            uint64_t rest[3];
+        } action = {.handler = ignored >> (number - 1) & 1 ? SIG_IGN : SIG_DFL};
+        syscall(SYS_rt_sigaction, number, &action, NULL, sizeof blocked);
+    }
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, sizeof blocked);
+}
+
+static uint64_t number_in(const char *text) { return text ? strtoull(text, NULL, 10) : 0; }
+
 int main(int argc, char **argv) {
-    if (argc < 10) return 125;
-    agent = atoi(argv[1]);
+    char *option[128] = {0};  // By letter.
+    for (int letter; (letter = getopt(argc, argv, "+s:f:n:u:g:G:d:i:b:c:l:")) != -1;)
+        option[letter] = optarg;
+    if (!option['s'] || optind == argc) return 125;
+    agent = number_in(option['s']);
     fcntl(agent, F_SETFD, FD_CLOEXEC);
 
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = strtoull(argv[2], NULL, 10);
-    setrlimit(RLIMIT_NOFILE, &files);
-    setpriority(PRIO_PROCESS, 0, atoi(argv[3]));
-
-    if (strcmp(argv[5], "-") &&
-        become(strtoul(argv[5], NULL, 10), strtoul(argv[6], NULL, 10), argv[7]))
-        report(USER, errno);
-    if (strcmp(argv[8], "-")) {
-        if (getuid() && drop_capabilities()) report(USER, errno);
-        if (post_guard(atoi(argv[8]))) report(GUARD, EAGAIN);
+    if (option['f']) {
+        struct rlimit files;
+        getrlimit(RLIMIT_NOFILE, &files);
+        files.rlim_cur = number_in(option['f']);
+        setrlimit(RLIMIT_NOFILE, &files);
     }
-    if (chdir(argv[4])) report(DIRECTORY, errno);
+    if (option['n']) setpriority(PRIO_PROCESS, 0, atoi(option['n']));
+    if (option['u'] && become(number_in(option['u']), number_in(option['g']), option['G']))
+        report(USER, errno);
+    if (option['l']) {
+        if (getuid() && drop_capabilities()) report(USER, errno);
+        if (post_guard(number_in(option['l']))) report(GUARD, EAGAIN);
+    }
+    if (option['d'] && chdir(option['d'])) report(DIRECTORY, errno);
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // After the change of user, which clears it.
     report(READY, 0);
 
     environ = receive_environment();
-    execvp(argv[9], argv + 9);
+    for (char *digit = option['c']; digit && *digit; digit++) close(*digit - '0');
+    set_signals(number_in(option['i']), number_in(option['b']));
+    execvp(argv[optind], argv + optind);
     report(EXEC, errno);
 }

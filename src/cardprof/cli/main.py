@@ -4,16 +4,21 @@ import atexit
 import gc
 import importlib
 import io
-import os
 import signal
 import sys
-from collections.abc import Callable
 from typing import NoReturn
 
 import click
 
 import cardprof
-from cardprof.common.errors import CardprofError, ProgramMissing, ProgramNotRunnable, UsageError
+from cardprof.common.environment import quieten_libraries
+from cardprof.common.errors import (
+    CardprofError,
+    ProgramMissing,
+    ProgramNotRunnable,
+    UsageError,
+    described,
+)
 from cardprof.common.launching.caller import set_caller_aside
 from cardprof.common.text import printable
 from cardprof.queries import catalogue
@@ -94,10 +99,9 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
+def main() -> None:
     set_caller_aside()
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin, and we use none.
+    quieten_libraries()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     name = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
@@ -111,17 +115,14 @@ def main(fail: Callable[[str, int], NoReturn] = _fail) -> None:
         error.show()
         sys.exit(_WRONG_USAGE)
     except click.ClickException as error:
-        fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
+        _fail(error.format_message(), _RECORD_FAILED if is_record else _WRONG_USAGE)
     except UsageError as error:
-        fail(str(error), _RECORD_FAILED if is_record else _WRONG_USAGE)
+        _fail(str(error), _RECORD_FAILED if is_record else _WRONG_USAGE)
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     except (CardprofError, OSError, MemoryError) as error:
-        message = str(error) or "out of memory"
-        if isinstance(error, OSError) and error.strerror:
-            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
         status = next(
             (status for kind, status in _RECORD_STATUSES.items() if isinstance(error, kind)),
             _RECORD_FAILED,
         )
-        fail(message, status if is_record else _FAILED)
+        _fail(described(error), status if is_record else _FAILED)

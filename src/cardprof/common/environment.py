@@ -1,5 +1,6 @@
-"""The environment that this process's caller gave it."""
+"""The environment that this process's caller gave it, and what cardprof sets for itself."""
 
+import os
 from pathlib import Path
 
 # agent/shims/entry/entry.c hides each PYTHON variable behind the first prefix, and may add
@@ -15,3 +16,9 @@ def original_environment() -> dict[bytes, bytes]:
     for name in found.pop(ADDED_VARIABLE, b"").split():
         found.pop(name, None)
     return {name.removeprefix(HIDDEN_PREFIX): value for name, value in found.items()}
+
+
+def quieten_libraries() -> None:
+    """Keeps gRPC from writing to standard error, and numpy from starting threads that spin."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -19,3 +19,10 @@ class DamagedFile(CardprofError):
 
 class UsageError(CardprofError):
     """A flag or keyword has a value that it cannot take, or does not go with another."""
+
+
+def described(error: Exception) -> str:
+    """Returns the message that the user gets for an expected error, or for one of the system's."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or "out of memory"

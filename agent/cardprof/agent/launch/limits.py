@@ -14,8 +14,11 @@ class Limits(NamedTuple):
     niceness: int
 
 
-def raise_own() -> Limits:
-    """Returns those that held before. Only threads that start later get the priority."""
+def raise_limits() -> Limits:
+    """Raises the agent's own, and returns those that held before.
+
+    Only threads that start later get the priority.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     before = Limits(soft, os.getpriority(os.PRIO_PROCESS, 0))

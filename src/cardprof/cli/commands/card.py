@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 
 from cardprof.analysis.table import Column, Table, Unit
-from cardprof.cli import client as clients
 from cardprof.cli import options
 from cardprof.cli.commands import members
 from cardprof.cli.render import printing
@@ -19,6 +18,7 @@ from cardprof.common.link import check_address
 from cardprof.common.text import printable
 from cardprof.host.home import SYSTEM, Home
 from cardprof.proto.daemon_pb2 import ListCardsRequest
+from cardprof.recording.client import any_daemon
 
 _COLUMNS = [
     Column("card", "Card"),
@@ -137,7 +137,7 @@ def remove(name: str) -> None:
 @options.daemon
 def list_(form: str, address: str | None, credentials: Path | None) -> None:
     """List the cards, and whether each one answers."""
-    with clients.any_daemon(address, credentials) as client:
+    with any_daemon(address, credentials) as client:
         cards = client.call(lambda daemon: daemon.ListCards(ListCardsRequest())).cards
     rows = [
         {

@@ -1,19 +1,16 @@
 """cardprof doctor"""
 
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from cardprof.analysis.table import Column, Table
-from cardprof.cli import client as clients
 from cardprof.cli import options
-from cardprof.cli.local_agent import LocalAgent
 from cardprof.cli.render import printing
 from cardprof.daemon.trust.registry import LOCAL_CARD
 from cardprof.proto.agent_pb2 import Check
 from cardprof.proto.daemon_pb2 import CheckCardRequest
+from cardprof.recording.client import daemon_for
 
 _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("detail", "Detail")]
 
@@ -24,15 +21,7 @@ _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("detail
 @options.daemon
 def command(card: str | None, form: str, address: str | None, credentials: Path | None) -> int:
     """Check that a card can be profiled, and give the fix where it cannot."""
-    with ExitStack() as stack:
-        if card:
-            client = stack.enter_context(clients.any_daemon(address, credentials))
-        else:
-            local = LocalAgent(
-                Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-")))
-            )
-            stack.callback(local.close)
-            client = stack.enter_context(clients.embedded(local))
+    with daemon_for(card, address, credentials) as client:
         checks = client.call(
             lambda daemon: daemon.CheckCard(CheckCardRequest(card=card or LOCAL_CARD))
         ).checks

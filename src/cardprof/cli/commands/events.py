@@ -1,20 +1,17 @@
 """cardprof events"""
 
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from cardprof.analysis.table import Column, Table
-from cardprof.cli import client as clients
 from cardprof.cli import options
-from cardprof.cli.local_agent import LocalAgent
 from cardprof.cli.render import printing
 from cardprof.common.text import counted, printable
 from cardprof.daemon.trust.registry import LOCAL_CARD
 from cardprof.proto.agent_pb2 import ListEventsRequest
 from cardprof.proto.daemon_pb2 import ListCardEventsRequest
+from cardprof.recording.client import daemon_for
 
 _COLUMNS = [
     Column("event", "Event"),
@@ -22,6 +19,13 @@ _COLUMNS = [
     Column("use", "Use with"),
     Column("detail", ""),
 ]
+# By whether an event can be sampled, and whether it can be counted.
+_FLAGS = {
+    (True, True): "-e, --count",
+    (True, False): "-e",
+    (False, True): "--count",
+    (False, False): None,
+}
 
 
 @click.command("events")
@@ -42,13 +46,7 @@ def command(
     request = ListCardEventsRequest(
         card=card or LOCAL_CARD, request=ListEventsRequest(pattern=printable(pattern.strip("* ")))
     )
-    with ExitStack() as stack:
-        if card:
-            client = stack.enter_context(clients.any_daemon(address, credentials))
-        else:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-"))
-            stack.callback((local := LocalAgent(Path(folder))).close)
-            client = stack.enter_context(clients.embedded(local))
+    with daemon_for(card, address, credentials) as client:
         answer = client.call(lambda daemon: daemon.ListCardEvents(request))
     rows = [
         {
@@ -56,7 +54,7 @@ def command(
             "kind": entry.kind,
             "can_sample": entry.can_sample,
             "can_count": entry.can_count,
-            "use": ", ".join(["-e"] * entry.can_sample + ["--count"] * entry.can_count) or None,
+            "use": _FLAGS[entry.can_sample, entry.can_count],
             "detail": entry.problem or entry.description,
         }
         for entry in answer.entries

@@ -1,84 +1,15 @@
 """cardprof record"""
 
-import itertools
-import math
-import os
-import tempfile
-from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
+import sys
 from typing import Any
 
 import click
 
 from cardprof.cli import options
-from cardprof.cli.local_agent import LocalAgent
-
-
-@dataclass
-class Request:
-    words: tuple[str, ...]
-    output: Path | None
-    cards: tuple[str, ...]
-    analyses: tuple[str, ...]
-    gpu_interval: float | None
-    events: tuple[str, ...]
-    counted: tuple[str, ...]
-    frequency: int | None
-    period: int | None
-    sampler: str
-    no_utilisation: bool
-    waits: bool
-    call_graph: str | None
-    stack_bytes: int | None
-    duration: float | None
-    variables: tuple[str, ...]
-    no_inject: bool
-    jit_lines: bool
-    start_paused: bool
-    detach: bool
-    quiet: bool
-    pid: int | None
-    everything: bool
-    is_while: bool
-    search_dirs: tuple[str, ...]
-    config: Path | None
-    address: str | None
-    credentials: Path | None
-
-    @property
-    def launches(self) -> bool:
-        return self.pid is None and not self.everything
-
-    def mistake(self) -> str | None:
-        mistakes = {
-            "give --pid or --all, not both": self.pid is not None and self.everything,
-            "--while needs --pid or --all, and then -- HOST_COMMAND": self.is_while
-            and (self.launches or not self.words),
-            "say what to record: -- COMMAND, --pid PID or --all": self.launches and not self.words,
-            "to run a command beside --pid or --all, add --while": not self.launches
-            and self.words
-            and not self.is_while,
-            "--env is for a program that cardprof launches": self.variables and not self.launches,
-            "--start-paused needs a launched program, and the collector that --no-inject keeps "
-            "out": self.start_paused and (self.no_inject or not self.launches),
-            "--env takes NAME=VALUE": any("=" not in variable[1:] for variable in self.variables),
-            "--detach needs --card, and a running daemon": self.detach and not self.cards,
-            "--detach cannot wait for a --while command": self.detach and self.is_while,
-            "--stack-bytes needs --call-graph dwarf": self.stack_bytes
-            and self.call_graph != "dwarf",
-            "give -F or -c, not both": self.frequency and self.period,
-            "--waits explains utilisation, so it cannot go with --no-utilisation": self.waits
-            and self.no_utilisation,
-            "--duration takes a number of seconds": self.duration is not None
-            and math.isnan(self.duration),
-            "--gpu-interval takes a number of seconds": math.isnan(self.gpu_interval or 0),
-        }
-        return next((message for message, is_made in mistakes.items() if is_made), None)
-
-
-def unused_name() -> Path:
-    return next(p for n in itertools.count() if not os.path.lexists(p := Path(f"r{n:03}.cardprof")))
+from cardprof.cli.render.terminal import Terminal
+from cardprof.common.launching.caller import Caller
+from cardprof.recording.record import record
+from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -106,7 +37,8 @@ def unused_name() -> Path:
 )
 @click.option(
     "--gpu-interval",
-    type=click.FloatRange(1e-5, 1),
+    "gpu_interval_s",
+    type=float,
     metavar="SECONDS",
     help="The time between a GPU's samples or readings.",
 )
@@ -121,12 +53,10 @@ def unused_name() -> Path:
 @click.option(
     "--count", "counted", multiple=True, metavar="EVENT", help="Count these, and take no samples."
 )
-@click.option(
-    "-c", "--period", type=click.IntRange(1, 2**63 - 1), metavar="N", help="Sample every Nth event."
-)
+@click.option("-c", "--period", type=int, metavar="N", help="Sample every Nth event.")
 @click.option(
     "--sampler",
-    type=click.Choice(["direct", "python-perf"]),
+    type=click.Choice(SAMPLERS),
     default="direct",
     help="python-perf is Linux's own bindings; it gives no call stacks.",
 )
@@ -135,26 +65,36 @@ def unused_name() -> Path:
 @click.option(
     "-F",
     "--frequency",
-    type=click.IntRange(1, 10**6),
+    "frequency_hz",
+    type=int,
     metavar="HZ",
     help="Samples a second. Default: 997.",
 )
 @click.option(
     "--call-graph",
-    type=click.Choice(["fp", "dwarf", "none"]),
+    type=click.Choice(CALL_GRAPHS),
     help="How to get call stacks. Default: fp.",
 )
 @click.option(
     "--stack-bytes",
-    type=click.IntRange(8, 65528),
+    type=int,
     metavar="N",
     help="How much stack each DWARF sample copies. Default: 8192.",
 )
 @click.option(
     "--duration",
-    type=click.FloatRange(0, 10**9, min_open=True),
+    "duration_s",
+    type=float,
     metavar="SECONDS",
-    help="Stop after this long.",
+    help="Stop after this long. A launched program gets SIGTERM, and is recorded to its end.",
+)
+@click.option(
+    "--grace",
+    "grace_s",
+    type=float,
+    metavar="SECONDS",
+    help="How long a program may take to end after any stop but Ctrl-C, before it gets SIGKILL. "
+    "Default: 120.",
 )
 @click.option(
     "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set this for the program."
@@ -170,31 +110,28 @@ def unused_name() -> Path:
 @click.option("--start-paused", is_flag=True, help="Keep nothing until ITT's __itt_resume.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.option("--detach", is_flag=True, help="Print the session's id, and leave it to the daemon.")
-@click.option(
-    "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="Record a running process."
-)
-@click.option("--all", "everything", is_flag=True, help="Record every process.")
+@click.option("--pid", type=int, metavar="PID", help="Record a running process.")
+@click.option("--all", "all_processes", is_flag=True, help="Record every process.")
 @click.option(
     "--while",
-    "is_while",
+    "is_host_command",
     is_flag=True,
     help="Run COMMAND on the host, and record for as long as it runs.",
 )
 @options.search
 @options.daemon
-@click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
-def command(**arguments: Any) -> int:
+@click.argument("command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+def command(quiet: bool, address: str | None, **flags: Any) -> int:
     """Sample a program, and print its hotspots."""
-    request = Request(**arguments)
-    if mistake := request.mistake():
-        raise click.UsageError(mistake)
-    with ExitStack() as stack:
-        local = None
-        if not request.cards:
-            local = LocalAgent(
-                Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-")))
-            )
-            stack.callback(local.close)
-        from cardprof.cli.recording import run  # Slow, so only now that the agent is starting too.
+    request = Request(daemon_address=address, **flags)
+    with Terminal() as terminal:
+        outcome = record(request, Caller.of_command(), terminal)
+    if outcome.result is None:
+        print(outcome.session)
+        next_step = f"cardprof session wait|stop|fetch {outcome.session}"
+        print(f"Recording. Next: `{next_step}`.", file=sys.stderr)
+    elif not quiet:
+        from cardprof.cli.render.summary import summarise
 
-        return run(request, local)
+        summarise(outcome.result)
+    return outcome.exit_status

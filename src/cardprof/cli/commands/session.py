@@ -1,6 +1,5 @@
 """cardprof session"""
 
-import os
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,16 +7,18 @@ from pathlib import Path
 import click
 
 from cardprof.analysis.table import Column, Table, Unit
-from cardprof.cli import client as clients
-from cardprof.cli import detached, options, watch
-from cardprof.cli.client import Client
-from cardprof.cli.commands.record import unused_name
+from cardprof.cli import options
 from cardprof.cli.render import printing
+from cardprof.cli.render.summary import summarise
+from cardprof.cli.render.terminal import Terminal
 from cardprof.common.text import counted
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchSettings
 from cardprof.host.settings import Settings
 from cardprof.proto import daemon_pb2 as pb
+from cardprof.recording import client as clients
+from cardprof.recording import detached, watch
+from cardprof.recording.client import Client
 
 _COLUMNS = [
     Column("session", "Session"),
@@ -70,7 +71,7 @@ def wait(session: str, address: str | None, credentials: Path | None) -> int:
 @command.command()
 @_one_session
 def stop(session: str, address: str | None, credentials: Path | None) -> None:
-    """End a session, and wait for its result."""
+    """End a session, and wait for its result. Its program gets SIGTERM, and time to end."""
     client = clients.required(address, credentials)
     watch.stop(client, session)
     _see_out(client, session, with_output=False)
@@ -104,8 +105,16 @@ def resolve(session: str, address: str | None, credentials: Path | None) -> None
 
 
 def _see_out(client: Client, session: str, with_output: bool) -> pb.Session:
-    final = watch.watch(client, session, with_output, owns_terminal=not with_output)
-    if detached.recall(session).output:
+    """Waits for the session's end, and fetches its result if it was started with -o."""
+    with Terminal() as terminal:
+        notice = watch.WaitNotice(terminal)
+
+        def show(state: pb.Session) -> None:
+            notice.update(state.waiting_for)
+            terminal.progress(watch.activity(state, with_count=not with_output))
+
+        final = watch.follow(client, session, show, terminal.output if with_output else None)
+    if detached.has_output(session):
         _fetch(client, session, None, SearchSettings())
     else:
         print(
@@ -117,8 +126,6 @@ def _see_out(client: Client, session: str, with_output: bool) -> pb.Session:
 
 
 def _fetch(client: Client, session: str, output: Path | None, search: SearchSettings) -> None:
-    wishes = detached.recall(session)
-    output = output or (Path(os.fsdecode(wishes.output)) if wishes.output else unused_name())
-    watch.fetch(client, session, output, search.then(wishes.search))
-    detached.forget(session)
-    watch.summarise(output)
+    with Terminal() as terminal:
+        result = detached.fetch(client, session, output, search, terminal)
+    summarise(result)

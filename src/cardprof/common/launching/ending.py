@@ -65,7 +65,7 @@ class Ending:
                 return
             if number == signal.SIGKILL:
                 if killed := self._kill():
-                    self._note(f"SIGKILL was sent to {killed}, at the user's request.")
+                    self._note(f"SIGKILL was sent to {killed}, at a user's request.")
             elif number == signal.SIGINT:
                 self._interrupt()
             elif self._deadline_s is None:
@@ -77,6 +77,8 @@ class Ending:
 
     def wait(self) -> None:
         """Returns once the program has ended, and after a stop, also its family."""
+        if self._is_over:
+            return
         os.waitid(os.P_PID, self._family.pid, os.WEXITED | os.WNOWAIT)
         if self._group_signals and self._group_signals.is_any_pending():
             self._requested.wait(_REQUEST_DELAY_S)  # The program was quicker than the host.

@@ -17,11 +17,6 @@ _REPORT = struct.Struct("ii")
 _READY, _USER, _DIRECTORY = range(3)
 
 
-class Limits(NamedTuple):
-    open_files: int
-    niceness: int
-
-
 class Account(NamedTuple):
     uid: int
     gid: int
@@ -40,18 +35,17 @@ class Program:
         self,
         command: list[bytes],
         caller: Caller | None,
-        limits: Limits | None = None,
         directory: bytes = b"/",
         account: Account | None = None,
+        open_files: int | None = None,
+        niceness: int | None = None,
     ) -> None:
         if not command or any(b"\0" in word for word in command):
             raise CardprofError("the command is empty, or has a NUL byte")
         self._name, self._directory = text(command[0]), directory
         self._socket, their_socket = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
-        options: dict[str, object] = {"s": their_socket.fileno()}
-        if limits:
-            options |= {"f": limits.open_files, "n": limits.niceness}
+        options: dict[str, object] = {"s": their_socket.fileno(), "f": open_files, "n": niceness}
         if account:
             options |= {"u": account.uid, "g": account.gid, "G": ",".join(map(str, account.groups))}
         if caller:
@@ -64,7 +58,10 @@ class Program:
             options |= {"l": their_lifeline, "d": os.fsdecode(directory)}
             streams = [subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE]
             passed = (their_lifeline,)
-        words = [word for letter, value in options.items() for word in (f"-{letter}", str(value))]
+        words: list[str] = []
+        for letter, value in options.items():
+            if value is not None:
+                words += [f"-{letter}", str(value)]
         try:
             self.process = subprocess.Popen(
                 [native_path("cardprof-launch"), *words, "--", *command],
@@ -110,9 +107,13 @@ class Program:
         data = self._socket.recv(_REPORT.size, socket.MSG_WAITALL)
         return _REPORT.unpack(data) if data else None
 
+    def let_go(self) -> None:
+        """Makes it exit without running anything, if it has not been released."""
+        self._socket.close()
+
     def wait(self) -> int:
         """Returns the exit code, or minus the signal. The rest of a job's group is then killed."""
-        self._socket.close()
+        self.let_go()
         status = self.process.wait()
         if self._lifeline >= 0:
             os.close(self._lifeline)

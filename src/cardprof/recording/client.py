@@ -1,24 +1,28 @@
-"""The command line's connection to a daemon: a running one, or else its own."""
+"""A command's connection to a daemon: a running one, or else an embedded one."""
 
 import dataclasses
+import logging
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import grpc
 
-from cardprof.cli.local_agent import LocalAgent
 from cardprof.common import link
 from cardprof.common.errors import CardprofError
+from cardprof.common.launching.caller import Caller
 from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.agent_pb2 import DescribeRequest
 from cardprof.proto.daemon_pb2_grpc import DaemonStub
+from cardprof.recording.local_agent import LocalAgent
+from cardprof.recording.private_folder import PrivateFolder
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -33,6 +37,7 @@ class Client:
         self._open, self._place = open_channel, place
         self._channel = open_channel()
         self.stub = DaemonStub(self._channel)
+        log.debug("using the daemon at %s", place or "hand, which is embedded in this command")
 
     def call(self, request: Callable[[DaemonStub], T]) -> T:
         try:
@@ -51,16 +56,16 @@ class Client:
                     raise self._error(error) from None
 
     def _reconnect(self) -> bool:
+        log.debug("lost the daemon; trying again for %d s", _RESTART_PATIENCE_S)
         deadline_s = time.monotonic() + _RESTART_PATIENCE_S
         while time.monotonic() < deadline_s:
             time.sleep(0.2)
-            try:
-                channel = self._open()
+            with suppress(grpc.RpcError, OSError), ExitStack() as on_failure:
+                channel = on_failure.enter_context(self._open())
                 DaemonStub(channel).Describe(DescribeRequest(), timeout=_TIMEOUT_S)
-            except (grpc.RpcError, OSError):
-                continue
-            self._channel, self.stub = channel, DaemonStub(channel)
-            return True
+                on_failure.pop_all()
+                self._channel, self.stub = channel, DaemonStub(channel)
+                return True
         return False
 
     def _error(self, error: grpc.RpcError) -> CardprofError:
@@ -74,6 +79,7 @@ class Client:
 
 
 def running(address: str | None, credentials: Path | None) -> Client | None:
+    """Returns a client of the daemon at `address`, or else of this machine's if one runs."""
     home = Home.of_user()
     if address:
         keys = link.Credentials.read(credentials or home.config / "credentials")
@@ -116,6 +122,7 @@ def embedded(
     search: SearchSettings | None = None,
     config: Path | None = None,
 ) -> Iterator[Client]:
+    """Runs a daemon within this process. Its one session leaves its result in `output`."""
     from cardprof.daemon import server
     from cardprof.daemon.cards.endpoints import Cards
     from cardprof.daemon.sessions.sessions import Sessions
@@ -129,10 +136,10 @@ def embedded(
         give_up_after_s=min(settings.give_up_after_s, _EMBEDDED_PATIENCE_S),
     )
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cardprof-")))
+        folder = local.folder if local else stack.enter_context(PrivateFolder())
         cards = Cards(home if local else Home.of_daemon(), local.socket if local else None)
         channel = stack.enter_context(
-            server.embedded(Sessions(home, settings, cards, output), folder)
+            server.embedded(Sessions(home, settings, cards, output), folder.path)
         )
         if local:
             local.wait_until_ready()
@@ -145,4 +152,19 @@ def any_daemon(address: str | None, credentials: Path | None) -> Iterator[Client
         yield client
     else:
         with embedded() as client:
+            yield client
+
+
+@contextmanager
+def daemon_for(card: str | None, address: str | None, credentials: Path | None) -> Iterator[Client]:
+    """Gives a client of a daemon that reaches `card`. None means this machine."""
+    if card:
+        with any_daemon(address, credentials) as client:
+            yield client
+    else:
+        with (
+            closing(Caller.of_command()) as caller,
+            LocalAgent(caller) as local,
+            embedded(local) as client,
+        ):
             yield client

@@ -1,0 +1,34 @@
+"""Shows a running session on the user's terminal."""
+
+import os
+from typing import Self
+
+from cardprof.cli.render.progress import Progress
+from cardprof.common.text import printable
+from cardprof.recording.observer import write_while_wanted
+
+
+class Terminal:
+    """The command line's `Observer`."""
+
+    def __init__(self) -> None:
+        self._progress = Progress()
+
+    def progress(self, activity: str) -> None:
+        if activity:
+            self._progress(activity)
+        else:
+            self._progress.clear()
+
+    def tell(self, sentence: str) -> None:
+        self.output(2, os.fsencode(f"cardprof: {printable(sentence)}\n"))
+
+    def output(self, descriptor: int, data: bytes) -> None:
+        self._progress.clear()
+        write_while_wanted(descriptor, data)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.clear()

@@ -1,0 +1,46 @@
+"""Starts the agent for this machine. It imports little, so that the two start up side by side."""
+
+from contextlib import ExitStack
+from typing import Self
+
+from cardprof.common.errors import CardprofError
+from cardprof.common.launching.caller import Caller
+from cardprof.recording.launching_helper import LaunchingHelper
+from cardprof.recording.private_folder import PrivateFolder
+
+
+class LocalAgent:
+    """Leaving it as a context stops any session, and waits for the agent's end."""
+
+    def __init__(self, caller: Caller) -> None:
+        with ExitStack() as cleanup:
+            self.folder = cleanup.enter_context(PrivateFolder())
+            self.socket = self.folder.path / "agent.sock"
+            self._helper = LaunchingHelper(
+                "cardprof.agent.embedded",
+                caller,
+                str(self.folder.path),
+                pass_fds=(self.folder.lease,),
+            )
+            cleanup.callback(self._helper.finish)
+            self._cleanup = cleanup.pop_all()
+
+    def wait_until_ready(self) -> None:
+        assert self._helper.stdout
+        if not self._helper.stdout.read(1):
+            raise CardprofError(
+                "the agent for this machine did not start: it ended with "
+                f"{self._helper.how_it_ended()}; --verbose shows all that it wrote"
+            )
+
+    def crash(self) -> str | None:
+        """Returns a sentence on how the agent ended, if it has done so unasked."""
+        if self._helper.poll() is None:
+            return None
+        return f"The agent for this machine ended with {self._helper.how_it_ended()}."
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()

@@ -1,0 +1,81 @@
+"""Turns a request into the plan that agents carry out."""
+
+import os
+
+from cardprof.analysis.metrics import definitions
+from cardprof.common import event_spelling, vendors
+from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import GPU_ANALYSES
+from cardprof.proto.agent_pb2 import Plan
+from cardprof.proto.raw_pb2 import GpuSampling
+from cardprof.recording.request import Request
+
+_CALL_GRAPHS = {"fp": Plan.FRAME_POINTER, "dwarf": Plan.DWARF, "none": Plan.NONE}
+
+
+def plan_of(request: Request) -> Plan:
+    gpu, events = _gpu_and_cpu_events(request)
+    for listed in (*events, *request.counted):
+        event_spelling.parse(listed)
+    python_perf = request.sampler == "python-perf"
+    plan = Plan(
+        events=events,
+        gpu=gpu,
+        counted=request.counted,
+        analysis=definitions.load(request.analyses[-1]) if request.analyses else None,
+        period=request.period or 0,
+        no_switches=request.no_utilisation,
+        waits=request.waits,
+        python_perf=python_perf,
+        frequency_hz=request.frequency_hz or 0,
+        call_graph=_CALL_GRAPHS[request.call_graph or ("none" if python_perf else "fp")],
+        stack_bytes=request.stack_bytes or 0,
+        duration_s=request.duration_s or 0,
+        grace_s=request.grace_s,
+        no_inject=request.no_inject,
+        jit_lines=request.jit_lines,
+        starts_paused=request.start_paused,
+    )
+    if request.pid:
+        plan.pid = request.pid
+    elif request.all_processes:
+        plan.all = True
+    else:
+        plan.launch.command.extend(map(os.fsencode, request.command))
+        plan.launch.variables.extend(map(os.fsencode, request.variables))
+    return plan
+
+
+def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]]:
+    """Returns the GPU's part of the plan, and the lists of events that are left for the CPU."""
+    metrics, events = [], []
+    for listed in request.events:
+        words = listed.split(",")
+        metrics += [word.strip() for word in words if vendors.is_metric(word)]
+        if others := [word for word in words if not vendors.is_metric(word)]:
+            events.append(",".join(others))
+    if any(vendors.is_metric(word) for listed in request.counted for word in listed.split(",")):
+        raise CardprofError("give a GPU's metrics with -e, not with --count")
+    names = (name.strip().lower() for listed in request.analyses for name in listed.split(","))
+    kinds = {GPU_ANALYSES[name] for name in names if name in GPU_ANALYSES}
+    if metrics:
+        kinds.add(GpuSampling.COUNTERS)
+    if len(kinds) > 1:
+        counters = "its counters, which -e names" if metrics else "its counters (gpu-counters)"
+        raise CardprofError(
+            f"a GPU can sample its instructions (gpu-hotspots) or {counters}, but not both at "
+            "once; record twice"
+        )
+    if len(set(request.analyses)) > 1:
+        raise CardprofError("give one --analysis")
+    if GpuSampling.HOTSPOTS in kinds and (request.no_inject or not request.launches):
+        raise CardprofError(
+            "gpu-hotspots works from inside the program, so it needs -- COMMAND and no "
+            "--no-inject; gpu-counters needs neither"
+        )
+    if not kinds:
+        if request.gpu_interval_s:
+            raise CardprofError("--gpu-interval needs --analysis gpu-hotspots or gpu-counters")
+        return None, events
+    interval_ns = round((request.gpu_interval_s or 0) * 1e9)
+    return GpuSampling(kind=kinds.pop(), interval_ns=interval_ns, metrics=metrics), events

@@ -1,0 +1,135 @@
+"""What `record` is asked for, and what comes of it. It imports little, for a quick start."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+
+from cardprof.common.errors import CardprofError
+
+CALL_GRAPHS = ("fp", "dwarf", "none")
+SAMPLERS = ("direct", "python-perf")
+_LONGEST_S = 10**9
+
+
+@dataclass(frozen=True)
+class Request:
+    """One field for each flag of `cardprof record`. A request that exists has passed its checks."""
+
+    command: tuple[str, ...] = ()
+    output: Path | None = None
+    cards: tuple[str, ...] = ()
+    analyses: tuple[str, ...] = ()
+    gpu_interval_s: float | None = None
+    events: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()
+    frequency_hz: int | None = None
+    period: int | None = None
+    sampler: str = "direct"
+    no_utilisation: bool = False
+    waits: bool = False
+    call_graph: str | None = None
+    stack_bytes: int | None = None
+    duration_s: float | None = None
+    grace_s: float | None = None
+    variables: tuple[str, ...] = ()
+    no_inject: bool = False
+    jit_lines: bool = False
+    start_paused: bool = False
+    detach: bool = False
+    pid: int | None = None
+    all_processes: bool = False
+    is_host_command: bool = False
+    search_dirs: tuple[str, ...] = ()
+    config: Path | None = None
+    daemon_address: str | None = None
+    credentials: Path | None = None
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_target()
+        self._check_combinations()
+
+    @property
+    def launches(self) -> bool:
+        """Whether an agent starts the program, as opposed to recording what already runs."""
+        return self.pid is None and not self.all_processes
+
+    def _check_values(self) -> None:
+        _check_whole_number("--frequency", self.frequency_hz, 1, 10**6)
+        _check_whole_number("--period", self.period, 1, 2**63 - 1)
+        _check_whole_number("--stack-bytes", self.stack_bytes, 8, 65528)
+        _check_whole_number("--pid", self.pid, 1, 2**31 - 1)
+        _check_seconds("--gpu-interval", self.gpu_interval_s, 1e-5, 1)
+        _check_seconds("--grace", self.grace_s, 0, _LONGEST_S)
+        _check_seconds("--duration", self.duration_s, 0, _LONGEST_S)
+        if self.duration_s == 0:
+            raise CardprofError("--duration must be above 0; leave it out to record to the end")
+        _check_choice("--call-graph", self.call_graph or "fp", CALL_GRAPHS)
+        _check_choice("--sampler", self.sampler, SAMPLERS)
+        if any("=" not in variable[1:] for variable in self.variables):
+            raise CardprofError("--env takes NAME=VALUE")
+
+    def _check_target(self) -> None:
+        if self.pid is not None and self.all_processes:
+            raise CardprofError("give --pid or --all, not both")
+        if self.is_host_command and (self.launches or not self.command):
+            raise CardprofError("--while needs --pid or --all, and then -- HOST_COMMAND")
+        if self.launches and not self.command:
+            raise CardprofError("say what to record: -- COMMAND, --pid PID or --all")
+        if self.command and not self.launches and not self.is_host_command:
+            raise CardprofError("to run a command beside --pid or --all, add --while")
+
+    def _check_combinations(self) -> None:
+        if self.variables and not self.launches:
+            raise CardprofError("--env is for a program that cardprof launches")
+        if self.start_paused and (self.no_inject or not self.launches):
+            raise CardprofError(
+                "--start-paused needs a launched program, and the collector that --no-inject "
+                "keeps out"
+            )
+        if self.detach and not self.cards:
+            raise CardprofError("--detach needs --card, and a running daemon")
+        if self.detach and self.is_host_command:
+            raise CardprofError("--detach cannot wait for a --while command")
+        if self.stack_bytes and self.call_graph != "dwarf":
+            raise CardprofError("--stack-bytes needs --call-graph dwarf")
+        if self.frequency_hz and self.period:
+            raise CardprofError("give -F or -c, not both")
+        if self.waits and self.no_utilisation:
+            raise CardprofError(
+                "--waits explains utilisation, so it cannot go with --no-utilisation"
+            )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    session: str
+    result: Path | None  # None for a detached session.
+    exit_status: int  # The program's or the host command's, as a shell gives it.
+
+
+def unused_result_path() -> Path:
+    """Returns the first of r000.cardprof, r001.cardprof and so on that does not exist."""
+    paths = (Path(f"r{number:03}.cardprof") for number in itertools.count())
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def _check_whole_number(flag: str, value: int | None, least: int, most: int) -> None:
+    given: object = value  # A caller of the Python API may have ignored the types.
+    if value is not None and not (isinstance(given, Integral) and least <= value <= most):
+        raise CardprofError(f"{flag} takes a whole number from {least} to {most}, not {value!r}")
+
+
+def _check_seconds(flag: str, value: float | None, least: float, most: float) -> None:
+    given: object = value
+    if value is not None and not (isinstance(given, Real) and least <= value <= most):
+        raise CardprofError(
+            f"{flag} takes a number of seconds from {least} to {most}, not {value!r}"
+        )
+
+
+def _check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise CardprofError(f"{flag}: {value!r} is not one of {', '.join(choices)}")
