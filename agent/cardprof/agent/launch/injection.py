@@ -39,6 +39,7 @@ class Injection:
         self.variables: dict[bytes, bytes] = {}
         self.mailbox: Mailbox | None = None
         self.node_files = NodeFiles(note, user or User.current())
+        self.opencl_shim = opencl.OpenclShim(note, user or User.current())
         self._java_agent = JavaAgent(note, user or User.current())
         self._note, self._jit_lines = note, jit_lines
         self._switched_on: set[str] = set()
@@ -50,7 +51,7 @@ class Injection:
         program = command[0] if command else b""
         self.mailbox = Mailbox()
         chosen = self.variables | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
-        chosen |= opencl.variables(environment, program, directory)
+        chosen |= self.opencl_shim.variables(environment, program, directory)
         chosen |= vendors.variables(environment, program, directory)
         for name, shim in _SHIMS.items():
             collector = os.fsencode(native_path(shim))

@@ -83,6 +83,8 @@ class Tracker:
     def finish(self) -> None:
         self.drain()
         self._files.wait()  # GDB's interface can be found only in files that are identified.
+        has_survivors = any(process.alive() for process in self._processes.values())
+        self._injection.opencl_shim.close(has_survivors)
         for pid in list(self._processes):
             self._retire(pid)
         if self._injection.mailbox:

@@ -19,8 +19,7 @@ SESSION_VARIABLE = "CARDPROF_SESSION"
 KEEP_BINARIES_VARIABLE = "CARDPROF_KEEP_BINARIES"  # Also from a runtime that must compile them.
 
 OPENCL_LIBRARY = "libcardprof_opencl.so"
-OPENCL_FRONT = "opencl/libOpenCL.so.1"  # It stands in for a loader without layers,
-LOADER_VARIABLE = "CARDPROF_OPENCL_LOADER"  # which this names.
+LOADER_VARIABLE = "CARDPROF_OPENCL_LOADER"  # Names a loader that the agent would not find.
 
 RUNTIMES = kernel_compilers.RUNTIMES + languages.RUNTIMES
 _ANY = re.compile("|".join(f"(?P<r{i}>{r.file_name})" for i, r in enumerate(RUNTIMES)).encode())
