@@ -1,8 +1,12 @@
-"""The services under load, over many sessions, and at rest."""
+"""services.py [PART...]: the services under load, over many sessions, and at rest.
+
+The parts are `agents`, `sessions` and `rest`. Without any, all run.
+"""
 
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from measuring import (
@@ -24,8 +28,12 @@ from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Launch, Plan
 from cardprof.proto.daemon_pb2_grpc import DaemonStub
 
+PARTS = {"agents", "sessions", "rest"}
 AGENTS, RATE, SECONDS = 64, 2000, 60
-SESSIONS, WARM_UP_SESSIONS, IDLE_S = 200, 20, 60
+SESSIONS, WARM_UP_SESSIONS, IDLE_S = 1000, 100, 60
+TIMED_SESSIONS = 100
+GROWTH_MB = {"agent": 1, "daemon": 10}
+GROWTH_THREADS = 4  # gRPC's pools grow to the most calls that there have been at once.
 
 
 def record(daemon: DaemonStub, cards: list[str]) -> list[pb.Session]:
@@ -56,25 +64,60 @@ def many_agents(daemon: DaemonStub, pid: int) -> None:
     )
 
 
-def many_sessions(daemon: DaemonStub, card: psutil.Process) -> None:
-    def after(sessions: int) -> tuple[float, int]:
+class Footprint(NamedTuple):
+    memory_mb: float
+    descriptors: int
+    threads: int
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "Footprint":
+        return cls(process.memory_info().rss / 1e6, process.num_fds(), process.num_threads())
+
+    def __str__(self) -> str:
+        return f"{self.memory_mb:.1f} MB, {self.descriptors} descriptors, {self.threads} threads"
+
+
+def many_sessions(daemon: DaemonStub, services: dict[str, psutil.Process], home: Path) -> None:
+    def cpu_s_each(sessions: int) -> float:
+        """Records and fetches that many, and returns the daemon's CPU time for one."""
+        before_s = cpu_s(services["daemon"].pid)
         for _ in range(sessions):
             (session,) = record(daemon, ["bench"])
             assert (session.state, session.exit_status) == (pb.Session.FINISHED, 0)
+            assert sum(1 for _ in daemon.FetchResult(pb.FetchResultRequest(session=session.id)))
         time.sleep(3)
-        return card.memory_info().rss / 1e6, card.num_fds()
+        return (cpu_s(services["daemon"].pid) - before_s) / sessions
 
-    (memory, files), (later_memory, later_files) = after(WARM_UP_SESSIONS), after(SESSIONS)
-    figure = (
-        f"from {memory:.1f} MB and {files} descriptors to {later_memory:.1f} MB and {later_files}"
-    )
-    is_flat = later_memory <= memory + 1 and later_files <= files
+    cpu_s_each(WARM_UP_SESSIONS)
+    before = {name: Footprint.of(process) for name, process in services.items()}
+    before_bytes = disk_bytes(home)
+    first_s = cpu_s_each(TIMED_SESSIONS)
+    cpu_s_each(SESSIONS - 2 * TIMED_SESSIONS)
+    last_s = cpu_s_each(TIMED_SESSIONS)
+    for name, process in services.items():
+        then, now = before[name], Footprint.of(process)
+        verdict(
+            f"the {name} over {SESSIONS:,} sessions",
+            f"from {then} to {now}",
+            now.memory_mb <= then.memory_mb + GROWTH_MB[name]
+            and now.descriptors <= then.descriptors
+            and now.threads <= then.threads + GROWTH_THREADS,
+            f"no more descriptors, under {GROWTH_MB[name]} MB more",
+        )
     verdict(
-        f"the agent over {SESSIONS} sessions",
-        figure,
-        is_flat,
-        "no more descriptors, under 1 MB more",
+        f"the daemon's CPU time for each of the last {TIMED_SESSIONS} sessions",
+        f"{last_s * 1000:.0f} ms, {last_s / first_s:.2f} times that of the first",
+        last_s < 1.25 * first_s,
+        "under 1.25 times",
     )
+    print(
+        f"they left {(disk_bytes(home) - before_bytes) / 1e6:,.0f} MB on the host, and "
+        f"{len(list(home.glob('spool/*')))} spools"
+    )
+
+
+def disk_bytes(folder: Path) -> int:
+    return int(run("du", "-sB1", folder).output.split()[0])
 
 
 def at_rest(card: psutil.Process) -> None:
@@ -85,11 +128,18 @@ def at_rest(card: psutil.Process) -> None:
 
 
 def main() -> None:
+    parts = set(sys.argv[1:]) or PARTS
+    if parts - PARTS:
+        sys.exit(__doc__)
     with scratch() as folder, service(CARDPROF, "daemon") as host, agent() as card:
-        daemon = DaemonStub(unix_channel(Path(folder, "home/daemon.sock")))
-        many_agents(daemon, host.pid)
-        many_sessions(daemon, psutil.Process(card.pid))
-        at_rest(psutil.Process(card.pid))
+        daemon = DaemonStub(unix_channel(folder / "home/daemon.sock"))
+        services = {"daemon": psutil.Process(host.pid), "agent": psutil.Process(card.pid)}
+        if "sessions" in parts:  # First, or a leak could hide in memory that the load has freed.
+            many_sessions(daemon, services, folder / "home")
+        if "agents" in parts:
+            many_agents(daemon, host.pid)
+        if "rest" in parts:
+            at_rest(services["agent"])
 
 
 if __name__ == "__main__":
