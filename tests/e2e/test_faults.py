@@ -209,6 +209,7 @@ def test_a_disk_that_is_full_only_at_a_sync_has_its_gap_counted(cardprof, noisy,
         "os.fdatasync = sync\n"
     )
     cardprof.env["PYTHONPATH"] = str(tmp_path)
+    cardprof.prefix = ("sh", "-c", 'exec "$0-py" "$@"')  # Only this entry point heeds PYTHONPATH.
     done = cardprof.run("record", "-o", "out", "-e", "cpu-clock", "--", noisy, status=125)
     (row,) = Recording(cardprof, tmp_path / "out").rows("info")
     assert "No space left" in row["cut_short"]

@@ -1,7 +1,6 @@
 """Runs the daemon: as a service, or embedded in one command."""
 
 import fcntl
-import gc
 import logging
 import os
 import shutil
@@ -31,7 +30,6 @@ log = logging.getLogger(__name__)
 _THREADS = 512
 _TIDY_INTERVAL_S = 600
 _RECOVERY_INTERVAL_S = 30
-_PYTHONS_GC_THRESHOLD = 700
 
 
 def _server(sessions: Sessions, options: link.Options) -> grpc.Server:
@@ -71,7 +69,6 @@ def serve(home: Home, config: Path | None) -> None:
     """Runs the daemon as a service, until SIGTERM or SIGINT."""
     from cardprof.daemon.trust.authority import Authority
 
-    gc.set_threshold(_PYTHONS_GC_THRESHOLD)  # The command line raises it, for its short runs.
     sessions = Sessions(home, Settings.read(home, config), Cards(home))
     home.runtime.mkdir(parents=True, exist_ok=True)
     make_private_folder(home.results)
