@@ -22,10 +22,8 @@ __attribute__((used, aligned(8))) static struct {
 static opencl_function vendors[DISPATCH_ENTRIES];
 static const opencl_function *table;
 
-static void find_vendors_functions(void) {
-    void *vendor = dlopen(room.vendor_path, RTLD_LAZY | RTLD_NOLOAD);
-#define CALL(place, name, count, status) \
-    vendors[place] = vendor ? (opencl_function)dlsym(vendor, #name) : NULL;
+static void find_functions_in(void *library) {
+#define CALL(place, name, count, status) vendors[place] = (opencl_function)dlsym(library, #name);
 #include "calls.h"
 #undef CALL
     dlerror();  // An old loader lacks some, which is no error of the program's.
@@ -34,7 +32,7 @@ static void find_vendors_functions(void) {
 
 __attribute__((constructor)) static void start(void) {
     int saved = errno;
-    if (!table) find_vendors_functions();
+    find_functions_in(dlopen(room.vendor_path, RTLD_LAZY | RTLD_NOLOAD) ?: RTLD_NEXT);
     // The layer is no dependency, or dlsym would find its exports through this library.
     void *layer = dlopen(room.layer_path, RTLD_NOW | RTLD_LOCAL);
     layer_start *start_layer = layer ? (layer_start *)dlsym(layer, "clInitLayer") : NULL;
@@ -45,7 +43,8 @@ __attribute__((constructor)) static void start(void) {
 
 static word forward(enum call_number number, int count, enum status_place status, const word *a) {
     // The vendor's constructors run before this library's, and may call their own exports.
-    if (!table) find_vendors_functions();
+    // dlopen would then run other constructors out of their order.
+    if (!table) find_functions_in(RTLD_NEXT);
     if (table[number]) return invoke(table[number], a);
     if (status == STATUS_LAST && a[count - 1]) *(int32_t *)a[count - 1] = OCL_INVALID_OPERATION;
     return status == STATUS_RETURNED ? (word)OCL_INVALID_OPERATION : 0;
