@@ -28,12 +28,6 @@ def server_variables() -> dict[str, str]:
     return {_LAYERS.decode(): native_path(runtimes.OPENCL_LIBRARY)}
 
 
-def variables(
-    environment: Mapping[bytes, bytes], program: bytes, directory: bytes
-) -> dict[bytes, bytes]:
-    return OpenclShim(lambda _: None, User.current()).variables(environment, program, directory)
-
-
 class OpenclShim:
     """Chooses one session's variables, and owns the folder with its stand-ins."""
 
