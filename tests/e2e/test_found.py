@@ -13,7 +13,7 @@ from cardprof.results.found.kept import NAMES, Kept, Locations
 from cardprof.results.result import Result
 from cardprof.symbols.model import Function, Rank
 from cardprof.symbols.search.store import Cache
-from support import results
+from support import gpu, gpu_captures, results
 from support.binaries import split_debug
 from support.product import Recording
 
@@ -90,6 +90,25 @@ def test_announced_code_stays(cardprof, compile_c, tmp_path, way):
     result.resolve("--search-dir", "moved")
     assert (result.path / "index/0/node").stat().st_mtime_ns == built_ns
     assert_outlasts_everything(result, tmp_path / "moved", Recording.by)
+
+
+def test_the_lines_of_a_gpus_code_stay(cardprof, tmp_path):
+    cubins = []
+
+    def left_out(text):
+        if text.startswith(b"\x7fELF"):
+            cubins.append(text)
+        return gpu_captures.left_out(text)
+
+    path = shutil.copytree(gpu.CAPTURES / "known-hotspots", cardprof.new_path())
+    gpu_captures.write(path, gpu_captures.with_texts(gpu_captures.records(path), left_out))
+    result = Recording(cardprof, path)
+    (folder := tmp_path / "cubins").mkdir()
+    for number, cubin in enumerate(cubins):
+        (folder / str(number)).write_bytes(cubin)
+    result.resolve("--search-dir", folder)
+    assert result.by("line").most_common(1)[0][0]
+    assert_outlasts_everything(result, folder, lambda result: result.by("line"))
 
 
 UNNAMED = Function("lib+0x0", "lib", explanation=0)

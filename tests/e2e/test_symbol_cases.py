@@ -36,7 +36,7 @@ def test_file_offsets_that_differ_from_addresses(cardprof, compile_c, flags):
 def test_a_program_rebuilt_after_the_run_keeps_its_old_names(cardprof, compile_c, identity):
     result = cardprof.record("--", compile_c("three_to_one.c", identity))
     compile_c("three_to_one.c", identity, *OTHER_BUILD)
-    result.resolve()
+    result.resolve("--reset-search-dirs")
     shutil.rmtree(result.path / "index")
     assert_three_to_one(result.by())
 
@@ -63,7 +63,7 @@ def test_a_library_deleted_right_after_dlopen(cardprof, compile_c, identity, pri
         result = runner.record("--", loader, "delete", gone, "heavy", 300, gone, "light", 100)
         assert_three_to_one(result.by())
         shutil.rmtree(runner.home / "cache", ignore_errors=True)
-        result.resolve()
+        result.resolve("--reset-search-dirs")
         assert_three_to_one(result.by())
 
 
@@ -215,6 +215,8 @@ def test_a_result_keeps_its_names_on_another_machine(cardprof, compile_c, tmp_pa
     moved = Recording(cardprof, result.path.rename(tmp_path / "moved"))
     assert_three_to_one(moved.by())
     shutil.rmtree(moved.path / "index")
+    assert_three_to_one(moved.by())
+    moved.resolve("--reset-search-dirs")
     assert_unnamed(moved, "three_to_one", "not found")
 
 

@@ -39,7 +39,7 @@ def test_better_files_improve_the_stacks(cardprof, compile_c, tmp_path):
     result = cardprof.record("--call-graph", "dwarf", "--", program)
     copied(program, tmp_path / "later/deep")
     program.unlink()
-    for folder in (cardprof.home / "cache", result.path / "index"):
+    for folder in (cardprof.home / "cache", result.path / "index", result.path / "found"):
         shutil.rmtree(folder)
     (row,) = result.rows("info")
     assert row["cut_stacks"] > 0.95 * row["samples"]

@@ -133,6 +133,7 @@ def resolve_lines(index: Index, search: "Search", progress: Progress, kept: Foun
 
     finder = LineFinder(search)
     chains: dict[tuple[SourceFrame, ...], int] = {(): 0}
+    problems: list[tuple[bytes, dict[str, str]]] = []  # With the key of the module that has them.
     numbers = np.zeros(len(index.locations), np.uint32)
     try:
         for module, rows, offsets in _by_module(index, index.is_in_a_stack):
@@ -140,14 +141,14 @@ def resolve_lines(index: Index, search: "Search", progress: Progress, kept: Foun
             numbers[rows] = [
                 chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)
             ]
+            problems.append((module.key, finder.problems))
+            finder.problems = {}
     finally:
         finder.close()
     values = list(chains)
     supplied = kept.exchange(LINES, index, values, numbers, {})
-    mended = {module.name for module in index.modules if module.key in supplied}
-    mended -= {module.name for module in index.modules if module.key not in supplied}
-    problems = {name: problem for name, problem in finder.problems.items() if name not in mended}
-    lines = Lines(index.summary.stamp, values, numbers.tobytes(), problems)
+    left = dict(item for key, some in problems if key not in supplied for item in some.items())
+    lines = Lines(index.summary.stamp, values, numbers.tobytes(), left)
     with suppress(OSError):  # A read-only result only has to do this again.
         _store(index, lines)
     return lines

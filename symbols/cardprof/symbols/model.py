@@ -22,7 +22,6 @@ class Way(enum.Enum):
     GDB = "GDB's JIT interface"
     JVMTI = "JVMTI"
     GPU = "the GPU's driver"
-    CUDA = GPU
 
 
 class CodeLoad(Struct, eq=False, omit_defaults=True):
@@ -108,8 +107,10 @@ class Module(Struct, eq=False, omit_defaults=True):
     def key(self) -> bytes:
         """What the module is known by in every index of a result. Results store it.
 
-        It is empty for code that was announced, which is named by its announcement.
+        It is empty for a JIT's code, whose name and lines come with its announcement.
         """
+        if self.load and self.load.way == Way.GPU:
+            return f"gpu\0{self.load.object_identity}\0".encode() + self.load.name
         if self.kind in (Kind.CUT, Kind.JIT):
             return b""
         start = self.start if self.kind in (Kind.LINUX, Kind.LINUX_MODULE) else 0

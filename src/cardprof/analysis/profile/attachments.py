@@ -13,7 +13,6 @@ from cardprof.results.result import Card, Result
 from cardprof.symbols.dwarf.lines import shared_debug_file
 from cardprof.symbols.dwarf.sources import NEWER, Captured, Evidence, SourceFile, SourceFinder
 from cardprof.symbols.model import Function, Kind, Module
-from cardprof.symbols.naming.firmware import Firmware
 from cardprof.symbols.naming.linux import LinuxSymbols
 from cardprof.symbols.search.search import Search
 
@@ -51,8 +50,7 @@ def _of_card(card: Card, search: Search, missing: list[str]) -> Iterator[tuple[s
             )
             if not files and module.kind == Kind.FILE:
                 missing.append(module.name)
-    images = (Firmware(image, search.places) for image in search.places.settings.firmware)
-    yield from ((firmware.path.name, firmware.path) for firmware in images if firmware.path)
+    yield from ((image.path.name, image.path) for image in search.firmware if image.path)
 
 
 def _representatives(card: Card, finder: SourceFinder) -> list[Function]:

@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from cardprof.analysis.notes import sentences
+from cardprof.analysis.notes.wording import some
 from cardprof.analysis.profile import attachments
 from cardprof.analysis.select.selection import Selection
 from cardprof.common.errors import CardprofError
@@ -24,9 +24,9 @@ def write(result: Result, _: Selection, path: Path) -> list[str]:
             size = sum(member.compress_size for member in packed.infolist())
             if problem := archive.over_limit(packed.infolist(), size):
                 raise CardprofError(f"no archive was written, since none would open: {problem}")
-    notes = sentences.on_losses(result)
+    notes = []
     if missing := attached.missing:
-        listed = sentences.some(missing)
+        listed = some(missing)
         notes.append(f"No file was found for {listed}; `cardprof resolve --search-dir` adds some.")
     return [
         *notes,

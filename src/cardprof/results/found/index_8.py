@@ -14,9 +14,10 @@ from msgspec import Struct
 
 from cardprof.results.found.kept import Kept, Locations, Numbers, Offsets, Subject, Value
 from cardprof.results.trace.arrays import groups
-from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 
 _VERSION = 8
+_GPU_WAY = "CUPTI"
 _LOCATION = np.dtype([("module", "<u8"), ("offset", "<u8")])
 _VALUES_FIELD = {"names": "functions", "lines": "chains"}
 _UNANNOUNCED = Module(Kind.UNANNOUNCED).key
@@ -28,11 +29,25 @@ class _Summary(Struct):
     saved_files: str = ""
 
 
+class _Load(Struct):
+    way: str
+    name: bytes = b""
+    object_identity: str = ""
+
+
 class _Module(Struct):
     kind: Kind
     path: bytes = b""
     identity: str = ""
     start: int = 0
+    load: _Load | None = None
+
+    @property
+    def key(self) -> bytes:
+        module = Module(self.kind, self.path, self.identity, start=self.start)
+        if (load := self.load) and load.way == _GPU_WAY:
+            module.load = CodeLoad(Way.GPU, 0, load.name, object_identity=load.object_identity)
+        return module.key
 
 
 def read(subject: Subject[Value], folder: Path) -> Kept[Value] | None:
@@ -59,12 +74,12 @@ def _read(subject: Subject[Value], folder: Path, summary: _Summary) -> Kept[Valu
     for group in groups(locations["module"][in_a_stack]):
         rows = in_a_stack[group]
         module = modules[locations["module"][rows[0]]]
-        if module.kind == Kind.JIT and summary.saved_files:
+        if module.key:
+            rows_of_key[module.key].append(rows)
+        elif module.kind == Kind.JIT and summary.saved_files:
             # If a search directory announced it, it is unannounced code once that is gone.
             offsets[rows] += np.uint64(module.start)
             rows_of_key[_UNANNOUNCED].append(rows)
-        elif key := Module(module.kind, module.path, module.identity, start=module.start).key:
-            rows_of_key[key].append(rows)
     kept = Kept(subject)
     joined = ((key, np.concatenate(parts)) for key, parts in rows_of_key.items())
     certain = ((key, rows[_is_certain(offsets[rows], numbers[rows])]) for key, rows in joined)

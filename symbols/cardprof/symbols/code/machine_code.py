@@ -10,6 +10,7 @@ import numpy as np
 from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
+from cardprof.symbols import device_code
 from cardprof.symbols.disassembly import ARCHITECTURE_OF_ELF
 from cardprof.symbols.disassembly.instruction import Instruction
 from cardprof.symbols.dwarf.lines import LineFinder, announced
@@ -21,15 +22,17 @@ from cardprof.symbols.elf.layout import own_spans
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
 from cardprof.symbols.jit import code_store
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
-from cardprof.symbols.naming import linux, reasons
+from cardprof.symbols.naming import reasons
 from cardprof.symbols.naming.demangle import demangle
-from cardprof.symbols.naming.firmware import Firmware
-from cardprof.symbols.nvidia import cubins
+from cardprof.symbols.search import holders
+from cardprof.symbols.search.firmware import Firmware
+from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import Found, Search
 
 _PATCHED = "Linux patches its own code while it runs, so a few instructions may have been others."
 _UNLINKED = "Addresses that the loader fills in show as 0; the names beside them are right."
 _SECTION_SYMBOL = 3
+_LINUX = (Kind.LINUX, Kind.LINUX_MODULE)
 
 
 class Code:
@@ -138,9 +141,10 @@ class Linked(Code):
 
     @cached_property
     def debug_file(self) -> ElfFile | None:
-        found = self._search.find(self._module, True) if self._search else self._binary.found
-        has_addresses = bool(self._binary.spans)
-        return next((file for file in found.files if file.has_dwarf and has_addresses), None)
+        found = self._binary.found
+        if self._search:
+            found = holders.files_of(self._module, self._search, Need.LINES)
+        return found.dwarf if self._binary.spans else None
 
 
 class Moved(Linked):
@@ -250,8 +254,8 @@ class Method(Code):
         return offsets + np.uint64(self._start)
 
     def symbols(self, addresses: Addresses) -> list[Symbol | None]:
-        own = Symbol(self._load.name, self._start, end=self._start + self._load.size)
-        return [own if own.start <= at < own.end else None for at in addresses.tolist()]
+        symbol = Symbol(self._load.name, self._start, end=self._start + self._load.size)
+        return [symbol if symbol.start <= at < symbol.end else None for at in addresses.tolist()]
 
     def read(self, start: int, end: int) -> bytes:
         return self._load.code[start - self._start : end - self._start]
@@ -262,8 +266,8 @@ class Method(Code):
 
 def of_file(file: ElfFile) -> list[Code]:
     """For a file that no recording mapped."""
-    if file.headers.machine == cubins.EM_CUDA:
-        return list(map(_of_cubin, cubins.Cubin(file).functions.values()))
+    if (functions := device_code.of_file(file)) is not None:
+        return functions
     if not file.is_relocatable and file.loaded:
         identity = file.identity or HASH_PREFIX + hashlib.sha256(file.content or b"").hexdigest()
         return [Linked(Module(Kind.FILE, identity=identity), Found([file]))]
@@ -274,61 +278,45 @@ def of_file(file: ElfFile) -> list[Code]:
 
 
 def of_module(module: Module, offset: int, search: Search) -> Code:
-    """The part of the module that has this offset."""
+    """Returns the part of the module that has this offset."""
     try:
-        if module.load:
-            load = code_store.whole(module.load, search.places.own_files)
-            if load.way == Way.CUDA:
-                return _of_cubin(search.cubins.function(load))
-            if not load.object_identity:
-                return Method(load, module.start)
-            file = ElfFile(search.places.own_files.path(load.object_identity))
-            return ObjectSection(file, load.section, load.code)
-        if module.kind == Kind.FILE:
-            return Linked(module, search.find(module), search)
-        if module.kind in (Kind.LINUX, Kind.LINUX_MODULE):
-            return _of_linux(module, offset, search)
-        return _of_firmware(module, offset, search)
+        ((_, holder),) = holders.parts(module, np.array([offset], np.uint64), search, Need.CODE)
+        code = _of_holder(holder, module, offset, search)
     except (DamagedFile, OSError) as error:
         return Code(f"damaged: the file of {module.name} cannot be read: {error}")
-
-
-def _of_cubin(function: cubins.CubinFunction | None) -> Code:
-    from cardprof.symbols.nvidia.cubin_code import CubinCode
-
-    return CubinCode(function) if function else Code(cubins.NOT_RECORDED)
-
-
-def _of_linux(module: Module, offset: int, search: Search) -> Code:
-    found, code = search.find(module), None
-    if found.code and module.kind == Kind.LINUX:
-        if module.anchor_address and (base := linux.link_base(module, found.code)) is not None:
-            code = Moved(module, found, search, base)
-    elif found.code:
-        for section, start in linux.module_layout(found.code):
-            if 0 <= offset - start < found.code.sections[section].size:
-                return _patched(ObjectSection(found.code, section, offset=start))
-    if code:
-        return _patched(code)
-    return Code(
-        f"not found: Linux's code is not recorded; put this build's {module.name} in a folder and "
-        "run `cardprof resolve RESULT --search-dir firmware=DIR`"
-    )
-
-
-def _patched(code: Code) -> Code:
-    code.caveat = _PATCHED
+    if holder and module.kind in _LINUX:
+        code.caveat = _PATCHED
     return code
 
 
-def _of_firmware(module: Module, address: int, search: Search) -> Code:
-    at = np.array([address], np.uint64)
-    for firmware in (Firmware(image, search.places) for image in search.places.settings.firmware):
-        if firmware.holds(at):
-            if not firmware.elf_file:
-                return Code(f"not found: {firmware.name} is no ELF file, so it has no code")
-            stand_in = Module(Kind.FILE, firmware.name.encode(), firmware.image.file)
-            shift = int(firmware.link_addresses(at)[0]) - address
-            return Moved(stand_in, Found([firmware.elf_file]), None, shift)
+def _of_holder(holder: holders.Holder, module: Module, offset: int, search: Search) -> Code:
+    files = search.places.own_files
+    match holder:
+        case holders.OnDevice(load):
+            return search.device_code.code(load)
+        case holders.Announcement(load):
+            return Method(code_store.whole(load, files), module.start)
+        case holders.Program(binary):
+            return Linked(module, binary.found, search)
+        case holders.LinuxImage(_, base):
+            return Moved(module, holders.files_of(module, search, Need.CODE), search, base)
+        case holders.Section(file, number, start):
+            live = code_store.whole(module.load, files).code if module.load else b""
+            return ObjectSection(file, number, live, start)
+        case Firmware():
+            return _of_firmware(holder, offset)
+    if module.kind in _LINUX:
+        return Code(
+            f"not found: Linux's code is not recorded; put this build's {module.name} in a folder "
+            "and run `cardprof resolve RESULT --search-dir firmware=DIR`"
+        )
     why = reasons.for_address(module)
     return Code(f"{why.reason}; {why.fix}")
+
+
+def _of_firmware(firmware: Firmware, address: int) -> Code:
+    if not firmware.elf_file:
+        return Code(f"not found: {firmware.name} is no ELF file, so it has no code")
+    stand_in = Module(Kind.FILE, firmware.name.encode(), firmware.image.file)
+    shift = int(firmware.link_addresses(np.array([address], np.uint64))[0]) - address
+    return Moved(stand_in, Found([firmware.elf_file]), None, shift)

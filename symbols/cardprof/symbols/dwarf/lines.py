@@ -2,9 +2,8 @@
 
 import os
 import re
+import signal
 import struct
-import subprocess
-import sys
 import tempfile
 from bisect import bisect_right
 from contextlib import suppress
@@ -16,21 +15,22 @@ import numpy as np
 
 from cardprof.common.elf_identity import PT_DYNAMIC
 from cardprof.common.errors import DamagedFile
+from cardprof.common.helper_process import Helper
 from cardprof.common.text import text
 from cardprof.symbols.code import pocl
 from cardprof.symbols.dwarf.messages import Chain, Reply, Request
 from cardprof.symbols.dwarf.unit_ranges import are_outside_all_units
 from cardprof.symbols.elf import elf_file, relocation
-from cardprof.symbols.elf.binary import Binary
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import Addresses
 from cardprof.symbols.jit import code_store, jitdump
-from cardprof.symbols.model import GPU_CODE, CodeLoad, Kind, Module, SourceFrame, Way
-from cardprof.symbols.naming import linux
-from cardprof.symbols.naming.firmware import Firmware
-from cardprof.symbols.nvidia import cubins
+from cardprof.symbols.model import GPU_CODE, CodeLoad, Kind, Module, SourceFrame
+from cardprof.symbols.search import holders
+from cardprof.symbols.search.firmware import Firmware
+from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import Search
 
+_WITH_FILES = (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE)
 _BASE_TIMEOUT_S = 60
 _BYTES_A_SECOND = 1 << 20
 _SYMBOL_TABLES, _FEW_SYMBOL_BYTES = (elf_file.SHT_SYMTAB, elf_file.SHT_DYNSYM), 256 << 10
@@ -44,30 +44,26 @@ class LineFinder:
     def __init__(self, search: Search) -> None:
         self.problems: dict[str, str] = {}
         self._search = search
-        self._reader: subprocess.Popen[bytes] | None = None
+        self._reader: Helper | None = None
+        # The latest object, its linked form, and where that has each section.
+        self._linked: tuple[ElfFile, ElfFile, list[int]] | None = None
         self._copy: tuple[ElfFile, IO[bytes]] | None = None
 
     def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
+        """Returns the frames at each offset, innermost first."""
+        chains: list[Chain] = [()] * len(offsets)
+        has_dwarf = False
         try:
-            if module.load and module.load.way == Way.CUDA:
-                return self._in_cubin(module.load, offsets)
-            if module.load and not module.load.object_identity:
-                return announced(
-                    code_store.whole(module.load, self._search.places.own_files), offsets
-                )
-            if place := self._place(module, offsets):
-                return self.read(*place)
-            if module.kind in (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE):
+            for positions, holder in holders.parts(module, offsets, self._search, Need.LINES):
+                if (found := self._in_holder(holder, offsets[positions])) is not None:
+                    has_dwarf = True
+                    for position, chain in zip(positions.tolist(), found, strict=True):
+                        chains[position] = chain
+            if not has_dwarf and module.kind in _WITH_FILES:
                 self.problems[module.name] = "no file with its DWARF was found"
         except (DamagedFile, OSError) as error:
             self.problems[module.name] = f"its DWARF is damaged: {error}"
-        return [()] * len(offsets)
-
-    def _in_cubin(self, load: CodeLoad, offsets: Addresses) -> list[Chain]:
-        function = self._search.cubins.function(load)
-        if not (function and function.cubin.file.has_dwarf):
-            self.problems[GPU_CODE] = cubins.NO_LINES if function else cubins.NOT_RECORDED
-        return function.chains(offsets.tolist()) if function else [()] * len(offsets)
+        return chains
 
     def close(self) -> None:
         self._drop_copy()
@@ -76,34 +72,28 @@ class LineFinder:
             self._reader.communicate()
             self._reader = None
 
-    def _place(self, module: Module, offsets: Addresses) -> tuple[ElfFile, Addresses] | None:
-        """The file with the DWARF, and the offsets as its addresses."""
-        places = self._search.places
-        if module.load:
-            file = ElfFile(places.own_files.path(module.load.object_identity))
-            if not file.has_dwarf:
-                return None
-            file, bases = relocation.linked(file)
-            return file, offsets + np.uint64(bases[module.load.section])
-        if module.kind not in (Kind.FILE, Kind.LINUX, Kind.LINUX_MODULE):
-            for firmware in (Firmware(image, places) for image in places.settings.firmware):
-                if firmware.elf_file and firmware.elf_file.has_dwarf and firmware.holds(offsets):
-                    return firmware.elf_file, firmware.link_addresses(offsets)
-            return None
-        found = self._search.find(module, with_dwarf=True)
-        if not (debug := next((file for file in found.files if file.has_dwarf), None)):
-            return None
-        if module.kind == Kind.FILE:
-            return debug, Binary(module, found).addresses(offsets)
-        if module.kind == Kind.LINUX:
-            base = linux.link_base(module, debug) if module.anchor_address else None
-            return None if base is None else (debug, offsets + np.uint64(base))
-        addresses = np.zeros(len(offsets), np.uint64)
-        file, bases = relocation.linked(debug)
-        for section, start in linux.module_layout(debug):
-            inside = offsets - np.uint64(start) < debug.sections[section].size
-            addresses[inside] = offsets[inside] - np.uint64(start) + np.uint64(bases[section])
-        return file, addresses
+    def _in_holder(self, holder: holders.Holder, offsets: Addresses) -> list[Chain] | None:
+        """Returns None if it has no DWARF."""
+        match holder:
+            case holders.OnDevice(load):
+                chains, problem = self._search.device_code.chains(load, offsets.tolist())
+                if problem:
+                    self.problems[GPU_CODE] = problem
+                return chains
+            case holders.Announcement(load):
+                return announced(code_store.whole(load, self._search.places.own_files), offsets)
+            case holders.Program(binary) if binary.found.dwarf:
+                return self.read(binary.found.dwarf, binary.addresses(offsets))
+            case holders.LinuxImage(file, base):
+                return self.read(file, offsets + np.uint64(base))
+            case holders.Section(file, number, start) if file.has_dwarf:
+                if not self._linked or self._linked[0] is not file:
+                    self._linked = file, *relocation.linked(file)
+                _, linked, bases = self._linked
+                return self.read(linked, offsets - np.uint64(start) + np.uint64(bases[number]))
+            case Firmware(elf_file=ElfFile(has_dwarf=True) as file):
+                return self.read(file, holder.link_addresses(offsets))
+        return None
 
     def read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
         """Raises DamagedFile."""
@@ -146,17 +136,18 @@ class LineFinder:
     def _ask(self, request: Request, timeout_s: int) -> Reply:
         """Damaged DWARF can crash or hang its reader, so that runs in a process of its own."""
         if not self._reader:
-            command = [sys.executable, "-P", "-m", "cardprof.symbols.dwarf.reader"]
-            pipe = subprocess.PIPE
-            self._reader = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-            )
+            self._reader = Helper("cardprof.symbols.dwarf.reader")
         assert self._reader.stdin and self._reader.stdout
-        self._reader.stdin.write(msgspec.json.encode((timeout_s, request)) + b"\n")
-        self._reader.stdin.flush()
+        with suppress(BrokenPipeError):  # It has ended, and its silence is reported below.
+            self._reader.stdin.write(msgspec.json.encode((timeout_s, request)) + b"\n")
+            self._reader.stdin.flush()
         if not (line := self._reader.stdout.readline()):
+            ending = self._reader.how_it_ended()
+            is_late = self._reader.returncode == -signal.SIGALRM
             self.close()
-            raise DamagedFile("reading it crashed or took too long")
+            if is_late:
+                raise DamagedFile(f"reading it took longer than {timeout_s} seconds")
+            raise DamagedFile(f"reading it crashed with {ending}")
         reply: Reply = msgspec.json.decode(line, type=Reply)
         if isinstance(reply, str):
             raise DamagedFile(reply)

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from cardprof.common.text import text
-from cardprof.symbols.elf import elf_file
-from cardprof.symbols.elf.elf_file import ElfFile, string_at
+from cardprof.symbols.elf.linux_image import base_from_anchor
 from cardprof.symbols.elf.listing import MAX_LISTING_BYTES, Kallsyms, Listing
-from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol
 from cardprof.symbols.model import Attempt, Kind, Module
+from cardprof.symbols.naming.elf_symbols import in_elf_files
+from cardprof.symbols.search import holders
+from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import WRONG_BUILD, Found, Search
 
 _LISTING_NAMES = (b"system.map", b"kallsyms")
@@ -36,10 +38,9 @@ class LinuxSymbols:
         if table := listing.table(module.start + module.size, name.replace(b"-", b"_")):
             symbols = table.lookup(addresses)
             return symbols, Found([], [Attempt("the card's kallsyms", "matches, with symbols")])
-        found = self._search.find(module)
-        for file in found.files:
-            if any(symbols := _in_file(module, file, offsets)):
-                return symbols, found
+        found = holders.files_of(module, self._search, Need.SYMBOLS)
+        if any(symbols := in_elf_files(module, offsets, self._search)):
+            return symbols, found
         found = Found(found.files, list(found.attempts))
         if module.kind == Kind.LINUX:
             return self._in_listings(module, offsets, found), found
@@ -62,7 +63,8 @@ class LinuxSymbols:
                     )
                     if not verdict:
                         found.listings.append(Path(os.fsdecode(path)))
-                        base = _link_base(module, listing.address_of(module.anchor.encode()) or 0)
+                        anchor = listing.address_of(module.anchor.encode()) or 0
+                        base = base_from_anchor(module, anchor)
                         return listing.table(base + module.size).lookup(offsets + np.uint64(base))
         return [None] * len(offsets)
 
@@ -86,49 +88,3 @@ class LinuxSymbols:
             )
         size = f"{sizes[0]:#x}" if sizes else "unknown"
         return f"{WRONG_BUILD}: its code's size is {size}, but {recorded:#x} ran"
-
-
-def _link_base(module: Module, anchor_in_file: int) -> int:
-    """The link address of the module's start. KASLR moved it and the anchor alike."""
-    return (anchor_in_file - (module.anchor_address - module.start)) % 2**64
-
-
-def link_base(module: Module, file: ElfFile) -> int | None:
-    entries, names = file.symbols(elf_file.SHT_SYMTAB)
-    anchor = module.anchor.encode()
-    at = -1
-    while (at := names.find(anchor + b"\0", at + 1)) >= 0:
-        for entry in entries[entries["name"] == at]:
-            if string_at(names, at) == anchor:
-                return _link_base(module, int(entry["value"]))
-    return None
-
-
-def module_layout(file: ElfFile) -> list[tuple[int, int]]:
-    """Each code section's index and offset, as Linux's loader places them: in order, aligned."""
-    layout, at = [], 0
-    for n, (name, section) in enumerate(zip(file.section_names, file.sections, strict=True)):
-        if section.flags & elf_file.SHF_EXECUTE and not name.startswith(b".init"):
-            if name.endswith((b".plt", b"ftrace_trampoline")):
-                break  # The loader resizes these, so the places of later sections are unknown.
-            at = -(-at // max(section.alignment, 1)) * max(section.alignment, 1)
-            layout.append((n, at))
-            at += section.size
-    return [(n, offset) for n, offset in layout if offset < 2**63]
-
-
-def _in_file(module: Module, file: ElfFile, offsets: Addresses) -> list[Symbol | None]:
-    symbols: list[Symbol | None] = [None] * len(offsets)
-    if module.kind == Kind.LINUX:
-        if (base := link_base(module, file)) is not None:
-            return functions_of(file, elf_file.SHT_SYMTAB).lookup(offsets + np.uint64(base))
-        return symbols
-    for section, start in module_layout(file):
-        inside = np.flatnonzero(offsets - np.uint64(start) < file.sections[section].size)
-        if len(inside):
-            table = functions_of(file, elf_file.SHT_SYMTAB, section)
-            for n, symbol in zip(
-                inside, table.lookup(offsets[inside] - np.uint64(start)), strict=True
-            ):
-                symbols[n] = symbol
-    return symbols

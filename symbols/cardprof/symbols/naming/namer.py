@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
-from cardprof.symbols.elf import elf_file
 from cardprof.symbols.elf.binary import Binary
-from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
+from cardprof.symbols.elf.symbol_table import Addresses, Symbol
 from cardprof.symbols.model import (
     CUT_STACK,
     DYNAMIC,
@@ -28,19 +26,22 @@ from cardprof.symbols.model import (
 )
 from cardprof.symbols.naming import reasons
 from cardprof.symbols.naming.demangle import demangle, kernel_name
-from cardprof.symbols.naming.firmware import Firmware
+from cardprof.symbols.naming.elf_symbols import in_elf_files
 from cardprof.symbols.naming.linux import LinuxSymbols
+from cardprof.symbols.search import holders
+from cardprof.symbols.search.firmware import Firmware
+from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import DAMAGED, Found, Search
 
 # Language virtual machines use the other two, for code that is the application itself.
-_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.CUDA)
+_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.GPU)
 
 
 def as_a_whole(module: Module) -> Function | None:
     """Its function, if it has just one. A JIT makes such modules by the ten thousand."""
     if module.kind == Kind.CUT:
         return Function(CUT_STACK, CUT_STACK)
-    if (load := module.load) and load.name and (load.way == Way.CUDA or not load.object_identity):
+    if (load := module.load) and load.name and holders.of_load(load):
         return _announced(load.name, load.way in _KERNEL_WAYS)
     return None
 
@@ -58,14 +59,6 @@ class Namer:
         self._search = search
         self._latest: tuple[Module, Binary] | None = None
         self._linux = LinuxSymbols(search)
-        self._tables_of_object: dict[
-            tuple[str, int], Callable[[Addresses], list[Symbol | None]]
-        ] = {}
-
-    @cached_property
-    def _firmware(self) -> list[Firmware]:
-        places = self._search.places
-        return [Firmware(image, places) for image in places.settings.firmware]
 
     def stand_ins(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
         """For each offset, the place of one with the same function, so that fewer need naming."""
@@ -78,7 +71,7 @@ class Namer:
     def _binary(self, module: Module) -> Binary:
         """Only the latest is kept, since its tables are large."""
         if not self._latest or self._latest[0] is not module:
-            self._latest = module, Binary(module, self._search.find(module))
+            self._latest = module, holders.program(module, self._search, Need.SYMBOLS).binary
         return self._latest[1]
 
     def functions(
@@ -130,17 +123,7 @@ class Namer:
         )
 
     def _in_load(self, module: Module, offsets: Addresses) -> list[Function]:
-        load = module.load
-        assert load
-        symbols: list[Symbol | None] = [None] * len(offsets)
-        if load.object_identity and load.way != Way.CUDA:
-            key = (load.object_identity, load.section)
-            if key not in self._tables_of_object:
-                image = ElfFile(self._search.places.own_files.path(load.object_identity))
-                self._tables_of_object[key] = functions_of(
-                    image, elf_file.SHT_SYMTAB, load.section
-                ).lookup
-            symbols = self._tables_of_object[key](offsets)
+        symbols = in_elf_files(module, offsets, self._search)
         return self._merge(
             module, symbols, offsets.tolist(), lambda: reasons.for_object(module, [])
         )
@@ -151,14 +134,14 @@ class Namer:
             starts[np.searchsorted(starts, addresses, "right") - 1] if len(starts) else addresses
         )
         functions = self._unnamed(module.name, shown.tolist(), reasons.for_address(module))
-        for firmware in reversed(self._firmware):  # So that the first one listed wins.
-            if inside := firmware.holds(addresses):
+        for inside, firmware in holders.parts(module, addresses, self._search, Need.SYMBOLS):
+            if isinstance(firmware, Firmware):
                 stand_in = Module(Kind.FILE, path=firmware.name.encode())
                 offsets = (addresses[inside] - np.uint64(firmware.image.start)).tolist()
                 named = self._merge(
                     stand_in, firmware.symbols(addresses[inside]), offsets, firmware.explanation
                 )
-                for n, function in zip(inside, named, strict=True):
+                for n, function in zip(inside.tolist(), named, strict=True):
                     functions[n] = function
         return functions
 

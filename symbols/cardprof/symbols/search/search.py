@@ -3,17 +3,19 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
+from cardprof.symbols.device_code import DeviceCode
 from cardprof.symbols.elf import elf_file
 from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.elf.symbol_table import has_local_functions
+from cardprof.symbols.elf.symbol_table import SymbolTable, functions_of, has_local_functions
 from cardprof.symbols.model import Attempt, Module
-from cardprof.symbols.nvidia.cubins import Cubins
 from cardprof.symbols.search.candidates import Candidate, Places
+from cardprof.symbols.search.firmware import Firmware
 
 WRONG_BUILD, DAMAGED = "wrong build", "damaged"
 
@@ -30,13 +32,19 @@ class Found:
         with_code = [file for file in self.files if file.has_code]
         return max(with_code, key=lambda file: bool(file.sections), default=None)
 
+    @property
+    def dwarf(self) -> ElfFile | None:
+        return next((file for file in self.files if file.has_dwarf), None)
+
     def was_rejected_as(self, verdict: str, ignoring: str = "") -> bool:
         return any(a.verdict.startswith(verdict) and a.path != ignoring for a in self.attempts)
 
 
 class Search:
     def __init__(self, places: Places) -> None:
-        self.places, self.cubins = places, Cubins(places)
+        self.places = places
+        self._objects: dict[str, ElfFile] = {}
+        self._tables: dict[tuple[ElfFile, int], SymbolTable] = {}
         self._found: dict[tuple[str, bytes, bool], Found] = {}
 
     def __enter__(self) -> Self:
@@ -48,8 +56,31 @@ class Search:
     def close(self) -> None:
         """Drops the files that were found, and what was read of them."""
         self._found.clear()
-        self.cubins = Cubins(self.places)
+        self._objects.clear()
+        self._tables.clear()
+        for name in ("device_code", "firmware"):
+            vars(self).pop(name, None)
         ElfFile.symbols.cache_clear()
+
+    @cached_property
+    def device_code(self) -> DeviceCode:
+        return DeviceCode(self.places)
+
+    @cached_property
+    def firmware(self) -> list[Firmware]:
+        return [Firmware(image, self.places) for image in self.places.settings.firmware]
+
+    def recorded_object(self, identity: str) -> ElfFile:
+        """Returns an object that a JIT announced. Raises DamagedFile or OSError."""
+        if identity not in self._objects:
+            self._objects[identity] = ElfFile(self.places.own_files.path(identity))
+        return self._objects[identity]
+
+    def section_symbols(self, file: ElfFile, section: int) -> SymbolTable:
+        """Returns a section's functions, which are read once however many processes load it."""
+        if (file, section) not in self._tables:
+            self._tables[file, section] = functions_of(file, elf_file.SHT_SYMTAB, section)
+        return self._tables[file, section]
 
     def find(self, module: Module, with_dwarf: bool = False) -> Found:
         """Ends only when nothing better can come: a mismatch or a stripped copy never ends it."""

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cardprof.common.elf_identity import ELF_MAGIC
 from cardprof.common.errors import DamagedFile
@@ -71,9 +72,8 @@ class Firmware:
         else:
             self._base = 0 if highest < self.image.end - self.image.start else lowest
 
-    def holds(self, addresses: Addresses) -> list[int]:
-        inside = addresses - np.uint64(self.image.start) < self.image.end - self.image.start
-        return list(np.flatnonzero(inside).tolist())
+    def holds(self, addresses: Addresses) -> NDArray[np.bool_]:
+        return addresses - np.uint64(self.image.start) < self.image.end - self.image.start
 
     def link_addresses(self, addresses: Addresses) -> Addresses:
         return addresses - np.uint64(self.image.start) + np.uint64(self._base)
