@@ -1,6 +1,7 @@
 """perf.data files, through the same decoder and search."""
 
 import re
+import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -155,6 +156,7 @@ def without_kallsyms(result):
                 chunk.MergeFrom(chunks.pack(Chunk.RECORDS, records.SerializeToString()))
             frames.append(chunks.frame(chunk))
     raw.write_bytes(b"".join(frames))
+    shutil.rmtree(result.path / "found")
     return image
 
 
