@@ -65,8 +65,11 @@ def _lay_out(package: Package, root: Path, python: str, chosen: list[Path]) -> N
         compileall.compile_dir(
             libraries, quiet=2, stripdir=str(root), prependdir="/", invalidation_mode=mode
         )
-    entry_point = wheels.PROJECT["scripts"][f"{package.name}-py"]
-    _write(root / "usr/bin" / package.name, environment.script(prefix, entry_point), 0o755)
+    # As after pip, the command is the wheel's entry program, with its script beside it.
+    script = environment.script(prefix, wheels.PROJECT["scripts"][f"{package.name}-py"])
+    _write(root / prefix.relative_to("/") / "bin" / f"{package.name}-py", script, 0o755)
+    (root / "usr/bin").mkdir()
+    (root / "usr/bin" / package.name).symlink_to(Path("../lib", package.name, "bin", package.name))
     for source, target in {
         f"{package.name}.service": f"lib/systemd/system/{package.name}.service",
         f"{package.name}.sysusers": f"usr/lib/sysusers.d/{package.name}.conf",

@@ -20,7 +20,11 @@ def make(folder: Path, python: Path, version: str, wheels: Iterable[Path | IO[by
     for source in wheels:
         with zipfile.ZipFile(source) as wheel:
             for entry in wheel.infolist():
-                path = Path(wheel.extract(entry, libraries))
+                if ".data/scripts/" in entry.filename:
+                    path = folder / "bin" / Path(entry.filename).name
+                    path.write_bytes(wheel.read(entry))
+                else:
+                    path = Path(wheel.extract(entry, libraries))
                 if entry.external_attr >> 16 & 0o100:
                     path.chmod(0o755)
     # Where a distribution's Python keeps compiled libraries apart.
@@ -29,6 +33,6 @@ def make(folder: Path, python: Path, version: str, wheels: Iterable[Path | IO[by
 
 
 def script(folder: Path, entry_point: str) -> str:
-    """With -I, a user's PYTHONPATH is for the profiled program alone."""
+    """Returns a script that calls `entry_point`, and takes no notice of the PYTHON variables."""
     module, _, function = entry_point.partition(":")
     return f"#!{folder}/bin/python -I\nfrom {module} import {function}\n\n{function}()\n"

@@ -128,6 +128,13 @@ def test_python_variables_do_not_disturb_the_reading_of_lines(
     assert done.stderr == result.process.stderr == ""
 
 
+def test_closed_streams_stay_closed_and_do_not_change_the_status(cardprof, reporter):
+    setup = "import os; os.closerange(0, 3)\n"
+    record = (cardprof.bin / "cardprof", "record", "--no-inject", "--")
+    alone = inherited(cardprof, setup + EXEC, reporter)
+    assert inherited(cardprof, setup + EXEC, *record, reporter) == alone
+
+
 def test_the_quit_key_is_for_the_program(cardprof):
     script = "trap 'exit 5' QUIT; echo; while sleep 0.05 || true; do :; done"
     cardprof.prefix = ("env", "--default-signal=QUIT", "prlimit", "--core=0")

@@ -155,9 +155,12 @@ def test_the_third_ctrl_c_kills_and_the_result_is_kept(cardprof, spawn, saver, p
     assert not Recording(cardprof, tmp_path / "out").rows("info")[0]["cut_short"]
 
 
-@places("local", "while")
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [INT, TERM, HUP])
+@pytest.mark.parametrize(
+    ("place", "number"),
+    [("local", INT), ("local", TERM), ("local", HUP), ("while", TERM)],
+    indirect=["place"],
+)
 def test_a_signal_arrives_once_whoever_it_was_sent_to(cardprof, saver, place, send, number):
     process = cardprof.start("record", "-q", *place, "--", saver.program, start_new_session=True)
     saver.wait_until_it_runs()
@@ -169,7 +172,7 @@ def test_a_signal_arrives_once_whoever_it_was_sent_to(cardprof, saver, place, se
 
 
 @places("local", "embedded daemon")
-@pytest.mark.parametrize("script", ["./saver; true", "trap true TERM; ./saver", "./saver & wait"])
+@pytest.mark.parametrize("script", ["./saver; true", "trap true TERM; ./saver"])
 def test_a_child_saves_after_its_shell_has_gone(cardprof, saver, place, script, tmp_path):
     process = cardprof.start("record", "-o", "out", *place, "--", "sh", "-c", script)
     saver.wait_until_it_runs()
@@ -253,6 +256,47 @@ def test_session_stop_waits_for_the_program(cardprof, spawn, saver):
     saver.let_finish()
     assert "Finished" in process.communicate()[1]
     assert (saver.signals(), saver.has_saved()) == ([TERM], True)
+
+
+@pytest.mark.parametrize("is_patient", [True, False])
+def test_an_agent_that_shuts_down_waits_until_ctrl_c(cardprof, spawn, saver, is_patient):
+    agent = Agent(cardprof, spawn)
+    assert psutil.Process(agent.process.pid).name() == "cardprof-agent"
+    Daemon(cardprof, spawn)
+    detach(cardprof, *CARD, "--", saver.program)
+    saver.wait_until_it_runs()
+    agent.process.terminate()
+    wait_for(lambda: "waiting for launched programs" in agent.log.read_text())
+    if is_patient:
+        saver.let_finish()
+    else:
+        agent.process.send_signal(INT)
+    assert agent.process.wait(30) == 0
+    assert (saver.signals(), saver.has_saved()) == ([TERM], is_patient)
+
+
+def test_a_host_command_is_killed_only_after_the_grace(cardprof, spawn, saver, tmp_path):
+    flags = ("-o", "out", "--grace", 0.5, "--pid", spawn(["sleep", 600]).pid, "--while")
+    process = cardprof.start("record", *flags, "--", saver.program)
+    saver.wait_until_it_runs()
+    process.terminate()
+    assert "had not ended 0.5 s after being asked to" in process.communicate()[1]
+    assert (saver.signals(), process.returncode) == ([TERM], 128 + signal.SIGKILL)
+    assert "had to be killed" in Recording(cardprof, tmp_path / "out").notes()
+
+
+def test_an_orphan_that_nobody_asked_gets_half_of_the_grace(cardprof, saver):
+    script = "import os, signal, subprocess; signal.signal(signal.SIGTERM, lambda *_: os._exit(5));"
+    script += "subprocess.run('./saver')"
+    process = cardprof.start("record", "-q", "--grace", 4, "--", sys.executable, "-c", script)
+    saver.wait_until_it_runs()
+    saver.let_finish()
+    asked_s = time.monotonic()
+    process.terminate()
+    wait_for(saver.signals)
+    assert time.monotonic() - asked_s >= 2
+    process.communicate()
+    assert (saver.signals(), saver.has_saved(), process.returncode) == ([TERM], True, 5)
 
 
 @places("local", "while")

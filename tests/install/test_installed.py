@@ -1,7 +1,9 @@
 """The product as users get it, far from the checkout: a wheel, an sdist or a git URL."""
 
+import os
 import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +46,23 @@ def installed(request, sources):
 @pytest.mark.parametrize(("source", "python"), [way for way in WAYS if way not in THOROUGH])
 def test_each_other_way_to_install_records(sources, source, python, compile_c, tmp_path):
     cardprof = Cardprof(tmp_path, install(sources[source], python, tmp_path))
+    cardprof.env["PYTHONHOME"] = "/nowhere"
     assert_three_to_one(cardprof.record("--", compile_c("three_to_one.c")).by())
+
+
+@pytest.mark.parametrize("place", ["user", "target"])
+def test_python_variables_are_the_programs_wherever_pip_has_put_it(sources, place, tmp_path):
+    python = Path(sys.base_prefix, "bin/python{}.{}".format(*sys.version_info))
+    flags = ["--user"] if place == "user" else ["--target", tmp_path / ".local"]
+    env = {"HOME": str(tmp_path), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    pip = (sys.executable, "-m", "pip", "--python", python)
+    tool(*pip, "install", "--ignore-installed", *flags, sources["wheel"], env=os.environ | env)
+    (tmp_path / "grpc.py").write_text("raise SystemExit('the wrong module')")
+    search = f"{tmp_path}:{tmp_path}/.local" if place == "target" else str(tmp_path)
+    cardprof = Cardprof(tmp_path, tmp_path / ".local/bin")
+    cardprof.env |= env | {"PYTHONHOME": "/nowhere", "PYTHONNOUSERSITE": "1", "PYTHONPATH": search}
+    result = cardprof.record("--", "printenv", "PYTHONHOME", "PYTHONPATH")
+    assert result.process.stdout == f"/nowhere\n{search}\n"
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 log = logging.getLogger(__name__)
 
 _THREADS = 128
+_UNREMARKABLE_WAIT_S = 1.0
 
 
 def _arguments() -> argparse.Namespace:
@@ -111,8 +112,10 @@ def _serve(arguments: argparse.Namespace) -> None:
     serving.run_until_stopped(reload)
     # Only Ctrl-C, because a SIGTERM that is sent to both a process and its group arrives twice.
     signal.signal(signal.SIGINT, lambda *_: threading.Thread(target=service.kill_programs).start())
-    log.info("waiting for launched programs to end; Ctrl-C kills them")
+    message = "waiting for launched programs to end; Ctrl-C kills them"
+    (notice := threading.Timer(_UNREMARKABLE_WAIT_S, log.info, [message])).start()
     service.shut_down()
+    notice.cancel()
     server.stop(grace=2).wait()
 
 

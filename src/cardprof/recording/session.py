@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing
 
+from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
 from cardprof.common.launching.caller import Caller
 from cardprof.daemon.trust.registry import LOCAL_CARD
@@ -132,5 +133,9 @@ def _attend_host_command(
     )
     with closing(command):
         signals.pass_to(lambda stop: command.stop(stop.signal))
-        final = watch.follow(client, session, show, None)
+        try:
+            final = watch.follow(client, session, show, None)
+        except CardprofError:
+            command.wait()  # The user's command is not made to pay for a failed recording.
+            raise
         return command.wait() or final.exit_status

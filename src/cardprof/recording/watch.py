@@ -14,7 +14,7 @@ from cardprof.recording.observer import Observer
 
 log = logging.getLogger(__name__)
 
-_NOTICE_INTERVAL_S = 10.0
+_NOTICE_INTERVAL_S = 30.0
 
 
 def stop(client: Client, session: str, signal: int = 0, cause: str = "") -> None:

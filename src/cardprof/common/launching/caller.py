@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -60,6 +61,9 @@ def set_caller_aside() -> None:
     _signals_at_start()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Or Linux discards each child's exit status.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if (script := Path(sys.argv[0]).name).endswith("-py"):  # `ps` is to show the command's name.
+        with suppress(OSError):
+            Path("/proc/self/comm").write_text(script.removesuffix("-py"))
     for name in list(os.environb):
         if name.startswith(HIDDEN_PREFIX) or name in (ADDED_VARIABLE, _IGNORED_VARIABLE.encode()):
             del os.environb[name]
@@ -67,6 +71,8 @@ def set_caller_aside() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+    sys.stdout = sys.stdout or os.fdopen(1, "w")
+    sys.stderr = sys.stderr or os.fdopen(2, "w", errors="backslashreplace")
 
 
 @cache
