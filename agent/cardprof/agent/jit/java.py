@@ -4,11 +4,11 @@ A JVM refuses to start if it cannot use an agent that it is given. So the agent 
 wherever that is foreseen, and is otherwise named by a path that every user can read.
 """
 
-import hashlib
 import os
 import re
 import shutil
 import stat
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -101,7 +101,7 @@ def _is_public(path: Path) -> bool:
 def _public_copy(source: Path) -> Path:
     """Returns a folder in which every user can read this build of the agent."""
     contents = {name: (source / name).read_bytes() for name in _LIBRARIES}
-    folder = _PUBLIC_COPIES / hashlib.sha256(b"".join(contents.values())).hexdigest()[:16]
+    folder = _PUBLIC_COPIES / format(zlib.crc32(b"".join(contents.values())), "08x")
     for level in (_PUBLIC_COPIES, folder):
         level.mkdir(exist_ok=True)
         level.chmod(0o755)
