@@ -14,6 +14,7 @@ class CallTree:
             raise MemoryError
         self._handle = handle
         self.close = weakref.finalize(self, native.free_tree, handle)
+        self.close.atexit = False  # Another thread may still be using it as Python exits.
 
     def add(self, moves: NDArray[np.void], frames: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Adds the decoder's stacks, and returns the innermost node of each."""

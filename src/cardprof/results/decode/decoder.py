@@ -60,7 +60,8 @@ class Decoder:
         )
         machine = native.MACHINES.get(header.architecture, 0)
         self._handle = self._checked(native.new_decoder(self._questions, machine, header.max_stack))
-        self.close = weakref.finalize(self, native.free_decoder, self._handle)
+        self.close = free = weakref.finalize(self, native.free_decoder, self._handle)
+        free.atexit = False  # Another thread may still be decoding as Python exits.
         self.lost = np.zeros(len(header.events) + 1, np.uint64)
         for event in header.events:
             layout, ids = _layout(event), np.array(event.ids, np.uint64)
