@@ -116,6 +116,19 @@ def test_linux_is_named_without_an_unpacked_kallsyms(cardprof):
     assert result.by("function", "--module", "vmlinux") == named
 
 
+def test_a_result_that_root_has_resolved_is_still_its_owners(traced, tmp_path):
+    needs.root()
+    shutil.rmtree(traced / "index")
+    for path in (traced, *traced.rglob("*")):
+        os.chown(path, 65534, 65534)
+    (roots := tmp_path / "roots").touch()
+    (traced / "link").symlink_to(roots)
+    with Result(traced, tmp_path / "cache") as result:
+        result.resolve(SearchSettings())
+        files = [traced / "result.json", traced / "index", *result.files().values()]
+    assert {path.stat().st_uid for path in files} == {65534} and roots.stat().st_uid == 0
+
+
 def readable_by_others(*roots):
     paths = [path for root in roots for path in (root, *root.rglob("*"))]
     return [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077]

@@ -172,4 +172,25 @@ class ResultFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
+            with suppress(OSError):
+                self._hand_back(descriptor)
             os.close(descriptor)
+
+    @staticmethod
+    def _hand_back(descriptor: int) -> None:
+        """Gives what root wrote into a user's result to that user, who could not read it else."""
+        raw = os.stat(RAW, dir_fd=descriptor, follow_symlinks=False)
+        if os.geteuid() or not raw.st_uid:
+            return
+        # The user can put links here, so none is followed, and no file with another name is taken.
+        for _, _, names, folder in os.fwalk(dir_fd=descriptor):
+            for name in (".", *names):
+                opened = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+                try:
+                    state = os.fstat(opened)
+                    is_plain = stat.S_ISREG(state.st_mode) and state.st_nlink == 1
+                    is_top = os.path.samestat(state, os.fstat(descriptor))
+                    if not state.st_uid and (is_plain or name == ".") and not is_top:
+                        os.chown(f"/proc/self/fd/{opened}", raw.st_uid, raw.st_gid)
+                finally:
+                    os.close(opened)

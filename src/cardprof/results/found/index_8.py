@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from cardprof.results.found.kept import Kept, Locations, Numbers, Offsets, Subject, Value
 from cardprof.results.trace.arrays import groups
@@ -88,7 +89,7 @@ def _read(subject: Subject[Value], folder: Path, summary: _Summary) -> Kept[Valu
     return kept
 
 
-def _is_certain(offsets: Offsets, numbers: Numbers) -> np.ndarray[Any, Any]:
+def _is_certain(offsets: Offsets, numbers: Numbers) -> NDArray[np.bool_]:
     """Marks the offsets that have one value, in whichever process and at whatever time."""
     _, firsts, places = np.unique(offsets, return_index=True, return_inverse=True)
     return ~np.isin(places, places[numbers != numbers[firsts][places]])

@@ -119,12 +119,18 @@ class Kept(Generic[Value]):
                 if len(new.offsets):
                     self._entries[key] = new
                 continue
-            joined = _joined(new, old) if new.rank >= old.rank else _joined(old, new)
+            if new.rank >= old.rank:
+                joined = _joined(new, old)
+                lacking_rows, lacking_offsets = rows[~has_value], offsets[~has_value]
+            else:
+                joined = _joined(old, new)
+                lacking_rows, lacking_offsets = rows, offsets
             self._entries[key] = joined
-            places = np.minimum(np.searchsorted(joined.offsets, offsets), len(joined.offsets) - 1)
-            is_kept = (joined.offsets[places] == offsets) & (joined.numbers[places] < first_new)
+            places = np.searchsorted(joined.offsets[:-1], lacking_offsets)
+            is_kept = joined.offsets[places] == lacking_offsets
+            is_kept &= joined.numbers[places] < first_new
             if is_kept.any():
-                rows_given.append(rows[is_kept])
+                rows_given.append(lacking_rows[is_kept])
                 numbers_given.append(joined.numbers[places[is_kept]])
                 keys_given.add(key)
         if keys_given:
