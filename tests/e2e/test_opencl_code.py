@@ -83,6 +83,8 @@ def test_only_jit_lines_changes_intels_code(cardprof, build, intel, tmp_path):
 
     rows = plain.rows("annotate", "own_loop")
     assert sum(row["samples"] for row in rows if row["loop"]) > 100
+    builds = plain.rows("annotate", "--all-kernels", "--view", "builds")
+    assert [row["function"] for row in builds if row["ran"]] == ["own_loop"]
     assert "record --jit-lines" in plain.notes("annotate", "own_loop")
     assert "CL_CONFIG_USE_VTUNE" not in plain.notes()
     assert any(row["line"] for row in lines.rows("annotate", "own_loop"))

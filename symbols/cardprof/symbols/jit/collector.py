@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.jit import java
 from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Event, Loaded, Setting, Unloaded, Window
-from cardprof.symbols.jit.gdb import code_sections
+from cardprof.symbols.jit.gdb import code_sections, without_addresses
 from cardprof.symbols.model import CodeLoad, Way
 
 _METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD, _GDB_OBJECT = range(1, 6)
@@ -63,6 +63,8 @@ class CollectorReader:
                 fitting := [n for n, s in sections if s.offset == file_offset or len(sections) == 1]
             ):
                 raise DamagedFile("the announced section is not in the object")
+            if kind == _GDB_OBJECT:
+                image = without_addresses(image)
             identity = self._setting.keep_object(image)
             way = Way.ITT if kind == _OBJECT else Way.GDB
             load = CodeLoad(way, size, code=code, object_identity=identity, section=fitting[0])

@@ -1,5 +1,6 @@
 """ELF objects from GDB's JIT interface, whose sections carry their run-time addresses."""
 
+import struct
 from collections.abc import Iterator
 
 from cardprof.common.elf_identity import ElfHeaders, Section
@@ -8,10 +9,27 @@ from cardprof.symbols.elf.elf_file import SHF_EXECUTE
 from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Appeared, Event, Setting, Window
 from cardprof.symbols.model import CodeLoad, Way
 
+_SECTION_TABLE_FIELD, _SECTION_BYTES, _ADDRESS_FIELD = 40, 64, 16
+
 
 def code_sections(image: bytes) -> list[tuple[int, Section]]:
     sections = ElfHeaders(lambda size, offset: image[offset : offset + size]).sections()
     return [(n, s) for n, s in enumerate(sections) if s.flags & SHF_EXECUTE and s.size]
+
+
+def without_addresses(image: bytes) -> bytes:
+    """Returns a 64-bit object as its compiler made it, before LLVM noted where it placed it.
+
+    It is then the same wherever it is loaded, and the same as in its program's binary.
+    """
+    headers = ElfHeaders(lambda size, offset: image[offset : offset + size])
+    if not headers.wide:
+        return image
+    unplaced = bytearray(image)
+    (table_at,) = struct.unpack_from(headers.order + "Q", image, _SECTION_TABLE_FIELD)
+    for number in range(len(headers.sections())):
+        struct.pack_into("Q", unplaced, table_at + number * _SECTION_BYTES + _ADDRESS_FIELD, 0)
+    return bytes(unplaced)
 
 
 class GdbReader:
