@@ -47,6 +47,9 @@ def lossy(tmp_path_factory):
         folder = tmp_path_factory.mktemp("queries")
         patch.setenv("CARDPROF_HOME", str(folder / "home"))
         patch.setenv("DEBUGINFOD_URLS", "")
+        # The rules about a GPU take seconds to disassemble its code, and no test here needs them.
+        quick = ["device-idle", "heavy-math", "transfer-bound"]
+        patch.setattr("cardprof.analysis.advice.rules.names", lambda: quick)
         yield results.lossy(folder / "lossy")
 
 

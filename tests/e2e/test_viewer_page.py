@@ -23,7 +23,7 @@ void odd(double ms) __asm__("\"{MARKUP}\"");
 APART void odd(double ms) {{ SPIN(ms); }}  // {MARKUP}
 """
 VIEWS = ("Timeline", "Bottom-up", "Top-down", "Flame graph", "Kernels", "API calls", "Memory")
-VIEWS += ("Source", "Symbols", "Summary")
+VIEWS += ("Source", "Symbols", "All tables", "Summary")
 
 
 @pytest.fixture(scope="module")
@@ -308,6 +308,25 @@ def test_a_gpus_stalls_and_counters_show(cardprof, page, tmp_path):
         rates = re.search(r"read ([\d.]+) TB/s.*write ([\d.]+) TB/s", diagram.text_content())
         assert float(rates[1]) / float(rates[2]) == pytest.approx(2, rel=0.03)  # c = a + b.
         expect(open_view(page, "Timeline").get_by_role("img", name="occupancy")).to_be_visible()
+
+
+def test_every_view_tells_of_losses(cardprof, page, tmp_path):
+    lossy, report = results.lossy(tmp_path / "lossy"), tmp_path / "report.html"
+    cardprof.run("export", lossy, "--format", "html", "-o", report)
+    with serving(page, cardprof, lossy) as viewer:
+        for address in (viewer.address, report.as_uri()):
+            page.goto(address)
+            for title in VIEWS:
+                open_view(page, title)
+                expect(page.locator("details.warning:visible")).to_contain_text(
+                    re.compile("cut short.*5,000 samples.*77 trace records")
+                )
+
+
+def test_all_tables_has_a_table_without_a_view_of_its_own(viewer, page):
+    page.goto(f"{viewer.address}#view=tables")
+    page.locator("#table").select_option(label="timeline")
+    expect(page.get_by_role("columnheader", name="Busy cores")).to_be_visible()
 
 
 def test_a_report_shows_every_view_from_one_file(scene, page, tmp_path):

@@ -29,10 +29,10 @@ class Command:
     def __init__(self, name: str) -> None:
         self._entries = [entry for entry in catalogue.TABLES.values() if entry.command == name]
         self.first = self._entries[0].request
-        self.options: dict[str, Option] = {}
-        for entry in self._entries:
-            for key, option in _accepted(entry).items():
-                self.options.setdefault(key, option)
+        found = {key: option for e in self._entries for key, option in _accepted(e).items()}
+        # In --help, the flags that all commands share come last.
+        shared = {key: found.pop(key) for key in ("top", *filters.FILTERS) if key in found}
+        self.options = found | shared
 
     def chosen(self, given: Mapping[str, Any]) -> type[Request]:
         """Returns the class of the request that some flags ask for, or raises UsageError."""

@@ -1,5 +1,6 @@
 """Notes about the samples and records that a recording lost."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from cardprof.analysis.notes import coverage
@@ -7,10 +8,11 @@ from cardprof.analysis.notes.wording import for_each_card, some, was_or_were
 from cardprof.analysis.table import percent
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.notes import on_tally
 
 
 def loss_notes(result: Result) -> list[str]:
-    """Returns what sampling lost. A trace's losses are among the notes of the card's summary."""
+    """Returns what sampling and tracing lost."""
     return for_each_card(result, _losses)
 
 
@@ -44,6 +46,7 @@ def _losses(card: Card) -> Iterator[str]:
             )
         if not (cause or summary.throttles or summary.target == "all"):  # That counts idle time.
             yield from coverage.shortfall(event, at_least, summary.task_count)
+    yield from on_tally(Counter(summary.trace_losses))
     if summary.detached:
         yield (
             f"Linux sampled nothing of {some(summary.detached)}, nor of any child. It stops at a "
