@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import sys
 
 import pytest
 
@@ -193,5 +194,6 @@ def test_the_lack_of_samples_gets_its_true_cause(cardprof):
 
 def test_a_name_survives_a_locale_that_cannot_spell_it(cardprof, compile_c):
     result = cardprof.record("--", compile_c("three_to_one.c", name="été"), 50)
-    done = cardprof.run("report", result.path, env={"PYTHONIOENCODING": "ascii"})
-    assert r"\xe9t\xe9" in done.stdout
+    # The installed command ignores Python's variables, and few machines have such a locale.
+    ascii_only = ("env", "PYTHONIOENCODING=ascii", f"CARDPROF_HOME={cardprof.home}", sys.executable)
+    assert r"\xe9t\xe9" in tool(*ascii_only, "-m", "cardprof", "report", result.path)

@@ -24,8 +24,8 @@ from cardprof.results.result import Result
 
 @contextmanager
 def opened(path: Path) -> Iterator[Result]:
-    with Progress() as progress:
-        yield Result(path, Home.of_user().cache, progress)
+    with Progress() as progress, Result(path, Home.of_user().cache, progress) as result:
+        yield result
 
 
 def flags(known: Mapping[str, Option]) -> list[click.Parameter]:

@@ -1,7 +1,5 @@
 """A function's assembly and source: the tables of `annotate`, and the viewer's source view."""
 
-# ruff: noqa: RUF009
-
 import math
 import os
 from contextlib import closing

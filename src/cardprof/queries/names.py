@@ -1,7 +1,5 @@
 """Samples without a name: `why` explains them, and `resolve` looks for their names again."""
 
-# ruff: noqa: RUF009
-
 import os
 from dataclasses import dataclass
 from pathlib import Path
