@@ -11,6 +11,7 @@ import pytest
 from cardprof.analysis.profile.categories import category_of
 from cardprof.symbols.model import Function
 from cardprof.symbols.naming.demangle import demangle, kernel_name
+from support.binaries import tool
 
 GRAPH = """#include "spin.h"
 APART void shared(double ms) { SPIN(ms); }

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cardprof.queries.code import Annotate, ListingTable
 
 _WIDEST = 100
+_LONGEST_SOURCE = 160
 
 
 def print_text(table: Table, request: Request, result: Result | None) -> None:
@@ -48,9 +49,16 @@ def print_findings(rows: list[Row], has_cards: bool, out: TextIO) -> None:
         if has_cards:
             title += f" on {row['card']}"
         lines = [printable(title)]
-        for label, key in (("line", "source"), ("evidence", "evidence"), ("try", "advice")):
+        source = row["source"] or ""
+        if len(source) > _LONGEST_SOURCE:  # A generated kernel may be all on one line.
+            source = source[:_LONGEST_SOURCE] + "..."
+        for label, text in (
+            ("line", source),
+            ("evidence", row["evidence"]),
+            ("try", row["advice"]),
+        ):
             lines += textwrap.wrap(
-                printable(row[key] or ""),
+                printable(text),
                 width,
                 initial_indent=f"  {label:10}",
                 subsequent_indent=" " * 12,
