@@ -113,7 +113,7 @@ class Ending:
             log.debug("Ctrl-C has reached the program by itself")
         elif group == self._family.pid:
             log.debug("sending SIGINT to the process group %d", group)
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(OSError):
                 os.killpg(group, signal.SIGINT)
         else:  # The group also holds cardprof, and perhaps the caller.
             log.debug("sending SIGINT to %s", _names(members))

@@ -71,7 +71,7 @@ class Process:
         return os.path.basename(first_word) in _SHELLS
 
     def send(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
+        with suppress(OSError):
             os.kill(self.pid, number)
 
 
