@@ -1,6 +1,7 @@
 """What needs no GPU: NVIDIA's headers, libraries and compiler, refusals, and damaged data."""
 
 import ctypes
+import ctypes.util
 import json
 import re
 import shutil
@@ -15,14 +16,14 @@ from hypothesis import strategies as st
 
 from cardprof.agent.gpu.nvidia import bindings
 from cardprof.agent.gpu.nvidia.metrics import Chip
-from cardprof.common import cupti
+from cardprof.agent.gpu.nvidia.processes import Processes
 from cardprof.common.errors import CardprofError, DamagedFile
-from cardprof.proto.raw_pb2 import Trace
+from cardprof.common.nvidia import cupti
+from cardprof.proto.raw_pb2 import GpuSampling, Trace
 from cardprof.results.gpu.placing import place
 from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.nvidia import sass
-from cardprof.symbols.nvidia.cubins import Cubin
-from cardprof.vendors.nvidia import errors
+from cardprof.vendors.nvidia import errors, sass
+from cardprof.vendors.nvidia.cubins import Cubin
 from support import gpu, gpu_captures, needs
 from support.gpu import COUNTERS, HOTSPOTS, SOURCES, line_of
 from support.product import Recording
@@ -183,12 +184,20 @@ def test_what_cannot_work_is_refused_before_the_program_starts(cardprof, options
     assert not (cardprof.folder / "ran").exists()
 
 
+@pytest.mark.skipif(
+    bool(ctypes.util.find_library("nvidia-ml")), reason="needs a machine without NVML"
+)
+def test_a_missing_nvml_is_named_with_its_fix():
+    with pytest.raises(CardprofError, match=r"NVML .* was not found.*; install that part"):
+        Processes(GpuSampling.Device(uuid="0" * 32), pytest.fail)
+
+
 @pytest.mark.runtimes
 def test_a_cubins_lines_and_inlined_calls_are_nvdisasms(tmp_path):
     (source := tmp_path / "nested.cu").write_text(NESTED)
     cubin = Cubin(ElfFile(nvcc(source, tmp_path / "nested.cubin", "-lineinfo")))
     depths = set()
-    for function in (own for name, own in cubin.functions.items() if name.startswith(b"_Z")):
+    for function in (each for name, each in cubin.functions.items() if name.startswith(b"_Z")):
         command = [sass._program(), "-gi", "-c", "-fun", str(function.symbol), cubin.file.path]
         theirs, lines, is_new = {}, [], True
         for line in subprocess.check_output(command, text=True).splitlines():
@@ -198,8 +207,8 @@ def test_a_cubins_lines_and_inlined_calls_are_nvdisasms(tmp_path):
                 theirs[int(found[1], 16)], is_new = (lines, not is_new), True
         ours = [[frame.line for frame in chain] for chain in function.chains(list(theirs))]
         # nvdisasm gives the callers again only when the innermost line changes.
-        for own, (lines, is_fresh) in zip(ours, theirs.values(), strict=True):
-            assert own == lines if is_fresh else own[0] == lines[0]
+        for found, (lines, is_fresh) in zip(ours, theirs.values(), strict=True):
+            assert found == lines if is_fresh else found[0] == lines[0]
         depths |= set(map(len, ours))
     assert {1, 2, 3} <= depths
 
@@ -294,3 +303,27 @@ def test_damaged_gpu_records_give_tables_and_no_traceback(cardprof, scene, seed)
     damaged.rows("kernels", "--bandwidth")
     damaged.rows("timeline", "--track", "counters")
     assert re.search("unreadable|could not be read", damaged.notes())
+
+
+def test_a_log_is_read_by_the_api_that_it_names(cardprof):
+    def naming(api):
+        def change(kept):
+            for record in kept:
+                if record.HasField("trace") and not record.trace.data:
+                    record.trace.api = api
+            return kept
+
+        return rewritten(cardprof, "fault", change)
+
+    assert "had a kernel fault" in naming("cuda").notes()
+    assert "had a kernel fault" not in naming("opencl").notes()
+
+
+def test_an_unknown_vendors_counters_are_left_out_with_a_note(cardprof):
+    def change(kept):
+        next(record for record in kept if record.HasField("header")).header.gpu.vendor = "other"
+        return kept
+
+    recording = rewritten(cardprof, "known-counters", change)
+    assert "its vendor is 'other', which this cardprof does not know" in recording.notes()
+    assert "occupancy" not in recording.rows("kernels")[0]

@@ -5,6 +5,7 @@ given by their checksums, as the shim gives a cubin that finds no room.
 """
 
 import json
+import re
 import struct
 from collections import defaultdict
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from cardprof.common import chunks
 from cardprof.proto.raw_pb2 import Chunk, Record, Records, Trace
 from cardprof.results.index.indexer import records_of
-from cardprof.symbols.nvidia import cubins
+from cardprof.vendors.nvidia import cubins
 
 _KEPT = ("header", "clocks", "task", "note", "losses", "end", "trace", "gpu_readings")
 _OWN_KERNELS = (b"conflict_free", b"in_graph", b"from_ptx", b"from_nvrtc", b".text.squash")
@@ -21,8 +22,8 @@ _PART = struct.Struct("<4I")
 
 def records(result):
     with open(Path(result, "raw/0.chunks"), "rb") as file:
-        own = [chunk for chunk, _ in chunks.read_frames(file) if chunk.source == Chunk.RECORDS]
-    return [record for chunk in own for record in records_of(chunk).records]
+        found = [chunk for chunk, _ in chunks.read_frames(file) if chunk.source == Chunk.RECORDS]
+    return [record for chunk in found for record in records_of(chunk).records]
 
 
 def write(result, kept):
@@ -64,8 +65,8 @@ def shrink(source, target):
         device.uuid = f"{number:032x}"
 
     def change(text):
-        if text in uuids:
-            return uuids[text].encode()
+        if re.fullmatch(b"[0-9a-f]{32}", text):
+            return uuids.setdefault(text, f"{len(uuids):032x}").encode()
         return text if any(name in text for name in _OWN_KERNELS) else left_out(text)
 
     write(target, with_texts(kept, change))

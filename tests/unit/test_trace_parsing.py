@@ -11,7 +11,6 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cardprof.agent.launch import opencl
 from cardprof.agent.system_calls import memory_file
 from cardprof.agent.tracing.trace_log import TraceLog
 from cardprof.analysis.select.span_labels import SEVERAL, Activities, Moments
@@ -127,22 +126,6 @@ def test_includes_are_found_in_any_text(compile_c, tmp_path):
             None,
         )
         assert found == [bytes(header)]
-
-    check()
-
-
-def test_a_damaged_program_still_gets_the_layer(compile_c, tmp_path):
-    (tmp_path / "lib").mkdir()
-    loader = compile_c("int f;", "-shared", name="lib/libOpenCL.so.1")
-    program = compile_c("int main(void) {}", "-Wl,-rpath,$ORIGIN/lib")
-    chosen = opencl.variables({b"PATH": b"."}, b"program", bytes(tmp_path))
-    assert chosen[b"CARDPROF_OPENCL_LOADER"] == bytes(loader)
-    whole = program.read_bytes()
-
-    @given(st.integers(0, 1000) | st.integers(0, len(whole)), st.binary(min_size=1, max_size=8))
-    def check(offset, data):
-        program.write_bytes(whole[:offset] + data + whole[offset + len(data) :])
-        assert b"OPENCL_LAYERS" in opencl.variables({}, bytes(program), b"/")
 
     check()
 

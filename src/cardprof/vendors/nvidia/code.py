@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.model import CodeLoad
-from cardprof.symbols.nvidia import cubins
 from cardprof.symbols.search.candidates import Places
+from cardprof.vendors.nvidia import cubins
 
 if TYPE_CHECKING:
     from cardprof.symbols.code.machine_code import Code
@@ -26,7 +26,7 @@ class Finder:
     def code(self, load: CodeLoad) -> "Code":
         # Only `annotate` needs these, and they are slow to import.
         from cardprof.symbols.code.machine_code import Code
-        from cardprof.symbols.nvidia.cubin_code import CubinCode
+        from cardprof.vendors.nvidia.cubin_code import CubinCode
 
         function = self._cubins.function(load)
         return CubinCode(function) if function else Code(cubins.NOT_RECORDED)
@@ -35,7 +35,7 @@ class Finder:
 def of_file(file: ElfFile) -> "list[Code] | None":
     if file.headers.machine != cubins.EM_CUDA:
         return None
-    from cardprof.symbols.nvidia.cubin_code import CubinCode
+    from cardprof.vendors.nvidia.cubin_code import CubinCode
 
     return [CubinCode(function) for function in cubins.Cubin(file).functions.values()]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from cardprof.common import cupti
+from cardprof.common.nvidia import cupti
 from cardprof.common.vendors import Metrics, Share
 
 _RATIO = re.compile(r"\.(pct|ratio|per_|max_rate|peak_sustained$)")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cardprof.common import cupti
+from cardprof.common.nvidia import cupti
 from cardprof.common.text import counted
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.context import Context

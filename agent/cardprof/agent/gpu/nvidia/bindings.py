@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from cardprof.agent.gpu.nvidia import library
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
+from cardprof.common.nvidia import cupti
 from cardprof.proto.raw_pb2 import GpuSampling
 
 _VERSIONS = range(24, 140000)  # As in shims/cuda/cupti_abi.h.

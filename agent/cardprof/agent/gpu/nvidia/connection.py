@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from cardprof.agent.gpu.nvidia import library, messages
 from cardprof.agent.launch.launcher import Surroundings
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
 from cardprof.common.helper_process import Helper
+from cardprof.common.nvidia import cupti
 from cardprof.proto.agent_pb2 import Failure, Plan
 
 _STARTING_S, _ENDING_S = 60, 30

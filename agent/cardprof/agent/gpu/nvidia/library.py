@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 
-from cardprof.common import cupti
+from cardprof.common.nvidia import cupti
 
 NAMES = (b"libcupti.so.13", b"libcupti.so.12")
 _IN_WHEELS = (b"nvidia/cu13/lib", b"nvidia/cuda_cupti/lib")

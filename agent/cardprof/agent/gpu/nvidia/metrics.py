@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from cardprof.agent.gpu.nvidia.bindings import Cupti, CuptiError, texts
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
 from cardprof.common.gpu_analyses import MAX_METRICS
+from cardprof.common.nvidia import cupti
 from cardprof.proto.raw_pb2 import GpuSampling
 
 _FOR_SAMPLING = 1

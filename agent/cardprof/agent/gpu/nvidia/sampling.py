@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from cardprof.agent.gpu.nvidia.connection import Connection
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.spool.journal import Journal
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
-from cardprof.proto.agent_pb2 import Check, EventList, Plan
+from cardprof.common.nvidia import cupti
+from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import GpuSampling, Record
 
 _DEFAULT_INTERVALS_NS = {GpuSampling.HOTSPOTS: 250_000, GpuSampling.COUNTERS: 1_000_000}
@@ -70,15 +70,3 @@ class GpuSampler:
                 "The GPU's counters may end early, because the process that read them ended with "
                 f"{bad_end}."
             )
-
-
-def metrics(pattern: str, surroundings: Surroundings) -> EventList:
-    from cardprof.agent.gpu import vendors
-
-    return vendors.events(pattern, surroundings)
-
-
-def checks(surroundings: Surroundings) -> list[Check]:
-    from cardprof.agent.gpu import vendors
-
-    return list(vendors.checks(surroundings))

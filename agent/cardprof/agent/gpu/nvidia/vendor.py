@@ -9,8 +9,8 @@ from cardprof.agent.gpu.nvidia.connection import Connection
 from cardprof.agent.gpu.nvidia.sampling import GpuSampler
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.spool.journal import Journal
-from cardprof.common import cupti
 from cardprof.common.errors import CardprofError
+from cardprof.common.nvidia import cupti
 from cardprof.common.text import counted
 from cardprof.proto.agent_pb2 import Check, EventList, Plan
 from cardprof.proto.raw_pb2 import GpuSampling

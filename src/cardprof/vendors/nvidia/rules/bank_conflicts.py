@@ -9,7 +9,7 @@ from cardprof.analysis.advice import gpu
 from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
-from cardprof.common import cupti
+from cardprof.common.nvidia import cupti
 from cardprof.vendors.nvidia.rules import ISSUED
 
 _ADVICE = (

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cardprof.common.errors import DamagedFile
+from cardprof.results.trace.records import CHECKSUM_PREFIX
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf import elf_file
 from cardprof.symbols.elf.elf_file import ElfFile, string_at
 from cardprof.symbols.model import CodeLoad
-from cardprof.symbols.nvidia.cubin_lines import LineTable
 from cardprof.symbols.search.candidates import Places
+from cardprof.vendors.nvidia.cubin_lines import LineTable
 
 EM_CUDA = 190
-# The identity of a cubin that the recording had no room for. Its size and CRC-32 follow.
-CHECKSUM_PREFIX = "crc32:"
 NO_LINES = (
     "its cubin has no lines; compile with -lineinfo, or put the same code from `nvcc -cubin "
     "-lineinfo` in a folder and run `cardprof resolve RESULT --search-dir DIR`"
@@ -33,6 +32,7 @@ _FIRST_NEW_ABI = 8
 
 
 def checksum(content: bytes) -> str:
+    """Returns what the shim writes in place of a cubin that finds no room."""
     return f"{CHECKSUM_PREFIX}{len(content)}:{zlib.crc32(content):08x}"
 
 
@@ -63,7 +63,7 @@ class Cubin:
 
 
 class CubinFunction(NamedTuple):
-    """Each kernel has a section of its own, which may also hold functions that it calls."""
+    """One function. A kernel has its own section, which may also hold functions that it calls."""
 
     cubin: Cubin
     name: bytes
@@ -85,23 +85,26 @@ class CubinFunction(NamedTuple):
 
 
 class Cubins:
-    """A file in a search directory counts only if it has the very code that ran."""
+    """Finds cubins in a result and its search directories.
+
+    A file in a search directory counts only if it has the very code that ran.
+    """
 
     def __init__(self, places: Places) -> None:
         self._places = places
         self._recorded: dict[str, Cubin | None] = {}
 
     def function(self, load: CodeLoad) -> CubinFunction | None:
-        """One with lines, if there is any."""
+        """Returns the function that ran, from a cubin with lines if there is one."""
         if load.object_identity not in self._recorded:
             self._recorded[load.object_identity] = self._find(load.object_identity)
         cubin = self._recorded[load.object_identity]
-        if not (cubin and (own := cubin.functions.get(load.name))):
+        if not (cubin and (recorded := cubin.functions.get(load.name))):
             return None
         twins = (c.functions.get(load.name) for c in self._given if c.file.has_dwarf)
         if cubin.file.has_dwarf:
-            return own
-        return next((twin for twin in twins if twin and twin.code == own.code), own)
+            return recorded
+        return next((twin for twin in twins if twin and twin.code == recorded.code), recorded)
 
     def _find(self, identity: str) -> Cubin | None:
         if identity.startswith(CHECKSUM_PREFIX):

@@ -24,7 +24,7 @@ _FLOWS |= {"CALL": Flow.CALL, "RET": Flow.RETURN, "EXIT": Flow.RETURN, "BPT": Fl
 
 
 def decode(cubin: Path, symbol: int, section: str, code: bytes, start: int) -> list[Instruction]:
-    """`code` lies at `start` in that section, and its addresses count from 0."""
+    """Returns the instructions of `code`, which lies at `start` in that section, from address 0."""
     command = [_program(), "--print-code", "--cuda-function-index", str(symbol), cubin.absolute()]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_TIMEOUT_S)  # type: ignore[arg-type]
@@ -50,8 +50,8 @@ def parse(listing: str, code: bytes, start: int) -> Iterator[Instruction]:
             labels |= dict.fromkeys(waiting, address)
             waiting = []
     for address in range(0, len(code), INSTRUCTION_BYTES) if texts else ():
-        own = code[address : address + INSTRUCTION_BYTES]
-        yield _instruction(address, own, texts.get(address, ""), labels)
+        content = code[address : address + INSTRUCTION_BYTES]
+        yield _instruction(address, content, texts.get(address, ""), labels)
 
 
 def as_bytes(code: bytes) -> list[Instruction]:
@@ -83,7 +83,7 @@ def _instruction(address: int, code: bytes, text: str, labels: dict[str, int]) -
 
 
 def _program() -> str:
-    folders = [os.path.join(site, own) for site in sys.path if site for own in _IN_WHEELS]
+    folders = [os.path.join(site, folder) for site in sys.path if site for folder in _IN_WHEELS]
     folders += [os.environ.get("PATH", ""), os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin"]
     if not (found := shutil.which("nvdisasm", path=os.pathsep.join(folders))):
         raise CardprofError("nvdisasm was not found; run `pip install nvidia-cuda-nvdisasm`")

@@ -100,15 +100,15 @@ class LineTable:
                 address, line = address + steps * unit.step, line + unit.line_base + lines
             elif not opcode:
                 size, at = data.number(), data.tell()
-                own = _Bytes(data.read(size))
-                if (extended := own.read(1)[0]) == _END_SEQUENCE:
+                operands = _Bytes(data.read(size))
+                if (extended := operands.read(1)[0]) == _END_SEQUENCE:
                     return
                 if extended == _SET_ADDRESS:
                     section, address = self._starts.get(at + 1, (-1, 0))
-                    address += int.from_bytes(own.read(), "little")
+                    address += int.from_bytes(operands.read(), "little")
                 elif extended == _INLINED_CALL:
-                    callers = chains[own.number()][:_MOST_INLINED]
-                    function = self._name(unit.names_offset + own.number()) if callers else ""
+                    callers = chains[operands.number()][:_MOST_INLINED]
+                    function = self._name(unit.names_offset + operands.number()) if callers else ""
             elif opcode == _ADVANCE_PC:
                 address += data.number() * unit.step
             elif opcode == _ADVANCE_LINE:
@@ -133,7 +133,7 @@ class LineTable:
 
 
 def _starts(file: ElfFile) -> Iterator[tuple[int, tuple[int, int]]]:
-    """For each address in the table, the section and offset that it counts from."""
+    """Returns, for each address in the table, the section and offset that it counts from."""
     symbols = file.symbols(elf_file.SHT_SYMTAB)[0]
     for name, more in ((b".rela.debug_line", [("addend", "i8")]), (b".rel.debug_line", [])):
         fields = [("at", "u8"), ("kind", "u4"), ("symbol", "u4"), *more]

@@ -9,8 +9,8 @@ from cardprof.symbols.disassembly.instruction import Instruction
 from cardprof.symbols.dwarf.lines import LineFinder
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
-from cardprof.symbols.nvidia import sass
-from cardprof.symbols.nvidia.cubins import CubinFunction
+from cardprof.vendors.nvidia import sass
+from cardprof.vendors.nvidia.cubins import CubinFunction
 
 
 class CubinCode(Code):
@@ -31,10 +31,10 @@ class CubinCode(Code):
         return self._bytes[start:end]
 
     def instructions(self) -> list[Instruction]:
-        own, file = self._function, self._function.cubin.file
+        function, file = self._function, self._function.cubin.file
         try:
-            section = text(file.section_names[own.section])
-            return sass.decode(file.path, own.symbol, section, self._bytes, own.start)
+            section = text(file.section_names[function.section])
+            return sass.decode(file.path, function.symbol, section, self._bytes, function.start)
         except (CardprofError, OSError) as error:
             self.caveat = f"The instructions show as bytes, because {error}."
             return sass.as_bytes(self._bytes)

@@ -1,1 +1,0 @@
-"""Reads cubins, the files that hold the machine code of NVIDIA's GPUs."""

@@ -1,0 +1,30 @@
+"""A GPU's vendor is known only in its own folders."""
+
+import re
+
+from support import needs
+
+SOURCES = ("agent", "daemon", "src", "symbols")
+SUFFIXES = (".py", ".c", ".h", ".js", ".html")
+VENDORS_FOLDERS = {"nvidia", "cuda"}
+VENDORS_WORDS = re.compile(
+    r"nvidia|cuda|cupti|cubin|nvml|nvtx|nvrtc|nvdisasm|(?<![a-z])sass(?![a-z])", re.IGNORECASE
+)
+# By file: the lines that may name a vendor.
+ALLOWED = {
+    "agent/cardprof/agent/gpu/vendors.py": 2,  # The list of vendors, and its import.
+    "src/cardprof/common/vendors.py": 1,  # The list of vendors.
+    "src/cardprof/results/found/index_8.py": 1,  # A value in stored indexes.
+}
+
+
+def test_general_files_name_no_vendor():
+    found = {}
+    for path in (path for folder in SOURCES for path in (needs.ROOT / folder).rglob("*")):
+        name = path.relative_to(needs.ROOT)
+        is_general = path.suffix in SUFFIXES and VENDORS_FOLDERS.isdisjoint(name.parts)
+        if is_general and (
+            lines := list(filter(VENDORS_WORDS.search, path.read_text().split("\n")))
+        ):
+            found[str(name)] = len(lines)
+    assert found == ALLOWED
