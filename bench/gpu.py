@@ -15,11 +15,12 @@ import psutil
 from measuring import CARDPROF, HERE, rows, scratch, verdict
 
 _ROUNDS, _AMOUNT = 3, 60
-_LAUNCHES = {"long": 5, "waited": 5, "short": 100}  # For each unit of the amount.
+_LAUNCHES = {"long": 5, "waited": 5, "short": 100, "prompt": 100}  # For each unit of the amount.
 _TITLES = {
     "long": "1 ms kernels",
     "waited": "1 ms kernels, each waited for",
     "short": "10 us kernels",
+    "prompt": "10 us kernels, each waited for",
 }
 _NCU_METRICS = (
     "sm__warps_active.avg.pct_of_peak_sustained_active,dram__bytes_read.sum,dram__bytes_write.sum,"
@@ -33,7 +34,7 @@ def _record(analysis: str) -> list[str]:
 
 
 def _times_ms(prefix: list[str], amount: int) -> dict[str, float]:
-    """Of one launch in each phase, of CUDA's start, and of all that lies outside the program's."""
+    """Returns the times of a launch in each phase, of CUDA's start, and of all around them."""
     began = time.monotonic()
     done = subprocess.run([*prefix, "./work", "cost", str(amount)], capture_output=True, check=True)
     lines = (line.split() for line in done.stdout.decode().splitlines() if line[:1].islower())
@@ -50,26 +51,28 @@ def slowdowns() -> None:
             runs[way].append(_times_ms([] if way == "alone" else _record(way), _AMOUNT))
     if shutil.which("ncu"):
         runs["ncu"] = [_times_ms(["ncu", "--clock-control=none", f"--metrics={_NCU_METRICS}"], 1)]
-    times = {way: {k: median(r[k] for r in own) for k in own[0]} for way, own in runs.items()}
+    times = {
+        way: {k: median(r[k] for r in rounds) for k in rounds[0]} for way, rounds in runs.items()
+    }
     alone = times.pop("alone")
     print(", ".join(f"{_TITLES[name]}: {1000 * alone[name]:,.1f} us alone" for name in _TITLES))
-    for way, own in times.items():
+    for way, taken in times.items():
         for name, title in _TITLES.items():
-            ratio = own[name] / alone[name]
-            figure = f"{ratio:.4f} times, {1000 * (own[name] - alone[name]):+,.1f} us a launch"
-            if way == "ncu" or name == "short":
+            ratio = taken[name] / alone[name]
+            figure = f"{ratio:.4f} times, {1000 * (taken[name] - alone[name]):+,.1f} us a launch"
+            if way == "ncu" or name in ("short", "prompt"):
                 print(f"        {way}, {title}: {figure}")
             else:
                 verdict(f"{way}, {title}", figure, ratio <= 1.02, "at most 1.02")
         print(
-            f"        {way}, start-up: {own['start'] - alone['start']:+,.0f} ms in the program, "
-            f"{own['around'] - alone['around']:+,.0f} ms before and after it"
+            f"        {way}, start-up: {taken['start'] - alone['start']:+,.0f} ms in the program, "
+            f"{taken['around'] - alone['around']:+,.0f} ms before and after it"
         )
 
 
 def _role(process: psutil.Process) -> str:
     words = " ".join(process.cmdline())
-    roles = {"gpu.helper": "helper", "embedded": "agent", " record ": "host"}
+    roles = {"gpu.nvidia.helper": "helper", "embedded": "agent", " record ": "host"}
     return next((role for mark, role in roles.items() if mark in words), "program")
 
 
@@ -85,10 +88,10 @@ def memory(analysis: str, seconds: int) -> None:
                 with suppress(psutil.NoSuchProcess):
                     sizes.setdefault(_role(process), []).append(process.memory_info().rss / 1e6)
             time.sleep(0.5)
-    for role, own in sizes.items():
-        tenth = len(own) // 10
-        early, late = max(own[tenth : 2 * tenth]), max(own[-tenth:])
-        figure = ", ".join(f"{max(own[n * tenth :][:tenth]):.1f}" for n in range(10)) + " MB"
+    for role, megabytes in sizes.items():
+        tenth = len(megabytes) // 10
+        early, late = max(megabytes[tenth : 2 * tenth]), max(megabytes[-tenth:])
+        figure = ", ".join(f"{max(megabytes[n * tenth :][:tenth]):.1f}" for n in range(10)) + " MB"
         verdict(f"{analysis}, memory of the {role}", figure, late <= 1.05 * early, "within 5%")
     print(rows("info", "result")[-1]["samples"], "samples")
     for span in ("0:5", f"{seconds - 5}:"):  # A clock that drifts would show here.

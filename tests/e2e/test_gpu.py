@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -249,6 +250,31 @@ def test_an_abrupt_exit_keeps_its_launches_and_admits_to_lost_samples(machine):
     assert kernels(abrupt)["heavy"]["count"] == 5
     assert "skipped its exit handlers" in abrupt.notes()
     assert abrupt.rows("info", "--event", "gpu-cycles")[0]["lost"] is None
+
+
+def test_children_of_multiprocessing_keep_all_that_torchs_profiler_sees(machine):
+    workers = machine.scene("workers")
+    trace = Result(workers.path, workers.cardprof.home).cards[0].index.trace
+    threads = trace.table("commands")["thread"].tolist()
+    by_process = Counter(trace.lists.threads[thread].pid for thread in threads)
+    assert list(by_process.values()) == machine.torch_profiler() and len(by_process) == 6
+    assert kernels(workers, "--transfers")["memcpy DtoH"]["count"] == 6 * 200
+    assert workers.rows("info")[0]["trace_losses"] == {}
+
+
+def test_a_process_killed_at_work_has_its_launches_copies_fills_and_graphs_counted(machine):
+    killed = machine.scene("killed")
+    counts = {name: row["count"] for name, row in kernels(killed).items()}
+    assert counts == {"heavy": 5, "light": 5, "in_graph": 3}
+    assert killed.rows("info")[0]["trace_losses"] == {"unfinished": 5, "unfinished_graphs": 2}
+    assert "an unknown number of commands is left out" in killed.notes("kernels")
+
+
+@pytest.mark.gpu
+def test_a_process_that_calls_underscore_exit_keeps_its_last_samples(live):
+    left = live.cardprof.record(*HOTSPOTS, "--", "./work", "leave")
+    assert left.rows("info", "--event", "gpu-cycles")[0]["lost"] is not None
+    assert_three_to_one(left.by("function", "--module", "[Dynamic]"), least=0.999, within=0.02)
 
 
 @pytest.mark.gpu

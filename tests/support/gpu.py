@@ -24,6 +24,8 @@ NCU_METRICS = {
     "sm__warps_active.avg.pct_of_peak_sustained_active": "occupancy",
 }
 _OPENCL = ("--env", "OCL_ICD_FILENAMES=libnvidia-opencl.so.1", "--env", "OCL_ICD_VENDORS=/dev/null")
+_NEEDS = {"training": ("torch", "triton"), "nvrtc": ("cupy",), "workers": ("torch",)}
+_STATUSES = {"fault": 134, "killed": 137}
 _ASKED = "sm__inst_executed_realtime,dram__bytes_read.sum.pct_of_peak_sustained_elapsed"
 # The options, and the command.
 SCENES = {
@@ -37,6 +39,8 @@ SCENES = {
     "shared": (COUNTERS, "./work pair 10"),
     "fault": (HOTSPOTS, "./work fault"),
     "abrupt": (HOTSPOTS, "./work abrupt"),
+    "killed": ((), "./work killed"),
+    "workers": ((), "python workers.py"),
     "training": (HOTSPOTS, "python training.py"),
     "nvrtc": (HOTSPOTS, "python compiled.py"),
 }
@@ -62,6 +66,9 @@ class Replayed:
 
     def ncu(self):
         return json.loads((CAPTURES / "ncu.json").read_text())
+
+    def torch_profiler(self):
+        return json.loads((CAPTURES / "torch_profiler.json").read_text())
 
 
 class Live:
@@ -89,7 +96,7 @@ class Live:
 
     def _scene(self, name):
         options, command = SCENES[name]
-        self.need(*{"training": ("torch", "triton"), "nvrtc": ("cupy",)}.get(name, ()))
+        self.need(*_NEEDS.get(name, ()))
         if name == "opencl":
             source = SOURCES / "known_answers_opencl.c"
             if subprocess.run(
@@ -103,7 +110,7 @@ class Live:
             )
             other.stdout.readline()
         try:
-            status = 134 if name == "fault" else 0
+            status = _STATUSES.get(name, 0)
             recording = self.cardprof.record(*options, "--", *command.split(), status=status)
         finally:
             if other:
@@ -112,6 +119,15 @@ class Live:
         if self._kept:
             gpu_captures.shrink(recording.path, f"{self._kept}/{name}")
         return recording
+
+    def torch_profiler(self):
+        """Returns the number of commands that it sees in each child of the scene `workers`."""
+        command = [sys.executable, "workers.py", "profiler"]
+        counts = list(map(int, subprocess.check_output(command, cwd=self.folder).split()))
+        if self._kept:
+            with open(f"{self._kept}/torch_profiler.json", "w") as file:
+                print(json.dumps(counts), file=file)
+        return counts
 
     def ncu(self):
         """By kernel: the means of its launches."""
@@ -122,9 +138,9 @@ class Live:
         values = {}
         for row in csv.DictReader(line for line in output.decode().splitlines() if line[:1] == '"'):
             value = float(row["Metric Value"].replace(",", "")) / (1 + 99 * ("%" in row.values()))
-            own = values.setdefault(row["Kernel Name"], {})
-            own.setdefault(NCU_METRICS[row["Metric Name"]], []).append(value)
-        means = {k: {key: sum(v) / len(v) for key, v in own.items()} for k, own in values.items()}
+            of_kernel = values.setdefault(row["Kernel Name"], {})
+            of_kernel.setdefault(NCU_METRICS[row["Metric Name"]], []).append(value)
+        means = {k: {key: sum(v) / len(v) for key, v in row.items()} for k, row in values.items()}
         if self._kept:
             with open(f"{self._kept}/ncu.json", "w") as file:
                 print(json.dumps(means, indent=1), file=file)

@@ -9,12 +9,16 @@ int collector_start(void);
 
 // The program has given the GPU a command.
 void collector_after_command(void);
-// The program has waited for the GPU, and so may be killed by whoever it gives the answer to.
+// The program has waited for the GPU, so commands have ended.
 void collector_after_wait(uint64_t now_ns);
 // A kernel has faulted, which ends its context and often the program.
 void collector_after_fault(void);
 
-// These wait for the collecting thread, for at most a second, so a signal handler may call them.
-// After the first nothing more is collected.
-void collector_before_exit(void);
+// A signal handler may call the rest. They wait for the collecting thread, for at most a second.
+
+// The program is about to write to a pipe or a socket, whose reader may then kill it.
+void collector_before_message(void);
+// The program may end now, and may go on. Commands that are still running lose their times.
 void collector_before_possible_exit(void);
+// The program ends now. After this nothing more is collected.
+void collector_before_exit(void);

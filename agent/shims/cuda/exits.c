@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "collector.h"
@@ -72,13 +74,30 @@ DEFINE_LISTED(on_execl, EXECL)
 DEFINE_LISTED(on_execlp, EXECLP)
 DEFINE_LISTED(on_execle, EXECLE)
 
+static ssize_t on_write(int file, const void *data, size_t size) {
+    return collector_before_message(), write(file, data, size);
+}
+
+static ssize_t on_writev(int file, const struct iovec *parts, int count) {
+    return collector_before_message(), writev(file, parts, count);
+}
+
+static ssize_t on_send(int link, const void *data, size_t size, int flags) {
+    return collector_before_message(), send(link, data, size, flags);
+}
+
+static ssize_t on_sendmsg(int link, const struct msghdr *message, int flags) {
+    return collector_before_message(), sendmsg(link, message, flags);
+}
+
 void exits_watch(void) {
     static const struct redirection redirections[] = {
         {"_exit", on_exit_now},  {"_Exit", on_exit_now},  {"abort", on_abort},
         {"raise", on_raise},     {"kill", on_kill},       {"execve", on_execve},
         {"execvpe", on_execvpe}, {"fexecve", on_fexecve}, {"execv", on_execv},
         {"execvp", on_execvp},   {"execl", on_execl},     {"execlp", on_execlp},
-        {"execle", on_execle},   {0},
+        {"execle", on_execle},   {"write", on_write},     {"writev", on_writev},
+        {"send", on_send},       {"sendmsg", on_sendmsg}, {0},
     };
     redirect(redirections, NULL);
     at_quick_exit(collector_before_exit);

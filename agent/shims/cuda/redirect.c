@@ -70,6 +70,8 @@ static int visit(struct dl_phdr_info *library, size_t size, void *data) {
     file.strings = (char *)value_of(file.dynamic, DT_STRTAB);
     file.symbols = (void *)value_of(file.dynamic, DT_SYMTAB);
     if ((uintptr_t)file.strings <= file.base) return 0;
+    if (strstr(library->dlpi_name, "/libcuda.so") || strstr(library->dlpi_name, "/libcupti."))
+        return 0;
     if (job->needed && !needs(&file, job->needed)) return 0;
     redirect_slots(job, &file, DT_JMPREL, DT_PLTRELSZ, 0);
     // Code built with -fno-plt imports here, after the many relocations that have no symbol.

@@ -6,7 +6,8 @@ struct redirection {
     void *replacement;
 };
 
-// Changes the imports of all that is loaded now, apart from the shim, so that a replacement can
-// call the real function. `redirections` ends with an empty one. If `needed` is given, only files
-// that are linked with a library whose name starts that way are changed.
+// Changes the imports of all that is loaded now. The shim is left out, so that a replacement can
+// call the real function, and so are the driver and CUPTI, for which a replacement may wait.
+// `redirections` ends with an empty one. If `needed` is given, only files that are linked with a
+// library whose name starts that way are changed.
 void redirect(const struct redirection *redirections, const char *needed);

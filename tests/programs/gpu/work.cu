@@ -1,7 +1,9 @@
 // CUDA in each of the ways that tracing must cover. The first argument chooses one.
 #include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
+#include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,14 +107,14 @@ static void compiled_by_driver() {
 
 static void second_context() {
     CUcontext context;
-    float *own;
+    float *values;
 #if CUDA_VERSION >= 13000
     CHECK(cuCtxCreate(&context, NULL, 0, 0));
 #else
     CHECK(cuCtxCreate(&context, 0, 0));
 #endif
-    CHECK(cudaMalloc(&own, 4096));
-    in_context<<<132, 32>>>(own, 5000000);
+    CHECK(cudaMalloc(&values, 4096));
+    in_context<<<132, 32>>>(values, 5000000);
     CHECK(cudaDeviceSynchronize());
     CHECK(cuCtxDestroy(context));
 }
@@ -123,6 +125,29 @@ static void child(char *program) {
     CHECK(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, command, environ));
     waitpid(pid, &status, 0);
     CHECK(status);
+}
+
+// It takes with it two launches, two copies, a fill, and two launches of a graph.
+static void killed_while_working() {
+    cudaStream_t stream;
+    cudaGraph_t graph;
+    cudaGraphExec_t runnable;
+    CHECK(cudaStreamCreate(&stream));
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    for (int i = 0; i < 3; i++) in_graph<<<8, 32, 0, stream>>>(out, 1);
+    CHECK(cudaMemsetAsync(out, 0, 4, stream));
+    CHECK(cudaStreamEndCapture(stream, &graph));
+    CHECK(cudaGraphInstantiate(&runnable, graph));
+    CHECK(cudaGraphLaunch(runnable, stream));
+    CHECK(cudaMemcpyAsync(out, out + 1, 0, cudaMemcpyDeviceToDevice, stream));  // No command.
+    pair(5);
+    for (int i = 0; i < 2; i++) {
+        heavy<<<8, 32, 0, stream>>>(out, 100000000);
+        CHECK(cudaMemcpyAsync(out, out + 1, 4, cudaMemcpyDeviceToDevice, stream));
+        CHECK(cudaGraphLaunch(runnable, stream));
+    }
+    CHECK(cudaMemsetAsync(out, 0, 4, stream));
+    syscall(SYS_kill, getpid(), SIGKILL);
 }
 
 int main(int argc, char **argv) {
@@ -140,7 +165,9 @@ int main(int argc, char **argv) {
         child(argv[0]);
         pair(2);
     }
-    if (job == "abrupt") pair(5), _exit(0);
+    if (job == "leave") pair(5), _exit(0);
+    if (job == "abrupt") pair(5), syscall(SYS_exit_group, 0);
+    if (job == "killed") killed_while_working();
     if (job == "fault") {
         for (int i = 0; i < 5; i++) heavy<<<1056, 256>>>(out, 300000);
         light<<<1, 32>>>((float *)8, 1);
@@ -166,5 +193,9 @@ int main(int argc, char **argv) {
             cudaDeviceSynchronize();
         });
         timed("short", 100 * amount, [] { brief<<<132, 32>>>(out, 3700); });
+        timed("prompt", 100 * amount, [] {
+            brief<<<132, 32>>>(out, 3700);
+            cudaDeviceSynchronize();
+        });
     }
 }
