@@ -5,13 +5,13 @@ import threading
 import webbrowser
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
 from cardprof.cli import options
 from cardprof.cli.render.progress import Progress
 from cardprof.host.home import Home
+from cardprof.recording.private_folder import PrivateFolder
 from cardprof.results.result import Result
 
 
@@ -50,12 +50,12 @@ def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> N
     with ExitStack() as stack:
         result = stack.enter_context(_opened(path))
         before = stack.enter_context(_opened(baseline)) if baseline else None
-        private = stack.enter_context(TemporaryDirectory(prefix="cardprof-"))
+        private = stack.enter_context(PrivateFolder())
 
         def announce(address: str) -> None:
             click.echo(address)
             click.echo("Open this address in a browser. Ctrl-C ends the viewer.", err=True)
             if has_desktop and not no_browser:
-                _open_browser(address, Path(private))
+                _open_browser(address, private.path)
 
         serve(Answers(result, before), port, announce)
