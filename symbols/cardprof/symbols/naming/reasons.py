@@ -6,7 +6,7 @@ from cardprof.common import runtimes
 from cardprof.common.runtimes.kernel_compilers import INTEL_OPENCL, NUMBA
 from cardprof.common.runtimes.runtime import NAMING, Runtime
 from cardprof.common.text import text
-from cardprof.symbols.model import Attempt, Explanation, Kind, Module, ProcessFacts
+from cardprof.symbols.model import Attempt, Explanation, Kind, Module, ProcessFacts, Way
 from cardprof.symbols.search.search import DAMAGED, WRONG_BUILD, Found
 
 _RESOLVE = "`cardprof resolve RESULT --search-dir {kind}=DIR`"
@@ -107,6 +107,11 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     if facts.ways:
         ways = " and ".join(sorted(way.value for way in facts.ways))
         flush = "let the program exit normally, so that the runtime flushes what it buffered"
+        if Way.JVMTI in facts.ways:
+            fixes.append(
+                "a JVM tells of a method only after it starts to run, so a few samples, most of "
+                "all just before its end, stay without a name"
+            )
         return (
             f"not announced: other code was announced, through {ways}, but not this address or "
             "time",
