@@ -3,6 +3,11 @@
 import pytest
 
 from cardprof.common.runtimes.added import added_by_cardprof
+from cardprof.proto.raw_pb2 import Chunk
+from cardprof.results.index.indexer import records_of
+from cardprof.results.raw import chunks_between
+from support import needs
+from support.services import Agent
 
 LISTS = {
     "JAVA_TOOL_OPTIONS": "-Ddb.password=swordfish",
@@ -25,8 +30,11 @@ def test_the_users_values_reach_the_program_and_not_the_result(cardprof):
         assert seen[name].endswith(value)
     assert "JAVA_TOOL_OPTIONS=" in result.notes()
     assert "swordfish" not in result.notes()
-    files = [path for path in result.path.rglob("*") if path.is_file()]
-    assert not [path for path in files if b"swordfish" in path.read_bytes()]
+    raw = result.path / "raw/0.chunks"
+    chunks = [chunk for chunk, _ in chunks_between(raw, 0, raw.stat().st_size)]
+    stored = "".join(str(records_of(chunk)) for chunk in chunks if chunk.source == Chunk.RECORDS)
+    assert "JAVA_TOOL_OPTIONS=" in stored
+    assert "swordfish" not in stored
 
 
 @pytest.mark.parametrize(
@@ -44,3 +52,13 @@ def test_the_users_values_reach_the_program_and_not_the_result(cardprof):
 )
 def test_the_users_part_is_cut_from_the_variables_of_older_results(added, users):
     assert added_by_cardprof((added + users).encode()) == added.encode()
+
+
+@pytest.mark.runtimes
+def test_javas_echo_of_the_users_options_is_not_stored_from_a_card(cardprof, spawn):
+    """What a card's program prints is shown from the result, so it is what the result holds."""
+    Agent(cardprof, spawn)
+    options = ("--card", "card", "--env", "JAVA_TOOL_OPTIONS=-Ddb.password=swordfish")
+    result = cardprof.record(*options, "--", needs.tool("java"), "-version")
+    assert "Picked up JAVA_TOOL_OPTIONS: -XX:+PreserveFramePointer" in result.process.stderr
+    assert "swordfish" not in result.process.stderr

@@ -227,7 +227,8 @@ class Session:
             self._journal.note,
         )
         pipes = {1: program.process.stdout, 2: program.process.stderr}
-        self._relay = OutputRelay({n: p for n, p in pipes.items() if p}, self._journal, self._spool)
+        open_pipes = {number: pipe for number, pipe in pipes.items() if pipe}
+        self._relay = OutputRelay(open_pipes, self._journal, self._spool, environment)
         cleanup.callback(self._relay.finish)
         cleanup.callback(program.wait)
         cleanup.callback(self._ending.close)

@@ -4,17 +4,27 @@ import os
 import select
 import threading
 import time
+from collections.abc import Mapping
 from typing import IO
 
 from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
+from cardprof.common.runtimes.added import without_echo
 from cardprof.proto.raw_pb2 import Output, Record
 
 _LINGER_S = 0.5
 
 
 class OutputRelay:
-    def __init__(self, pipes: dict[int, IO[bytes]], journal: Journal, spool: Spool) -> None:
+    def __init__(
+        self,
+        pipes: dict[int, IO[bytes]],
+        journal: Journal,
+        spool: Spool,
+        environment: Mapping[bytes, bytes],
+    ) -> None:
+        # The result stores the output, in which Java repeats the user's options.
+        self._java_options = b"JAVA_TOOL_OPTIONS=" + environment.get(b"JAVA_TOOL_OPTIONS", b"")
         self._numbers = {pipe: number for number, pipe in pipes.items()}
         self._journal, self._spool = journal, spool
         self._deadline_s = float("inf")
@@ -32,6 +42,7 @@ class OutputRelay:
                 continue
             for descriptor, _ in poll.poll(_LINGER_S * 1000):
                 if data := os.read(descriptor, 1 << 16):
+                    data = without_echo(data, self._java_options)
                     self._journal.add(
                         Record(output=Output(descriptor=pipes[descriptor], data=data))
                     )

@@ -1,4 +1,4 @@
-"""Keeps the user's environment out of what older results show and export."""
+"""Keeps the user's environment out of what results store, show and export."""
 
 import re
 
@@ -7,7 +7,7 @@ _ADDED_PARTS = {
     b"JAVA_TOOL_OPTIONS": (
         rb"-XX:\+IgnoreUnrecognizedVMOptions -XX:\+UnlockDiagnosticVMOptions"
         rb" -XX:\+DumpPerfMapAtExit -XX:\+PreserveFramePointer( -XX:-MethodFlushing)?"
-        rb"|-XX:\+PreserveFramePointer( '?-agentpath:.*/libcardprof_java\.so'?)?"
+        rb"|-XX:\+PreserveFramePointer( '?-agentpath:.*?/libcardprof_java\.so'?)?"
     ),
     b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?",
     b"POCL_EXTRA_BUILD_FLAGS": rb"-g( -Doverloadable=overloadable,nodebug)?",
@@ -26,3 +26,15 @@ def added_by_cardprof(variable: bytes) -> bytes:
         return variable
     added = re.match(_ADDED_PARTS[name], value)
     return name + b"=" + (added[0] if added else b"")
+
+
+def without_echo(output: bytes, variable: bytes) -> bytes:
+    """Returns a program's output without the user's part of `variable` in Java's echo of it.
+
+    `variable` is a whole NAME=VALUE. Every JVM prints its JAVA_TOOL_OPTIONS when it starts.
+    """
+    name, _, value = variable.partition(b"=")
+    if name != b"JAVA_TOOL_OPTIONS":
+        return output
+    echo = b"Picked up JAVA_TOOL_OPTIONS: "
+    return output.replace(echo + value, echo + added_by_cardprof(variable).partition(b"=")[2])
