@@ -44,6 +44,8 @@ class Intervals(Generic[T]):
     def overlapping(self, start: int, end: int) -> list[tuple[int, int, T]]:
         """Returns the ranges that overlap this one, uncut and in order."""
         found: list[tuple[int, int, T]] = []
+        if not self._blocks:  # Most processes have no code loads.
+            return found
         for number in range(bisect_right(self._block_ends, start), len(self._blocks)):
             block = self._blocks[number]
             first = bisect_right(block, start, key=_end_of)
