@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import struct
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 
 from cardprof.common import chunks
+from cardprof.common.perf_abi import RecordType
+from cardprof.common.perf_records import RECORD_HEAD, records_in
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.proto.raw_pb2 import Chunk, Mapping
 from cardprof.results.index.indexer import records_of
@@ -88,7 +91,19 @@ def test_a_process_that_had_threads_when_perf_attached_keeps_its_mappings(
         int main(void) { pthread_t thread; pthread_create(&thread, 0, work, 0); pause(); }"""
     running = spawn([compile_c(source, "-pthread", name="threaded")], stdout=subprocess.PIPE)
     running.stdout.read(1)
-    result = cardprof.import_(perf_record(tmp_path, "-p", running.pid, "--", "sleep", 0.3))
+    command = [
+        needs.tool("perf"),
+        *f"record -q -e cpu-clock -o - -p {running.pid} sleep 0.3".split(),
+    ]
+    piped = spawn(command, stdout=subprocess.PIPE).stdout.read()
+    records = list(records_in(piped[16:]))
+    # With -a, which would sample others' processes, perf puts a fork before each thread's name.
+    naming = struct.pack("<I", running.pid)
+    _, at = (n for n, r in enumerate(records) if r[0] == RecordType.COMM and r[8:12] == naming)
+    body = naming * 2 + records[at][12:16] + naming + bytes(8) + records[at][32:]
+    records.insert(at, RECORD_HEAD.pack(RecordType.FORK, 1 << 13, 8 + len(body)) + body)
+    (tmp_path / "perf.data").write_bytes(piped[:16] + b"".join(records))
+    result = cardprof.import_(tmp_path / "perf.data")
     assert result.by()["work"] > 0.9 * result.user_share() > 0.4
     assert set(result.by("process")) == {"threaded"}
 
