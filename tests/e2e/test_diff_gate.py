@@ -5,6 +5,9 @@ import signal
 import pytest
 
 import cardprof as api
+from cardprof.queries.answer import answer
+from cardprof.queries.diff import KernelDiff
+from cardprof.results.result import Result
 from support import results
 
 DURATION = {"stopped_by": "--duration", "signal": signal.SIGTERM}
@@ -70,6 +73,14 @@ def test_a_large_loss_of_what_is_compared_fails(gate, after, flags):
 
 def test_amounts_of_runs_that_were_stopped_after_different_times_fail(gate):
     assert "different times" in gate(DURATION | {"longer_ns": 10**10}, DURATION, absolute=True)
+
+
+@pytest.mark.parametrize("ending", [{}, DURATION])
+def test_unfinished_launches_fail_unless_a_stop_interrupted_them(tmp_path, ending):
+    with Result(results.altered(tmp_path / "r", **ending), tmp_path / "cache") as result:
+        result.cards[0].index.summary.trace_losses["unfinished"] = 50
+        table = answer(result, KernelDiff(after=result, fail_above=5))
+    assert bool(table.failures) == (not ending)
 
 
 def test_a_card_without_data_fails(gate):

@@ -5,6 +5,7 @@ both runs are whole, and no row grew.
 """
 
 import signal
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cardprof.analysis.notes.losses import lost_samples
@@ -114,8 +115,11 @@ def _unsampled_programs(result: Result) -> set[str]:
 
 def _trace_losses(card: Card, tolerated: float) -> Iterator[str]:
     """A lost record may have been of any kind, so each counts as a launch."""
-    lost = sum(card.index.summary.trace_losses.get(kind, 0) for kind in _LOST_COMMAND_KINDS)
-    if any(card.index.summary.trace_losses.get(kind) for kind in _UNCOUNTED_LOSS_KINDS):
+    losses = Counter(card.index.summary.trace_losses)
+    if card.index.summary.stopped_by:  # Whatever was under way at the stop had no time to finish.
+        del losses["unfinished"], losses["unfinished_graphs"]
+    lost = sum(losses[kind] for kind in _LOST_COMMAND_KINDS)
+    if any(losses[kind] for kind in _UNCOUNTED_LOSS_KINDS):
         yield "the trace lost an unknown number of launches"
     kept = len(kernels.launches(card)["start"])
     if lost > tolerated * (lost + kept):
