@@ -8,10 +8,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from cardprof.common.launching.caller import Caller
+from cardprof.recording import signals as signals_module
+from cardprof.recording.signals import StopSignals
 from support.product import Recording, wait_for
 from support.services import Agent, Daemon, detach
 
@@ -131,7 +135,6 @@ def test_each_ctrl_c_arrives_once_and_nothing_else_does(cardprof, spawn, saver, 
     terminal.expect(f"Waiting for saver (pid {saver.process.pid}) to end. Each Ctrl-C")
     assert saver.signals() == [INT]
     terminal.press_ctrl_c()
-    terminal.expect("One more Ctrl-C kills it")
     wait_for(lambda: len(saver.signals()) > 1)
     saver.let_finish()
     assert terminal.wait() == 3
@@ -142,14 +145,29 @@ def test_each_ctrl_c_arrives_once_and_nothing_else_does(cardprof, spawn, saver, 
     assert "--while" in place or result.by(measure="samples")["save"] > 5
 
 
+def test_a_program_outlives_any_number_of_ctrl_cs_that_are_far_apart(monkeypatch):
+    """A prompt or a debugger takes them as input."""
+    signals, stops = StopSignals(Caller({}, 0, 0, (), ())), []
+    signals.set_program_runs(True)
+    signals.pass_to(stops.append)
+    with signals.handled(shares_terminal=False):
+        for now_s in (0, 6, 12, 18, 100, 101, 102):
+            monkeypatch.setattr(signals_module, "time", Mock(monotonic=Mock(return_value=now_s)))
+            signal.raise_signal(INT)
+    wait_for(lambda: len(stops) == 7)
+    assert [stop.signal for stop in stops] == [INT] * 6 + [signal.SIGKILL]
+    assert len(set(stops)) == 7  # The agent would ignore a repeat.
+
+
 @places("local", "while", "running daemon")
-def test_the_third_ctrl_c_kills_and_the_result_is_kept(cardprof, spawn, saver, place, tmp_path):
+def test_three_quick_ctrl_cs_kill_and_the_result_is_kept(cardprof, spawn, saver, place, tmp_path):
     command = cardprof.command("record", "-o", "out", *place, "--", "sh", "-c", "./saver; true")
     terminal = Terminal(spawn, cardprof, command)
     saver.wait_until_it_runs()
-    for answer in ("Waiting for", "One more Ctrl-C", "SIGKILL was sent to"):
+    for _ in range(3):
         terminal.press_ctrl_c()
-        terminal.expect(answer)
+        time.sleep(0.5)
+    terminal.expect("SIGKILL was sent to")
     assert terminal.wait() in (128 + INT, 128 + signal.SIGKILL)  # Shells differ.
     assert not saver.has_saved()
     assert not Recording(cardprof, tmp_path / "out").rows("info")[0]["cut_short"]
@@ -321,13 +339,14 @@ def test_the_api_passes_on_each_interrupt_once(cardprof, spawn, saver, from_term
     command = ["env", "--default-signal=INT", sys.executable, "-c", script]
     terminal = Terminal(spawn, cardprof, command)
     saver.wait_until_it_runs()
-    for answer in ("Waiting for saver", "One more Ctrl-C"):
+    for count in (1, 2):
         if from_terminal:
             terminal.press_ctrl_c()
         else:
             terminal.process.send_signal(INT)
-        terminal.expect(answer)
-    wait_for(lambda: len(saver.signals()) > 1)
+        wait_for(lambda count=count: len(saver.signals()) >= count)
+        if count == 1:
+            terminal.expect("Waiting for saver")
     saver.let_finish()
     assert terminal.wait() == 9
     assert (saver.signals(), saver.has_saved()) == ([INT, INT], True)

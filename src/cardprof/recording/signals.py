@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 _ECHO_S = 0.1  # A signal that is sent to both a process and its group arrives twice.
 _LEAST_PATIENCE_S = 1.0
+# A prompt or a debugger takes Ctrl-C as ordinary input, so only a quick series of them kills.
+_KILLING_PRESSES, _KILLING_WITHIN_S = 3, 10
 
 
 class Stop(NamedTuple):
@@ -26,11 +28,6 @@ class Stop(NamedTuple):
     cause: str
 
 
-_CTRL_C = (
-    Stop(signal.SIGINT, "Ctrl-C"),
-    Stop(signal.SIGINT, "a second Ctrl-C"),
-    Stop(signal.SIGKILL, "a third Ctrl-C"),
-)
 _UNATTENDED = {
     signal.SIGTERM: Stop(signal.SIGTERM, "SIGTERM"),
     signal.SIGHUP: Stop(0, "a hang-up"),
@@ -39,7 +36,7 @@ _UNATTENDED = {
 
 
 class StopSignals:
-    """While a program runs, each signal is passed on, and the third Ctrl-C kills it.
+    """While a program runs, each signal is passed on, and three quick Ctrl-Cs kill it.
 
     Otherwise the first signal stops the session, and a later one gives up waiting for the result
     by raising KeyboardInterrupt.
@@ -47,6 +44,7 @@ class StopSignals:
 
     def __init__(self, caller: Caller) -> None:
         self.sigints = 0
+        self._recent_presses_s: list[float] = []
         self.first: Stop | None = None
         self._ignored = caller.ignored_signals
         self._stops: queue.SimpleQueue[Stop | None] = queue.SimpleQueue()
@@ -59,9 +57,10 @@ class StopSignals:
         """A sentence on how the user can end a program that does not stop."""
         if has_signal(self._ignored, signal.SIGINT) or self._has_killed:
             return ""
-        if self.sigints == len(_CTRL_C) - 1:
-            return "One more Ctrl-C kills it, and keeps the result."
-        return "Each Ctrl-C is passed on, but the third kills it, and keeps the result."
+        return (
+            f"Each Ctrl-C is passed on. {_KILLING_PRESSES} of them within {_KILLING_WITHIN_S} s "
+            "kill it, and keep the result."
+        )
 
     def set_program_runs(self, runs: bool) -> None:
         if self._program_runs and not runs and self.first:
@@ -118,11 +117,19 @@ class StopSignals:
             return
         stop = _UNATTENDED[signal.Signals(number)]
         if number == signal.SIGINT and not has_signal(self._ignored, number):
-            stop = _CTRL_C[min(self.sigints, len(_CTRL_C)) - 1]
+            stop = self._ctrl_c(now_s)
         self.first = self.first or stop
         self._has_killed = stop.signal == signal.SIGKILL
         self._be_patient()
         self._stops.put(stop)
+
+    def _ctrl_c(self, now_s: float) -> Stop:
+        """Returns the stop for a press. Each has its own cause, as the agent ignores a repeat."""
+        recent = [then_s for then_s in self._recent_presses_s if now_s - then_s < _KILLING_WITHIN_S]
+        self._recent_presses_s = [*recent, now_s]
+        is_killing = len(self._recent_presses_s) >= _KILLING_PRESSES
+        cause = "Ctrl-C" if self.sigints == 1 else f"Ctrl-C number {self.sigints}"
+        return Stop(signal.SIGKILL if is_killing else signal.SIGINT, cause)
 
     def _be_patient(self) -> None:
         self._patient_until_s = time.monotonic() + _LEAST_PATIENCE_S
