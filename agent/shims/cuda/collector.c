@@ -16,9 +16,10 @@
 #define INTERVAL_NS 100000000
 // Collecting takes about 20 us, twice as long as a launch and a wait together. So the program's
 // threads spend only one part in COST_RATIO of the time on it after waits, and as much before
-// messages. They may save up their part for SAVING_NS.
+// messages. They may save up their part for a while, so that a few in a row are covered.
 #define COST_RATIO 400
-#define SAVING_NS 2000000000ull
+#define WAITS_SAVING_NS 200000000
+#define MESSAGES_SAVING_NS 2000000000
 // Beyond that, the collecting thread does it, once the GPU has been given nothing for this long.
 #define QUIET_NS 50000
 #define LONGEST_EXIT_NS 999999999
@@ -51,9 +52,9 @@ static void wake(uint32_t *word) {
 }
 
 // Charges the time since `began_ns`. Collecting is affordable again from `affordable_ns` on.
-static void spend(uint64_t *affordable_ns, uint64_t began_ns) {
+static void spend(uint64_t *affordable_ns, uint64_t saving_ns, uint64_t began_ns) {
     uint64_t from_ns = LOAD(*affordable_ns);
-    if (from_ns + SAVING_NS < began_ns) from_ns = began_ns - SAVING_NS;
+    if (from_ns + saving_ns < began_ns) from_ns = began_ns - saving_ns;
     from_ns += COST_RATIO * (monotonic_ns() - began_ns);
     STORE(*affordable_ns, from_ns);
 }
@@ -168,7 +169,7 @@ void collector_after_wait(uint64_t now_ns) {
         int is_done = !LOAD(has_uncollected);
         if (!is_done && now_ns >= affordable_ns) {
             flush(0);
-            spend(&affordable_ns, now_ns);
+            spend(&affordable_ns, WAITS_SAVING_NS, now_ns);
             is_done = 1;
         }
         pthread_mutex_unlock(&collecting);
@@ -210,7 +211,7 @@ void collector_before_message(void) {
     uint64_t now_ns = monotonic_ns();
     if (now_ns < LOAD(affordable_ns)) return;
     hand_over(BEFORE_MESSAGE, LONGEST_MESSAGE_NS);
-    spend(&affordable_ns, now_ns);
+    spend(&affordable_ns, MESSAGES_SAVING_NS, now_ns);
 }
 
 void collector_before_exit(void) { hand_over(BEFORE_EXIT, LONGEST_EXIT_NS); }
