@@ -15,8 +15,9 @@ from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Launch, Plan
 from cardprof.proto.daemon_pb2_grpc import DaemonStub
 from support import needs
-from support.product import wait_for
+from support.product import Cardprof, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, without_collector
+from support.users import public_folder, unprivileged
 
 GRPC_THREADS = 8  # Its pools grow to the most calls that there have been at once.
 
@@ -116,3 +117,21 @@ def test_spools_and_the_daemons_state_are_private_under_an_open_umask(cardprof, 
     for folder in (agent.spool, daemon.results, cardprof.home / "claims"):
         for path in (folder, *folder.iterdir()):
             assert stat.S_IMODE(path.stat().st_mode) == 0o700, path
+
+
+def test_another_user_gets_a_copy_of_their_own_from_a_private_daemon(spawn, compile_c):
+    """As with the packaged daemon, the user can reach the socket and nothing else of it."""
+    needs.root()
+    with public_folder() as folder:
+        user, host = unprivileged(folder), Cardprof(folder)
+        Agent(host, spawn)
+        Daemon(host, spawn, socket_group="nogroup")
+        (user_home := folder / "user").mkdir()
+        os.chown(user_home, 65534, 65534)
+        (user_home / "daemon.sock").symlink_to(host.home / "daemon.sock")
+        user.env["CARDPROF_HOME"] = str(user_home)
+        result = user.record("-q", "--card", "card", "--", compile_c("three_to_one.c"))
+        result.resolve("--reset-search-dirs")  # From the binaries that came with it.
+        assert_three_to_one(result.by())
+        found = result.path.stat()
+        assert (found.st_uid, stat.S_IMODE(found.st_mode)) == (65534, 0o700)
