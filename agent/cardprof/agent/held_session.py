@@ -42,7 +42,7 @@ class HeldSession:
                 return
             if self._unread_s > limit_s and not self.is_orphan:
                 self.is_orphan = True
-                log.warning("session %s has lost its host; %s stays", self.name, self.spool.folder)
+                log.warning("no host has read session %s for %.0f s", self.name, limit_s)
                 if (session := self.session) and not self.spool.closed:
                     session.stop(0, f"the card, after {limit_s:.0f} s without its host")
 

@@ -19,7 +19,7 @@ from cardprof.common.private import FOLDER_MODE, make_private_folder
 from cardprof.daemon.cards.endpoints import Cards
 from cardprof.daemon.service import DaemonService
 from cardprof.daemon.sessions import upkeep
-from cardprof.daemon.sessions.sessions import Sessions
+from cardprof.daemon.sessions.manager import Sessions
 from cardprof.host.home import Home
 from cardprof.host.settings import Settings
 from cardprof.proto import daemon_pb2

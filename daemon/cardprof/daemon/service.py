@@ -12,8 +12,8 @@ from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
 from cardprof.daemon.cards import doctor
 from cardprof.daemon.sessions import attendance, transfer, upkeep
+from cardprof.daemon.sessions.manager import Sessions
 from cardprof.daemon.sessions.session import Session, describe, output_since
-from cardprof.daemon.sessions.sessions import Sessions
 from cardprof.daemon.trust.registry import Registry
 from cardprof.proto import agent_pb2
 from cardprof.proto import daemon_pb2 as pb

@@ -125,7 +125,7 @@ def embedded(
     """Runs a daemon within this process. Its one session leaves its result in `output`."""
     from cardprof.daemon import server
     from cardprof.daemon.cards.endpoints import Cards
-    from cardprof.daemon.sessions.sessions import Sessions
+    from cardprof.daemon.sessions.manager import Sessions
     from cardprof.host.settings import Settings
 
     home = Home.of_user()

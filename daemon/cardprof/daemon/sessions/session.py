@@ -144,8 +144,7 @@ class Session:
     def recover(self, afterwards: Callable[[], None]) -> None:
         """Stops an orphan, and adds the rest of its data to its result."""
         self._bytes_before_recovery = self.stored_bytes()
-        for number, card in self._cards.items():
-            self.folder.manifest.cards[number].problem = ""
+        for card in self._cards.values():
             card.measures_clock = False  # The card may have been restarted since.
         self.resume(None, afterwards)
         self.stop(0, "its host, after an interruption")
@@ -190,9 +189,8 @@ class Session:
         cards = self._cards.values()
         try:
             with self.folder.locked():
-                if not self.folder.manifest.is_recording:
-                    self.folder.manifest.is_recording = True
-                    self.folder.save()
+                if self._bytes_before_recovery is not None:
+                    self._reopen()
                 self._record(plan)
             if not (self._is_abandoned or self._never_started(plan)):
                 self._conclude()
@@ -214,6 +212,14 @@ class Session:
             afterwards()
             self.ended.set()
             self.changes.notify()
+
+    def _reopen(self) -> None:
+        """Marks an orphan's result as being recorded again. The folder must be locked."""
+        self.folder.reload()
+        self.folder.manifest.is_recording = True
+        for number in self._cards:
+            self.folder.manifest.cards[number].problem = ""
+        self.folder.save()
 
     def _never_started(self, plan: Plan | None) -> bool:
         return plan is not None and all(card.started.exception() for card in self._cards.values())

@@ -6,8 +6,8 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Collection
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
@@ -106,17 +106,13 @@ class Sessions:
 
         started = []
         for claim in self._claims.take_unowned():
-            with ExitStack() as stack:
-                stack.enter_context(closing(claim))
-                if claim.terms.is_resumable:
-                    continue
-                try:
-                    if found := orphans.prepare(claim, self.cards, reach):
-                        stack.pop_all()
-                        started.append(session := self._add(*found, claim))
-                        session.recover(partial(self._ended, claim.session))
-                except (CardprofError, OSError) as error:
-                    log.warning("cannot recover session %s: %s", claim.session, error)
+            if not claim.terms.is_resumable:
+                if session := self._recover(claim, reach):
+                    started.append(session)
+            elif self._output:
+                claim.close()  # It waits for a running daemon.
+            else:
+                self._resume(claim)  # Another process was looking at it during `resume`.
         return started
 
     def running(self) -> dict[str, Session]:
@@ -193,6 +189,17 @@ class Sessions:
             if folder and folder.manifest.is_recording:
                 folder.manifest.is_recording = False
                 folder.save()
+
+    def _recover(self, claim: Claim, reach: Callable[[str], Endpoint | None]) -> Session | None:
+        try:
+            if found := orphans.prepare(claim, self.cards, reach):
+                session = self._add(*found, claim)
+                session.recover(partial(self._ended, claim.session))
+                return session
+        except (CardprofError, OSError) as error:
+            log.warning("cannot recover session %s: %s", claim.session, error)
+        claim.close()
+        return None
 
     def _ended(self, name: str) -> None:
         if self._output:
