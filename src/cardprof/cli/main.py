@@ -54,7 +54,7 @@ _VERBOSE = click.Option(
     is_eager=True,
     expose_value=False,
     callback=_be_verbose,
-    help="Log what cardprof and its helpers do, on standard error.",
+    help="Log what cardprof and its helper processes do, on standard error.",
 )
 
 

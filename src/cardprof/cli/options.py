@@ -30,10 +30,15 @@ form = click.option(
     "form",
     type=click.Choice(FORMATS, case_sensitive=False),
     default="text",
-    help="How to print the table.",
+    help="Print the table in this format. The default is text.",
 )
 credentials_output = click.option(
-    "--credentials", "folder", type=PATH, required=True, metavar="DIR", help="Where to write them."
+    "--credentials",
+    "folder",
+    type=PATH,
+    required=True,
+    metavar="DIR",
+    help="Write the credentials to this folder.",
 )
 search = together(
     click.option(
@@ -41,9 +46,15 @@ search = together(
         "search_dirs",
         multiple=True,
         metavar="[KIND=]DIR",
-        help="Look here for symbols. KIND is firmware, runtime, dynamic or source.",
+        help="Look in this folder for binaries, debug files and sources. KIND limits it to "
+        "firmware, runtime, dynamic or source files. The flag may be repeated.",
     ),
-    click.option("--config", type=PATH, metavar="FILE", help="Use this configuration file."),
+    click.option(
+        "--config",
+        type=PATH,
+        metavar="FILE",
+        help="Read this configuration file instead of the default one.",
+    ),
 )
 daemon = together(
     click.option(
@@ -51,14 +62,17 @@ daemon = together(
         "address",
         envvar="CARDPROF_DAEMON",
         metavar="HOST:PORT",
-        help="Use another machine's daemon.",
+        help="Use the daemon at this address instead of this machine's. The default is "
+        "$CARDPROF_DAEMON.",
     ),
     click.option(
         "--credentials",
         type=PATH,
         envvar="CARDPROF_CREDENTIALS",
         metavar="DIR",
-        help="For --daemon: what `cardprof user add` wrote.",
+        help="Log in to --daemon with the credentials that `cardprof user add` wrote to this "
+        "folder. The default is $CARDPROF_CREDENTIALS, or else `credentials` in your "
+        "configuration folder.",
     ),
 )
 

@@ -34,20 +34,31 @@ class CodeRequest(Request):
     """What `annotate` takes for a result and for a saved binary alike."""
 
     name: str | None = options.text("FUNCTION", "The function or kernel.", is_operand=True)
-    all_kernels: bool = options.switch("Every kernel of every program, run or not.")
-    ir: bool = options.switch("Show LLVM IR, SPIR-V or PTX instead.")
+    all_kernels: bool = options.switch(
+        "Show every kernel that was built, whether or not it ran, instead of one FUNCTION."
+    )
+    ir: bool = options.switch("Show the kernel's LLVM IR, SPIR-V or PTX instead of its assembly.")
     view: str = options.choice(
-        tuple(tables.VIEWS), "mixed", "What to show. The default is assembly with its source lines."
+        tuple(tables.VIEWS),
+        "mixed",
+        "Choose what to show. The default, mixed, is the assembly with its source lines.",
     )
     lines: Lines | None = options.parsed(
-        "[FILE:]A:B", Lines.parse, "Only these lines, with their share."
+        "[FILE:]A:B",
+        Lines.parse,
+        "Show only the code of the source lines A to B, and its share of the samples.",
     )
-    build: int | None = options.number("N", int, 1, math.inf, "Only this build.")
+    build: int | None = options.number(
+        "N", int, 1, math.inf, "Show only build N of a kernel that was compiled several times."
+    )
     search_dir: tuple[str, ...] = options.texts(
-        "[KIND=]DIR", "Also look here, this once. source=PREFIX=DIR maps a folder."
+        "[KIND=]DIR",
+        "Also look in this folder for binaries and sources, without adding it to the result. "
+        "source=PREFIX=DIR reads from DIR the sources that were compiled under PREFIX. The flag "
+        "may be repeated.",
     )
     source: Path | None = options.file(
-        "The OpenCL program's source, where it was not captured.", must_exist=True
+        "Read the OpenCL program's source from this file, if it was not recorded.", must_exist=True
     )
 
     def __post_init__(self) -> None:
@@ -71,7 +82,7 @@ class CodeRequest(Request):
 
 @dataclass(frozen=True, kw_only=True)
 class Annotate(CodeRequest, FilteredRequest):
-    """Show assembly and source, with the samples on each."""
+    """Show a function's assembly and source, with their samples."""
 
     def table(self, result: Result) -> Table:
         manifest, remembered = result.folder.manifest, result.folder.manifest.search
@@ -92,7 +103,9 @@ class Annotate(CodeRequest, FilteredRequest):
 class AnnotateBinary(CodeRequest, FileRequest):
     """Show the assembly in a saved program binary."""
 
-    binary: Path = options.file("A saved program binary, in place of RESULT.")
+    binary: Path = options.file(
+        "Read the code from this saved program binary instead of from a RESULT."
+    )
 
     def table(self) -> Table:
         with closing(new_search(self._search(), Path(os.devnull), Home.of_user().cache)) as search:
@@ -109,8 +122,8 @@ class SourceAndAssembly(FilteredRequest):
 
     function: str = options.text("FUNCTION", "The function or kernel.", default="")
     module: str = options.text("NAME", "The function's module.", default="")
-    where: str = options.text("PLACE", "Which of its namesakes.", default="")
-    build: int = options.number("N", int, 1, math.inf, "Which of its builds.", default=1)
+    where: str = options.text("PLACE", "Choose among functions of the same name.", default="")
+    build: int = options.number("N", int, 1, math.inf, "Show this build.", default=1)
 
     def table(self, result: Result) -> Table:
         try:

@@ -18,11 +18,12 @@ class _Diff(Comparison):
 
     group_by: tuple[str, ...] = options.keys()
     noise: float | None = options.percentage(
-        "How much two runs of one program may differ. Default: 8 for shares, else 15."
+        "Treat a change of up to this percentage as normal variation between two runs. The default "
+        "is 8 for shares, and 15 for times and counts."
     )
     fail_above: float | None = options.percentage(
-        "Exit with 1 if a row grew by more than this and beyond noise, or if either run crashed or "
-        "is incomplete. For shares, it is in points."
+        "Exit with status 1 if a row grew by more than this percentage and by more than the noise, "
+        "or if either run failed or is incomplete. For shares, the limit is in percentage points."
     )
 
     @property
@@ -34,7 +35,7 @@ class _Diff(Comparison):
 class Diff(_Diff):
     """Show what changed between two results."""
 
-    absolute: bool = options.switch("Compare times or counts, instead of shares.")
+    absolute: bool = options.switch("Compare times or event counts instead of shares.")
 
     def table(self, result: Result) -> Table:
         compared = result, self.after, self.selection
@@ -46,7 +47,7 @@ class Diff(_Diff):
 
 @dataclass(frozen=True, kw_only=True)
 class KernelDiff(_Diff):
-    """Compare each kernel's mean launch time."""
+    """Compare each kernel's mean time per launch instead of samples."""
 
     ignores = ("absolute",)
 

@@ -22,13 +22,50 @@ def _read_time(given: Any) -> tuple[float, float]:
     raise ValueError(f"{given!r} is not FROM:TO in seconds, such as 0.5:2, with FROM first")
 
 
-FILTERS = {
-    key: Option(f"Only samples in this {key}.", read_text, "NAME", (), repeats=True) for key in KEYS
-} | {
-    "time": Option("Only these seconds since the start.", _read_time, "FROM:TO"),
-    "event": Option("Use this event instead of the first.", read_text, "NAME"),
+_KEY_HELP = {
+    "card": "Select what was recorded on this card. This filter and those below it that take a "
+    "NAME, apart from --event, may be repeated and may hold the wildcards * and ?.",
+    "process": "Select the process with this name or id.",
+    "thread": "Select the thread with this name or id.",
+    "cpu": "Select the samples that were taken on the CPU with this number.",
+    "stall": "Select the GPU samples that have this stall reason.",
+    "task": "Select what happened during the annotated tasks of this name or domain.",
+    "frame": "Select what happened during the annotated frames of this name or domain.",
+    "kernel": "Select the launches of this kernel, and the samples that belong to them.",
+    "module": "Select the samples whose innermost function is in this binary. Give its base name, "
+    "or [Dynamic] for all code that was compiled at run time.",
+    "category": "Select the samples whose innermost function is in this category, such as kernels, "
+    "runtime or application.",
+    "function": "Select the samples whose innermost function has this name.",
+    "line": "Select the samples on this source line, given as FILE:LINE, or in this FILE.",
 }
-INLINE = {"inline": Option("Give inlined functions frames of their own.", bool, default=False)}
+
+
+def _filter(key: str) -> Option:
+    help = _KEY_HELP.get(key, f"Select the samples of this {key}.")
+    return Option(help, read_text, "NAME", (), repeats=True)
+
+
+FILTERS = {key: _filter(key) for key in KEYS} | {
+    "time": Option(
+        "Select this span, in seconds since the recording began. Either end may be left out.",
+        _read_time,
+        "FROM:TO",
+    ),
+    "event": Option(
+        "Use the samples of this event. The default is the first event that has samples, and a "
+        "GPU's event comes before a CPU's.",
+        read_text,
+        "NAME",
+    ),
+}
+INLINE = {
+    "inline": Option(
+        "Show inlined functions separately, instead of counting them as part of their callers.",
+        bool,
+        default=False,
+    )
+}
 
 
 def selection_of(given: Mapping[str, Any]) -> Selection:

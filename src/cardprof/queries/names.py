@@ -24,14 +24,16 @@ class Why(FilteredRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class Resolve(ResultRequest):
-    """Name a stored result again, with new search directories."""
+    """Look for a result's names again, and show what changed."""
 
     changes_result = True
 
     search_dir: tuple[str, ...] = options.texts(
-        "[KIND=]DIR", "Look here for symbols. KIND is firmware, runtime, dynamic or source."
+        "[KIND=]DIR",
+        "Look in this folder for binaries, debug files and sources. KIND limits it to firmware, "
+        "runtime, dynamic or source files. The flag may be repeated.",
     )
-    config: Path | None = options.file("Use this configuration file.")
+    config: Path | None = options.file("Read this configuration file instead of the default one.")
     reset_search_dirs: bool = options.switch(
         "Forget the directories that the result remembers, and the names that were found in them."
     )

@@ -145,4 +145,5 @@ def keys() -> Any:
             raise ValueError(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
         return tuple(dict.fromkeys(chosen))
 
-    return Option(f"Any of {', '.join(KEYS)}.", read, "KEY,KEY...", ("function",)).field()
+    help = f"Group the rows by any of these keys: {', '.join(KEYS)}. The default is function."
+    return Option(help, read, "KEY,KEY...", ("function",)).field()

@@ -23,10 +23,15 @@ class Hotspots(FilteredRequest):
     ignores = ("min_share",)
 
     group_by: tuple[str, ...] = options.keys()
-    sort: str = options.choice(("self", "total"), "self", "Which share orders the rows.")
+    sort: str = options.choice(
+        ("self", "total"),
+        "self",
+        "Sort the rows by their self share (the default), or by their total share, which includes "
+        "callees.",
+    )
     analysis: str | None = options.text(
         "NAME|FILE",
-        "Work out this analysis's metrics, instead of the recorded one's.",
+        "Compute the metrics of this analysis instead of the one that was recorded.",
         is_file=True,
     )
     totals: bool = options.switch("Read the stacks, for total shares.", True, is_internal=True)
@@ -43,16 +48,22 @@ class _Tree(FilteredRequest):
     ignores = ("sort",)
 
     min_share: float = options.number(
-        "PERCENT", float, 0, 100, "Leave out smaller branches of a tree.", default=0
+        "PERCENT",
+        float,
+        0,
+        100,
+        "With --top-down or --callers, leave out the branches that have a smaller share than this. "
+        "The default is 0.5 for text, and otherwise 0.",
+        default=0,
     )
     most_stacks: int | None = options.number(
-        "N", int, 1, math.inf, "Of more samples, use an even selection.", is_internal=True
+        "N", int, 1, math.inf, "Use at most N evenly spread samples.", is_internal=True
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TopDown(_Tree):
-    """Show the call tree."""
+    """Show the call tree, from the outermost callers down."""
 
     group_by: tuple[str, ...] = options.keys()
 
@@ -65,10 +76,12 @@ class TopDown(_Tree):
 class Callers(_Tree):
     """Show who calls a function."""
 
-    callers: str = options.text("FUNCTION", "Show who calls this function.", default="")
+    callers: str = options.text("FUNCTION", "Show the tree of this function's callers.", default="")
     # With a module, `callers` is no pattern, but the name of exactly one function.
     in_module: str = options.text("NAME", "The function's module.", default="", is_internal=True)
-    where: str = options.text("PLACE", "Which of its namesakes.", default="", is_internal=True)
+    where: str = options.text(
+        "PLACE", "Choose among functions of the same name.", default="", is_internal=True
+    )
 
     def __post_init__(self) -> None:
         if not self.callers:

@@ -10,6 +10,11 @@ from cardprof.analysis.table import Table
 from cardprof.queries import options
 from cardprof.results.result import Result
 
+_TOP_HELP = (
+    "Show only the first N rows, or all of them if N is 0. By default all are shown, except that "
+    "the text of `report`, `kernels` and `diff` stops after 30."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -41,7 +46,7 @@ class FilteredRequest(ResultRequest):
     takes_inline: ClassVar[bool] = False
 
     selection: Selection = field(default_factory=Selection)
-    top: int | None = options.number("N", int, 0, math.inf, "Show N rows; 0 shows all.")
+    top: int | None = options.number("N", int, 0, math.inf, _TOP_HELP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,7 @@ class Comparison(FilteredRequest):
 class FileRequest(Request, ABC):
     """Asks for a table about a file that one of its options names. It needs no result."""
 
-    top: int | None = options.number("N", int, 0, math.inf, "Show N rows; 0 shows all.")
+    top: int | None = options.number("N", int, 0, math.inf, _TOP_HELP)
 
     @abstractmethod
     def table(self) -> Table:

@@ -15,13 +15,21 @@ class Timeline(FilteredRequest):
     """Show what happened over time."""
 
     track: str = options.choice(
-        tracks.names(), "utilisation", "What to show. Default: utilisation."
+        tracks.names(),
+        "utilisation",
+        "Choose what to show. The default, utilisation, shows how busy the cores were.",
     )
     view: str | None = options.text(
-        "NAME", "For utilisation: time (default), threads, concurrency or holes."
+        "NAME",
+        "Choose the table of the utilisation track: time (the default), threads, concurrency or "
+        "holes.",
     )
     step: float | None = options.number(
-        "SECONDS", float, 1e-6, 1e9, "The time that one row covers."
+        "SECONDS",
+        float,
+        1e-6,
+        1e9,
+        "Make each row of utilisation or counters cover this many seconds.",
     )
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ class Kernels(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class ApiCalls(_Traced):
-    """Show the time in each API call instead."""
+    """Show the time in each OpenCL or CUDA function instead of in each kernel."""
 
     def table(self, result: Result) -> Table:
         return kernels.api(result, self.selection)
@@ -36,7 +36,7 @@ class ApiCalls(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class Transfers(_Traced):
-    """Show copies, fills and maps instead."""
+    """Show the copies, fills and maps of memory instead of the kernels."""
 
     def table(self, result: Result) -> Table:
         return kernels.transfers(result, self.selection)
@@ -44,7 +44,7 @@ class Transfers(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class Launches(_Traced):
-    """List each launch, and mark the outliers."""
+    """List each launch of a kernel, and mark the outliers."""
 
     most_launches: int | None = options.number(
         "N", int, 1, math.inf, "Refuse to list more launches.", is_internal=True
@@ -63,7 +63,7 @@ class Launches(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class Devices(_Traced):
-    """Split each device's time by purpose."""
+    """Show how long each device computed, transferred, synchronised and was idle."""
 
     def table(self, result: Result) -> Table:
         return devices.devices(result, self.selection)
@@ -71,7 +71,7 @@ class Devices(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class Bandwidth(_Traced):
-    """Show a GPU's memory and PCIe bandwidth against the peak."""
+    """Show a GPU's memory and PCIe bandwidth, and how near they came to their peaks."""
 
     def table(self, result: Result) -> Table:
         return paths(result, self.selection)
@@ -79,7 +79,7 @@ class Bandwidth(_Traced):
 
 @dataclass(frozen=True, kw_only=True)
 class Builds(_Traced):
-    """List each build, with its options, log and files."""
+    """List each build of a program, with its options, log and files."""
 
     def table(self, result: Result) -> Table:
         return devices.builds(result, self.selection)

@@ -1,4 +1,4 @@
-"""cardprof card"""
+"""`cardprof card`: adds, installs, renews, removes and lists the host's cards."""
 
 import os
 import re
@@ -41,7 +41,10 @@ def command() -> None:
 @click.argument("address", metavar="HOST:PORT")
 @options.credentials_output
 def add(name: str, address: str, folder: Path) -> None:
-    """Trust a card, and write the credentials for its agent."""
+    """Trust a card, and write the credentials for its agent.
+
+    NAME is what --card will call the card. HOST:PORT is where this host reaches its agent.
+    """
     _home()
     members.issue("card", name, folder, check_address(address))
     port = address.rpartition(":")[2]
@@ -58,24 +61,40 @@ def add(name: str, address: str, folder: Path) -> None:
     required=True,
     envvar="CARDPROF_BUNDLE",
     metavar="FILE",
-    help="What deploy/build_bundle.py wrote.",
+    help="Install the agent from this bundle, which deploy/build_bundle.py makes. The default "
+    "is $CARDPROF_BUNDLE.",
 )
 @click.option(
     "--address",
     default="",
     metavar="HOST:PORT",
-    help="Where this host reaches the agent. Default: as before, or else ssh's HOST and 50051.",
+    help="Reach the agent at this address. The default is the address that the card already "
+    "has, or else ssh's HOST with the port 50051.",
 )
 @click.option(
     "--set",
     "settings",
     multiple=True,
     metavar="KEY=VALUE",
-    help="Set this in the card's agent.yaml, such as allow_attach=true.",
+    help="Set this in the card's agent.yaml, such as allow_attach=true. The flag may be repeated.",
 )
-@click.option("--ssh", default="ssh", metavar="COMMAND", help="Such as 'ssh -p 2222 -i KEY'.")
-@click.option("--python", default="python3", metavar="PROGRAM", help="The card's Python.")
-@click.option("--take-over", is_flag=True, help="Go on even if the card trusts another host.")
+@click.option(
+    "--ssh",
+    default="ssh",
+    metavar="COMMAND",
+    help="Log in with this command, such as 'ssh -p 2222 -i KEY'. The default is ssh.",
+)
+@click.option(
+    "--python",
+    default="python3",
+    metavar="PROGRAM",
+    help="Run the agent with this Python on the card. The default is python3.",
+)
+@click.option(
+    "--take-over",
+    is_flag=True,
+    help="Install even if the card's agent trusts another host, which then loses its access.",
+)
 def install(
     name: str,
     destination: str | None,
@@ -86,9 +105,10 @@ def install(
     python: str,
     take_over: bool,
 ) -> None:
-    """Put the agent on a card over ssh, and start it. Run it again to upgrade and renew.
+    """Install the agent on a card over ssh, and start it.
 
-    HOST is NAME unless it is given. USER must be root, or may use sudo.
+    Run the command again to upgrade the agent and renew its credentials. If HOST is not given, it
+    is NAME. USER must be root, or be allowed to use sudo.
     """
     from cardprof.daemon.cards.bundle import Bundle
     from cardprof.daemon.cards.installation import Installation
@@ -106,7 +126,7 @@ def install(
 
 
 def _home() -> Home:
-    """Refuses to give a card to a home whose cards `record` would not use."""
+    """Returns the home that keeps the cards, or raises if `record` would not use that home."""
     home = Home.of_daemon()
     is_own = home is SYSTEM or os.environ.get("CARDPROF_HOME") or home.socket.exists()
     if not is_own and SYSTEM.socket.exists():
@@ -118,17 +138,20 @@ def _home() -> Home:
 @click.argument("name")
 @options.credentials_output
 @click.option(
-    "--address", default="", metavar="HOST:PORT", help="Its new address, if it has moved."
+    "--address", default="", metavar="HOST:PORT", help="Reach the card at this address from now on."
 )
 def renew(name: str, folder: Path, address: str) -> None:
-    """Write fresh credentials for a card. Its agent takes them up without a restart."""
+    """Write new credentials for a card.
+
+    Put them in place of the old ones on the card. Its agent uses them without a restart.
+    """
     members.renew("card", name, folder, address)
 
 
 @command.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """End a card's trust, and its part in any running session."""
+    """Stop trusting a card, and end its part in any running session."""
     members.remove("card", name)
 
 

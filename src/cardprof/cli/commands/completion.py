@@ -1,4 +1,4 @@
-"""cardprof completion, and what the shell then offers for the values of flags."""
+"""`cardprof completion`, and the values that a shell offers for flags."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -54,7 +54,7 @@ def _names(result: Result, key: str) -> Iterator[str]:
 
 
 def of_filter(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    """The values that the result on the command line has."""
+    """Returns the completions of a filter: its values in the result on the command line."""
     given = [context.params.get("path"), *(context.params.get("operands") or ())]
     # While a flag lacks its value, click leaves the operands unparsed.
     if path := next(filter(None, [*given, *context.args]), None):

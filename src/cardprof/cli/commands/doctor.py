@@ -1,4 +1,4 @@
-"""cardprof doctor"""
+"""`cardprof doctor`: prints the checks of a card, with a fix for each problem."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("detail
 @options.form
 @options.daemon
 def command(card: str | None, form: str, address: str | None, credentials: Path | None) -> int:
-    """Check that a card can be profiled, and give the fix where it cannot."""
+    """Check that a card can be profiled, and say what to fix."""
     with daemon_for(card, address, credentials) as client:
         checks = client.call(
             lambda daemon: daemon.CheckCard(CheckCardRequest(card=card or LOCAL_CARD))

@@ -1,4 +1,4 @@
-"""cardprof events"""
+"""`cardprof events`: lists the events that a card can sample or count."""
 
 from pathlib import Path
 
@@ -30,8 +30,15 @@ _FLAGS = {
 
 @click.command("events")
 @click.argument("pattern", default="")
-@click.option("--card", metavar="NAME", help="Ask this card instead of this machine.")
-@click.option("--all", "everything", is_flag=True, help="Also show those that fail, and why.")
+@click.option(
+    "--card", metavar="NAME", help="List the events of this card instead of this machine."
+)
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Also list the events that the card could not open, with the reason.",
+)
 @options.form
 @options.daemon
 def command(
@@ -42,7 +49,10 @@ def command(
     address: str | None,
     credentials: Path | None,
 ) -> None:
-    """List the events that a card really opens, or those with PATTERN in their name."""
+    """List the events that a card can sample or count.
+
+    With PATTERN, only the events that have it in their name are listed.
+    """
     request = ListCardEventsRequest(
         card=card or LOCAL_CARD, request=ListEventsRequest(pattern=printable(pattern.strip("* ")))
     )

@@ -1,4 +1,4 @@
-"""cardprof export"""
+"""`cardprof export`: writes a result in one of the export formats, or as an HTML report."""
 
 import sys
 from pathlib import Path
@@ -23,7 +23,7 @@ _ARCHIVE, _HTML = "archive", "html"
     "form",
     type=click.Choice(sorted([*exports.names(), _HTML]), case_sensitive=False),
     required=True,
-    help="What to write.",
+    help="Write the result in this format.",
 )
 @click.option(
     "-o",
@@ -32,7 +32,8 @@ _ARCHIVE, _HTML = "archive", "html"
     type=options.PATH,
     required=True,
     metavar="PATH",
-    help="The file, or - for standard output. For parquet, a folder that sessions share.",
+    help="Write to this file, or to standard output if it is -. For parquet, give a folder, "
+    "which several sessions may share.",
 )
 def command(path: Path, form: str, target: Path, **filters: Any) -> None:
     """Write a result for another tool, or for another machine."""

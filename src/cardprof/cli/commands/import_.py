@@ -1,4 +1,4 @@
-"""cardprof import"""
+"""`cardprof import`: makes a result from perf's own recording."""
 
 import secrets
 import sys
@@ -22,11 +22,19 @@ from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
 @click.command("import")
 @click.argument("source", metavar="PERF_DATA", type=options.PATH)
 @click.option(
-    "-o", "--output", type=options.PATH, required=True, metavar="DIR", help="The new result."
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    metavar="DIR",
+    help="Write the result to this new folder.",
 )
 @options.search
 def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Path | None) -> None:
-    """Make a result from a perf.data file, or from a pipe with `-`."""
+    """Make a result from a perf.data file.
+
+    If PERF_DATA is -, the output of `perf record -o -` is read from standard input.
+    """
     search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
     file: BinaryIO = sys.stdin.buffer if str(source) == "-" else source.open("rb")
     with file, Progress() as progress:

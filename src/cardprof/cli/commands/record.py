@@ -1,4 +1,4 @@
-"""cardprof record"""
+"""`cardprof record`: turns its flags into a request, records, and prints the summary."""
 
 import sys
 from typing import Any
@@ -18,29 +18,32 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "--output",
     type=options.PATH,
     metavar="DIR",
-    help="The new result. Default: r000.cardprof, and so on.",
+    help="Write the result to this new folder. The default is the first unused name of "
+    "r000.cardprof, r001.cardprof and so on.",
 )
 @click.option(
     "--card",
     "cards",
     multiple=True,
     metavar="NAME",
-    help="Record there instead of on this machine.",
+    help="Record on this card instead of on this machine. Repeat the flag to record on several "
+    "cards at once.",
 )
 @click.option(
     "--analysis",
     "analyses",
     multiple=True,
     metavar="NAME|FILE",
-    help="What to find out: hotspots (default), exploration, gpu-hotspots, gpu-counters, or a YAML "
-    "file.",
+    help="Choose what to measure: hotspots (the default), exploration, gpu-hotspots, "
+    "gpu-counters, or the analysis that a YAML file defines.",
 )
 @click.option(
     "--gpu-interval",
     "gpu_interval_s",
     type=float,
     metavar="SECONDS",
-    help="The time between a GPU's samples or readings.",
+    help="Sample a GPU at this interval. The default is 0.00025 for gpu-hotspots, and 0.001 for "
+    "gpu-counters.",
 )
 @click.option(
     "-e",
@@ -48,81 +51,139 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "events",
     multiple=True,
     metavar="EVENT",
-    help="Sample these, in perf's spelling. Default: cycles, or cpu-clock without a PMU.",
+    help="Sample these events, spelt as perf spells them, or read these GPU metrics. Repeat the "
+    "flag or use commas for several. The default is cycles, or cpu-clock on a card that "
+    "cannot sample cycles.",
 )
 @click.option(
-    "--count", "counted", multiple=True, metavar="EVENT", help="Count these, and take no samples."
+    "--count",
+    "counted",
+    multiple=True,
+    metavar="EVENT",
+    help="Count these events as well, without sampling them. Repeat the flag or use commas for "
+    "several.",
 )
-@click.option("-c", "--period", type=int, metavar="N", help="Sample every Nth event.")
+@click.option(
+    "-c",
+    "--period",
+    type=int,
+    metavar="N",
+    help="Take one sample for every N events, instead of sampling at a frequency.",
+)
 @click.option(
     "--sampler",
     type=click.Choice(SAMPLERS),
     default="direct",
-    help="python-perf is Linux's own bindings; it gives no call stacks.",
+    help="Choose how the agent collects samples. The default, direct, reads perf's ring buffers "
+    "itself. python-perf uses Linux's Python bindings for perf, and gives no call stacks.",
 )
-@click.option("--no-utilisation", is_flag=True, help="Do not record context switches.")
-@click.option("--waits", is_flag=True, help="Record the stack in which each thread leaves its CPU.")
+@click.option(
+    "--no-utilisation",
+    is_flag=True,
+    help="Do not record context switches, which `timeline` needs to show when threads ran.",
+)
+@click.option(
+    "--waits",
+    is_flag=True,
+    help="Record a thread's call stack each time it leaves its CPU, to show where it waits.",
+)
 @click.option(
     "-F",
     "--frequency",
     "frequency_hz",
     type=int,
     metavar="HZ",
-    help="Samples a second. Default: 997.",
+    help="Take about this many samples for each second that a thread runs. The default is 997.",
 )
 @click.option(
     "--call-graph",
     type=click.Choice(CALL_GRAPHS),
-    help="How to get call stacks. Default: fp.",
+    help="Choose how to get call stacks. The default, fp, follows frame pointers. dwarf copies "
+    "the top of the stack and unwinds it on the host, so it needs no frame pointers.",
 )
 @click.option(
     "--stack-bytes",
     type=int,
     metavar="N",
-    help="How much stack each DWARF sample copies. Default: 8192.",
+    help="Copy up to N bytes of the stack with each sample of --call-graph dwarf. The default "
+    "is 8192.",
 )
 @click.option(
     "--duration",
     "duration_s",
     type=float,
     metavar="SECONDS",
-    help="Stop after this long. A launched program gets SIGTERM, and is recorded to its end.",
+    help="Stop after this many seconds. A program that cardprof launched gets SIGTERM, and is "
+    "recorded until it ends.",
 )
 @click.option(
     "--grace",
     "grace_s",
     type=float,
     metavar="SECONDS",
-    help="How long a program may take to end after any stop but Ctrl-C, before it gets SIGKILL. "
-    "Default: 120.",
+    help="Give a program this long to end after any stop other than Ctrl-C, and then send it "
+    "SIGKILL. The default is 120.",
 )
 @click.option(
-    "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set this for the program."
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Set this environment variable for the launched program. The flag may be repeated.",
 )
 @click.option(
-    "--no-inject", is_flag=True, help="Set no variables, and load nothing into the program."
+    "--no-inject",
+    is_flag=True,
+    help="Load none of cardprof's libraries into the program, and add no variables other than "
+    "those of --env. OpenCL and CUDA calls are then not traced, and JIT code may have no "
+    "names.",
 )
 @click.option(
     "--jit-lines",
     is_flag=True,
-    help="Ask runtimes for source lines even where that changes the code that they generate.",
+    help="Ask JIT runtimes for source lines, even where that changes the code that they generate.",
 )
-@click.option("--start-paused", is_flag=True, help="Keep nothing until ITT's __itt_resume.")
-@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
-@click.option("--detach", is_flag=True, help="Print the session's id, and leave it to the daemon.")
-@click.option("--pid", type=int, metavar="PID", help="Record a running process.")
-@click.option("--all", "all_processes", is_flag=True, help="Record every process.")
+@click.option(
+    "--start-paused",
+    is_flag=True,
+    help="Leave out of the tables what happens before the program calls ITT's __itt_resume.",
+)
+@click.option(
+    "-q", "--quiet", is_flag=True, help="Do not print the summary when the recording ends."
+)
+@click.option(
+    "--detach",
+    is_flag=True,
+    help="Print the session's id and return at once, while the daemon goes on recording. This "
+    "needs --card and a running daemon.",
+)
+@click.option(
+    "--pid",
+    type=int,
+    metavar="PID",
+    help="Record the running process with this id, instead of launching a program.",
+)
+@click.option(
+    "--all",
+    "all_processes",
+    is_flag=True,
+    help="Record every process on the card, instead of launching a program.",
+)
 @click.option(
     "--while",
     "is_host_command",
     is_flag=True,
-    help="Run COMMAND on the host, and record for as long as it runs.",
+    help="With --pid or --all, run COMMAND on this machine, and record for as long as it runs.",
 )
 @options.search
 @options.daemon
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
 def command(quiet: bool, address: str | None, **flags: Any) -> int:
-    """Sample a program, and print its hotspots."""
+    """Record a program, and print its hotspots.
+
+    Give the COMMAND to launch after --, or use --pid or --all for what is already running. The exit
+    status is the command's own, or 125 if cardprof failed.
+    """
     request = Request(daemon_address=address, **flags)
     with Terminal() as terminal:
         outcome = record(request, Caller.of_command(), terminal)

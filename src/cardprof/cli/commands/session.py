@@ -1,4 +1,4 @@
-"""cardprof session"""
+"""`cardprof session`: lists, waits for, stops, fetches and resolves a daemon's sessions."""
 
 import sys
 from datetime import UTC, datetime
@@ -33,14 +33,14 @@ _one_session = options.together(click.argument("session"), options.daemon)
 
 @click.group("session")
 def command() -> None:
-    """Work with the daemon's sessions."""
+    """List, wait for, stop and fetch a daemon's sessions."""
 
 
 @command.command("list")
 @options.form
 @options.daemon
 def list_(form: str, address: str | None, credentials: Path | None) -> None:
-    """List the sessions that run, and those whose results the daemon keeps."""
+    """List the running sessions, and those whose results the daemon keeps."""
     reply = clients.required(address, credentials).call(
         lambda d: d.ListSessions(pb.ListSessionsRequest())
     )
@@ -71,7 +71,11 @@ def wait(session: str, address: str | None, credentials: Path | None) -> int:
 @command.command()
 @_one_session
 def stop(session: str, address: str | None, credentials: Path | None) -> None:
-    """End a session, and wait for its result. Its program gets SIGTERM, and time to end."""
+    """Stop a session, and wait for its result.
+
+    A program that the session launched gets SIGTERM, and the time that `record --grace` allowed it
+    to end.
+    """
     client = clients.required(address, credentials)
     watch.stop(client, session)
     _see_out(client, session, with_output=False)
@@ -79,7 +83,14 @@ def stop(session: str, address: str | None, credentials: Path | None) -> None:
 
 @command.command()
 @_one_session
-@click.option("-o", "--output", type=options.PATH, metavar="DIR", help="The new result.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="DIR",
+    help="Write the result to this new folder. The default is the -o that `record --detach` was "
+    "given, or else the first unused name of r000.cardprof, r001.cardprof and so on.",
+)
 @options.search
 def fetch(
     session: str,
@@ -89,7 +100,7 @@ def fetch(
     address: str | None,
     credentials: Path | None,
 ) -> None:
-    """Copy a finished session's result here."""
+    """Copy a finished session's result from the daemon."""
     search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
     _fetch(clients.required(address, credentials), session, output, search)
 
@@ -97,7 +108,7 @@ def fetch(
 @command.command()
 @_one_session
 def resolve(session: str, address: str | None, credentials: Path | None) -> None:
-    """Have the daemon name a stored result again, from its own search directories."""
+    """Make the daemon look for a stored result's names again, in its search directories."""
     state = clients.required(address, credentials).call(
         lambda d: d.ResolveSession(pb.SessionRequest(session=session))
     )

@@ -1,4 +1,4 @@
-"""cardprof user"""
+"""`cardprof user`: adds, renews, removes and lists the users of the host's daemon."""
 
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from cardprof.host.home import Home
 
 @click.group("user")
 def command() -> None:
-    """Say who may use this host's daemon from another machine."""
+    """Choose who may use this host's daemon from another machine."""
 
 
 @command.command()
 @click.argument("name")
 @options.credentials_output
 def add(name: str, folder: Path) -> None:
-    """Admit a user, and write their credentials."""
+    """Allow a user to use the daemon, and write their credentials."""
     members.issue("user", name, folder)
     print(f"Added {name}. Give them {folder}, to use with `--daemon HOST:PORT --credentials DIR`.")
 
@@ -30,21 +30,21 @@ def add(name: str, folder: Path) -> None:
 @click.argument("name")
 @options.credentials_output
 def renew(name: str, folder: Path) -> None:
-    """Write fresh credentials for a user."""
+    """Write new credentials for a user."""
     members.renew("user", name, folder)
 
 
 @command.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """Refuse a user from now on."""
+    """Stop accepting a user's credentials."""
     members.remove("user", name)
 
 
 @command.command("list")
 @options.form
 def list_(form: str) -> None:
-    """List the users."""
+    """List the users, and when their credentials expire."""
     users = Registry(Home.of_daemon().state, "user").members()
     rows = [{"user": user.name, "expires": user.expires.date().isoformat()} for user in users]
     columns = [Column("user", "User"), Column("expires", "Certificate until")]

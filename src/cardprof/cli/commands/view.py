@@ -1,4 +1,4 @@
-"""cardprof view"""
+"""`cardprof view`: serves the viewer for a result, and opens it in a browser."""
 
 import os
 import threading
@@ -23,7 +23,7 @@ def _opened(path: Path) -> Result:
 
 
 def _open_browser(address: str, folder: Path) -> None:
-    """By way of a private file, since every user can read the browser's command line."""
+    """Opens `address` through a private file, since all users can read a command line."""
     page = folder / "open.html"
     page.write_text(f'<meta http-equiv="refresh" content="0;url={address}">')
     threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()
@@ -31,15 +31,22 @@ def _open_browser(address: str, folder: Path) -> None:
 
 @click.command("view")
 @options.result
-@click.option("--baseline", type=options.PATH, metavar="BEFORE", help="Compare with this result.")
+@click.option(
+    "--baseline",
+    type=options.PATH,
+    metavar="BEFORE",
+    help="Add a view that compares RESULT with this earlier result.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     default=0,
     metavar="PORT",
-    help="Listen on this port of 127.0.0.1. Default: a free one.",
+    help="Listen on this port of 127.0.0.1. By default, a free port is chosen.",
 )
-@click.option("--no-browser", is_flag=True, help="Only print the address.")
+@click.option(
+    "--no-browser", is_flag=True, help="Print the viewer's address, but do not open a browser."
+)
 def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> None:
     """Explore a result in a web browser."""
     from cardprof.web.answers import Answers
