@@ -106,7 +106,9 @@ class Sessions:
 
         started = []
         for claim in self._claims.take_unowned():
-            if not claim.terms.is_resumable:
+            if claim.session in self._running:
+                claim.close()  # Its session has just let go of it, and is about to end.
+            elif not claim.terms.is_resumable:
                 if session := self._recover(claim, reach):
                     started.append(session)
             elif self._output:
