@@ -1,24 +1,21 @@
-"""Source lines and inlined frames of a module's locations."""
+"""Finds the source lines and inlined frames of a module's locations."""
 
 import os
 import re
-import signal
 import struct
-import tempfile
 from bisect import bisect_right
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from cardprof.common.elf_identity import PT_DYNAMIC
 from cardprof.common.errors import DamagedFile
-from cardprof.common.helper_process import Helper
 from cardprof.common.text import text
 from cardprof.symbols.code import pocl
-from cardprof.symbols.dwarf.messages import Chain, Reply, Request
+from cardprof.symbols.dwarf.messages import Chain, Request
+from cardprof.symbols.dwarf.reader_process import ReaderProcess
 from cardprof.symbols.dwarf.unit_ranges import are_outside_all_units
 from cardprof.symbols.elf import elf_file, relocation
 from cardprof.symbols.elf.elf_file import ElfFile
@@ -31,23 +28,21 @@ from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import Search
 
 _WITH_FILES = (Kind.FILE, Kind.JIT, Kind.LINUX, Kind.LINUX_MODULE)
-_BASE_TIMEOUT_S = 60
-_BYTES_A_SECOND = 1 << 20
-_SYMBOL_TABLES, _FEW_SYMBOL_BYTES = (elf_file.SHT_SYMTAB, elf_file.SHT_DYNSYM), 256 << 10
+_SYMBOL_TABLES = (elf_file.SHT_SYMTAB, elf_file.SHT_DYNSYM)
+_FEW_SYMBOL_BYTES = 256 << 10
 # How a line table's header says that its files have a folder's number and then an MD5.
 _MD5_COLUMNS = re.compile(rb"\x02[\x05\x0b\x0f]\x05\x1e")
 
 
 class LineFinder:
-    """`problems` says, by module name, why lines are missing."""
+    """Reads lines out of what a search finds. `problems` says, by module name, why it could not."""
 
     def __init__(self, search: Search) -> None:
         self.problems: dict[str, str] = {}
         self._search = search
-        self._reader: Helper | None = None
+        self._reader = ReaderProcess()
         # The latest object, its linked form, and where that has each section.
         self._linked: tuple[ElfFile, ElfFile, list[int]] | None = None
-        self._copy: tuple[ElfFile, IO[bytes]] | None = None
 
     def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
         """Returns the frames at each offset, innermost first."""
@@ -66,14 +61,10 @@ class LineFinder:
         return chains
 
     def close(self) -> None:
-        self._drop_copy()
-        if self._reader:
-            self._reader.kill()
-            self._reader.communicate()
-            self._reader = None
+        self._reader.close()
 
     def _in_holder(self, holder: holders.Holder, offsets: Addresses) -> list[Chain] | None:
-        """Returns None if it has no DWARF."""
+        """Returns the frames at each offset, or None if the holder has no DWARF."""
         match holder:
             case holders.OnDevice(load):
                 chains, problem = self._search.device_code.chains(load, offsets.tolist())
@@ -96,7 +87,7 @@ class LineFinder:
         return None
 
     def read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
-        """Raises DamagedFile."""
+        """Returns the frames at each of the file's link addresses. Raises DamagedFile."""
         if file.content is None and are_outside_all_units(file, addresses):
             return [()] * len(addresses)
         chains = list(self._request(file, addresses.tolist()))
@@ -107,7 +98,7 @@ class LineFinder:
         return chains
 
     def checksums(self, file: ElfFile, address: int) -> dict[str, bytes]:
-        """The MD5s of the source files around an address. clang writes them, and gcc does not."""
+        """Returns the MD5s of the source files around an address. Only clang writes them."""
         with suppress(DamagedFile):
             if _MD5_COLUMNS.search(file.data(file.section(b".debug_line"))):
                 return dict(self._request(file, [address], wants_checksums=True))
@@ -117,53 +108,23 @@ class LineFinder:
         load_address = file.loaded[0].address if file.loaded else 0
         shared = os.fsencode(shared_debug_file(file, self._search) or b"")
         request = Request(os.fsencode(file.path), addresses, load_address, shared, wants_checksums)
-        request.hidden = _symbol_headers(file)
-        if file.content is not None:
-            # The reader keeps its table for as long as the path stays the same.
-            if not self._copy or self._copy[0] is not file:
-                self._drop_copy()
-                self._copy = file, tempfile.NamedTemporaryFile()  # noqa: SIM115
-                Path(self._copy[1].name).write_bytes(file.content)
-            request.path = os.fsencode(self._copy[1].name)
-        timeout_s = _BASE_TIMEOUT_S + file.size / _BYTES_A_SECOND + len(addresses) / 100
-        return self._ask(request, int(timeout_s))
-
-    def _drop_copy(self) -> None:
-        if self._copy:
-            self._copy[1].close()
-            self._copy = None
-
-    def _ask(self, request: Request, timeout_s: int) -> Reply:
-        """Damaged DWARF can crash or hang its reader, so that runs in a process of its own."""
-        if not self._reader:
-            self._reader = Helper("cardprof.symbols.dwarf.reader")
-        assert self._reader.stdin and self._reader.stdout
-        with suppress(BrokenPipeError):  # It has ended, and its silence is reported below.
-            self._reader.stdin.write(msgspec.json.encode((timeout_s, request)) + b"\n")
-            self._reader.stdin.flush()
-        if not (line := self._reader.stdout.readline()):
-            ending = self._reader.how_it_ended()
-            is_late = self._reader.returncode == -signal.SIGALRM
-            self.close()
-            if is_late:
-                raise DamagedFile(f"reading it took longer than {timeout_s} seconds")
-            raise DamagedFile(f"reading it crashed with {ending}")
-        reply: Reply = msgspec.json.decode(line, type=Reply)
-        if isinstance(reply, str):
-            raise DamagedFile(reply)
-        return reply
+        request.hidden_headers = _headers_to_hide(file)
+        return self._reader.ask(file, request)
 
 
 def shared_debug_file(file: ElfFile, search: Search) -> Path | None:
-    """Where dwz has put the DWARF that several files have in common."""
+    """Returns the file into which dwz moved the DWARF that `file` has in common with others."""
     if not (link := file.shared_debug_link):
         return None
     path = os.path.join(os.fsencode(file.path.parent), link[0])
     return next((found.path for found in search.find(Module(Kind.FILE, path, link[1])).files), None)
 
 
-def _symbol_headers(file: ElfFile) -> list[int]:
-    """symbolic converts the symbols too, which is most of its work in a file with little DWARF."""
+def _headers_to_hide(file: ElfFile) -> list[int]:
+    """Returns the offsets of the type fields of the headers that lead to large symbol tables.
+
+    symbolic converts the symbols too, which is most of its work in a file with little DWARF.
+    """
     tables = {n: s for n, s in enumerate(file.sections) if s.type in _SYMBOL_TABLES}
     dwarf = file.section(b".debug_info")
     least = max(dwarf.size if dwarf else 0, _FEW_SYMBOL_BYTES)
@@ -175,6 +136,7 @@ def _symbol_headers(file: ElfFile) -> list[int]:
 
 
 def announced(load: CodeLoad, offsets: Addresses) -> list[Chain]:
+    """Returns the line at each offset, from the table that came with the load's announcement."""
     lines = load.lines or jitdump.lines_of(load)
     starts = [row[0] for row in lines]
     rows = (lines[n - 1] if (n := bisect_right(starts, at)) else None for at in offsets.tolist())

@@ -1,4 +1,4 @@
-"""What `lines` and its reader's process tell each other. The reader must start without numpy."""
+"""The messages to and from the process that reads DWARF, which must start without numpy."""
 
 from msgspec import Struct
 
@@ -14,4 +14,6 @@ class Request(Struct):
     load_address: int
     shared_path: bytes = b""  # dwz's common file.
     wants_checksums: bool = False
-    hidden: list[int] = []  # The offsets of headers' type fields that symbolic must read as 0.
+    # The offsets of headers' type fields that symbolic must read as 0.
+    hidden_headers: list[int] = []
+    copy_number: int = 0  # It changes whenever another file has been copied to `path`.

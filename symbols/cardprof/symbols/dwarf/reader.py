@@ -1,4 +1,4 @@
-"""The process in which `lines` has DWARF read: one JSON line in, one out."""
+"""The process that reads DWARF. It answers each line of JSON on its input with one line."""
 
 import mmap
 import resource
@@ -23,19 +23,21 @@ _MAX_MEMORY_BYTES = 16 << 30
 
 
 @lru_cache(1)
-def _table(path: bytes, *hidden: int) -> Any:
-    if not hidden:
+def _table(path: bytes, copy_number: int, *hidden_headers: int) -> Any:
+    """Returns symbolic's table of a file. `copy_number` only serves as a key of the cache."""
+    if not hidden_headers:
         return next(Archive.open(path).iter_objects()).make_symcache()
     with open(path, "rb") as file:
         image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    for at in hidden:
+    for at in hidden_headers:
         image[at : at + 4] = bytes(4)
     view = ffi.from_buffer(image)  # It must outlive the conversion.
     return next(Archive.from_bytes(view).iter_objects()).make_symcache()
 
 
 @lru_cache(1)
-def _gaps(path: bytes, shared_path: bytes) -> "DwarfGaps | None":
+def _gaps(path: bytes, copy_number: int, shared_path: bytes) -> "DwarfGaps | None":
+    """Returns the reader of what symbolic leaves out, or None if it cannot open the file."""
     from cardprof.symbols.dwarf.gaps import DwarfGaps  # pyelftools is slow to import.
 
     with suppress(Exception):
@@ -44,8 +46,8 @@ def _gaps(path: bytes, shared_path: bytes) -> "DwarfGaps | None":
 
 
 def _chains(request: Request) -> list[Chain]:
-    table = _table(request.path, *request.hidden)
-    gaps = partial(_gaps, request.path, request.shared_path)
+    table = _table(request.path, request.copy_number, *request.hidden_headers)
+    gaps = partial(_gaps, request.path, request.copy_number, request.shared_path)
 
     def chain_at(address: int) -> Chain:
         if not 0 <= (relative := address - request.load_address) < 1 << 32:
@@ -70,7 +72,7 @@ def _chains(request: Request) -> list[Chain]:
 
 
 def _checksums(request: Request) -> dict[str, bytes]:
-    gaps = _gaps(request.path, request.shared_path)
+    gaps = _gaps(request.path, request.copy_number, request.shared_path)
     return gaps.checksums_at(request.addresses[0]) if gaps else {}
 
 
