@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cardprof.daemon.sessions import transfer
+from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.results.folder import ResultFolder
 from cardprof.results.found.kept import NAMES, Kept, Locations
 from cardprof.results.result import Result
@@ -64,6 +65,23 @@ def test_names_and_lines_stay_until_a_reset(cardprof, compile_c, tmp_path):
     assert "heavy" not in result.by() and 11 not in result.by("line", "--module", "three_to_one")
 
 
+def test_a_resolve_keeps_the_lines_that_nobody_has_asked_for_yet(cardprof, compile_c, tmp_path):
+    split_debug(program := compile_c("three_to_one.c"), tmp_path / "symbols/debug")
+    result = cardprof.record("--", program, 1)
+
+    def modules_read(*folders):
+        steps = []
+        with Result(result.path, cardprof.home / "cache", steps.append) as opened:
+            opened.resolve(SearchSettings(tuple(SearchDir(str(path)) for path in folders)))
+        return [step.split()[-1] for step in steps if step.startswith("reading the lines")]
+
+    assert modules_read() == []
+    assert modules_read(tmp_path / "symbols") == [program.name]
+    assert modules_read() == []
+    shutil.rmtree(tmp_path / "symbols")
+    assert result.by("line").most_common(1)[0][0] == 11
+
+
 def test_unwound_stacks_stay(cardprof, compile_c, tmp_path):
     program = compile_c("three_to_one.c", *WITHOUT_EH_FRAME)
     split_debug(program, tmp_path / "symbols/debug")
@@ -107,6 +125,7 @@ def test_the_lines_of_a_gpus_code_stay(cardprof, tmp_path):
     for number, cubin in enumerate(cubins):
         (folder / str(number)).write_bytes(cubin)
     result.resolve("--search-dir", folder)
+    shutil.move(folder, folder := tmp_path / "moved")  # Before any command has asked for lines.
     assert result.by("line").most_common(1)[0][0]
     assert_outlasts_everything(result, folder, lambda result: result.by("line"))
 

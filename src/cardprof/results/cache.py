@@ -72,7 +72,11 @@ def holding(entry: Path) -> Iterator[bool]:
 
 
 def has_reference(cache: Path, folder: ResultFolder) -> bool:
-    return os.path.exists(cache / REFERENCES / _key(folder))
+    """Returns whether the result has a whole reference. A damaged one protects nothing."""
+    with suppress(OSError, msgspec.DecodeError):
+        msgspec.msgpack.decode((cache / REFERENCES / _key(folder)).read_bytes(), type=_Reference)
+        return True
+    return False
 
 
 def refer(cache: Path, folder: ResultFolder, identities: Iterable[str]) -> None:
@@ -81,7 +85,7 @@ def refer(cache: Path, folder: ResultFolder, identities: Iterable[str]) -> None:
     where = os.fsencode(folder.path.absolute())
     reference = _Reference(where, folder.manifest.session, sorted(set(identities)))
     with suppress(OSError):  # The cache is read-only, or the result is or lies on another disk.
-        write_atomically(path, msgspec.msgpack.encode(reference))
+        write_atomically(path, msgspec.msgpack.encode(reference), durable=True)
         link = folder.path / FOUND / f"reference-{_digest(os.fsencode(cache.absolute()))[:8]}"
         if not link.parent.is_symlink():
             make_private_folder(link.parent)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cardprof.common.atomic import write_atomically
+from cardprof.common.errors import DamagedFile
 from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, NAMES
 from cardprof.results.index.index import Index
@@ -128,7 +129,46 @@ def resolve_names(index: Index, search: "Search", progress: Progress, kept: Foun
 
 
 def resolve_lines(index: Index, search: "Search", progress: Progress, kept: FoundFolder) -> Lines:
-    """Does the same for each location's lines."""
+    """Gives each location the lines that the search finds or that were kept, and stores them."""
+    values, numbers, problems = _find_lines(index, index.is_in_a_stack, search, progress)
+    supplied = kept.exchange(LINES, index, values, numbers, {})
+    left = dict(item for key, some in problems if key not in supplied for item in some.items())
+    lines = Lines(index.summary.stamp, values, numbers.tobytes(), left)
+    with suppress(OSError):  # A read-only result only has to do this again.
+        _store(index, lines)
+    return lines
+
+
+def keep_new_lines(
+    index: Index, search: "Search", progress: Progress, kept: FoundFolder, is_rebuilt: bool
+) -> None:
+    """Reads and keeps the lines that only the user's files give, since those may soon be gone.
+
+    Reading DWARF is slow, so a module is left out if its lines are kept already. That does not hold
+    for an index that `is_rebuilt`, whose stacks may have new locations.
+    """
+    from cardprof.symbols.search import holders
+    from cardprof.symbols.search.search import Search
+
+    if not (search.places.settings.dirs or search.places.settings.firmware):
+        return
+    done = set() if is_rebuilt else kept.read(LINES).keys()
+    is_open = np.array([bool(key := module.key) and key not in done for module in index.modules])
+    is_candidate = index.is_in_a_stack & is_open[index.locations["module"]]
+    is_wanted = np.zeros(len(index.locations), bool)
+    with Search(search.places.without_servers()) as local:
+        for module, rows, offsets in _by_module(index, is_candidate):
+            with suppress(DamagedFile, OSError):  # A command that shows lines reports this.
+                is_wanted[rows] = holders.has_lines_from_user(module, offsets, local)
+        if is_wanted.any():
+            values, numbers, _ = _find_lines(index, is_wanted, local, progress)
+            kept.exchange(LINES, index, values, numbers, {})
+
+
+def _find_lines(
+    index: Index, is_wanted: NDArray[np.bool_], search: "Search", progress: Progress
+) -> tuple[list[tuple[SourceFrame, ...]], NDArray[np.uint32], list[tuple[bytes, dict[str, str]]]]:
+    """Returns the distinct chains, each location's number among them, and the problems."""
     from cardprof.symbols.dwarf.lines import LineFinder
 
     finder = LineFinder(search)
@@ -136,7 +176,7 @@ def resolve_lines(index: Index, search: "Search", progress: Progress, kept: Foun
     problems: list[tuple[bytes, dict[str, str]]] = []  # With the key of the module that has them.
     numbers = np.zeros(len(index.locations), np.uint32)
     try:
-        for module, rows, offsets in _by_module(index, index.is_in_a_stack):
+        for module, rows, offsets in _by_module(index, is_wanted):
             progress(f"reading the lines of {module.name}")
             numbers[rows] = [
                 chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)
@@ -145,10 +185,4 @@ def resolve_lines(index: Index, search: "Search", progress: Progress, kept: Foun
             finder.problems = {}
     finally:
         finder.close()
-    values = list(chains)
-    supplied = kept.exchange(LINES, index, values, numbers, {})
-    left = dict(item for key, some in problems if key not in supplied for item in some.items())
-    lines = Lines(index.summary.stamp, values, numbers.tobytes(), left)
-    with suppress(OSError):  # A read-only result only has to do this again.
-        _store(index, lines)
-    return lines
+    return list(chains), numbers, problems

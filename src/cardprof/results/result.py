@@ -16,10 +16,12 @@ from cardprof.results import names
 from cardprof.results.clock import ClockFit
 from cardprof.results.folder import CardEntry, ResultFolder
 from cardprof.results.found.folder import FoundFolder
+from cardprof.results.found.kept import LINES, Offsets
 from cardprof.results.index import seal
 from cardprof.results.index.index import Index, StaleIndex
 from cardprof.results.layout import FOUND, INDEX, RAW
 from cardprof.results.names import Lines, Names, Progress
+from cardprof.symbols.model import Module, SourceFrame
 
 if TYPE_CHECKING:
     from cardprof.symbols.search.candidates import CardFetch
@@ -203,6 +205,13 @@ class Result:
         host_cache.tidy(self._cache)
         return lines
 
+    def kept_lines(
+        self, card: Card, module: Module, offsets: Offsets
+    ) -> list[tuple[SourceFrame, ...]]:
+        """Returns the lines that earlier searches found at these locations. It searches nothing."""
+        kept = self._kept(self._number(card.index)).read(LINES)
+        return [chain or () for chain in kept.at(module.key, offsets)]
+
     def _resolve(self, number: int, card: Card, reset: bool) -> None:
         card.forget()
         folder, kept = card.index.folder, self._kept(number)
@@ -216,12 +225,13 @@ class Result:
             names.keep_present(index, kept)
         self.progress("reading the search directories")
         with self.search_for(index) as search:
-            if _is_worth_rebuilding(index, search, reset):
+            if is_rebuilt := _is_worth_rebuilding(index, search, reset):
                 card.index = self._rebuild(number, folder, search)
                 index.close()
                 card.names = name_new_index(card.index, search, self.progress, kept)
             else:
                 card.names = names.resolve_names(index, search, self.progress, kept)
+            names.keep_new_lines(card.index, search, self.progress, kept, is_rebuilt)
 
     def _hold(self, entry: Path) -> None:
         self._has_grown_cache |= self._holds.enter_context(host_cache.holding(entry))

@@ -25,6 +25,11 @@ class FoundFolder:
     def has(self, subject: Subject[Value]) -> bool:
         return bool(self.path and Kept.read(subject, self.path))
 
+    def read(self, subject: Subject[Value]) -> Kept[Value]:
+        """Returns what is kept, which is empty if nothing is or if it is damaged."""
+        kept = self.path and Kept.read(subject, self.path)
+        return kept or self._of_old_index(subject) or Kept(subject)
+
     def migrate(self) -> None:
         """Keeps what only an old index has, before it is replaced. Raises OSError if it cannot."""
         self._migrate(NAMES)
@@ -39,8 +44,7 @@ class FoundFolder:
         ranks: Mapping[bytes, Rank],
     ) -> set[bytes]:
         """Does `Kept.exchange` with what is stored, and stores the outcome if it can."""
-        kept = self.path and Kept.read(subject, self.path)
-        kept = kept or self._of_old_index(subject) or Kept(subject)
+        kept = self.read(subject)
         given = kept.exchange(_by_key(index), values, numbers, ranks)
         try:
             if self.path:

@@ -77,6 +77,17 @@ class Kept(Generic[Value]):
             return None
         return kept
 
+    def at(self, key: bytes, offsets: Offsets) -> list[Value | None]:
+        """Returns the value that is kept for each offset of a module, or None."""
+        if not (entry := self._entries.get(key)):
+            return [None] * len(offsets)
+        number_at = dict(zip(entry.offsets.tolist(), entry.numbers.tolist(), strict=True))
+        return [self._values[number_at[at]] if at in number_at else None for at in offsets.tolist()]
+
+    def keys(self) -> set[bytes]:
+        """Returns the keys of the modules for which any value is kept."""
+        return set(self._entries)
+
     def write(self, folder: Path) -> None:
         """Writes the CRC-32 of what follows, and then the values and the tables as MessagePack."""
         is_used = np.zeros(len(self._values), bool)
@@ -119,7 +130,8 @@ class Kept(Generic[Value]):
                 if len(new.offsets):
                     self._entries[key] = new
                 continue
-            if new.rank >= old.rank:
+            # A search that found nothing must not lend its rank to the older values.
+            if new.rank >= old.rank and len(new.offsets):
                 joined = _joined(new, old)
                 lacking_rows, lacking_offsets = rows[~has_value], offsets[~has_value]
             else:

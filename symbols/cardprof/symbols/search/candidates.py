@@ -1,10 +1,13 @@
 """Lists, in order, the places where a module's files may be. `search` judges them."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cardprof.common.elf_identity import HASH_PREFIX, VALID_IDENTITY
 from cardprof.common.perf_abi import DELETED
@@ -61,6 +64,15 @@ class Places:
         if folder not in self._indexes:
             self._indexes[folder] = DirectoryIndex(folder, self._cache.directory_indexes)
         return self._indexes[folder]
+
+    def without_servers(self) -> "Places":
+        """Returns the same places, less the debuginfod servers and the card."""
+        local = copy.copy(self)
+        local.settings, local._card = replace(self.settings, debuginfod=()), None
+        return local
+
+    def is_in_a_search_directory(self, path: Path) -> bool:
+        return any(path.is_relative_to(folder.path) for folder in self.settings.dirs)
 
     def is_received(self, path: Path) -> bool:
         """Whether the file came from a card or a server, instead of being the host's own."""

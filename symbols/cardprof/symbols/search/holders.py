@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cardprof.common.errors import DamagedFile
 from cardprof.symbols.elf import elf_file, linux_image
 from cardprof.symbols.elf.binary import Binary
 from cardprof.symbols.elf.elf_file import ElfFile
@@ -95,6 +96,33 @@ def program(module: Module, search: Search, need: Need) -> Program:
 def files_of(module: Module, search: Search, need: Need) -> Found:
     """Returns the files of a program, of Linux or of a Linux module, and what else was tried."""
     return search.find(module, with_dwarf=need == Need.LINES)
+
+
+def has_lines_from_user(module: Module, offsets: Addresses, search: Search) -> bool:
+    """Returns whether a search directory or a firmware image has DWARF for these offsets."""
+    places = search.places
+    for _, holder in parts(module, offsets, search, Need.LINES):
+        match holder:
+            case Program(Binary(found=Found(dwarf=ElfFile() as file))):
+                return places.is_in_a_search_directory(file.path)
+            case LinuxImage(file) | Section(file):
+                return places.is_in_a_search_directory(file.path)
+            case Firmware(elf_file=ElfFile(has_dwarf=True)):
+                return True
+            case OnDevice(load):
+                # A device's binaries have no build id, so only the vendor can tell which fits.
+                indexes = (*places.indexes("dynamic"), *places.indexes("runtime"))
+                return any(index.sizes for index in indexes) and not _has_recorded_dwarf(
+                    load, search
+                )
+    return False
+
+
+def _has_recorded_dwarf(load: CodeLoad, search: Search) -> bool:
+    try:
+        return search.recorded_object(load.object_identity).has_dwarf
+    except (DamagedFile, OSError):
+        return False
 
 
 def _holders(
