@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from cardprof.agent.system_calls import memory_file
 from cardprof.agent.tracing.trace_log import TraceLog
-from cardprof.analysis.select.span_labels import SEVERAL, Activities, Moments
+from cardprof.analysis.select.span_labels import SEVERAL, LabelledSpans, Moments
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
 from cardprof.results.process_history import ProcessHistory
@@ -87,7 +87,7 @@ def test_a_moment_belongs_to_the_span_that_started_last(spans):
 def test_no_kernel_gets_a_moment_that_it_shares_with_another(spans):
     starts, lengths, labels = np.array(spans, np.int64).reshape(-1, 3).T
     threads, values = [Thread(1, 1, "", "")], [(None,), (1,), (2,), (3,)]
-    kernels = Activities(
+    kernels = LabelledSpans(
         starts, starts + lengths, labels * 0, labels, values, threads, False, False
     )
     numbers, names = kernels.label(Moments(np.arange(50), np.zeros(50, int), threads))

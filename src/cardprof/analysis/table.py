@@ -8,6 +8,8 @@ Row = dict[str, Any]
 
 
 class Unit(enum.Enum):
+    """What a column's values are, which decides how they are shown."""
+
     TEXT = enum.auto()
     NUMBER = enum.auto()
     COUNT = enum.auto()
@@ -31,6 +33,8 @@ class Column:
 
 @dataclass
 class Table:
+    """The answer to a question about a result: its rows, and the notes that go with them."""
+
     columns: list[Column]  # Those worth a place on a screen. A row may have more keys.
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
@@ -42,4 +46,5 @@ class Table:
 
 
 def percent(share: float) -> str:
+    """Returns a share as text. One that is small but not zero never shows as 0.0%."""
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"

@@ -1,4 +1,9 @@
-"""Runs the rules, and ranks what they find by the share of time involved."""
+"""Runs the rules, and ranks what they find by the share of time involved.
+
+A *rule* looks for one kind of problem in a *profile*, which is the selected part of one card's
+recording. A *finding* is a problem, with its evidence and what to try. The *quick look* is the run
+of the rules that follows every recording.
+"""
 
 import logging
 from collections import defaultdict

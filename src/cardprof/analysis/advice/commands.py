@@ -22,18 +22,19 @@ def selected(profile: Profile) -> Traced:
 
 
 def building(profile: Profile) -> Periods:
+    """Returns the time in which any OpenCL build was under way."""
     return profile.spanned(profile.traced(devices.build_rows, is_whole=True))
 
 
 def commonest_name(traced: Traced, rows: Array) -> str:
-    """Of these rows, by their time."""
+    """Returns the name that takes the most time among these rows."""
     times = np.bincount(traced["name"][rows], (traced["end"] - traced["start"])[rows])
     return traced.lists.texts[int(times.argmax())]
 
 
 @dataclass
 class Launches:
-    """Those of one kernel with one shape."""
+    """The launches of one kernel with one shape."""
 
     name: str
     shape: Shape
@@ -49,7 +50,7 @@ class Launches:
 
     @property
     def groups(self) -> int:
-        """At most, if the runtime chose their size."""
+        """The number of work-groups. It is an upper bound if the runtime chose their size."""
         sizes = zip(self.shape.global_size, self.shape.local_size or (1, 1, 1), strict=False)
         return math.prod(-(-whole // max(local, 1)) for whole, local in sizes)
 
@@ -71,12 +72,12 @@ def _on_cpus(profile: Profile) -> Iterator[Launches]:
     is_sampled &= ~np.array([text in traced.lists.gpus for text in traced.lists.texts], bool)[
         device
     ]
-    own = np.flatnonzero(np.isin(device, device[is_sampled]))
-    starts, ends, enqueued = (traced[name][own] for name in ("start", "end", "enqueued"))
-    alike = list(groups(names[own].astype(np.int64) << 32 | shapes[own]))
+    cpu_rows = np.flatnonzero(np.isin(device, device[is_sampled]))
+    starts, ends, enqueued = (traced[name][cpu_rows] for name in ("start", "end", "enqueued"))
+    alike = list(groups(names[cpu_rows].astype(np.int64) << 32 | shapes[cpu_rows]))
     profile.afford(1000 * len(alike))
     for rows in alike:
-        first = own[rows[0]]
+        first = cpu_rows[rows[0]]
         yield Launches(
             traced.lists.texts[names[first]],
             traced.lists.shapes[shapes[first]],

@@ -20,12 +20,13 @@ _CROWDED_SHARE = 0.1  # Of all CPUs.
 
 
 def usable(summary: Summary) -> int:
+    """Returns how many CPUs the program was allowed to use."""
     allowed = summary.context.allowed_cpus if summary.context and summary.target != "all" else 0
     return max(allowed or summary.cpus, 1)
 
 
 def is_crowded(summary: Summary) -> bool:
-    """Without a context, nobody knows that it was not."""
+    """Returns whether others took a notable part of the CPUs, or may have if nobody watched."""
     if not (context := summary.context):
         return True
     taken_ns = context.others_cpu_ns + context.stolen_ns
@@ -33,12 +34,12 @@ def is_crowded(summary: Summary) -> bool:
 
 
 def waking_ns(summary: Summary) -> int:
-    """Waits shorter than this may be other programs' doing."""
+    """Returns the length below which a wait may have been caused by other programs."""
     return _CROWDED_WAKING_NS if is_crowded(summary) else 0
 
 
 def stolen_share(summary: Summary) -> float:
-    """Of each CPU's time."""
+    """Returns the share of each CPU's time that the hypervisor took."""
     context = summary.context
     return context.stolen_ns / max(context.watched_ns * summary.cpus, 1) if context else 0.0
 
@@ -62,8 +63,8 @@ class Turns:
         return Periods.of(self.ends, self.wanted_until)
 
     def of_threads(self, tids: Array) -> "Turns":
-        own = np.isin(self.tids, tids)
-        return Turns(self.tids[own], self.starts[own], self.ends[own], self.wanted_until[own])
+        kept = np.isin(self.tids, tids)
+        return Turns(self.tids[kept], self.starts[kept], self.ends[kept], self.wanted_until[kept])
 
 
 def turns(profile: Profile) -> Turns:
@@ -76,7 +77,8 @@ def turns(profile: Profile) -> Turns:
 
 
 def exact_turns(profile: Profile) -> Turns:
+    """Returns the turns, or raises NotChecked unless every context switch was recorded."""
     summary = profile.card.index.summary
     if not summary.has_switches or summary.lost_switches:
-        raise NotChecked("that takes a record of every context switch")
+        raise NotChecked("the recording lacks some or all context switches")
     return profile.shared(turns)

@@ -18,6 +18,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a rule found, with its evidence and what to try."""
+
     function: str | None  # A function, kernel or API call. None if it is about the whole program.
     share: float  # Of the selected samples, or of the elapsed time: the evidence says which.
     evidence: str
@@ -48,6 +50,8 @@ class NotChecked(Exception):
 
 
 class TooLarge(NotChecked):
+    """A rule would take too long for the quick look."""
+
     def __init__(self) -> None:
         super().__init__("a result of this size needs `cardprof advise`")
 

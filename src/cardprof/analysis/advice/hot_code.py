@@ -49,13 +49,18 @@ class Hot:
         return costs
 
     def having(self, traits: Trait) -> list[int]:
-        return [row for row, own in enumerate(self.listing.instructions) if own.traits & traits]
+        """Returns the rows of the instructions that have any of these traits."""
+        return [
+            row
+            for row, instruction in enumerate(self.listing.instructions)
+            if instruction.traits & traits
+        ]
 
     def loops(self, test: Callable[[int, list[Instruction]], bool]) -> list[int]:
         """The rows of the sampled loops that pass, each without the loops within it."""
         listing, found = self.listing, []
         sampled = {listing.loop_of[row] for row in np.flatnonzero(self.costs).tolist()}
-        for loop in sorted(own for own in sampled if own is not None):
+        for loop in sorted(number for number in sampled if number is not None):
             rows = listing.rows_of(loop, nested=False)
             if test(loop, [listing.instructions[row] for row in rows]):
                 found += rows
@@ -64,24 +69,30 @@ class Hot:
     def findings(
         self, rows: list[int], least: float, subject: str, advice: str, marked: Trait | None = None
     ) -> Iterator[Finding]:
-        """One, if these rows take `least` of the function. `subject` starts its evidence.
+        """Yields a finding if these rows take `least` of the function, and enough of all samples.
 
-        A whole loop is placed at one instruction: the costliest of the `marked` kind.
+        `subject` starts its evidence. A whole loop is placed at one instruction: the costliest of
+        the `marked` kind.
         """
-        counts, own = self.listing.counts, min(float(self.costs[rows].sum()), 1.0)
-        share = own * float(counts.weights.sum()) / self.whole
-        if own >= least and share >= LEAST_SHARE and own * counts.samples.sum() >= FEWEST_SAMPLES:
+        counts, of_function = self.listing.counts, min(float(self.costs[rows].sum()), 1.0)
+        share = of_function * float(counts.weights.sum()) / self.whole
+        if (
+            of_function >= least
+            and share >= LEAST_SHARE
+            and of_function * counts.samples.sum() >= FEWEST_SAMPLES
+        ):
             shown = [r for r in rows if marked and self.listing.instructions[r].traits & marked]
             yield Finding(
                 self.listing.function.name,
                 share,
-                f"{subject} took {percent(share)} of the samples, and {percent(own)} of this "
-                "function's.",
+                f"{subject} took {percent(share)} of the samples, and {percent(of_function)} of "
+                "this function's.",
                 advice,
                 self.place(shown or rows, 1 if marked else _MOST_ADDRESSES),
             )
 
     def place(self, rows: Sequence[int], most: int = _MOST_ADDRESSES) -> Place:
+        """Returns the costliest of these rows' addresses, and their source line."""
         listing = self.listing
         rows = sorted(rows, key=lambda row: -self.costs[row])[:most]
         place = Place(
@@ -102,17 +113,20 @@ class Hot:
 
 
 def hot(profile: Profile) -> list[Hot]:
+    """Returns the builds of the hot functions that the user can tune."""
     if profile.listings is not None:
         timed_samples(profile)
         return of_functions(profile, ())
     least = LEAST_SHARE * profile.selected.weight
     return of_functions(
         profile,
-        (f for f, count, weight in own_functions(profile, least) if count >= FEWEST_SAMPLES),
+        (f for f, count, weight in tunable_functions(profile, least) if count >= FEWEST_SAMPLES),
     )
 
 
-def own_functions(profile: Profile, least_weight: float) -> Iterator[tuple[Function, int, float]]:
+def tunable_functions(
+    profile: Profile, least_weight: float
+) -> Iterator[tuple[Function, int, float]]:
     """Kernels and the program's own code, with their samples and weights, the hottest first."""
     sums, card = by_function(timed_samples(profile)), profile.card
     for row in np.argsort(-sums.weights, kind="stable").tolist():
@@ -123,18 +137,18 @@ def own_functions(profile: Profile, least_weight: float) -> Iterator[tuple[Funct
         if category == categories.KERNELS or (
             category == categories.APPLICATION
             and function.module != DYNAMIC
-            and function.module in profile.shared(_own_modules)
+            and function.module in profile.shared(_program_modules)
         ):
             yield function, int(sums.counts[row]), float(sums.weights[row])
 
 
-def _own_modules(profile: Profile) -> set[str]:
+def _program_modules(profile: Profile) -> set[str]:
     files = (module for module in profile.card.index.modules if module.kind == Kind.FILE)
     return {module.name for module in files if not _INSTALLED.search(text(module.path))}
 
 
 def of_functions(profile: Profile, functions: Iterable[Function]) -> list[Hot]:
-    """For `annotate`, its own listings instead."""
+    """Returns the builds of these functions, or for `annotate` those of its listings."""
     listings = profile.listings
     if listings is None:
         listings = _read(profile, wanted) if (wanted := list(functions)) else []
@@ -154,12 +168,12 @@ def _read(profile: Profile, functions: list[Function]) -> list["Listing"]:
     if len(card.result.cards) > 1:
         selection = replace(selection, patterns={**selection.patterns, "card": [card.entry.name]})
     with Reader(card.result, selection) as reader:
-        return [own for f in functions for own in reader.listings(f, not profile.is_quick)]
+        return [listing for f in functions for listing in reader.listings(f, not profile.is_quick)]
 
 
 def _extent(profile: Profile, function: Function) -> int:
-    """Roughly its size in all builds, from where its samples are."""
+    """Returns roughly a function's size in all its builds, from where its samples are."""
     names, index = profile.card.names, profile.card.index
-    is_own = names.function_of_location == names.functions.index(function)
-    own = index.locations[is_own & (index.self_samples > 0)]
-    return sum(int(np.ptp(own["offset"][rows])) for rows in groups(own["module"]))
+    is_in_function = names.function_of_location == names.functions.index(function)
+    sampled = index.locations[is_in_function & (index.self_samples > 0)]
+    return sum(int(np.ptp(sampled["offset"][rows])) for rows in groups(sampled["module"]))

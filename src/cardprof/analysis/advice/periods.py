@@ -12,6 +12,8 @@ _EVER = np.iinfo(np.int64).max
 
 @dataclass(frozen=True)
 class Periods:
+    """A set of moments. The operators are those of a set, and `~` is the complement."""
+
     starts: Array
     ends: Array
 
@@ -60,9 +62,11 @@ class Periods:
         return int((self.ends - self.starts).sum())
 
     def at_least(self, ns: int) -> "Periods":
+        """Returns the spans that last `ns` or longer."""
         is_long = self.ends - self.starts >= ns
         return Periods(self.starts[is_long], self.ends[is_long])
 
     def hold(self, times: Array) -> Array:
+        """Returns whether each time is in the set."""
         begun = np.searchsorted(self.starts, times, "right")
         return np.asarray(begun > np.searchsorted(self.ends, times, "right"))

@@ -33,6 +33,8 @@ _MOST_QUICK_ROWS = 200_000  # Sorting these takes about 20 ms.
 
 @dataclass
 class Profile:
+    """One card's selected data, and the work that its rules share."""
+
     card: Card
     selection: Selection
     selected: Selected  # Of all cards: shares of samples are of its weight.
@@ -53,7 +55,7 @@ class Profile:
 
     @property
     def samples(self) -> Samples | None:
-        return next((own for own in self.selected.cards if own.card is self.card), None)
+        return next((samples for samples in self.selected.cards if samples.card is self.card), None)
 
     @cached_property
     def window(self) -> Periods:
@@ -65,7 +67,7 @@ class Profile:
         return whole - self.periods(*np.array(summary.paused, np.int64).reshape(-1, 2).T)
 
     def periods(self, starts: Array, ends: Array) -> Periods:
-        """From the times of the card's samples or trace."""
+        """Returns the periods for spans that are on the clock of the card's samples and trace."""
         return Periods.of(to_session_ns(self.card, starts), to_session_ns(self.card, ends))
 
     def spanned(self, traced: Traced, rows: Array | slice = _ALL, since: str = "start") -> Periods:
@@ -78,19 +80,26 @@ class Profile:
 
     @cached_property
     def modules(self) -> set[str]:
-        """The names of those that some stack has."""
+        """The names of the modules that are in some stack."""
         return {function.module for function in self.card.names.functions}
 
     def heed_only(self, *keys: str) -> None:
-        """For a rule that other filters would mislead."""
+        """Raises NotChecked if any other filter is set, apart from `card`.
+
+        It is for a rule that other filters would mislead.
+        """
         if others := [key for key in self.selection.patterns if key not in ("card", *keys)]:
             raise NotChecked(f"--{others[0]} does not apply")
 
     def matters(self, ns: float) -> bool:
+        """Returns whether so much time is worth a finding."""
         return ns >= max(LEAST_NS, LEAST_SHARE * self.elapsed_ns)
 
     def afford(self, rows: int) -> None:
-        """Call this before work that grows with the recording."""
+        """Raises TooLarge if the quick look has no time for so many rows.
+
+        Call this before work that grows with the recording.
+        """
         if self.is_quick and rows > _MOST_QUICK_ROWS:
             raise TooLarge
 
@@ -98,11 +107,12 @@ class Profile:
         """The selected rows of a trace's table, or all of its rows in the selected time."""
         self.afford(len(read(self.card)["start"]))
         selection = replace(self.selection, patterns={}) if is_whole else self.selection
-        own = {"kernel": trace_rows.by_name}
-        chosen, _ = trace_rows.select(self.card.result, selection, read, own)
+        labellers = {"kernel": trace_rows.by_name}
+        chosen, _ = trace_rows.select(self.card.result, selection, read, labellers)
         return next(traced for traced in chosen if traced.card is self.card)
 
     def has_trace(self) -> bool:
+        """Returns whether there is a trace. Raises NotChecked if there could not have been one."""
         summary = self.card.index.summary
         if not summary.has_trace and summary.target != "launch":
             raise NotChecked("only a program that `record` launches is traced")
@@ -112,6 +122,7 @@ class Profile:
 def profiles(
     result: Result, selection: Selection, selected: Selected, is_quick: bool
 ) -> Iterator[Profile]:
+    """Yields a profile for each selected card that has something to check."""
     for card in chosen_cards(result, selection):
         summary = card.index.summary
         is_brief = summary.duration_ns < _BRIEF_NS and summary.samples < FEWEST_SAMPLES

@@ -65,6 +65,7 @@ class Sampled:
         return np.asarray(self.card.names.function_of_location[locations])
 
     def passing(self, test: Test, functions: Array) -> Array:
+        """Returns whether each of these functions, given by number, passes the test."""
         known = self.card.names.functions
         return translated(functions, lambda number: test(known[number])).astype(bool)
 
@@ -79,7 +80,7 @@ class Sampled:
         return self.function_of(nodes)
 
     def ranked(self, functions: Array, rows: Array | slice) -> list[tuple[Function, float]]:
-        """With their shares, the largest first."""
+        """Returns the functions of these rows with their shares, the largest first."""
         shares = np.bincount(functions[rows], self.shares[rows])
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         return [(self.card.names.functions[n], float(shares[n])) for n in order.tolist()]
@@ -89,7 +90,7 @@ class Sampled:
 
 
 def timed_samples(profile: Profile) -> Samples:
-    """If they are enough, and of an event that measures the CPUs' time."""
+    """Returns the samples, or raises NotChecked if they are too few or do not measure CPU time."""
     samples, event = profile.samples, profile.selected.event
     if samples is None or profile.selected.count < FEWEST_SAMPLES:
         raise NotChecked(f"that takes {FEWEST_SAMPLES} samples; record for longer, or raise -F")
@@ -107,7 +108,7 @@ def sampled(profile: Profile) -> Sampled:
 
 
 def share_of(profile: Profile, test: Test) -> float:
-    """Of the functions that pass. With nothing selected, it reads no sample."""
+    """Returns the share of the functions that pass. Without filters, it reads no sample."""
     sums = by_function(timed_samples(profile))
     passes = profile.shared(sampled).passing(test, sums.labels)
     return float(sums.weights[passes].sum() / profile.selected.weight)

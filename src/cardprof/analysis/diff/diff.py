@@ -48,21 +48,22 @@ class _Side:
             for s in self.selected.cards
         )
         # A few heavy samples tell less than as many equal ones.
-        self.worth = self.selected.weight**2 / squares if squares else self.selected.count
-        self.step = self.selected.weight / self.worth
+        self.effective_count = self.selected.weight**2 / squares if squares else self.selected.count
+        self.step = self.selected.weight / self.effective_count
 
     def sums(self, group_by: Sequence[str], matcher: diff_names.Matcher) -> dict[Values, _Sum]:
         sums: dict[Values, _Sum] = defaultdict(_Sum)
         for row in hotspots(self.result, self.selection, group_by, totals=False).rows:
             if row["samples"]:
-                own = sums[matcher.values(row)]
-                own.samples += row["samples"]
-                own.period += row["period"]
-                own.share += row["share"]
+                total = sums[matcher.values(row)]
+                total.samples += row["samples"]
+                total.period += row["period"]
+                total.share += row["share"]
         return sums
 
 
 def _like_events(before: Result, after: Result, selection: Selection) -> list[Selection]:
+    """Returns the selection for each result, or raises if their events cannot be compared."""
     known = event_names(before), event_names(after)
     if selection.event:
         chosen = [
@@ -112,7 +113,7 @@ def diff(
             chance = diff_noise.of_amounts(a.period, b.period, (old.step, new.step), reach)
             row |= _judged(a.period, b.period, chance, allowance * a.period)
         else:
-            shares = Share(a.share, old.worth), Share(b.share, new.worth)
+            shares = Share(a.share, old.effective_count), Share(b.share, new.effective_count)
             chance = diff_noise.of_shares(*shares, reach)
             row |= _judged(a.share, b.share, chance, diff_noise.between_runs(*shares, allowance))
         rows.append(row)
@@ -135,7 +136,10 @@ def diff(
         + ("" if absolute else " Shares hide that; --absolute compares the amounts."),
     ]
     if any(row.get("function") == diff_names.UNNAMED for row in rows):
-        notes.append("Code without a name cannot be matched across builds; `cardprof why` helps.")
+        notes.append(
+            "Code without a name cannot be matched across builds. "
+            "`cardprof why` says how to name it."
+        )
     return _table(measures + columns, rows, notes)
 
 
@@ -178,6 +182,7 @@ def launches(
 
 
 def _judged(before: float, after: float, chance: float, allowed: float) -> Row:
+    """Returns a row's change, its noise and its verdict."""
     change, noise = after - before, max(chance, allowed)
     if abs(change) <= noise:
         verdict = "noise" if abs(change) <= chance else "unsure"
@@ -198,8 +203,8 @@ def _table(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
     rows.sort(key=lambda row: (not row["significant"], -abs(row["change"]), -row["change"]))
     if any(row["verdict"] == "unsure" for row in rows):
         notes.append(
-            "'unsure' is beyond chance, but within what two runs of one program can differ by. "
-            "On a quiet machine, lower --noise."
+            "'unsure' marks a change that sampling alone does not explain, but that two runs of "
+            "one program can show. On a quiet machine, lower --noise."
         )
     changed = sum(row["significant"] for row in rows)
     notes.append(f"{counted(changed, 'row') if changed else 'Nothing'} changed beyond noise.")

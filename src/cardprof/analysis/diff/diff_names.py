@@ -14,7 +14,7 @@ UNNAMED = "(unnamed)"
 _OF_ONE_RUN = ("pid", "tid")
 _TASK_NAME_BYTES = 15  # Linux cuts a process's name to this.
 # What a compiler adds to the copies and parts of a function, and V8's mark of a tier.
-_PASSING = re.compile(
+_BUILD_SPECIFIC = re.compile(
     r"(\.(constprop|isra|part|cold|lto_priv|llvm|__uniq|localalias)(\.\d+)*)+$"
     r"| \(\.[\w.]+\)$"
     r"|(?<=^JS:)[*~^+]'?|(?<=^LazyCompile:)[*~^+]"
@@ -26,11 +26,12 @@ def columns_of(group_by: Sequence[str]) -> list[Column]:
 
 
 def lasting_name(function: str) -> str:
-    return _PASSING.sub("", function) or function
+    """Returns a function's name without the parts that differ from build to build."""
+    return _BUILD_SPECIFIC.sub("", function) or function
 
 
 class _Contents:
-    """By module name."""
+    """The functions and builds that a result has, by module name."""
 
     def __init__(self, result: Result) -> None:
         self.functions: dict[str, set[str]] = defaultdict(set)
@@ -42,21 +43,21 @@ class _Contents:
                 self.builds[module.name].add(module.identity)
 
 
-def _successors(before: _Contents, after: _Contents) -> dict[str, str]:
+def _renamed_modules(before: _Contents, after: _Contents) -> dict[str, str]:
     """Pairs the modules that only one result has, such as two versions of a library."""
-    gone = {name: own for name, own in before.functions.items() if name not in after.functions}
-    new = {name: own for name, own in after.functions.items() if name not in before.functions}
+    gone = {name: names for name, names in before.functions.items() if name not in after.functions}
+    new = {name: names for name, names in after.functions.items() if name not in before.functions}
     overlaps = [
         (shared, old, name)
         for old, had in gone.items()
         for name, has in new.items()
         if 2 * (shared := len(had & has)) >= min(len(had), len(has))
     ]
-    successors: dict[str, str] = {}
+    renamed: dict[str, str] = {}
     for _, old, name in sorted(overlaps, reverse=True):
-        if old not in successors and name not in successors.values():
-            successors[old] = name
-    return successors
+        if old not in renamed and name not in renamed.values():
+            renamed[old] = name
+    return renamed
 
 
 class Matcher:
@@ -65,7 +66,7 @@ class Matcher:
     def __init__(self, before: Result, after: Result, group_by: Sequence[str]) -> None:
         self._keys = [column.key for column in columns_of(group_by)]
         old, new = _Contents(before), _Contents(after)
-        modules = _successors(old, new)
+        modules = _renamed_modules(old, new)
         tasks = {a[:_TASK_NAME_BYTES]: b[:_TASK_NAME_BYTES] for a, b in modules.items()}
         self._renamed = {"module": modules, "process": tasks, "thread": tasks}
         if len(before.cards) == len(after.cards) == 1:
@@ -76,16 +77,17 @@ class Matcher:
         self.notes = [f"{a} is compared with {b}." for a, b in sorted(modules.items())]
 
     def values(self, row: Row) -> Values:
-        own = {key: row[key] for key in self._keys}
-        if "function" in own and own["module"] not in self._same_builds:
+        """Returns the values by which a row is matched with the other result's."""
+        cells = {key: row[key] for key in self._keys}
+        if "function" in cells and cells["module"] not in self._same_builds:
             # An offset says nothing about another build.
-            is_unnamed = own["function"].startswith(own["module"] + "+0x")
-            own["function"] = UNNAMED if is_unnamed else own["function"]
-            own["where"] = "" if own["where"].startswith("0x") else own["where"]
-        if "function" in own:
-            own["function"] = lasting_name(own["function"])
-        if own.get("file"):
-            own["file"] = own["file"].rpartition("/")[2]
-        if own.get("frame"):
-            own["frame"] = own["frame"].removesuffix(span_labels.SLOW)
-        return tuple(self._renamed.get(key, {}).get(value, value) for key, value in own.items())
+            is_unnamed = cells["function"].startswith(cells["module"] + "+0x")
+            cells["function"] = UNNAMED if is_unnamed else cells["function"]
+            cells["where"] = "" if cells["where"].startswith("0x") else cells["where"]
+        if "function" in cells:
+            cells["function"] = lasting_name(cells["function"])
+        if cells.get("file"):
+            cells["file"] = cells["file"].rpartition("/")[2]
+        if cells.get("frame"):
+            cells["frame"] = cells["frame"].removesuffix(span_labels.SLOW)
+        return tuple(self._renamed.get(key, {}).get(value, value) for key, value in cells.items())

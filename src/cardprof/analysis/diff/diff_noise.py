@@ -16,7 +16,7 @@ _FALSE_ALARMS = 0.01  # For a whole table, however many rows it has.
 
 
 def deviations(rows: int) -> float:
-    """How many standard errors chance may reach in the luckiest of these rows."""
+    """Returns how many standard errors chance may reach in the luckiest of so many rows."""
     return -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / max(rows, 1))
 
 
@@ -27,6 +27,7 @@ class Share:
 
 
 def of_shares(before: Share, after: Share, reach: float) -> float:
+    """Returns how far sampling alone may move a share. `reach` is from `deviations`."""
     pair = (before, after)
     pooled = sum(s.value * s.of for s in pair) / (before.of + after.of)
     step = 1 / before.of + 1 / after.of
@@ -36,17 +37,24 @@ def of_shares(before: Share, after: Share, reach: float) -> float:
 
 
 def between_runs(before: Share, after: Share, allowance: float) -> float:
+    """Returns the allowance for this share, given that for a share of one half."""
     return allowance * 2 * math.sqrt(_spread((before.value + after.value) / 2))
 
 
 def of_amounts(before: float, after: float, steps: tuple[float, float], reach: float) -> float:
-    """`steps` is the amount that one sample stands for in each run."""
+    """Returns how far sampling alone may move an amount.
+
+    `steps` is the amount that one sample stands for in each run.
+    """
     variance = max((before + after) / 2 * sum(steps), before * steps[0] + after * steps[1])
     return reach * math.sqrt(variance) + sum(steps) / 2
 
 
 def of_means(deviation: tuple[float, float], counts: tuple[int, int], reach: float) -> float:
-    """Widened as Student's t is, since a few launches say little about their own spread."""
+    """Returns how far chance alone may move the mean time of some launches.
+
+    It is widened as Student's t is, since a few launches say little about their own spread.
+    """
     if (freedom := min(counts) - 1) < 1:
         return math.inf
     widened = math.sqrt(freedom * math.expm1(reach**2 / (freedom - 0.5)))

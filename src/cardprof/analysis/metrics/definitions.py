@@ -39,7 +39,10 @@ Where = tuple[str | int, ...]
 
 
 def load(name: str) -> Analysis | None:
-    """A shipped analysis, or a file. The default one, and a GPU's, need no events of their own."""
+    """Returns a shipped analysis, or the one in a file.
+
+    It is None for the default analysis and for a GPU's, which need no events of their own.
+    """
     shipped = {path.stem: path for path in SHIPPED.glob("*.yaml")}
     if name.lower() in (DEFAULT, *GPU_ANALYSES):
         return None
@@ -56,6 +59,8 @@ def _hint(name: str, known: Collection[str]) -> str:
 
 
 class _Reader:
+    """Checks an analysis file, and gives each mistake with its line."""
+
     def __init__(self, file: YamlFile) -> None:
         self._file = file
 
@@ -165,5 +170,8 @@ class _Reader:
 
 
 def _valid(value: object) -> str:
-    """Protobuf refuses the lone surrogates that YAML's escapes, and file names, can hold."""
+    """Returns a value as text that Protobuf accepts.
+
+    Protobuf refuses the lone surrogates that YAML's escapes, and file names, can hold.
+    """
     return str(value).strip().encode(errors="backslashreplace").decode()

@@ -25,6 +25,8 @@ _Part = Callable[[Mapping[str, float]], float]
 
 
 class Formula:
+    """A checked formula. `names` has the events that it uses."""
+
     def __init__(self, source: str) -> None:
         self.names: list[str] = []
         source = " ".join(source.lower().split())
@@ -40,7 +42,7 @@ class Formula:
         self._whole = self._part(tree.body, 0)
 
     def value(self, counts: Mapping[str, float]) -> float | None:
-        """None if it divides by 0, or overflows."""
+        """Returns the value for these counts, or None if it divides by 0 or overflows."""
         try:
             value = self._whole(counts)
         except ZeroDivisionError:
@@ -55,7 +57,8 @@ class Formula:
                 number = float(str(written))
                 return lambda _: number
             case ast.Name(id=name):
-                self.names += [name] * (name not in self.names)
+                if name not in self.names:
+                    self.names.append(name)
                 return lambda counts: counts[name]
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 negated = self._part(operand, depth + 1)

@@ -34,6 +34,7 @@ _Amounts = dict[Values, _Amount]
 def extend(
     table: Table, result: Result, selection: Selection, group_by: Sequence[str], name: str | None
 ) -> None:
+    """Adds the columns of the events, and of the analysis `name` or else the recorded one."""
     stored = sorted(group_by, key=lambda key: key in keys.CODE_KEYS)
     row_keys = [column.key for column in keys.columns_of(stored)]
     sampled = {
@@ -63,7 +64,7 @@ def extend(
 
 
 def _recorded(result: Result) -> Analysis | None:
-    """Cards may have made different things of it, so their inputs' events are put together."""
+    """Returns the recorded analysis, with the events that any card chose for its inputs."""
     each = [Analysis.FromString(card.index.summary.analysis) for card in result.cards]
     if not (analyses := [analysis for analysis in each if analysis.inputs]):
         return None
@@ -75,7 +76,7 @@ def _recorded(result: Result) -> Analysis | None:
 
 
 def _correction(event: EventSummary) -> float:
-    """Makes up for the time without a counter, and for lost samples."""
+    """Returns the factor that makes up for the time without a counter, and for lost samples."""
     share = event.total.measured_share if event.total else 1
     return (1 + event.lost_at_least / max(event.samples, 1)) / (share or 1)
 
@@ -88,7 +89,7 @@ def _sampled(result: Result, selection: Selection, group_by: Sequence[str]) -> _
         for values, count, weight, _ in sums(samples, group_by, selection.inline).entries():
             for amount in (amounts[values], amounts[_EVERYTHING]):
                 amount.count += weight * correction
-                amount.samples += _EXACT * bool(count) if event.period == 1 else int(count)
+                amount.samples += _EXACT if count and event.period == 1 else int(count)
     return dict(amounts)
 
 
@@ -112,8 +113,10 @@ class _Input:
         self.problem = next(filter(None, (_problem(card, wanted, events) for card in cards)), "")
         for event in events:
             if event in sampled and not wanted.counted:
-                own = [e for card in cards for e in card.index.summary.events if e.name == event]
-                self.is_exact = all(e.period == 1 for e in own)
+                summaries = [
+                    e for card in cards for e in card.index.summary.events if e.name == event
+                ]
+                self.is_exact = all(e.period == 1 for e in summaries)
                 for values, amount in sampled[event].items():
                     self._add(values, amount.count, amount.samples)
             elif selection.is_within_cards:
@@ -135,6 +138,7 @@ class _Input:
         self.amounts[values].samples += samples
 
     def lack(self, values: Values, min_samples: int) -> str:
+        """Returns why this row has no usable amount, or "" if it has one."""
         if self.problem or (self.only_overall and values != _EVERYTHING):
             return self.problem or self.only_overall
         if not self.is_exact and self.amounts[values].samples < min_samples:
@@ -143,7 +147,10 @@ class _Input:
 
 
 def _matching(wanted: Analysis.Input, cards: list[Card]) -> list[str]:
-    """For events that another analysis, -e or perf chose: those of the first spelling found."""
+    """Returns the recorded events that fit an input's first spelling to have any.
+
+    This serves results whose events were chosen by another analysis, by -e or by perf.
+    """
     summaries = [card.index.summary for card in cards]
     known = [e.name for s in summaries for e in s.events] + [
         c.name for s in summaries for c in s.counters
@@ -157,11 +164,12 @@ def _matching(wanted: Analysis.Input, cards: list[Card]) -> list[str]:
 
 
 def _problem(card: Card, wanted: Analysis.Input, events: list[str]) -> str:
+    """Returns why a card's figures for an input cannot be used, or "" if they can."""
     summary = card.index.summary
     totals = [e.total for e in summary.events if e.name in events]
     totals += [c.total for c in summary.counters if c.name in events]
     has_samples = any(e.samples for e in summary.events if e.name in events)
-    place = f"on {card.entry.name}, " * (len(card.result.cards) > 1)
+    place = f"on {card.entry.name}, " if len(card.result.cards) > 1 else ""
     if not totals:
         return (
             place + (wanted.problem or f"{wanted.name} was not recorded") if summary.events else ""
@@ -178,6 +186,7 @@ def _problem(card: Card, wanted: Analysis.Input, events: list[str]) -> str:
 def _add_metrics(
     analysis: Analysis, inputs: dict[str, _Input], rows: dict[Values, Row], notes: list[str]
 ) -> list[Column]:
+    """Puts the metrics into the rows, adds their notes, and returns the columns to show."""
     columns, overall = [], []
     lacking: dict[str, list[str]] = defaultdict(list)
     everything: Row = {}

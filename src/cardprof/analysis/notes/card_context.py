@@ -15,6 +15,7 @@ _SHORTEST_WATCH_NS = 500_000_000  # Linux tells CPU time in steps of 10 ms.
 
 
 def as_row(summary: Summary) -> Row | None:
+    """Returns the card's hardware and load as `info` gives them in JSON, if they were recorded."""
     if not (context := summary.context):
         return None
     others = [dict(zip(("process", "pid", "cpu_ns"), o, strict=True)) for o in context.others]
@@ -41,6 +42,7 @@ def described(summary: Summary) -> Iterator[str]:
 
 
 def disturbances(summary: Summary) -> Iterator[str]:
+    """Yields a note for each kind of load that was high enough to disturb the run."""
     context = summary.context
     if not context or context.watched_ns < _SHORTEST_WATCH_NS or not summary.cpus:
         return

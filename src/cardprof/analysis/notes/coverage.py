@@ -10,7 +10,7 @@ _LEAST_SHORTFALL, _FEWEST_PERIODS = 0.1, 50
 
 
 def shortfall(event: EventSummary, lost: int, tasks: int) -> Iterator[str]:
-    """What the event counted, but Linux never sampled."""
+    """Yields a note if much of what the event counted is in no sample."""
     period = event.period or event.weight / max(event.samples, 1)
     if event.is_time and event.frequency_hz:
         period = 1e9 / event.frequency_hz
@@ -23,8 +23,8 @@ def shortfall(event: EventSummary, lost: int, tasks: int) -> Iterator[str]:
     fact = f"{percent(missing / whole)} of what {event.name} counted is in no sample"
     if tasks * period >= missing / 2:
         yield (
-            f"{fact}: {counted(tasks, 'thread')} ran, and each one's last, unfinished period "
-            "leaves none. --all has no such gaps, and a "
+            f"{fact}: {counted(tasks, 'thread')} ran, and the last, unfinished period of each "
+            "gives no sample. --all has no such gaps, and a "
             f"{'shorter period' if event.period else 'higher -F'} has smaller ones."
         )
     elif event.is_time and not event.counts_more:
@@ -32,6 +32,7 @@ def shortfall(event: EventSummary, lost: int, tasks: int) -> Iterator[str]:
 
 
 def multiplexing(summary: Summary) -> Iterator[str]:
+    """Yields notes on the events that had a hardware counter for only part of the time."""
     totals = [(e.name, e.total) for e in summary.events] + [
         (c.name, c.total) for c in summary.counters
     ]

@@ -44,14 +44,15 @@ def _losses(card: Card) -> Iterator[str]:
                 if cause or event.is_gpu
                 else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
             )
-        if not (cause or summary.throttles or summary.target == "all"):  # That counts idle time.
+        # With --all, the count includes idle time, which has no samples.
+        if not (cause or summary.throttles or summary.target == "all"):
             yield from coverage.shortfall(event, at_least, summary.task_count)
     yield from on_tally(Counter(summary.trace_losses))
     if summary.detached:
         yield (
-            f"Linux sampled nothing of {some(summary.detached)}, nor of any child. It stops at a "
-            "program that is set-user-ID or set-group-ID, has file capabilities, or cannot be "
-            "read. Run a plain copy, or use --all."
+            f"Linux sampled nothing of {some(summary.detached)}, nor of any child. Sampling stops "
+            "at a program that is set-user-ID or set-group-ID, has file capabilities, or cannot "
+            "be read. Run a plain copy, or use --all."
         )
     yield from coverage.multiplexing(summary)
     if summary.lost_switches:

@@ -18,6 +18,7 @@ def naming_note(result: Result, unnamed_share: float) -> str:
 
 
 def rejection_notes(result: Result, except_paths: Collection[str] = ()) -> list[str]:
+    """Returns a note for each file that was found for a module, but could not be used."""
     rejected = dict.fromkeys(pair for card in result.cards for pair in card.names.rejected)
     return [
         f"For {module}, {tried.path} was rejected: {tried.verdict}."

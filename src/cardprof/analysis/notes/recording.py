@@ -35,7 +35,7 @@ def _ending(card: Card) -> Iterator[str]:
     if summary.paused:
         columns = card.index.columns
         count = int(columns["count"][within(summary.paused, columns["time"])].sum())
-        yield f"What came during pauses is left out, with {counted(count, 'sample')}."
+        yield f"What was recorded during pauses is left out, with {counted(count, 'sample')}."
     yield from survivor_notes(summary.survivors)
     if summary.signal:
         yield f"The program was killed by {signal_name(summary.signal)}."

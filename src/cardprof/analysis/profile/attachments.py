@@ -21,6 +21,8 @@ _HOTTEST = 100
 
 @dataclass
 class Attachments:
+    """The files to pack with a result, so that another machine shows the same code and source."""
+
     files: dict[str, Path] = field(default_factory=dict)  # By their place in a search directory.
     sources: int = 0
     missing: list[str] = field(default_factory=list)  # Modules of which there is no file.
@@ -54,7 +56,10 @@ def _of_card(card: Card, search: Search, missing: list[str]) -> Iterator[tuple[s
 
 
 def _representatives(card: Card, finder: SourceFinder) -> list[Function]:
-    """One for each source file that a stack touches. The hottest may inline further files."""
+    """Returns a function for each source file that a stack touches.
+
+    The hottest functions are added, since they may inline further files.
+    """
     lines, numbers = card.lines, card.names.function_of_location
     named = {frame.file for chain in lines.chains for frame in chain}
     lenient = Evidence(names_own_files=True)  # Only to spare the listings that would find nothing.
@@ -69,7 +74,7 @@ def _representatives(card: Card, finder: SourceFinder) -> list[Function]:
 
 
 def _sources(result: Result) -> Iterator[tuple[str, SourceFile]]:
-    """Just what `annotate` would show, since it knows which of the host's files a card may name."""
+    """Yields the sources that `annotate` would show. It knows which files a card may name."""
     with Reader(result, Selection()) as reader:
         chosen = (_representatives(card, reader.builder(card).sources) for card in result.cards)
         for function in set().union(*chosen):

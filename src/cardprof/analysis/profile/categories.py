@@ -55,6 +55,7 @@ def _of_module(module: str) -> str:
 
 
 def category_of(function: Function) -> str:
+    """Returns what a function is for, judged by its module and its name."""
     if function.module == DYNAMIC:
         if _BUILT_IN_MATHS.match(function.name):
             return MATHS

@@ -34,14 +34,15 @@ class Tally:
         for card in result.cards:
             counts = np.bincount(card.names.function_of_location, card.index.self_samples)
             for function, count in zip(card.names.functions, counts.tolist(), strict=False):
-                (tally.named if function.explanation < 0 else tally.unnamed)[function.module] += (
-                    int(count)
-                )
-                tally.functions[function.module] += function.explanation < 0
+                is_named = function.explanation < 0
+                samples = tally.named if is_named else tally.unnamed
+                samples[function.module] += int(count)
+                tally.functions[function.module] += 1 if is_named else 0
         return tally
 
 
 def changes(result: Result, before: Tally) -> Table:
+    """Returns a row for each module whose names differ from those `before`."""
     now = Tally.of(result)
     rows = [
         {

@@ -17,7 +17,7 @@ _BATCH = 4096
 
 
 class Frame(NamedTuple):
-    """Its fields are the values of the keys function, line and category, as far as they go."""
+    """One frame of a stack: the values of the keys function, line and category, in order."""
 
     module: str
     function: str
@@ -37,7 +37,10 @@ def frames_of(labels: list[Values | None]) -> list[Frame]:
 
 @dataclass
 class SampleStacks:
-    """Unlike `fold`, it keeps the samples apart. Samples with equal frames have the same leaf."""
+    """The stack of each sample, as a leaf of one tree.
+
+    Unlike `fold`, it keeps the samples apart. Samples with equal frames have the same leaf.
+    """
 
     tree: Tree
     frames: list[Frame]
@@ -60,7 +63,7 @@ class SampleStacks:
 def path_batches(
     tree: Tree, leaves: Numbers, size: int = _BATCH
 ) -> Iterator[tuple[Numbers, Numbers]]:
-    """The labels of some stacks in a row, each outermost first, and the bounds between them."""
+    """Yields batches of stacks: their labels, each outermost first, and the bounds between them."""
     parents, labels = np.ascontiguousarray(tree["parent"]), np.ascontiguousarray(tree["label"])
     for first in range(0, len(leaves), size):
         levels = [leaves[first : first + size]]
@@ -72,7 +75,7 @@ def path_batches(
 
 
 def paths(tree: Tree, leaves: Numbers, first_label: int = 0) -> Iterator[list[int]]:
-    """Each stack's labels, outermost first, counted from `first_label`."""
+    """Yields each stack's labels, outermost first, counted from `first_label`."""
     for labels, bounds in path_batches(tree, leaves):
         listed, edges = (labels + first_label).tolist(), bounds.tolist()
         yield from map(listed.__getitem__, map(slice, edges, edges[1:]))

@@ -27,8 +27,9 @@ def hotspots(
     analysis: str | None = None,
     totals: bool = True,
 ) -> Table:
-    """With a column for each event, and for each metric of `analysis` or of the recorded one.
+    """Returns a row for each combination of the keys' values, the hottest first.
 
+    There is a column for each event, and for each metric of `analysis` or of the recorded one.
     Without `totals` no stack is read, and functions that are only callers have no row.
     """
     selected = select(result, selection)
@@ -46,13 +47,14 @@ def hotspots(
     names += ["total_share", "period"] if totals else ["period"]
     counts, weights, wholes = np.array(list(added.values())).reshape(-1, 3).T
     order = np.lexsort((-wholes, -wholes if by_total else -weights))
-    shares = [own[order] / selected.weight for own in (weights, wholes)[: 1 + totals]]
-    measures = [counts[order].astype(np.int64).tolist(), *(own.tolist() for own in shares)]
+    amounts = (weights, wholes) if totals else (weights,)
+    shares = [(amount[order] / selected.weight).tolist() for amount in amounts]
+    measures = [counts[order].astype(np.int64).tolist(), *shares]
     measures.append(map(int, weights[order].tolist()))
     row_values = list(added)
     table_rows = [
-        dict(zip(names, row_values[n] + own, strict=True))
-        for n, own in zip(order.tolist(), zip(*measures, strict=True), strict=True)
+        dict(zip(names, row_values[n] + figures, strict=True))
+        for n, figures in zip(order.tolist(), zip(*measures, strict=True), strict=True)
     ]
     columns = [c for c in MEASURES if c.key in names] + list(
         dict.fromkeys(keys.columns_of(group_by))
@@ -63,9 +65,8 @@ def hotspots(
         or len(comparable_events(result, selected.event)) > 1
         or any(c.index.summary.analysis for c in result.cards)
     ):
-        from cardprof.analysis.metrics import (
-            metrics,  # Only now, so that a plain report starts quickly.
-        )
+        # Imported only now, so that a plain report starts quickly.
+        from cardprof.analysis.metrics import metrics
 
         metrics.extend(table, result, selection, group_by, analysis)
     return table

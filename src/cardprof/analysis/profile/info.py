@@ -25,6 +25,7 @@ _COLUMNS = [
 
 
 def info(result: Result, selection: Selection) -> Table:
+    """Returns a row for each sampled or counted event of each card."""
     rows: list[Row] = []
     wanted = selection.patterns.get("card", ["*"])
     events = event_names(result)
@@ -44,8 +45,8 @@ def info(result: Result, selection: Selection) -> Table:
     notes = [sentence for card in result.cards for sentence in _described(card)]
     if any(row["lost"] is None for row in rows):
         notes.append(
-            "Lost samples are unknown where Linux is older than 6.0, or the data ends early, or "
-            "perf did not count them."
+            "The number of lost samples is unknown where Linux is older than 6.0, the data ends "
+            "early, or perf did not count them."
         )
     if len(result.cards) > 1:
         notes += [_aligned(card) for card in result.cards if card.clock.error_ns is not None]

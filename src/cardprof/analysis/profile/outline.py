@@ -16,7 +16,7 @@ def command_of(result: Result) -> str:
 
 
 def outline(result: Result, selection: Selection) -> Table:
-    """Losses are those of the whole session."""
+    """Returns the one row. Its losses are those of the whole session, whatever is selected."""
     selected = select(result, selection)
     losses = [
         lost_samples(card, number)

@@ -24,7 +24,7 @@ from cardprof.symbols.model import CUT_STACK
 
 @dataclass
 class _Branches:
-    """Node 0 is the root, and its children are the groups."""
+    """The nodes of a tree, with their sums. Node 0 is the root, and its children are the groups."""
 
     parents: Array
     labels: Array  # For a group, its number.
@@ -36,30 +36,33 @@ class _Branches:
 def _of_all_cards(
     selected: Selected, group_by: Sequence[str], inline: bool, most_rows: int | None
 ) -> tuple[Stacks, int]:
-    """One tree, in which a stack may stand once for each card; and the step between its rows."""
+    """Returns one tree for all cards, and the step: it has one sample in so many.
+
+    A stack may stand in it once for each card.
+    """
     spanned = sum(samples.span.stop - samples.span.start for samples in selected.cards)
     step = min(selected.count, spanned) // most_rows + 1 if most_rows else 1
     labels: dict[Values | None, int] = {}
     groups: dict[Values, int] = {}
     trees, parts = [np.zeros(1, native.NODE)], [[np.empty(0, np.uint32)] * 4]
     for samples in selected.cards:
-        own, shift = fold(samples, group_by, inline, step), sum(map(len, trees)) - 1
-        tree = own.tree[1:]
+        folded, shift = fold(samples, group_by, inline, step), sum(map(len, trees)) - 1
+        tree = folded.tree[1:]
         tree["parent"] += np.uint32(shift) * (tree["parent"] > 0)
-        used, places = compact(tree["label"], len(own.labels))
-        tree["label"] = _numbered(labels, [own.labels[n] for n in used.tolist()])[places]
+        used, places = compact(tree["label"], len(folded.labels))
+        tree["label"] = _numbered(labels, [folded.labels[n] for n in used.tolist()])[places]
         trees.append(tree)
-        leaves = own.leaves + np.uint32(shift) * (own.leaves > 0)
-        numbers = _numbered(groups, own.group_values)[own.groups]
-        parts.append([numbers, leaves, own.counts, own.weights])
+        leaves = folded.leaves + np.uint32(shift) * (folded.leaves > 0)
+        numbers = _numbered(groups, folded.group_values)[folded.groups]
+        parts.append([numbers, leaves, folded.counts, folded.weights])
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     tree = np.concatenate(trees)
-    return Stacks(tree, list(labels), list(groups), *(own[order] for own in columns)), step
+    return Stacks(tree, list(labels), list(groups), *(c[order] for c in columns)), step
 
 
 def _numbered(known: dict[Any, int], values: Sequence[object]) -> Array:
-    return np.array([known.setdefault(own, len(known)) for own in values], np.uint32)
+    return np.array([known.setdefault(value, len(known)) for value in values], np.uint32)
 
 
 def top_down(
@@ -69,7 +72,10 @@ def top_down(
     least: float = 0,
     most_rows: int | None = None,
 ) -> Table:
-    """Keys that belong to the sample, such as `thread`, each get a tree of their own."""
+    """Returns the call tree from the outermost callers down, without branches under `least`.
+
+    Keys that belong to the sample, such as `thread`, each get a tree of their own.
+    """
     selected = select(result, selection)
     folded, step = _of_all_cards(selected, group_by, selection.inline, most_rows)
     same = Relabelling.one_to_one(np.arange(len(folded.labels), dtype=np.uint32))
@@ -86,7 +92,7 @@ def top_down(
 
 def _thinned(table: Table, step: int) -> Table:
     if step > 1:
-        table.notes.insert(0, f"This tree is of an even selection: one sample in {step:,}.")
+        table.notes.insert(0, f"This tree shows an even selection: one sample in {step:,}.")
     return table
 
 
@@ -97,9 +103,10 @@ def callers(
     least: float = 0,
     most_rows: int | None = None,
 ) -> Table:
-    """Each row's shares are of the function's own time, as reached through that caller.
+    """Returns the tree of one function's callers.
 
-    `function` is a pattern, or one function's module, name and where.
+    Each row's shares are of the function's own time, as reached through that caller. `function` is
+    a pattern, or one function's module, name and where.
     """
 
     def is_it(values: Values | None) -> bool:
@@ -111,8 +118,8 @@ def callers(
     folded, step = _of_all_cards(selected, ["function"], selection.inline, most_rows)
     is_wanted = np.array(list(map(is_it, folded.labels)), bool)
     if not is_wanted.any():  # It may still be in stacks that are not selected.
-        labelled = (keys.label(own.card, ["function"], selection.inline) for own in selected.cards)
-        known = [values for own in labelled for values in own.values]
+        labelled = (keys.label(s.card, ["function"], selection.inline) for s in selected.cards)
+        known = [values for of_card in labelled for values in of_card.values]
         if not any(map(is_it, known)):
             name = function if isinstance(function, str) else f"{function[1]} in {function[0]}"
             raise CardprofError(no_match("function", [name], known))
@@ -122,8 +129,8 @@ def callers(
     # In a recursion, only the innermost call counts.
     while len(seeking := seeking[(at[seeking] > 0) & ~is_wanted[labels[at[seeking]]]]):
         at[seeking] = parents[at[seeking]]
-    is_own = at == folded.leaves
-    amounts = np.array([folded.counts * is_own, folded.weights * is_own, folded.weights])
+    is_leaf = at == folded.leaves
+    amounts = np.array([folded.counts * is_leaf, folded.weights * is_leaf, folded.weights])
     levels = [np.zeros((5, 2))]  # The root, and its one group.
     levels[0][4] = smallest = least * folded.weights.sum()
     made, size, goes_on = np.ones(len(at), np.int64), 2, at > 0
@@ -134,8 +141,8 @@ def callers(
         levels.append(np.array([*np.divmod(pairs, len(is_wanted)), *added]))
         at, made, size = parents[at], size + numbers, size + len(pairs)
         goes_on = (at > 0) & (added[2] >= smallest)[numbers]
-    above, own, *sums = np.concatenate(levels, axis=1)
-    branches = _Branches(above.astype(np.int64), own.astype(np.int64), *sums)
+    node_parents, node_labels, *sums = np.concatenate(levels, axis=1)
+    branches = _Branches(node_parents.astype(np.int64), node_labels.astype(np.int64), *sums)
     table = _table(result, selection, selected, folded, branches, ["function"], least)
     return _thinned(table, step)
 
@@ -161,7 +168,10 @@ def _table(
     for parent, *node in zip(
         branches.parents[shown].tolist(),
         shown.tolist(),
-        *(own[shown].tolist() for own in (branches.labels, branches.counts, branches.weights)),
+        *(
+            column[shown].tolist()
+            for column in (branches.labels, branches.counts, branches.weights)
+        ),
         branches.totals[shown].tolist(),
         strict=True,
     ):

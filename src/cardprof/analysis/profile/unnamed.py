@@ -10,17 +10,17 @@ from cardprof.symbols.model import Explanation
 
 
 def unnamed(selected: Selected) -> dict[Explanation, tuple[int, float]]:
-    """The samples and the share of each, largest first."""
+    """Returns the samples and the share of each reason, the largest first."""
     sums: dict[Explanation, tuple[int, float]] = defaultdict(lambda: (0, 0))
     for samples in selected.cards:
         names = samples.card.names
         if not names.explanations:
             continue
-        own = by_function(samples)
+        summed = by_function(samples)
         if unnamed not in (remembered := samples.card.remembered):
             remembered[unnamed] = np.array([f.explanation + 1 for f in names.functions], np.int32)
-        numbers = remembered[unnamed][own.labels]
-        counts, weights = (np.bincount(numbers, a)[1:] for a in (own.counts, own.weights))
+        numbers = remembered[unnamed][summed.labels]
+        counts, weights = (np.bincount(numbers, a)[1:] for a in (summed.counts, summed.weights))
         for why, count, weight in zip(
             names.explanations, counts.tolist(), weights.tolist(), strict=False
         ):

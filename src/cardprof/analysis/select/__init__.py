@@ -1,1 +1,7 @@
-"""Decides which samples and spans a table is about."""
+"""Decides which samples and spans a table is about.
+
+A *key* is a property to group or filter by. A *sample key*, such as `thread`, has one value for a
+sample, and a *code key*, such as `function`, has one for each frame of its stack. A *label* is a
+number that stands for the values of some keys. A *selection* is the user's filters. A *span* is a
+task, frame or launch with a start and an end; `Samples.span` is the rows of the selected time.
+"""

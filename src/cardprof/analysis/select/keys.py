@@ -46,7 +46,7 @@ def _cpus(card: Card) -> list[Values]:
     return [(None if n == UNKNOWN_CPU else n,) for n in range(card.index.cpu_bound)]
 
 
-def _activity(key: str, *more: Column) -> SampleKey:
+def _span_key(key: str, *more: Column) -> SampleKey:
     return SampleKey(
         (Column(key, key.capitalize()), *more),
         lambda card: span_labels.KINDS[key](card).label(Moments.of_samples(card)),
@@ -78,9 +78,9 @@ SAMPLE_KEYS = {
         lambda card: [(reason,) for reason in (None, *card.index.summary.stalls)],
         Column("stall", "Stall"),
     ),
-    "task": _activity("task", Column("task_domain", "Domain")),
-    "frame": _activity("frame", Column("frame_domain", "Domain")),
-    "kernel": _activity("kernel"),
+    "task": _span_key("task", Column("task_domain", "Domain")),
+    "frame": _span_key("frame", Column("frame_domain", "Domain")),
+    "kernel": _span_key("kernel"),
 }
 CODE_KEYS = {
     "module": CodeKey((_MODULE,), lambda function, _: (function.module,)),
@@ -100,6 +100,7 @@ KEYS = (*SAMPLE_KEYS, *CODE_KEYS)
 
 
 def columns_of(keys: Sequence[str]) -> list[Column]:
+    """Returns the columns that show these keys. Two keys may have a column in common."""
     return [column for key in keys for column in (SAMPLE_KEYS.get(key) or CODE_KEYS[key]).columns]
 
 
@@ -111,7 +112,10 @@ class Labels(Relabelling):
 
 
 def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
-    """By function alone, and without `inline`, the labels are the functions' own numbers."""
+    """Returns the labels of the card's locations under some code keys.
+
+    By function alone, and without `inline`, the labels are the functions' own numbers.
+    """
     if (question := (Labels, tuple(keys), inline)) not in card.remembered:
         card.remembered[question] = _label(card, keys, inline)
     return card.remembered[question]  # type: ignore[no-any-return]
@@ -130,8 +134,10 @@ def _label(card: Card, keys: Sequence[str], inline: bool) -> Labels:
     if not inline and "line" not in keys:
         each = np.arange(len(function_of) + 1, dtype=np.uint32)
         if tuple(keys) == ("function",):
-            own = [None if f.module == CUT_STACK else readers[0](f, _NO_LINE) for f in functions]
-            return Labels(each, function_of, own)
+            by_function = [
+                None if f.module == CUT_STACK else readers[0](f, _NO_LINE) for f in functions
+            ]
+            return Labels(each, function_of, by_function)
         chains = np.array([number(function, _NO_LINE) for function in functions], np.uint32)
         return Labels(each, chains[function_of], list(numbers))
 

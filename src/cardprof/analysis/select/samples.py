@@ -19,6 +19,8 @@ _FEW_VALUES = 6  # Up to this, comparing with each is quicker than looking every
 
 @dataclass
 class Samples:
+    """One card's selected samples: a range of rows, and the filters that narrow it."""
+
     card: Card
     span: slice  # The rows of the selected time.
     wanted: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # By column, then value.
@@ -30,33 +32,37 @@ class Samples:
         return self.rows_in(self.span)
 
     def rows_in(self, part: slice, **also: NDArray[np.bool_]) -> Rows:
-        """Those in a part of the span, which `also` may narrow as `wanted` does."""
+        """Returns the selected rows in a part of the span. `also` narrows them as `wanted` does."""
         kept = self._kept(
             part, slice(part.start - self.span.start, part.stop - self.span.start), also
         )
         return part if kept is None else np.add(kept, part.start, out=kept)
 
     def thinned(self, step: int) -> Rows:
-        """One row of every `step`: a different one each time, since threads take regular turns."""
-        own = np.arange(0, self.span.stop - self.span.start - step + 1, step)
-        own += np.random.default_rng(0).integers(step, size=len(own))
-        return self.among(own + self.span.start)
+        """Returns the selected rows among one of every `step`.
+
+        It is a different one each time, since threads take regular turns.
+        """
+        offsets = np.arange(0, self.span.stop - self.span.start - step + 1, step)
+        offsets += np.random.default_rng(0).integers(step, size=len(offsets))
+        return self.among(offsets + self.span.start)
 
     def among(self, rows: NDArray[np.intp], **also: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """Those of some rows in the span that are selected."""
+        """Returns those of some rows in the span that are selected."""
         kept = self._kept(rows, rows - self.span.start, also)
         return rows if kept is None else np.take(rows, kept)
 
     def _kept(self, rows: Rows, in_span: Rows, also: dict[str, Array]) -> NDArray[np.intp] | None:
+        """Returns the positions among `rows` that pass the filters, or None if none applies."""
         tables = self.wanted | {
-            name: own & self.wanted.get(name, True) for name, own in also.items()
+            name: table & self.wanted.get(name, True) for name, table in also.items()
         }
         kept = None if self.mask is None else np.flatnonzero(self.mask[in_span])
         for name, table in sorted(tables.items(), key=lambda item: np.count_nonzero(item[1])):
             if not table.all():  # The narrowest is first, and the others see only what it kept.
                 column = self.card.index.columns[name][rows]
-                own = _places(column if kept is None else column[kept], table)
-                kept = own if kept is None else kept[own]
+                passing = _places(column if kept is None else column[kept], table)
+                kept = passing if kept is None else kept[passing]
         return kept
 
     def column(self, name: str) -> Array:
@@ -64,7 +70,7 @@ class Samples:
 
     @property
     def is_whole(self) -> bool:
-        """Apart from the choice of events and code, which the index's own sums can follow."""
+        """Whether only events and code are filtered, so that the index's own sums can answer."""
         return (
             self.span == slice(0, self.card.index.summary.rows)
             and self.mask is None
@@ -90,6 +96,7 @@ class Samples:
 
 
 def _places(column: Array, is_wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Returns the positions in `column` whose value is wanted."""
     if np.count_nonzero(is_wanted) > _FEW_VALUES:
         return np.flatnonzero(is_wanted.take(column))
     masks = (column == value for value in np.flatnonzero(is_wanted).tolist())
@@ -97,7 +104,10 @@ def _places(column: Array, is_wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
 
 
 def compact(numbers: Array, bound: int) -> tuple[Array, Array]:
-    """As np.unique with its inverse, but without sorting where a table is small enough."""
+    """Returns the distinct numbers, which are below `bound`, and each one's place among them.
+
+    It is np.unique with its inverse, but does not sort where a table is small enough.
+    """
     if bound > max(4 * len(numbers), 1 << 16):
         return np.unique(numbers, return_inverse=True)
     is_used = np.zeros(bound, bool)
@@ -110,14 +120,15 @@ def grouped(size: int, by_key: Sequence[tuple[Array, list[Values]]]) -> tuple[Ar
     groups: Array = np.zeros(size, np.int64)
     known: list[Values] = [()]
     for numbers, values in by_key:
-        own, values = distinct(values)
+        renumbered, values = distinct(values)
         width = max(len(values), 1)
-        used, groups = compact(groups * width + own[numbers], len(known) * width)
+        used, groups = compact(groups * width + renumbered[numbers], len(known) * width)
         known = [known[pair // width] + values[pair % width] for pair in used.tolist()]
     return groups, known
 
 
 def distinct(values: Sequence[Values]) -> tuple[Array, list[Values]]:
+    """Returns a number for each value, equal for equal values, and the distinct values."""
     numbers: dict[Values, int] = {}
     return np.array([numbers.setdefault(v, len(numbers)) for v in values], np.int64), list(numbers)
 

@@ -24,7 +24,10 @@ _NEVER_NS = 1 << 62
 
 @dataclass(frozen=True)
 class Selection:
-    """A sample must match one pattern of each key. Code keys look at its innermost frame."""
+    """The user's filters.
+
+    A sample must match one pattern of each key. Code keys look at its innermost frame.
+    """
 
     patterns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     time_ns: tuple[float, float] | None = None
@@ -37,19 +40,21 @@ class Selection:
 
     @property
     def is_within_cards(self) -> bool:
-        """Then counters, which know only of whole cards, have no total for it."""
+        """Whether it takes only a part of a card, for which counters have no total."""
         return bool(self.patterns.keys() - {"card"} or self.time_ns)
 
 
 @dataclass
 class Selected:
+    """The samples of one event that a selection chose, card by card."""
+
     event: str
     cards: list[Samples]
     notes: list[str]
 
     @cached_property
     def is_gpu(self) -> bool:
-        events = (event for own in self.cards for event in own.card.index.summary.events)
+        events = (event for samples in self.cards for event in samples.card.index.summary.events)
         return any(event.is_gpu and event.name == self.event for event in events)
 
     @cached_property
@@ -62,7 +67,7 @@ class Selected:
 
 
 def spellings(key: str, values: Values) -> list[str]:
-    """What a user may type for this row."""
+    """Returns the names that a user may type to match these values of a key."""
     if key == "function":  # C++ functions also answer without their parameters.
         return [values[1], values[1].partition("(")[0] or values[1]]
     if key == "line":
@@ -75,6 +80,7 @@ def spellings(key: str, values: Values) -> list[str]:
 
 
 def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
+    """Returns whether any pattern matches these values of a key."""
     if values is None:
         return False
     names = spellings(key, values)
@@ -85,11 +91,12 @@ def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
 
 @lru_cache
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    """Only * and ? are special: `[Dynamic]` is a name."""
+    """Compiles patterns into one. Only * and ? are special, since `[Dynamic]` is a name."""
     return re.compile("|".join(translate(p.replace("[", "[[]")) for p in patterns) or "(?!)")
 
 
 def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> str:
+    """Returns the note that nothing matches, with some known names to try."""
     names = {name for values in known if values for name in spellings(key, values)[:1]}
     near = difflib.get_close_matches(patterns[0], names, 3) or sorted(names)[:5]
     return f"No {key} matches {' or '.join(patterns)}." + (
@@ -98,19 +105,23 @@ def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) 
 
 
 def event_names(result: Result) -> list[str]:
-    """Those with samples come first, and a GPU's before a CPU's."""
+    """Returns the sampled events. Those with samples come first, and a GPU's before a CPU's."""
     events = [event for card in result.cards for event in card.index.summary.events]
     events.sort(key=lambda event: (not event.samples, not event.is_gpu))
     return list(dict.fromkeys(event.name for event in events))
 
 
 def comparable_events(result: Result, event: str) -> list[str]:
-    """A GPU and a CPU share no code, so a table about one has no column for the other."""
+    """Returns the events that can stand in one table with `event`, including itself.
+
+    A GPU and a CPU share no code, so a table about one has no column for the other.
+    """
     is_gpu = {e.name: e.is_gpu for card in result.cards for e in card.index.summary.events}
     return [name for name in event_names(result) if is_gpu[name] == is_gpu.get(event, False)]
 
 
 def select(result: Result, selection: Selection) -> Selected:
+    """Returns the selected samples, with notes on cards left out and filters that match nothing."""
     known = event_names(result)
     event = selection.event or next(iter(known), "")
     if selection.event and event not in known:
@@ -121,15 +132,15 @@ def select(result: Result, selection: Selection) -> Selected:
     cards, notes = [], []
     seen: dict[str, list[Values | None]] = {key: [] for key in selection.patterns}
     for card in result.cards:
-        own = card.index.summary.events
-        if any(is_chosen := [summary.name == event for summary in own]):
+        sampled = card.index.summary.events
+        if any(is_chosen := [summary.name == event for summary in sampled]):
             samples = Samples(card, _span(card, selection.time_ns), {"event": np.array(is_chosen)})
             _narrow(samples, selection, seen)
             cards.append(samples)
-        elif own:
+        elif sampled:
             notes.append(
                 f"{card.entry.name} is left out: it did not sample {event}. Try --event "
-                f"{own[0].name}."
+                f"{sampled[0].name}."
             )
     for key, patterns in selection.patterns.items():
         if not any(matches(key, values, patterns) for values in seen[key]):
@@ -148,6 +159,7 @@ def _span(card: Card, time_ns: tuple[float, float] | None) -> slice:
 
 
 def _narrow(samples: Samples, selection: Selection, seen: dict[str, list[Values | None]]) -> None:
+    """Applies the selection's patterns to `samples`, and adds each key's values to `seen`."""
     card, masks = samples.card, []
     moments = Moments.of_samples(card, samples.span)
     if paused := card.index.summary.paused:

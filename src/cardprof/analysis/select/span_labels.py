@@ -20,6 +20,8 @@ SLOW, SEVERAL = " (slow)", "[several kernels]"
 
 @dataclass
 class Moments:
+    """Points in time, each on a thread: those of samples, or of calls."""
+
     times: Array
     threads: Array
     thread_list: Sequence[Thread]
@@ -31,10 +33,10 @@ class Moments:
         columns, summary = card.index.columns, card.index.summary
         moments = cls(columns["time"][rows], columns["thread"][rows], summary.threads)
         if summary.stalls:
-            own, launches = card.index.launches
+            gpu_rows, launches = card.index.launches
             first, end, _ = rows.indices(summary.rows)
-            kept = slice(*np.searchsorted(own, [first, end]))
-            moments.launches = own[kept] - first, launches[kept]
+            kept = slice(*np.searchsorted(gpu_rows, [first, end]))
+            moments.launches = gpu_rows[kept] - first, launches[kept]
         return moments
 
     @classmethod
@@ -45,73 +47,85 @@ class Moments:
 
 
 @dataclass
-class Activities:
+class LabelledSpans:
+    """A card's tasks, frames or launches, each with a label."""
+
     starts: Array
     ends: Array
     threads: Array
     labels: Array  # From 1.
-    values: list[Values]  # For each label. The first is for no activity.
+    values: list[Values]  # For each label. The first is for a moment in no span.
     thread_list: Sequence[Thread]
-    is_per_thread: bool  # Otherwise it covers its whole process.
+    is_per_thread: bool  # Otherwise a span covers its whole process.
     is_nested: bool = True  # Otherwise nobody can say which of two at once a moment is for.
     # A GPU's sample belongs where its launch does. This gives the moments of all launches.
     of_launches: Callable[[], Moments] | None = None
     are_launches: bool = False
 
     def label(self, moments: Moments) -> tuple[Array, list[Values]]:
+        """Returns the label of each moment's innermost span, and the values of the labels."""
         labels = np.zeros(len(moments.times), np.int64)
-        for own, rows in self._by_owner(np.arange(len(self.labels)), moments):
+        for spans, rows in self._by_owner(np.arange(len(self.labels)), moments):
             times = moments.times[rows]
-            found = innermost(self.starts[own], self.ends[own], times)
-            labels[rows] = np.where(found < 0, 0, self.labels[own[found]])
+            found = innermost(self.starts[spans], self.ends[spans], times)
+            labels[rows] = np.where(found < 0, 0, self.labels[spans[found]])
             if not self.is_nested:
-                labels[rows[self._is_mixed(own, times)]] = len(self.values)
+                labels[rows[self._is_mixed(spans, times)]] = len(self.values)
         if moments.launches and (self.are_launches or self.of_launches):
             each = self.label(self.of_launches())[0] if self.of_launches else self.labels
             labels[moments.launches[0]] = np.append(each, 0)[moments.launches[1]]
         return labels, self.values if self.is_nested else [*self.values, (SEVERAL,)]
 
     def cover(self, moments: Moments, is_wanted: Callable[[Values], bool]) -> Array:
-        """Whether each moment is in any wanted activity, however deep."""
+        """Returns whether each moment is in any wanted span, however deeply nested."""
         wanted = np.array([False, *map(is_wanted, self.values[1:])])
         covered = np.zeros(len(moments.times), bool)
-        for own, rows in self._by_owner(np.flatnonzero(wanted[self.labels]), moments):
-            covered[rows] = self._running(own, moments.times[rows], np.ones(len(own), np.int64)) > 0
+        for spans, rows in self._by_owner(np.flatnonzero(wanted[self.labels]), moments):
+            covered[rows] = (
+                self._running(spans, moments.times[rows], np.ones(len(spans), np.int64)) > 0
+            )
         if moments.launches and (self.are_launches or self.of_launches):
             launches = self.of_launches and self.of_launches()
             each = self.cover(launches, is_wanted) if launches else wanted[self.labels]
             covered[moments.launches[0]] = np.append(each, False)[moments.launches[1]]
         return covered
 
-    def without_domain(self, domain: str) -> "Activities":
+    def without_domain(self, domain: str) -> "LabelledSpans":
+        """Returns a copy in which the spans of this domain have no label."""
         is_kept = np.array([values[1] != domain for values in self.values])
         return replace(self, labels=self.labels * is_kept[self.labels])
 
-    def _running(self, own: Array, times: Array, weights: Array) -> Array:
-        """The sum of the weights of the activities that hold each time."""
+    def _running(self, spans: Array, times: Array, weights: Array) -> Array:
+        """Returns the sum of the weights of the spans that hold each time."""
         sums = []
-        for edges in (self.starts[own], self.ends[own]):
+        for edges in (self.starts[spans], self.ends[spans]):
             order = np.argsort(edges)
             passed = np.searchsorted(edges[order], times, "right")
             sums.append(np.append(0, np.cumsum(weights[order]))[passed])
         return np.asarray(sums[0] - sums[1])
 
-    def _is_mixed(self, own: Array, times: Array) -> Array:
-        """Numbers are all the same exactly if their variance is 0."""
-        labels = self.labels[own].astype(np.int64)
-        count, total, squares = (self._running(own, times, labels**power) for power in range(3))
+    def _is_mixed(self, spans: Array, times: Array) -> Array:
+        """Returns whether spans with different labels hold each time.
+
+        Numbers are all the same exactly if their variance is 0.
+        """
+        labels = self.labels[spans].astype(np.int64)
+        count, total, squares = (self._running(spans, times, labels**power) for power in range(3))
         return np.asarray(count * squares != total * total)
 
     def _by_owner(self, chosen: Array, moments: Moments) -> Iterator[tuple[Array, Array]]:
+        """Yields the chosen spans and the moments of each thread or process that has both."""
         owners = self._owners(self.thread_list)[self.threads[chosen]]
-        own = {int(owners[rows[0]]): chosen[rows] for rows in groups(owners)}
+        spans_of = {int(owners[rows[0]]): chosen[rows] for rows in groups(owners)}
         owners = self._owners(moments.thread_list)[moments.threads]
-        for rows in groups(owners) if own else ():
-            if (owner := int(owners[rows[0]])) in own:
-                yield own[owner], rows
+        for rows in groups(owners) if spans_of else ():
+            if (owner := int(owners[rows[0]])) in spans_of:
+                yield spans_of[owner], rows
 
     def _owners(self, threads: Sequence[Thread]) -> Array:
-        return np.array([t.pid << 32 | t.tid * self.is_per_thread for t in threads], np.uint64)
+        if self.is_per_thread:
+            return np.array([t.pid << 32 | t.tid for t in threads], np.uint64)
+        return np.array([t.pid for t in threads], np.uint64)
 
 
 def _labelled(
@@ -120,18 +134,19 @@ def _labelled(
     keys = names.astype(np.int64) << 32 | domains.astype(np.int64) << 1 | is_slow
     distinct, labels = np.unique(keys, return_inverse=True)
     values = [
-        (texts[key >> 32] + SLOW * (key & 1), texts[key >> 1 & 0x7FFFFFFF] or None)
+        (texts[key >> 32] + (SLOW if key & 1 else ""), texts[key >> 1 & 0x7FFFFFFF] or None)
         for key in distinct.tolist()
     ]
     return labels + 1, [(None, None), *values]
 
 
 def launch_rows(card: Card) -> slice:
+    """Returns the rows of the launches, which come first in the table of commands."""
     purposes = card.index.trace.table("commands")["purpose"]
     return slice(0, int(np.searchsorted(purposes, np.uint8(Purpose.KERNEL), "right")))
 
 
-def tasks(card: Card) -> Activities:
+def tasks(card: Card) -> LabelledSpans:
     spans, lists = card.index.trace.table("spans"), card.index.trace.lists
     rows = (spans["type"] != SpanType.FRAME) & (spans["end"] > spans["start"])
     labels, values = _labelled(
@@ -139,11 +154,20 @@ def tasks(card: Card) -> Activities:
     )
     starts, ends, threads = (spans[name][rows] for name in ("start", "end", "thread"))
     launches = partial(Moments.of_launches, card)
-    return Activities(starts, ends, threads, labels, values, lists.threads, True, True, launches)
+    return LabelledSpans(
+        starts,
+        ends,
+        threads,
+        labels,
+        values,
+        lists.threads,
+        is_per_thread=True,
+        of_launches=launches,
+    )
 
 
-def frames(card: Card) -> Activities:
-    """ITT's frames, and one for each launch."""
+def frames(card: Card) -> LabelledSpans:
+    """Returns ITT's frames, and one frame for each launch."""
     trace, launches = card.index.trace, launch_rows(card)
     spans, commands = trace.table("spans"), trace.table("commands")
     texts = [*trace.lists.texts, LAUNCHES]
@@ -153,10 +177,12 @@ def frames(card: Card) -> Activities:
         np.concatenate([spans[name][rows], commands[name][launches]])
         for name in ("start", "end", "thread", "name", "domain", "is_slow")
     )
-    return Activities(starts, ends, threads, *_labelled(texts, *keys), trace.lists.threads, False)
+    return LabelledSpans(
+        starts, ends, threads, *_labelled(texts, *keys), trace.lists.threads, is_per_thread=False
+    )
 
 
-def kernels(card: Card) -> Activities:
+def kernels(card: Card) -> LabelledSpans:
     commands, lists = card.index.trace.table("commands"), card.index.trace.lists
     starts, ends, threads, names = (
         commands[name][launch_rows(card)] for name in ("start", "end", "thread", "name")
@@ -166,12 +192,24 @@ def kernels(card: Card) -> Activities:
     for run in runs(names):
         labels[run] = len(values)
         values.append((lists.texts[names[run.start]],))
-    return Activities(
-        starts, ends, threads, labels, values, lists.threads, False, False, are_launches=True
+    return LabelledSpans(
+        starts,
+        ends,
+        threads,
+        labels,
+        values,
+        lists.threads,
+        is_per_thread=False,
+        is_nested=False,
+        are_launches=True,
     )
 
 
-KINDS: dict[str, Callable[[Card], Activities]] = {"task": tasks, "frame": frames, "kernel": kernels}
+KINDS: dict[str, Callable[[Card], LabelledSpans]] = {
+    "task": tasks,
+    "frame": frames,
+    "kernel": kernels,
+}
 
 
 def as_frames(card: Card, table: Columns) -> tuple[Array, list[Values]]:

@@ -1,4 +1,4 @@
-"""What tracks share: the chosen cards, and their times as times of the session."""
+"""Finds the selected cards, and converts their times to those of the session."""
 
 import numpy as np
 from numpy.typing import NDArray

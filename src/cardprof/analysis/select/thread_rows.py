@@ -11,15 +11,17 @@ MOST_THREADS = 64  # Each costs a search of its own, so more get one pass over t
 
 
 def of_threads(card: Card, threads: list[int], span: slice) -> NDArray[np.intp]:
-    """Thread by thread, and each one's in order of time."""
+    """Returns the rows of these threads in the span: thread by thread, in order of time."""
     starts, rows = _by_thread(card)
     bounds = np.array([span.start, span.stop], rows.dtype)
     parts = (rows[starts[thread] : starts[thread + 1]] for thread in threads)
-    return np.concatenate([own[slice(*own.searchsorted(bounds))] for own in parts], dtype=np.intp)
+    return np.concatenate(
+        [part[slice(*part.searchsorted(bounds))] for part in parts], dtype=np.intp
+    )
 
 
 def _by_thread(card: Card) -> tuple[Array, Array]:
-    """Where each thread's rows start, and all rows in that order."""
+    """Returns where each thread's rows start, and all rows in that order."""
     column, threads = card.index.columns["thread"], len(card.index.summary.threads)
     kind = np.min_scalar_type(len(column))
 

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 def kept(card: Card, name: str, make: Callable[[], bytes], read: Callable[[memoryview], T]) -> T:
-    """`read` raises ValueError if the bytes do not fit the index, and they are made again."""
+    """Returns `read` of the bytes that are cached under `name`, and makes them if need be.
+
+    `read` raises ValueError if the bytes do not fit the index, and they are made again.
+    """
     path = card.index.derived / name
     if path not in card.remembered:
         with suppress(OSError, ValueError, msgspec.DecodeError):

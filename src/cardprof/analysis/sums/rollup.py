@@ -40,7 +40,7 @@ def in_parallel(work: Callable[[T], Array], parts: Iterable[T]) -> list[Array]:
 
 
 def walk(index: Index, labels: Relabelling, rows: Rows, groups: Array) -> NDArray[np.void]:
-    """The rows' sums by group and label, of native.SUM."""
+    """Returns the rows' sums by group and label, as an array of native.SUM."""
     columns = index.columns
     # A thread's successive stacks are alike. Short keys are sorted by radix.
     order = np.argsort(columns["thread"][rows].astype(np.uint16), kind="stable")
@@ -57,19 +57,23 @@ class _Stored(msgspec.Struct):
 
 @dataclass
 class Rollup:
+    """A card's sums for each cell of each block."""
+
     bins: dict[str, NDArray[np.uint8]]  # By axis, in their order, then value.
     sums: NDArray[np.void]  # In order of their group, which is block * _CELLS + cell.
 
     @classmethod
     def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
+        """Returns the card's rollup for these labels and axes, from its cache if it is there."""
+
         def make() -> bytes:
             rollup = cls._build(card, labels, axes)
-            views = {axis: own.data for axis, own in rollup.bins.items()}
+            views = {axis: values.data for axis, values in rollup.bins.items()}
             return msgspec.msgpack.encode(_Stored(views, rollup.sums.view(np.uint8).data))
 
         def read(data: memoryview) -> Rollup:
             stored = msgspec.msgpack.decode(data, type=_Stored)
-            bins = {axis: np.frombuffer(own, np.uint8) for axis, own in stored.bins.items()}
+            bins = {axis: np.frombuffer(values, np.uint8) for axis, values in stored.bins.items()}
             rollup = cls(bins, np.frombuffer(stored.sums, native.SUM))
             if not rollup._fits(_sizes(card.index, axes), labels):
                 raise ValueError("the sums are of another index")
@@ -80,8 +84,8 @@ class Rollup:
 
     def _fits(self, sizes: dict[str, int], labels: Relabelling) -> bool:
         return (
-            [(axis, len(own)) for axis, own in self.bins.items()] == list(sizes.items())
-            and all(own.max() < _BINS for own in self.bins.values())
+            [(axis, len(values)) for axis, values in self.bins.items()] == list(sizes.items())
+            and all(values.max() < _BINS for values in self.bins.values())
             and self.sums["label"].max(initial=0) < labels.size
         )
 
@@ -93,7 +97,7 @@ class Rollup:
         }
         kinds["location"] = keys.label(card, ["module", "category"]).innermost
         step = index.summary.rows // BLOCK_ROWS + 1  # A part of the rows shows who is busy.
-        bins = {axis: _binned(own, index.columns[axis][::step]) for axis, own in kinds.items()}
+        bins = {axis: _binned(kind, index.columns[axis][::step]) for axis, kind in kinds.items()}
 
         index.release()
 
@@ -113,7 +117,7 @@ class Rollup:
     def split(
         self, samples: Samples, groupings: dict[str, Array]
     ) -> tuple[NDArray[np.void], dict[str, Array], list[Rows]]:
-        """The sums that serve, by cell; for each cell, a value of each axis; and the other rows.
+        """Returns the usable sums, a value of each axis for each cell, and the rows left to read.
 
         `groupings` has, for some axes, the group of each value.
         """
@@ -144,7 +148,7 @@ class Rollup:
 
 
 def axes_for(samples: Samples, columns: Iterable[str | None]) -> Axes | None:
-    """Those of the rollup that can answer a question about these columns, if one is of use."""
+    """Returns the axes of a rollup that can answer about these columns, if one would help."""
     if samples.span.stop - samples.span.start < 2 * BLOCK_ROWS or samples.mask is not None:
         return None
     asked = {*samples.wanted, *columns}
@@ -160,6 +164,7 @@ def _first_of(sums: NDArray[np.void], group: int) -> int:
 
 
 def _in_mixed_bins(samples: Samples, span: slice, mixed: dict[str, Array]) -> Iterator[Rows]:
+    """Yields the selected rows of the bins whose values a question treats differently."""
     done: dict[str, Array] = {}
     for axis, is_mixed in mixed.items():
         if is_mixed.any():
@@ -181,6 +186,7 @@ def _sizes(index: Index, axes: Axes) -> dict[str, int]:
 
 
 def _binned(kinds: Array, seen: Array) -> NDArray[np.uint8]:
+    """Returns each value's bin. The kinds that are most often `seen` get a bin to themselves."""
     busiest = np.argsort(-np.bincount(kinds[seen], minlength=kinds.max() + 1), kind="stable")
     return np.minimum(np.argsort(busiest), _BINS - 1).astype(np.uint8)[kinds]
 

@@ -27,15 +27,17 @@ class Stacks:
 
 
 def fold(samples: Samples, group_by: Sequence[str], inline: bool, step: int = 1) -> Stacks:
-    """With `step`, only one row of that many is read."""
+    """Returns the samples summed by group and stack. It reads only one row of every `step`."""
     card = samples.card
     rows = samples.rows if step == 1 else samples.thinned(step)
     nodes, *amounts = (card.index.columns[name][rows] for name in ("node", "count", "period"))
     reads = [key.read(card) for key in sample_keys(group_by)]
-    groups, group_values = grouped(len(nodes), [(own[rows], values) for own, values in reads])
+    groups, group_values = grouped(len(nodes), [(ids[rows], values) for ids, values in reads])
     labels = keys.label(card, code_keys(group_by), inline)
     tree, leaves = stacks.relabel(card.index.nodes, labels, nodes)
     pairs, numbers = compact(groups * len(tree) + leaves, len(group_values) * len(tree))
-    counts, weights = (np.bincount(numbers, own, len(pairs)).astype(np.float64) for own in amounts)
+    counts, weights = (
+        np.bincount(numbers, amount, len(pairs)).astype(np.float64) for amount in amounts
+    )
     groups, leaves = (part.astype(np.uint32) for part in np.divmod(pairs, len(tree)))
     return Stacks(tree, labels.values, group_values, groups, leaves, counts, weights)

@@ -31,10 +31,10 @@ class Sums:
     labels: Array
     counts: Array
     weights: Array
-    totals: Array  # With callees, unless the question was spared that.
+    totals: Array  # With callees, if totals were asked for.
 
     def entries(self) -> Iterator[tuple[Values, float, float, float]]:
-        """The values of all keys, which may repeat; the count, weight and total."""
+        """Yields the values of all keys, which may repeat, with the count, weight and total."""
         groups, labels = self.group_values, self.label_values
         for group, label, count, weight, total in zip(
             *(column.tolist() for column in self._columns), strict=True
@@ -54,6 +54,7 @@ class Sums:
 def sums(
     samples: Samples, group_by: Sequence[str], inline: bool = False, totals: bool = False
 ) -> Sums:
+    """Returns the samples summed by these keys. Only with `totals` does it read their stacks."""
     question, remembered = (tuple(group_by), inline), samples.remembered
     if samples.is_whole and samples.wanted.keys() == {"event"}:  # Every table asks about these.
         remembered = samples.card.remembered.setdefault(
@@ -74,16 +75,17 @@ def _added_up(samples: Samples, group_by: Sequence[str], inline: bool, totals: b
 
 
 def by_function(samples: Samples) -> Sums:
-    """Its labels are the numbers of the card's functions."""
+    """Returns the sums whose labels are the numbers of the card's functions."""
     return sums(samples, ["function"])
 
 
 def amounts(samples: Samples) -> tuple[int, float]:
-    """How many they are, and their weight."""
+    """Returns the number of the samples, and their weight."""
     if samples.is_whole:  # This spares labelling every function.
         _, counts, weights = samples.by_location
     else:
-        counts, weights = (own := by_function(samples)).counts, own.weights
+        summed = by_function(samples)
+        counts, weights = summed.counts, summed.weights
     return int(counts.sum()), float(weights.sum())
 
 
@@ -102,8 +104,8 @@ def _from_rows(samples: Samples, by: list[keys.SampleKey], labels: Labels, total
     groups, group_values = grouped(
         cell_count + len(rows),
         [
-            (np.concatenate([own, numbers[rows]]), values)
-            for own, (numbers, values) in zip(leading, reads, strict=True)
+            (np.concatenate([of_cells, numbers[rows]]), values)
+            for of_cells, (numbers, values) in zip(leading, reads, strict=True)
         ],
     )
     of_cell, of_row = groups[:cell_count], groups[cell_count:]
@@ -115,16 +117,17 @@ def _from_rows(samples: Samples, by: list[keys.SampleKey], labels: Labels, total
     if totals:
         walked = rollup.in_parallel(walk, range(0, len(rows), _ROWS_A_WALK))
     else:
-        walked = [own := np.empty(len(rows), native.SUM)]
-        own["group"], own["label"] = of_row, labels.innermost[index.columns["location"][rows]]
-        own["count"] = index.columns["count"][rows]
-        own["weight"] = own["total"] = index.columns["period"][rows]
+        leaves = np.empty(len(rows), native.SUM)
+        leaves["group"], leaves["label"] = of_row, labels.innermost[index.columns["location"][rows]]
+        leaves["count"] = index.columns["count"][rows]
+        leaves["weight"] = leaves["total"] = index.columns["period"][rows]
+        walked = [leaves]
     return _merged(
         group_values,
         labels,
-        np.concatenate([of_cell[rollup.cells_of(rolled)], *(own["group"] for own in walked)]),
+        np.concatenate([of_cell[rollup.cells_of(rolled)], *(piece["group"] for piece in walked)]),
         *(
-            np.concatenate([own[name] for own in (rolled, *walked)])
+            np.concatenate([piece[name] for piece in (rolled, *walked)])
             for name in ("label", "count", "weight", "total")
         ),
     )
@@ -137,13 +140,18 @@ def _groupings(
     by_column: dict[str, list[tuple[Array, list[Values]]]] = {}
     for key, (_, values) in zip(by, reads, strict=True):
         by_column.setdefault(key.column or "", []).append((np.arange(len(values)), values))
-    return {column: grouped(len(own[0][0]), own)[0] for column, own in by_column.items()}
+    return {column: grouped(len(by_key[0][0]), by_key)[0] for column, by_key in by_column.items()}
 
 
 def _merged(
-    group_values: list[Values], labels: Labels, groups: Array | int, own: Array, *amounts: Array
+    group_values: list[Values],
+    labels: Labels,
+    groups: Array | int,
+    label_numbers: Array,
+    *amounts: Array,
 ) -> Sums:
+    """Adds up the `amounts` of the entries that have the same group and label."""
     width = max(len(labels.values), 1)
-    pairs, numbers = compact(np.int64(width) * groups + own, len(group_values) * width)
+    pairs, numbers = compact(np.int64(width) * groups + label_numbers, len(group_values) * width)
     added = (np.bincount(numbers, amount, len(pairs)) for amount in amounts)
     return Sums(group_values, labels.values, *np.divmod(pairs, width), *added)

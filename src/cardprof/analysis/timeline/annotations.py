@@ -32,7 +32,7 @@ def _table(columns: list[Column], rows: list[Row], notes: list[str], what: str) 
 
 
 def tasks(result: Result, selection: Selection) -> Table:
-    """With regions, events and markers."""
+    """Returns a row for each ITT task, region, event and marker."""
     chosen, notes = trace_rows.select(
         result, selection, lambda card: _spans(card, False), {"task": span_labels.as_frames}
     )
@@ -50,15 +50,16 @@ def tasks(result: Result, selection: Selection) -> Table:
 
 
 def frames(result: Result, selection: Selection) -> Table:
-    own = {"frame": span_labels.as_frames}
-    chosen, _ = trace_rows.select(result, selection, lambda card: _spans(card, True), own)
+    """Returns a row for each ITT frame, and for each launch."""
+    labellers = {"frame": span_labels.as_frames}
+    chosen, _ = trace_rows.select(result, selection, lambda card: _spans(card, True), labellers)
     rows: list[Row] = [
         row | {"domain": traced.lists.texts[domain], "open": is_open, "outlier": is_slow}
         for traced in chosen
         for row, (domain, is_open, is_slow) in traced.listed("domain", "is_open", "is_slow")
     ]
     chosen, notes = trace_rows.select(
-        result, selection, kernels.launches, own | {"kernel": trace_rows.by_name}
+        result, selection, kernels.launches, labellers | {"kernel": trace_rows.by_name}
     )
     rows += [
         row | {"domain": span_labels.LAUNCHES, "open": False, "outlier": is_slow}
@@ -70,7 +71,7 @@ def frames(result: Result, selection: Selection) -> Table:
 
 
 def counters(result: Result, selection: Selection, _: int | None) -> tuple[list[Row], list[str]]:
-    """A row lasts as long as its value held, whatever the step."""
+    """Returns rows and notes for ITT's counters. A row lasts as long as its value held."""
     chosen, notes = trace_rows.select(result, selection, lambda c: c.index.trace.table("counters"))
     rows = []
     for traced in chosen:

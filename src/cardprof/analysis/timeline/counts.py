@@ -14,6 +14,7 @@ from cardprof.results.result import Card, Result
 def over_time(
     result: Result, selection: Selection, step_ns: int | None
 ) -> tuple[list[Row], list[str]]:
+    """Returns a row for each counted event in each span between readings, and notes."""
     first_ns, last_ns = selection.time_ns or (0, math.inf)
     rows = [
         row

@@ -21,8 +21,11 @@ _RUN = np.dtype([("start", "<i8"), ("end", "<i8"), ("tid", "<u4"), ("cpu", "<u2"
 
 
 @dataclass
-class Activity:
-    """Times are the session's. Runs are not cut to the window."""
+class CpuTime:
+    """The runs of one card's selected threads, and the window of time to look at.
+
+    Times are the session's. Runs are not cut to the window.
+    """
 
     card: Card
     runs: NDArray[np.void]
@@ -50,12 +53,13 @@ class Activity:
         return times[order], np.cumsum(steps[order])[:-1]
 
     def busy_ns_until(self, moments: Times) -> NDArray[np.float64]:
+        """Returns the CPU time that was used from the window's start to each moment."""
         times, levels = self.levels
         sums = np.concatenate([[0], np.cumsum(np.diff(times) * levels)])
         return np.asarray(np.interp(moments, times, sums))
 
 
-def of_card(card: Card, selection: Selection) -> Activity:
+def of_card(card: Card, selection: Selection) -> CpuTime:
     summary = card.index.summary
     runs = _runs(card)
     window = [0, summary.duration_ns]
@@ -69,26 +73,29 @@ def of_card(card: Card, selection: Selection) -> Activity:
         last_ns = round(min(last_ns, selection.time_ns[1]))
     allowed = summary.context.allowed_cpus if summary.context and summary.target != "all" else 0
     cpus = max(allowed or summary.cpus, len(np.unique(runs["cpu"])), 1)
-    activity = Activity(card, runs, first_ns, max(first_ns, last_ns), cpus)
+    usage = CpuTime(card, runs, first_ns, max(first_ns, last_ns), cpus)
     for key, patterns in selection.patterns.items():
         if key in FILTERS[1:]:
-            column = activity.runs["cpu" if key == "cpu" else "tid"]
+            column = usage.runs["cpu" if key == "cpu" else "tid"]
             known = range(summary.cpus) if key == "cpu" else np.unique(column).tolist()
-            kept = [n for n in known if matches(key, _values(activity, key, n), patterns)]
-            activity.runs = activity.runs[np.isin(column, kept)]
-            activity.cpus = max(len(kept), 1) if key == "cpu" else activity.cpus
-    return activity
+            kept = [n for n in known if matches(key, _values(usage, key, n), patterns)]
+            usage.runs = usage.runs[np.isin(column, kept)]
+            usage.cpus = max(len(kept), 1) if key == "cpu" else usage.cpus
+    return usage
 
 
-def _values(activity: Activity, key: str, number: int) -> tuple[Any, ...]:
+def _values(usage: CpuTime, key: str, number: int) -> tuple[Any, ...]:
     if key == "cpu":
         return (number,)
-    thread = activity.thread(number)
+    thread = usage.thread(number)
     return (thread.process, thread.pid) if key == "process" else (thread.name, thread.tid)
 
 
 def _runs(card: Card) -> NDArray[np.void]:
-    """Each CPU's record says who runs until its next one. A gap of lost records counts as idle."""
+    """Returns all runs. Each CPU's record says who runs until its next one.
+
+    A gap of lost records counts as idle.
+    """
     turns, end_ns = card.index.turns, card.index.summary.duration_ns
     turns = turns[np.argsort(turns["cpu"], kind="stable")]
     is_last = np.diff(turns["cpu"].astype(np.int64), append=-1) != 0
@@ -103,7 +110,10 @@ def _runs(card: Card) -> NDArray[np.void]:
 
 
 def _already_running(card: Card, firsts: NDArray[np.void]) -> NDArray[np.void]:
-    """Attaching to a running thread leaves no record. It shows by leaving, or by its samples."""
+    """Returns the runs that were under way when the session began.
+
+    Attaching to a running thread leaves no record. It shows by leaving its CPU, or by its samples.
+    """
     summary, columns = card.index.summary, card.index.columns
     runs = [
         (0, time_ns, tid, cpu, kind)

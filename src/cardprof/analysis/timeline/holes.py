@@ -7,7 +7,7 @@ import numpy as np
 
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.table import Row
-from cardprof.analysis.timeline.cpu_time import Activity
+from cardprof.analysis.timeline.cpu_time import CpuTime
 from cardprof.common.text import counted
 from cardprof.results.decode import native
 from cardprof.symbols.model import CUT_STACK
@@ -27,10 +27,10 @@ class Hole:
     idle_ns: float  # Added up over the CPUs.
 
 
-def largest(activity: Activity, most: int) -> list[Hole]:
-    """A burst shorter than the shortest hole does not split one."""
-    times, levels = activity.levels
-    is_idle = levels < _BUSY_SHARE * activity.cpus
+def largest(usage: CpuTime, most: int) -> list[Hole]:
+    """Returns the holes with the most idle time. A very short burst of work does not split one."""
+    times, levels = usage.levels
+    is_idle = levels < _BUSY_SHARE * usage.cpus
     edges = times[np.flatnonzero(np.diff(is_idle, prepend=False, append=False))]
     starts, ends = edges[0::2], edges[1::2]
     is_long = ends - starts >= _SHORTEST_NS
@@ -39,31 +39,35 @@ def largest(activity: Activity, most: int) -> list[Hole]:
         return []
     apart = starts[1:] - ends[:-1] >= _SHORTEST_NS
     starts, ends = starts[np.append(True, apart)], ends[np.append(apart, True)]
-    busy_ns = activity.busy_ns_until(ends) - activity.busy_ns_until(starts)
-    idle_ns = (ends - starts) * activity.cpus - busy_ns
+    busy_ns = usage.busy_ns_until(ends) - usage.busy_ns_until(starts)
+    idle_ns = (ends - starts) * usage.cpus - busy_ns
     order = np.argsort(-idle_ns, kind="stable")[:most]
     return [Hole(int(starts[n]), int(ends[n]), float(idle_ns[n])) for n in order]
 
 
 class Waits:
-    """With --waits, a thread's stack as it left its CPU. Otherwise, its last sample before that."""
+    """Finds where threads were waiting.
 
-    def __init__(self, activity: Activity) -> None:
-        index = activity.card.index
-        self._activity, self._index = activity, index
+    With --waits, that is a thread's stack as it left its CPU. Otherwise it is its last sample
+    before that.
+    """
+
+    def __init__(self, usage: CpuTime) -> None:
+        index = usage.card.index
+        self._usage, self._index = usage, index
         exact = [n for n, event in enumerate(index.summary.events) if event.is_waits]
         self.is_exact = bool(exact)
         self._rows = np.flatnonzero(index.columns["event"] == (exact or [0])[0])
-        self._times = to_session_ns(activity.card, index.columns["time"][self._rows])
+        self._times = to_session_ns(usage.card, index.columns["time"][self._rows])
         tids = np.array([thread.tid for thread in index.summary.threads], np.uint32)
         self._tids = tids[index.columns["thread"][self._rows]]
-        self._runs = activity.runs[np.argsort(activity.runs["start"], kind="stable")]
+        self._runs = usage.runs[np.argsort(usage.runs["start"], kind="stable")]
 
     def during(self, hole: Hole) -> list[Row]:
         """The threads that were off the CPUs at a typical moment, commonest place first."""
-        times, levels = self._activity.levels
+        times, levels = self._usage.levels
         first, last = np.searchsorted(times, [hole.start_ns, hole.end_ns])
-        idle_ns = np.diff(times[first : last + 1]) * (self._activity.cpus - levels[first:last])
+        idle_ns = np.diff(times[first : last + 1]) * (self._usage.cpus - levels[first:last])
         usual = np.argmax(np.bincount(levels[first:last], idle_ns))
         typical = first + np.argmax(idle_ns * (levels[first:last] == usual))
         middle_ns = int(times[typical] + times[typical + 1] + 1) // 2
@@ -85,7 +89,7 @@ class Waits:
 
     def _stack(self, row: int) -> tuple[str, ...]:
         """The program's innermost frames. Linux's are the same few for every wait."""
-        names, node = self._activity.card.names, int(self._index.columns["node"][row])
+        names, node = self._usage.card.names, int(self._index.columns["node"][row])
         stack: list[str] = []
         while node and len(stack) < _MOST_FRAMES:
             node, location = self._index.nodes[node].tolist()
@@ -96,11 +100,13 @@ class Waits:
 
 
 def described(waiting: list[Row]) -> str:
-    parts = [
-        f"{counted(wait['threads'], 'thread')} {wait['state']}"
-        + f" {'in' if wait['is_exact'] else 'after'} {' < '.join(wait['stack'])}"
-        * bool(wait["stack"])
-        for wait in waiting
-    ]
-    more = ["others"] * (len(parts) > _MOST_PLACES)
-    return "; ".join(parts[:_MOST_PLACES] + more) or "no thread was waiting"
+    """Returns the rows of `Waits.during` as text."""
+    parts = []
+    for wait in waiting[:_MOST_PLACES]:
+        part = f"{counted(wait['threads'], 'thread')} {wait['state']}"
+        if wait["stack"]:
+            part += f" {'in' if wait['is_exact'] else 'after'} {' < '.join(wait['stack'])}"
+        parts.append(part)
+    if len(waiting) > _MOST_PLACES:
+        parts.append("others")
+    return "; ".join(parts) or "no thread was waiting"

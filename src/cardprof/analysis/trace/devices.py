@@ -28,10 +28,13 @@ def _commands(card: Card) -> Columns:
 
 
 def devices(result: Result, selection: Selection) -> Table:
-    """From each device's first command to its last. Time that commands share counts once."""
+    """Returns how each device spent the time from its first command to its last.
+
+    Time that commands share counts once.
+    """
     chosen, notes = trace_cells.select(result, _of_whole_devices(selection), _commands)
     if selection.patterns.keys() - _WHOLE_DEVICE_KEYS:
-        notes.append("A device's time is split over all of its commands.")
+        notes.append("Only --card and --time narrow this table, since it is of whole devices.")
     columns = [Column(f"{use}_ns", use.capitalize(), Unit.NANOSECONDS) for use in _USES]
     rows = [row for traced in chosen for row in _device_rows(traced)]
     return Table([*columns, Column("device", "Device")], rows, notes)
@@ -41,11 +44,13 @@ def _device_rows(traced: Traced) -> list[Row]:
     numbers, rows = traced["device"], []
     is_single = len(numbers) and numbers.min() == numbers.max()
     for number in (numbers[:1] if is_single else np.unique(numbers)).tolist():
-        own = slice(None) if is_single else numbers == number
+        on_device = slice(None) if is_single else numbers == number
         firsts = np.array([Purpose.KERNEL + 1, Purpose.SYNCHRONISE], np.uint8)
-        parts = np.split(traced["exclusive"][own], np.searchsorted(traced["purpose"][own], firsts))
+        parts = np.split(
+            traced["exclusive"][on_device], np.searchsorted(traced["purpose"][on_device], firsts)
+        )
         busy = [int(part.sum()) for part in parts]
-        span = int(traced["end"][own].max() - traced["start"][own].min())
+        span = int(traced["end"][on_device].max() - traced["start"][on_device].min())
         times = {f"{use}_ns": n for use, n in zip(_USES, [*busy, span - sum(busy)], strict=True)}
         names = {"card": traced.card.entry.name, "device": traced.lists.texts[number]}
         rows.append(names | times | {"span_ns": span})
@@ -53,14 +58,18 @@ def _device_rows(traced: Traced) -> list[Row]:
 
 
 def build_rows(card: Card) -> Columns:
-    own = card.index.trace.lists.builds
-    fields = [(n, b.thread, b.start_ns, b.start_ns + b.duration_ns) for n, b in enumerate(own)]
+    """Returns the card's builds as a table of the trace, so that they can be selected."""
+    traced_builds = card.index.trace.lists.builds
+    fields = [
+        (n, b.thread, b.start_ns, b.start_ns + b.duration_ns) for n, b in enumerate(traced_builds)
+    ]
     columns = np.array(fields, np.int64).reshape(-1, 4).T
     table = dict(zip(("number", "thread", "start", "end"), columns, strict=True))
-    return table | {"name": np.zeros(len(own), np.uint32)}
+    return table | {"name": np.zeros(len(traced_builds), np.uint32)}
 
 
 def builds(result: Result, selection: Selection) -> Table:
+    """Returns a row for each OpenCL build, with the logs of those that failed as notes."""
     chosen, notes = trace_rows.select(result, selection, build_rows)
     rows = []
     for traced in chosen:
@@ -79,9 +88,9 @@ def builds(result: Result, selection: Selection) -> Table:
                 "log": build.log,
                 "kernels": build.kernels,
                 "source": path(build.source),
-                "includes": [{"path": p, "copy": path(own)} for p, own in build.includes.items()],
+                "includes": [{"path": p, "copy": path(kept)} for p, kept in build.includes.items()],
                 "il": path(build.il),
-                "binaries": [path(own) for own in build.binaries],
+                "binaries": [path(kept) for kept in build.binaries],
             }
             rows.append(row)
     rows.sort(key=lambda row: row["start_ns"])
@@ -100,10 +109,11 @@ def builds(result: Result, selection: Selection) -> Table:
 
 
 def sentences(result: Result, selection: Selection) -> list[str]:
+    """Returns the notes on each device's use, and on the time that builds took."""
     selection, said = _of_whole_devices(selection), []
     for row in devices(result, selection).rows:
         shares = (f"{use} {percent(row[f'{use}_ns'] / (row['span_ns'] or 1))}" for use in _USES)
-        card = f"{row['card']}: " * (len(result.cards) > 1)
+        card = f"{row['card']}: " if len(result.cards) > 1 else ""
         said.append(
             f"{card}{row['device']}, over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."
         )

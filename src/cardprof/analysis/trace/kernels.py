@@ -24,7 +24,7 @@ _TIMES = [
 ]
 _DELAY = Column("queue_delay_ns", "Queued", Unit.NANOSECONDS)
 _SIZES = Column("work_sizes", "Global/local")
-_OWN_KEYS = {"kernel": trace_rows.by_name, "frame": span_labels.as_frames}
+_LAUNCH_LABELLERS = {"kernel": trace_rows.by_name, "frame": span_labels.as_frames}
 _MOST_SHAPES = 3
 
 
@@ -44,6 +44,7 @@ def _calls(card: Card) -> Columns:
 
 
 def spelt(shape: Shape) -> str:
+    """Returns a launch's global and local sizes as text, such as `1024x8/64x1`."""
     whole, local = ("x".join(map(str, sizes)) for sizes in (shape.global_size, shape.local_size))
     return f"{whole}/{local or 'auto'}"
 
@@ -56,6 +57,7 @@ def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
 
 
 def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
+    """Returns the note that says why a table has no rows."""
     if any(len(card.index.trace.table("calls")["start"]) for card in result.cards):
         return [f"There are no {what}{' in this selection' if selection.is_partial else ''}."]
     apis = " or ".join(["OpenCL", *(vendor.api_title for vendor in vendors.every())])
@@ -63,7 +65,8 @@ def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
 
 
 def kernels(result: Result, selection: Selection) -> Table:
-    groups, notes = trace_groups.by_name(result, selection, launches, _OWN_KEYS)
+    """Returns the statistics of each kernel's launches, with a GPU's counters if it has any."""
+    groups, notes = trace_groups.by_name(result, selection, launches, _LAUNCH_LABELLERS)
     rows: list[Row] = []
     for name, group in groups:
         shapes = group.shapes()
@@ -84,7 +87,7 @@ def kernels(result: Result, selection: Selection) -> Table:
     if any(card.index.summary.gpu for card in result.cards):
         from cardprof.analysis.gpu.kernels import extend
 
-        extend(table, trace_rows.select(result, selection, launches, _OWN_KEYS)[0])
+        extend(table, trace_rows.select(result, selection, launches, _LAUNCH_LABELLERS)[0])
     return table
 
 
@@ -98,6 +101,7 @@ def _sizes(shape: Shape) -> Row:
 
 
 def transfers(result: Result, selection: Selection) -> Table:
+    """Returns the statistics and the bandwidth of each kind of transfer."""
     groups, notes = trace_groups.by_name(result, selection, _transfers)
     rows: list[Row] = []
     for name, group in groups:
@@ -121,6 +125,7 @@ def transfers(result: Result, selection: Selection) -> Table:
 
 
 def api(result: Result, selection: Selection) -> Table:
+    """Returns the statistics and the errors of each API function."""
     groups, notes = trace_groups.by_name(result, selection, _calls)
     rows: list[Row] = []
     for name, group in groups:
@@ -133,7 +138,8 @@ def api(result: Result, selection: Selection) -> Table:
 
 
 def instances(result: Result, selection: Selection) -> Table:
-    chosen, notes = trace_rows.select(result, selection, launches, _OWN_KEYS)
+    """Returns a row for each launch, in order of their starts."""
+    chosen, notes = trace_rows.select(result, selection, launches, _LAUNCH_LABELLERS)
     rows: list[Row] = []
     for traced in chosen:
         shapes = [_sizes(shape) | {"work_sizes": spelt(shape)} for shape in traced.lists.shapes]
@@ -159,7 +165,7 @@ def instances(result: Result, selection: Selection) -> Table:
         _DELAY,
         Column("queue", "Queue", Unit.NUMBER),
         _SIZES,
-        *[Column("task", "Launched in")] * any(row["task"] for row in rows),
+        *([Column("task", "Launched in")] if any(row["task"] for row in rows) else []),
         Column("name", "Kernel"),
     ]
     if any(row["outlier"] for row in rows) and "frame" not in selection.patterns:

@@ -17,15 +17,15 @@ _COLUMNS = [
 
 
 def transfer_paths(result: Result, selection: Selection) -> Table:
-    """A row for each direction of the traced transfers."""
+    """Returns a row for each direction of the traced transfers."""
     transfers, paths = kernels.transfers(result, selection), defaultdict(list)
     for row in transfers.rows:
         paths[row["direction"]].append(row)
     rows: list[Row] = []
-    for path, own in paths.items():
-        sums = {key: sum(row[key] for row in own) for key in ("count", "bytes", "total_ns")}
-        has_rate = any(row["bytes_per_second"] is not None for row in own)
+    for path, alike in paths.items():
+        sums = {key: sum(row[key] for row in alike) for key in ("count", "bytes", "total_ns")}
+        has_rate = any(row["bytes_per_second"] is not None for row in alike)
         rate = round(sums["bytes"] / sums["total_ns"] * 1e9) if has_rate else None
         rows.append({"path": path, **sums, "bytes_per_second": rate})
-    notes = ["A transfer's bandwidth is its bytes over the time in which it ran."] * bool(rows)
+    notes = ["A transfer's bandwidth is its bytes over the time in which it ran."] if rows else []
     return Table(_COLUMNS, rows, notes + transfers.notes)

@@ -45,17 +45,19 @@ _kept: WeakKeyDictionary[Result, dict[tuple[int, Reader], "_Blocks"]] = WeakKeyD
 
 
 def _as_cells(table: Columns, rows: Array) -> Columns:
-    """One for each row."""
+    """Returns these rows of a table as cells, one for each."""
     names = [n for n in (*_KEYS, "start", "end", "queued", "bytes", "exclusive") if n in table]
-    own = {name: table[name][rows] for name in names}
-    known = [name for name in MEASURES if name != "delay" or "queued" in own]
-    own |= {name: MEASURES[name](own.__getitem__) for name in known}
-    own |= {"row": rows, "last_row": rows}
-    own.pop("queued", None)
-    return own | ({"is_slow": table["is_slow"][rows].astype(int)} if "is_slow" in table else {})
+    cells = {name: table[name][rows] for name in names}
+    known = [name for name in MEASURES if name != "delay" or "queued" in cells]
+    cells |= {name: MEASURES[name](cells.__getitem__) for name in known}
+    cells |= {"row": rows, "last_row": rows}
+    cells.pop("queued", None)
+    return cells | ({"is_slow": table["is_slow"][rows].astype(int)} if "is_slow" in table else {})
 
 
 class _Blocks:
+    """The cells of one table of a trace."""
+
     def __init__(self, table: Columns) -> None:
         self._table, self._order = table, np.argsort(table["start"])
         size = len(self._order)
@@ -88,7 +90,10 @@ class _Blocks:
         single = _as_cells(self._table, np.concatenate([self._order[:0], *rows]))
         whole = np.flatnonzero(~is_cut[self._block_of_cell])
         order = np.argsort(np.concatenate([self._cells["row"][whole], single["row"]]))
-        return {n: np.concatenate([own[whole], single[n]])[order] for n, own in self._cells.items()}
+        return {
+            n: np.concatenate([column[whole], single[n]])[order]
+            for n, column in self._cells.items()
+        }
 
 
 def keep(result: Result) -> None:
@@ -97,13 +102,19 @@ def keep(result: Result) -> None:
 
 
 def select(
-    result: Result, selection: Selection, read: Reader, own: Mapping[str, Labeller] | None = None
+    result: Result,
+    selection: Selection,
+    read: Reader,
+    labellers: Mapping[str, Labeller] | None = None,
 ) -> tuple[list[Traced], list[str]]:
-    """As `trace_rows.select`, but a table with a `count` is of cells. `read` must be no lambda."""
-    by_name = {key for key, labeller in (own or {}).items() if labeller is trace_rows.by_name}
+    """Selects as `trace_rows.select` does, but may return cells, which have a `count` column.
+
+    `read` is a key of the cache, so it must be the same object each time, and not a new lambda.
+    """
+    by_name = {key for key, labeller in (labellers or {}).items() if labeller is trace_rows.by_name}
     needs_rows = (selection.patterns.keys() & span_labels.KINDS.keys()) - by_name
     if result not in _kept or needs_rows or not selection.is_partial:
-        return trace_rows.select(result, selection, read, own)
+        return trace_rows.select(result, selection, read, labellers)
 
     def cells(card: Card) -> Columns:
         if len((table := read(card))["start"]) <= BLOCK_ROWS:
@@ -112,9 +123,10 @@ def select(
             _kept[result][key] = _Blocks(table)
         return _kept[result][key].around(*bounds(card, selection))
 
-    return trace_rows.select(result, selection, cells, own)
+    return trace_rows.select(result, selection, cells, labellers)
 
 
 def bounds(card: Card, selection: Selection) -> tuple[float, float]:
+    """Returns the selected time on the card's clock."""
     first_ns, last_ns = map(card.to_column_ns, selection.time_ns or (-math.inf, math.inf))
     return first_ns, last_ns

@@ -36,6 +36,7 @@ class Group:
         return columns[0] if len(columns) == 1 else np.concatenate(columns)
 
     def times(self) -> Row:
+        """Returns the count, and the statistics of the durations."""
         count, total = int(self["count"].sum()), int(self["duration"].sum())
         spread = max(float(self["squares"].sum()) - total * total / count, 0)
         beyond = count - -(-95 * count // 100)
@@ -52,7 +53,10 @@ class Group:
         }
 
     def _longest(self, traced: Traced, run: slice, wanted: int) -> Array:
-        """At least the `wanted` longest durations, or else all. Those rows are the last."""
+        """Returns at least the `wanted` longest durations, or else all.
+
+        The rows of one name are in order of duration, so these are the last.
+        """
         if "count" not in traced.table:
             return _column(traced, slice(max(run.stop - wanted, run.start), run.stop), "duration")
         table = self.read(traced.card)
@@ -75,22 +79,26 @@ class Group:
         return {"queue_delay_ns": round(float(self["delay"].sum() / self["count"].sum()))}
 
     def shapes(self) -> list[Shape]:
-        """The most used first."""
+        """Returns the shapes of the launches, the most used first."""
         counts: Counter[Shape] = Counter()
         for traced, run in self.parts:
             weights = _column(traced, run, "count") if "count" in traced.table else None
-            own = np.bincount(_column(traced, run, "shape"), weights)
-            counts.update({traced.lists.shapes[n]: int(own[n]) for n in np.flatnonzero(own)})
+            uses = np.bincount(_column(traced, run, "shape"), weights)
+            counts.update({traced.lists.shapes[n]: int(uses[n]) for n in np.flatnonzero(uses)})
         return [shape for shape, _ in counts.most_common()]
 
 
 def by_name(
-    result: Result, selection: Selection, read: Reader, own: Mapping[str, Labeller] | None = None
+    result: Result,
+    selection: Selection,
+    read: Reader,
+    labellers: Mapping[str, Labeller] | None = None,
 ) -> tuple[Iterator[tuple[str, Group]], list[str]]:
-    chosen, notes = trace_cells.select(result, selection, read, own)
+    """Returns the selected rows in a group for each name, and the selection's notes."""
+    chosen, notes = trace_cells.select(result, selection, read, labellers)
     parts: dict[str, list[tuple[Traced, slice]]] = defaultdict(list)
     for traced in chosen:
         names, *purposes = (traced[key] for key in ("name", "purpose") if key in traced.table)
         for run in runs(names, *purposes):
             parts[traced.lists.texts[names[run.start]]].append((traced, run))
-    return ((name, Group(own, read, selection)) for name, own in parts.items()), notes
+    return ((name, Group(alike, read, selection)) for name, alike in parts.items()), notes

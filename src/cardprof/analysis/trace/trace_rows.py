@@ -21,6 +21,7 @@ Reader = Callable[[Card], Columns]
 
 
 def by_name(card: Card, table: Columns) -> tuple[Array, Sequence[Values]]:
+    """Labels each row of a table with its own name."""
     texts = card.index.trace.lists.texts
     used = np.bincount(table["name"], minlength=len(texts)).tolist()
     return table["name"], [(text if n else None,) for text, n in zip(texts, used, strict=True)]
@@ -58,7 +59,7 @@ class Traced:
         return to_session_ns(self.card, times)
 
     def listed(self, *names: str) -> Iterator[tuple[Row, Values]]:
-        """For each row, the keys that all kinds share, and the values of these columns."""
+        """Yields for each row the keys that all tables share, and the values of these columns."""
         texts, threads = self.lists.texts, self.lists.threads
         starts, durations = self.session_ns(self["start"]), self["end"] - self["start"]
         columns = (self["name"], starts, self.session_ns(self["end"]), durations, self["thread"])
@@ -72,10 +73,16 @@ class Traced:
 
 
 def select(
-    result: Result, selection: Selection, read: Reader, own: Mapping[str, Labeller] | None = None
+    result: Result,
+    selection: Selection,
+    read: Reader,
+    extra_labellers: Mapping[str, Labeller] | None = None,
 ) -> tuple[list[Traced], list[str]]:
-    """A row matches a task, frame or kernel that it began in, or that `own` says it is."""
-    labellers = _ALWAYS | dict(own or {})
+    """Returns each card's selected rows of the table that `read` gives, and notes.
+
+    A row matches a task, frame or kernel that it began in, or that `extra_labellers` says it is.
+    """
+    labellers = _ALWAYS | dict(extra_labellers or {})
     seen: dict[str, list[Values]] = {key: [] for key in selection.patterns}
     chosen = []
     for card in result.cards:
@@ -97,7 +104,8 @@ def select(
                 moments = Moments(times, table["thread"], card.index.trace.lists.threads)
                 either.append(known.cover(moments, is_wanted))
                 seen[key] += known.values
-            masks += [np.logical_or.reduce(either)] if either else []
+            if either:
+                masks.append(np.logical_or.reduce(either))
         rows = np.flatnonzero(np.logical_and.reduce(masks)) if masks else slice(None)
         chosen.append(Traced(card, table, rows))
 

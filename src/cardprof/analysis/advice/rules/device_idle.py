@@ -42,6 +42,7 @@ def find(profile: Profile) -> Iterator[Finding]:
 def _judged(
     profile: Profile, traced: Traced, rows: Array, span: Periods, gaps: Periods
 ) -> Iterator[Finding]:
+    """Yields a finding, unless other programs or a single pause explain the gaps."""
     summary = profile.card.index.summary
     tids = [traced.lists.threads[n].tid for n in np.unique(traced["thread"][rows]).tolist()]
     host = profile.shared(cores.turns).of_threads(np.array(tids))

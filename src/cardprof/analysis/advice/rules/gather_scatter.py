@@ -24,5 +24,5 @@ def find(profile: Profile) -> Iterator[Finding]:
             else "Have neighbouring iterations use neighbouring elements: keep each field in an "
             "array of its own, exchange the loops, or sort the data once instead of using indices."
         )
-        rows = [row for own in kinds.values() for row in own]
+        rows = [row for of_kind in kinds.values() for row in of_kind]
         yield from hot.findings(rows, _COSTLY_SHARE, subject, advice)

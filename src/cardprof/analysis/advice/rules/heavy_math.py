@@ -60,8 +60,8 @@ def _in_libraries(profile: Profile, samples: Sampled) -> Iterator[Finding]:
     if not samples.are_enough(rows := samples.passing(_is_in_library, samples.functions)):
         return
     top, names = samples.ranked(samples.functions, rows)[0][0], _names(samples, rows)
-    own = (f for f, _, _ in hot_code.own_functions(profile, 1) if not f.is_kernel)
-    caller, place = _call_site(profile, islice(own, _MOST_CALLERS), names)
+    tunable = (f for f, _, _ in hot_code.tunable_functions(profile, 1) if not f.is_kernel)
+    caller, place = _call_site(profile, islice(tunable, _MOST_CALLERS), names)
     yield Finding(
         caller or top.name,
         share,
@@ -74,7 +74,9 @@ def _in_libraries(profile: Profile, samples: Sampled) -> Iterator[Finding]:
 
 def _calls(listing: "Listing") -> dict[int, str]:
     """By row: the elementary function that it calls."""
-    rows = (row for row, own in enumerate(listing.instructions) if own.flow == Flow.CALL)
+    rows = (
+        row for row, instruction in enumerate(listing.instructions) if instruction.flow == Flow.CALL
+    )
     matches = ((row, _CALLED.search(listing.targets.get(row, ""))) for row in rows)
     return {row: match[1] for row, match in matches if match}
 
@@ -82,7 +84,10 @@ def _calls(listing: "Listing") -> dict[int, str]:
 def _call_site(
     profile: Profile, callers: Iterable[Function], names: list[str]
 ) -> tuple[str | None, Place]:
-    """These functions keep no frame pointer, so stacks skip their callers. Code shows them."""
+    """Returns the first of `callers` that calls one of these maths functions, and where.
+
+    Maths functions keep no frame pointer, so stacks skip their callers. The code shows them.
+    """
     with suppress(NotChecked):
         for hot in hot_code.of_functions(profile, callers):
             listing = hot.listing
@@ -90,7 +95,9 @@ def _call_site(
             calls = [row for row, name in _calls(listing).items() if name in names]
             rows = [row for row in calls if listing.loop_of[row] in ran]
             # A kernel is known to be the caller, however few samples it has itself.
-            if rows := rows or calls * listing.function.is_kernel:
+            if not rows and listing.function.is_kernel:
+                rows = calls
+            if rows:
                 return listing.function.name, hot.place(rows)
     return None, Place()
 
@@ -104,18 +111,20 @@ def _is_built_in(function: Function) -> bool:
 
 
 def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
-    """A built-in belongs to the kernel that was running."""
+    """Yields the kernels with costly built-ins. Each belongs to the kernel that was running."""
     if share_of(profile, _is_built_in) < LEAST_SHARE:
         return
     card, is_built_in = profile.card, samples.passing(_is_built_in, samples.functions)
     profile.afford(span_labels.launch_rows(card).stop)
-    own = np.flatnonzero(is_built_in | samples.passing(lambda f: f.is_kernel, samples.functions))
+    in_kernels = np.flatnonzero(
+        is_built_in | samples.passing(lambda f: f.is_kernel, samples.functions)
+    )
     moments = span_labels.Moments(
-        samples.column_ns[own], samples.threads[own], card.index.summary.threads
+        samples.column_ns[in_kernels], samples.threads[in_kernels], card.index.summary.threads
     )
     labels, values = span_labels.kernels(card).label(moments)
     for group in groups(labels):
-        kernel, every = values[labels[group[0]]][0], own[group]
+        kernel, every = values[labels[group[0]]][0], in_kernels[group]
         rows = every[is_built_in[every]]
         share, whole = float(samples.shares[rows].sum()), samples.shares[every].sum()
         if share < max(LEAST_SHARE, _HEAVY_SHARE * whole) or not samples.are_enough(rows):
@@ -129,19 +138,21 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
             kernel = caller or samples.ranked(samples.functions, rows)[0][0].name
         elif profile.listings and profile.listings[0].function not in callers:
             continue
+        subject = f"Built-in maths ({_listed(names)})" if names else "Built-in maths"
+        use_natives = f"use {natives}, or " if natives else ""
         yield Finding(
             kernel,
             share,
-            f"Built-in maths{f' ({_listed(names)})' * bool(names)} took {percent(share)} of the "
-            f"samples, and {percent(share / whole)} of the kernel's.",
-            f"{_avoiding(names)} Where less accuracy will do, "
-            f"{f'use {natives}, or ' * bool(natives)}build with -cl-fast-relaxed-math.",
+            f"{subject} took {percent(share)} of the samples, and {percent(share / whole)} of the "
+            "kernel's.",
+            f"{_avoiding(names)} Where less accuracy will do, {use_natives}build with "
+            "-cl-fast-relaxed-math.",
             place,
         )
 
 
 def _names(samples: Sampled, rows: Array) -> list[str]:
-    """As their callers spell them, the costliest first."""
+    """Returns the maths functions of these rows as their callers spell them, costliest first."""
     least = _NOTABLE_SHARE * samples.shares[rows].sum()
     ranked = samples.ranked(samples.functions, rows)
     matches = (_CALLED.search(function.name) for function, share in ranked if share >= least)
@@ -149,9 +160,10 @@ def _names(samples: Sampled, rows: Array) -> list[str]:
 
 
 def _avoiding(names: list[str]) -> str:
-    return "Take calls whose arguments do not change out of the loop." + (
-        " Multiply instead of raising to a small whole power." * ("pow" in names)
-    )
+    advice = "Take calls whose arguments do not change out of the loop."
+    if "pow" in names:
+        advice += " Multiply instead of raising to a small whole power."
+    return advice
 
 
 def _listed(names: list[str]) -> str:

@@ -49,7 +49,7 @@ def find(profile: Profile) -> Iterator[Finding]:
             evidence += f" That is {percent(low_ns / judged.total_ns)} of this kernel's time."
             advice = (
                 "Its work-groups are uneven, or the runtime made too few of them or has too few "
-                "threads. Give each group a like amount of work, in many small groups."
+                "threads. Give each group equal work, in many small groups."
             )
         else:
             top = ranked[0][1] / sum(share for _, share in ranked)
@@ -62,7 +62,10 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _judged_periods(profile: Profile, cpus: int) -> dict[str | None, Periods]:
-    """By kernel. Launches with too few work-groups have their own rule."""
+    """Returns the time to judge for each kernel, or under None for a program without any.
+
+    Launches with too few work-groups have their own rule.
+    """
     card = profile.card
     if not span_labels.launch_rows(card).stop:
         drives_a_gpu = any(map(_GPU_DRIVER.fullmatch, profile.modules))
@@ -73,12 +76,12 @@ def _judged_periods(profile: Profile, cpus: int) -> dict[str | None, Periods]:
     for alike in profile.shared(commands.on_cpus):
         if not alike.leave_idle(cpus):
             parts[alike.name].append(alike.running)
-    judged: dict[str | None, Periods] = {name: Periods.union(own) for name, own in parts.items()}
-    if cpus == 2 and any(profile.matters(own.total_ns) for own in judged.values()):
+    judged: dict[str | None, Periods] = {name: Periods.union(runs) for name, runs in parts.items()}
+    if cpus == 2 and any(profile.matters(periods.total_ns) for periods in judged.values()):
         # Intel's runtime leaves one core to the host's thread, which helps only while it waits.
         calls = profile.traced(lambda card: card.index.trace.table("calls"), is_whole=True)
         waiting = profile.spanned(calls)
-        judged = {name: own & waiting for name, own in judged.items()}
+        judged = {name: periods & waiting for name, periods in judged.items()}
     return judged
 
 

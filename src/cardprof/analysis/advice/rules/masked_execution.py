@@ -48,8 +48,8 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _waits_for_its_last_lane(hot: Hot, loop: int, body: list[Instruction]) -> bool:
-    """It keeps some lanes' values, and the lanes decide when it is left."""
-    if not any(own.traits & Trait.MASKED or _BLENDS.fullmatch(own.mnemonic) for own in body):
+    """Returns whether a loop keeps some lanes' values, and the lanes decide when it is left."""
+    if not any(each.traits & Trait.MASKED or _BLENDS.fullmatch(each.mnemonic) for each in body):
         return False
     listing = hot.listing
     inside = set(listing.loops[loop].blocks)
@@ -63,10 +63,10 @@ def _waits_for_its_last_lane(hot: Hot, loop: int, body: list[Instruction]) -> bo
 
 def _branches_on_lanes(block: list[Instruction]) -> bool:
     """Whether the lanes were asked more recently than a counter was."""
-    for own in reversed(block[:-1]):
-        if _ASKS_THE_LANES.fullmatch(own.mnemonic):
+    for instruction in reversed(block[:-1]):
+        if _ASKS_THE_LANES.fullmatch(instruction.mnemonic):
             return block[-1].flow == Flow.BRANCH
-        if own.mnemonic in _COUNTS:
+        if instruction.mnemonic in _COUNTS:
             break
     return False
 
@@ -76,16 +76,16 @@ def _on_one_side(instructions: list[Instruction], rows: range) -> set[int]:
     feeding: dict[str, set[int]] = defaultdict(set)  # By register.
     found: set[int] = set()
     for row in rows[:_LONGEST_BLOCK]:
-        own = instructions[row]
-        target, _, others = own.text.partition(",")
+        instruction = instructions[row]
+        target, _, others = instruction.text.partition(",")
         if "[" in target or not (written := _REGISTER.findall(target)):
             continue
         result, *masks = written
         sources = [feeding[name] for name in _REGISTER.findall(others)]
-        if _READS_ITS_RESULT.fullmatch(own.mnemonic):
+        if _READS_ITS_RESULT.fullmatch(instruction.mnemonic):
             sources.append(feeding[result])
         new = {row}.union(*sources)
-        if _BLENDS.fullmatch(own.mnemonic) and len(sources) + len(masks) == 3:
+        if _BLENDS.fullmatch(instruction.mnemonic) and len(sources) + len(masks) == 3:
             first, second, mask = *sources, *(feeding[name] for name in masks)
         else:
             first, second, mask = new, feeding[result], feeding[masks[0]] if masks else set()

@@ -30,14 +30,17 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _is_scalar(is_kernel: bool, _: int, body: list[Instruction]) -> bool:
-    """Work-items are independent. Elsewhere, a loop over integers is seldom one for vectors."""
+    """Returns whether a loop has no vectors, although it could use them.
+
+    Work-items are independent. Elsewhere, a loop over integers is seldom one for vectors.
+    """
     if any(
-        own.traits & (Trait.PACKED_FLOAT | Trait.MATRIX)
-        or own.flow in (Flow.CALL, Flow.UNKNOWN)
-        or _ATOMIC.match(own.text)
-        for own in body
+        instruction.traits & (Trait.PACKED_FLOAT | Trait.MATRIX)
+        or instruction.flow in (Flow.CALL, Flow.UNKNOWN)
+        or _ATOMIC.match(instruction.text)
+        for instruction in body
     ):
         return False
-    if any(own.traits & Trait.SCALAR_FLOAT for own in body):
+    if any(instruction.traits & Trait.SCALAR_FLOAT for instruction in body):
         return True
-    return is_kernel and not any(own.vector_bits for own in body)
+    return is_kernel and not any(instruction.vector_bits for instruction in body)

@@ -35,12 +35,14 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _prefetches_more_than_it_uses(_: int, body: list[Instruction]) -> bool:
-    if any(own.flow == Flow.CALL or own.traits & _MANY_ACCESSES for own in body):
+    if any(
+        instruction.flow == Flow.CALL or instruction.traits & _MANY_ACCESSES for instruction in body
+    ):
         return False
-    prefetches = sum(bool(own.traits & Trait.PREFETCH) for own in body)
+    prefetches = sum(bool(instruction.traits & Trait.PREFETCH) for instruction in body)
     accesses = sum(
-        "[" in own.text and own.mnemonic != "lea"
-        for own in body
-        if not own.traits & (Trait.PREFETCH | Trait.PADDING)
+        "[" in instruction.text and instruction.mnemonic != "lea"
+        for instruction in body
+        if not instruction.traits & (Trait.PREFETCH | Trait.PADDING)
     )
     return 0 < _PREFETCHES_AN_ACCESS * accesses <= prefetches

@@ -36,7 +36,10 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _is_system(function: Function) -> bool:
-    """It works for its caller. Copying is a transfer's real work."""
+    """Returns whether a function's time belongs to its caller.
+
+    That is not so for copying, which is a transfer's real work.
+    """
     if _SYSTEM.fullmatch(function.module):
         return "mem" not in function.name
     return categories.category_of(function) == categories.LINUX
@@ -58,28 +61,31 @@ def _is_runtime(function: Function) -> bool:
 def _of_launches(
     profile: Profile, samples: Sampled, functions: Array, launches: list[Launches]
 ) -> Iterator[Finding]:
-    """The trace must show the cause too: a runtime also spins when other programs hold it up."""
+    """Yields the kernels whose launches or work-groups are too small for their overhead.
+
+    The trace must show the cause too: a runtime also spins when other programs hold it up.
+    """
     cpus = cores.usable(profile.card.index.summary)
     is_runtime = samples.passing(_is_runtime, functions)
     is_kernel = samples.passing(_is_kernel, functions)
     for name in dict.fromkeys(alike.name for alike in launches):
-        own = [a for a in launches if a.name == name and _is_fine_grained(a, cpus)]
-        if not own:
+        small = [a for a in launches if a.name == name and _is_fine_grained(a, cpus)]
+        if not small:
             continue
-        pending = Periods.union(a.pending for a in own) - profile.shared(commands.building)
+        pending = Periods.union(a.pending for a in small) - profile.shared(commands.building)
         during = pending.hold(samples.times)
         rows = during & is_runtime
         share, work = float(samples.shares[rows].sum()), samples.shares[during & is_kernel].sum()
         is_large = share >= max(LEAST_SHARE, _OVERHEAD_SHARE * (share + work))
         if not (is_large and samples.are_enough(rows)):
             continue
-        worst = max(own, key=lambda alike: alike.pending.total_ns)
+        worst = max(small, key=lambda alike: alike.pending.total_ns)
         evidence = (
             f"While it was queued or running, the OpenCL runtime took {percent(share)} of the "
             f"samples, and kernels {percent(work)}. "
         )
         if worst.typical_ns < _SHORT_LAUNCH_NS:
-            count = sum(alike.count for alike in own)
+            count = sum(alike.count for alike in small)
             evidence += f"Its {count:,} launches typically took {duration(worst.typical_ns)} each."
             advice = (
                 "Do more in each launch: cover more items, loop in the kernel, or fuse kernels."
@@ -99,7 +105,7 @@ def _is_fine_grained(alike: Launches, cpus: int) -> bool:
 
 
 def _of_threads(profile: Profile, samples: Sampled, functions: Array) -> Iterator[Finding]:
-    """OpenMP and TBB."""
+    """Yields a finding if the scheduler of OpenMP or TBB takes much of the time."""
     rows = samples.passing(_is_scheduler, functions)
     share = float(samples.shares[rows].sum())
     if share < _OVERHEAD_SHARE or not samples.are_enough(rows):

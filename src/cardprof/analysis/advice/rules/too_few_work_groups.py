@@ -30,17 +30,21 @@ def find(profile: Profile) -> Iterator[Finding]:
     # Launches from several queues may fill the cores together.
     every = profile.traced(kernels.launches, is_whole=True)
     together = Periods.covered(every.session_ns(every["start"]), every.session_ns(every["end"]), 2)
-    for name, own in narrow.items():
-        alone_ns = (Periods.union(alike.running for alike in own) - together).total_ns
+    for name, launches in narrow.items():
+        alone_ns = (Periods.union(alike.running for alike in launches) - together).total_ns
         if not profile.matters(alone_ns):
             continue
-        worst, share = max(own, key=lambda alike: alike.total_ns), alone_ns / profile.elapsed_ns
+        worst, share = (
+            max(launches, key=lambda alike: alike.total_ns),
+            alone_ns / profile.elapsed_ns,
+        )
+        at_most = "" if worst.shape.local_size else "at most "
         wanted = f"at least {_GROUPS_A_CORE * cpus:,} work-groups"
         yield Finding(
             name,
             share,
             f"Its sizes, {kernels.spelt(worst.shape)}, make "
-            f"{'at most ' * (not worst.shape.local_size)}{counted(worst.groups, 'work-group')} for "
+            f"{at_most}{counted(worst.groups, 'work-group')} for "
             f"{cpus:,} cores, and a core runs a whole group. Such launches took "
             f"{duration(alone_ns)}, {percent(share)} of the elapsed time.",
             f"Use a smaller local size, or leave it to the runtime, to get {wanted}."

@@ -28,11 +28,11 @@ _LANE_KEYS = ("card", "process", "thread")
 
 
 def length_ns(result: Result) -> int:
-    """From the session's start to the end of its last card's data."""
+    """Returns the time from the session's start to the end of its last card's data."""
     ends = [1]
     for card in (card for card in result.cards if card.index.summary.events):
-        own = [card.index.summary.duration_ns, *card.index.columns["time"][-1:] + 1]
-        ends.append(int(to_session_ns(card, np.array(own)).max()))
+        card_ends = [card.index.summary.duration_ns, *card.index.columns["time"][-1:] + 1]
+        ends.append(int(to_session_ns(card, np.array(card_ends)).max()))
     return max(ends)
 
 

@@ -13,12 +13,14 @@ _SAMPLES_A_BIN, _FEWEST_BINS = 24, 80
 
 @dataclass(frozen=True)
 class Window:
+    """The time that is shown, and its width on the screen."""
+
     first_ns: int
     last_ns: int
     pixels: int
 
     def edges(self, bins: int = 0) -> Array:
-        """No bin is shorter than a nanosecond."""
+        """Returns the edges of even bins, by default one for each pixel. None is under 1 ns."""
         length_ns = self.last_ns - self.first_ns
         bins = min(bins or self.pixels, length_ns)
         numbers, (step_ns, rest_ns) = np.arange(bins + 1), divmod(length_ns, bins)
@@ -26,6 +28,7 @@ class Window:
 
 
 def sums_before(values: Array) -> Array:
+    """Returns the sum of the values before each position, and last the sum of all."""
     sums = np.zeros(len(values) + 1, values.dtype)
     np.cumsum(values, out=sums[1:])
     return sums

@@ -28,10 +28,11 @@ class Lane:
         return self.prepare()
 
     def is_in(self, selection: Selection) -> bool:
+        """Returns whether the filters by process and thread keep this lane."""
         if not (thread := self.thread):
             return True
-        own = {"process": (thread.process, thread.pid), "thread": (thread.name, thread.tid)}
-        return all(matches(k, v, selection.patterns.get(k, ["*"])) for k, v in own.items())
+        values = {"process": (thread.process, thread.pid), "thread": (thread.name, thread.tid)}
+        return all(matches(k, v, selection.patterns.get(k, ["*"])) for k, v in values.items())
 
     def draw(self, window: Window) -> Row:
         owner = {"tid": self.thread.tid, "process": self.thread.process} if self.thread else {}

@@ -14,7 +14,10 @@ _WIDE_PIXELS = 3
 
 
 def levels_of(starts: Array, ends: Array) -> Array:
-    """Each span takes the first level that is free. What finds none shares the last."""
+    """Returns a level for each span, so that spans which overlap are drawn apart.
+
+    Each takes the first level that is free. Those that find none share the last.
+    """
     levels = np.zeros(len(starts), np.uint8)
     is_alone = np.append(True, starts[1:] >= np.maximum.accumulate(ends)[:-1])
     crowded = np.flatnonzero(~(is_alone & np.append(is_alone[1:], True)))
@@ -37,8 +40,8 @@ class _Level:
         self._outliers = self._starts[columns["outlier"]] if "outlier" in columns else None
         # Of the spans up to each, the one that ends last. It is that span unless they overlap.
         self._reach = np.maximum.accumulate(self._ends)
-        own = np.where(self._ends == self._reach, np.arange(len(self._ends)), 0)
-        self._outlasting = np.maximum.accumulate(own)
+        ends_last = np.where(self._ends == self._reach, np.arange(len(self._ends)), 0)
+        self._outlasting = np.maximum.accumulate(ends_last)
 
     def draw(self, window: Window, texts: Sequence[str]) -> Row:
         edges = window.edges()
@@ -69,9 +72,9 @@ class _Level:
         before = np.searchsorted(self._starts, probes, "right") - 1
         under = self._outlasting[before]
         under = np.where((before >= 0) & (self._ends[under] > probes), under, -1)
-        rivals = np.vstack([under, np.where(np.diff(begun) > 0, begun[:-1], -1)])
-        lengths = np.where(rivals < 0, -1, self._ends[rivals] - self._starts[rivals])
-        return np.asarray(rivals[lengths.argmax(axis=0), np.arange(rivals.shape[1])])
+        candidates = np.vstack([under, np.where(np.diff(begun) > 0, begun[:-1], -1)])
+        lengths = np.where(candidates < 0, -1, self._ends[candidates] - self._starts[candidates])
+        return np.asarray(candidates[lengths.argmax(axis=0), np.arange(candidates.shape[1])])
 
     def _marks(self, rows: Array, texts: Sequence[str]) -> list[Row]:
         columns = {name: column[rows].tolist() for name, column in self._columns.items()}
@@ -80,7 +83,10 @@ class _Level:
 
 
 class Marks:
-    """`columns` has `name`, `start_ns`, `end_ns`, and whatever else each mark should tell."""
+    """Draws named spans.
+
+    `columns` has `name`, `start_ns`, `end_ns`, and whatever else each mark should tell.
+    """
 
     def __init__(self, columns: Mapping[str, Array], texts: Sequence[str]) -> None:
         self._texts = texts

@@ -24,6 +24,7 @@ def _load(runs: Array, rows: Array | slice) -> Load:
 
 
 def of_switches(card: Card) -> Iterator[Lane]:
+    """Yields the lane of busy cores and a lane for each thread, if switches were recorded."""
     if not card.index.summary.has_switches:
         return
     whole = cpu_time.of_card(card, Selection())
@@ -38,15 +39,15 @@ def of_switches(card: Card) -> Iterator[Lane]:
 
 def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
     card = samples.card
-    own = slice(None) if thread is None else samples.column("thread") == thread
+    of_thread = slice(None) if thread is None else samples.column("thread") == thread
     names: Sequence[Values | None]
     if key in keys.CODE_KEYS:
         labels = keys.label(card, [key])
-        numbers = labels.innermost.astype(np.uint8)[samples.column("location")[own]]
+        numbers = labels.innermost.astype(np.uint8)[samples.column("location")[of_thread]]
         names = labels.values
     else:
-        numbers, names = samples.column(key)[own], keys.SAMPLE_KEYS[key].read(card)[1]
-    times, periods = samples.column("time")[own], samples.column("period")[own]
+        numbers, names = samples.column(key)[of_thread], keys.SAMPLE_KEYS[key].read(card)[1]
+    times, periods = samples.column("time")[of_thread], samples.column("period")[of_thread]
     series = {}
     for number, values in enumerate(names):
         if values and (rows := numbers == number).any():
@@ -55,11 +56,11 @@ def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
 
 
 def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
-    """Without context switches, samples also say when each thread ran."""
+    """Yields the lane of an event's samples, and without context switches one for each thread."""
     summary = samples.card.index.summary
     if not len(threads := samples.column("thread")):
         return
-    event = next(own for own in summary.events if own.name == name)
+    event = next(known for known in summary.events if known.name == name)
     key, title = ("stall", "GPU samples") if event.is_gpu else ("category", "Samples")
     facts = {"unit": "ns/s" if event.is_time else f"{name}/s", "key": key}
     yield Lane(OVERVIEW, title, partial(_rates, samples, key, None), facts=facts)

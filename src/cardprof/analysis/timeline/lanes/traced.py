@@ -89,21 +89,21 @@ def _counters(card: Card) -> Iterator[Lane]:
     events = defaultdict(list)
     for row in counts.over_time(card.result, Selection({"card": [card.entry.name]}), None)[0]:
         events[row["name"], row["unit"]].append(row)
-    for (name, unit), own in events.items():
-        yield Lane(COUNTERS, name, partial(_counted, own), facts={"unit": f"{unit or ''}/s"})
+    for (name, unit), readings in events.items():
+        yield Lane(COUNTERS, name, partial(_counted, readings), facts={"unit": f"{unit or ''}/s"})
 
 
-def _readings(card: Card, own: Series) -> Steps:
-    return Steps(to_session_ns(card, own.start), to_session_ns(card, own.end), own.value)
+def _readings(card: Card, curve: Series) -> Steps:
+    return Steps(to_session_ns(card, curve.start), to_session_ns(card, curve.end), curve.value)
 
 
 def _gpu_counters(card: Card) -> Iterator[Lane]:
     every = series(card)
-    is_one_device = len({own.device for own in every}) == 1
-    for own in every:
-        facts: Row = {"unit": own.unit, "most": int(own.unit == "share")}
-        facts |= {} if is_one_device else {"device": own.device}
-        yield Lane(GPU, own.name, partial(_readings, card, own), facts=facts)
+    is_one_device = len({curve.device for curve in every}) == 1
+    for curve in every:
+        facts: Row = {"unit": curve.unit, "most": int(curve.unit == "share")}
+        facts |= {} if is_one_device else {"device": curve.device}
+        yield Lane(GPU, curve.name, partial(_readings, card, curve), facts=facts)
 
 
 def of_trace(card: Card) -> Iterator[Lane]:

@@ -17,7 +17,8 @@ _SOURCES = (annotations.counters, counts.over_time, series.over_time)
 
 
 def _spans(result: Result, selection: Selection, step_ns: int | None) -> Table:
-    table = Table([Column("card", "Card")] * (len(result.cards) > 1) + _COLUMNS, [])
+    card_column = [Column("card", "Card")] if len(result.cards) > 1 else []
+    table = Table(card_column + _COLUMNS, [])
     for source in _SOURCES:
         rows, notes = source(result, selection, step_ns)
         table.rows += rows
@@ -27,7 +28,8 @@ def _spans(result: Result, selection: Selection, step_ns: int | None) -> Table:
     elif selection.event:
         names = {(row["name"],) for row in table.rows}
         table.rows = [row for row in table.rows if row["name"] == selection.event]
-        table.notes += [] if table.rows else [no_match("counter", [selection.event], names)]
+        if not table.rows:
+            table.notes.append(no_match("counter", [selection.event], names))
     return table
 
 

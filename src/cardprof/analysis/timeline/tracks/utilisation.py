@@ -8,9 +8,8 @@ import numpy as np
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.timeline import cpu_time as activities
-from cardprof.analysis.timeline import holes
-from cardprof.analysis.timeline.cpu_time import Activity
+from cardprof.analysis.timeline import cpu_time, holes
+from cardprof.analysis.timeline.cpu_time import CpuTime
 from cardprof.analysis.timeline.tracks import View
 from cardprof.common.errors import CardprofError
 from cardprof.common.text import counted
@@ -35,38 +34,38 @@ def _round_step_ns(length_ns: int) -> int:
     return next(step for step in steps if step * _USUAL_ROWS >= length_ns)
 
 
-def _over_time(activity: Activity, step_ns: int | None) -> Iterator[Row]:
-    first_ns, last_ns = activity.first_ns, activity.last_ns
+def _over_time(usage: CpuTime, step_ns: int | None) -> Iterator[Row]:
+    first_ns, last_ns = usage.first_ns, usage.last_ns
     step_ns = step_ns or _round_step_ns(last_ns - first_ns)
     if (last_ns - first_ns) // step_ns > MAX_ROWS:
         raise CardprofError(f"that is over {MAX_ROWS:,} rows; use a longer --step, or --time")
     inner = np.arange((first_ns // step_ns + 1) * step_ns, last_ns, step_ns)
     bounds = np.concatenate([[first_ns], inner, [last_ns]])
-    cores = np.diff(activity.busy_ns_until(bounds)) / np.diff(bounds)
+    cores = np.diff(usage.busy_ns_until(bounds)) / np.diff(bounds)
     for span, busy in zip(itertools.pairwise(bounds.tolist()), cores.tolist(), strict=True):
         yield {
             "start_ns": span[0],
             "end_ns": span[1],
             "busy_cores": busy,
-            "busy_share": busy / activity.cpus,
+            "busy_share": busy / usage.cpus,
         }
 
 
-def _threads(activity: Activity, _: int | None) -> Iterator[Row]:
-    runs = activity.runs[np.lexsort((activity.runs["start"], activity.runs["tid"]))]
-    length_ns = activity.last_ns - activity.first_ns
+def _threads(usage: CpuTime, _: int | None) -> Iterator[Row]:
+    runs = usage.runs[np.lexsort((usage.runs["start"], usage.runs["tid"]))]
+    length_ns = usage.last_ns - usage.first_ns
     rows: list[Row] = []
-    cells = np.linspace(activity.first_ns, activity.last_ns, _STRIP_CELLS + 1)
-    for own in np.split(runs, np.flatnonzero(np.diff(runs["tid"])) + 1) if len(runs) else ():
-        starts, ends = activity.clipped(own["start"]), activity.clipped(own["end"])
-        off_ns, kinds = starts[1:] - ends[:-1], own["kind"]
-        off_ns = np.append(off_ns, activity.last_ns - ends[-1])
+    cells = np.linspace(usage.first_ns, usage.last_ns, _STRIP_CELLS + 1)
+    for turns in np.split(runs, np.flatnonzero(np.diff(runs["tid"])) + 1) if len(runs) else ():
+        starts, ends = usage.clipped(turns["start"]), usage.clipped(turns["end"])
+        off_ns, kinds = starts[1:] - ends[:-1], turns["kind"]
+        off_ns = np.append(off_ns, usage.last_ns - ends[-1])
         sums = np.cumsum(np.append(0, ends - starts))
         times = np.column_stack([starts, ends]).ravel()
         shares = np.diff(np.interp(cells, times, np.repeat(sums, 2)[1:-1])) / np.diff(cells)
         shades = np.ceil(np.clip(shares, 0, 1) * len(_SHADES) - 1e-9).astype(int)
-        thread = activity.thread(int(own["tid"][0]))
-        has_left = np.isin(kinds, (native.BLOCKED, native.PREEMPTED)) & (own["end"] == ends)
+        thread = usage.thread(int(turns["tid"][0]))
+        has_left = np.isin(kinds, (native.BLOCKED, native.PREEMPTED)) & (turns["end"] == ends)
         rows.append(
             {
                 "process": thread.process,
@@ -85,25 +84,23 @@ def _threads(activity: Activity, _: int | None) -> Iterator[Row]:
     yield from sorted(was_alive, key=lambda row: -row["busy_ns"])
 
 
-def _concurrency(activity: Activity, _: int | None) -> Iterator[Row]:
-    times, levels = activity.levels
-    for level, time_ns in enumerate(
-        np.bincount(levels, np.diff(times), activity.cpus + 1).tolist()
-    ):
-        if time_ns or level <= activity.cpus:
-            share = time_ns / (activity.last_ns - activity.first_ns)
+def _concurrency(usage: CpuTime, _: int | None) -> Iterator[Row]:
+    times, levels = usage.levels
+    for level, time_ns in enumerate(np.bincount(levels, np.diff(times), usage.cpus + 1).tolist()):
+        if time_ns or level <= usage.cpus:
+            share = time_ns / (usage.last_ns - usage.first_ns)
             yield {"busy_cores": level, "time_ns": round(time_ns), "share": share}
 
 
-def _holes(activity: Activity, _: int | None, most: int = holes.MOST_HOLES) -> Iterator[Row]:
-    if found := holes.largest(activity, most):
-        waits = holes.Waits(activity)
+def _holes(usage: CpuTime, _: int | None, most: int = holes.MOST_HOLES) -> Iterator[Row]:
+    if found := holes.largest(usage, most):
+        waits = holes.Waits(usage)
     for hole in found:
         waiting = waits.during(hole)
         yield {
             "start_ns": hole.start_ns,
             "end_ns": hole.end_ns,
-            "busy_cores": max(activity.cpus - hole.idle_ns / (hole.end_ns - hole.start_ns), 0.0),
+            "busy_cores": max(usage.cpus - hole.idle_ns / (hole.end_ns - hole.start_ns), 0.0),
             "idle_ns": round(hole.idle_ns),
             "time": f"{hole.start_ns / 1e9:.4f}:{hole.end_ns / 1e9:.4f}",
             "waiting": waiting,
@@ -111,40 +108,38 @@ def _holes(activity: Activity, _: int | None, most: int = holes.MOST_HOLES) -> I
         }
 
 
-def _remarks(activity: Activity, with_holes: bool) -> Iterator[str]:
-    length_ns = activity.last_ns - activity.first_ns
-    busy_ns = float(activity.busy_ns_until(np.array([activity.last_ns]))[0])
+def _notes(usage: CpuTime, with_holes: bool) -> Iterator[str]:
+    length_ns = usage.last_ns - usage.first_ns
+    busy_ns = float(usage.busy_ns_until(np.array([usage.last_ns]))[0])
     yield (
-        f"On average {busy_ns / length_ns:.2f} of {counted(activity.cpus, 'core')} were busy: "
+        f"On average {busy_ns / length_ns:.2f} of {counted(usage.cpus, 'core')} were busy: "
         f"{busy_ns / 1e9:.3f} s of CPU time in {length_ns / 1e9:.3f} s."
     )
-    for row in _holes(activity, None, _HOLES_IN_NOTES) if with_holes else ():
+    for row in _holes(usage, None, _HOLES_IN_NOTES) if with_holes else ():
         yield f"Hole at --time {row['time']}, {row['busy_cores']:.2f} busy: {row['explanation']}."
 
 
-def _view(rows_of: Callable[[Activity, int | None], Iterator[Row]], *columns: Column) -> View:
+def _view(rows_of: Callable[[CpuTime, int | None], Iterator[Row]], *columns: Column) -> View:
     def view(result: Result, selection: Selection, step_ns: int | None) -> Table:
-        if ignored := [key for key in selection.patterns if key not in activities.FILTERS]:
+        if ignored := [key for key in selection.patterns if key not in cpu_time.FILTERS]:
             raise CardprofError(
-                f"context switches know nothing of --{ignored[0]}; narrow utilisation by --time, "
-                + ", ".join(f"--{key}" for key in activities.FILTERS)
+                f"utilisation cannot be filtered by --{ignored[0]}; narrow it by --time, "
+                + ", ".join(f"--{key}" for key in cpu_time.FILTERS)
             )
         is_one = len(result.cards) == 1
-        table, is_guessed = (
-            Table([Column("card", "Card")] * (not is_one) + list(columns), []),
-            False,
-        )
+        card_column = [] if is_one else [Column("card", "Card")]
+        table, is_guessed = Table([*card_column, *columns], []), False
         for card in chosen_cards(result, selection):
-            summary, activity = card.index.summary, activities.of_card(card, selection)
+            summary, usage = card.index.summary, cpu_time.of_card(card, selection)
             if not summary.has_switches:
-                notes = ["There are no context switches; use `record`, without --no-utilisation."]
-            elif activity.last_ns == activity.first_ns:
+                notes = ["No context switches were recorded. Record without --no-utilisation."]
+            elif usage.last_ns == usage.first_ns:
                 notes = ["Nothing was recorded at that time."]
-            elif selection.patterns and not len(activity.runs):
+            elif selection.patterns and not len(usage.runs):
                 notes = ["No thread that ran matches the filters."]
             else:
-                table.rows += [{"card": card.entry.name, **r} for r in rows_of(activity, step_ns)]
-                notes = list(_remarks(activity, with_holes=rows_of is _over_time))
+                table.rows += [{"card": card.entry.name, **r} for r in rows_of(usage, step_ns)]
+                notes = list(_notes(usage, with_holes=rows_of is _over_time))
                 is_guessed |= not any(event.is_waits for event in summary.events)
             table.notes += notes if is_one else [f"{card.entry.name}: {note}" for note in notes]
         if is_guessed and rows_of in (_over_time, _holes):
