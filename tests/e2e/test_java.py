@@ -12,6 +12,10 @@ from cardprof.agent.jit import java as java_agent
 from cardprof.agent.processes.users import User
 from cardprof.common.native import native_path
 from cardprof.common.runtimes.languages import JAVA_AGENT
+from cardprof.proto.raw_pb2 import Announcement
+from cardprof.results.raw import records_with
+from cardprof.symbols.jit.collector import CollectorReader
+from cardprof.symbols.jit.events import Loaded
 from support import needs
 from support.product import AS_NOBODY
 
@@ -36,10 +40,32 @@ def test_a_bad_flag_is_refused(cardprof):
     assert "Unrecognized VM option 'NoSuchFlag'" in result.process.stderr
 
 
+def test_the_frame_pointer_is_the_only_flag_that_changes(cardprof):
+    """Others would hide a mistyped flag, or keep the JVM from freeing code."""
+    command = (needs.tool("java"), "-XX:+PrintFlagsFinal", "-version")
+    alone = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    recorded = cardprof.record("--", *command).process.stdout.splitlines()
+    changed = {line.split()[1] for line in set(alone) ^ set(recorded)}
+    assert changed - {"SharedBaseAddress"} == {"PreserveFramePointer"}  # That address is random.
+
+
+def addresses_by_class(result):
+    """Returns where the compiled versions of Early's and Late's method started."""
+    raw, addresses = result.path / "raw/0.chunks", {"Early": set(), "Late": set()}
+    reader = CollectorReader(None)
+    for record in records_with(raw, b""):
+        if record.HasField("announcement") and record.announcement.way == Announcement.COLLECTOR:
+            for event in reader.feed(record.announcement.data, None):
+                for name, starts in addresses.items():
+                    if isinstance(event, Loaded) and f"Reload${name}".encode() in event.load.name:
+                        starts.add(event.start)
+    return addresses
+
+
 def test_code_is_freed_and_a_reused_address_gets_the_name_of_its_time(cardprof, classes):
     command = ("java", "-XX:+UseSerialGC", "-XX:ReservedCodeCacheSize=3m", "-cp", classes, "Reload")
     result = cardprof.record("--", *command, status=3)
-    assert "CodeCache is full" not in result.process.stdout + result.process.stderr
+    assert set.intersection(*addresses_by_class(result).values())
     rows = result.rows("report", "--group-by", "thread,function", "--module", "[Dynamic]")
     rows = [row for row in rows if ".applyAsLong(long)" in row["function"]]
     assert sum(row["samples"] for row in rows) > 300
