@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
-from cardprof.proto.raw_pb2 import Records
+from cardprof.proto.raw_pb2 import Chunk, Records
 from cardprof.results import archive
 from cardprof.results.result import Result
 from support import needs, results
@@ -160,11 +160,17 @@ def test_a_link_in_a_result_is_not_sent_on(sent, cardprof, tmp_path):
 def test_the_users_variables_in_an_older_result_are_not_sent_on(cardprof, tmp_path):
     path = shutil.copytree(needs.ROOT / "tests/stored/1-named/result", tmp_path / "older")
     with (raw := path / "raw/0.chunks").open("rb") as file:
-        (first, _), *rest = chunks.read_frames(file)
+        first, *rest = (chunk for chunk, _ in chunks.read_frames(file))
     records = Records.FromString(chunks.unpack(first))
     records.records[0].header.variables.append(b"NODE_OPTIONS=--perf-prof --title=swordfish")
+    java_options = b"-XX:+PreserveFramePointer -Dpassword=swordfish"
+    records.records[0].header.variables.append(b"JAVA_TOOL_OPTIONS=" + java_options)
     first = chunks.pack(first.source, records.SerializeToString())
-    raw.write_bytes(chunks.frame(first) + b"".join(frame for _, frame in rest))
+    records = Records.FromString(chunks.unpack(rest[-1]))
+    records.records.add().output.data = b"Picked up JAVA_TOOL_OPTIONS: %s\nhello" % java_options
+    last = chunks.pack(Chunk.RECORDS, records.SerializeToString())
+    last.number = rest[-1].number
+    raw.write_bytes(b"".join(map(chunks.frame, [first, *rest[:-1], last])))
     before = raw_digest(older := Recording(cardprof, path))
 
     sent = Recording(cardprof, results.export(older, "archive"))
@@ -172,6 +178,7 @@ def test_the_users_variables_in_an_older_result_are_not_sent_on(cardprof, tmp_pa
         payloads = b"".join(chunks.unpack(chunk) for chunk, _ in chunks.read_frames(file))
         members = b"".join(map(packed.read, packed.namelist()))
     assert b"NODE_OPTIONS=--perf-prof" in payloads and b"swordfish" not in payloads + members
+    assert b"Picked up JAVA_TOOL_OPTIONS: -XX:+PreserveFramePointer\nhello" in payloads
     assert sent.rows() == older.rows() and raw_digest(older) == before
 
 

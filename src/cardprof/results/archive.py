@@ -21,7 +21,7 @@ from cardprof.host.cache_layout import ARCHIVES
 from cardprof.host.search_settings import SearchSettings
 from cardprof.results.folder import Manifest, ResultFolder
 from cardprof.results.layout import INDEX, MANIFEST, RAW, is_part
-from cardprof.results.raw import start_without_users_variables
+from cardprof.results.raw import copy_without_users_part, variables_with_users_part
 
 MAX_FILES = 200_000
 MAX_BYTES = 256 << 30
@@ -135,11 +135,9 @@ def pack(packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path]) ->
         name = os.fsencode(name).decode(errors="replace")
         if not _is_chunks(name):
             packed.write(path, name, zipfile.ZIP_DEFLATED, 1)
-        elif start := start_without_users_variables(path):
-            with path.open("rb") as source, packed.open(name, "w", force_zip64=True) as member:
-                member.write(start[0])
-                source.seek(start[1])
-                shutil.copyfileobj(source, member, 1 << 20)
+        elif variables := variables_with_users_part(path):
+            with packed.open(name, "w", force_zip64=True) as member:
+                copy_without_users_part(path, variables, member)
             outdated.append(f"{INDEX}/{path.stem}/")  # It is of other raw data than the archive's.
         else:
             packed.write(path, name, zipfile.ZIP_STORED)

@@ -1,16 +1,19 @@
 """One card's raw data: appending to it, which nothing else ever does, and reading it."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
+from typing import IO
 
 from google.protobuf.message import DecodeError
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.common.private import FILE_MODE
-from cardprof.common.runtimes.added import added_by_cardprof
+from cardprof.common.runtimes.added import added_by_cardprof, without_echo
 from cardprof.proto.raw_pb2 import Chunk, Record, Records
 
 
@@ -69,28 +72,44 @@ def records_with(path: Path, word: bytes) -> Iterator[Record]:
                 yield from Records.FromString(payload).records
 
 
-def start_without_users_variables(path: Path) -> tuple[bytes, int] | None:
-    """Returns the frames up to the header with only cardprof's part of each variable, and how
-    many of the file's bytes they stand for. Returns None if the header has no more than that.
+def variables_with_users_part(path: Path) -> list[bytes]:
+    """Returns each NAME=VALUE of the header that holds more than what cardprof added.
 
     Older agents stored the whole of JAVA_TOOL_OPTIONS and the like, with any password in them.
     """
-    before = b""
     with suppress(DamagedFile, DecodeError), path.open("rb") as file:
-        for chunk, frame in chunks.read_frames(file):
+        for chunk, _ in chunks.read_frames(file):
             if chunk.source != Chunk.RECORDS:
-                return None  # The header comes before any samples.
-            records = Records.FromString(chunks.unpack(chunk))
-            for header in (r.header for r in records.records if r.HasField("header")):
-                reduced = list(map(added_by_cardprof, header.variables))
-                if reduced == list(header.variables):
-                    return None
-                header.variables[:] = reduced
-                packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())
-                chunk.size, chunk.zstd_payload = packed.size, packed.zstd_payload
-                return before + chunks.frame(chunk), len(before) + len(frame)
-            before += frame
-    return None
+                break  # The header comes before any samples.
+            records = Records.FromString(chunks.unpack(chunk)).records
+            for header in (r.header for r in records if r.HasField("header")):
+                return [whole for whole in header.variables if added_by_cardprof(whole) != whole]
+    return []
+
+
+def copy_without_users_part(path: Path, variables: list[bytes], target: IO[bytes]) -> None:
+    """Copies raw data, leaving the user's part of these variables out of its header and output."""
+    copied_bytes = 0
+    with path.open("rb") as file:
+        with suppress(DamagedFile, DecodeError):
+            for chunk, frame in chunks.read_frames(file):
+                is_records = chunk.source == Chunk.RECORDS
+                target.write(_frame_without_users_part(chunk, variables) if is_records else frame)
+                copied_bytes += len(frame)
+        file.seek(copied_bytes)  # Damaged data stays as it is, so that readers still report it.
+        shutil.copyfileobj(file, target)
+
+
+def _frame_without_users_part(chunk: Chunk, variables: list[bytes]) -> bytes:
+    records = Records.FromString(chunks.unpack(chunk))
+    for record in records.records:
+        if record.HasField("header"):
+            record.header.variables[:] = list(map(added_by_cardprof, record.header.variables))
+        elif record.HasField("output"):
+            record.output.data = reduce(without_echo, variables, record.output.data)
+    packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())
+    chunk.size, chunk.zstd_payload = packed.size, packed.zstd_payload
+    return chunks.frame(chunk)
 
 
 def chunks_between(path: Path, start: int, end: int) -> Iterator[tuple[Chunk, int]]:
