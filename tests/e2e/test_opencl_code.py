@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -124,6 +125,34 @@ def work_group_functions(cache):
                 code = file.read(file.offset_of(symbol.start), symbol.end - symbol.start)
                 found[path.parts[-2:]] = code
     return found
+
+
+BUILD_AND_TELL = """
+import sys, pyopencl as cl
+context = cl.create_some_context(interactive=False)
+program = cl._cl._Program(context, sys.argv[1])
+program._build(options=sys.argv[2].encode())
+print(repr(program.get_build_info(context.devices[0], cl.program_build_info.OPTIONS)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("kernel void k(global int *a) { *a = 1; }", ""),
+        ("kernel void k(global int *a) { *a = N; }", "-D N=2"),
+        ("#if __has_attribute(overloadable)\nkernel void k() {}\n#endif", ""),
+        ('#include "word.h"\nkernel void k(global int *a) { *a = overloadable; }', "-I ."),
+    ],
+)
+def test_a_program_does_not_notice_that_pocl_is_asked_for_lines(
+    cardprof, tmp_path, source, options
+):
+    (tmp_path / "word.h").write_text("constant int overloadable = 1;")
+    variables = opencl.runtime("pocl", tmp_path / "cache")[1]
+    command = (sys.executable, "-c", BUILD_AND_TELL, source, options)
+    recorded = cardprof.record("--", *command, env=variables).process.stdout
+    assert recorded == f"{options!r}\n"
 
 
 def test_pocls_lines_change_neither_its_code_nor_its_output(cardprof, build, tmp_path):

@@ -43,17 +43,6 @@ void create_program(struct call *call) {
             part(call->result, PART_BINARY, NULL, ((void **)a[4])[i], ((size_t *)a[3])[i]);
 }
 
-// Asked for binaries, PoCL spends half a second on compiling variants that will never run.
-static int compiles_when_asked(word device) {
-    word platform = 0;
-    size_t size;
-    if (ASK_FOR(clGetDeviceInfo, platform, device, OCL_DEVICE_PLATFORM)) return 1;
-    char *name = ask_whole(AT_clGetPlatformInfo, platform, 0, OCL_PLATFORM_NAME, &size);
-    int is_pocl = name && strstr(name, "Portable Computing Language");
-    free(name);
-    return is_pocl;
-}
-
 static int wants_all_binaries(void) {
     const char *value = getenv("CARDPROF_KEEP_BINARIES");
     return value && *value && strcmp(value, "0");
@@ -103,7 +92,8 @@ static int32_t keep_outputs(const struct call *call, word program) {
     }
     if (devices && !status && !is_running && call->number != AT_clCompileProgram) {
         free(asked_part(program, PART_KERNELS, NULL, program, 0, OCL_PROGRAM_KERNEL_NAMES));
-        if (wants_all_binaries() || !compiles_when_asked(devices[0])) keep_binaries(program);
+        // Asked for binaries, PoCL spends half a second on compiling variants that never run.
+        if (wants_all_binaries() || !is_pocl(devices[0])) keep_binaries(program);
     }
     free(devices);
     return status;
@@ -119,7 +109,10 @@ void build_program(struct call *call) {
     word callback = build_callback(call);
     // The callback may release the program before the shim has read it.
     int is_held = callback && !is_link && !ASK(clRetainProgram, call->a[0]);
-    pass_on(call);
+    if (is_link)
+        pass_on(call);
+    else
+        build_with_lines(call);
     moment_ns = call->end_ns;
     word program = is_link ? call->result : call->a[0];
     int32_t status = call->status;

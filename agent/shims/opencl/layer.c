@@ -30,6 +30,7 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clBuildProgram] = build_program,
     [AT_clCompileProgram] = build_program,
     [AT_clLinkProgram] = build_program,
+    [AT_clGetProgramBuildInfo] = get_build_info,
     [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
 };
 

@@ -80,6 +80,10 @@ hook collect_and_get_queue_info, get_profiling_info_and_collect;
 int is_command(enum call_number number);
 hook enqueue, release_kernel;
 
+// pocl_lines.c
+int is_pocl(word device);
+hook build_with_lines, get_build_info;
+
 // builds.c
 hook create_program, build_program;
 // Returns the function that a build, compilation or link is to call when it ends, or 0.

@@ -1,4 +1,7 @@
-"""The runtimes that compile kernels."""
+"""The runtimes that compile kernels.
+
+PoCL needs no variable: its kernels are ordinary libraries, and the OpenCL shim asks for lines.
+"""
 
 from cardprof.common.runtimes.runtime import Runtime
 
@@ -25,18 +28,8 @@ NUMBA = Runtime(
     purpose=_GIVES_LINES,
 )
 
-# With -g alone, PoCL 3 links OpenCL's built-in functions with invalid debug information. When it
-# reads such a program from its cache, LLVM complains on standard error and drops every line.
-# The built-in functions are all declared `overloadable`, and the macro leaves them undescribed.
-POCL = Runtime(
-    "PoCL",
-    r"libpocl[-.].*",
-    {"POCL_EXTRA_BUILD_FLAGS": "-g -Doverloadable=overloadable,nodebug"},
-    is_option_list=True,
-    purpose=_GIVES_LINES,
-)
 ONEDNN = Runtime(
     "oneDNN", r"lib(dnnl|torch_cpu)\.so.*", {"ONEDNN_JIT_PROFILE": "1"}, uses_collector=True
 )
 
-RUNTIMES = (INTEL_OPENCL, POCL, NUMBA, ONEDNN)
+RUNTIMES = (INTEL_OPENCL, NUMBA, ONEDNN)
