@@ -10,7 +10,7 @@ _ADDED_PARTS = {
         rb"|-XX:\+PreserveFramePointer( '?-agentpath:.*?/libcardprof_java\.so'?)?"
     ),
     b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?",
-    b"POCL_EXTRA_BUILD_FLAGS": rb"-g( -Doverloadable=overloadable,nodebug)?",
+    b"POCL_EXTRA_BUILD_FLAGS": rb"-g",
     b"LD_LIBRARY_PATH": rb"[^:]*",
     b"OPENCL_LAYERS": rb"[^:]*",
 }
