@@ -12,9 +12,8 @@ from pathlib import Path
 from cardprof.symbols.search.candidates import Places
 
 MAX_SOURCE_BYTES = 16 << 20
-NEWER = (
-    "newer-source"  # An archive keeps no times, so this folder has the files that were in doubt.
-)
+# An archive keeps no times, so it has the files that were newer than the code in this folder.
+NEWER = "newer-source"
 PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
 
 # What Intel's runtime and PoCL call that text.
@@ -25,6 +24,8 @@ _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 @dataclass
 class SourceFile:
+    """The text of one source file, or the reason why it is missing."""
+
     name: str  # Short, for showing.
     lines: dict[int, str] = field(default_factory=dict)  # From 1. Empty if it was not found.
     path: Path | None = None  # The host's file, unless the result itself has the text.
@@ -45,18 +46,21 @@ class Captured:
 class Evidence:
     """What can show whether a file is the one that was compiled."""
 
-    checksum: Callable[[str], bytes | None] = lambda _: None  # A path's MD5, if the DWARF has it.
+    checksum: Callable[[str], bytes | None] = lambda _: None  # A path's MD5, if the DWARF has one.
     stamp: Callable[[str], tuple[int, int] | None] = lambda _: None  # Or else its time and size.
-    built_before: float = float("inf")  # As a file's time.
+    built_before: float = float("inf")  # In seconds, to compare with a file's time of change.
     # Only paths from one of the host's own binaries are taken as they stand. A card may name any.
     names_own_files: bool = False
 
 
 class SourceFinder:
+    """Looks for source in what was captured, in the search directories, and on the host."""
+
     def __init__(self, places: Places, result: Path | None = None) -> None:
         self._places, self._result = places, result
 
     def find(self, path: str, captured: Captured, evidence: Evidence) -> SourceFile:
+        """Returns the file that debug information calls `path`, without lines if it is missing."""
         return self._in_captured(path, captured) or self._on_host(path, evidence)
 
     def _in_captured(self, path: str, captured: Captured) -> SourceFile | None:
@@ -81,7 +85,7 @@ class SourceFinder:
 
     def _on_host(self, path: str, evidence: Evidence) -> SourceFile:
         name, doubtful = os.path.basename(path) or path, None
-        candidates = [(own, True) for own in self._beneath_directories(path)]
+        candidates = [(file, True) for file in self._beneath_directories(path)]
         if os.path.isabs(path):
             candidates.append((Path(path), evidence.names_own_files))
         for candidate, is_allowed in candidates:
@@ -89,7 +93,8 @@ class SourceFinder:
                 continue
             checksum, stamp = evidence.checksum(path), evidence.stamp(path)
             is_same = stamp == (int(candidate.stat().st_mtime), len(content))
-            if not ((is_same := is_same or checksum in _checksums(content)) or is_allowed):
+            is_same = is_same or checksum in _checksums(content)
+            if not (is_same or is_allowed):
                 continue
             found = SourceFile(name, dict(enumerate(_split(content), 1)), candidate)
             if checksum and not is_same:
@@ -111,7 +116,7 @@ class SourceFinder:
         return path.stat().st_mtime > time
 
     def _beneath_directories(self, path: str) -> Iterator[Path]:
-        """Those that a prefix maps it to, and then the files whose paths end most like it."""
+        """Yields the files that a prefix maps `path` to, and then those that end most like it."""
         whole = os.path.normpath(path)
         for folder in self._places.settings.dirs:
             prefix = os.path.normpath(folder.prefix).rstrip("/") + "/"
@@ -119,20 +124,21 @@ class SourceFinder:
                 yield Path(folder.path, whole.removeprefix(prefix))
         name = os.fsencode(os.path.basename(whole))
         indexes = self._places.indexes("source")
-        alike = [os.fsdecode(own) for index in indexes for own in index.by_name.get(name, ())]
-        yield from map(Path, sorted(alike, key=lambda own: -_common_parts(own, whole)))
+        alike = [os.fsdecode(file) for index in indexes for file in index.by_name.get(name, ())]
+        yield from map(Path, sorted(alike, key=lambda file: -_common_parts(file, whole)))
 
 
 def _common_parts(first: str, second: str) -> int:
-    """Counted from the end."""
+    """Returns how many components the two paths have in common at their ends."""
     pairs = zip(first.split("/")[::-1], second.split("/")[::-1], strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _nearest(path: str, known: Iterable[str]) -> str | None:
+    """Returns the known path that ends most like `path`, or None if none has its file name."""
     whole = os.path.normpath(path)
-    scores = {own: _common_parts(os.path.normpath(own), whole) for own in known if own}
-    return max((own for own in scores if scores[own]), key=scores.__getitem__, default=None)
+    scores = {other: _common_parts(os.path.normpath(other), whole) for other in known if other}
+    return max((other for other in scores if scores[other]), key=scores.__getitem__, default=None)
 
 
 def _read(path: Path) -> bytes | None:
@@ -145,14 +151,14 @@ def _read(path: Path) -> bytes | None:
 
 
 def _checksums(content: bytes) -> set[bytes]:
-    """Of the text with either kind of line end, which a checkout may have changed."""
+    """Returns the text's MD5 with each kind of line end, since a checkout may change those."""
     plain = content.replace(b"\r\n", b"\n")
     forms = (content, plain, plain.replace(b"\n", b"\r\n"))
     return {hashlib.md5(form, usedforsecurity=False).digest() for form in forms}
 
 
 def _split(content: bytes) -> list[str]:
-    """As a compiler counts lines: a form feed ends none."""
+    """Returns the lines as a compiler counts them, for which a form feed does not end one."""
     encoding = "utf-16" if content.startswith(_BYTE_ORDER_MARKS) else "utf-8-sig"
     whole = content.rstrip(b"\0") if encoding != "utf-16" else content
     lines = re.split(r"\r\n|\r|\n", whole.decode(encoding, "backslashreplace"))
@@ -160,7 +166,7 @@ def _split(content: bytes) -> list[str]:
 
 
 def _numbered(content: bytes) -> dict[str, dict[int, str]]:
-    """Its lines under the files and numbers that `#line` gives them. Its own file is ""."""
+    """Returns the lines by the file and number that `#line` gives them. The text itself is ""."""
     files: dict[str, dict[int, str]] = {"": {}}
     file, number = "", 1
     for line in _split(content):
