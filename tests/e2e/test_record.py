@@ -96,7 +96,7 @@ def test_a_program_that_cannot_run_gets_the_status_of_env_and_no_result(cardprof
         ("-F 0 -- true", "frequency"),
         ("-F 999999 -- true", "at most"),
         ("--search-dir nowhere -- true", "nowhere does not exist"),
-        ("--search-dir sorce=. -- true", "no kind of search directory"),
+        ("--search-dir sorce=. -- true", "not a kind of search directory"),
         ("--card nonesuch -- true", "no card called"),
         ("--env NAME -- true", "NAME=VALUE"),
         ("--pid 4194303", "no process"),

@@ -7,6 +7,8 @@ import urllib.request
 
 import pytest
 
+from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.results.result import Result
 from cardprof.symbols.search import directory_index as search_dirs
 from cardprof.symbols.search.directory_index import DirectoryIndex
 from support import needs
@@ -174,3 +176,19 @@ def test_damaged_dwarf_costs_only_its_lines(cardprof, compile_c, tmp_path):
     table = result.table("report", "--group-by", "function,line")
     assert (table["rows"][0]["function"], table["rows"][0]["line"]) == ("both", None)
     assert any("No lines for" in note and "program" in note for note in table["notes"])
+
+
+def test_a_folder_that_cannot_be_read_is_reported(cardprof, stripped, tmp_path, monkeypatch):
+    scandir = os.scandir
+
+    def refusing(path):  # Root may read any folder, whatever its mode.
+        if path == os.fsencode(tmp_path / "symbols"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    with monkeypatch.context() as patch, Result(stripped.path, cardprof.home / "cache") as result:
+        patch.setattr(os, "scandir", refusing)
+        result.resolve(SearchSettings((SearchDir(str(tmp_path / "symbols")),)))
+    assert "symbols was rejected: unreadable: Permission denied" in str(
+        stripped.table("why")["notes"]
+    )

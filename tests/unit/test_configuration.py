@@ -42,7 +42,7 @@ def test_ways_to_say_the_same(read, tmp_path, content, encoding):
     [
         ("\nserch_dirs: []", 2, "unknown setting `serch_dirs`; choose from search_dirs"),
         ("search_dirs:\n  - libs\n  - nowhere", 3, "nowhere does not exist"),
-        ("search_dirs:\n  - runtim=libs", 2, "no kind of search directory"),
+        ("search_dirs:\n  - runtim=libs", 2, "not a kind of search directory"),
         ("search_dirs:\n\t- libs", 2, "indent with spaces"),
         ("search_dirs: [libs", 1, "expected"),
         ("search_dirs: [libs]\nsearch_dirs: []", 2, "repeats"),

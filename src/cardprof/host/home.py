@@ -9,6 +9,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Home:
+    """The folders of one user, or of the system's daemon."""
+
     config: Path
     state: Path
     cache: Path
@@ -16,6 +18,7 @@ class Home:
 
     @classmethod
     def of_user(cls) -> "Home":
+        """Returns the folder that CARDPROF_HOME names, or else the user's XDG folders."""
         if named := os.environ.get("CARDPROF_HOME"):
             root = Path(named).absolute()
             return cls(root, root, root / "cache", root)
@@ -33,7 +36,10 @@ class Home:
 
     @classmethod
     def of_daemon(cls) -> "Home":
-        """The system's for its service, and for root once that is installed. Else the user's."""
+        """Returns the home in which this user's daemon runs.
+
+        That is the system's for root and for the service's user, once the service is installed.
+        """
         if os.environ.get("CARDPROF_HOME") or not SYSTEM.state.is_dir():
             return cls.of_user()
         return SYSTEM if os.geteuid() in (0, SYSTEM.state.stat().st_uid) else cls.of_user()
@@ -52,7 +58,7 @@ class Home:
 
     @contextmanager
     def as_owner(self) -> Iterator[None]:
-        """So that what root writes for the system's daemon belongs to that daemon."""
+        """Makes root act as the system's daemon, so that the daemon owns what root writes."""
         if self is not SYSTEM or os.geteuid():
             yield
             return

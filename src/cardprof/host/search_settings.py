@@ -12,19 +12,21 @@ KINDS: tuple[DirKind, ...] = get_args(DirKind)
 
 
 class SearchDir(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A folder in which to look for files of one kind, or of all kinds."""
+
     path: str
     kind: DirKind | None = None  # None serves all.
     prefix: str = ""  # For source: the folder that it stands for in debug information.
 
     @classmethod
     def parse(cls, argument: str) -> "SearchDir":
-        """From `[KIND=]DIR` or `source=PREFIX=DIR`. The folder must exist."""
+        """Reads `[KIND=]DIR` or `source=PREFIX=DIR`. The folder must exist."""
         prefix, equals, rest = argument.partition("=")
         kind = next((k for k in KINDS if equals and k == prefix.strip().lower()), None)
         folder = os.path.expanduser(rest.strip() if kind else argument)
         if equals and not kind and "/" not in prefix and not os.path.exists(folder):
             raise CardprofError(
-                f"{prefix!r} is no kind of search directory; use {', '.join(KINDS)}"
+                f"{prefix!r} is not a kind of search directory; use {', '.join(KINDS)}"
             )
         stands_for = ""
         if kind == "source" and "=" in folder and not os.path.exists(folder):
@@ -32,6 +34,7 @@ class SearchDir(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
         return cls(os.path.abspath(folder) if folder else "", kind, stands_for).checked()
 
     def checked(self) -> "SearchDir":
+        """Returns itself if the folder can be searched, and raises CardprofError otherwise."""
         try:
             (self.path + self.prefix).encode()
             os.scandir(self.path).close()
@@ -67,6 +70,7 @@ class SearchSettings(Struct, frozen=True):
     debuginfod: tuple[str, ...] = ()
 
     def then(self, later: "SearchSettings") -> "SearchSettings":
+        """Returns settings that search these places first, and those of `later` after them."""
         return SearchSettings(
             tuple(dict.fromkeys(self.dirs + later.dirs)),
             tuple(dict.fromkeys(self.firmware + later.firmware)),

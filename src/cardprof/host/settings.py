@@ -20,6 +20,8 @@ _CACHE_LIMIT_MB = 4096
 
 
 class Retention(Struct, forbid_unknown_fields=True):
+    """The limits beyond which the daemon deletes its oldest results."""
+
     max_age_days: _Positive | None = None
     max_size_mb: _Positive | None = None
 
@@ -51,6 +53,8 @@ class _File(Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Settings:
+    """What the configuration file and the environment say, once it has been checked."""
+
     search: SearchSettings = field(default_factory=SearchSettings)
     listen: str = ""
     socket_group: str = ""
@@ -60,6 +64,7 @@ class Settings:
 
     @classmethod
     def read(cls, home: Home, named: Path | None = None) -> "Settings":
+        """Reads the `named` file, or else the home's, which need not exist."""
         servers = tuple(os.environ.get("DEBUGINFOD_URLS", "").split())
         if not named and not home.config_file.exists():
             return cls(SearchSettings(debuginfod=servers))
@@ -100,6 +105,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _checked(file: YamlFile) -> _File:
+    """Returns the file's content, or raises an error that points at the line with the mistake."""
     try:
         return msgspec.convert(file.data, _File, strict=False)
     except msgspec.ValidationError as error:
@@ -119,6 +125,7 @@ def _checked(file: YamlFile) -> _File:
 
 
 def _at(file: YamlFile, where: list[str | int], make: Any, *arguments: Any) -> Any:
+    """Returns `make(*arguments)`, and reports its error at this place in the file."""
     try:
         return make(*arguments)
     except CardprofError as error:
@@ -126,7 +133,10 @@ def _at(file: YamlFile, where: list[str | int], make: Any, *arguments: Any) -> A
 
 
 def _folders(file: YamlFile, parsed: _File) -> tuple[SearchDir, ...]:
-    """A list of `[KIND=]DIR` or of `{kind, path}`, or else lists under each kind."""
+    """Returns the search directories.
+
+    The file has a list of `[KIND=]DIR` or of `{kind, path}`, or else a list under each kind.
+    """
     entries: list[tuple[str | int, str, str]] = []
     if isinstance(parsed.search_dirs, dict):
         entries = [
@@ -146,7 +156,9 @@ def _folders(file: YamlFile, parsed: _File) -> tuple[SearchDir, ...]:
     def folder(kind: str, path: str) -> SearchDir:
         known = next((k for k in KINDS if k == kind.lower()), None)
         if kind and not known:
-            raise CardprofError(f"{kind!r} is no kind of search directory; use {', '.join(KINDS)}")
+            raise CardprofError(
+                f"{kind!r} is not a kind of search directory; use {', '.join(KINDS)}"
+            )
         prefix = ""
         if known == "source" and "=" in path and not file.resolve_path(path).exists():
             prefix, path = map(str.strip, path.split("=", 1))

@@ -62,7 +62,10 @@ def place_of_index_8(cache: Path, folder: ResultFolder, card: int) -> Path:
 
 @contextmanager
 def holding(entry: Path) -> Iterator[bool]:
-    """Keeps an unpacked archive or a folder of indexes from being dropped. Yields if it is new."""
+    """Keeps an unpacked archive or a folder of indexes from being dropped.
+
+    Yields whether the entry is new to the cache.
+    """
     make_private_folder(entry)
     is_new = not (entry / _IN_USE).exists()
     with open_private(entry / _IN_USE, "ab") as file:
@@ -125,7 +128,7 @@ def trim(cache: Path, limit_bytes: float) -> None:
     needed = {cache / FETCHED / cache_layout.name_for(build) for build in _referenced(cache)}
     for used_s, size, entry in sorted(entries):
         is_recent = time.time() - used_s < _SPARED_S.get(entry.parent.name, _SPARED_BY_DEFAULT_S)
-        if excess > 0 and not is_recent and entry not in needed and _dropped(entry):
+        if excess > 0 and not is_recent and entry not in needed and _try_to_drop(entry):
             excess -= size
 
 
@@ -140,7 +143,7 @@ def _size(path: Path) -> int:
     return size
 
 
-def _dropped(entry: Path) -> bool:
+def _try_to_drop(entry: Path) -> bool:
     """Removes the entry unless a process holds it, and returns whether it did."""
     with suppress(OSError), ExitStack() as locks:
         if not entry.is_dir():

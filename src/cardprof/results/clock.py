@@ -13,6 +13,8 @@ _SHORTEST_BASELINE_NS = 10**9
 
 @dataclass(frozen=True)
 class ClockFit:
+    """A straight line from a card's clock to the host's, through the point (card_ns, host_ns)."""
+
     card_ns: int = 0
     host_ns: int = 0
     rate: float = 1.0  # Host nanoseconds in one of the card's.
@@ -20,6 +22,7 @@ class ClockFit:
 
     @classmethod
     def read(cls, path: Path) -> "ClockFit":
+        """Returns the fit to a file of round trips. Without any, the clocks count as the same."""
         data = path.read_bytes() if path.exists() else b""
         trips = np.frombuffer(data, "<i8", len(data) // ROUND_TRIP.size * 3).reshape(-1, 3)
         if not len(trips):

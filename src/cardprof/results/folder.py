@@ -22,6 +22,8 @@ FORMAT = 1
 
 
 class CardEntry(Struct, omit_defaults=True):
+    """What the manifest says of one card."""
+
     name: str
     problem: str = ""  # What the host knows of why this card's data is missing or ends early.
     # Only if the host's disk filled up: for each event, all samples lost there or on the card.
@@ -29,6 +31,8 @@ class CardEntry(Struct, omit_defaults=True):
 
 
 class Manifest(Struct):
+    """The content of result.json."""
+
     format: int
     session: str
     cards: list[CardEntry]
@@ -54,12 +58,15 @@ def _set_mode(folder: Path, mode: int) -> None:
 
 
 class ResultFolder:
+    """The paths and the manifest of a result. Opening one reads no samples."""
+
     def __init__(self, path: Path, manifest: Manifest, archive: Path | None = None) -> None:
-        """With `archive`, this is the cache's unpacked copy of that."""
+        """If `archive` is given, `path` is the cache's unpacked copy of that archive."""
         self.path, self.manifest, self.archive = path, manifest, archive
 
     @property
     def search(self) -> SearchSettings:
+        """The settings that the result remembers, and then the files that are attached to it."""
         attached = self.path.absolute() / ATTACHED
         if attached.is_dir():
             return self.manifest.search.then(SearchSettings((SearchDir(str(attached)),)))
@@ -67,7 +74,7 @@ class ResultFolder:
 
     @staticmethod
     def check_unused(path: Path) -> None:
-        """An empty folder will do."""
+        """Raises CardprofError unless a result can be made here. An empty folder will do."""
         if os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
             raise CardprofError(
                 f"{path} already exists, and is never overwritten; choose another -o"
@@ -75,7 +82,7 @@ class ResultFolder:
         nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise CardprofError(
-                f"cannot create {path}: {nearest} is no writable folder; choose another -o"
+                f"cannot create {path}: {nearest} is not a writable folder; choose another -o"
             )
 
     @staticmethod
@@ -92,7 +99,10 @@ class ResultFolder:
             yield
         except BaseException:
             for entry in path.iterdir():
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
             if earlier_mode is None:
                 path.rmdir()
             else:
@@ -153,13 +163,16 @@ class ResultFolder:
         return self.path / INDEX / str(card)
 
     def found(self, card: int) -> Path | None:
-        """Returns None if it is a link, which a result from elsewhere may aim anywhere."""
+        """Returns the folder for what searches found.
+
+        Returns None if that is a link, which a result from elsewhere may aim anywhere.
+        """
         path = self.path / FOUND / str(card)
         return None if os.path.islink(path) or os.path.islink(path.parent) else path
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by whoever writes the index. A daemon holds it for the whole session."""
+        """Takes the lock that writing the index needs. A daemon holds it for a whole session."""
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             try:
@@ -178,7 +191,7 @@ class ResultFolder:
 
     @staticmethod
     def _hand_back(descriptor: int) -> None:
-        """Gives what root wrote into a user's result to that user, who could not read it else."""
+        """Gives what root wrote into a user's result to that user, who could not read it."""
         raw = os.stat(RAW, dir_fd=descriptor, follow_symlinks=False)
         if os.geteuid() or not raw.st_uid:
             return

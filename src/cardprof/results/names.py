@@ -27,7 +27,9 @@ Progress = Callable[[str], None]
 
 
 class Names(Struct):
-    stamp: str
+    """Each location's function, and the explanations of those that have no name."""
+
+    stamp: str  # Of the index that it belongs to.
     functions: list[Function]
     numbers: bytes  # For each location, its function.
     explanations: list[Explanation]
@@ -43,10 +45,12 @@ class Names(Struct):
 
 
 class Lines(Struct):
-    stamp: str
+    """Each location's source lines."""
+
+    stamp: str  # Of the index that it belongs to.
     chains: list[tuple[SourceFrame, ...]]  # Innermost first; more than one frame if inlined.
-    numbers: bytes
-    problems: dict[str, str]
+    numbers: bytes  # For each location, its chain.
+    problems: dict[str, str]  # By module name: why its lines are missing.
 
     @property
     def chain_of_location(self) -> NDArray[np.uint32]:
@@ -61,7 +65,7 @@ def _path(index: Index, kind: type[Overlay]) -> Path:
 
 
 def load(index: Index, kind: type[Overlay]) -> Overlay | None:
-    """Returns None if the index has no such overlay, or a damaged one."""
+    """Returns the index's overlay of this kind, or None if it is missing or damaged."""
     with suppress(OSError, ValueError, msgspec.DecodeError):
         content = memoryview(_path(index, kind).read_bytes())
         if int.from_bytes(content[:4], "little") != zlib.crc32(content[4:]):
@@ -78,8 +82,8 @@ def _store(index: Index, overlay: Overlay) -> None:
     write_atomically(_path(index, type(overlay)), zlib.crc32(body).to_bytes(4, "little") + body)
 
 
-def keep_present(index: Index, kept: FoundFolder) -> None:
-    """Keeps the index's overlays, if what was kept of them is missing or damaged."""
+def restore_kept(index: Index, kept: FoundFolder) -> None:
+    """Writes the kept names and lines again from the index, if they are missing or damaged."""
     if not kept.has(NAMES) and (names := load(index, Names)):
         kept.exchange(NAMES, index, names.functions, names.function_of_location.copy(), {})
     if not kept.has(LINES) and (lines := load(index, Lines)):
@@ -89,7 +93,7 @@ def keep_present(index: Index, kept: FoundFolder) -> None:
 def _by_module(
     index: Index, is_wanted: NDArray[np.bool_]
 ) -> Iterator[tuple[Module, NDArray[np.intp], NDArray[np.uint64]]]:
-    """The wanted locations, and their offsets."""
+    """Yields each module with the rows of its wanted locations, and their offsets."""
     rows = np.flatnonzero(is_wanted)
     # Short keys are sorted by radix.
     modules = index.locations["module"][rows].astype(np.min_scalar_type(len(index.modules)))
@@ -99,28 +103,32 @@ def _by_module(
 
 def resolve_names(index: Index, search: "Search", progress: Progress, kept: FoundFolder) -> Names:
     """Names each location from what the search finds or what was kept, and stores the names."""
-    from cardprof.symbols.naming.namer import Namer, as_a_whole  # Opening a result needs neither.
+    from cardprof.symbols.naming.namer import (  # Opening a result needs neither.
+        Namer,
+        only_function,
+    )
 
     namer = Namer(search)
     functions: dict[Function, int] = {}
     modules = index.locations["module"].astype(np.uint32)
     is_used = np.zeros(len(index.modules), bool)
     is_used[modules[index.is_in_a_stack]] = True
-    wholes = (
-        used and as_a_whole(m) for m, used in zip(index.modules, is_used.tolist(), strict=True)
+    only_functions = (
+        used and only_function(m) for m, used in zip(index.modules, is_used.tolist(), strict=True)
     )
-    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in wholes])
+    known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in only_functions])
     numbers = np.maximum(known, 0).astype(np.uint32)[modules]
     for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)[modules]):
         progress(f"naming {module.name}")
-        stand_ins = rows[namer.stand_ins(module, offsets)]
-        named = rows[is_named := stand_ins == rows]
+        representatives = rows[namer.representatives(module, offsets)]
+        named = rows[is_named := representatives == rows]
         found = namer.functions(module, offsets[is_named], index.self_samples[named] == 0)
         numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
-        numbers[rows] = numbers[stand_ins]
+        numbers[rows] = numbers[representatives]
     values = list(functions)
     kept.exchange(NAMES, index, values, numbers, namer.ranks)
     explanations, rejected = list(namer.explanations), list(namer.rejected)
+    rejected += [(f"the search of {folder}", tried) for folder, tried in search.places.unreadable()]
     names = Names(index.summary.stamp, values, numbers.tobytes(), explanations, rejected)
     _path(index, Lines).unlink(missing_ok=True)
     shutil.rmtree(index.derived, ignore_errors=True)
@@ -153,8 +161,8 @@ def keep_new_lines(
     if not (search.places.settings.dirs or search.places.settings.firmware):
         return
     done = set() if is_rebuilt else kept.read(LINES).keys()
-    is_open = np.array([bool(key := module.key) and key not in done for module in index.modules])
-    is_candidate = index.is_in_a_stack & is_open[index.locations["module"]]
+    may_be_new = np.array([bool(key := module.key) and key not in done for module in index.modules])
+    is_candidate = index.is_in_a_stack & may_be_new[index.locations["module"]]
     is_wanted = np.zeros(len(index.locations), bool)
     with Search(search.places.without_servers()) as local:
         for module, rows, offsets in _by_module(index, is_candidate):

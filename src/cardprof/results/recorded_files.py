@@ -10,20 +10,23 @@ from cardprof.symbols.search.store import KALLSYMS, OwnFiles
 
 
 class RecordedFiles(OwnFiles):
-    """kallsyms is read from the raw data, since unpacked it would be most of a small result."""
+    """A result's own files, with access to its raw data.
+
+    kallsyms is read from there, since unpacked it would be most of a small result.
+    """
 
     def __init__(self, folder: Path, raw: Path) -> None:
         super().__init__(folder)
         self._raw = raw
         # It has a byte for each part, so that reading can stop before the samples.
-        self._tally = folder / "kallsyms-parts"
+        self._part_counter = folder / "kallsyms-parts"
 
     def write(self, identity: str, offset: int, data: bytes) -> None:
         if identity != KALLSYMS:
             super().write(identity, offset, data)
             return
         self.folder.mkdir(exist_ok=True)
-        with self._tally.open("ab") as file:
+        with self._part_counter.open("ab") as file:
             file.write(b".")
 
     def mapped_dumps(self) -> set[bytes]:
@@ -31,7 +34,7 @@ class RecordedFiles(OwnFiles):
         return {os.path.basename(path.removesuffix(DELETED)) for path in paths}
 
     def kallsyms(self) -> bytes:
-        count = self._tally.stat().st_size if self._tally.exists() else 0
+        count = self._part_counter.stat().st_size if self._part_counter.exists() else 0
         parts = (record.file_part for record in records_with(self._raw, KALLSYMS.encode()))
         pieces: list[bytes] = []
         size = 0

@@ -73,6 +73,8 @@ def name_new_index(
 
 @dataclass
 class Card:
+    """One card's part of an open result."""
+
     entry: CardEntry
     index: Index
     names: Names
@@ -83,6 +85,7 @@ class Card:
 
     @cached_property
     def lines(self) -> Lines:
+        """Each location's lines. The first use may have to read DWARF, which is slow."""
         return names.load(self.index, Lines) or self.result.find_lines(self)
 
     def forget(self) -> None:
@@ -95,7 +98,7 @@ class Card:
         return self.clock.to_host_ns(self.index.summary.start_ns)
 
     def to_column_ns(self, session_ns: float) -> float:
-        """A time since the session's start, as this card's time column counts."""
+        """Converts a time since the session's start to what this card's time column counts."""
         return (session_ns + self.result.start_on_host_ns - self.start_on_host_ns) / self.clock.rate
 
 
@@ -109,7 +112,10 @@ def _folder_of(path: Path, cache: Path) -> ResultFolder:
 
 
 class Result:
-    """It holds descriptors until it is closed."""
+    """A result folder or archive, with each card's index and names.
+
+    It holds descriptors until it is closed.
+    """
 
     def __init__(self, path: Path, cache: Path, progress: Progress = lambda _: None) -> None:
         self.folder = _folder_of(path, cache)
@@ -125,7 +131,7 @@ class Result:
             for number, entry in enumerate(self.folder.manifest.cards):
                 self.cards.append(self._card(number, entry))
             if self._has_grown_cache or not host_cache.has_reference(cache, self.folder):
-                self._tend_cache()
+                self._update_cache()
             on_failure.pop_all()
 
     def __enter__(self) -> Self:
@@ -147,13 +153,12 @@ class Result:
 
     @property
     def start_on_host_ns(self) -> int:
-        return (
-            min(card.start_on_host_ns for card in self.cards if card.index.summary.events)
-            if self.has_data
-            else 0
-        )
+        """When the first card began to record, or 0 if none did."""
+        starts = (card.start_on_host_ns for card in self.cards if card.index.summary.events)
+        return min(starts, default=0)
 
     def search_for(self, index: Index) -> "Search":
+        """Returns a new search for the code of the card that has this index."""
         search = search_of(self.folder, self._number(index), self._cache, None, index.folder)
         search.places.linux_release = index.summary.linux_release.encode()
         return search
@@ -185,7 +190,8 @@ class Result:
         """Names everything again, searching `added` before what the result remembers.
 
         With `reset`, it first forgets those settings and all that earlier searches found. Samples
-        are read only if code loads came or went, or unwind tables came.
+        are read only if code loads came or went, or unwind tables came. The lines of debug files
+        that are new to the result are read too, so that they outlast their folder.
         """
         if not os.access(self.folder.path, os.W_OK):
             raise CardprofError(f"{self.folder.path} is read-only; resolve a copy of it")
@@ -193,7 +199,7 @@ class Result:
             manifest.search = added if reset else added.then(manifest.search)
             for number, card in enumerate(self.cards):
                 self._resolve(number, card, reset)
-        self._tend_cache()
+        self._update_cache()
 
     def find_lines(self, card: Card) -> Lines:
         """Searches for a card's lines, with the settings that the result has by now."""
@@ -222,7 +228,7 @@ class Result:
         if reset:
             kept.forget()
         else:
-            names.keep_present(index, kept)
+            names.restore_kept(index, kept)
         self.progress("reading the search directories")
         with self.search_for(index) as search:
             if is_rebuilt := _is_worth_rebuilding(index, search, reset):
@@ -236,7 +242,7 @@ class Result:
     def _hold(self, entry: Path) -> None:
         self._has_grown_cache |= self._holds.enter_context(host_cache.holding(entry))
 
-    def _tend_cache(self) -> None:
+    def _update_cache(self) -> None:
         """Tells the cache which binaries the result needs, and then lets it drop others."""
         modules = (module for card in self.cards for module in card.index.modules)
         host_cache.refer(self._cache, self.folder, (m.identity for m in modules if m.identity))
@@ -263,6 +269,7 @@ class Result:
         return Card(entry, index, overlay, ClockFit.read(self.folder.clock(number)), self)
 
     def _stored(self, number: int, folder: Path) -> Index | None:
+        """Returns the index in this folder, or None if it has to be built."""
         try:
             return Index(folder, self.folder.raw(number).stat().st_size)
         except StaleIndex:

@@ -1,4 +1,4 @@
-"""The words that the index, the search and the names share."""
+"""The types that the index, the search and the names share."""
 
 import enum
 from typing import NewType
@@ -39,7 +39,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     section: int = 0
     vendor: str = ""  # Of the GPU, if the way is that.
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
-    # In an index, `code` and `jitdump_lines` are on the shelf: at this place, with these sizes.
+    # In an index, `code` and `jitdump_lines` are in the code store: at this offset, of these sizes.
     shelved: tuple[int, int, int] | None = None
 
 
@@ -87,16 +87,19 @@ _FIXED_NAMES = {
 
 
 class Module(Struct, eq=False, omit_defaults=True):
+    """One build of a binary, one code load, or the addresses that lack a file for one reason."""
+
     kind: Kind
     path: bytes = b""
     identity: str = ""
     is_dynamic: bool = False  # For a FILE: the program made it at run time.
     file_size: int = 0
-    problem: str = ""
+    problem: str = ""  # Why the card could not identify or read the file.
     # Where it was first mapped.
     start: int = 0
     size: int = 0
     mapped: set[tuple[int, int]] = field(default_factory=set)  # A FILE's offsets and sizes.
+    # For LINUX: a symbol and its address when it ran, which show how far KASLR moved the image.
     anchor: str = ""
     anchor_address: int = 0
     range_starts: set[int] = field(default_factory=set)  # For AMBIGUOUS: each gets one row.
@@ -151,7 +154,10 @@ class Explanation(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True, array_like=True, gc=False):
-    """Results store this and SourceFrame by position, so new fields go last, with defaults."""
+    """What a location is shown as.
+
+    Results store this and SourceFrame by position, so new fields go last, with defaults.
+    """
 
     name: str  # MODULE+0xOFFSET if it is unnamed.
     module: str
@@ -162,6 +168,8 @@ class Function(Struct, frozen=True, array_like=True, gc=False):
 
 
 class SourceFrame(Struct, frozen=True, array_like=True):
+    """A line of source, and the function, perhaps an inlined one, that it is in."""
+
     function: str
     file: str
     line: int

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class FoundFolder:
+    """Reads and writes the names and lines that are kept for one card."""
+
     def __init__(self, path: Path | None, old_indexes: Sequence[Path] = ()) -> None:
         """Without a path, nothing is kept. `old_indexes` are where an index of version 8 may be."""
         self.path, self._old_indexes = path, old_indexes
@@ -54,6 +56,7 @@ class FoundFolder:
         return given
 
     def forget(self) -> None:
+        """Deletes everything that is kept."""
         if self.path:
             if self.path.exists():
                 shutil.rmtree(self.path)

@@ -52,7 +52,7 @@ class _Module(Struct):
 
 
 def read(subject: Subject[Value], folder: Path) -> Kept[Value] | None:
-    """Returns None unless `folder` is such an index, and has those values whole."""
+    """Returns the index's names or lines, or None if it is of another version or lacks them."""
     with suppress(OSError, ValueError, IndexError, OverflowError, msgspec.DecodeError):
         summary = msgspec.json.decode((folder / "summary.json").read_bytes(), type=_Summary)
         if summary.version == _VERSION:

@@ -45,10 +45,12 @@ class Locations(NamedTuple):
 class _Entry(NamedTuple):
     rank: int
     offsets: Offsets
-    numbers: Numbers  # Of the values.
+    numbers: Numbers  # For each offset, its place among the values.
 
 
 class Kept(Generic[Value]):
+    """The values of one subject, by module key and offset, with a rank for each module."""
+
     def __init__(self, subject: Subject[Value]) -> None:
         self._subject = subject
         self._values: list[Value] = []
@@ -56,7 +58,7 @@ class Kept(Generic[Value]):
 
     @classmethod
     def read(cls, subject: Subject[Value], folder: Path) -> "Kept[Value] | None":
-        """Returns None if the file is missing or damaged."""
+        """Returns what `write` stored, or None if the file is missing or damaged."""
         kept, path = cls(subject), folder / subject.file_name
         shape = tuple[list[subject.value_type], dict[bytes, tuple[int, bytes, bytes]]]  # type: ignore[name-defined]
         try:

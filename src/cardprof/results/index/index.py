@@ -22,16 +22,14 @@ from cardprof.symbols.model import Module
 
 
 class StaleIndex(Exception):
-    """It is missing, damaged, of another version, or older than the raw data."""
-
-
-def vouch_for(folder: Path) -> None:
-    """Seals an index that has just been built, which spares its readers the check of every row."""
-    seal.seal(folder)
+    """The index is missing, damaged, of another version, or older than the raw data."""
 
 
 class Index:
-    """Each mapped column holds a descriptor until the index is closed."""
+    """One card's samples, stacks and modules. Opening it raises StaleIndex if it is unusable.
+
+    Each mapped column holds a descriptor until the index is closed.
+    """
 
     def __init__(self, folder: Path, raw_bytes: int) -> None:
         self.folder = folder
@@ -94,7 +92,10 @@ class Index:
             mapping.madvise(mmap.MADV_DONTNEED)
 
     def _is_sound(self) -> bool:
-        """C walks the tree unchecked, and a result may have come from anywhere."""
+        """Returns whether the columns fit together, and every number is within its bounds.
+
+        C walks the tree unchecked, and a result may have come from anywhere.
+        """
         summary, nodes, times = self.summary, self.nodes[1:], self.columns["time"]
         bounds = {
             "node": len(self.nodes),
@@ -117,13 +118,13 @@ class Index:
 
     @cached_property
     def self_samples(self) -> NDArray[np.int64]:
-        """For each location, of all events."""
+        """How many samples each location has as the innermost frame, over all events."""
         sums = self.self_sums
         return np.bincount(sums["location"], sums["count"], len(self.locations)).astype(np.int64)
 
     @cached_property
     def cpu_bound(self) -> int:
-        """One more than the highest value of that column."""
+        """One more than the highest value of the column `cpu`."""
         return int(self.columns["cpu"].max(initial=0)) + 1
 
     @cached_property

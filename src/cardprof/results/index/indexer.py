@@ -16,8 +16,8 @@ from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.decode.announcements import Announcements
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
-from cardprof.results.index import session_summary
-from cardprof.results.index.index import Index, vouch_for
+from cardprof.results.index import seal, session_summary
+from cardprof.results.index.index import Index
 from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
@@ -205,7 +205,7 @@ class Indexer:
         draft = self._folder / "summary.draft"
         draft.write_bytes(msgspec.json.encode(summary))
         os.replace(draft, self._folder / "summary.json")
-        vouch_for(self._folder)
+        seal.seal(self._folder)
         index = Index(self._folder, raw_bytes)
         index.modules = modules  # A JIT's are many, and naming would read them straight back.
         return index

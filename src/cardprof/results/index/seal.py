@@ -40,6 +40,7 @@ def mark_checked(folder: Path) -> None:
 
 
 def was_checked(folder: Path) -> bool:
+    """Returns whether these very files have been checked, which spares a reader another check."""
     with suppress(OSError):
         return (folder / _CHECKED).read_bytes() == _fingerprint(folder)
     return False
@@ -78,6 +79,6 @@ def _checksum(path: Path) -> int | None:
 
 
 def _fingerprint(folder: Path) -> bytes:
-    """Nobody can choose a file's inode or time of change, so a copy never has the same."""
+    """Returns each file's inode, size and time of change, which no copy can be made to have."""
     states = (os.stat(os.path.join(folder, name)) for name in _files(folder))
     return msgspec.msgpack.encode([(s.st_ino, s.st_size, s.st_ctime_ns) for s in states])

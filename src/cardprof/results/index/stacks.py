@@ -43,6 +43,7 @@ def _arguments(tree: Tree, new: Relabelling, groups: Numbers | None, leaves: Num
 
 
 def _taken(address: int, count: int, kind: np.dtype[Any]) -> NDArray[Any]:
+    """Returns a copy of an array that C allocated, and frees the original."""
     copy = native.view(address, count, kind).copy()
     native.free(address)
     return copy
@@ -55,7 +56,7 @@ def relabel(
     groups: Numbers | None = None,
     merges_runs: bool = False,
 ) -> tuple[Tree, Numbers]:
-    """The tree of just these stacks under their new labels, and their nodes in it.
+    """Returns the tree of just these stacks under their new labels, and their nodes in it.
 
     With `groups`, which are sorted, each stack starts with the label new.size + its group.
     """
@@ -67,6 +68,7 @@ def relabel(
 
 
 def branch_weights(tree: Tree, weights: NDArray[Any]) -> NDArray[np.float64]:
+    """Returns each node's weight together with that of all nodes below it."""
     totals = np.array(weights, np.float64)
     native.add_up(tree.ctypes.data, len(tree), totals.ctypes.data)
     return totals
@@ -80,7 +82,10 @@ def sums(
     counts: Numbers,
     weights: NDArray[np.uint64],
 ) -> NDArray[np.void]:
-    """Of native.SUM. `groups` are sorted. It is quickest where neighbours have similar stacks."""
+    """Returns the sums of these stacks for each group and label, as rows of native.SUM.
+
+    `groups` must be sorted. It is quickest where neighbours have similar stacks.
+    """
     count = ctypes.c_size_t()
     arguments = _arguments(tree, new, groups, leaves)
     address = native.sums(*arguments, counts.ctypes.data, weights.ctypes.data, count)

@@ -1,4 +1,8 @@
-"""Turns bytes into instructions. Each architecture is one file, with one function `decode`."""
+"""Turns bytes into instructions. Each architecture is one file, with one function `decode`.
+
+An instruction's *flow* says where execution goes after it. Its *traits* are the properties that
+advice looks for, such as being a division or a gather.
+"""
 
 import importlib
 import itertools
@@ -20,9 +24,10 @@ def can_decode(architecture: str) -> bool:
 def disassemble(
     architecture: str, code: bytes, address: int, known_starts: Collection[int] = ()
 ) -> list[Instruction]:
-    """Every byte is in exactly one instruction, and one begins at each of `known_starts`.
+    """Returns the instructions of the code at `address`. Every byte is in exactly one of them.
 
-    Data among the code can lead a decoder astray. A sample's address puts it right again.
+    Data among the code can lead a decoder astray. So an instruction begins at each of
+    `known_starts`, such as the addresses of samples.
     """
     decode: Callable[[bytes, int], Iterator[Instruction]] = _as_bytes
     if can_decode(architecture):
@@ -32,7 +37,11 @@ def disassemble(
     if cuts <= {instruction.address - address for instruction in instructions}:
         return instructions
     pieces = itertools.pairwise([0, *sorted(cuts), len(code)])
-    return [own for first, end in pieces for own in decode(code[first:end], address + first)]
+    return [
+        instruction
+        for first, end in pieces
+        for instruction in decode(code[first:end], address + first)
+    ]
 
 
 def _as_bytes(code: bytes, address: int) -> Iterator[Instruction]:

@@ -1,4 +1,4 @@
-"""arm64 with NEON, SVE and SME, through capstone."""
+"""Decodes arm64 with NEON, SVE and SME, through capstone."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ _READ_ONLY = re.compile(r"st\w+|c?cm[pn]|tst|[ct]bn?z|br\w*|ret\w*")
 
 @cache
 def _kind(mnemonic: str) -> tuple[Flow, Trait, bool]:
-    """Its flow, its traits, and whether it writes to its first operand."""
+    """Returns a mnemonic's flow, its traits, and whether it writes to its first operand."""
     flow = next((f for f, pattern in _FLOWS.items() if re.fullmatch(pattern, mnemonic)), Flow.NEXT)
     traits = NO_TRAITS
     for trait, pattern in _TRAITS.items():
@@ -69,25 +69,28 @@ def decode(code: bytes, address: int) -> Iterator[Instruction]:
 
 def _described(address: int, code: bytes, mnemonic: str, operands: str) -> Instruction:
     flow, traits, has_result = _kind(mnemonic)
-    made = Instruction(address, code, mnemonic, f"{mnemonic} {operands}".rstrip(), flow)
+    instruction = Instruction(address, code, mnemonic, f"{mnemonic} {operands}".rstrip(), flow)
     if _SVE.search(operands):
-        made.vector_bits = SCALABLE
+        instruction.vector_bits = SCALABLE
         if _VECTOR_ADDRESS.search(operands) and mnemonic.startswith(("ld", "st")):
             traits |= Trait.GATHER if mnemonic.startswith("ld") else Trait.SCATTER
     elif lanes := _NEON.findall(operands):
-        made.vector_bits = max(int(count) * _LANE_BITS[lane] for count, lane in lanes)
+        instruction.vector_bits = max(int(count) * _LANE_BITS[lane] for count, lane in lanes)
     elif operands.startswith("q"):
-        made.vector_bits = 128
-    if made.vector_bits and traits & Trait.SCALAR_FLOAT:
+        instruction.vector_bits = 128
+    if instruction.vector_bits and traits & Trait.SCALAR_FLOAT:
         traits ^= Trait.SCALAR_FLOAT | Trait.PACKED_FLOAT
-    made.traits = traits
+    instruction.traits = traits
     first = f"x{match[1]}" if (match := _GENERAL.match(operands)) else ""
     is_transfer = flow in (Flow.BRANCH, Flow.JUMP, Flow.CALL)
     if is_transfer or mnemonic == "adr" or (mnemonic.startswith("ldr") and "[" not in operands):
         fixed = int(last[1], 0) % 2**64 if (last := _LAST_NUMBER.search(operands)) else None
-        made.target, made.reference = (fixed, None) if is_transfer else (None, fixed)
-        made.through = first if is_transfer and fixed is None else ""
-    made.writes = "x0" if flow == Flow.CALL else first * has_result
+        instruction.target, instruction.reference = (fixed, None) if is_transfer else (None, fixed)
+        instruction.through = first if is_transfer and fixed is None else ""
+    if flow == Flow.CALL:
+        instruction.writes = "x0"
+    elif has_result:
+        instruction.writes = first
     if mnemonic == "mov" and (match := _GENERAL.fullmatch(operands.rpartition(" ")[2])):
-        made.copies = f"x{match[1]}"
-    return made
+        instruction.copies = f"x{match[1]}"
+    return instruction

@@ -9,7 +9,7 @@ class Flow(enum.Enum):
     """Where execution goes afterwards."""
 
     NEXT = "next"
-    BRANCH = "branch"  # To the target, or on.
+    BRANCH = "branch"  # To the target, or else to the next instruction.
     JUMP = "jump"
     CALL = "call"
     RETURN = "return"
@@ -18,6 +18,8 @@ class Flow(enum.Enum):
 
 
 class Trait(enum.IntFlag):
+    """A property of an instruction that bears on its speed."""
+
     # Floating-point arithmetic. Moves, shuffles, bit operations and conversions have neither.
     SCALAR_FLOAT = enum.auto()
     PACKED_FLOAT = enum.auto()
@@ -57,5 +59,6 @@ class Instruction(Struct, gc=False):
 
 
 def undecodable(address: int, code: bytes) -> Instruction:
+    """Returns a row that shows these bytes as data."""
     listed = ", ".join(f"{byte:#04x}" for byte in code)
     return Instruction(address, code, ".byte", f".byte {listed}", Flow.UNKNOWN)

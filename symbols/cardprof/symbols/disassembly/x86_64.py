@@ -1,4 +1,4 @@
-"""x86-64 in Intel's syntax, through iced-x86."""
+"""Decodes x86-64 in Intel's syntax, through iced-x86."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,12 @@ _FLOWS = {
     FlowControl.RETURN: Flow.RETURN,
     FlowControl.EXCEPTION: Flow.STOP,
 }
-_OWN_FLOWS = {"int3": Flow.STOP, "hlt": Flow.STOP, "xbegin": Flow.BRANCH, "syscall": Flow.NEXT}
+_FLOWS_BY_MNEMONIC = {
+    "int3": Flow.STOP,
+    "hlt": Flow.STOP,
+    "xbegin": Flow.BRANCH,
+    "syscall": Flow.NEXT,
+}
 _ARITHMETIC = (
     r"v?(h?add|h?sub|addsub|mul|div|r?sqrt\d*|rcp\d*|min|max|dp|dpbf16|round|rndscale|scalef"
     r"|getexp|getmant|reduce|range|exp2|f[cn]?m(add|sub|ul)+c?\d*)"
@@ -56,7 +61,7 @@ _VECTOR_BITS = {
 
 @cache
 def _kind(mnemonic: str) -> tuple[Trait, bool]:
-    """Its traits, and whether it is scalar."""
+    """Returns a mnemonic's traits, and whether it works on single values."""
     traits = NO_TRAITS
     for trait, pattern in _TRAITS.items():
         if re.fullmatch(pattern, mnemonic):
@@ -66,6 +71,7 @@ def _kind(mnemonic: str) -> tuple[Trait, bool]:
 
 @cache
 def _general(register: Any) -> str:
+    """Returns the name of the whole 64-bit register, or nothing if it is not a general one."""
     is_general = RegisterExt.is_gpr(register)
     return _formatter().format_register(RegisterExt.full_register(register)) if is_general else ""
 
@@ -98,25 +104,30 @@ def _described(found: iced.Instruction, address: int, code: bytes) -> Instructio
     formatter = _formatter()
     mnemonic = formatter.format_mnemonic(found, iced.FormatMnemonicOptions.NO_PREFIXES)
     traits, is_scalar = _kind(mnemonic)
-    flow = _OWN_FLOWS.get(mnemonic) or _FLOWS.get(found.flow_control, Flow.NEXT)
-    made = Instruction(address, code, mnemonic, formatter.format(found), flow, traits=traits)
+    flow = _FLOWS_BY_MNEMONIC.get(mnemonic) or _FLOWS.get(found.flow_control, Flow.NEXT)
+    instruction = Instruction(address, code, mnemonic, formatter.format(found), flow, traits=traits)
     registers = [
         found.op_register(n) for n in range(found.op_count) if found.op_kind(n) == OpKind.REGISTER
     ]
     if not is_scalar:
-        made.vector_bits = max(_VECTOR_BITS.get(r, 0) for r in (*registers, found.memory_index))
+        instruction.vector_bits = max(
+            _VECTOR_BITS.get(r, 0) for r in (*registers, found.memory_index)
+        )
     if found.has_op_mask and not traits & (Trait.GATHER | Trait.SCATTER):
-        made.traits |= Trait.MASKED
+        instruction.traits |= Trait.MASKED
     if code == b"\x66\x90":  # It is spelled `xchg ax, ax`.
-        made.traits |= Trait.PADDING
+        instruction.traits |= Trait.PADDING
     if found.is_ip_rel_memory_operand:
-        made.reference = found.ip_rel_memory_address
+        instruction.reference = found.ip_rel_memory_address
     first = _general(registers[0]) if registers and found.op0_kind == OpKind.REGISTER else ""
     if found.op_count and found.op0_kind == OpKind.NEAR_BRANCH64:
-        made.target = found.near_branch_target
+        instruction.target = found.near_branch_target
     elif flow in (Flow.CALL, Flow.JUMP):
-        made.through = first
-    made.writes = "rax" if flow == Flow.CALL else "" if mnemonic in _READ_ONLY else first
+        instruction.through = first
+    if flow == Flow.CALL:
+        instruction.writes = "rax"
+    elif mnemonic not in _READ_ONLY:
+        instruction.writes = first
     if mnemonic == "mov" and len(registers) == 2:
-        made.copies = _general(registers[1])
-    return made
+        instruction.copies = _general(registers[1])
+    return instruction

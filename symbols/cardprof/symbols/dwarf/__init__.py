@@ -1,1 +1,5 @@
-"""Finds source lines, inlined frames and source files through DWARF."""
+"""Finds source lines, inlined frames and source files through DWARF.
+
+A *chain* is the source frames at one address, innermost first. It has more than one frame where
+functions were inlined. The library symbolic does most of the reading, in a process of its own.
+"""

@@ -1,4 +1,4 @@
-"""What symbolic leaves out of a file's DWARF, read with the much slower pyelftools.
+"""Reads what symbolic leaves out of a file's DWARF, with the much slower pyelftools.
 
 That is the names which dwz moved into a shared file, the lines of code that has no DIE, as after
 identical-code folding or with split DWARF, and the checksums of source files.
@@ -45,6 +45,7 @@ class DwarfGaps:
         ]
 
     def line_at(self, address: int) -> tuple[str, int] | None:
+        """Returns the file and line that the line table alone gives for an address."""
         if not self._unit_ranges or (unit := self._unit_ranges.cu_offset_at_addr(address)) is None:
             return None
         if unit not in self._line_tables:
@@ -55,7 +56,7 @@ class DwarfGaps:
         return table[after - 1][2:] if after and table[after - 1][1] else None
 
     def checksums_at(self, address: int) -> dict[str, bytes]:
-        """The MD5s of its unit's source files, which DWARF 5 may have."""
+        """Returns the MD5s of the source files of the address's unit, which DWARF 5 may have."""
         for spans, top in self._units:
             if any(address in span for span in spans):
                 program = self._dwarf.line_program_for_CU(top.cu)
@@ -68,14 +69,14 @@ class DwarfGaps:
         return {}
 
     def _line_rows(self, unit: Any) -> Iterator[tuple[int, bool, str, int]]:
-        """An address, whether code starts there, and its file and line."""
+        """Yields each row's address, whether code starts there, and its file and line."""
         program = self._dwarf.line_program_for_CU(unit)
         files, first = _files(unit, program), _first_number(program)
         for state in (entry.state for entry in program.get_entries() if entry.state):
             yield state.address, not state.end_sequence, files[state.file - first], state.line
 
     def inlined_at(self, address: int) -> list[bytes]:
-        """Innermost first."""
+        """Returns the names of the functions that are inlined at an address, innermost first."""
         names = []
         scopes = self._units
         while die := next((d for spans, d in scopes if any(address in s for s in spans)), None):
@@ -114,13 +115,13 @@ class DwarfGaps:
 
 
 def _first_number(program: Any) -> int:
-    """Older versions count files and folders from 1."""
-    return int(program["version"] < 5)
+    """Returns the number of a line table's first file and first folder."""
+    return 1 if program["version"] < 5 else 0
 
 
 def _files(unit: Any, program: Any) -> list[str]:
-    own_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    base = own_folder.value if own_folder else b""
+    build_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
+    base = build_folder.value if build_folder else b""
     folders = [b""] * _first_number(program) + list(program["include_directory"])
     return [text(os.path.join(base, folders[f.dir_index], f.name)) for f in program["file_entry"]]
 

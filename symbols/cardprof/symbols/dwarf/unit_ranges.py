@@ -15,6 +15,7 @@ _MOST_BYTES = 8 << 20  # With more, the answer is hardly ever yes, and would tak
 
 
 def _units(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
+    """Yields the offset and the bytes of each unit in a DWARF section."""
     at = 0
     while at < len(data):
         end = at + 4 + struct.unpack_from(order + "I", data, at)[0]
@@ -25,7 +26,10 @@ def _units(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
 
 
 def are_outside_all_units(file: ElfFile, addresses: Addresses) -> bool:
-    """False unless it is certain: every unit must have listed its ranges, which clang does not."""
+    """Returns whether it is certain that the DWARF covers none of these addresses.
+
+    For that, every unit must have listed its ranges, which clang does not do.
+    """
     info, ranges = file.section(b".debug_info"), file.section(b".debug_aranges")
     if not (info and ranges and len(addresses)) or info.size > _MOST_BYTES or file.is_relocatable:
         return False

@@ -1,4 +1,4 @@
-"""A module whose files were found: from its offsets to addresses, symbols and unwind entries."""
+"""Leads from a module's offsets to addresses, symbols and unwind entries in its files."""
 
 import re
 import struct
@@ -29,12 +29,14 @@ _X86_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\xe9(....)|\xeb(.))", re.S)
 
 
 class Binary:
+    """A program or a shared library, as all its files that were found describe it together."""
+
     def __init__(self, module: Module, found: Found) -> None:
         self._module, self.found = module, found
 
     @cached_property
     def spans(self) -> list[Span]:
-        """Of the file that ran, the surest last. Empty if they are unknown."""
+        """The spans of the file that ran, with the surest last. It is empty if they are unknown."""
         code = self.found.code
         loaded = next((file.loaded for file in filter(None, [code, *self.found.files])), [])
         # A segment that holds the ELF header cannot have moved.
@@ -42,6 +44,7 @@ class Binary:
         return (own_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
 
     def addresses(self, offsets: Addresses) -> Addresses:
+        """Returns the link address of each offset, or NO_ADDRESS."""
         addresses = np.full(len(offsets), NO_ADDRESS, np.uint64)
         for offset, size, address in self.spans:
             inside = offsets - np.uint64(offset) < size
@@ -49,6 +52,7 @@ class Binary:
         return addresses
 
     def address(self, offset: int) -> int:
+        """Returns the link address of one offset, or NO_ADDRESS."""
         inside = (
             offset - o + address for o, size, address in self.spans[::-1] if 0 <= offset - o < size
         )
@@ -67,6 +71,7 @@ class Binary:
         return next(filter(None, (table.covering(address) for table in self.frame_tables)), None)
 
     def symbols(self, addresses: Addresses) -> list[Symbol | None]:
+        """Returns the function at each address, PLT stubs included."""
         symbols = self._defined(addresses)
         if (code := self.found.code) and not all(symbols):
             with suppress(DamagedFile):
@@ -75,19 +80,23 @@ class Binary:
                     self._fill(symbols, addresses, self._vdso_bodies(code))
         return symbols
 
-    def stand_ins(self, addresses: Addresses) -> NDArray[np.intp]:
-        """As a table's. `symbols` never overrules a sized symbol of the first."""
-        return next(filter(None, self._tables()), SymbolTable.of([])).stand_ins(addresses)
+    def representatives(self, addresses: Addresses) -> NDArray[np.intp]:
+        """Returns `SymbolTable.representatives` of the best table.
+
+        That table is enough, since `symbols` never overrules one of its sized symbols.
+        """
+        return next(filter(None, self._tables()), SymbolTable.of([])).representatives(addresses)
 
     def entered_by_return(self, addresses: Addresses) -> list[Symbol | None]:
-        """The functions that start just after these bytes, which belong to none, so hold no call.
+        """Returns the function that starts just after each of these addresses, which are in none.
 
-        V8's deoptimiser and signal trampolines push a function's start as a return address.
+        A caller's location is the byte before its return address. V8's deoptimiser and signal
+        trampolines push a function's start as a return address, so that byte holds no call.
         """
         if not self._lists_all_functions:
             return [None] * len(addresses)
         pairs = zip(addresses.tolist(), self._defined(addresses + np.uint64(1)), strict=True)
-        return [own if own and own.start == address + 1 else None for address, own in pairs]
+        return [after if after and after.start == address + 1 else None for address, after in pairs]
 
     @cached_property
     def _lists_all_functions(self) -> bool:
@@ -104,7 +113,7 @@ class Binary:
         return next((table.all() for table in self._tables() if table), [])
 
     def _tables(self) -> Iterator[SymbolTable]:
-        """The best first. The last is read only if the others leave something unnamed."""
+        """Yields the symbol tables, best first, and reads each only when it is reached."""
         yield from self._full_tables
         yield from self._dynamic_tables
 
@@ -132,6 +141,7 @@ class Binary:
         return symbols
 
     def _fill(self, symbols: list[Symbol | None], addresses: Addresses, table: SymbolTable) -> None:
+        """Fills the gaps in `symbols` from `table`."""
         missing = np.flatnonzero(~np.fromiter(map(bool, symbols), bool, len(symbols)))
         for n, symbol in zip(missing.tolist(), table.lookup(addresses[missing]), strict=True):
             # A label's reach is a guess, and a function that starts after it disproves that guess.
@@ -147,7 +157,7 @@ class Binary:
         return symbol.name if symbol else b""
 
     def _vdso_bodies(self, code: ElfFile) -> SymbolTable:
-        """The vDSO is stripped, and some of its functions are one jump to their real body."""
+        """Returns the unnamed bodies to which some functions of the stripped vDSO only jump."""
         bodies = []
         for start in set(code.symbols(elf_file.SHT_DYNSYM)[0]["value"].tolist()):
             if not (name := self._name_at(start)):

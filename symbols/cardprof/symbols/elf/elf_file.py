@@ -1,4 +1,4 @@
-"""One ELF file of any width, byte order and architecture. Every size in it is distrusted."""
+"""Reads an ELF file of any width, byte order and architecture. No size in it is trusted."""
 
 import gzip
 import io
@@ -36,7 +36,8 @@ _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 4, 5, 6, 10
 
 
 def expand(data: bytes, suffix: str) -> bytes:
-    """A compressed ELF, or ELF section. Real ones are nowhere near this ratio."""
+    """Returns a compressed ELF file or section in full. Raises DamagedFile."""
+    # Real files are nowhere near this ratio.
     limit = min(MAX_EXPANDED_BYTES, 200 * len(data) + (1 << 20))
     try:
         if suffix == ".zlib":
@@ -63,7 +64,10 @@ def _read_at_most(path: Path, content: bytes | None, end: int, size: int, offset
 
 
 class ElfFile:
-    """It holds no descriptor, since a result may have thousands of modules."""
+    """An ELF file on disk, or in memory if it has `content`.
+
+    It holds no descriptor, since a result may have thousands of modules.
+    """
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
@@ -94,21 +98,23 @@ class ElfFile:
 
     @cached_property
     def section_names(self) -> list[bytes]:
-        if not self.sections or (at := self.headers.names_section(self.sections)) >= len(
-            self.sections
-        ):
+        if not self.sections:
+            return []
+        if (at := self.headers.names_section(self.sections)) >= len(self.sections):
             return [b""] * len(self.sections)
         names = self.data(self.sections[at])
         return [string_at(names, section.name_offset) for section in self.sections]
 
     def section(self, name: bytes) -> Section | None:
-        """Only one that has content in this file."""
+        """Returns the section of this name, unless it has no content in this file."""
         pairs = zip(self.section_names, self.sections, strict=True)
         return next(
-            (s for own, s in pairs if own == name and s.type != SHT_NOBITS and s.size), None
+            (s for its_name, s in pairs if its_name == name and s.type != SHT_NOBITS and s.size),
+            None,
         )
 
     def data(self, section: Section | None) -> bytes:
+        """Returns a section's content, expanded if it is compressed."""
         if section is None or section.type == SHT_NOBITS:
             return b""
         data = self.read(section.offset, section.size)
@@ -118,6 +124,7 @@ class ElfFile:
         return expand(data[24 if self.headers.wide else 12 :], ".zlib" if method == 1 else ".zst")
 
     def linked(self, section: Section) -> Section:
+        """Returns the section that this one refers to, such as a symbol table's strings."""
         if section.link >= len(self.sections):
             raise DamagedFile("a section refers to one that does not exist")
         return self.sections[section.link]
@@ -128,7 +135,7 @@ class ElfFile:
 
     @property
     def has_code(self) -> bool:
-        """False for a separate debug file."""
+        """Whether it holds machine code, which a separate debug file does not."""
         code = [s for s in self.sections if s.flags & SHF_EXECUTE and s.size]
         return any(s.type != SHT_NOBITS for s in code) if self.sections else bool(self.segments)
 
@@ -138,6 +145,7 @@ class ElfFile:
 
     @property
     def loaded(self) -> list[Segment]:
+        """The segments that the loader maps."""
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def offset_of(self, address: LinkAddress) -> FileOffset:
@@ -161,11 +169,12 @@ class ElfFile:
         return (path, build_id[:20].hex()) if build_id else None
 
     def mini_debug_info(self) -> "ElfFile | None":
+        """Returns the compressed ELF file of symbols that some stripped files carry."""
         data = self.data(self.section(b".gnu_debugdata"))
         return ElfFile(self.path, expand(data, ".xz")) if data else None
 
     def view(self, data: bytes, fields: list[tuple[str, str]]) -> NDArray[np.void]:
-        """A table as a numpy array. The type "word" is 32 or 64 bits wide, as the file is."""
+        """Returns a table as a numpy array. The type "word" is as wide as the file's addresses."""
         word = "u8" if self.headers.wide else "u4"
         row = np.dtype(
             [(name, self.headers.order + kind.replace("word", word)) for name, kind in fields]
@@ -174,7 +183,7 @@ class ElfFile:
 
     @lru_cache(4)  # noqa: B019  One file's tables are asked for several times in a row.
     def symbols(self, table_type: int) -> tuple[NDArray[np.void], bytes]:
-        """The entries of .symtab or .dynsym, and their strings."""
+        """Returns the entries of .symtab or .dynsym, and their strings."""
         table = next((s for s in self.sections if s.type == table_type), None)
         if table:
             data, names = self.data(table), self.data(self.linked(table))
@@ -189,7 +198,7 @@ class ElfFile:
         ), names
 
     def _symbols_by_segment(self) -> tuple[bytes, bytes]:
-        """For a file without a section table, such as one rebuilt from memory."""
+        """Returns .dynsym and its strings from a file without sections, as one from memory is."""
         dynamic = next((s for s in self.segments if s.type == PT_DYNAMIC), None)
         data = self.read(dynamic.offset, dynamic.file_size) if dynamic else b""
         tags = dict(self.view(data, [("tag", "word"), ("value", "word")]).tolist())

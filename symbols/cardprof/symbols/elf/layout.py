@@ -1,4 +1,4 @@
-"""Where the file that ran kept its code, which another file of that build need not share.
+"""Finds where the file that ran had its code. Another file of that build may have it elsewhere.
 
 `strip` keeps a segment's address and size, but may move it in the file, and a debug file's offsets
 mean nothing. The loader maps each segment whole, so a mapping's size tells which one it is.
@@ -19,13 +19,16 @@ class Span(NamedTuple):
 
 
 def own_spans(loaded: list[Segment]) -> list[Span]:
-    """The executable ones are last, and win: lld packs segments so that a page can be in two."""
+    """Returns the spans that a file's own segments give.
+
+    The executable ones are last, and so win, because lld can put one page into two segments.
+    """
     in_order = sorted(loaded, key=lambda segment: segment.executable)
     return [Span(s.offset, s.file_size, s.address) for s in in_order]
 
 
 def mapped_spans(segments: list[Segment], mapped: set[tuple[int, int]]) -> list[Span]:
-    """Those of the segments that can be told among the mappings' offsets and sizes."""
+    """Returns the spans of those segments that can be recognised among the recorded mappings."""
     for page in _PAGE_SIZES:
         starts, offsets = defaultdict(list), defaultdict(list)
         for segment in segments:

@@ -1,4 +1,4 @@
-"""Where the code of Linux's image and of its modules lies in their files."""
+"""Finds where the code of Linux's image and of its modules lies in their files."""
 
 from cardprof.symbols.elf import elf_file
 from cardprof.symbols.elf.elf_file import ElfFile, string_at
@@ -6,7 +6,7 @@ from cardprof.symbols.model import Module
 
 
 def base_from_anchor(module: Module, anchor_in_file: int) -> int:
-    """The link address of the module's start. KASLR moved it and the anchor alike."""
+    """Returns the link address of the module's start. KASLR moved it and the anchor alike."""
     return (anchor_in_file - (module.anchor_address - module.start)) % 2**64
 
 
@@ -23,7 +23,7 @@ def link_base(module: Module, file: ElfFile) -> int | None:
 
 
 def module_layout(file: ElfFile) -> list[tuple[int, int]]:
-    """Each code section's index and offset, as Linux's loader places them: in order, aligned."""
+    """Returns each code section's number and offset. Linux places them in order, aligned."""
     layout, at = [], 0
     for n, (name, section) in enumerate(zip(file.section_names, file.sections, strict=True)):
         if section.flags & elf_file.SHF_EXECUTE and not name.startswith(b".init"):

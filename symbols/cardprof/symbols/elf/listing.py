@@ -1,4 +1,4 @@
-"""Symbol listings: kallsyms, System.map and the output of `nm`, with or without sizes."""
+"""Reads symbol listings: kallsyms, System.map and the output of `nm`, with or without sizes."""
 
 import re
 from collections import defaultdict
@@ -20,6 +20,8 @@ _CODE = b"tTwWi"
 
 
 class Listing:
+    """The symbols in a text file, one a line. Lines of any other shape are ignored."""
+
     def __init__(self, content: bytes) -> None:
         self._rows: list[tuple[bytes, ...]] = _LINE.findall(content.replace(b"\r", b"\n"))
 
@@ -41,18 +43,21 @@ class Listing:
         return next((int(row[0], 16) for row in rows), None)
 
     def code_span(self) -> tuple[int, int]:
-        """The lowest and highest address of a function."""
+        """Returns the lowest and highest address of a function."""
         starts = [int(row[0], 16) for row in self._rows if row[2] in _CODE] or [0]
         return min(starts), max(starts)
 
     def table(self, end: int, module: bytes = b"") -> SymbolTable:
-        """A symbol without a size runs to the next of any kind, and the last one to `end`."""
+        """Returns the functions of one Linux module, or those that are in none.
+
+        A symbol without a size runs to the next of any kind, and the last one to `end`.
+        """
         rows = [row for row in self._by_module.get(module, ()) if not is_label(row[3])]
         starts = np.array([int(row[0], 16) for row in rows], np.uint64)
         sizes = np.array([int(row[1], 16) if row[1] else 0 for row in rows], np.uint64)
         bounds = np.append(np.sort(starts), np.uint64(min(max(end, 0), 2**64 - 1)))
-        following = bounds[np.searchsorted(bounds[:-1], starts, "right")]
-        ends = np.where(sizes > 0, starts + sizes, following)
+        next_starts = bounds[np.searchsorted(bounds[:-1], starts, "right")]
+        ends = np.where(sizes > 0, starts + sizes, next_starts)
         code = np.flatnonzero(np.array([row[2] in _CODE for row in rows], bool) & (ends > starts))
 
         def describe(numbers: NDArray[np.intp]) -> list[Symbol]:
@@ -65,7 +70,7 @@ class Listing:
 
 
 class Kallsyms:
-    """Linux's own listing has fixed columns, so its 100,000 lines need not each be parsed."""
+    """Linux's own listing. It has fixed columns, so its 100,000 lines need not each be parsed."""
 
     def __init__(self, content: bytes) -> None:
         self._content, self._width = content, content.find(b" ", 0, 17)
@@ -82,7 +87,7 @@ class Kallsyms:
         self._keys, self._starts = self._keys[order], starts[order]
 
     def before(self, addresses: Addresses) -> Listing:
-        """Only the symbols that are nearest at or below these, and the next, which end them."""
+        """Returns the nearest symbols at or below these addresses, and those that end them."""
         wanted = np.array([b"%0*x" % (self._width, address) for address in addresses.tolist()], "S")
         after = np.searchsorted(self._keys, wanted, "right")
         after = np.unique(after[after > 0])

@@ -14,13 +14,14 @@ _SECTIONS = (b".plt", b".plt.sec", b".plt.got", b".iplt")
 _RESOLVER = b"_dl_runtime_resolve"  # What the first entry jumps to.
 # An optional endbr, then `jmp *slot`, with or without a bnd prefix, or else `push index`.
 _X86_STUB = re.compile(rb"(?:\xf3\x0f\x1e[\xfa\xfb])?(?:\xf2?\xff([\x25\xa3])|\x68)(....)", re.S)
+_BTI_C = 0xD503245F
 _FIXED_LAYOUTS = {elf_file.EM_ARM: (20, 12), elf_file.EM_RISCV: (32, 16)}  # Header and entry size.
 
 Stubs = Iterator[tuple[int, int, int]]  # Start, end, and the GOT slot that it jumps through.
 
 
 def stubs_of(file: ElfFile, name_at: Callable[[int], bytes]) -> SymbolTable:
-    """`name_at` names a function of the same file, for stubs that have no symbol."""
+    """Returns a file's stubs. `name_at` names the file's own functions, for IFUNCs' stubs."""
     targets, lazy_slots = slots(file, name_at)
     found = []
     for name in _SECTIONS:
@@ -40,7 +41,7 @@ def stubs_of(file: ElfFile, name_at: Callable[[int], bytes]) -> SymbolTable:
 
 
 def slots(file: ElfFile, name_at: Callable[[int], bytes]) -> tuple[dict[int, bytes], list[int]]:
-    """What the dynamic linker puts in each slot of the GOT, and the PLT's slots in order."""
+    """Returns the function that each slot of the GOT leads to, and the PLT's slots in order."""
     symbols, names = file.symbols(elf_file.SHT_DYNSYM)
     targets: dict[int, bytes] = {}
     lazy_slots: list[int] = []
@@ -51,9 +52,9 @@ def slots(file: ElfFile, name_at: Callable[[int], bytes]) -> tuple[dict[int, byt
         ):
             continue
         fields = [("slot", "word"), ("info", "word")]
-        rows = file.view(
-            file.data(section), fields + [("addend", "word")] * (section.type == elf_file.SHT_RELA)
-        )
+        if section.type == elf_file.SHT_RELA:
+            fields.append(("addend", "word"))
+        rows = file.view(file.data(section), fields)
         numbers = rows["info"] >> (32 if file.headers.wide else 8)
         if is_lazy := name.endswith(b"plt"):
             lazy_slots += rows["slot"].tolist()
@@ -85,7 +86,7 @@ def _x86(file: ElfFile, section: Section, lazy_slots: list[int]) -> Stubs:
 
 
 def _aarch64(file: ElfFile, section: Section) -> Stubs:
-    """Each has `adrp x16; ldr x17, [x16, offset]`, perhaps after a `bti c`."""
+    """Yields the stubs. Each has `adrp x16; ldr x17, [x16, offset]`, perhaps after a `bti c`."""
     code = file.data(section)
     words = struct.unpack_from(f"<{len(code) // 4}I", code)
     heads = []
@@ -98,12 +99,14 @@ def _aarch64(file: ElfFile, section: Section) -> Stubs:
                 + ((pages ^ 1 << 20) - (1 << 20) << 12)
                 + (load >> 10 & 0xFFF) * 8
             )
-            heads.append((address - 4 * (n > 0 and words[n - 1] == 0xD503245F), slot))
+            is_after_bti = n > 0 and words[n - 1] == _BTI_C
+            heads.append((address - 4 if is_after_bti else address, slot))
     ends = [start for start, _ in heads[1:]] + [section.address + section.size]
     yield from ((start, end, slot) for (start, slot), end in zip(heads, ends, strict=False))
 
 
 def _in_order(file: ElfFile, section: Section, lazy_slots: list[int]) -> Stubs:
+    """Yields the stubs of an architecture on which they are all alike, and in the slots' order."""
     header, step = _FIXED_LAYOUTS.get(file.headers.machine, (0, 0))
     if step and section.size == header + step * len(lazy_slots):
         for n, slot in enumerate(lazy_slots):

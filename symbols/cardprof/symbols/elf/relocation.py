@@ -17,7 +17,7 @@ _ET_EXEC = 2
 
 
 def linked(file: ElfFile) -> tuple[ElfFile, list[int]]:
-    """The linked copy, and each section's address in it."""
+    """Returns the linked copy, and each section's address in it."""
     if not file.is_relocatable:
         return file, [section.address for section in file.sections]
     if file.headers.machine not in _ABSOLUTE or not file.headers.wide or file.headers.order != "<":
@@ -48,17 +48,25 @@ def linked(file: ElfFile) -> tuple[ElfFile, list[int]]:
 
 
 def _relocated(file: ElfFile, table: Section, placed: list[Section]) -> bytearray:
+    """Returns the section that a table of relocations applies to, with its addresses filled in."""
     data = bytearray(file.data(file.sections[table.info]))
     symbols = file.symbols(elf_file.SHT_SYMTAB)[0]
-    homes, values = symbols["section"].tolist(), symbols["value"].tolist()
+    section_of, values = symbols["section"].tolist(), symbols["value"].tolist()
     sizes = _ABSOLUTE[file.headers.machine]
     fields = [("at", "u8"), ("kind", "u4"), ("symbol", "u4"), ("addend", "i8")]
     for at, kind, symbol, addend in file.view(file.data(table), fields).tolist():
         size = sizes.get(kind, 0)
-        if size and symbol < len(homes) and homes[symbol] < len(placed) and at + size <= len(data):
-            home = placed[homes[symbol]]
+        if (
+            size
+            and symbol < len(section_of)
+            and section_of[symbol] < len(placed)
+            and at + size <= len(data)
+        ):
+            section = placed[section_of[symbol]]
             value = (
-                (home.address if home.flags & elf_file.SHF_ALLOC else 0) + values[symbol] + addend
+                (section.address if section.flags & elf_file.SHF_ALLOC else 0)
+                + values[symbol]
+                + addend
             )
             data[at : at + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
     return data

@@ -13,7 +13,7 @@ from cardprof.symbols.elf.elf_file import ElfFile, string_at
 Addresses = NDArray[np.uint64]
 
 _NO_TYPE, _FUNCTION, _FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
-_LOCAL, _GLOBAL = 0, 1
+_LOCAL = 0
 _NONE = np.empty(0, np.uint64)
 
 
@@ -27,12 +27,15 @@ class Symbol(NamedTuple):
 
 
 def is_label(name: bytes) -> bool:
-    """Arm's `$x` and the assembler's `.L1` mark places, not functions."""
+    """Returns whether a symbol only marks a place, as Arm's `$x` and the assembler's `.L1` do."""
     return not name or name.startswith((b"$", b".L"))
 
 
 class SymbolTable:
-    """`describe` makes entries on demand: most of a large table is never sampled."""
+    """Functions by their ranges of addresses.
+
+    `describe` makes the symbols on demand, because most of a large table is never sampled.
+    """
 
     def __init__(
         self,
@@ -49,23 +52,23 @@ class SymbolTable:
         self._enclosing = np.maximum.accumulate(np.where(leads, np.arange(len(leads)), 0))
         is_new = np.ones(len(leads), bool)
         is_new[1:] = (np.diff(self._starts) | np.diff(self._ends)) != 0
-        self._first_alias = np.maximum.accumulate(np.arange(len(leads)) * is_new)
+        self._first_alias = np.maximum.accumulate(np.where(is_new, np.arange(len(leads)), 0))
 
     @classmethod
     def of(cls, symbols: list[tuple[int, int, bytes]]) -> "SymbolTable":
-        """From (start, end, name)."""
+        """Returns a table of symbols that are given as start, end and name."""
         spans = np.array([s[:2] for s in symbols], np.uint64).reshape(-1, 2)
         return cls(
             spans[:, 0],
             spans[:, 1],
-            lambda own: [Symbol(symbols[n][2], symbols[n][0]) for n in own],
+            lambda numbers: [Symbol(symbols[n][2], symbols[n][0]) for n in numbers],
         )
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def _entries_at(self, addresses: Addresses) -> NDArray[np.intp]:
-        """Equal numbers mean one symbol, and -1 none."""
+        """Returns the number of the entry that covers each address, or -1."""
         if not len(self):
             return np.full(len(addresses), -1)
         nearest = np.maximum(np.searchsorted(self._starts, addresses, "right") - 1, 0)
@@ -73,8 +76,11 @@ class SymbolTable:
         found[(addresses < self._starts[found]) | (addresses >= self._ends[found])] = -1
         return found
 
-    def stand_ins(self, addresses: Addresses) -> NDArray[np.intp]:
-        """For each address, the place of one that stands for all those in its sized symbol."""
+    def representatives(self, addresses: Addresses) -> NDArray[np.intp]:
+        """Returns, for each address, the position of the one address to look up in its place.
+
+        All addresses in a sized symbol get the same one. Any other address gets itself.
+        """
         found, places = self._entries_at(addresses), np.arange(len(addresses))
         chosen = np.empty(len(self) + 1, np.intp)
         chosen[found] = places
@@ -82,6 +88,7 @@ class SymbolTable:
         return np.where(is_sized[found], chosen[found], places)
 
     def lookup(self, addresses: Addresses) -> list[Symbol | None]:
+        """Returns the symbol that covers each address. Of aliases, it is the plainest."""
         found = self._entries_at(addresses)
         lasts = np.array(sorted({*found.tolist()} - {-1}), np.intp)
         counts = lasts + 1 - self._first_alias[lasts]
@@ -92,7 +99,9 @@ class SymbolTable:
             for last, count in zip(lasts.tolist(), counts.tolist(), strict=True)
         }
         ends = self._ends[lasts].tolist()
-        best = {n: own._replace(end=end) for (n, own), end in zip(best.items(), ends, strict=True)}
+        best = {
+            n: symbol._replace(end=end) for (n, symbol), end in zip(best.items(), ends, strict=True)
+        }
         return list(map(best.get, found.tolist()))
 
     def all(self) -> list[Symbol]:
@@ -100,31 +109,31 @@ class SymbolTable:
 
 
 def _plainness(s: Symbol) -> tuple[int, bool, int, bytes]:
-    """`malloc`, not `__libc_malloc`."""
+    """Returns a key by which `malloc` sorts before its alias `__libc_malloc`."""
     return len(s.name) - len(s.name.lstrip(b"_")), s.is_local, len(s.name), s.name
 
 
 def has_local_functions(file: ElfFile) -> bool:
-    """Without them a table is partial, as after `strip -x`."""
+    """Returns whether .symtab has static functions. If not it is partial, as after `strip -x`."""
     info = file.symbols(elf_file.SHT_SYMTAB)[0]["info"]
     return bool((info == (_LOCAL << 4 | _FUNCTION)).any())
 
 
 def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> SymbolTable:
-    """By link address, or, given a section, by the offset in that section."""
+    """Returns a table's functions by link address or, given a section, by the offset in it."""
     entries, names = file.symbols(table_type)
-    kinds, homes = entries["info"] & 15, entries["section"]
+    kinds, sections = entries["info"] & 15, entries["section"]
     # Only in a complete table does the next symbol show where one without a size ends.
     is_complete = table_type == elf_file.SHT_SYMTAB and (
         file.is_relocatable or has_local_functions(file)
     )
-    wanted = np.isin(kinds, (_FUNCTION, _INDIRECT_FUNCTION, _NO_TYPE)) & (homes != 0)
+    wanted = np.isin(kinds, (_FUNCTION, _INDIRECT_FUNCTION, _NO_TYPE)) & (sections != 0)
     wanted &= is_complete | (entries["size"] > 0)
     if section is not None:
-        wanted &= homes == section
+        wanted &= sections == section
     elif file.sections:
         wanted &= np.isin(
-            homes, [n for n, s in enumerate(file.sections) if s.flags & elf_file.SHF_EXECUTE]
+            sections, [n for n, s in enumerate(file.sections) if s.flags & elf_file.SHF_EXECUTE]
         )
     for n in np.flatnonzero(wanted & ((entries["size"] == 0) | (entries["name"] == 0))).tolist():
         wanted[n] = not is_label(string_at(names, int(entries["name"][n])))
@@ -135,7 +144,7 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
     if file.headers.machine == elf_file.EM_ARM:
         starts &= ~np.uint64(1)  # The lowest bit marks Thumb code.
     limits = np.array([(s.address + s.size) % 2**64 for s in file.sections] or [0], np.uint64)
-    limits = limits[np.minimum(homes[chosen], len(limits) - 1)]
+    limits = limits[np.minimum(sections[chosen], len(limits) - 1)]
     if section is not None and section < len(file.sections):
         base = np.uint64(file.sections[section].address)
         limits -= base
@@ -146,9 +155,9 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
     source_files = np.flatnonzero(kinds == _FILE)
 
     def describe(numbers: NDArray[np.intp]) -> list[Symbol]:
-        own = entries[chosen[numbers]]
-        are_local = own["info"] >> 4 == _LOCAL
-        files = np.searchsorted(source_files, chosen[numbers]) * are_local
+        rows = entries[chosen[numbers]]
+        are_local = rows["info"] >> 4 == _LOCAL
+        files = np.where(are_local, np.searchsorted(source_files, chosen[numbers]), 0)
         sources = {0: b""} | {
             n: string_at(names, int(entries["name"][source_files[n - 1]]))
             for n in {*files.tolist()} - {0}
@@ -158,7 +167,7 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
                 Symbol,
                 [
                     (name := string_at(names, at)).partition(b"@")[0] or name
-                    for at in own["name"].tolist()
+                    for at in rows["name"].tolist()
                 ],
                 starts[numbers].tolist(),
                 are_local.tolist(),
@@ -171,12 +180,17 @@ def functions_of(file: ElfFile, table_type: int, section: int | None = None) -> 
 
 
 def _ends(starts: Addresses, sizes: Addresses, limits: Addresses) -> Addresses:
-    """A symbol without a size runs to the next, unless it only labels a place in a sized one."""
+    """Returns where each symbol ends.
+
+    One without a size runs to the next, unless it only labels a place in a sized one.
+    """
     ends = starts + sizes
-    if (bare := sizes == 0).any():
+    if (is_unsized := sizes == 0).any():
         order = np.argsort(starts, kind="stable")
-        after = np.searchsorted(starts[order], starts[bare], "right")
-        following = np.append(starts[order], np.uint64(2**64 - 1))[after]
-        is_inside = np.maximum.accumulate(ends[order])[after - 1] > starts[bare]
-        ends[bare] = np.where(is_inside, starts[bare], np.minimum(following, limits[bare]))
+        after = np.searchsorted(starts[order], starts[is_unsized], "right")
+        next_starts = np.append(starts[order], np.uint64(2**64 - 1))[after]
+        is_inside = np.maximum.accumulate(ends[order])[after - 1] > starts[is_unsized]
+        ends[is_unsized] = np.where(
+            is_inside, starts[is_unsized], np.minimum(next_starts, limits[is_unsized])
+        )
     return ends

@@ -1,1 +1,4 @@
-"""Gives a location its function, or the reason why it has none."""
+"""Gives a location its function, or the reason why it has none.
+
+An *explanation* is such a reason, with its fix and the files that were tried.
+"""

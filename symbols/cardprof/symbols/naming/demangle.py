@@ -23,7 +23,7 @@ def demangle(symbol: bytes) -> str:
 
 
 def kernel_name(symbol: bytes) -> str:
-    """For code made at run time."""
+    """Returns the name of code that was made at run time, without its runtime's wrapping."""
     for wrapper in _KERNEL_WRAPPERS if symbol.startswith(b"_") else ():
         if match := wrapper.fullmatch(symbol):
             symbol = match[1]

@@ -1,4 +1,4 @@
-"""Symbols from the files that no mapping describes: Linux's, and a JIT's objects."""
+"""Looks up symbols in the files that no mapping describes: Linux's, and a JIT's objects."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Names in the card's Linux image and its modules."""
+"""Finds the symbols of the card's Linux image and its modules."""
 
 import os
 from functools import cached_property
@@ -21,6 +21,8 @@ _END_SYMBOLS = (b"_etext", b"_edata", b"_end")
 
 
 class LinuxSymbols:
+    """Asks the recorded kallsyms, then ELF files, and then listings such as System.map."""
+
     def __init__(self, search: Search) -> None:
         self._search = search
 
@@ -29,7 +31,7 @@ class LinuxSymbols:
         return Kallsyms(self._search.places.own_files.kallsyms())
 
     def symbols(self, module: Module, offsets: Addresses) -> tuple[list[Symbol | None], Found]:
-        """Each symbol's start is an offset too."""
+        """Returns the symbol at each offset, and what the search found and tried."""
         if module.kind == Kind.LINUX and not module.anchor_address:
             return [None] * len(offsets), Found()
         name = module.file_name.removesuffix(b".ko") if module.kind == Kind.LINUX_MODULE else b""
@@ -47,6 +49,7 @@ class LinuxSymbols:
         return [None] * len(offsets), found
 
     def _in_listings(self, module: Module, offsets: Addresses, found: Found) -> list[Symbol | None]:
+        """Returns the symbols from the first listing that fits, and adds the tries to `found`."""
         for index in self._search.places.indexes("firmware"):
             for name in (
                 n for n in index.by_name if any(part in n.lower() for part in _LISTING_NAMES)
@@ -69,7 +72,10 @@ class LinuxSymbols:
         return [None] * len(offsets)
 
     def _mismatch(self, module: Module, listing: Listing, path: bytes) -> str:
-        """A listing has no build id. The size of the image's code stands in for one."""
+        """Returns why a listing is not that of the Linux that ran, or nothing.
+
+        A listing has no build id, so the size of the image's code is compared instead.
+        """
         if not (anchor := listing.address_of(module.anchor.encode())):
             return f"damaged: it gives no address for {module.anchor}"
         recorded = module.start + module.size - module.anchor_address
@@ -78,13 +84,13 @@ class LinuxSymbols:
             return ""
         release = self._search.places.linux_release
         # Old versions of perf recorded no real size, which leaves only the name to go by.
-        if module.start + module.size >= 2**64 - 4096 or module.start + module.size in (
-            2**32 - 1,
-            2**32,
-        ):
-            named = release and os.path.basename(path).endswith(b"-" + release)
+        recorded_end = module.start + module.size
+        if recorded_end >= 2**64 - 4096 or recorded_end in (2**32 - 1, 2**32):
+            if release and os.path.basename(path).endswith(b"-" + release):
+                return ""
             return (
-                "" if named else f"unidentified: call it System.map-{text(release)} if it is that"
+                "unidentified: the recording has nothing to check it against; if it is of the "
+                f"Linux that ran, rename it to System.map-{text(release)}"
             )
         size = f"{sizes[0]:#x}" if sizes else "unknown"
         return f"{WRONG_BUILD}: its code's size is {size}, but {recorded:#x} ran"

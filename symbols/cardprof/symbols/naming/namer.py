@@ -33,12 +33,12 @@ from cardprof.symbols.search.firmware import Firmware
 from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import DAMAGED, Found, Search
 
-# Language virtual machines use the other two, for code that is the application itself.
+# Language virtual machines use the other ways, for code that is the application itself.
 _KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.GPU)
 
 
-def as_a_whole(module: Module) -> Function | None:
-    """Its function, if it has just one. A JIT makes such modules by the ten thousand."""
+def only_function(module: Module) -> Function | None:
+    """Returns a module's function if it has just one, as a JIT's thousands of modules do."""
     if module.kind == Kind.CUT:
         return Function(CUT_STACK, CUT_STACK)
     if (load := module.load) and load.name and holders.of_load(load):
@@ -52,6 +52,8 @@ def _announced(name: bytes, is_kernel: bool) -> Function:
 
 
 class Namer:
+    """Names the locations of one module after another, and collects why some have no name."""
+
     def __init__(self, search: Search) -> None:
         self.explanations: dict[Explanation, int] = {}
         self.rejected: dict[tuple[str, Attempt], None] = {}  # Also for modules that got names.
@@ -60,30 +62,35 @@ class Namer:
         self._latest: tuple[Module, Binary] | None = None
         self._linux = LinuxSymbols(search)
 
-    def stand_ins(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
-        """For each offset, the place of one with the same function, so that fewer need naming."""
+    def representatives(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
+        """Returns, for each offset, the position of one in its function. Only those need naming."""
         if module.kind == Kind.FILE:
             with suppress(DamagedFile, OSError):  # `functions` says why.
                 binary = self._binary(module)
-                return binary.stand_ins(binary.addresses(offsets))
+                return binary.representatives(binary.addresses(offsets))
         return np.arange(len(offsets))
 
     def _binary(self, module: Module) -> Binary:
-        """Only the latest is kept, since its tables are large."""
+        """Returns the module's binary. Only the latest is kept, since its tables are large."""
         if not self._latest or self._latest[0] is not module:
             self._latest = module, holders.program(module, self._search, Need.SYMBOLS).binary
         return self._latest[1]
 
     def functions(
-        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_] | bool = False
+        self, module: Module, offsets: Addresses, is_only_caller: NDArray[np.bool_] | bool = False
     ) -> list[Function]:
-        """`only_call` marks the offsets that only stand before a return address, unsampled."""
-        if function := as_a_whole(module):
+        """Returns the function at each offset. An unnamed one has the number of its explanation.
+
+        `is_only_caller` marks the offsets that occur before return addresses and have no samples.
+        """
+        if function := only_function(module):
             return [function] * len(offsets)
         try:
             match module.kind:
                 case Kind.FILE:
-                    return self._in_file(module, offsets, np.broadcast_to(only_call, len(offsets)))
+                    return self._in_file(
+                        module, offsets, np.broadcast_to(is_only_caller, len(offsets))
+                    )
                 case Kind.JIT:
                     return self._in_load(module, offsets)
                 case Kind.LINUX | Kind.LINUX_MODULE:
@@ -96,7 +103,7 @@ class Namer:
         return self._at_addresses(module, offsets)
 
     def _in_file(
-        self, module: Module, offsets: Addresses, only_call: NDArray[np.bool_]
+        self, module: Module, offsets: Addresses, is_only_caller: NDArray[np.bool_]
     ) -> list[Function]:
         binary = self._binary(module)
         self._remember_rejections(module, found := binary.found)
@@ -107,7 +114,7 @@ class Namer:
         for n in [n for n, symbol in enumerate(symbols) if not symbol]:
             if entry := binary.frame_entry(int(addresses[n])):
                 starts[n] = max(starts[n] - (int(addresses[n]) - entry.start), 0)
-            elif only_call[n]:
+            elif is_only_caller[n]:
                 returns.append(n)
         for n, symbol in zip(returns, binary.entered_by_return(addresses[returns]), strict=True):
             symbols[n] = symbol
@@ -129,6 +136,7 @@ class Namer:
         )
 
     def _at_addresses(self, module: Module, addresses: Addresses) -> list[Function]:
+        """Returns the functions of code without a file, which only firmware images can name."""
         starts = np.array(sorted(module.range_starts), np.uint64)
         shown = (
             starts[np.searchsorted(starts, addresses, "right") - 1] if len(starts) else addresses
@@ -136,10 +144,10 @@ class Namer:
         functions = self._unnamed(module.name, shown.tolist(), reasons.for_address(module))
         for inside, firmware in holders.parts(module, addresses, self._search, Need.SYMBOLS):
             if isinstance(firmware, Firmware):
-                stand_in = Module(Kind.FILE, path=firmware.name.encode())
+                image = Module(Kind.FILE, path=firmware.name.encode())
                 offsets = (addresses[inside] - np.uint64(firmware.image.start)).tolist()
                 named = self._merge(
-                    stand_in, firmware.symbols(addresses[inside]), offsets, firmware.explanation
+                    image, firmware.symbols(addresses[inside]), offsets, firmware.explanation
                 )
                 for n, function in zip(inside.tolist(), named, strict=True):
                     functions[n] = function
@@ -152,6 +160,7 @@ class Namer:
         offsets: list[int],
         explain: Callable[[], Explanation],
     ) -> list[Function]:
+        """Returns each symbol's function, or an unnamed one at the offset where there is none."""
         named = _named(module, set(filter(None, symbols)))
         if all(symbols):
             return list(map(named.__getitem__, symbols))  # type: ignore[arg-type]
@@ -171,6 +180,7 @@ class Namer:
 
 
 def _named(module: Module, symbols: set[Symbol]) -> dict[Symbol, Function]:
+    """Returns each symbol's function. Two of one name are told apart by their file or address."""
     is_dynamic = module.is_dynamic or module.load is not None
     is_kernel = module.is_dynamic or (module.load is not None and module.load.way in _KERNEL_WAYS)
     spell, module_name = kernel_name if is_dynamic else demangle, module.name

@@ -15,7 +15,7 @@ from cardprof.common.text import text
 from cardprof.host.cache_layout import DOWNLOADS
 from cardprof.host.search_settings import DirKind, SearchSettings
 from cardprof.symbols.elf.elf_file import COMPRESSED_SUFFIXES
-from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.model import Attempt, Kind, Module
 from cardprof.symbols.search import debuginfod
 from cardprof.symbols.search.directory_index import DirectoryIndex
 from cardprof.symbols.search.store import Cache, OwnFiles
@@ -29,9 +29,11 @@ _HOST_DEBUG = b"/usr/lib/debug"
 
 @dataclass(frozen=True)
 class Candidate:
+    """A file that may be a module's. `get` returns its path, after fetching it if need be."""
+
     label: str
     get: Callable[[], Path]
-    quiet: bool = False  # A long shot, whose absence or mismatch is not worth reporting.
+    quiet: bool = False  # It is only a guess, so its absence or mismatch is not reported.
 
     @classmethod
     def at(cls, path: bytes | Path, quiet: bool = False, label: str = "") -> "Candidate":
@@ -39,6 +41,8 @@ class Candidate:
 
 
 class Places:
+    """Everywhere that a search may look."""
+
     def __init__(
         self,
         settings: SearchSettings,
@@ -56,6 +60,7 @@ class Places:
         self._dead_servers: dict[str, OSError] = {}
 
     def indexes(self, kind: DirKind) -> Iterator[DirectoryIndex]:
+        """Yields the index of each search directory that serves this kind."""
         for folder in self.settings.dirs:
             if folder.serves(kind):
                 yield self.index_of(folder.path)
@@ -64,6 +69,15 @@ class Places:
         if folder not in self._indexes:
             self._indexes[folder] = DirectoryIndex(folder, self._cache.directory_indexes)
         return self._indexes[folder]
+
+    def unreadable(self) -> Iterator[tuple[str, Attempt]]:
+        """Yields each search directory in which something could not be read, with the first."""
+        for folder, index in self._indexes.items():
+            if index.unreadable:
+                path, problem = next(iter(index.unreadable.items()))
+                if others := len(index.unreadable) - 1:
+                    problem += f" (and {others:,} more in that directory)"
+                yield folder, Attempt(text(path), f"unreadable: {problem}", rejected=True)
 
     def without_servers(self) -> "Places":
         """Returns the same places, less the debuginfod servers and the card."""
@@ -75,10 +89,11 @@ class Places:
         return any(path.is_relative_to(folder.path) for folder in self.settings.dirs)
 
     def is_received(self, path: Path) -> bool:
-        """Whether the file came from a card or a server, instead of being the host's own."""
+        """Returns whether the file came from a card or a server, and is not the host's own."""
         return any(map(path.is_relative_to, (self.own_files.folder, self._cache.folder)))
 
     def nearby(self, module: Module) -> Iterator[Candidate]:
+        """Yields the candidates that need no server, and no knowledge of the program's file."""
         identity = module.identity
         yield Candidate.at(self.own_files.path(identity), True, "the result's own copy")
         for index in self.indexes(_dir_kind(module)):
@@ -94,10 +109,8 @@ class Places:
             self._card
             and module.kind == Kind.FILE
             and module.file_size
-            and (
-                not self._cache.has(identity, module.file_size)
-                and not self.own_files.path(identity).exists()
-            )
+            and not self._cache.has(identity, module.file_size)
+            and not self.own_files.path(identity).exists()
         ):
             yield Candidate(
                 f"{text(module.path)} on the card", partial(self._fetch, identity, False)
@@ -107,7 +120,7 @@ class Places:
             yield Candidate("the card's /usr/lib/debug", partial(self._fetch, identity, True), True)
 
     def by_debug_link(self, module: Module, link_name: bytes) -> Iterator[Candidate]:
-        """Where GDB would look, and anywhere in the search directories."""
+        """Yields the files of this name in the search directories, and where GDB would look."""
         for index in self.indexes(_dir_kind(module)):
             yield from map(Candidate.at, index.by_name.get(link_name, ()))
         folder = os.path.dirname(module.path)
@@ -116,7 +129,7 @@ class Places:
                 yield Candidate.at(path)
 
     def without_build_id(self, module: Module) -> Iterator[Candidate]:
-        """Any of these may be the unstripped original, or a renamed debug file."""
+        """Yields all files without a build id. Any may be the original or a renamed debug file."""
         for index in self.indexes(_dir_kind(module)):
             yield from (Candidate.at(path, quiet=True) for path in index.sizes)
 
@@ -125,6 +138,7 @@ class Places:
             yield Candidate(f"{server} ({what})", partial(self._download, server, identity, what))
 
     def _names(self, module: Module) -> list[bytes]:
+        """Returns the names under which a search directory may have the module."""
         name = module.file_name
         if module.kind == Kind.LINUX:
             return [name, name + b"-" + self.linux_release]

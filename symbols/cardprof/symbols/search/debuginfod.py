@@ -7,7 +7,10 @@ _PART_BYTES = 1 << 20
 
 
 def download(server: str, build_id: str, what: str) -> Iterator[bytes]:
-    """`what` is "debuginfo" or "executable". Raises FileNotFoundError, or another OSError."""
+    """Yields the parts of a build's "debuginfo" or "executable", as `what` says.
+
+    Raises FileNotFoundError if the server lacks it, and another OSError if the server fails.
+    """
     import http.client
     import urllib.error
     import urllib.request

@@ -1,4 +1,7 @@
-"""An index of what a search directory holds."""
+"""Lists what a search directory holds.
+
+A file's *mark* says what it is: its build id, NO_BUILD_ID, JITDUMP, or nothing for other files.
+"""
 
 import hashlib
 import os
@@ -22,17 +25,17 @@ _Remembered = dict[bytes, tuple[int, int, int, str]]  # By path: inode, size, ch
 
 
 class DirectoryIndex:
-    """Walks a folder once. Only files that changed since the last time are opened."""
+    """A folder's files by name and by mark. Only those changed since the last walk are opened."""
 
-    def __init__(self, folder: str, memory_folder: Path) -> None:
+    def __init__(self, folder: str, cache_folder: Path) -> None:
         self.by_name: dict[bytes, list[bytes]] = defaultdict(list)
         self.by_mark: dict[str, list[bytes]] = defaultdict(list)  # Build id, or one of the above.
         self.sizes: dict[bytes, int] = {}  # Of the ELF files without a build id.
-        self.unreadable = 0
-        memory = memory_folder / hashlib.sha256(os.fsencode(folder)).hexdigest()
+        self.unreadable: dict[bytes, str] = {}  # Files and folders, with the reason.
+        saved_index = cache_folder / hashlib.sha256(os.fsencode(folder)).hexdigest()
         before: _Remembered = {}
         with suppress(OSError, msgspec.DecodeError):
-            before = msgspec.msgpack.decode(memory.read_bytes(), type=_Remembered)
+            before = msgspec.msgpack.decode(saved_index.read_bytes(), type=_Remembered)
         now: _Remembered = {}
         for path, name, found in self._walk(os.fsencode(folder)):
             version = (found.st_ino, found.st_size, found.st_ctime_ns)
@@ -40,8 +43,8 @@ class DirectoryIndex:
             try:
                 old = before.get(path)
                 now[path] = old if old and old[:3] == version else (*version, _mark(path))
-            except OSError:
-                self.unreadable += 1
+            except OSError as error:
+                self._note_unreadable(path, error)
                 continue
             if mark := now[path][3]:
                 self.by_mark[mark].append(path)
@@ -49,11 +52,16 @@ class DirectoryIndex:
                 self.sizes[path] = found.st_size
         if now != before:
             with suppress(OSError):
-                write_atomically(memory, msgspec.msgpack.encode(now))
+                write_atomically(saved_index, msgspec.msgpack.encode(now))
+
+    def _note_unreadable(self, path: bytes, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):  # What is gone holds nothing.
+            self.unreadable[path] = error.strerror or str(error)
 
     def _walk(self, top: bytes) -> Iterator[tuple[bytes, bytes, os.stat_result]]:
+        """Yields the path, name and state of each regular file. Links are followed."""
         # A sysroot's absolute links can lead into this machine's own /proc and /sys.
-        closed = {
+        excluded_devices = {
             os.stat(path).st_dev for path in ("/proc", "/sys", "/dev") if os.path.ismount(path)
         }
         visited = set()
@@ -61,12 +69,12 @@ class DirectoryIndex:
         while folders:
             try:
                 found = os.stat(folder := folders.pop())
-                if (found.st_dev, found.st_ino) in visited or found.st_dev in closed:
+                if (found.st_dev, found.st_ino) in visited or found.st_dev in excluded_devices:
                     continue
                 visited.add((found.st_dev, found.st_ino))
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-            except OSError:
-                self.unreadable += 1
+            except OSError as error:
+                self._note_unreadable(folder, error)
                 continue
             below = []
             for entry in entries:
@@ -74,7 +82,7 @@ class DirectoryIndex:
                     found = entry.stat()
                     if stat.S_ISDIR(found.st_mode):
                         below.append(entry.path)
-                    elif stat.S_ISREG(found.st_mode) and found.st_dev not in closed:
+                    elif stat.S_ISREG(found.st_mode) and found.st_dev not in excluded_devices:
                         yield entry.path, entry.name, found
             folders += reversed(below)
 

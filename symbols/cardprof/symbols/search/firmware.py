@@ -1,4 +1,4 @@
-"""Firmware images that the configuration places at an address range."""
+"""Reads the firmware images that the configuration places at an address range."""
 
 import os
 from pathlib import Path
@@ -20,6 +20,8 @@ _NO_FUNCTIONS = "damaged: no functions; give an ELF file with symbols, or nm's o
 
 
 class Firmware:
+    """One image's symbols, from its configured path or a firmware directory's file of its name."""
+
     def __init__(self, image: FirmwareImage, places: Places) -> None:
         self.image = image
         self.name = os.path.basename(image.file)
@@ -64,7 +66,10 @@ class Firmware:
             self._table = functions_of(self.elf_file, elf_file.SHT_SYMTAB)
 
     def _place(self, lowest: int, highest: int) -> None:
-        """It was linked for its range, or for address 0, or else its code starts the range."""
+        """Sets the link address of the range's start, from where the file has its code.
+
+        The file was linked for its range, or for address 0, or else its code starts the range.
+        """
         if self.image.link_address is not None:
             self._base = self.image.link_address
         elif self.image.start <= lowest < self.image.end:
@@ -82,6 +87,7 @@ class Firmware:
         return self._table.lookup(self.link_addresses(addresses))
 
     def explanation(self) -> Explanation:
+        """Returns why an address in the image's range has no name."""
         if self._table:
             reason = f"no symbol: {self.name} has symbols, but none covers this address"
             fix = "check its start and link_address in the configuration"

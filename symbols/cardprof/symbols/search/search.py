@@ -22,13 +22,15 @@ WRONG_BUILD, DAMAGED = "wrong build", "damaged"
 
 @dataclass
 class Found:
+    """What the search for one module gave."""
+
     files: list[ElfFile] = field(default_factory=list)  # All that match, best place first.
     attempts: list[Attempt] = field(default_factory=list)
-    listings: list[Path] = field(default_factory=list)  # Of symbols, where no ELF file had them.
+    listings: list[Path] = field(default_factory=list)  # Used if no ELF file had symbols.
 
     @property
     def code(self) -> ElfFile | None:
-        """One with sections is better than one rebuilt from memory."""
+        """The file with the machine code. One with sections is better than one from memory."""
         with_code = [file for file in self.files if file.has_code]
         return max(with_code, key=lambda file: bool(file.sections), default=None)
 
@@ -37,10 +39,13 @@ class Found:
         return next((file for file in self.files if file.has_dwarf), None)
 
     def was_rejected_as(self, verdict: str, ignoring: str = "") -> bool:
+        """Returns whether a file other than `ignoring` got a verdict that starts like this."""
         return any(a.verdict.startswith(verdict) and a.path != ignoring for a in self.attempts)
 
 
 class Search:
+    """Finds the files of modules, and remembers them until it is closed."""
+
     def __init__(self, places: Places) -> None:
         self.places = places
         self._objects: dict[str, ElfFile] = {}
@@ -83,7 +88,11 @@ class Search:
         return self._tables[file, section]
 
     def find(self, module: Module, with_dwarf: bool = False) -> Found:
-        """Ends only when nothing better can come: a mismatch or a stripped copy never ends it."""
+        """Returns the module's files, and every attempt.
+
+        It goes on until it has the code, the symbols and, if asked, the DWARF. So a wrong build or
+        a stripped copy never ends it.
+        """
         key = (module.identity, module.path, with_dwarf)
         if key not in self._found:
             found = self._found[key] = Found()
@@ -98,7 +107,7 @@ class Search:
         return self._found[key]
 
     def _candidates(self, module: Module, found: Found) -> Iterator[Candidate]:
-        """Later places depend on what the earlier ones gave."""
+        """Yields the candidates in order. The later ones depend on what is `found` by then."""
         if not module.identity:
             return
         yield from self.places.nearby(module)
@@ -113,19 +122,15 @@ class Search:
     def _try(
         self, candidate: Candidate, module: Module, found: Found, seen: set[object]
     ) -> ElfFile | None:
+        """Returns the candidate's file if it is a new match, and adds the attempt to `found`."""
         try:
             path = candidate.get()
             state = path.stat()
             # Without a build id, a file can be judged anew once the program itself is known.
-            if (
-                mark := (
-                    state.st_dev,
-                    state.st_ino,
-                    bool(found.code) and HASH_PREFIX in module.identity,
-                )
-            ) in seen:
+            can_compare_code = bool(found.code) and HASH_PREFIX in module.identity
+            if (key := (state.st_dev, state.st_ino, can_compare_code)) in seen:
                 return None
-            seen.add(mark)
+            seen.add(key)
             if not path.is_file():
                 raise DamagedFile("it is not a regular file")
             file = ElfFile(path)
@@ -143,8 +148,8 @@ class Search:
             verdict = f"unreadable: {getattr(error, 'strerror', None) or error}"
         except DamagedFile as error:
             verdict = f"{DAMAGED}: {error}"
-        is_long_shot = candidate.quiet and verdict.startswith(("not found", WRONG_BUILD))
-        if not is_long_shot:
+        is_failed_guess = candidate.quiet and verdict.startswith(("not found", WRONG_BUILD))
+        if not is_failed_guess:
             found.attempts[:] = [a for a in found.attempts if a.path != candidate.label]
             found.attempts.append(
                 Attempt(candidate.label, verdict, rejected=verdict != "not found")
@@ -153,11 +158,11 @@ class Search:
 
 
 def _mismatch(file: ElfFile, module: Module, code: ElfFile | None) -> str:
-    """Why `file` is not of the module's build, or nothing."""
+    """Returns why `file` is not of the module's build, or nothing."""
     if module.identity.startswith(HASH_PREFIX) and code and not file.headers.build_id():
         if _layout(file) != _layout(code):
             return f"{WRONG_BUILD}: its code is laid out differently from that of {module.identity}"
-        if file.has_code and _code_bytes(file) == _code_bytes(code):
+        if file.has_code and _layout(file) and _code_bytes(file) == _code_bytes(code):
             return ""
         if link := code.debug_link:
             if (checksum := _checksum(file.path)) == link[1]:
@@ -170,7 +175,7 @@ def _mismatch(file: ElfFile, module: Module, code: ElfFile | None) -> str:
 
 
 def _contents(file: ElfFile) -> str:
-    """Reads the tables too, so that a damaged one disqualifies the file here."""
+    """Returns the verdict on a file of the right build. Raises DamagedFile if its tables are."""
     file.symbols(elf_file.SHT_DYNSYM)
     if file.is_relocatable or has_local_functions(file):
         return "matches, with symbols" + (" and lines" if file.has_dwarf else "")
@@ -184,9 +189,7 @@ def _layout(file: ElfFile) -> list[tuple[int, int]]:
 
 
 def _code_bytes(file: ElfFile) -> list[bytes]:
-    return [file.data(s) for s in file.sections if s.flags & elf_file.SHF_EXECUTE] or [
-        b"%d" % id(file)
-    ]
+    return [file.data(s) for s in file.sections if s.flags & elf_file.SHF_EXECUTE]
 
 
 def _checksum(path: Path) -> int:

@@ -26,6 +26,7 @@ class OwnFiles:
         return self.folder / name_for(identity)
 
     def kallsyms(self) -> bytes:
+        """Returns the card's list of Linux's symbols, which is empty if it sent none."""
         path = self.path(KALLSYMS)
         return path.read_bytes() if path.exists() else b""
 
@@ -34,6 +35,7 @@ class OwnFiles:
         return set()
 
     def write(self, identity: str, offset: int, data: bytes) -> None:
+        """Adds a part to a file. A part at offset 0 starts the file anew."""
         path = self.path(identity)
         if offset and (
             offset > MAX_FILE_BYTES or not path.exists() or path.stat().st_size != offset
@@ -45,7 +47,10 @@ class OwnFiles:
 
 
 class Cache:
-    """One build can have several files (stripped, whole, debug), each named by its content."""
+    """The binaries that came from cards and servers.
+
+    One build can have several files (stripped, whole, debug), each named by its content.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -74,7 +79,11 @@ class Cache:
     def add(
         self, identity: str, parts: Iterable[bytes], is_checked: bool = True, under: str = FETCHED
     ) -> Path:
-        """Raises DamagedFile unless the content is that build. The search checks again anyway."""
+        """Stores a file, and returns its path.
+
+        If `is_checked`, it raises DamagedFile unless the content is of that build. A search checks
+        every file again in any case.
+        """
         folder = self.folder / under / name_for(identity)
         make_private_folder(folder.parent)
         digest = hashlib.blake2b(digest_size=16)

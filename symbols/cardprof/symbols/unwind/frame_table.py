@@ -23,6 +23,8 @@ _PC_RELATIVE = 0x10
 
 
 class Cursor:
+    """Reads DWARF's numbers from bytes. `unsigned` and `signed` read LEB128."""
+
     def __init__(self, data: bytes, at: int = 0, order: str = "<") -> None:
         self.data, self.at, self._order = data, at, order
 
@@ -65,7 +67,7 @@ class Common:
 
 @dataclass(frozen=True)
 class Entry:
-    """An FDE."""
+    """An FDE: the bounds of one function, and the program that unwinds it."""
 
     start: int
     end: int
@@ -74,6 +76,8 @@ class Entry:
 
 
 class FrameTable:
+    """One .eh_frame or .debug_frame, whose entries are decoded when they are asked for."""
+
     def __init__(
         self, data: bytes, address: int = 0, is_eh: bool = True, order: str = "<", wide: bool = True
     ) -> None:
@@ -140,7 +144,7 @@ class FrameTable:
             return
 
     def _open(self, at: int) -> tuple[Cursor, int, int | None]:
-        """A cursor after the record's head, its end, and where its CIE is unless it is one."""
+        """Returns a cursor after a record's head, its end, and its CIE's place unless it is one."""
         cursor = Cursor(self._data, at, self._order)
         is_long = (length := cursor.fixed("I")) == 0xFFFFFFFF
         length = cursor.fixed("Q") if is_long else length

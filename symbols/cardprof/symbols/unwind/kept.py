@@ -23,7 +23,11 @@ class _Stored(Struct, array_like=True):
 
 
 class KeptEntries:
-    """By module key and offset. `table_count` is as in `Unwinder`. It needs no folder."""
+    """The answers that unwind tables gave, by module key and offset.
+
+    Each module has the `Unwinder.table_count` of the best files that answered. Without a folder,
+    nothing is saved.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._path = folder / "unwind" if folder else None

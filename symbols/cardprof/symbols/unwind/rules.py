@@ -24,6 +24,8 @@ class Place(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """How to get the caller's registers at one address. `saves` has a place for each that moved."""
+
     cfa: Place
     saves: tuple[tuple[int, Place], ...]
     is_signal_frame: bool = False
@@ -54,6 +56,7 @@ class Rules:
         self._advance(0)
 
     def at(self, address: int) -> Rule | None:
+        """Returns the rule at an address, or None if the table gives none that can be applied."""
         cfa, saves = self._rows[max(bisect_right(self._starts, address) - 1, 0)]
         cfa = _evaluate(cfa, [], address) if isinstance(cfa, bytes) else cfa
         places = (cfa, *saves.values())

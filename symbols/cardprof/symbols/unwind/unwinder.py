@@ -27,11 +27,17 @@ class Unwinder:
         self._rules: dict[Entry, Rules] = {}
 
     def table_count(self, module: Module) -> int:
-        """Grows when better files turn up, which is when stacks are worth unwinding again."""
+        """Returns how many sources of rules the module has: its tables, and its code.
+
+        It grows when better files turn up, which is when stacks are worth unwinding again.
+        """
         return max(self._count_in_files(module), self._kept.table_count(module))
 
     def rule(self, module: Module, offset: int) -> Rule | Literal["frame pointer"] | None:
-        """None cuts the stack: guessing across a missing file would invent callers."""
+        """Returns the rule at a location, or FRAME_POINTER for code that is known to have none.
+
+        None cuts the stack, because guessing across a missing file would invent callers.
+        """
         if module.kind in _RUN_TIME_CODE:
             entry = FrameTable(module.load.eh_frame).first() if module.load else None
             return self._rule_in(entry, entry.start + offset) if entry else FRAME_POINTER
