@@ -140,6 +140,22 @@ def test_llvm_ir_has_the_kernel_and_not_its_neighbours(runtime):
     assert "never_run" not in text
 
 
+def test_damaged_files_of_pocl_are_named_in_a_note(tmp_path):
+    result = Runtime("pocl", tmp_path).result
+    for bitcode in (tmp_path / "cache").rglob("program.bc"):
+        bitcode.write_bytes(b"damaged")
+    assert "PoCL's cache in" in result.notes("annotate", "--all-kernels", "--ir")
+
+    for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
+        content = path.read_bytes()
+        if content.startswith(b"\x7fELF") and b"_pocl_kernel_included_loop" in content:
+            path.unlink()
+            path.write_bytes(bytes(len(content)))  # A change of size would rebuild the index.
+    notes = result.notes("annotate", "--all-kernels")
+    assert "Kernels of included_loop.so may be missing" in notes
+    assert "own_loop.so may be missing" not in notes
+
+
 def test_damaged_binaries_are_refused_or_read(runtime, tmp_path):
     whole = runtime.binary.read_bytes()
     (tmp_path / "cut").write_bytes(whole[: len(whole) // 2])

@@ -137,6 +137,7 @@ def _binary_bytes(profile: Profile, functions: list[int]) -> int:
 
 
 def need_code(kernel: Stalled) -> None:
+    """Raises NotChecked unless the kernel's instructions could be decoded."""
     if not kernel.listing.is_decoded:
         why = kernel.listing.no_code or kernel.listing.code.caveat.rstrip(".")
         raise NotChecked(f"{kernel.name} cannot be decoded ({why})")

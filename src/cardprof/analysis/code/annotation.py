@@ -25,6 +25,8 @@ from cardprof.symbols.search.search import Search
 
 @dataclass
 class Annotation:
+    """The listings of one or more functions, with their common notes."""
+
     listings: list[Listing]
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # Of the advice rules that crashed.
@@ -50,17 +52,19 @@ class Annotation:
         top: int | None = None,
         with_headers: bool = False,
     ) -> Table:
-        """One of `tables.VIEWS`, for all the listings. With `top`, the hottest rows are first."""
+        """Returns one of `tables.VIEWS` for all the listings. With `top`, the hottest is first."""
         whole = Table([], [])
         for listing in self.listings:
             table = tables.VIEWS[view](listing, lines.rows(listing) if lines else None)
             whole.columns = table.columns
             head = tables.header(listing) if with_headers else {}
             whole.rows += [head | row for row in table.rows] if head else table.rows
-            own = [lines.sentence(listing) if lines else sentences.hottest_loop(listing)]
-            label = f"{listing.function.name}, build {listing.build}: " * (len(self.listings) > 1)
+            first = lines.sentence(listing) if lines else sentences.hottest_loop(listing)
+            label = ""
+            if len(self.listings) > 1:
+                label = f"{listing.function.name}, build {listing.build}: "
             if view != "builds" or listing.no_code:
-                whole.notes += [label + note for note in own + sentences.notes(listing) if note]
+                whole.notes += [label + note for note in (first, *sentences.notes(listing)) if note]
         if top:
             whole.rows.sort(key=lambda row: -row["samples"])
         whole.notes += self.notes
@@ -69,13 +73,13 @@ class Annotation:
 
 
 def _matcher(name: str | None) -> Wanted:
-    return lambda own: name is None or matches("function", ("", own, ""), [name])
+    return lambda candidate: name is None or matches("function", ("", candidate, ""), [name])
 
 
 def _numbered(listings: list[Listing]) -> list[Listing]:
-    """By name, and each name's builds with the hottest first."""
+    """Sorts the listings by name, and numbers each name's builds from the hottest."""
     listings.sort(
-        key=lambda own: (own.function.name, -own.counts.share_of_whole, not own.origin.ran)
+        key=lambda each: (each.function.name, -each.counts.share_of_whole, not each.origin.ran)
     )
     numbers: Counter[str] = Counter()
     for listing in listings:
@@ -94,6 +98,7 @@ def _one_function(listings: list[Listing], name: str, known: Collection[str]) ->
 
 
 def _unsampled(reader: Reader, wanted: Wanted, sampled: list[Listing], as_ir: bool) -> Annotation:
+    """Returns the `sampled` listings together with those of the kernels that have no samples."""
     listings, notes = list(sampled), []
     for kernels in (Kernels(reader, card) for card in reader.cards):
         listings += (
@@ -111,7 +116,10 @@ def of_function(
     as_ir: bool = False,
     program_source: Path | None = None,
 ) -> Annotation:
-    """Raises `reader.Ambiguous`, which has the choices, or `reader.Unknown`."""
+    """Returns the listings of one function's builds, with the advice on them.
+
+    It raises `reader.Ambiguous`, which has the choices, or `reader.Unknown`.
+    """
     name = function if isinstance(function, str) else function.name
     with Reader(result, selection, program_source) as reader:
         try:
@@ -121,9 +129,11 @@ def of_function(
             found, known = Annotation([]), set(error.known)
         if not found.listings:
             found = _unsampled(reader, _matcher(name), [], as_ir)
-            known.update(own for card in reader.cards for own in Kernels(reader, card).names)
+            known.update(*(Kernels(reader, card).names for card in reader.cards))
             if as_ir and not known:
                 raise CardprofError("--ir is for OpenCL kernels, and no OpenCL build was traced")
+            if not found.listings:  # It may be in a file that could not be read.
+                raise Unknown(name, known, found.notes)
             found = Annotation(_one_function(found.listings, name, known), found.notes)
     found.failures = advice.mark(result, selection, found.listings)
     found.notes += reader.selected.notes

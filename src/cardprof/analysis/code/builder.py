@@ -31,6 +31,11 @@ _FROM_SOURCE = "build it from source (for pyopencl, set PYOPENCL_NO_CACHE=1)"
 
 
 class Builder:
+    """Makes listings from one card's code, or from a file's.
+
+    `program_source` is used for any program whose source was not captured.
+    """
+
     def __init__(
         self,
         search: Search,
@@ -38,7 +43,6 @@ class Builder:
         program_source: Path | None = None,
         had_jit_lines: bool = False,
     ) -> None:
-        """`program_source` stands in for the source of any program whose own was not captured."""
         self.search, self._result, self._program_source = search, result, program_source
         self._had_jit_lines = had_jit_lines
         self._lines = LineFinder(search)
@@ -55,7 +59,10 @@ class Builder:
         sampled: Sequence[int] = (),
         architecture: str = "",
     ) -> Listing:
-        """Without samples or lines. `sampled` has the addresses of any samples, in order."""
+        """Returns a function's decoded listing, without samples or lines.
+
+        `sampled` has the addresses of any samples, in order.
+        """
         architecture = code.architecture or architecture
         start, end = (symbol.start, symbol.end) if symbol else (0, 0)
         if sampled and not symbol:
@@ -72,7 +79,7 @@ class Builder:
         if content and not decoded:
             instructions = disassemble(architecture, content, start, sampled)
         if not symbol:
-            instructions = [own for own in instructions if own.address <= sampled[-1]]
+            instructions = [each for each in instructions if each.address <= sampled[-1]]
         unread = [at for at in sampled if at >= start + len(content) or not content]
         instructions += [Instruction(at, b"", "", "", Flow.UNKNOWN) for at in unread]
         name = text(symbol.name) if symbol else ""
@@ -90,7 +97,8 @@ class Builder:
         return listing
 
     def add_lines(self, listing: Listing, module: Module, captured: Captured) -> None:
-        addresses = np.array([own.address for own in listing.instructions], np.uint64)
+        """Gives the listing its lines and sources, or else the reason why it has none."""
+        addresses = np.array([each.address for each in listing.instructions], np.uint64)
         if not len(addresses):
             return
         try:
@@ -129,6 +137,7 @@ class Builder:
                 )
 
     def evidence(self, code: Code, module: Module, address: int) -> Evidence:
+        """Returns what is known to tell whether a source file is the one that was compiled."""
         evidence = Evidence(stamp=code.source_stamp)
         if self._result:
             evidence.built_before = self._result.manifest.created.timestamp()
@@ -137,23 +146,23 @@ class Builder:
         at = int(code.debug_addresses(np.array([address], np.uint64))[0])
         checksums = cache(lambda: self._lines.checksums(debug, at))
         evidence.checksum = lambda path: checksums().get(os.path.normpath(path))
-        if own := self._hosts_own(debug, module):
+        if trusted := self._trusted_path(debug, module):
             evidence.names_own_files = True
-            evidence.built_before = min(evidence.built_before, os.stat(own).st_mtime)
+            evidence.built_before = min(evidence.built_before, os.stat(trusted).st_mtime)
         return evidence
 
-    def _hosts_own(self, file: ElfFile, module: Module) -> str:
+    def _trusted_path(self, file: ElfFile, module: Module) -> str:
         """The path of this file, or of an exact copy, if no card can have written it."""
         path = file.path.absolute()
         is_packed = self._result and path.is_relative_to(self._result.path.absolute())
         if not (is_packed or self.search.places.is_received(file.path)):
             return str(path)
         with suppress(OSError, ValueError):
-            own = os.path.realpath(os.fsdecode(module.path))
-            is_inside = self._result and Path(own).is_relative_to(self._result.path.resolve())
-            is_foreign = is_inside or self.search.places.is_received(Path(own))
-            if not is_foreign and filecmp.cmp(path, own, shallow=False):
-                return own
+            original = os.path.realpath(os.fsdecode(module.path))
+            is_inside = self._result and Path(original).is_relative_to(self._result.path.resolve())
+            is_foreign = is_inside or self.search.places.is_received(Path(original))
+            if not is_foreign and filecmp.cmp(path, original, shallow=False):
+                return original
         return ""
 
 

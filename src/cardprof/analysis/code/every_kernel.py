@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from cardprof.analysis.code.programs import GENERIC, pocl_variant
 from cardprof.analysis.code.reader import Reader
 from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.runtimes import KEEP_BINARIES_VARIABLE
+from cardprof.common.text import text
 from cardprof.results.result import Card
 from cardprof.symbols.code import machine_code as codes
 from cardprof.symbols.code.intermediate import Intermediate
@@ -34,7 +34,10 @@ _ONLY_PTX = "This is PTX. The driver makes the machine code from it, and does no
 
 
 def _functions(code: Code, is_program: bool = True) -> Iterator[tuple[str, Symbol]]:
-    """Of PoCL's three functions for a kernel, only the one that a CPU runs."""
+    """Yields the name and symbol of each function.
+
+    Of PoCL's three functions for a kernel, it yields only the one that a CPU runs.
+    """
     symbols = code.all_symbols()
     names = {symbol.name for symbol in symbols}
     for symbol in symbols:
@@ -55,13 +58,15 @@ def _as_text(function: Function, origin: Origin, code: Intermediate) -> Listing:
 
 
 def _intermediate(pieces: Sequence[Piece]) -> list[Piece]:
-    return list(dict.fromkeys(replace(own, path="") for own in pieces if own.form != Form.ELF))
+    return list(
+        dict.fromkeys(replace(piece, path="") for piece in pieces if piece.form != Form.ELF)
+    )
 
 
 def in_binary(
     builder: Builder, path: Path, wanted: Wanted, as_ir: bool
 ) -> tuple[list[Listing], set[str], list[str]]:
-    """The listings, the names of all its kernels, and notes."""
+    """Returns a saved binary's listings, the names of all its kernels, and notes."""
     content = path.read_bytes()
     pieces, listings, names, notes = pieces_of(content), [], set(), []
     machine_code = [piece for piece in pieces if piece.form == Form.ELF]
@@ -78,18 +83,20 @@ def in_binary(
                     builder.add_lines(listing, module, Captured())
     if as_ir or not machine_code:
         if not (texts := _intermediate(pieces)):
-            raise CardprofError(f"{path} has no intermediate code" + ", or any other" * (not as_ir))
-        for text in map(Intermediate, texts):
-            names.update(text.kernels)
-            for name in filter(wanted, text.kernels):
-                listings.append(_as_text(Function(name, path.name, is_kernel=True), Origin(), text))
+            lacking = "intermediate code" if as_ir else "intermediate code, or any other"
+            raise CardprofError(f"{path} has no {lacking}")
+        for intermediate in map(Intermediate, texts):
+            names.update(intermediate.kernels)
+            for name in filter(wanted, intermediate.kernels):
+                function = Function(name, path.name, is_kernel=True)
+                listings.append(_as_text(function, Origin(), intermediate))
         if not as_ir:
             notes.append(f"{path} has no machine code, so its intermediate code is shown.")
     return listings, names, notes
 
 
 class Kernels:
-    """Those of one card's programs."""
+    """The kernels of one card's programs. `notes` says what could not be read."""
 
     def __init__(self, reader: Reader, card: Card) -> None:
         self.notes: list[str] = []
@@ -102,6 +109,7 @@ class Kernels:
         return {name for build in self._programs.builds for name in build.kernels}
 
     def _distinct(self) -> Iterator[list[int]]:
+        """Returns the programs, in a list for each set that was built from the same inputs."""
         alike: dict[object, list[int]] = {}
         for number, build in enumerate(self._programs.builds):
             if build.kernels or (build.binaries and not build.status):
@@ -111,7 +119,7 @@ class Kernels:
     def _pieces_of(self, program: int) -> list[Piece]:
         build = self._programs.builds[program]
         identities = list(filter(None, (build.il, *build.binaries)))
-        for identity in (own for own in identities if own not in self._pieces):
+        for identity in (each for each in identities if each not in self._pieces):
             try:
                 self._pieces[identity] = pieces_of(self._programs.read(identity))
             except DamagedFile as error:
@@ -121,23 +129,24 @@ class Kernels:
 
     def _origin(self, alike: list[int], name: str) -> Origin:
         origins = [self._programs.origin(program, name) for program in alike]
-        origin = next((own for own in origins if own.device), origins[0])
+        origin = next((each for each in origins if each.device), origins[0])
         if name in self._programs.builds[alike[0]].kernels:  # Of a helper, nobody knows.
             origin.ran = self._programs.was_launched(alike[0], name)
         return origin
 
     def machine_code(self, wanted: Wanted, sampled: Sequence[Listing]) -> list[Listing]:
-        """All but the `sampled`."""
-        seen = {(own.code.identity, own.symbol) for own in sampled}
+        """Returns the listings of all wanted kernels but those in `sampled`."""
+        seen = {(each.code.identity, each.symbol) for each in sampled}
         listings = list(self._loaded(wanted, seen))
-        has_run = {(own.origin.program, own.function.name) for own in (*sampled, *listings)}
+        has_run = {(each.origin.program, each.function.name) for each in (*sampled, *listings)}
         for alike in self._distinct():
             pieces, shown = self._pieces_of(alike[0]), set()
             for piece in (piece for piece in pieces if piece.form == Form.ELF):
                 try:
                     for name, listing in self._in_piece(alike, piece, wanted, seen):
                         shown.add(name)
-                        listings += [listing] if listing else []
+                        if listing:
+                            listings.append(listing)
                 except DamagedFile as error:
                     self.notes.append(f"A binary of program {alike[0]} is damaged: {error}.")
             for piece in (piece for piece in _intermediate(pieces) if piece.form == Form.PTX):
@@ -160,21 +169,26 @@ class Kernels:
         return f"never compiled: PoCL compiles a kernel when it is first launched; {_POCL_COMPILES}"
 
     def _loaded(self, wanted: Wanted, seen: set[tuple[str, str]]) -> Iterator[Listing]:
-        """PoCL's libraries. One can run too briefly for a sample.
+        """Yields the kernels in the libraries that PoCL loaded, which may have no samples.
 
-        It loads the variant for a work-group size to launch it, and the generic one also when it
-        is asked for binaries.
+        PoCL loads the variant for a work-group size to launch it, and the generic one also when
+        it is asked for binaries.
         """
         found = []
-        for module in (own for own in self._card.index.modules if own.is_dynamic):
+        for module in (each for each in self._card.index.modules if each.is_dynamic):
             code = self._reader.code_of(self._card, module)
-            with suppress(DamagedFile):
+            missing = f"Kernels of {text(module.file_name)} may be missing"
+            if code.problem:
+                self._note(f"{missing}. Its code is {code.problem}.")
+            try:
                 for name, symbol in _functions(code):
                     if symbol.name.startswith(b"_pocl_kernel_") and wanted(name):
                         program = self._programs.of_code(_kernel(name), code)
                         origin = self._programs.origin(program, name, module)
                         found.append((name, code, symbol, origin, module))
-        special = {(name, own.program) for name, _, _, own, _ in found if own.variant != GENERIC}
+            except DamagedFile as error:
+                self._note(f"{missing}. Its file is damaged: {error}.")
+        special = {(name, each.program) for name, _, _, each, _ in found if each.variant != GENERIC}
         for name, code, symbol, origin, module in found:
             if origin.variant == GENERIC and (name, origin.program) in special:
                 origin.ran = False
@@ -210,6 +224,7 @@ class Kernels:
         return listing
 
     def intermediate(self, wanted: Wanted) -> list[Listing]:
+        """Returns the wanted kernels' intermediate code, or why each has none."""
         listings = []
         for alike in self._distinct():
             names = list(filter(wanted, self._programs.builds[alike[0]].kernels))
@@ -232,18 +247,24 @@ class Kernels:
         return [_as_text(_kernel(name), self._origin(alike, name), code) for name in names]
 
     def _in_pocls_cache(self, alike: list[int]) -> list[Piece]:
-        """If the very library that ran is still in a cache on this machine, so is its bitcode."""
-        for module in (own for own in self._card.index.modules if own.is_dynamic):
-            with suppress(DamagedFile, OSError, ValueError, IndexError):
-                library = Path(os.fsdecode(module.path))
-                bitcode = library.parents[2] / "program.bc"
-                if not (library.is_file() and bitcode.is_file()):
-                    continue
+        """Returns the bitcode from PoCL's cache on this machine, if it has the library that ran."""
+        for module in (each for each in self._card.index.modules if each.is_dynamic):
+            library = Path(os.fsdecode(module.path))
+            bitcode = library.parent.parent.parent / "program.bc"
+            if not (os.path.isfile(library) and os.path.isfile(bitcode)):
+                continue
+            try:
                 code = self._reader.code_of(self._card, module)
                 is_ours = self._programs.of_code(_kernel(library.stem), code) in alike
                 if is_ours and ElfFile(library).identity == module.identity:
                     return pieces_of(bitcode.read_bytes())
+            except (DamagedFile, OSError) as error:
+                self._note(f"PoCL's cache in {bitcode.parent} cannot be read: {error}.")
         return []
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
 
 def _kernel(name: str) -> Function:

@@ -28,22 +28,27 @@ class Loop:
 
 
 def blocks_of(instructions: Sequence[Instruction], leaving: Collection[int] = ()) -> list[Block]:
-    """The `leaving` rows go to another function, whatever their unlinked bytes say."""
+    """Splits the instructions into basic blocks.
+
+    The `leaving` rows go to another function, whatever their unlinked bytes say.
+    """
     row_at = {instruction.address: row for row, instruction in enumerate(instructions)}
     targets = {
-        row: row_at[own.target]
-        for row, own in enumerate(instructions)
-        if own.target in row_at and own.flow != Flow.CALL and row not in leaving
+        row: row_at[jump.target]
+        for row, jump in enumerate(instructions)
+        if jump.target in row_at and jump.flow != Flow.CALL and row not in leaving
     }
     starts = {0, *targets.values()}
     is_filler = False
-    for row, own in enumerate(instructions):
-        if is_filler and not own.traits & Trait.PADDING:  # A jump table may lead here.
+    for row, instruction in enumerate(instructions):
+        if is_filler and not instruction.traits & Trait.PADDING:  # A jump table may lead here.
             starts.add(row)
             is_filler = False
-        if own.flow in _ENDS_A_BLOCK and not (is_filler and own.traits & Trait.PADDING):
+        if instruction.flow in _ENDS_A_BLOCK and not (
+            is_filler and instruction.traits & Trait.PADDING
+        ):
             starts.add(row + 1)
-            is_filler = own.flow != Flow.BRANCH
+            is_filler = instruction.flow != Flow.BRANCH
     firsts = sorted(start for start in starts if start < len(instructions))
     ends = [*firsts[1:], len(instructions)]
     blocks = [Block(range(first, end)) for first, end in zip(firsts, ends, strict=False)]
@@ -61,7 +66,7 @@ def blocks_of(instructions: Sequence[Instruction], leaving: Collection[int] = ()
 
 
 def loops_of(instructions: Sequence[Instruction], blocks: Sequence[Block]) -> list[Loop]:
-    """Parents come before their children. It sets each block's `loop`.
+    """Returns the loops, parents before their children, and sets each block's `loop`.
 
     A loop is a set of blocks that all reach each other. Without the ways back to where it is
     entered, the same search finds the loops within. That also serves loops with several entries.
@@ -74,7 +79,7 @@ def loops_of(instructions: Sequence[Instruction], blocks: Sequence[Block]) -> li
     loops: list[Loop] = []
 
     def search(nodes: set[int], parent: int | None, depth: int) -> None:
-        for cycle in sorted(_cycles(nodes, edges), key=lambda own: min(own - {_TABLE})):
+        for cycle in sorted(_cycles(nodes, edges), key=lambda found: min(found - {_TABLE})):
             members = sorted(cycle - {_TABLE})
             entries = [n for n in members if not n or not cycle.issuperset(sources[n])] or members
             loops.append(Loop(members, entries[0], parent, depth))

@@ -29,7 +29,7 @@ class Counts:
 
     @cached_property
     def shares(self) -> NDArray[np.float64]:
-        """Of this listing's samples."""
+        """Each instruction's share of this listing's samples."""
         return self.weights / (self.weights.sum() or 1.0)
 
     @property
@@ -52,9 +52,10 @@ class Origin:
 
 @dataclass
 class Listing:
-    """Everything "by row" is indexed like `instructions`.
+    """One build of one function: its instructions, with their samples and lines.
 
-    Without the code's bytes, those are only the sampled addresses, with no text.
+    Everything "by row" is indexed like `instructions`. Without the code's bytes, those are only
+    the sampled addresses, with no text.
     """
 
     function: Function
@@ -84,14 +85,14 @@ class Listing:
 
     @property
     def size(self) -> int:
-        return sum(len(own.code) for own in self.instructions)
+        return sum(len(instruction.code) for instruction in self.instructions)
 
     @property
     def is_decoded(self) -> bool:
-        return any(own.flow != Flow.UNKNOWN for own in self.instructions)
+        return any(instruction.flow != Flow.UNKNOWN for instruction in self.instructions)
 
     @cached_property
-    def own_file(self) -> str:
+    def main_file(self) -> str:
         """The file that the function itself is in."""
         files = Counter(chain[-1].file for chain in self.frames if chain and chain[-1].line)
         return files.most_common(1)[0][0] if files else ""
@@ -122,7 +123,7 @@ class Listing:
 
     @cached_property
     def block_of(self) -> list[int | None]:
-        """By row."""
+        """By row: the number of its block."""
         numbers: list[int | None] = [n for n, block in enumerate(self.blocks) for _ in block.rows]
         return numbers or [None] * len(self.instructions)
 
@@ -136,20 +137,22 @@ class Listing:
         return [row for block in blocks if nested or block.loop == loop for row in block.rows]
 
     def share(self, rows: Iterable[int]) -> float:
-        """Of this listing's samples."""
+        """Returns these rows' share of this listing's samples."""
         return min(float(self.counts.shares[list(rows)].sum()), 1.0)
 
     @cached_property
     def hottest_loop(self) -> int | None:
-        """By its own samples, without those of the loops within it."""
+        """The loop with the most samples, not counting those of the loops within it."""
         shares = [self.share(self.rows_of(n, nested=False)) for n in range(len(self.loops))]
         return shares.index(max(shares)) if any(shares) else None
 
     def vector_bits(self, rows: Iterable[int] | None = None) -> int:
         """The widest vector of its arithmetic, or else, if it has none, of any instruction."""
         chosen = self.instructions if rows is None else [self.instructions[row] for row in rows]
-        floats = [own for own in chosen if own.traits & (Trait.SCALAR_FLOAT | Trait.PACKED_FLOAT)]
-        widths = {own.vector_bits for own in floats or chosen}
+        floats = [
+            each for each in chosen if each.traits & (Trait.SCALAR_FLOAT | Trait.PACKED_FLOAT)
+        ]
+        widths = {each.vector_bits for each in floats or chosen}
         return SCALABLE if SCALABLE in widths else max(widths, default=0)
 
     def before(self, row: int) -> Iterator[int]:

@@ -15,13 +15,15 @@ _SPELLING = re.compile(r"(?:(.*?[^\s\d:-].*?)\s*:)??\s*(\d{1,9})(?:\s*[:-]\s*(\d
 
 @dataclass(frozen=True)
 class Lines:
+    """The source lines that `annotate --lines` asks for."""
+
     first: int
     last: int
     file: str = ""  # How its path ends. Empty for the file that the function is in.
 
     @classmethod
     def parse(cls, spelled: str) -> Self:
-        """Raises ValueError."""
+        """Reads A:B or FILE:A:B. It raises ValueError for anything else."""
         match = _SPELLING.fullmatch(spelled.strip())
         if not match or not 0 < int(match[2]) <= int(match[3] or match[2]):
             raise ValueError(f"{spelled!r} is not A:B or FILE:A:B, such as 10:25, with A first")
@@ -29,7 +31,7 @@ class Lines:
 
     def _paths(self, listing: Listing) -> list[str]:
         if not self.file:
-            return [listing.own_file] if listing.own_file else []
+            return [listing.main_file] if listing.main_file else []
         return [
             path
             for path, source in listing.sources.items()
@@ -37,7 +39,7 @@ class Lines:
         ]
 
     def rows(self, listing: Listing) -> set[int]:
-        """Also those that were inlined at these lines."""
+        """Returns the rows at these lines, including those that were inlined there."""
         paths = self._paths(listing)
         return {
             row
@@ -46,12 +48,15 @@ class Lines:
         }
 
     def sentence(self, listing: Listing) -> str:
+        """Returns the note that sums up these lines."""
         rows, counts, paths = sorted(self.rows(listing)), listing.counts, self._paths(listing)
         name = tables.file_name(listing, paths[0]) if paths else self.file
-        which = f"Lines {self.first}-{self.last}" + f" of {name}" * bool(name)
+        which = f"Lines {self.first}-{self.last}"
+        if name:
+            which += f" of {name}"
         if not rows:
             known = tables.place_of(listing, range(len(listing.instructions)))
-            return f"{which} have no code here." + f" The function has {known}." * bool(known)
+            return f"{which} have no code here." + (f" The function has {known}." if known else "")
         sentence = f"{which}: {counted(len(rows), 'instruction')}"
         if listing.events:
             sentence += (

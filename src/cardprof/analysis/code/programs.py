@@ -29,7 +29,10 @@ _POCL_VARIANT = re.compile(r"(?:^|/)(\d+)-(\d+)-(\d+)(?:-[^/]*)?/[^/]+$")
 
 
 def pocl_variant(path: str) -> str:
-    """PoCL compiles a kernel for each work-group size, and names a folder after it."""
+    """Returns the work-group size that a library of PoCL's was made for, or "".
+
+    PoCL compiles a kernel for each work-group size, and names a folder after it.
+    """
     if not (sizes := _POCL_VARIANT.search(path)):
         return ""
     is_generic = sizes.groups() == ("0", "0", "0")
@@ -37,7 +40,7 @@ def pocl_variant(path: str) -> str:
 
 
 class Programs:
-    """A program is the number of a build in the card's trace."""
+    """One card's OpenCL programs. A program is the number of a build in its trace."""
 
     def __init__(self, card: Card) -> None:
         self._card, self._trace = card, card.index.trace
@@ -56,12 +59,13 @@ class Programs:
 
     @cached_property
     def _devices(self) -> dict[tuple[int, str], str]:
-        """By the program and kernel that were launched."""
-        own, texts = self._launches, self._trace.lists.texts
-        keys = own["build"].astype(np.int64) << 32 | own["name"]
+        """The device of each program and kernel that was launched."""
+        launches, texts = self._launches, self._trace.lists.texts
+        keys = launches["build"].astype(np.int64) << 32 | launches["name"]
         firsts = np.unique(keys, return_index=True)[1].tolist()
         return {
-            (int(own["build"][n]), texts[own["name"][n]]): texts[own["device"][n]] for n in firsts
+            (int(launches["build"][n]), texts[launches["name"][n]]): texts[launches["device"][n]]
+            for n in firsts
         }
 
     @cached_property
@@ -69,11 +73,11 @@ class Programs:
         return {(self.inputs(program), kernel) for program, kernel in self._devices}
 
     def was_launched(self, program: int, kernel: str) -> bool:
-        """Itself, or another that was built from the same."""
+        """Returns whether the kernel ran from this program, or from one with the same inputs."""
         return (self.inputs(program), kernel) in self._launched
 
     def inputs(self, program: int) -> object:
-        """Equal for programs that were built alike, and for a binary and the build that made it."""
+        """Returns a key that is equal for programs built alike, and for a binary and its build."""
         build = self.builds[program]
         given = build.source, build.il, build.options, *build.includes.values()
         return tuple(build.binaries) or (given if build.source or build.il else program)
@@ -81,7 +85,10 @@ class Programs:
     def of_code(
         self, function: Function, code: Code, locations: NDArray[np.intp] = _NO_LOCATIONS
     ) -> int | None:
-        """`locations` are some of the module's."""
+        """Returns the program that a kernel's code came from, if that can be told.
+
+        `locations` are some of the code's. Their samples decide between programs.
+        """
         if not (function.is_kernel and self.builds):
             return None
         names = {kernel_name(symbol.name) for symbol in code.all_symbols()} | {function.name}
@@ -93,11 +100,11 @@ class Programs:
     def _running_at(
         self, locations: NDArray[np.intp], programs: list[int], names: set[str]
     ) -> int | None:
-        """Several builds have a kernel of this name, so the samples' times must tell."""
+        """Returns which of these programs was running when the locations were sampled."""
         index, launches = self._card.index, self._launches
-        is_own = np.zeros(len(index.locations), bool)
-        is_own[locations] = True
-        times = index.columns["time"][is_own[index.columns["location"]]]
+        is_wanted = np.zeros(len(index.locations), bool)
+        is_wanted[locations] = True
+        times = index.columns["time"][is_wanted[index.columns["location"]]]
         numbers = [n for n, name in enumerate(self._trace.lists.texts) if name in names]
         rows = np.isin(launches["build"], programs) & np.isin(launches["name"], numbers)
         starts, ends, builds = (launches[key][rows] for key in ("start", "end", "build"))
@@ -108,7 +115,7 @@ class Programs:
         return min(best) if len(set(map(self.inputs, best))) == 1 else None
 
     def origin(self, program: int | None, kernel: str, module: Module | None = None) -> Origin:
-        """With a module, of code that was loaded."""
+        """Returns where a kernel came from. `module` is given for code that was loaded."""
         origin = Origin(program=program, cards=[self._card.entry.name])
         if module and module.is_dynamic:
             origin.variant = pocl_variant(text(module.path))
@@ -123,6 +130,7 @@ class Programs:
         return origin
 
     def captured(self, program: int | None, function: str) -> Captured:
+        """Returns the source and the includes that were recorded for a program."""
         if program is None or not (build := self._with_source(program, function)):
             return Captured()
         named = _SOURCE_OPTION.search(build.options)
@@ -133,16 +141,18 @@ class Programs:
         )
 
     def _with_source(self, program: int, function: str) -> Build | None:
-        """A program that was linked, or loaded as a binary, has its source in an earlier build."""
+        """Returns the build that has the source: an earlier one for a linked or binary program."""
         build = self.builds[program]
         if build.source:
             return build
-        earlier = [own for own in self.builds[:program] if own.source and not own.status]
+        earlier = [other for other in self.builds[:program] if other.source and not other.status]
         if build.call != "clLinkProgram":
-            return next((own for own in earlier if set(own.binaries) & set(build.binaries)), None)
+            return next(
+                (other for other in earlier if set(other.binaries) & set(build.binaries)), None
+            )
         body = re.compile(rf"\b{re.escape(function)}\s*\([^;{{]{{0,4000}}\{{".encode())
-        compiled = {own.source: own for own in earlier if own.call == "clCompileProgram"}
-        homes = [own for source, own in compiled.items() if body.search(self.read(source))]
+        compiled = {other.source: other for other in earlier if other.call == "clCompileProgram"}
+        homes = [other for source, other in compiled.items() if body.search(self.read(source))]
         return homes[0] if len(homes) == 1 else None
 
     def read(self, identity: str) -> bytes:

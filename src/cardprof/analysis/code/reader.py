@@ -37,22 +37,26 @@ Locations = NDArray[np.intp]
 
 
 class Unknown(CardprofError):
-    def __init__(self, name: str, known: Collection[str]) -> None:
+    """No function has the name. `known` has the names that there are."""
+
+    def __init__(self, name: str, known: Collection[str], notes: Sequence[str] = ()) -> None:
         self.known = known
-        sentence = no_match("function", [name], (("", own) for own in known))
-        super().__init__(sentence[0].lower() + sentence[1:])
+        sentence = no_match("function", [name], (("", other) for other in known))
+        super().__init__(" ".join([sentence[0].lower() + sentence[1:], *notes]))
 
 
 class Ambiguous(CardprofError):
+    """Several functions have the name."""
+
     def __init__(self, name: str, choices: list[Function]) -> None:
         self.choices = choices  # The hottest first.
         listed = [shlex.join([spelled(f), "--module", f.module]) for f in choices[:_MOST_CHOICES]]
-        more = f"; and {len(choices) - len(listed)} more" * (len(choices) > len(listed))
+        more = f"; and {len(choices) - len(listed)} more" if len(choices) > len(listed) else ""
         super().__init__(f"{name} is ambiguous; give one of: {'; '.join(listed)}{more}")
 
 
 def spelled(function: Function) -> str:
-    """As `report` shows it."""
+    """Returns a function's name as `report` shows it."""
     return f"{function.name} [{function.where}]" if function.where else function.name
 
 
@@ -67,14 +71,17 @@ class _Build:
     parts: list[tuple[Card, Locations, Addresses]] = field(default_factory=list)
 
     def rows_in(self, listing: Listing) -> Iterator[tuple[Card, Locations, NDArray[np.intp]]]:
-        """The instruction that each location is in."""
-        starts = np.array([own.address for own in listing.instructions], np.uint64)
+        """Yields each card's locations, and the row of the instruction that each is in."""
+        starts = np.array([each.address for each in listing.instructions], np.uint64)
         for card, locations, addresses in self.parts if len(starts) else ():
             yield card, locations, np.maximum(np.searchsorted(starts, addresses, "right") - 1, 0)
 
 
 class Reader:
-    """Use it in a `with`. It counts the samples once, however many functions are asked for."""
+    """Makes the listings of a result's functions.
+
+    Use it in a `with`. It counts the samples once, however many functions are asked for.
+    """
 
     def __init__(
         self, result: Result, selection: Selection, program_source: Path | None = None
@@ -110,9 +117,14 @@ class Reader:
         return self._programs.setdefault(id(card), Programs(card))
 
     def function(self, name: str) -> Function:
-        """Raises Unknown or Ambiguous. The selection's modules narrow the choice."""
+        """Returns the one function of this name in the selected modules.
+
+        It raises Unknown or Ambiguous.
+        """
         modules = self.selection.patterns.get("module", ("*",))
-        is_allowed = cache(lambda own: own != CUT_STACK and matches("module", (own,), modules))
+        is_allowed = cache(
+            lambda module: module != CUT_STACK and matches("module", (module,), modules)
+        )
         known = [function for card in self.cards for function in card.names.functions]
         found = [f for f in known if f.name in name and spelled(f) == name and is_allowed(f.module)]
         if not found:
@@ -147,7 +159,10 @@ class Reader:
         return found
 
     def listings(self, function: Function | str, with_lines: bool = True) -> list[Listing]:
-        """One for each build, the hottest first. Without lines, no DWARF and no source is read."""
+        """Returns a listing for each build of the function, the hottest first.
+
+        Without lines, no DWARF and no source is read.
+        """
         function = self.function(function) if isinstance(function, str) else function
         builds = sorted(self._builds(function), key=lambda build: -self._weight(build.parts))
         # A build that only another selection has samples in would be noise.
@@ -170,7 +185,7 @@ class Reader:
         """Two rows: each location's samples, and their weight."""
         if (key := (selected.event, id(card))) not in self._sums:
             sums = self._sums[key] = np.zeros((2, len(card.index.locations)))
-            for samples in (own for own in selected.cards if own.card is card):
+            for samples in (each for each in selected.cards if each.card is card):
                 locations, counts, periods = samples.by_location
                 sums[:, locations] = counts, periods
         return self._sums[key]
@@ -187,8 +202,8 @@ class Reader:
         for card in self.cards:
             known = card.names.functions
             is_it = np.array([f.name == name and (f.module, f.where) == place for f in known], bool)
-            is_own = is_it[card.names.function_of_location]
-            locations = np.flatnonzero(is_own & card.index.is_in_a_stack)
+            is_in_function = is_it[card.names.function_of_location]
+            locations = np.flatnonzero(is_in_function & card.index.is_in_a_stack)
             modules = card.index.locations["module"][locations]
             order = np.argsort(modules, kind="stable")
             numbers, starts = np.unique(modules[order], return_index=True)
@@ -206,19 +221,19 @@ class Reader:
             for symbol in dict.fromkeys(symbols):
                 key = (code.identity or id(module), symbol and symbol.start)
                 build = builds.setdefault(key, _Build(card, module, code, symbol))
-                own = np.array([other == symbol for other in symbols], bool)
-                build.parts.append((card, locations[own], addresses[own]))
+                in_symbol = np.array([other == symbol for other in symbols], bool)
+                build.parts.append((card, locations[in_symbol], addresses[in_symbol]))
         return list(builds.values())
 
     def code_of(self, card: Card, module: Module, offset: int = 0) -> Code:
-        """Copies of one piece of code share the first one's addresses."""
+        """Returns a module's code. Copies of one piece of code share the first one's addresses."""
         code = codes.of_module(module, offset, self.builder(card).search)
         is_loaded = module.load is not None and code.identity
         return self._codes.setdefault(code.identity, code) if is_loaded else code
 
     def _listing(self, function: Function, build: _Build, number: int, with_lines: bool) -> Listing:
         builder, card = self.builder(build.card), build.card
-        sampled = [at[c.index.self_samples[own] > 0] for c, own, at in build.parts]
+        sampled = [at[c.index.self_samples[places] > 0] for c, places, at in build.parts]
         listing = builder.listing(
             function,
             build.code,
@@ -227,12 +242,12 @@ class Reader:
             card.index.summary.architecture,
         )
         listing.build = number
-        listing.events = {own.event: self._counts(own, build, listing) for own in self._events}
+        listing.events = {each.event: self._counts(each, build, listing) for each in self._events}
         listing.stalls = self._stalls(build, listing)
         programs = self.programs(card)
         program = programs.of_code(function, build.code, build.parts[0][1])
         listing.origin = programs.origin(program, function.name, build.module)
-        listing.origin.cards = list(dict.fromkeys(own.entry.name for own, _, _ in build.parts))
+        listing.origin.cards = list(dict.fromkeys(c.entry.name for c, _, _ in build.parts))
         if with_lines:
             builder.add_lines(listing, build.module, programs.captured(program, function.name))
         return listing
@@ -241,7 +256,7 @@ class Reader:
         sums = np.zeros((2, len(listing.instructions)))
         for card, locations, rows in build.rows_in(listing):
             np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
-        whole = sum(float(self._sum(selected, own.card)[1].sum()) for own in selected.cards)
+        whole = sum(float(self._sum(selected, each.card)[1].sum()) for each in selected.cards)
         counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
         counts.may_skid = not (selected.is_gpu or _PRECISE.search(selected.event))
         for event in build.card.index.summary.events:
@@ -255,14 +270,14 @@ class Reader:
         stalls: dict[str, NDArray[np.int64]] = {}
         for card, locations, rows in build.rows_in(listing):
             reasons = card.index.summary.stalls
-            for samples in (own for own in self.selected.cards if own.card is card and reasons):
+            for samples in (each for each in self.selected.cards if each.card is card and reasons):
                 row_of = np.full(len(card.index.locations), -1)
                 row_of[locations] = rows
-                own_rows = row_of[samples.column("location")]
-                kept = own_rows >= 0
+                sample_rows = row_of[samples.column("location")]
+                kept = sample_rows >= 0
                 numbers, counts = samples.column("stall")[kept], samples.column("count")[kept]
                 for number, reason in enumerate(reasons, 1):
                     if (has_it := numbers == number).any():
                         sums = stalls.setdefault(reason, np.zeros(len(listing.frames), np.int64))
-                        np.add.at(sums, own_rows[kept][has_it], counts[has_it].astype(np.int64))
+                        np.add.at(sums, sample_rows[kept][has_it], counts[has_it].astype(np.int64))
         return stalls

@@ -13,10 +13,12 @@ _MOST_FILES = 4
 
 
 def title(listing: Listing, builds: int) -> list[str]:
-    """The first line names it, and the second says where it came from."""
+    """Returns the heading: a line that names the listing, and others on its code and origin."""
     head, function = tables.header(listing), listing.function
-    name = function.name + f" [{function.where}]" * bool(function.where)
-    first = f"{name} in {function.module}" + f", build {listing.build} of {builds}" * (builds > 1)
+    name = f"{function.name} [{function.where}]" if function.where else function.name
+    first = f"{name} in {function.module}"
+    if builds > 1:
+        first += f", build {listing.build} of {builds}"
     if listing.events:
         first += f": {counted(head['samples'], 'sample')} of {next(iter(listing.events))}"
         first += f", {percent(head['share'])} of all"
@@ -39,20 +41,20 @@ def title(listing: Listing, builds: int) -> list[str]:
 
 
 def hottest_loop(listing: Listing) -> str:
+    """Returns the sentence that names the hottest loop, or "" if no loop has samples."""
     if listing.hottest_loop is None:
         return ""
     loops = tables.loops(listing).rows
     best = loops[0]
     at = f" at {best['place']}" if best["place"] else ""
+    vectors = "" if listing.architecture.startswith("sm_") else f", {best['vectors']}"
     sentence = (
         f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of these samples "
-        f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}"
-        + f", {best['vectors']}" * (not listing.architecture.startswith("sm_"))
-        + ")."
+        f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}{vectors})."
     )
-    copies = [own for own in loops if at and own["place"] == best["place"] and own["samples"]]
+    copies = [loop for loop in loops if at and loop["place"] == best["place"] and loop["samples"]]
     if len(copies) > 1:
-        share = percent(sum(own["share"] for own in copies))
+        share = percent(sum(loop["share"] for loop in copies))
         sentence += f" Its {len(copies)} copies have {share} together."
     return sentence
 
@@ -84,11 +86,13 @@ def _on_skid(listing: Listing) -> list[str]:
 
 
 def notes(listing: Listing) -> list[str]:
+    """Returns the notes on what a listing lacks, and on skid."""
     said = [f"No code: {listing.no_code}."] if listing.no_code else []
     said += [f"No lines: {listing.no_lines}."] if listing.no_lines else []
     said += listing.notes
-    if bad := sum(len(own.code) for own in listing.instructions if own.mnemonic == ".byte"):
-        said += [f"{counted(bad, 'byte')} could not be decoded."] * listing.is_decoded
+    undecoded = sum(len(each.code) for each in listing.instructions if each.mnemonic == ".byte")
+    if undecoded and listing.is_decoded:
+        said.append(f"{counted(undecoded, 'byte')} could not be decoded.")
     sources = list(listing.sources.values())
     said += [source.remark for source in sources if source.remark and source.lines]
     missing = list(dict.fromkeys(s.remark for s in sources if s.remark and not s.lines))

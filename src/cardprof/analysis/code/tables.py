@@ -25,7 +25,7 @@ def _identity(listing: Listing) -> Row:
 
 
 def measures(listing: Listing, rows: Sequence[int]) -> Row:
-    """Of these instructions together."""
+    """Returns the samples, shares and stalls of these instructions together."""
     counts, chosen = listing.counts, list(rows)
     row: Row = {
         "samples": int(counts.samples[chosen].sum()),
@@ -35,13 +35,13 @@ def measures(listing: Listing, rows: Sequence[int]) -> Row:
     if len(listing.events) > 1:
         row["events"] = {
             name: {
-                "samples": int(own.samples[chosen].sum()),
-                "share": float(own.shares[chosen].sum()),
+                "samples": int(of_event.samples[chosen].sum()),
+                "share": float(of_event.shares[chosen].sum()),
             }
-            for name, own in listing.events.items()
+            for name, of_event in listing.events.items()
         }
     if listing.stalls:
-        sums = {reason: int(own[chosen].sum()) for reason, own in listing.stalls.items()}
+        sums = {reason: int(by_row[chosen].sum()) for reason, by_row in listing.stalls.items()}
         row["stalls"] = {r: n for r, n in sorted(sums.items(), key=lambda p: -p[1]) if n}
     return row
 
@@ -63,7 +63,7 @@ def _located(listing: Listing, frame: SourceFrame) -> Row:
 
 
 def place_of(listing: Listing, rows: Sequence[int]) -> str | None:
-    """Such as `a.cl:7-9`: a span of lines for each inlined function, the hottest first."""
+    """Returns text such as `a.cl:7-9`: the lines of each inlined function, the hottest first."""
     lines: dict[tuple[str, str], set[int]] = defaultdict(set)
     weights: dict[tuple[str, str], float] = defaultdict(float)
     for row in rows:
@@ -71,19 +71,22 @@ def place_of(listing: Listing, rows: Sequence[int]) -> str | None:
             lines[home := (chain[0].file, chain[0].function)].add(chain[0].line)
             weights[home] += listing.counts.weights[row]
     spans = []
-    for home in sorted(lines, key=lambda own: -weights[own])[:_MOST_SPANS]:
+    for home in sorted(lines, key=lambda key: -weights[key])[:_MOST_SPANS]:
         first, last = min(lines[home]), max(lines[home])
-        spans.append(f"{file_name(listing, home[0])}:{first}" + f"-{last}" * (last > first))
-    return ", ".join(spans + ["..."] * (len(lines) > len(spans))) or None
+        numbers = f"{first}-{last}" if last > first else str(first)
+        spans.append(f"{file_name(listing, home[0])}:{numbers}")
+    if len(lines) > len(spans):
+        spans.append("...")
+    return ", ".join(spans) or None
 
 
 def instructions(listing: Listing, only: Collection[int] | None = None) -> Table:
-    """In order of address. `only` has the rows to keep."""
+    """Returns a row for each instruction, in order of address. `only` has the rows to keep."""
     table_rows = []
     identity, counts = _identity(listing), listing.counts
-    is_sampled = sum((own.samples for own in listing.events.values()), counts.samples).tolist()
+    is_sampled = sum((event.samples for event in listing.events.values()), counts.samples).tolist()
     unsampled = measures(listing, [])
-    for row, own in enumerate(listing.instructions):
+    for row, instruction in enumerate(listing.instructions):
         if only is not None and row not in only:
             continue
         chain = listing.frames[row] or (_NO_FRAME,)
@@ -91,9 +94,9 @@ def instructions(listing: Listing, only: Collection[int] | None = None) -> Table
         table_rows.append(
             {
                 **identity,
-                "address": own.address,
-                "bytes": own.code.hex(),
-                "instruction": own.text or None,
+                "address": instruction.address,
+                "bytes": instruction.code.hex(),
+                "instruction": instruction.text or None,
                 "target": listing.targets.get(row),
                 "block": listing.block_of[row],
                 "loop": listing.loop_of[row],
@@ -105,13 +108,13 @@ def instructions(listing: Listing, only: Collection[int] | None = None) -> Table
                     {"function": inner.function or None, **_located(listing, outer)}
                     for inner, outer in itertools.pairwise(chain)
                 ],
-                "findings": listing.findings.get(own.address, []),
+                "findings": listing.findings.get(instruction.address, []),
             }
         )
     if not listing.instructions:  # A kernel without machine code must not vanish from the table.
         blank = dict.fromkeys(("address", "block", "loop")) | _located(listing, _NO_FRAME)
         texts: list[str | None] = [*listing.intermediate] or [None]
-        table_rows = [{**identity, **blank, "instruction": own, **unsampled} for own in texts]
+        table_rows = [{**identity, **blank, "instruction": text, **unsampled} for text in texts]
     columns = [_SHARE, _SAMPLES, _ADDRESS, Column("instruction", "Instruction"), _PLACE]
     return Table(columns, table_rows)
 
@@ -121,12 +124,12 @@ def source(listing: Listing, only: Collection[int] | None = None) -> Table:
 
     `total_share` also has the code that was inlined at the line.
     """
-    own: dict[tuple[str, int], list[int]] = defaultdict(list)
+    innermost: dict[tuple[str, int], list[int]] = defaultdict(list)
     total: dict[tuple[str, int], list[int]] = defaultdict(list)
     for row, chain in enumerate(listing.frames):
         if only is None or row in only:
             places = [(frame.file, frame.line) if frame.line else ("", 0) for frame in chain]
-            own[places[0] if places else ("", 0)].append(row)
+            innermost[places[0] if places else ("", 0)].append(row)
             for place in dict.fromkeys(reversed([p for p in places if p[1]])):
                 total[place].append(row)
     by_file: dict[str, list[int]] = defaultdict(list)
@@ -134,12 +137,14 @@ def source(listing: Listing, only: Collection[int] | None = None) -> Table:
         by_file[path].append(line)
     shown = [
         (path, line)
-        for path in sorted(by_file, key=lambda path: path != listing.own_file)
+        for path in sorted(by_file, key=lambda path: path != listing.main_file)
         for line in _with_context(sorted(by_file[path]), listing, path)
     ]
     table_rows = []
-    for place in shown + [("", 0)] * (("", 0) in own):
-        rows = own.get(place, [])
+    if ("", 0) in innermost:  # The instructions that have no line.
+        shown.append(("", 0))
+    for place in shown:
+        rows = innermost.get(place, [])
         addresses = [listing.instructions[row].address for row in rows]
         findings = (text for at in addresses for text in listing.findings.get(at, ()))
         table_rows.append(
@@ -159,8 +164,8 @@ def source(listing: Listing, only: Collection[int] | None = None) -> Table:
 def _with_context(lines: list[int], listing: Listing, path: str) -> list[int]:
     known = listing.sources[path].lines if path in listing.sources else {}
     shown = set(lines)
-    for line, following in zip(lines, [*lines[1:], -1], strict=True):
-        last = following if 0 < following - line <= _LONGEST_GAP else line + _CONTEXT_LINES
+    for line, next_line in zip(lines, [*lines[1:], -1], strict=True):
+        last = next_line if 0 < next_line - line <= _LONGEST_GAP else line + _CONTEXT_LINES
         shown.update(n for n in range(line - _CONTEXT_LINES, last + 1) if n in known)
     return sorted(shown)
 
@@ -196,7 +201,10 @@ def width(bits: int) -> str:
 
 
 def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
-    """The hottest first. `share` leaves out the loops within, and `total_share` has them."""
+    """Returns a row for each loop, the hottest first.
+
+    `share` leaves out the loops within, and `total_share` has them.
+    """
     table_rows = []
     for number, loop in enumerate(listing.loops):
         rows = listing.rows_of(number, nested=False)
@@ -221,6 +229,7 @@ def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
 
 
 def header(listing: Listing) -> Row:
+    """Returns the facts about a whole listing, as one row."""
     origin, has_code = listing.origin, bool(listing.size)
     has_vectors = listing.is_decoded and not listing.architecture.startswith("sm_")
     return {

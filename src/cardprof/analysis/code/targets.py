@@ -15,11 +15,11 @@ def linked_names(code: Code, instructions: Sequence[Instruction]) -> dict[int, s
     """By row: the symbols that a linker, or the dynamic linker, puts into instructions."""
     if not instructions:
         return {}
-    starts = [own.address for own in instructions]
+    starts = [instruction.address for instruction in instructions]
     fillings = code.fillings(starts[0], instructions[-1].end)
     names = {bisect_right(starts, at) - 1: name for at, name in fillings.items()}
-    for row, own in enumerate(instructions):
-        if own.reference is not None and (name := code.slot_name(own.reference)):
+    for row, instruction in enumerate(instructions):
+        if instruction.reference is not None and (name := code.slot_name(instruction.reference)):
             names[row] = name
     return names
 
@@ -30,22 +30,23 @@ def target_names(
     blocks: Sequence[Block],
     linked: Mapping[int, str],
 ) -> dict[int, str]:
+    """Returns, by row, the name of what each instruction branches to, calls or refers to."""
     names = dict(linked)
     block_at = {instructions[block.rows[0]].address: n for n, block in enumerate(blocks)}
     distant = {}
-    for row, own in enumerate(instructions):
-        if own.target is None or row in linked:
+    for row, instruction in enumerate(instructions):
+        if instruction.target is None or row in linked:
             continue
-        if own.flow != Flow.CALL and own.target in block_at:
-            names[row] = block_name(block_at[own.target])
+        if instruction.flow != Flow.CALL and instruction.target in block_at:
+            names[row] = block_name(block_at[instruction.target])
         else:
-            distant[row] = own.target
+            distant[row] = instruction.target
     symbols = code.symbols(np.array(list(distant.values()), np.uint64))
     for (row, address), symbol in zip(distant.items(), symbols, strict=True):
         if symbol and symbol.name:
             beyond = address - symbol.start
-            names[row] = demangle(symbol.name) + f"+{beyond:#x}" * bool(beyond)
-    if linked and any(own.through for own in instructions):
+            names[row] = demangle(symbol.name) + (f"+{beyond:#x}" if beyond else "")
+    if linked and any(instruction.through for instruction in instructions):
         names |= _through_registers(instructions, blocks, linked)
     return names
 
@@ -57,9 +58,10 @@ def block_name(number: int) -> str:
 def _through_registers(
     instructions: Sequence[Instruction], blocks: Sequence[Block], linked: Mapping[int, str]
 ) -> dict[int, str]:
-    """JITs load a callee's address into a register, often long before the call.
+    """Returns, by row, the names of the functions that are called through a register.
 
-    A register has a name only if it got the same one on every way to the call.
+    JITs load a callee's address into a register, often long before the call. A register has a name
+    only if it got the same one on every way to the call.
     """
     names: dict[int, str] = {}
     on_entry: dict[int, dict[str, str]] = {
@@ -69,14 +71,14 @@ def _through_registers(
     while pending:
         held = dict(on_entry[number := pending.pop()])
         for row in blocks[number].rows:
-            own = instructions[row]
-            if own.through:
-                names[row] = held.get(own.through, "")
-            name = linked.get(row) if own.flow == Flow.NEXT else None
-            if own.writes and (name := name or held.get(own.copies)):
-                held[own.writes] = name
+            instruction = instructions[row]
+            if instruction.through:
+                names[row] = held.get(instruction.through, "")
+            name = linked.get(row) if instruction.flow == Flow.NEXT else None
+            if instruction.writes and (name := name or held.get(instruction.copies)):
+                held[instruction.writes] = name
             else:
-                held.pop(own.writes, None)
+                held.pop(instruction.writes, None)
         for successor in blocks[number].successors:
             known = on_entry.get(successor)
             agreed = held if known is None else dict(held.items() & known.items())

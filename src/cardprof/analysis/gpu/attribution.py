@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cardprof.analysis.gpu import readings as all_readings
-from cardprof.analysis.gpu.readings import Readings, running_ns
+from cardprof.analysis.gpu.readings import Readings, of_card, running_ns
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.vendors import Vendor
 from cardprof.results.trace.arrays import Array, runs
@@ -65,7 +64,7 @@ class Part:
         return np.asarray(running_ns(*self.edges, self.ends) - running_ns(*self.edges, self.starts))
 
     def problem(self) -> str:
-        """Returns why little is measured, supposing that it is."""
+        """Returns the reason why little of these launches was measured. Ask only if that is so."""
         readings, total_ns = self.readings, (self.ends - self.starts).sum()
 
         def beside(starts: Array, ends: Array) -> int:
@@ -120,6 +119,7 @@ class Attributed:
         )
 
     def a_launch(self, metric: str) -> float:
+        """Returns the mean of a count for one launch."""
         return self.total(metric) / self.measured_share / self.count
 
     def mean(self, metric: str) -> float | None:
@@ -144,7 +144,7 @@ def attributed(chosen: list[Traced]) -> dict[str, Attributed]:
 
 def _of_card(traced: Traced) -> Iterator[tuple[str, list[Part], int, int]]:
     names, starts, ends = traced["name"], traced["start"], traced["end"]
-    devices = [(gpu, gpu.ran_here(traced["device"])) for gpu in all_readings.of_card(traced.card)]
+    devices = [(gpu, gpu.ran_here(traced["device"])) for gpu in of_card(traced.card)]
     for run in runs(names):
         parts = [
             Part(readings, starts[run][ran_here[run]], ends[run][ran_here[run]])

@@ -22,6 +22,8 @@ _FEWEST_STRAYS = 3
 
 @dataclass
 class Readings:
+    """One GPU's readings: a row for each interval, with a value for each metric."""
+
     card: Card
     vendor: Vendor
     device: GpuDevice

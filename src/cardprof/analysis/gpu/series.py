@@ -80,6 +80,7 @@ def selected(gpu: Readings, selection: Selection) -> slice:
 def over_time(
     result: Result, selection: Selection, step_ns: int | None
 ) -> tuple[list[Row], list[str]]:
+    """Returns a row for each span of each GPU's series, and notes."""
     rows: list[Row] = []
     notes = {}
     for card in chosen_cards(result, selection):
