@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardprof import api
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.code.program_binary import pieces_of
 from cardprof.symbols.dwarf.sources import _numbered
@@ -146,12 +147,13 @@ def test_damaged_files_of_pocl_are_named_in_a_note(tmp_path):
         bitcode.write_bytes(b"damaged")
     assert "PoCL's cache in" in result.notes("annotate", "--all-kernels", "--ir")
 
-    for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
-        content = path.read_bytes()
-        if content.startswith(b"\x7fELF") and b"_pocl_kernel_included_loop" in content:
-            path.unlink()
-            path.write_bytes(bytes(len(content)))  # A change of size would rebuild the index.
-    notes = result.notes("annotate", "--all-kernels")
+    with api.open(result.path) as opened:
+        opened.report()  # Opening repairs the index, so the damage must come afterwards.
+        for path in [*tmp_path.rglob("included_loop.so"), *result.path.glob("index/0/files/*")]:
+            if b"_pocl_kernel_included_loop" in path.read_bytes():
+                path.unlink()
+                path.write_bytes(b"damaged")
+        notes = " ".join(opened.annotate(all_kernels=True).notes)
     assert "Kernels of included_loop.so may be missing" in notes
     assert "own_loop.so may be missing" not in notes
 

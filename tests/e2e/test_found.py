@@ -80,6 +80,9 @@ def test_a_resolve_keeps_the_lines_that_nobody_has_asked_for_yet(cardprof, compi
     assert modules_read() == []
     shutil.rmtree(tmp_path / "symbols")
     assert result.by("line").most_common(1)[0][0] == 11
+    listing = result.table("annotate", "heavy")
+    assert max(listing["rows"], key=lambda row: row["samples"])["line"] == 11
+    assert any("only the instructions that were sampled" in note for note in listing["notes"])
 
 
 def test_unwound_stacks_stay(cardprof, compile_c, tmp_path):

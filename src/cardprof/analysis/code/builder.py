@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.disassembly import can_decode, disassemble
 from cardprof.symbols.disassembly.instruction import Flow, Instruction
 from cardprof.symbols.dwarf.lines import LineFinder
+from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.dwarf.sources import Captured, Evidence, SourceFinder
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import Symbol
@@ -96,8 +97,17 @@ class Builder:
         listing.notes += filter(None, [code.caveat])
         return listing
 
-    def add_lines(self, listing: Listing, module: Module, captured: Captured) -> None:
-        """Gives the listing its lines and sources, or else the reason why it has none."""
+    def add_lines(
+        self,
+        listing: Listing,
+        module: Module,
+        captured: Captured,
+        kept_lines: Callable[[], dict[int, Chain]] = dict,
+    ) -> None:
+        """Gives the listing its lines and sources, or else the reason why it has none.
+
+        If no file has them, it takes `kept_lines`: what earlier searches found, by row.
+        """
         addresses = np.array([each.address for each in listing.instructions], np.uint64)
         if not len(addresses):
             return
@@ -111,6 +121,12 @@ class Builder:
                 chain[:-1] if len(chain) > 1 and chain[-2].function == chain[-1].function else chain
                 for chain in listing.frames
             ]
+        if not any(listing.frames) and (kept := kept_lines()):
+            listing.frames = [kept.get(row, ()) for row in range(len(addresses))]
+            listing.notes.append(
+                "Its debug information is no longer found, so only the instructions that were "
+                "sampled have lines. For all of them, give its folder with --search-dir."
+            )
         if not any(frame.line for chain in listing.frames for frame in chain):
             listing.no_lines = _why_no_lines(listing, module, self._had_jit_lines)
             return

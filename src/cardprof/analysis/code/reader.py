@@ -27,6 +27,7 @@ from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
 from cardprof.symbols.code import machine_code as codes
 from cardprof.symbols.code.machine_code import Code
+from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
 from cardprof.symbols.model import CUT_STACK, Function, Module
 
@@ -249,8 +250,21 @@ class Reader:
         listing.origin = programs.origin(program, function.name, build.module)
         listing.origin.cards = list(dict.fromkeys(c.entry.name for c, _, _ in build.parts))
         if with_lines:
-            builder.add_lines(listing, build.module, programs.captured(program, function.name))
+            captured = programs.captured(program, function.name)
+            builder.add_lines(
+                listing, build.module, captured, lambda: self._kept_lines(build, listing)
+            )
         return listing
+
+    def _kept_lines(self, build: _Build, listing: Listing) -> dict[int, Chain]:
+        """Returns, by row, the lines that the result has kept from earlier searches."""
+        kept: dict[int, Chain] = {}
+        for card, locations, rows in build.rows_in(listing):
+            where = card.index.locations[locations]
+            module = card.index.modules[where["module"][0]]
+            chains = self.result.kept_lines(card, module, where["offset"])
+            kept |= {row: chain for row, chain in zip(rows.tolist(), chains, strict=True) if chain}
+        return kept
 
     def _counts(self, selected: Selected, build: _Build, listing: Listing) -> Counts:
         sums = np.zeros((2, len(listing.instructions)))
