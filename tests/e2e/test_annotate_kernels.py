@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cardprof import api
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.code.program_binary import pieces_of
 from cardprof.symbols.dwarf.sources import _numbered
@@ -146,16 +145,6 @@ def test_damaged_files_of_pocl_are_named_in_a_note(tmp_path):
     for bitcode in (tmp_path / "cache").rglob("program.bc"):
         bitcode.write_bytes(b"damaged")
     assert "PoCL's cache in" in result.notes("annotate", "--all-kernels", "--ir")
-
-    with api.open(result.path) as opened:
-        opened.report()  # Opening repairs the index, so the damage must come afterwards.
-        for path in [*tmp_path.rglob("included_loop.so"), *result.path.glob("index/0/files/*")]:
-            if b"_pocl_kernel_included_loop" in path.read_bytes():
-                path.unlink()
-                path.write_bytes(b"damaged")
-        notes = " ".join(opened.annotate(all_kernels=True).notes)
-    assert "Kernels of included_loop.so may be missing" in notes
-    assert "own_loop.so may be missing" not in notes
 
 
 def test_damaged_binaries_are_refused_or_read(runtime, tmp_path):

@@ -148,7 +148,7 @@ class Builder:
             found = listing.sources[path] = self.sources.find(path, captured, evidence)
             if found.path and last > len(found.lines):
                 found.differs = True
-                found.remark = (
+                found.note = (
                     f"{found.path} differs from the file that was compiled: it has no line {last}."
                 )
 
@@ -163,7 +163,7 @@ class Builder:
         checksums = cache(lambda: self._lines.checksums(debug, at))
         evidence.checksum = lambda path: checksums().get(os.path.normpath(path))
         if trusted := self._trusted_path(debug, module):
-            evidence.names_own_files = True
+            evidence.trusts_paths = True
             evidence.built_before = min(evidence.built_before, os.stat(trusted).st_mtime)
         return evidence
 

@@ -94,8 +94,8 @@ def notes(listing: Listing) -> list[str]:
     if undecoded and listing.is_decoded:
         said.append(f"{counted(undecoded, 'byte')} could not be decoded.")
     sources = list(listing.sources.values())
-    said += [source.remark for source in sources if source.remark and source.lines]
-    missing = list(dict.fromkeys(s.remark for s in sources if s.remark and not s.lines))
+    said += [source.note for source in sources if source.note and source.lines]
+    missing = list(dict.fromkeys(s.note for s in sources if s.note and not s.lines))
     said += missing[:_MOST_FILES]
     if len(missing) > _MOST_FILES:
         said.append(f"No source for {counted(len(missing) - _MOST_FILES, 'more file')}.")

@@ -62,7 +62,7 @@ def _representatives(card: Card, finder: SourceFinder) -> list[Function]:
     """
     lines, numbers = card.lines, card.names.function_of_location
     named = {frame.file for chain in lines.chains for frame in chain}
-    lenient = Evidence(names_own_files=True)  # Only to spare the listings that would find nothing.
+    lenient = Evidence(trusts_paths=True)  # Only to spare the listings that would find nothing.
     present = {file for file in named if file and finder.find(file, Captured(), lenient).path}
     files = [[frame.file for frame in chain if frame.file in present] for chain in lines.chains]
     rows = np.flatnonzero(np.array(list(map(bool, files)))[lines.chain_of_location])

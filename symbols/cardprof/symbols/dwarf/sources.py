@@ -30,7 +30,7 @@ class SourceFile:
     lines: dict[int, str] = field(default_factory=dict)  # From 1. Empty if it was not found.
     path: Path | None = None  # The host's file, unless the result itself has the text.
     differs: bool = False  # The text may not be the one that was compiled.
-    remark: str = ""  # Why it is missing or differs, as a sentence.
+    note: str = ""  # Why it is missing or differs, as a sentence.
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Evidence:
     stamp: Callable[[str], tuple[int, int] | None] = lambda _: None  # Or else its time and size.
     built_before: float = float("inf")  # In seconds, to compare with a file's time of change.
     # Only paths from one of the host's own binaries are taken as they stand. A card may name any.
-    names_own_files: bool = False
+    trusts_paths: bool = False
 
 
 class SourceFinder:
@@ -70,7 +70,7 @@ class SourceFinder:
             found = SourceFile(name, _numbered(content or b"")[""])
             copies = map(_read, (*self._beneath_directories(include), Path(include)))
             if next((copy for copy in copies if copy is not None), content) != content:
-                found.remark = f"{name} has changed since. It is shown as it was compiled."
+                found.note = f"{name} has changed since. It is shown as it was compiled."
             return found
         parts = _numbered(_read(captured.program) or b"") if captured.program else {}
         if _PROGRAM_NAMES.fullmatch(name) or _nearest(path, [captured.program_name]):
@@ -79,7 +79,7 @@ class SourceFinder:
                 "The program's source was not captured, as when it is built from a binary or "
                 "before the recording. Give it with `--source FILE`."
             )
-            return SourceFile(shown, parts.get("", {}), remark="" if parts else missing)
+            return SourceFile(shown, parts.get("", {}), note="" if parts else missing)
         part = _nearest(path, parts)
         return SourceFile(name, parts[part]) if part else None
 
@@ -87,7 +87,7 @@ class SourceFinder:
         name, doubtful = os.path.basename(path) or path, None
         candidates = [(file, True) for file in self._beneath_directories(path)]
         if os.path.isabs(path):
-            candidates.append((Path(path), evidence.names_own_files))
+            candidates.append((Path(path), evidence.trusts_paths))
         for candidate, is_allowed in candidates:
             if (content := _read(candidate)) is None:
                 continue
@@ -98,17 +98,17 @@ class SourceFinder:
                 continue
             found = SourceFile(name, dict(enumerate(_split(content), 1)), candidate)
             if checksum and not is_same:
-                found.remark = f"{candidate} differs from the file that was compiled."
+                found.note = f"{candidate} differs from the file that was compiled."
             elif not is_same and self._is_newer(candidate, evidence.built_before):
-                found.remark = f"{candidate} is newer than the code, so it may differ."
-            found.differs = bool(found.remark)
+                found.note = f"{candidate} is newer than the code, so it may differ."
+            found.differs = bool(found.note)
             if not found.differs:
                 return found
             doubtful = doubtful or found
             if not checksum:  # Then nothing could show that a less likely file is the right one.
                 break
         missing = f"No source for {path}: give its folder with `--search-dir source=DIR`."
-        return doubtful or SourceFile(name, remark=missing)
+        return doubtful or SourceFile(name, note=missing)
 
     def _is_newer(self, path: Path, time: float) -> bool:
         if self._result and path.is_relative_to(self._result):
