@@ -1,4 +1,4 @@
-"""`cardprof.record`. docs/guide/python.md is the manual."""
+"""Records from Python, in a helper process. docs/guide/python.md is the manual."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -32,12 +32,13 @@ def record(
     pid: int | None = None,
     all: bool = False,
 ) -> Result:
-    """Records as `cardprof record --quiet` does. A program that fails still gives a result.
+    """Records as `cardprof record --quiet` does, and returns the result.
 
-    A KeyboardInterrupt acts as Ctrl-C does there, and is raised again once the result is complete.
+    A program that fails still gives a result. A KeyboardInterrupt acts as Ctrl-C does on the
+    command line, and is raised again once the result is complete.
     """
     if isinstance(command, str | os.PathLike):
-        raise TypeError(f"the command is a list of words, such as [{os.fspath(command)!r}]")
+        raise TypeError(f"the command must be a list of words, such as [{os.fspath(command)!r}]")
     output = Path(output or unused_result_path()).absolute()
     credentials = os.environ.get("CARDPROF_CREDENTIALS")
     request = Request(
@@ -90,4 +91,6 @@ def _record_in_helper(request: Request) -> Outcome:
         return reply
     if isinstance(reply, CardprofError):
         raise reply
-    raise CardprofError(f"the process that recorded ended with {recorder.how_it_ended()}")
+    raise CardprofError(
+        f"the helper process that was recording ended with {recorder.how_it_ended()}"
+    )

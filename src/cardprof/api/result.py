@@ -23,9 +23,10 @@ def _opened(path: Path) -> stored.Result:
 
 
 class Result:
-    """Each method gives the table of the command of its name, with all its rows.
+    """A stored recording, as `cardprof.open` and `cardprof.record` return it.
 
-    A keyword is the command's flag of that name. `cardprof.open` and `cardprof.record` make one.
+    Each method returns the table of the command with the same name, with all its rows. Its
+    keywords are that command's flags, with underscores for hyphens.
     """
 
     def __init__(self, path: AnyPath, exit_status: int | None = None) -> None:
@@ -50,7 +51,7 @@ class Result:
         return self._table("advise", **flags)
 
     def annotate(self, name: str | None = None, /, **flags: Unpack[keywords.Annotate]) -> Table:
-        """`name` is the function, which `all_kernels=True` replaces."""
+        """Returns the code of the function `name`, or of every kernel with `all_kernels=True`."""
         return self._table("annotate", name, **flags)
 
     def kernels(
@@ -59,7 +60,7 @@ class Result:
         | None = None,
         **flags: Unpack[keywords.Kernels],
     ) -> Table:
-        """The view "api" is the same as `api=True`, and so on."""
+        """Returns the kernels' times, or another view: "api" means `api=True`, and so on."""
         if view and view not in Command("kernels").options:
             raise UsageError(f"kernels has no view {view!r}")
         chosen: dict[str, Any] = {view: True} if view else {}
@@ -71,11 +72,14 @@ class Result:
     def diff(
         self, after: "Result", group_by: Names = "function", **flags: Unpack[keywords.Diff]
     ) -> Table:
-        """This result is the one before. `noise` and `fail_above` are percentages."""
+        """Returns what changed from this result to `after`.
+
+        `noise` and `fail_above` are percentages.
+        """
         return self._table("diff", after, group_by=group_by, **flags)
 
     def resolve(self, search_dir: Paths = (), **flags: Unpack[keywords.Resolve]) -> Table:
-        """Names the stored result again, and returns what changed."""
+        """Looks for the result's names again, and returns what changed."""
         return self._table("resolve", search_dir=search_dir, **flags)
 
     if not TYPE_CHECKING:  # Type checkers would otherwise accept any name.
@@ -92,14 +96,14 @@ class Result:
             if issubclass(command.first, Comparison):
                 fields["after"] = stack.enter_context(_opened(operands[0].path))
                 operands = operands[1:]
-            request = command.request(_given(name, command, operands, flags), **fields)
+            request = command.request(_by_option_name(name, command, operands, flags), **fields)
             table = answer(stack.enter_context(_opened(self.path)), request)
         if table.failures:
             raise FailedTable("; ".join(table.failures), Table(table))
         return Table(table)
 
 
-def _given(
+def _by_option_name(
     method: str, command: Command, operands: Sequence[Any], flags: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Returns a method's arguments by the names of their options, or raises TypeError."""

@@ -1,4 +1,4 @@
-"""A table, as Python gets it."""
+"""The tables that the methods of `Result` return."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Table:
-    """`rows` and `notes` are those of the command's JSON. Printing it gives an aligned grid."""
+    """The `rows` and `notes` of a command, as in its JSON. Printing it gives an aligned grid."""
 
     def __init__(self, source: table.Table) -> None:
         self.rows: list[dict[str, Any]] = source.rows
@@ -33,7 +33,7 @@ class Table:
         return (text + text_table.note_lines(self.notes, after_rows=bool(shown))).rstrip("\n")
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A column for each key. The notes are in `attrs["notes"]`."""
+        """Returns a DataFrame with a column for each key. The notes are in `attrs["notes"]`."""
         try:
             import pandas
         except ImportError:
@@ -44,7 +44,10 @@ class Table:
 
 
 class FailedTable(CardprofError):
-    """The command would print `table` and then fail, as when a rule crashes or a gate is missed."""
+    """Raised where the command would print `table` and then fail.
+
+    That happens when a rule of the advice crashes, or when `fail_above` is exceeded.
+    """
 
     def __init__(self, message: str, table: Table | None = None) -> None:
         super().__init__(message)

@@ -78,9 +78,8 @@ class _Commands(click.Group):
             return _with_verbose(tables.command(cmd_name))
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(
-            f"cardprof.cli.commands.{cmd_name.replace('import', 'import_')}"
-        ).command
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"cardprof.cli.commands.{module}").command
         return _with_verbose(command)
 
 
@@ -107,8 +106,8 @@ def main() -> None:
     name = next((word for word in sys.argv[1:] if not word.startswith("-")), "")
     if name not in _LONG_RUNNING:
         gc.set_threshold(500_000)  # Tables are many small objects without cycles.
-    atexit.register(gc.freeze)  # Or Python would search them all as it ends.
-    is_record = name == "record"  # Its statuses must leave room for the program's.
+    atexit.register(gc.freeze)  # Otherwise Python would scan them all for cycles at its exit.
+    is_record = name == "record"  # Its exit statuses must not be mistaken for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

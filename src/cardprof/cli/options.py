@@ -15,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Returns one decorator that applies all of `decorators`."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -78,6 +80,7 @@ daemon = together(
 
 
 def from_flags(search_dirs: Sequence[str]) -> "SearchSettings":
+    """Returns the search settings that the values of --search-dir give."""
     from cardprof.host.search_settings import SearchDir, SearchSettings
 
     return SearchSettings(tuple(map(SearchDir.parse, search_dirs)))

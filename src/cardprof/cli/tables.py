@@ -24,6 +24,7 @@ from cardprof.results.result import Result
 
 @contextmanager
 def opened(path: Path) -> Iterator[Result]:
+    """Opens a result, and shows progress on the terminal while it is open."""
     with Progress() as progress, Result(path, Home.of_user().cache, progress) as result:
         yield result
 
@@ -34,9 +35,9 @@ def flags(known: Mapping[str, Option]) -> list[click.Parameter]:
 
 
 def _flag(name: str, option: Option) -> click.Option:
-    spelt = [spelt_flag(name), name]
+    names = [spelt_flag(name), name]
     if not option.metavar:
-        return click.Option(spelt, is_flag=True, help=option.help)
+        return click.Option(names, is_flag=True, help=option.help)
     complete: Any = None
     if name == "group_by":
         complete = completion.of_keys
@@ -45,7 +46,7 @@ def _flag(name: str, option: Option) -> click.Option:
     elif option.choices:
         complete = click.Choice(option.choices, case_sensitive=False).shell_complete
     return click.Option(
-        spelt,
+        names,
         type=options.PATH if option.is_file and option.metavar == "FILE" else str,
         metavar=option.metavar,
         multiple=option.repeats,

@@ -17,7 +17,7 @@ STANDARD_OUTPUT = Path("-")
 
 
 def created(path: Path) -> AbstractContextManager[BinaryIO]:
-    """An earlier file stays until the new one is whole."""
+    """Opens an export's file for writing. An earlier file stays until the new one is complete."""
     if path == STANDARD_OUTPUT:
         return nullcontext(sys.stdout.buffer)
     if path.is_dir():
@@ -28,6 +28,7 @@ def created(path: Path) -> AbstractContextManager[BinaryIO]:
 
 
 def is_time(selected: Selected) -> bool:
+    """Returns whether the selected event's periods are nanoseconds."""
     events = (event for samples in selected.cards for event in samples.card.index.summary.events)
     return any(event.is_time for event in events if event.name == selected.event)
 
@@ -35,9 +36,7 @@ def is_time(selected: Selected) -> bool:
 def notes_on(result: Result, selection: Selection, selected: Selected) -> list[str]:
     """Returns an export's notes, for its file if the format has a place. The last is the count."""
     others = [name for name in event_names(result) if name != selected.event]
-    return [
-        *recording_notes(result),
-        *selected.notes,
-        f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
-        + (f" --event chooses {', '.join(others)}." if others and not selection.event else ""),
-    ]
+    exported = f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
+    if others and not selection.event:
+        exported += f" --event chooses {', '.join(others)}."
+    return [*recording_notes(result), *selected.notes, exported]

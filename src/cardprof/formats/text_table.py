@@ -53,9 +53,8 @@ def _cell(column: Column, row: Row) -> str:
     if column.unit == Unit.BAR:
         return "#" * round(min(value, 1) * _BAR_WIDTH)
     if column.unit == Unit.DECIMAL:
-        return (
-            f"{value:,.2f}" if abs(value) < 1000 and not isinstance(value, int) else f"{value:,.0f}"
-        )
+        has_decimals = abs(value) < 1000 and not isinstance(value, int)
+        return f"{value:,.2f}" if has_decimals else f"{value:,.0f}"
     if column.unit == Unit.COUNT:
         return f"{round(value):,}"
     if column.unit == Unit.ADDRESS:
@@ -67,10 +66,7 @@ def _cell(column: Column, row: Row) -> str:
     if column.unit == Unit.BYTES_A_SECOND:
         return f"{value / 1e9:,.2f} GB/s" if value >= 10**8 else f"{value / 1e6:.2f} MB/s"
     if column.unit == Unit.NANOSECONDS:
-        size, name = next(
-            (u for u in ((10**9, "s"), (10**6, "ms")) if abs(value) >= u[0]), (10**3, "us")
-        )
-        return f"{value / size:.2f} {name}"
+        return _duration(value)
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
@@ -79,6 +75,15 @@ def _cell(column: Column, row: Row) -> str:
     return printable(f"{value} [{where}]" if where else str(value))
 
 
+def _duration(ns: float) -> str:
+    if abs(ns) >= 10**9:
+        return f"{ns / 10**9:.2f} s"
+    if abs(ns) >= 10**6:
+        return f"{ns / 10**6:.2f} ms"
+    return f"{ns / 10**3:.2f} us"
+
+
 def keys_of(columns: list[Column], rows: list[Row]) -> list[str]:
     """Returns every key of the rows, or without rows, those of the columns."""
-    return list({key: 0 for row in rows for key in row} or {column.key: 0 for column in columns})
+    keys = [key for row in rows for key in row] or [column.key for column in columns]
+    return list(dict.fromkeys(keys))

@@ -12,7 +12,10 @@ _LENGTH_DELIMITED = 2
 
 @dataclass
 class Encoded:
-    """A message in each column: those of its bytes that are used, from the top."""
+    """Encoded messages, one in each column of `data`.
+
+    A message is those bytes of its column that `is_used` marks, from the top down.
+    """
 
     data: NDArray[np.uint8]
     is_used: NDArray[np.bool_]
@@ -40,9 +43,10 @@ def _constant(message: Message) -> Encoded:
 
 
 def messages(kind: type[Message], /, *shared: Message, **fields: Field | list[Encoded]) -> Encoded:
-    """A field is an integer or a message, the same for all or one for each. A list repeats it.
+    """Returns messages of the type `kind`, encoded from a column of values for each field.
 
-    All messages also have the fields of those in `shared`. There must be at least one.
+    A field is an integer or a message: the same for all messages, or one for each. A list gives a
+    repeated field. All messages also get the fields of those in `shared`. No column may be empty.
     """
     parts = [_constant(message) for message in shared]
     for name, given in fields.items():

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
+    """One table: where its request is defined, and how a user asks for it."""
+
     place: str  # The request's module in this folder, and its class.
     command: str = ""  # Also the method of `cardprof.Result`. Without one, only the viewer asks.
     # The flag that chooses this table in place of the command's first. It is an option of the
@@ -52,4 +54,5 @@ TABLES = {
 
 
 def commands() -> list[str]:
+    """Returns the names of the commands that print a table, in the order of --help."""
     return list(dict.fromkeys(entry.command for entry in TABLES.values() if entry.command))

@@ -150,7 +150,7 @@ class SourceAndAssembly(FilteredRequest):
 
     def _annotation(self, result: Result) -> Annotation:
         if self.module:
-            # A link has only its names. The result also knows, say, that it is a kernel.
+            # A link gives only names. The result's own Function also says if it is a kernel.
             names = self.function, self.module, self.where
             known = (function for card in result.cards for function in card.names.functions)
             same = (f for f in known if (f.name, f.module, f.where) == names)
@@ -165,7 +165,7 @@ class SourceAndAssembly(FilteredRequest):
 
 
 def _for_the_page(row: Row) -> Row:
-    """Returns the row with its addresses as text, for JavaScript's numbers are too short."""
+    """Returns the row with its addresses as text, since JavaScript's numbers lack the bits."""
     row = {key: value for key, value in row.items() if key not in _UNUSED_BY_THE_PAGE}
     if "address" in row:
         return row | {"address": "" if row["address"] is None else hex(row["address"])}

@@ -12,6 +12,7 @@ from cardprof.queries.request import FilteredRequest, Request
 
 
 def help_of(request: type[Request]) -> str:
+    """Returns the first paragraph of a request's docstring."""
     return inspect.cleandoc(request.__doc__ or "").partition("\n\n")[0]
 
 
@@ -47,8 +48,8 @@ class Command:
             if name not in accepted and entry.flag:
                 raise UsageError(f"{spelt_flag(name)} does not go with {spelt_flag(entry.flag)}")
             if name not in accepted:
-                takers = [spelt_flag(e.flag) for e in self._entries if name in _accepted(e)]
-                raise UsageError(f"{spelt_flag(name)} needs {' or '.join(takers)}")
+                choosers = [spelt_flag(e.flag) for e in self._entries if name in _accepted(e)]
+                raise UsageError(f"{spelt_flag(name)} needs {' or '.join(choosers)}")
         return entry.request
 
     def request(self, given: Mapping[str, Any], **fields: Any) -> Request:
@@ -59,7 +60,7 @@ class Command:
         return build(kind, given, **fields)
 
     def _is_set(self, name: str, value: Any) -> bool:
-        """A flag that is given its default counts as not given."""
+        """Returns whether an option was given a value other than its default."""
         option = self.options[name]
         return value is not None and option.value_of(name, value) not in (option.default, "")
 

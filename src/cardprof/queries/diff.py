@@ -28,6 +28,7 @@ class _Diff(Comparison):
 
     @property
     def allowance(self) -> float | None:
+        """The value of --noise as a fraction."""
         return None if self.noise is None else self.noise / 100
 
 

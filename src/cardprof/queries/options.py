@@ -20,6 +20,8 @@ from cardprof.common.errors import UsageError
 
 @dataclass(frozen=True)
 class Option:
+    """A setting of a request, as a flag, a keyword or a key of the viewer's question."""
+
     help: str
     # Returns the field's value for what a user gave, or raises ValueError with the reason.
     read: Callable[[Any], Any]
@@ -43,10 +45,12 @@ class Option:
             raise UsageError(f"Invalid value for '{spelt}': {error}") from None
 
     def field(self) -> Any:
+        """Returns the dataclass field that carries this option."""
         return dataclasses.field(default=self.default, metadata={Option: self})
 
 
 def spelt_flag(name: str) -> str:
+    """Returns the flag for an option's name: --group-by for group_by."""
     return "--" + name.replace("_", "-")
 
 
@@ -56,6 +60,7 @@ def options_of(request: type) -> dict[str, Option]:
 
 
 def read_text(given: Any) -> str:
+    """Returns a string, a path or a number as text. Anything else raises ValueError."""
     if isinstance(given, os.PathLike):
         given = os.fspath(given)
     if isinstance(given, bool) or (

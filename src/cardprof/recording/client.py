@@ -32,12 +32,18 @@ _EMBEDDED_PATIENCE_S = 60  # Someone is waiting at this terminal.
 
 
 class Client:
+    """Calls a daemon, and turns gRPC's errors into ours. An embedded daemon has no `place`."""
+
     def __init__(self, open_channel: Callable[[], grpc.Channel], place: str) -> None:
         self.is_embedded = not place
         self._open, self._place = open_channel, place
         self._channel = open_channel()
         self.stub = DaemonStub(self._channel)
-        log.debug("using the daemon at %s", place or "hand, which is embedded in this command")
+        log.debug("using %s", self._name)
+
+    @property
+    def _name(self) -> str:
+        return "the embedded daemon" if self.is_embedded else f"the daemon at {self._place}"
 
     def call(self, request: Callable[[DaemonStub], T]) -> T:
         try:
@@ -46,13 +52,16 @@ class Client:
             raise self._error(error) from None
 
     def persist(self, request: Callable[[DaemonStub], T]) -> T:
-        """For a call that is safe to repeat: waits for a daemon that is being restarted."""
+        """Makes a call that is safe to repeat, and waits if the daemon is being restarted."""
         while True:
             try:
                 return request(self.stub)
             except grpc.RpcError as error:
-                passing = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-                if self.is_embedded or not passing or not self._reconnect():
+                is_temporary = error.code() in (
+                    grpc.StatusCode.UNAVAILABLE,
+                    grpc.StatusCode.CANCELLED,
+                )
+                if self.is_embedded or not is_temporary or not self._reconnect():
                     raise self._error(error) from None
 
     def _reconnect(self) -> bool:
@@ -73,9 +82,7 @@ class Client:
             error, "`cardprof daemon`", "`cardprof user renew NAME --credentials DIR` on that host"
         )
         is_refusal = error.code() == grpc.StatusCode.FAILED_PRECONDITION
-        return CardprofError(
-            cause if is_refusal else f"cannot use the daemon at {self._place or 'hand'}: {cause}"
-        )
+        return CardprofError(cause if is_refusal else f"cannot use {self._name}: {cause}")
 
 
 def running(address: str | None, credentials: Path | None) -> Client | None:
@@ -97,6 +104,7 @@ def running(address: str | None, credentials: Path | None) -> Client | None:
 
 
 def required(address: str | None, credentials: Path | None) -> Client:
+    """Returns a client of a running daemon, or raises if there is none."""
     if client := running(address, credentials):
         return client
     raise CardprofError("no daemon is running; start `cardprof daemon`, or name one with --daemon")
@@ -148,6 +156,7 @@ def embedded(
 
 @contextmanager
 def any_daemon(address: str | None, credentials: Path | None) -> Iterator[Client]:
+    """Gives a client of a running daemon, or else of an embedded one."""
     if client := running(address, credentials):
         yield client
     else:

@@ -19,7 +19,9 @@ from cardprof.recording.observer import Observer
 from cardprof.recording.request import unused_result_path
 
 
-class Wishes(Struct):
+class FetchSettings(Struct):
+    """Where a detached session's result should go, and where to look for its names."""
+
     output: bytes = b""
     search: SearchSettings = field(default_factory=SearchSettings)
 
@@ -29,14 +31,15 @@ def _path(session: str) -> Path:
 
 
 def remember(session: str, output: Path | None, search: SearchSettings) -> None:
-    if (wishes := Wishes(os.fsencode(output.absolute()) if output else b"", search)) != Wishes():
-        write_atomically(_path(session), msgspec.json.encode(wishes))
+    settings = FetchSettings(os.fsencode(output.absolute()) if output else b"", search)
+    if settings != FetchSettings():
+        write_atomically(_path(session), msgspec.json.encode(settings))
 
 
-def _recall(session: str) -> Wishes:
+def _recall(session: str) -> FetchSettings:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_path(session).read_bytes(), type=Wishes)
-    return Wishes()
+        return msgspec.json.decode(_path(session).read_bytes(), type=FetchSettings)
+    return FetchSettings()
 
 
 def has_output(session: str) -> bool:
@@ -47,9 +50,10 @@ def has_output(session: str) -> bool:
 def fetch(
     client: Client, session: str, output: Path | None, search: SearchSettings, observer: Observer
 ) -> Path:
-    """Returns where it has put the result. `output` and `search` come before what is remembered."""
-    wishes = _recall(session)
-    output = output or (Path(os.fsdecode(wishes.output)) if wishes.output else unused_result_path())
-    fetch_result(client, session, output, search.then(wishes.search), observer)
+    """Fetches the result, and returns its path. The arguments override what is remembered."""
+    remembered = _recall(session)
+    if output is None:
+        output = Path(os.fsdecode(remembered.output)) if remembered.output else unused_result_path()
+    fetch_result(client, session, output, search.then(remembered.search), observer)
     _path(session).unlink(missing_ok=True)
     return output

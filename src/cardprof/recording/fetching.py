@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def fetch_result(
     client: Client, session: str, output: Path, search: SearchSettings, observer: Observer
 ) -> None:
-    """Puts it in `output`, and searches the user's directories with the user's own rights."""
+    """Copies the result to `output`, and looks for names in `search` with the user's own rights."""
     cache_folder = Home.of_user().cache
     cache = Cache(cache_folder)
     request = FetchResultRequest(session=session, cached=cache.content_hashes())

@@ -21,7 +21,10 @@ def check_runnable(program: str) -> None:
 
 
 class HostCommand:
-    """The callbacks are called from a thread of its own. `on_end` is told if it was killed."""
+    """The running command of `--while`.
+
+    The callbacks are called from another thread. `on_end` is told whether the command was killed.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,7 @@ class HostCommand:
         return 128 - self._status if self._status < 0 else self._status
 
     def close(self) -> None:
-        """Makes an unattended stop of it if it still runs, and waits for its end."""
+        """Stops the command as a hang-up would if it still runs, and waits for its end."""
         self._helper.finish()
 
     def _listen(self) -> None:

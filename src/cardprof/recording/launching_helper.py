@@ -9,9 +9,10 @@ from cardprof.common.launching.caller import Caller
 
 
 class LaunchingHelper(Helper):
-    """It shares this process's group, and starts with `GroupSignals`' signals blocked.
+    """A helper process that runs a program with the caller's terminal, environment and signals.
 
-    The first value on its input is `caller`. The end of its input is an unattended stop.
+    It shares this process's group, and starts with the signals of `GroupSignals` blocked. The first
+    value on its input is `caller`. When its input ends, it stops the program.
     """
 
     def __init__(

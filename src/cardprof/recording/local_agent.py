@@ -10,7 +10,10 @@ from cardprof.recording.private_folder import PrivateFolder
 
 
 class LocalAgent:
-    """Leaving it as a context stops any session, and waits for the agent's end."""
+    """The agent that records this machine for one command, in a helper process.
+
+    Leaving it as a context stops any session, and waits for the agent's end.
+    """
 
     def __init__(self, caller: Caller) -> None:
         with ExitStack() as cleanup:

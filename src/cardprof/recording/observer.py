@@ -6,8 +6,10 @@ from typing import Protocol
 
 
 class Observer(Protocol):
-    def progress(self, activity: str) -> None:
-        """Takes what is going on now, which replaces the last activity. It may be empty."""
+    """A front end, as a running session sees it."""
+
+    def progress(self, text: str) -> None:
+        """Takes a description of the current step, in place of the last. It may be empty."""
 
     def tell(self, sentence: str) -> None:
         """Takes something that the user must know at once. It may come from any thread."""

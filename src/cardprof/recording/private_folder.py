@@ -10,7 +10,10 @@ _REMOVE_WHEN_INPUT_ENDS = 'trap "" HUP INT TERM; read -r line; command -p rm -rf
 
 
 class PrivateFolder:
-    """A shell, outside this process's group, removes it once nobody holds `lease` open."""
+    """A temporary folder that only this user can read.
+
+    A shell outside this process's group removes it once no process holds the pipe `lease` open.
+    """
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="cardprof-")).absolute()

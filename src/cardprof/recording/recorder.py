@@ -23,12 +23,12 @@ from cardprof.recording.signals import StopSignals
 
 
 class _CallersStreams:
-    """An `Observer` that shows no progress."""
+    """An `Observer` that writes to the caller's standard streams, and shows no progress."""
 
     def __init__(self, caller: Caller) -> None:
         self._streams = caller.streams
 
-    def progress(self, activity: str) -> None:
+    def progress(self, text: str) -> None:
         pass
 
     def tell(self, sentence: str) -> None:
@@ -40,6 +40,7 @@ class _CallersStreams:
 
 
 def _follow_caller(signals: StopSignals) -> None:
+    """Repeats each of the caller's KeyboardInterrupts here, and stops when the caller ends."""
     main_thread = threading.main_thread().ident or 0
     with suppress(EOFError):
         while True:

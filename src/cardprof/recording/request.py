@@ -15,7 +15,7 @@ _LONGEST_S = 10**9
 
 @dataclass(frozen=True)
 class Request:
-    """One field for each flag of `cardprof record`. A request that exists has passed its checks."""
+    """What to record, with a field for each flag of `cardprof record`. It checks its values."""
 
     command: tuple[str, ...] = ()
     output: Path | None = None
@@ -105,6 +105,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a recording gave."""
+
     session: str
     result: Path | None  # None for a detached session.
     exit_status: int  # The program's or the host command's, as a shell gives it.

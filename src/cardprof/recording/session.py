@@ -1,4 +1,4 @@
-"""Starts the session for a request, and sees it out."""
+"""Starts the session for a request, and waits for its result."""
 
 import logging
 from contextlib import ExitStack, closing
@@ -92,7 +92,7 @@ def _attend(
     def show(state: Session) -> None:
         signals.set_program_runs(request.launches and state.state == Session.RECORDING)
         notice.update(state.waiting_for, signals.advice)
-        observer.progress(watch.activity(state, with_count=not request.launches))
+        observer.progress(watch.progress_text(state, with_count=not request.launches))
 
     signals.set_program_runs(request.launches)
     signals.pass_to(lambda stop: watch.stop(client, session, *stop))
@@ -121,7 +121,7 @@ def _attend_host_command(
 
     def show(state: Session) -> None:
         if not command.runs:  # Until then the terminal is the command's.
-            observer.progress(watch.activity(state, with_count=True))
+            observer.progress(watch.progress_text(state, with_count=True))
 
     signals.set_program_runs(True)
     command = host_command.HostCommand(
@@ -136,6 +136,6 @@ def _attend_host_command(
         try:
             final = watch.follow(client, session, show, None)
         except CardprofError:
-            command.wait()  # The user's command is not made to pay for a failed recording.
+            command.wait()  # A failed recording must not end the user's command.
             raise
         return command.wait() or final.exit_status

@@ -53,7 +53,7 @@ def follow(
     return final
 
 
-def activity(state: pb.Session, with_count: bool) -> str:
+def progress_text(state: pb.Session, with_count: bool) -> str:
     """Returns what to show as progress. A program that writes to the terminal wants no count."""
     if state.state == pb.Session.RESOLVING or state.activity:
         return state.activity or "finishing"

@@ -22,7 +22,7 @@ from cardprof.queries.request import Comparison, FilteredRequest, Request, Resul
 from cardprof.results.result import Result
 from cardprof.web.question import Paging, paged, split
 
-# What keeps an answer quick. A question lifts a limit by giving null for it.
+# These limits keep an answer quick. A question lifts a limit by giving null for it.
 _LIMITS = {"most_launches": 20_000, "most_stacks": 50_000, "min_share": 0.1}
 _LARGE_ROWS = 500_000  # Beyond this, thorough advice would hold up the next zoom.
 _REMEMBERED_TABLES = 32
@@ -118,6 +118,7 @@ class Answers:
 
 
 def encoded(content: object) -> bytes:
+    """Returns an answer as JSON."""
     try:
         return msgspec.json.encode(content, enc_hook=lambda scalar: scalar.item())  # numpy's.
     except UnicodeEncodeError:  # A path that is not UTF-8. This encoder is slower, but escapes it.

@@ -10,7 +10,7 @@ POLICY = (
 
 
 def files() -> dict[str, str]:
-    """By their paths within static/."""
+    """Returns the text of each of the page's files, by its path within static/."""
     static = resources.files(__package__) / "static"
     return {
         prefix + file.name: file.read_text("utf-8")

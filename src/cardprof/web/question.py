@@ -55,7 +55,7 @@ def split(question: dict[str, Any]) -> tuple[Selection, Paging, dict[str, Any]]:
     return selection, paging, {key: value for key, value in question.items() if key not in shared}
 
 
-def _order(value: Any) -> tuple[int, Any]:
+def _sort_key(value: Any) -> tuple[int, Any]:
     if isinstance(value, int | float):
         return 1, value
     return (0, 0) if value is None else (2, str(value).casefold())
@@ -66,11 +66,12 @@ def _has(row: Row, text: str) -> bool:
 
 
 def paged(table: Table, paging: Paging) -> Row:
+    """Returns a table as the page gets it, with only the rows that `paging` asks for."""
     rows = table.rows
     if text := paging.find.casefold():
         rows = [row for row in rows if _has(row, text)]
     if key := paging.order_by:
-        rows = sorted(rows, key=lambda row: _order(row.get(key)), reverse=not paging.ascending)
+        rows = sorted(rows, key=lambda row: _sort_key(row.get(key)), reverse=not paging.ascending)
     return {
         "columns": [{"key": c.key, "title": c.title, "unit": c.unit.name} for c in table.columns],
         "rows": rows[: paging.top or None],

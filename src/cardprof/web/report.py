@@ -25,7 +25,7 @@ _IMPORT = re.compile(r'from "(\.\.?/[\w/]+\.js)"')
 
 
 def _kept(result: Result, selection: Selection) -> Iterator[Row]:
-    """Yields each answer, with what tells it from the others of its name."""
+    """Yields each answer that the report stores, with its table's name and its options."""
     answers = Answers(result)
     common = msgspec.to_builtins(
         PageSelection(
@@ -39,7 +39,7 @@ def _kept(result: Result, selection: Selection) -> Iterator[Row]:
     def kept(name: str, top: int = 0, **options: object) -> Row:
         question = common | options | {"top": top}
         if name in _TREES:
-            question["most_stacks"] = None  # Nobody waits for it, so it is of every sample.
+            question["most_stacks"] = None  # An export has time to use every sample.
         return {"name": name, "question": options, "answer": answers.to(name, question)}
 
     yield {"name": "selection", "question": {}, "answer": common}
@@ -62,7 +62,10 @@ def _data_url(kind: str, text: str) -> str:
 
 
 def _modules(files: dict[str, str]) -> dict[str, str]:
-    """A data URL has no folder to import from, so each module gets a name in an import map."""
+    """Returns an import map with each JavaScript module as a data URL.
+
+    A data URL has no folder, so relative imports are rewritten to the names in the map.
+    """
 
     def named(path: str) -> str:
         def whole(match: re.Match[str]) -> str:

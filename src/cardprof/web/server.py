@@ -32,6 +32,7 @@ _HEADERS = {
 
 
 def _refusal(request: Request, token: str) -> str:
+    """Returns the reason to refuse a request, or an empty string if it may be served."""
     host = request.headers.get("host", "")
     if not _HOST.fullmatch(host):  # Another site's name may have been pointed at this machine.
         return "The viewer answers only as localhost or 127.0.0.1."
@@ -43,7 +44,7 @@ def _refusal(request: Request, token: str) -> str:
     return ""
 
 
-def _said(text: str, status: int) -> Response:
+def _plain_text(text: str, status: int) -> Response:
     return PlainTextResponse(text + "\n", status, _HEADERS)
 
 
@@ -54,7 +55,7 @@ def application(answers: Answers, token: str) -> Starlette:
         body = b""
         async for part in request.stream():
             if len(body := body + part) > MAX_QUESTION_BYTES:
-                return _said("A question may have at most 1 MiB.", 413)
+                return _plain_text("A question may have at most 1 MiB.", 413)
         try:
             question = msgspec.json.decode(body, type=dict[str, Any])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -68,14 +69,14 @@ def application(answers: Answers, token: str) -> Starlette:
 
     async def handle(request: Request) -> Response:
         if reason := _refusal(request, token):
-            return _said(reason, 403)
+            return _plain_text(reason, 403)
         _, slash, path = request.path_params["path"].partition("/")
         if not slash:
             return Response(status_code=307, headers=_HEADERS | {"Location": f"/{token}/"})
         if request.method == "POST" and path.startswith("api/"):
             return await answer(request, path.removeprefix("api/"))
         if (path := path or "index.html") not in files:
-            return _said("There is no such page.", 404)
+            return _plain_text("There is no such page.", 404)
         kind = assets.KINDS[path.rpartition(".")[2]]
         return Response(files[path], headers=_HEADERS, media_type=kind)
 
@@ -86,7 +87,7 @@ def application(answers: Answers, token: str) -> Starlette:
 
 
 def serve(answers: Answers, port: int, announce: Callable[[str], None]) -> None:
-    """Runs until a signal comes. `announce` gets the page's address."""
+    """Serves the viewer until a signal ends it. `announce` is given the page's address."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

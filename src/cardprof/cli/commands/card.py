@@ -128,8 +128,8 @@ def install(
 def _home() -> Home:
     """Returns the home that keeps the cards, or raises if `record` would not use that home."""
     home = Home.of_daemon()
-    is_own = home is SYSTEM or os.environ.get("CARDPROF_HOME") or home.socket.exists()
-    if not is_own and SYSTEM.socket.exists():
+    is_used_by_record = home is SYSTEM or os.environ.get("CARDPROF_HOME") or home.socket.exists()
+    if not is_used_by_record and SYSTEM.socket.exists():
         raise CardprofError("the system's daemon keeps this host's cards; run this with sudo")
     return home
 
@@ -176,13 +176,6 @@ def list_(form: str, address: str | None, credentials: Path | None) -> None:
         for card in cards
     ]
     notes = [f"{card.problem[0].upper()}{card.problem[1:]}." for card in cards if card.problem]
-    printing.show(
-        Table(
-            _COLUMNS,
-            rows,
-            notes
-            if rows
-            else ["There are no cards. Add one with `cardprof card install` or `add`."],
-        ),
-        form,
-    )
+    if not rows:
+        notes = ["There are no cards. Add one with `cardprof card install` or `cardprof card add`."]
+    printing.show(Table(_COLUMNS, rows, notes), form)

@@ -40,6 +40,7 @@ def _offered(names: Iterable[str], typed: str) -> list[str]:
 
 
 def of_keys(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    """Returns the completions of --group-by, whose keys are separated by commas."""
     done = typed.split(",")[:-1]
     return _offered((",".join([*done, key]) for key in keys.KEYS if key not in done), typed)
 
@@ -47,10 +48,13 @@ def of_keys(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
 def _names(result: Result, key: str) -> Iterator[str]:
     if key == "event":
         yield from event_names(result)
-    for card in result.cards if key in keys.KEYS else ():
-        own = keys.SAMPLE_KEYS.get(key)
-        for values in own.read(card)[1] if own else keys.label(card, [key]).values:
-            yield from spellings(key, values) if values else ()
+    if key not in keys.KEYS:
+        return
+    for card in result.cards:
+        sample_key = keys.SAMPLE_KEYS.get(key)
+        for values in sample_key.read(card)[1] if sample_key else keys.label(card, [key]).values:
+            if values:
+                yield from spellings(key, values)
 
 
 def of_filter(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""cardprof daemon"""
+"""`cardprof daemon`: runs the host's daemon in the foreground."""
 
 from pathlib import Path
 
@@ -8,9 +8,17 @@ from cardprof.cli import options
 
 
 @click.command("daemon")
-@click.option("--config", type=options.PATH, metavar="FILE", help="Use this configuration file.")
+@click.option(
+    "--config",
+    type=options.PATH,
+    metavar="FILE",
+    help="Read this configuration file instead of the default one.",
+)
 def command(config: Path | None) -> None:
-    """Run the host's daemon. SIGHUP reloads its configuration."""
+    """Run the host's daemon.
+
+    It stays in the foreground, and reads its configuration again when it gets SIGHUP.
+    """
     from cardprof.common import serving
     from cardprof.daemon import server
     from cardprof.host.home import Home

@@ -28,14 +28,13 @@ def command(card: str | None, form: str, address: str | None, credentials: Path 
     rows = [
         {
             "card": card or LOCAL_CARD,
-            "check": c.name,
-            "status": Check.Status.Name(c.status).lower(),
-            "detail": c.detail,
-            "fix": c.fix or None,
+            "check": check.name,
+            "status": Check.Status.Name(check.status).lower(),
+            "detail": check.detail,
+            "fix": check.fix or None,
         }
-        for c in checks
+        for check in checks
     ]
-    printing.show(
-        Table(_COLUMNS, rows, [f"To fix {c.name}: {c.fix}." for c in checks if c.fix]), form
-    )
-    return int(any(check.status == Check.FAILED for check in checks))
+    fixes = [f"To fix {check.name}: {check.fix}." for check in checks if check.fix]
+    printing.show(Table(_COLUMNS, rows, fixes), form)
+    return 1 if any(check.status == Check.FAILED for check in checks) else 0

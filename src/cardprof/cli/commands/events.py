@@ -19,7 +19,7 @@ _COLUMNS = [
     Column("use", "Use with"),
     Column("detail", ""),
 ]
-# By whether an event can be sampled, and whether it can be counted.
+# The flags that take an event, by whether it can be sampled and whether it can be counted.
 _FLAGS = {
     (True, True): "-e, --count",
     (True, False): "-e",

@@ -43,12 +43,12 @@ def command(path: Path, form: str, target: Path, **filters: Any) -> None:
     if target.resolve().is_relative_to(path.resolve()):
         raise click.UsageError(f"{target} would become part of the result; choose another -o")
     if target == output.STANDARD_OUTPUT and form != "folded" and sys.stdout.isatty():
-        raise click.UsageError(f"{form} is not for a terminal; give -o a file")
+        raise click.UsageError(f"{form} output cannot be read in a terminal; give -o a file")
     with tables.opened(path) as result:
         result.progress(f"writing {target}")
         failures = []
         if form == _HTML:
-            from cardprof.web import report  # It is the viewer's page, which is above `formats`.
+            from cardprof.web import report  # `formats` may not import the viewer's page.
 
             failures = report.write(result, selection, target)
             notes = ["The report has source lines of the hottest functions."]

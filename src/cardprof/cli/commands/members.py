@@ -1,4 +1,7 @@
-"""What `cardprof card` and `cardprof user` share."""
+"""Issues, renews and revokes credentials, for `cardprof card` and `cardprof user`.
+
+A member is a card or a user that the host trusts.
+"""
 
 from pathlib import Path
 from typing import Literal
@@ -11,6 +14,7 @@ Kind = Literal["card", "user"]
 
 
 def issue(kind: Kind, name: str, folder: Path, address: str = "", renewing: bool = False) -> Member:
+    """Registers a member, and writes its credentials to `folder`."""
     from cardprof.daemon.trust.authority import write_credentials
     from cardprof.daemon.trust.enrolment import enrol
 

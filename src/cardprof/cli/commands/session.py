@@ -42,7 +42,7 @@ def command() -> None:
 def list_(form: str, address: str | None, credentials: Path | None) -> None:
     """List the running sessions, and those whose results the daemon keeps."""
     reply = clients.required(address, credentials).call(
-        lambda d: d.ListSessions(pb.ListSessionsRequest())
+        lambda daemon: daemon.ListSessions(pb.ListSessionsRequest())
     )
     rows = [
         {
@@ -65,7 +65,9 @@ def list_(form: str, address: str | None, credentials: Path | None) -> None:
 @_one_session
 def wait(session: str, address: str | None, credentials: Path | None) -> int:
     """Show a session's output, wait for its end, and exit with its program's status."""
-    return _see_out(clients.required(address, credentials), session, with_output=True).exit_status
+    return _wait_for_end(
+        clients.required(address, credentials), session, with_output=True
+    ).exit_status
 
 
 @command.command()
@@ -78,7 +80,7 @@ def stop(session: str, address: str | None, credentials: Path | None) -> None:
     """
     client = clients.required(address, credentials)
     watch.stop(client, session)
-    _see_out(client, session, with_output=False)
+    _wait_for_end(client, session, with_output=False)
 
 
 @command.command()
@@ -110,19 +112,19 @@ def fetch(
 def resolve(session: str, address: str | None, credentials: Path | None) -> None:
     """Make the daemon look for a stored result's names again, in its search directories."""
     state = clients.required(address, credentials).call(
-        lambda d: d.ResolveSession(pb.SessionRequest(session=session))
+        lambda daemon: daemon.ResolveSession(pb.SessionRequest(session=session))
     )
     print(f"{state.unnamed_samples:,} of {counted(state.samples, 'sample')} have no name.")
 
 
-def _see_out(client: Client, session: str, with_output: bool) -> pb.Session:
-    """Waits for the session's end, and fetches its result if it was started with -o."""
+def _wait_for_end(client: Client, session: str, with_output: bool) -> pb.Session:
+    """Returns the session's final state, and fetches its result if it was started with -o."""
     with Terminal() as terminal:
         notice = watch.WaitNotice(terminal)
 
         def show(state: pb.Session) -> None:
             notice.update(state.waiting_for)
-            terminal.progress(watch.activity(state, with_count=not with_output))
+            terminal.progress(watch.progress_text(state, with_count=not with_output))
 
         final = watch.follow(client, session, show, terminal.output if with_output else None)
     if detached.has_output(session):

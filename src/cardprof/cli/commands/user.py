@@ -48,9 +48,5 @@ def list_(form: str) -> None:
     users = Registry(Home.of_daemon().state, "user").members()
     rows = [{"user": user.name, "expires": user.expires.date().isoformat()} for user in users]
     columns = [Column("user", "User"), Column("expires", "Certificate until")]
-    printing.show(
-        Table(
-            columns, rows, [] if rows else ["There are no users. Add one with `cardprof user add`."]
-        ),
-        form,
-    )
+    notes = [] if rows else ["There are no users. Add one with `cardprof user add`."]
+    printing.show(Table(columns, rows, notes), form)

@@ -1,4 +1,4 @@
-"""Prints a table as text. Most are a grid, and these few have a layout of their own."""
+"""Prints a table as text. Advice, reasons and listings have layouts; all others are a grid."""
 
 import shutil
 import sys
@@ -32,7 +32,7 @@ def print_text(table: Table, request: Request, result: Result | None) -> None:
 
 def _print_advice(table: Table, has_cards: bool) -> None:
     print_findings(table.rows, has_cards, sys.stdout)
-    notes = list(table.notes)
+    notes = printing.in_paragraphs(table.notes, table.recording_notes)
     if left := table.rows_left_out:
         notes.insert(0, f"... and {counted(left, 'more finding')}; --top 0 shows all.")
     printing.print_notes(notes, sys.stdout, after_rows=bool(table.rows))
@@ -79,12 +79,13 @@ def _print_reasons(table: Table) -> None:
         lines.append(f"  reason  {row['reason']}")
         lines += [f"  tried   {tried['path']}: {tried['verdict']}" for tried in row["tried"]]
         lines += [f"  fix     {row['fix']}", ""]
-    printing.print_notes(lines + table.notes, sys.stdout)
+    notes = printing.in_paragraphs(table.notes, table.recording_notes)
+    printing.print_notes(lines + notes, sys.stdout)
 
 
 def _print_listings(table: "ListingTable", request: "Annotate") -> None:
     from cardprof.analysis.code import sentences, tables
-    from cardprof.cli.render import listing as text
+    from cardprof.cli.render.listing import lines as listing_lines
 
     out, found, view, lines = sys.stdout, table.annotation, request.view, request.lines
     if request.top or view == "builds":
@@ -94,14 +95,15 @@ def _print_listings(table: "ListingTable", request: "Annotate") -> None:
         if number:
             print()
         printing.print_notes(sentences.title(listing, found.builds_of(listing)), out)
-        printing.print_notes([lines.sentence(listing)] if lines else [], out)
+        if lines:
+            printing.print_notes([lines.sentence(listing)], out)
         only = lines.rows(listing) if lines else None
         if view in ("blocks", "loops"):
             parts = tables.VIEWS[view](listing, only)
             print("" if parts.rows else f"It has no {view}.")
             printing.print_table(parts.columns, parts.rows, out)
         else:
-            out.writelines(line + "\n" for line in text.lines(listing, view, only))
+            out.writelines(line + "\n" for line in listing_lines(listing, view, only))
         printing.print_notes(sentences.notes(listing), out, after_rows=True)
-    notes = list(dict.fromkeys(found.notes + table.recording_notes))
+    notes = printing.in_paragraphs(list(dict.fromkeys(found.notes)), table.recording_notes)
     printing.print_notes(notes, out, after_rows=bool(found.listings))

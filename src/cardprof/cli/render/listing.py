@@ -25,8 +25,10 @@ class _Measures:
     def __init__(self, listing: Listing, with_total: bool = False) -> None:
         self._others = list(listing.events)[1:]
         self._with_total = with_total
-        self._titles = ["Share", *["Total"] * with_total, "Samples", *self._others]
-        self._titles *= bool(listing.counts.samples.any() or self._others)
+        self._titles: list[str] = []
+        if listing.counts.samples.any() or self._others:
+            shares = ["Share", "Total"] if with_total else ["Share"]
+            self._titles = [*shares, "Samples", *self._others]
 
     def _joined(self, cells: Sequence[str]) -> str:
         pairs = zip(cells, self._titles, strict=False)
@@ -58,12 +60,13 @@ def _stalls(row: Row) -> str:
 
 
 def _marked(listing: Listing, row: Row) -> str:
-    """Its place, with a question mark if the file may not be the one that was compiled."""
+    """Returns a row's file and line, with a question mark if the file may have changed."""
     source = listing.sources.get(row["file"])
     return f"{row['place']}{'?' if source and source.differs else ''}"
 
 
 def assembly(listing: Listing, only: Collection[int] | None, with_source: bool) -> Iterator[str]:
+    """Yields the instructions, block by block. `only` has the numbers of those to show."""
     rows = tables.instructions(listing, only).rows
     if not (rows and listing.instructions):
         return
@@ -77,7 +80,8 @@ def assembly(listing: Listing, only: Collection[int] | None, with_source: bool) 
             block, place = row["block"], None
             yield _block_line(listing, block)
         calls = "".join(
-            f"  [{own['function'] or 'code'} inlined at {own['place']}]" for own in row["inlined"]
+            f"  [{call['function'] or 'code'} inlined at {call['place']}]"
+            for call in row["inlined"]
         )
         if with_source and row["place"] and (row["place"], calls) != place:
             text = source_text((row["source"] or "").strip())
@@ -85,13 +89,15 @@ def assembly(listing: Listing, only: Collection[int] | None, with_source: bool) 
         elif with_source and place and not row["place"]:
             yield f"{measures.blank}(no line)"
         place = (row["place"], calls) if row["place"] else None
-        text = (row["instruction"] or "(unknown)") + f"  <{row['target']}>" * bool(row["target"])
-        remarks = [
+        text = row["instruction"] or "(unknown)"
+        if row["target"]:
+            text += f"  <{row['target']}>"
+        comments = [
             "" if with_source or not row["place"] else _marked(listing, row),
             _stalls(row),
-            "^ skid?" * (row["address"] in skidded),
+            "^ skid?" if row["address"] in skidded else "",
         ]
-        after = "  ".join(filter(None, remarks))
+        after = "  ".join(filter(None, comments))
         line = (
             f"{measures.of(row)}{row['address']:#{width}x}    {text:{_INSTRUCTION_WIDTH}}  {after}"
         )
@@ -115,26 +121,28 @@ def _block_line(listing: Listing, number: int) -> str:
 
 
 def source(listing: Listing, only: Collection[int] | None) -> Iterator[str]:
+    """Yields the source lines, file by file."""
     measures = _Measures(listing, with_total=True)
     yield f"{measures.titles}{'Line':>6}  Source"
     file, last = "", 0
     for row in tables.source(listing, only).rows:
         if not row["line"]:
-            yield from [f"{measures.of(row)}{'':6}  (code without a line)"] * bool(row["samples"])
+            if row["samples"]:
+                yield f"{measures.of(row)}{'':6}  (code without a line)"
             continue
         if row["file"] != file:
             found = listing.sources[file := row["file"]]
-            yield f"{found.path or found.name}{' (may differ)' * found.differs}:"
+            yield f"{found.path or found.name}{' (may differ)' if found.differs else ''}:"
         elif row["line"] != last + 1:
             yield f"{measures.blank}{'...':>6}"
         last = row["line"]
-        stalls = f"  [{own}]" if (own := _stalls(row)) else ""
+        stalls = f"  [{reasons}]" if (reasons := _stalls(row)) else ""
         yield f"{measures.of(row)}{last:6}  {source_text(row['source'])}{stalls}".rstrip()
         yield from (f"{measures.blank}{'':6}  ! {finding}" for finding in row["findings"])
 
 
 def lines(listing: Listing, view: str, only: Collection[int] | None) -> Iterator[str]:
-    """A view's body. It leads with the hottest loop."""
+    """Yields the lines of one view of a listing, starting with its hottest loop."""
     if listing.intermediate:
         yield from ("", *(printable(line.expandtabs()) for line in listing.intermediate))
         return
@@ -145,8 +153,8 @@ def lines(listing: Listing, view: str, only: Collection[int] | None) -> Iterator
         if view != "source" and len(rows) <= _LEAD_ROWS < len(listing.instructions):
             yield from map(printable, assembly(listing, rows, view == "mixed"))
             yield from ("", "The whole function:")
-    else:
-        yield from [""] * bool(listing.instructions)
+    elif listing.instructions:
+        yield ""
     has_source = view == "source" and listing.sources
     body = source(listing, only) if has_source else assembly(listing, only, view == "mixed")
     yield from map(printable, body)

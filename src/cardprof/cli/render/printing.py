@@ -1,6 +1,5 @@
 """Prints a table as text, JSON or CSV."""
 
-import csv
 import json
 import shutil
 import sys
@@ -14,9 +13,9 @@ FORMATS = ("text", "json", "csv")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def show(table: Table, form: str, top: int | None = None) -> None:
-    """Prints the first `top` rows, or all of them, and the notes."""
-    rows = table.rows[: top or None]
+def show(table: Table, form: str) -> None:
+    """Prints a table's rows and notes. With CSV, the notes go to standard error."""
+    rows = table.rows
     if form == "json":
         sys.stdout.write(json.dumps({"rows": rows, "notes": table.notes}) + "\n")
     elif form == "csv":
@@ -24,9 +23,18 @@ def show(table: Table, form: str, top: int | None = None) -> None:
         print_notes(table.notes, sys.stderr)
     else:
         print_table(table.columns, rows, sys.stdout)
-        if left := table.rows_left_out + len(table.rows) - len(rows):
+        if left := table.rows_left_out:
             print(f"... and {counted(left, 'more row')}; --top 0 shows all.")
-        print_notes(table.notes, sys.stdout, after_rows=bool(rows))
+        notes = in_paragraphs(table.notes, table.recording_notes)
+        print_notes(notes, sys.stdout, after_rows=bool(rows))
+
+
+def in_paragraphs(notes: list[str], recording_notes: list[str]) -> list[str]:
+    """Returns the notes about a table, an empty line, and the notes about the whole recording."""
+    about_table = [note for note in notes if note not in recording_notes]
+    if about_table and recording_notes:
+        return [*about_table, "", *recording_notes]
+    return about_table or list(recording_notes)
 
 
 def print_notes(notes: list[str], out: TextIO, after_rows: bool = False) -> None:
@@ -39,6 +47,8 @@ def print_table(columns: list[Column], rows: list[Row], out: TextIO) -> None:
 
 
 def _csv(table: Table, rows: list[Row]) -> None:
+    import csv
+
     names = text_table.keys_of(table.columns, rows)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(_csv_cell, names))

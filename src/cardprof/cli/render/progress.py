@@ -13,6 +13,8 @@ _DELAY_S = 0.5
 
 
 class Progress:
+    """A spinner on standard error. Calling it sets its message, and it appears after a delay."""
+
     def __init__(self) -> None:
         self._message = ""
         self._lock = threading.Lock()

@@ -35,15 +35,18 @@ def summarise(path: Path) -> None:
             _print_kernels(launches)
         rows = [row for row in functions.rows if row["samples"]]
         printing.print_table(functions.columns, rows, sys.stderr)
-        notes = _notes(functions) + (functions.recording_notes or launches.recording_notes)
-        notes.append(f"For more, run `cardprof report {quoted_path(result)}`.")
+        notes = printing.in_paragraphs(
+            [*_notes(functions), f"For more, run `cardprof report {quoted_path(result)}`."],
+            functions.recording_notes or launches.recording_notes,
+        )
         printing.print_notes(notes, sys.stderr, after_rows=bool(rows))
-        # It comes last, so that the rest never waits for it.
+        # The advice comes last, so that the rest never waits for it.
         advice = _table(result, Advice(top=_FINDINGS, quick=True), "advice")
     _print_advice(result, advice)
 
 
 def _table(result: Result, request: Request, subject: str) -> Table:
+    """Returns the request's table, or an empty one that says how it failed."""
     try:
         return answer(result, request)
     except Exception as error:
@@ -53,7 +56,7 @@ def _table(result: Result, request: Request, subject: str) -> Table:
 
 
 def _notes(table: Table) -> list[str]:
-    """Returns a table's notes and failures. Those about the recording are printed only once."""
+    """Returns a table's notes and failures, without the notes about the whole recording."""
     notes = [note for note in table.notes if note not in table.recording_notes]
     return notes + [f"cardprof: {failure}" for failure in table.failures]
 

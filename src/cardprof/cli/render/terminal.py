@@ -14,9 +14,9 @@ class Terminal:
     def __init__(self) -> None:
         self._progress = Progress()
 
-    def progress(self, activity: str) -> None:
-        if activity:
-            self._progress(activity)
+    def progress(self, text: str) -> None:
+        if text:
+            self._progress(text)
         else:
             self._progress.clear()
 

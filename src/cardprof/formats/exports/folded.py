@@ -9,11 +9,12 @@ from cardprof.common.text import printable
 from cardprof.formats import output
 from cardprof.results.result import Result
 
-_UNEVEN = 0.01  # Of the whole weight.
+# The share of the weight that counts may misplace before a note says so.
+_TOLERATED_ERROR = 0.01
 
 
 def _escaped(name: str) -> str:
-    """The format has no quoting, so its separator is escaped as control characters are."""
+    """Returns a name with its semicolons escaped, since the format has no quoting."""
     return printable(name).replace(";", r"\x3b").strip() or "?"
 
 
@@ -29,7 +30,7 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             errors = folded.weights / selected.weight - folded.counts / max(selected.count, 1)
             misweighed += float(abs(errors).sum()) / 2
     notes = output.notes_on(result, selection, selected)
-    if misweighed > _UNEVEN:
+    if misweighed > _TOLERATED_ERROR:
         notes.append(
             f"These are counts of samples whose periods differ, so shares may be {misweighed:.0%} "
             "off those of `report`. pprof and speedscope keep the periods."

@@ -61,6 +61,7 @@ Lookup = tuple[Sequence[Any], Array]  # Values, and each row's number among them
 
 
 def _batches(table: str, columns: dict[str, Array | Lookup]) -> Iterator[Columns]:
+    """Yields a table's columns one row group at a time, with each lookup carried out."""
     kinds = _SCHEMAS[table]
     values = {n: _listed(c[0], kinds[n]) for n, c in columns.items() if isinstance(c, tuple)}
     numbers = {n: c[1] if isinstance(c, tuple) else c for n, c in columns.items()}
@@ -70,6 +71,7 @@ def _batches(table: str, columns: dict[str, Array | Lookup]) -> Iterator[Columns
 
 
 def _listed(values: Sequence[Any], kind: Any = _TEXT) -> Any:
+    """Returns the values as an Arrow array."""
     if kind == _TEXT:
         return pa.array(values, pa.string()).dictionary_encode()
     return pa.array(values, kind)
@@ -77,7 +79,7 @@ def _listed(values: Sequence[Any], kind: Any = _TEXT) -> Any:
 
 def _threads(known: Sequence[Thread], numbers: Array) -> dict[str, Array | Lookup]:
     fields = {"process": "process", "pid": "pid", "thread": "name", "tid": "tid"}
-    return {key: ([getattr(t, own) for t in known], numbers) for key, own in fields.items()}
+    return {key: ([getattr(t, field) for t in known], numbers) for key, field in fields.items()}
 
 
 def _samples(samples: Samples, stacks: SampleStacks) -> Iterator[Columns]:
@@ -88,7 +90,7 @@ def _samples(samples: Samples, stacks: SampleStacks) -> Iterator[Columns]:
     columns |= {"samples": samples.column("count"), "period": samples.column("period")}
     for key in ("cpu", "stall", *span_labels.KINDS):
         numbers, values = keys.SAMPLE_KEYS[key].read(card)
-        columns[key] = [own[0] for own in values], numbers[samples.rows]
+        columns[key] = [value[0] for value in values], numbers[samples.rows]
     innermost = stacks.tree["label"][stacks.leaves]
     for key in ("module", "function", "file", "line", "category"):
         columns[key] = [getattr(frame, key) for frame in stacks.frames], innermost
@@ -107,8 +109,8 @@ def _stacks(stacks: SampleStacks) -> Iterator[Columns]:
         offsets = bounds.astype(np.int32)
         numbers = leaves[done : (done := done + len(bounds) - 1)]
         yield {"stack": numbers.astype(np.int64)} | {
-            name: pa.ListArray.from_arrays(offsets, own.take(labels), _TEXTS)
-            for name, own in lists.items()
+            name: pa.ListArray.from_arrays(offsets, texts.take(labels), _TEXTS)
+            for name, texts in lists.items()
         }
 
 
@@ -118,7 +120,7 @@ def _traced(table: str, traced: Traced) -> Iterator[Columns]:
         if name.endswith("_ns"):
             columns[name] = traced.session_ns(traced[name.removesuffix("_ns")])
         elif name == "purpose":
-            spelt = {own.value: own.name.lower().replace("_", " ") for own in Purpose}
+            spelt = {purpose.value: purpose.name.lower().replace("_", " ") for purpose in Purpose}
             columns[name] = [spelt.get(number) for number in range(256)], traced[name]
         else:
             is_text = _SCHEMAS[table][name] == _TEXT
@@ -146,10 +148,8 @@ def _session(card: Card) -> Iterator[Columns]:
 
 
 def _write_table(root: Path, table: str, card: Card, batches: Iterable[Columns]) -> None:
-    """A table without rows is written too, so that a query on it always has a schema."""
-    name, session = (
-        quote(own, "") for own in (card.entry.name, card.result.folder.manifest.session)
-    )
+    """Writes one card's part of a table, even without rows, so that a query has a schema."""
+    name, session = quote(card.entry.name, ""), quote(card.result.folder.manifest.session, "")
     path, schema = root / table / f"card={name}" / f"session={session}", pa.schema(_SCHEMAS[table])
     with (
         replacing(path / "data.parquet") as file,
@@ -162,10 +162,10 @@ def _write_table(root: Path, table: str, card: Card, batches: Iterable[Columns])
 
 
 def _chosen(card: Card, selection: Selection) -> Samples:
-    """Unless an event is asked for, the samples of all events."""
+    """Returns a card's selected samples: those of all events, unless one is asked for."""
     events = card.index.summary.events
-    own = replace(selection, event=selection.event or (events[0].name if events else None))
-    samples = next((s for s in select(card.result, own).cards if s.card is card), None)
+    of_one_event = replace(selection, event=selection.event or (events[0].name if events else None))
+    samples = next((s for s in select(card.result, of_one_event).cards if s.card is card), None)
     if samples and not selection.event:
         samples.wanted.pop("event")
     return samples or Samples(card, slice(0, 0))
@@ -173,12 +173,12 @@ def _chosen(card: Card, selection: Selection) -> Samples:
 
 def write(result: Result, selection: Selection, path: Path) -> list[str]:
     if path == output.STANDARD_OUTPUT or (path.exists() and not path.is_dir()):
-        raise CardprofError(f"Parquet is written into a folder, and {path} is none")
+        raise CardprofError(f"Parquet is written into a folder, and {path} is not one")
     selected, count = select(result, selection), 0
     notes = selected.notes if selection.event or not selected.count else []
-    own = {"kernel": trace_rows.by_name, "frame": span_labels.as_frames}
+    labellers = {"kernel": trace_rows.by_name, "frame": span_labels.as_frames}
     commands, _ = trace_rows.select(
-        result, selection, lambda c: c.index.trace.table("commands"), own
+        result, selection, lambda c: c.index.trace.table("commands"), labellers
     )
     calls, _ = trace_rows.select(result, selection, lambda c: c.index.trace.table("calls"))
     for card in chosen_cards(result, selection):

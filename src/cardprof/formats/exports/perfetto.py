@@ -28,7 +28,7 @@ from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.records import SpanType
 
 MAX_SAMPLES = 200_000_000
-_PIDS_A_CARD = 10_000_000  # More than Linux has, so that two cards' processes stay apart.
+_PIDS_PER_CARD = 10_000_000  # More than Linux has, so that two cards' processes stay apart.
 _UTILISATION_STEPS = 2000
 _USES_INTERNED_DATA = TracePacket.SEQ_NEEDS_INCREMENTAL_STATE
 _BATCH, _STACK_BATCH = 1 << 16, 1024
@@ -39,7 +39,10 @@ def _batches(count: int) -> Iterator[slice]:
 
 
 def _lanes(starts: Array, ends: Array) -> Array:
-    """For slices in order of start, the longer first. Those that nest share lane 0."""
+    """Returns a lane for each slice, so that slices overlap only where they nest, in lane 0.
+
+    The slices must be in order of their start, the longer first.
+    """
     lanes = np.zeros(len(starts), np.int64)
     if (starts[1:] >= ends[:-1]).all():
         return lanes
@@ -58,11 +61,11 @@ def _lanes(starts: Array, ends: Array) -> Array:
 
 
 class _CardWriter:
-    """Each card is a sequence of its own."""
+    """Writes the packets of one card, as a packet sequence of their own."""
 
     def __init__(self, file: BinaryIO, card: Card, number: int, event: str) -> None:
         self._file, self._card, self._sequence = file, card, number + 1
-        self._first_pid = number * _PIDS_A_CARD
+        self._first_pid = number * _PIDS_PER_CARD
         self._prefix = f"{card.entry.name}: " if len(card.result.cards) > 1 else ""
         self._ids = itertools.count(self._sequence << 32)
         self._tracks: dict[object, int] = {}
@@ -89,8 +92,12 @@ class _CardWriter:
         passed = np.cumsum(counts, dtype=np.int64)
         for part in _batches(total := int(passed[-1]) if len(passed) else 0):
             rows = np.searchsorted(passed, np.arange(part.start, min(part.stop, total)), "right")
-            own = threads[rows]
-            fields = {"pid": pids[own], "tid": tids[own], "callstack_iid": stacks.leaves[rows]}
+            thread = threads[rows]
+            fields = {
+                "pid": pids[thread],
+                "tid": tids[thread],
+                "callstack_iid": stacks.leaves[rows],
+            }
             sample = wire.messages(
                 pb.PerfSample, cpu=cpus[rows], timebase_count=totals[rows], **fields
             )
@@ -98,10 +105,8 @@ class _CardWriter:
 
     def commands(self, traced: Traced) -> None:
         def track(row: int) -> tuple[int, str]:
-            device = traced.lists.texts[devices[row]]
-            return self._process(
-                traced.lists.threads[threads[row]]
-            ), f"{device} queue {queues[row]}"
+            device, thread = traced.lists.texts[devices[row]], traced.lists.threads[threads[row]]
+            return self._process(thread), f"{device} queue {queues[row]}"
 
         threads, devices, queues = traced["thread"], traced["device"], traced["queue"]
         delays = traced["start"] - traced["queued"]
@@ -127,7 +132,7 @@ class _CardWriter:
         owners = (self._pids(traced), is_frame, np.where(is_frame, domains, threads))
         self._slices(traced, owners, track)
 
-    def value(self, name: str, time_ns: int, value: float) -> None:
+    def counter(self, name: str, time_ns: int, value: float) -> None:
         track = self._track(
             name, TrackDescriptor(name=self._prefix + name, counter=pb.CounterDescriptor())
         )
@@ -147,6 +152,7 @@ class _CardWriter:
             self._put(packet)
 
     def _define(self, stacks: SampleStacks) -> None:
+        """Writes the frames and call stacks that the samples refer to by number."""
         names = pb.InternedData(build_ids=[pb.InternedString(iid=1, str=b"")])
         modules: dict[str, int] = {}
         for id_, frame in enumerate(stacks.frames, 1):
@@ -172,11 +178,14 @@ class _CardWriter:
         track_of: Callable[[int], tuple[int, str]],
         **arguments: Array,
     ) -> None:
-        """Rows with equal `owners` share the parent and name that `track_of` gives."""
+        """Writes each row as a slice.
+
+        Rows with equal `owners` share a track, whose parent and name `track_of` gives.
+        """
         starts = traced.session_ns(traced["start"]).clip(0)
         ends, names = np.maximum(traced.session_ns(traced["end"]), starts), traced["name"]
         order = np.lexsort((-ends, starts, *owners))
-        edges = np.flatnonzero(np.logical_or.reduce([np.diff(own[order]) != 0 for own in owners]))
+        edges = np.flatnonzero(np.logical_or.reduce([np.diff(ids[order]) != 0 for ids in owners]))
         for rows in np.split(order, edges + 1) if len(order) else ():
             (parent, name), lanes = track_of(rows[0]), _lanes(starts[rows], ends[rows])
             track = TrackDescriptor(parent_uuid=parent, name=name)
@@ -221,7 +230,7 @@ class _CardWriter:
         return self._track((thread.pid, thread.tid, thread.name), TrackDescriptor(thread=described))
 
     def _pid(self, thread: Thread) -> int:
-        """perf's -1, for a task that has gone, is unsigned here and signed there."""
+        """Returns a pid as Perfetto's signed number. perf gives -1 for a task that has gone."""
         return (thread.pid + self._first_pid + 2**31) % 2**32 - 2**31
 
     def _track(self, key: object, track: TrackDescriptor) -> int:
@@ -242,8 +251,11 @@ class _CardWriter:
         self._file.write(wire.messages(pb.Trace, packet=packets).joined())
 
 
-def _values(result: Result, selection: Selection) -> Iterator[tuple[str, str, int, float]]:
-    """Counters belong to whole cards, so only those and the time narrow them."""
+def _counter_values(result: Result, selection: Selection) -> Iterator[tuple[str, str, int, float]]:
+    """Yields the card, the name, the time and the value of each reading of a counter.
+
+    Counters belong to whole cards, so only the filters by card and by time apply.
+    """
     whole = Selection({"card": selection.patterns.get("card", ["*"])}, selection.time_ns)
     for row in tracks.views("counters")["time"](result, whole, None).rows:
         name, value = row["name"], row["value"]
@@ -265,8 +277,10 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             "export with --time, or use pprof"
         )
 
-    def traced(table: str, own: dict[str, trace_rows.Labeller]) -> list[Traced]:
-        return trace_rows.select(result, selection, lambda c: c.index.trace.table(table), own)[0]
+    def traced(table: str, labellers: dict[str, trace_rows.Labeller]) -> list[Traced]:
+        return trace_rows.select(
+            result, selection, lambda c: c.index.trace.table(table), labellers
+        )[0]
 
     by_frame = span_labels.as_frames
     commands = traced("commands", {"kernel": trace_rows.by_name, "frame": by_frame})
@@ -283,6 +297,6 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             writer.commands(commands[number])
             writer.calls(calls[number])
             writer.spans(spans[number])
-        for card_name, name, time_ns, value in _values(result, selection):
-            writers[card_name].value(name, time_ns, value)
+        for card_name, name, time_ns, value in _counter_values(result, selection):
+            writers[card_name].counter(name, time_ns, value)
     return notes

@@ -20,7 +20,10 @@ _BATCH = 4096
 
 
 class _Writer:
-    """Profiles that follow one another are read as one, so the samples go out in parts."""
+    """Makes a profile in parts: batches of samples, and then `rest`, which has all else.
+
+    Protobuf reads messages that follow one another as one.
+    """
 
     def __init__(self) -> None:
         self.rest = Profile()

@@ -36,15 +36,16 @@ class _Profile:
 def _threads(
     samples: Samples, leaves: Numbers, in_order: bool
 ) -> Iterator[tuple[str, Array, Array]]:
+    """Yields each thread's name, stacks and weights. Equal stacks in a row are merged."""
     threads, periods = samples.column("thread"), samples.column("period")
     for rows in groups(threads):
         thread = samples.card.index.summary.threads[threads[rows[0]]]
-        own = leaves[rows]
-        order = np.argsort(samples.column("time")[rows] if in_order else own, kind="stable")
-        rows, own = rows[order], own[order]
-        starts = np.flatnonzero(np.append(True, own[1:] != own[:-1]))
+        stacks = leaves[rows]
+        order = np.argsort(samples.column("time")[rows] if in_order else stacks, kind="stable")
+        rows, stacks = rows[order], stacks[order]
+        starts = np.flatnonzero(np.append(True, stacks[1:] != stacks[:-1]))
         name = f"{thread.process} {thread.pid}, {thread.name} {thread.tid}"
-        yield name, own[starts], np.add.reduceat(periods[rows], starts)
+        yield name, stacks[starts], np.add.reduceat(periods[rows], starts)
 
 
 def _write_profile(file: BinaryIO, profile: _Profile, unit: str) -> None:
@@ -75,13 +76,14 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
         "$schema": _SCHEMA,
         "exporter": f"cardprof@{cardprof.__version__}",
         "name": f"{result.folder.manifest.session}: {selected.event}",
-        "notes": list(map(printable, notes[:-1])),  # speedscope passes over a key that is not its.
+        "notes": list(map(printable, notes[:-1])),  # speedscope ignores keys that it does not know.
         "shared": {"frames": frames},
     }
     with output.created(path) as file:
         file.write(encode(head)[:-1] + b',"profiles":[')
         for number, profile in enumerate(profiles):
-            file.write(b"," * bool(number))
+            if number:
+                file.write(b",")
             _write_profile(file, profile, "nanoseconds" if output.is_time(selected) else "none")
         file.write(b"]}\n")
     if not in_order:

@@ -149,6 +149,14 @@ class Importer:
         if self._damaged_records:
             skipped = counted(self._damaged_records, "damaged record")
             yield Record(note=Note(text=f"The import skipped {skipped}."))
+        if self._metadata.damaged_features:
+            sections = counted(self._metadata.damaged_features, "damaged section")
+            yield Record(
+                note=Note(
+                    text=f"The import skipped {sections} of perf's header, so build ids or the "
+                    "names of events may be missing."
+                )
+            )
         yield Record(losses=self._losses())
         yield Record(end=self._end)
 

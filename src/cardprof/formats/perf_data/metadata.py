@@ -1,7 +1,6 @@
 """What a perf.data says about itself: events, machine and build ids."""
 
 import struct
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from cardprof.common import perf_abi
@@ -19,10 +18,13 @@ _USUAL_MAX_STACK = 127
 
 @dataclass
 class Metadata:
+    """Collects a raw header and the build ids from a perf.data's events and features."""
+
     header: Header = field(default_factory=lambda: Header(target=Header.IMPORT, recorder="perf"))
     build_ids: dict[bytes, str] = field(default_factory=dict)
     is_directory_form: bool = False
-    _types: dict[int, int] = field(default_factory=dict)  # By id: sample_type.
+    damaged_features: int = 0
+    _types: dict[int, int] = field(default_factory=dict)  # Each event id's sample_type.
     _first: Attributes = field(default_factory=Attributes)
 
     def add_event(self, attributes: bytes, ids: bytes) -> None:
@@ -51,9 +53,9 @@ class Metadata:
         self.build_ids[record[36:].partition(b"\0")[0]] = record[12 : 12 + size].hex()
 
     def add_feature(self, feature: int, data: bytes) -> None:
-        """Takes a feature's section. If it is damaged, only what it says is lost."""
+        """Takes a feature's section. A damaged one is counted, and the rest of it is skipped."""
         header = self.header
-        with suppress(struct.error, IndexError):
+        try:
             if feature == _BUILD_IDS:
                 at = 0
                 while at < len(data) and (size := struct.unpack_from("<H", data, at + 6)[0]):
@@ -77,6 +79,8 @@ class Metadata:
             elif feature == _EVENT_NAMES:
                 self._read_event_names(data)
             self.is_directory_form |= feature == _DIRECTORY_FORM
+        except (struct.error, IndexError):
+            self.damaged_features += 1
 
     def _read_event_names(self, data: bytes) -> None:
         count, attributes_size = struct.unpack_from("<II", data)

@@ -1,4 +1,4 @@
-// Gets tables from the server, or in a report, from those that the file keeps.
+// Gets tables from the server, or in a report, from the answers that its file holds.
 import { selection } from "./state.js";
 
 const kept = JSON.parse(document.getElementById("kept")?.textContent ?? "null");
@@ -15,7 +15,7 @@ function order(a, b) {
 
 function fromReport(name, question) {
   const same = ([key, value]) => JSON.stringify(question[key] ?? "") === JSON.stringify(value);
-  const found = kept.find((own) => own.name === name && Object.entries(own.question).every(same));
+  const found = kept.find((entry) => entry.name === name && Object.entries(entry.question).every(same));
   if (!found) return { problem: "this report does not hold that; `cardprof view` shows it all" };
   if (!found.answer.rows) return found.answer;
   const { order_by: sort, ascending, top } = question;
@@ -42,6 +42,7 @@ async function fromServer(name, question, signal) {
   return response.ok ? response.json() : { problem: (await response.text()).trim() };
 }
 
+/** Returns the table `name` for the current selection, or throws a Problem. */
 export async function ask(name, question = {}, signal = undefined) {
   const answer = isReport ? fromReport(name, question) : await fromServer(name, question, signal);
   signal?.throwIfAborted();

@@ -8,6 +8,7 @@ const SHORTEST_NS = 100;
 const TICK_PIXELS = 110;
 const DRAG_PIXELS = 4;
 
+/** Returns the position and the label of each tick, for a time range that is `width` pixels wide. */
 export function ticks([first, last], width) {
   const wanted = ((last - first) * TICK_PIXELS) / width;
   const power = 10 ** Math.floor(Math.log10(wanted));
@@ -18,7 +19,7 @@ export function ticks([first, last], width) {
   return found.map(({ x, text }) => ({ x, text: x + 7 * text.length < width ? text : "" }));
 }
 
-/** Keeps a range's length, and moves it into the session if need be. */
+/** Returns a range of the same length, moved into the session if it reaches outside. */
 export function fitted([first, last], lengthNs) {
   const length = Math.round(Math.min(Math.max(last - first, SHORTEST_NS), lengthNs));
   const start = Math.round(Math.min(Math.max(first, 0), lengthNs - length));
@@ -30,6 +31,7 @@ export function selectTime(range, lengthNs, replaces = false) {
   go(timeChange(last - first < lengthNs ? [first, last] : null), replaces);
 }
 
+/** Returns a range `factor` times as long. The point at the fraction `part` of it stays put. */
 export function zoomed([first, last], factor, part = 0.5) {
   const length = Math.max((last - first) * factor, SHORTEST_NS);
   const fixed = first + part * (last - first);

@@ -11,9 +11,9 @@ function chip(title, text, removal) {
   return h("span.chip", { title: text }, h("b", title), h("span", printable(text)), !isReport && remove);
 }
 
-function adder(keys) {
+function filterInput(keys) {
   const key = h("select", { "aria-label": "Filter by" },
-    keys.map((own) => h("option", { value: own, selected: own === "function" }, titleOfKey(own))));
+    keys.map((name) => h("option", { value: name, selected: name === "function" }, titleOfKey(name))));
   const onkeydown = ({ key: pressed, target }) => {
     if (pressed !== "Enter" || !target.value.trim()) return;
     go({ [filterKey(key.value)]: [...(filters()[key.value] ?? []), target.value.trim()] });
@@ -22,6 +22,7 @@ function adder(keys) {
   return h(".adder", "Filter", key, h("input", { "aria-label": "Filter", placeholder, onkeydown }));
 }
 
+/** Returns the changes to the address that remove the whole selection. */
 export const cleared = () =>
   Object.fromEntries(["time", ...Object.keys(filters()).map(filterKey)].map((key) => [key, null]));
 
@@ -29,7 +30,7 @@ export function chips(about) {
   const chosen = isReport ? about.selection : { filters: filters(), time_ns: timeRange() };
   const items = Object.entries(chosen.filters ?? {}).flatMap(([key, values]) =>
     values.map((value) =>
-      chip(titleOfKey(key), value, { [filterKey(key)]: values.filter((own) => own !== value) })));
+      chip(titleOfKey(key), value, { [filterKey(key)]: values.filter((other) => other !== value) })));
   if (chosen.time_ns) {
     const [first, last] = isReport ? about.range : chosen.time_ns;
     const [from, to] = [first, last].map((ns) => moment(ns, (last - first) / 100));
@@ -39,6 +40,6 @@ export function chips(about) {
   return [
     items.length ? items : hint("The whole session. Drag across the strip to select a time."),
     items.length > 1 && h("button.plain", { onclick: () => go(cleared()) }, "Clear all"),
-    adder(about.keys),
+    filterInput(about.keys),
   ];
 }

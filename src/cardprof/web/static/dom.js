@@ -5,7 +5,7 @@ function filled(element, attributes, children) {
     if (value === undefined || value === null || value === false) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name !== "style") element.setAttribute(name, value === true ? "" : value);
-    else for (const [key, own] of Object.entries(value)) element.style.setProperty(key, own);
+    else for (const [key, setting] of Object.entries(value)) element.style.setProperty(key, setting);
   }
   for (const child of children.flat(3)) if (child || child === 0) element.append(child);
   return element;
@@ -20,18 +20,19 @@ function made(create, tag, rest) {
   return element;
 }
 
-/** h("td.number", {title: "..."}, children...). The attributes may be left out. */
+/** Makes an element, as in h("td.number", {title: "..."}, children...). Attributes are optional. */
 export const h = (tag, ...rest) => made((name) => document.createElement(name), tag, rest);
 
 export const svg = (tag, ...rest) =>
   made((name) => document.createElementNS("http://www.w3.org/2000/svg", name), tag, rest);
 
+/** Replaces an element's children, and returns the element. */
 export function fill(element, ...children) {
   element.replaceChildren();
   return filled(element, {}, children);
 }
 
-/** A context that draws in CSS pixels, sharply. */
+/** Sizes a canvas, and returns a context that draws in CSS pixels at the screen's resolution. */
 export function surface(canvas, width, height) {
   const ratio = devicePixelRatio;
   Object.assign(canvas, { width: Math.round(width * ratio), height: Math.round(height * ratio) });

@@ -56,5 +56,5 @@ export function cell(column, row) {
   if (column.unit in UNITS) return UNITS[column.unit](value);
   if (Array.isArray(value)) return printable(value.join(", "));
   if (typeof value !== "object") return printable(value);
-  return printable(Object.entries(value).map(([key, own]) => `${key}=${own}`).join(", "));
+  return printable(Object.entries(value).map(([key, item]) => `${key}=${item}`).join(", "));
 }

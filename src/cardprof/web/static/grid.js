@@ -44,8 +44,8 @@ function content(column, row, options) {
   return h("span.share", { style, class: column.key === "total_share" && "total" }, h("i"), text);
 }
 
-/** For each row of a tree, its parent's number and whether it has children. */
-function family(rows) {
+/** Returns, for each row of a tree, its parent's number and whether it has children. */
+function treeOf(rows) {
   const path = [];
   return rows.map((row, at) => {
     path[row.depth] = at;
@@ -54,6 +54,8 @@ function family(rows) {
 }
 
 /**
+ * Returns a table element, which is a tree if the rows have a `depth`.
+ *
  * Options: `hide` (keys), `first` (the key of the leading column), `cells` (a renderer for some
  * keys), `isSortable`, `choose(row)` for a click, `open(row)` for a double click or Enter,
  * `filter(row)` for the changes to the address that keep only this row, and `rowClass(row)`.
@@ -65,7 +67,7 @@ export function grid(table, options = {}) {
     ?? NAMES.map((key) => columns.find((c) => c.key === key)).find(Boolean)
     ?? columns.find(isText);
   if (main) columns.unshift(...columns.splice(columns.indexOf(main), 1));
-  const kin = rows[0]?.depth === undefined ? null : family(rows);
+  const tree = rows[0]?.depth === undefined ? null : treeOf(rows);
   const isOpen = rows.map((row) => row.total_share >= (options.openShare ?? OPEN_SHARE));
   const filterOf = (row) => !isReport && options.filter?.(row);
   const body = h("tbody");
@@ -80,8 +82,8 @@ export function grid(table, options = {}) {
       const poor = row.poor?.includes(column.key) ? " poor" : "";
       return h("td", { class: kind + poor, title }, content(column, row, options));
     });
-    if (kin) {
-      const onclick = () => kin[at].isParent && fold(at, !isOpen[at]);
+    if (tree) {
+      const onclick = () => tree[at].isParent && fold(at, !isOpen[at]);
       cells[0].prepend(h("span.twist", { onclick, ondblclick: (e) => e.stopPropagation() }));
       cells[0].style.setProperty("--depth", row.depth);
     }
@@ -90,7 +92,7 @@ export function grid(table, options = {}) {
       cells[0].append(h("button.only", { tabindex: -1, title: "Keep only this (f)", onclick }, "Filter"));
     }
     return h("tr", {
-      tabindex: -1, "data-at": at, "aria-level": kin && row.depth + 1, class: options.rowClass?.(row),
+      tabindex: -1, "data-at": at, "aria-level": tree && row.depth + 1, class: options.rowClass?.(row),
       onfocus: () => at === current || move(at),
       onclick: (event) => event.currentTarget.ariaSelected || move(at),
       ondblclick: () => options.open?.(row),
@@ -102,9 +104,9 @@ export function grid(table, options = {}) {
     let hiddenBelow = Infinity;
     rows.forEach((row, at) => {
       if (row.depth > hiddenBelow) return;
-      hiddenBelow = kin && !isOpen[at] ? row.depth : Infinity;
+      hiddenBelow = tree && !isOpen[at] ? row.depth : Infinity;
       if (!lines.has(at)) lines.set(at, line(at));
-      if (kin?.[at].isParent) lines.get(at).setAttribute("aria-expanded", isOpen[at]);
+      if (tree?.[at].isParent) lines.get(at).setAttribute("aria-expanded", isOpen[at]);
       shown.push(lines.get(at));
     });
     fill(body, shown);
@@ -134,13 +136,13 @@ export function grid(table, options = {}) {
     const place = lines.get(current).sectionRowIndex;
     const step = (by) => () =>
       move(+body.rows[Math.min(Math.max(place + by, 0), body.rows.length - 1)].dataset.at);
-    const isUnfolded = kin?.[current].isParent && isOpen[current];
+    const isUnfolded = tree?.[current].isParent && isOpen[current];
     const action = {
       ArrowDown: step(1), ArrowUp: step(-1), PageDown: step(20), PageUp: step(-20),
       Home: step(-Infinity), End: step(Infinity),
-      ArrowRight: kin?.[current].isParent && (isUnfolded ? step(1) : () => fold(current, true)),
-      ArrowLeft: kin && (() =>
-        isUnfolded ? fold(current, false) : kin[current].parent >= 0 && move(kin[current].parent)),
+      ArrowRight: tree?.[current].isParent && (isUnfolded ? step(1) : () => fold(current, true)),
+      ArrowLeft: tree && (() =>
+        isUnfolded ? fold(current, false) : tree[current].parent >= 0 && move(tree[current].parent)),
       Enter: options.open && (() => options.open(rows[current])),
       f: filterOf(rows[current]) && (() => go(filterOf(rows[current]))),
     }[event.key];
@@ -152,7 +154,7 @@ export function grid(table, options = {}) {
   show();
   if (rows.length) move(Math.max(options.chosen ?? 0, 0), false);
   const head = h("thead", h("tr", columns.map((c) => heading(c, options.isSortable, main))));
-  const role = kin ? "treegrid" : "grid";
+  const role = tree ? "treegrid" : "grid";
   return h("table.grid", { role, onkeydown, class: options.open && "opens" }, head, body);
 }
 

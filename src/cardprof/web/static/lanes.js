@@ -21,6 +21,7 @@ export function scaleOf(lane) {
   return [Math.min(0, ...values), Math.max(lane.most ?? 0, ...values)];
 }
 
+/** Returns a value as text, in the lane's unit. */
 export function amount(lane, value, write = decimal) {
   if (lane.unit === "ns/s") return `${(value / 1e9).toFixed(2)} cores`;
   if (lane.unit === "running") return `${percent(value)} running`;
@@ -31,8 +32,12 @@ export function amount(lane, value, write = decimal) {
   return write(value) + (/^[a-z]/i.test(unit) ? ` ${unit}` : unit);
 }
 
-export const topOfScale = (lane) =>
-  lane.shape === "marks" ? "" : lane.key === "stall" ? "by stall reason" : `up to ${amount(lane, scaleOf(lane)[1], brief)}`.replace(/ [\w-]{5,}\/s$/, "/s");
+/** Returns the short text beside a lane's title that says how high the lane goes. */
+export function topOfScale(lane) {
+  if (lane.shape === "marks") return "";
+  if (lane.key === "stall") return "by stall reason";
+  return `up to ${amount(lane, scaleOf(lane)[1], brief)}`.replace(/ [\w-]{5,}\/s$/, "/s");
+}
 
 function area(context, values, width, yOf, base) {
   const step = width / values.length;
@@ -68,6 +73,7 @@ function drawAmounts(context, lane, { width, height, colour }) {
   }
 }
 
+/** Draws marks that are too small to see one by one, as a bar for each pixel. */
 function drawDense(context, level, top, { width, colour }) {
   const step = width / level.busy.length;
   const tints = level.names.map((name) => colour(tintOfName(name)));
@@ -94,7 +100,7 @@ function drawMarks(context, level, top, { width, colour, range: [first, last] })
     const long = xOf(mark.end_ns) - x;
     context.fillStyle = colour(tintOfName(mark.name));
     context.beginPath();
-    context.roundRect(x, top + 1, Math.max(long - (long > 3), 1), LEVEL - 2, long > 6 ? 2 : 0);
+    context.roundRect(x, top + 1, Math.max(long > 3 ? long - 1 : long, 1), LEVEL - 2, long > 6 ? 2 : 0);
     context.fill();
     context.fillStyle = colour("--on-tint");
     label(context, mark.name, Math.max(x, 0) + 4, top + LEVEL / 2 + 0.5, long - 8);
@@ -103,7 +109,7 @@ function drawMarks(context, level, top, { width, colour, range: [first, last] })
   }
 }
 
-/** `frame` has the `width`, `height`, time `range` and a `colour` function. */
+/** Draws a lane. `frame` has the `width`, the `height`, the time `range` and a `colour` function. */
 export function drawLane(context, lane, frame) {
   if (lane.shape !== "marks") return drawAmounts(context, lane, frame);
   lane.levels.forEach((level, at) => {

@@ -19,7 +19,7 @@ function heatMap(rows, hottest, onclick) {
       style: { top: `${(at / rows.length) * 99.5}%`, opacity: 0.25 + rows[at].share / hottest } })));
 }
 
-/** `cells(row, at)` gives a row's own part, and `onchoose(row)` follows the user's choice. */
+/** Makes a list. `cells(row, at)` gives a row's content, and `onchoose(row)` gets the user's choice. */
 export function listing(title, rows, cells, onchoose) {
   const id = title.toLowerCase();
   const body = h(".code-rows", { style: { height: `${rows.length * ROW}px` } });
@@ -33,8 +33,8 @@ export function listing(title, rows, cells, onchoose) {
     return h(".code-row", {
       id: `${id}-${at}`, role: "option", "aria-selected": String(at === current),
       class: isLinked(row) && "linked", onclick: () => getSelection().isCollapsed && choose(at),
-      style: { top: `${at * ROW}px`, "--own": row.share / hottest },
-    }, h("span.own", row.samples > 0 && [percent(row.share), h("small", count(row.samples))]), cells(row, at));
+      style: { top: `${at * ROW}px`, "--heat-level": row.share / hottest },
+    }, h("span.measure", row.samples > 0 && [percent(row.share), h("small", count(row.samples))]), cells(row, at));
   }
 
   function draw(isStale = true) {
@@ -45,7 +45,7 @@ export function listing(title, rows, cells, onchoose) {
     drawnFrom = first;
   }
 
-  /** Without a choice of the user's. `linked` tells the rows that belong to the other list's. */
+  /** Scrolls to a row without calling `onchoose`. `linked(row)` says which rows to highlight. */
   function show(at, linked = () => false) {
     [current, isLinked] = [at, linked];
     const [above, height] = [at * ROW - scroller.scrollTop, scroller.clientHeight];

@@ -54,7 +54,7 @@ const help = h("dialog", { "aria-label": "Keys", onclick: () => help.close() }, 
   h("dl", KEYS.map(([keys, effect]) => [h("dt", h("kbd", keys)), h("dd", effect)])));
 let about, strip, shown, pending;
 
-/** A report in a sandboxed frame may use no storage. */
+/** Returns localStorage, or nothing where it is forbidden, as in a sandboxed frame. */
 function storage() {
   try {
     return localStorage;
@@ -94,16 +94,16 @@ function heading() {
 function keepingPlace(isSameView, change) {
   const focused = document.activeElement;
   const scrollers = () => (isSameView ? [...stage.querySelectorAll("[data-scrolls]")] : []);
-  const tops = new Map(scrollers().map((own) => [own.dataset.scrolls, own.scrollTop]));
+  const tops = new Map(scrollers().map((scroller) => [scroller.dataset.scrolls, scroller.scrollTop]));
   change();
-  for (const own of scrollers()) own.scrollTop = tops.get(own.dataset.scrolls) ?? 0;
+  for (const scroller of scrollers()) scroller.scrollTop = tops.get(scroller.dataset.scrolls) ?? 0;
   if (focused.isConnected && focused !== document.body) return;
-  const twin = focused.id && document.getElementById(focused.id);
-  (twin || stage.querySelector("[data-first], .sheet tr[tabindex='0']") || stage)
+  const replacement = focused.id && document.getElementById(focused.id);
+  (replacement || stage.querySelector("[data-first], .sheet tr[tabindex='0']") || stage)
     .focus({ preventScroll: true });
-  if (twin?.type === "search") {
-    twin.value = focused.value;
-    twin.setSelectionRange(focused.selectionStart, focused.selectionEnd);
+  if (replacement?.type === "search") {
+    replacement.value = focused.value;
+    replacement.setSelectionRange(focused.selectionStart, focused.selectionEnd);
   }
 }
 
@@ -118,10 +118,10 @@ async function describeResult() {
 
 async function render() {
   const views = VIEWS.filter(([name]) => name !== "compare" || about.baseline);
-  const [name, title, view] = views.find(([own]) => own === state().get("view")) ?? views[0];
+  const [name, title, view] = views.find(([id]) => id === state().get("view")) ?? views[0];
   document.title = `${title} · ${about.name} · cardprof`;
-  const tab = ([own, text]) =>
-    h("a", { id: `tab-${own}`, href: href({ view: own }), "aria-current": own === name && "page" }, text);
+  const tab = ([id, text]) =>
+    h("a", { id: `tab-${id}`, href: href({ view: id }), "aria-current": id === name && "page" }, text);
   keepingPlace(false, () => {
     fill(bar, heading());
     fill(tabs, views.map(tab));

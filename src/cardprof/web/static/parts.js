@@ -4,7 +4,7 @@ import { fill, h } from "./dom.js";
 import { counted, printable, sentence } from "./format.js";
 import { go, href, state } from "./state.js";
 
-/** Sets what stands between backquotes as code. */
+/** Returns a text's elements, in which whatever is between backquotes is code. */
 export const prose = (text) =>
   printable(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 
@@ -24,7 +24,7 @@ export const recordingNotes = (sentences, open) =>
 export const failures = (table) =>
   table.failures.length > 0 && h(".warning.failures", { role: "alert" }, notes(table.failures.map(sentence)));
 
-/** An expected failure becomes its sentence. */
+/** Returns an element that explains a Problem. Any other error is thrown again. */
 export function explained(error) {
   if (error instanceof Problem) return empty(sentence(error.message));
   throw error;
@@ -82,7 +82,7 @@ export const hint = (text) => h("span.hint", text);
 
 const tip = h(".tooltip", { role: "tooltip", hidden: true });
 
-/** The first line is the heading. Without lines, it goes away. */
+/** Shows a tooltip at the pointer, with the first line as its heading. Without lines, hides it. */
 export function tooltip(event, lines) {
   tip.hidden = !lines;
   if (!lines) return;

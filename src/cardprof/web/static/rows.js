@@ -10,13 +10,14 @@ const PATTERNS = {
   line: (row) => row.file && (row.line ? `${row.file}:${row.line}` : row.file),
 };
 
+/** Returns the changes to the address that select only this row, or false if none would. */
 export function filterTo(row, keys) {
   const patterns = keys.map((key) => [filterKey(key), PATTERNS[key]?.(row) ?? row[key]]);
   const known = patterns.filter(([, pattern]) => pattern || pattern === 0);
   return known.length > 0 && Object.fromEntries(known);
 }
 
-/** A name alone may be that of several functions. */
+/** Returns the keys that identify a row's function, since several may share a name. */
 export const functionOf = (row) => ({ function: row.function, module: row.module, where: row.where });
 
 export const spelt = (row) => [row.function, row.where, "in", row.module].filter(Boolean).join(" ");

@@ -4,7 +4,7 @@ const FILTER = "only.";
 const SELECTION = ["time", "event", "inline"];
 
 const WRITE_MS = 150; // Browsers refuse to change the address as often as a held key repeats.
-let [unwritten, resting] = [null, null];
+let [unwritten, writeTimer] = [null, null];
 addEventListener("hashchange", () => (unwritten = null));
 
 export const state = () => new URLSearchParams((unwritten ?? location.hash).slice(1));
@@ -18,20 +18,20 @@ export function href(changes) {
   }
   for (const [key, value] of Object.entries(changes)) {
     next.delete(key);
-    for (const own of [value].flat()) if (own || own === 0) next.append(key, own);
+    for (const item of [value].flat()) if (item || item === 0) next.append(key, item);
   }
   return `#${next.toString().replaceAll("%3A", ":").replaceAll("%2C", ",")}`;
 }
 
-/** `replaces` keeps small steps, such as a turn of the wheel, out of the history. */
+/** Changes the address. `replaces` keeps a small step, such as a zoom, out of the history. */
 export function go(changes, replaces = false) {
   write();
   location[replaces ? "replace" : "assign"](href(changes));
 }
 
 function write() {
-  clearTimeout(resting);
-  resting = unwritten && setTimeout(write, WRITE_MS);
+  clearTimeout(writeTimer);
+  writeTimer = unwritten && setTimeout(write, WRITE_MS);
   if (unwritten) history.replaceState(null, "", unwritten);
   unwritten = null;
 }
@@ -39,7 +39,7 @@ function write() {
 /** Writes into the address what a view has already shown by itself. */
 export function remember(changes) {
   unwritten = href(changes);
-  if (!resting) write();
+  if (!writeTimer) write();
 }
 
 export const filterKey = (key) => FILTER + key;
@@ -51,7 +51,7 @@ export function filters() {
   return found;
 }
 
-/** In nanoseconds. The address has seconds, as `--time` does. */
+/** Returns the selected time in nanoseconds, or null. The address has seconds, as `--time` does. */
 export function timeRange() {
   const [first, last] = (state().get("time") ?? "").split(":").map((s) => Math.round(s * 1e9));
   return first >= 0 && first < last && Number.isFinite(last) ? [first, last] : null;

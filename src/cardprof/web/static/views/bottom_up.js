@@ -25,7 +25,7 @@ function callersPane(ask) {
   function choose(row, isByUser) {
     if (isByUser) remember({ row: spelt(row) });
     clearTimeout(timer);
-    const asked = new Promise((resolve) => (timer = setTimeout(resolve, SETTLE_MS * isByUser)))
+    const asked = new Promise((resolve) => (timer = setTimeout(resolve, isByUser ? SETTLE_MS : 0)))
       .then(() => ask("callers", { callers: row.function, in_module: row.module, where: row.where,
         ...everySample(row.total_share < RARE_SHARE) }));
     pane.replaceChildren(

@@ -11,7 +11,7 @@ const MEASURES = [["shares", "Shares"], ["amounts", "Amounts"], ["launches", "Ke
 const tone = (row) => (!row.significant ? "same" : row.change > 0 ? "worse" : "better");
 
 function changes(table, keys) {
-  const column = table.columns.find((own) => own.key === "change");
+  const column = table.columns.find((other) => other.key === "change");
   const reach = table.rows.reduce((most, row) => Math.max(most, Math.abs(row.change), row.noise), 0);
   const part = (value) => Math.abs(value) / (reach || 1);
   const change = (row) => h("span.change",
@@ -29,7 +29,7 @@ function changes(table, keys) {
 
 export async function compare({ about, ask }) {
   if (!about.baseline) return empty("To compare, run `cardprof view AFTER --baseline BEFORE`.");
-  const measure = MEASURES.find(([own]) => own === state().get("of"))?.[0] ?? "shares";
+  const measure = MEASURES.find(([id]) => id === state().get("of"))?.[0] ?? "shares";
   const keys = measure === "launches" ? ["kernel"] : grouping();
   const question = { group_by: keys, ...(measure === "amounts" && { absolute: true }), ...paging() };
   const content = await ask(measure === "launches" ? "diff_launches" : "diff", question)

@@ -29,8 +29,8 @@ function boxesOf(rows, key) {
 const lineage = (box) => (box.parent ? [...lineage(box.parent), box] : []);
 
 function described({ row, name, share }) {
-  const own = row && `Self ${percent(row.share)}`;
-  return [name, row?.function && printable(row.module), `Total ${percent(share)}`, own];
+  const selfShare = row && `Self ${percent(row.share)}`;
+  return [name, row?.function && printable(row.module), `Total ${percent(share)}`, selfShare];
 }
 
 export async function flame({ ask, width: pageWidth }) {
@@ -79,7 +79,7 @@ export async function flame({ ask, width: pageWidth }) {
 
   function zoom(box) {
     root = current = box;
-    remember({ root: lineage(box).map((own) => own.name) });
+    remember({ root: lineage(box).map((ancestor) => ancestor.name) });
     draw();
   }
 

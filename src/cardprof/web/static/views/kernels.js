@@ -25,7 +25,7 @@ function showOnTimeline(row) {
 }
 
 export async function kernels({ ask }) {
-  const name = TABLES.find(([own]) => own === state().get("table"))?.[0] ?? "kernels";
+  const name = TABLES.find(([id]) => id === state().get("table"))?.[0] ?? "kernels";
   const filter = (row) => ({ [filterKey("kernel")]: row.name });
   const options = {
     kernels: { open: (row) => go(sourceOf({ function: row.name })), filter },

@@ -26,11 +26,12 @@ function diagram(title, transfers, counters) {
   const leftOf = (at) => 4 + (at * (WIDTH - BOX - 22)) / (boxes.length - 1);
   const fastest = Math.max(1, ...[...transfers, ...counters].map((row) => row.bytes_per_second ?? 0));
 
-  /** Between a box and the next. `ways` has 1 for rightward and -1 for leftward. */
+  /** Draws an arrow between a box and the next. `ways` has 1 for rightward and -1 for leftward. */
   function arrow(at, y, ways, name, row) {
     const [left, right] = [leftOf(at) + BOX + 6, leftOf(at + 1) - (at ? 6 : 20)];
     const [x, rate] = [(left + right) / 2, row?.bytes_per_second];
-    const d = `M${left + 12 * ways.includes(-1)} ${y}H${right - 12 * ways.includes(1)}`;
+    const roomForHead = (way) => (ways.includes(way) ? 12 : 0);
+    const d = `M${left + roomForHead(-1)} ${y}H${right - roomForHead(1)}`;
     return svg("g.path", { class: !rate ? "unused" : row.share >= BUSY_SHARE && "busy" },
       svg("path.line", { d, "stroke-width": 2 + 8 * Math.sqrt((rate ?? 0) / fastest) }),
       ways.map((way) => (way > 0 ? head(right, y, 0) : head(left, y, 180))),
@@ -72,7 +73,7 @@ export async function memory({ about, ask }) {
   const diagrams = devices.length
     ? devices.map(([title, rows]) => diagram(title, devices.length > 1 ? [] : transfers.rows, rows))
     : diagram("Device", transfers.rows, []);
-  const table = (title, own) => own.rows.length > 0 && panel(title, null, grid(own));
+  const table = (title, content) => content.rows.length > 0 && panel(title, null, grid(content));
   return h(".page", { "data-scrolls": "page" },
     panel("Memory paths", null, diagrams, notes(sentences)),
     table("The device's counters", counters), table("Transfers", transfers));

@@ -30,12 +30,12 @@ function instructionCells(rows) {
     const before = rows[at - 1];
     const [, mnemonic, operands] = /^((?:@\S+ +)?\S*)\s*(.*)$/s.exec(row.instruction ?? "");
     const tint = row.loop === null ? "transparent" : `var(--tint-${(row.loop % 9) + 1})`;
-    const remarks = [row.target, row.loop !== null && row.loop !== before?.loop && `loop ${row.loop}`];
+    const asides = [row.target, row.loop !== null && row.loop !== before?.loop && `loop ${row.loop}`];
     return [
       h("span.place", { class: before && row.block !== before.block && "apart",
         style: { width: `${width + 3}ch`, "border-right-color": tint } }, row.address),
       flag(row), h("span.words", h("span.mnemonic", printable(mnemonic)), " ", printable(operands)),
-      remarks.filter(Boolean).map((text) => h("span.aside", printable(text))),
+      asides.filter(Boolean).map((text) => h("span.aside", printable(text))),
     ];
   };
 }
@@ -46,9 +46,9 @@ function details(row) {
   const facts = [
     `${percent(row.share)} of this function, ${counted(row.samples, "sample")}`,
     row.total_share > row.share && `${percent(row.total_share)} with what is inlined here`,
-    ...Object.entries(row.events ?? {}).slice(1).map(([name, own]) => `${name} ${percent(own.share)}`),
+    ...Object.entries(row.events ?? {}).slice(1).map(([name, event]) => `${name} ${percent(event.share)}`),
     stalls.length > 0 && `stalls: ${stalls.join(", ")}`,
-    ...(row.inlined ?? []).map((own) => `${own.function ?? "code"} inlined at ${own.place ?? "?"}`),
+    ...(row.inlined ?? []).map((call) => `${call.function ?? "code"} inlined at ${call.place ?? "?"}`),
   ];
   return [
     h("p", h("b", printable([row.address, row.place].filter(Boolean).join("  "))), " ",
@@ -60,9 +60,9 @@ function details(row) {
 function panes({ lines, instructions, notes: sentences }, onShown) {
   const chosen = h(".chosen", { "aria-live": "polite" });
   const left = listing("Source", lines, lineCells(lines), (row) => {
-    const own = new Set(row.addresses);
-    const isOwn = (instruction) => own.has(instruction.address);
-    right.show(right.byHeat.find((at) => isOwn(instructions[at])) ?? instructions.findIndex(isOwn), isOwn);
+    const addresses = new Set(row.addresses);
+    const isOfLine = (instruction) => addresses.has(instruction.address);
+    right.show(right.byHeat.find((at) => isOfLine(instructions[at])) ?? instructions.findIndex(isOfLine), isOfLine);
     fill(chosen, details(row));
     remember({ line: row.line, file: row.file !== lines[0].file && row.file, address: null });
   });

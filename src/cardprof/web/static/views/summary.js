@@ -11,8 +11,8 @@ import { go, state, timeRange } from "../state.js";
 const ROWS = 8;
 const USES = { compute: "--tint-0", transfer: "--tint-1", synchronisation: "--tint-4", idle: "--tint-none" };
 
-function figure(title, value, remark, tone = "") {
-  return h(".figure", { class: tone }, h("span", title), h("strong", value), h("small", remark));
+function figure(title, value, caption, tone = "") {
+  return h(".figure", { class: tone }, h("span", title), h("strong", value), h("small", caption));
 }
 
 function figures(about, row, kernels) {

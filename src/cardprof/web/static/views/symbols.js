@@ -10,7 +10,7 @@ let lastChanges; // It outlives the new rendering that follows a re-resolve.
 
 function form(about, resolved) {
   const kind = h("select", { "aria-label": "Kind" },
-    h("option", { value: "" }, "any kind"), KINDS.map((own) => h("option", { value: `${own}=` }, own)));
+    h("option", { value: "" }, "any kind"), KINDS.map((name) => h("option", { value: `${name}=` }, name)));
   const folder = h("input", { id: "directory", "aria-label": "Search directory", spellcheck: "false",
     placeholder: "A folder on the machine that runs cardprof view" });
   const button = h("button.primary", "Re-resolve");
@@ -32,7 +32,7 @@ function form(about, resolved) {
       .finally(() => (button.disabled = false)), outcome);
   }
 
-  const known = about.search_dirs.map((own) => h("code", printable(own)));
+  const known = about.search_dirs.map((path) => h("code", printable(path)));
   return panel("Add a search directory", null,
     h("form.resolve", { onsubmit }, folder, kind, button),
     known.length > 0 && h("p.known", "Already searched: ", known), outcome);

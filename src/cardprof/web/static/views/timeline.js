@@ -98,9 +98,9 @@ export async function timeline({ about, ask, width: pageWidth, onShown }) {
   const element = h(".lanes", { style: { "--titles": `${TITLES}px` } }, ruler(frame));
   let group;
   for (const lane of table.rows) {
-    const own = about.cards.length > 1 ? `${lane.card}: ${lane.group}` : lane.group;
-    if (own !== group && own !== "Overview") element.append(h("h2.group", printable(own)));
-    group = own;
+    const heading = about.cards.length > 1 ? `${lane.card}: ${lane.group}` : lane.group;
+    if (heading !== group && heading !== "Overview") element.append(h("h2.group", printable(heading)));
+    group = heading;
     element.append(h(".lane", title(lane), track(lane, frame, about)));
   }
   dragToSelect(element, () => range, about.length_ns);
@@ -108,7 +108,7 @@ export async function timeline({ about, ask, width: pageWidth, onShown }) {
   let keys;
   if (!isReport) onShown(() => (keys = controls(element, frame, about)));
   const button = (text, name, onclick) => h("button", { id: name, title: name, onclick }, text);
-  const legend = new Map(table.rows.filter((lane) => lane.key === table.rows.find((own) => own.key)?.key)
+  const legend = new Map(table.rows.filter((lane) => lane.key === table.rows.find((other) => other.key)?.key)
     .flatMap((lane) => lane.series?.slice(0, LEGEND).map(({ name }) => [name, tintOfPart(lane.key, name)]) ?? []));
   return h(".column",
     toolbar(

@@ -13,8 +13,8 @@ export const everySample = (isWanted) => (isWanted ? { most_stacks: null } : {})
 
 /** What the tree and the flame graph share: the table, and the controls that shape it. */
 export async function callTree(ask) {
-  const key = STEPS.find(([own]) => own === state().get("by"))?.[0] ?? "function";
-  const least = LEAST.find(([own]) => own === state().get("least"))?.[0] ?? "0.001";
+  const key = STEPS.find(([id]) => id === state().get("by"))?.[0] ?? "function";
+  const least = LEAST.find(([share]) => share === state().get("least"))?.[0] ?? "0.001";
   const exact = state().has("exact");
   const question = { group_by: [key], min_share: least * 100, ...everySample(exact) };
   const table = await ask("top_down", question);
