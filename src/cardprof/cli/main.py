@@ -6,7 +6,7 @@ import importlib
 import io
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -81,6 +81,14 @@ class _Commands(click.Group):
         module = "import_" if cmd_name == "import" else cmd_name
         command: click.Command = importlib.import_module(f"cardprof.cli.commands.{module}").command
         return _with_verbose(command)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        finally:
+            # Here click ends quietly if the reader has gone. At exit, Python would print an error.
+            if sys.stdout:
+                sys.stdout.flush()
 
 
 @click.group(
