@@ -32,7 +32,7 @@ def with_cardprof(program: Path, seconds: int, pid: int) -> tuple[float, int]:
 
 
 def with_perf(program: Path, seconds: int) -> tuple[float, int]:
-    spent_s = run(*PERF, "record", "-z", "-g", *SAMPLING, "--", program, seconds).own_cpu_s
+    spent_s = run(*PERF, "record", "-z", "-g", *SAMPLING, "--", program, seconds).self_cpu_s
     samples = int(re.findall(r"SAMPLE events:\s+(\d+)", run(*PERF, "report", "--stats").output)[0])
     print(f"  perf  {spent_s:.2f} s for {samples:,} samples")
     return spent_s, samples

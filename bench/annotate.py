@@ -34,17 +34,17 @@ def main() -> None:
         function = given[1] if given else rows("report", "result")[0]["function"]
         peer = (*PERF, "annotate", "--stdio", "-n", "-i", data, "-s", function)
         pairs = [(run(CARDPROF, "annotate", "result", function), run(*peer)) for _ in range(ROUNDS)]
-        ours, theirs = (min(runs, key=lambda own: own.cpu_s) for runs in zip(*pairs, strict=True))
+        ours, theirs = (min(runs, key=lambda done: done.cpu_s) for runs in zip(*pairs, strict=True))
         total = sum(row["samples"] for row in rows("info", "result"))
         print(f"{function}, in {total:,} samples; the import took {imported.cpu_s:.2f} s of CPU")
         floor = min(run(CARDPROF, "info", "result").cpu_s for _ in range(ROUNDS))
         print(f"starting and opening the result, as `cardprof info` does: {floor:.2f} s of CPU")
-        for clock, own, other in (
+        for clock, ours_s, theirs_s in (
             ("CPU", ours.cpu_s, theirs.cpu_s),
             ("wall", ours.wall_s, theirs.wall_s),
         ):
-            figure = f"{own:.2f} s beside {other:.2f} s, {own / other:.2f} of perf's"
-            verdict(f"{clock} time", figure, own <= other / 3, "at most a third")
+            figure = f"{ours_s:.2f} s beside {theirs_s:.2f} s, {ours_s / theirs_s:.2f} of perf's"
+            verdict(f"{clock} time", figure, ours_s <= theirs_s / 3, "at most a third")
 
         listed = re.findall(r"^\s*(\d+)\s*:\s+([0-9a-f]+):", theirs.output, re.M)
         expected = {int(address, 16): int(count) for count, address in listed if int(count)}

@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from measuring import CARDPROF, HERE, PERF, Run, rows, run, scratch, verdict
+from measuring import CARDPROF, HERE, PERF, Run, keep_only_raw_data, rows, run, scratch, verdict
 
 from cardprof.symbols.jit.events import Loaded, Setting, Window
 from cardprof.symbols.jit.jitdump import JitdumpReader
@@ -37,13 +37,14 @@ FILTERS = (
 
 
 def kept(name: str, measure: Callable[[], Any]) -> Any:
+    """Returns what `measure` gives, or what it gave in an earlier run in this folder."""
     if not (path := Path(f"{name}.json")).exists():
         path.write_text(json.dumps(measure()))
     return json.loads(path.read_text())
 
 
 def prepare() -> None:
-    """node runs stripped, so that there are symbols to come."""
+    """Installs the workload. node is stripped, so that `resolve` has symbols to add."""
     run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
     Path("symbols").mkdir()
     shutil.copy(shutil.which("node") or sys.exit("this needs node"), "symbols/node")
@@ -55,7 +56,7 @@ def prepare() -> None:
 
 
 def write_map(dump: Path, path: Path) -> None:
-    """perf reads a jitdump only after `perf inject`, which would add to its time."""
+    """Writes a jitdump's names as a perf map, since `perf inject` would add to perf's time."""
     reader = JitdumpReader(Setting(lambda _: "", lambda stamp, *_: stamp))
     loads = (e for e in reader.feed(dump.read_bytes(), Window(0, 0)) if isinstance(e, Loaded))
     path.write_bytes(b"".join(b"%x %x %s\n" % (e.start, e.load.size, e.load.name) for e in loads))
@@ -85,13 +86,16 @@ def perf_report(size: str, pid: str, children: str) -> tuple[float, float]:
 
 
 def perf_children_s(size: str, pid: str) -> float:
-    """It takes turns with cardprof, as the machine's speed drifts, unless it needs many minutes."""
+    """Returns the time of `perf report --children`.
+
+    It is measured afresh each time, as the machine's speed drifts, unless it needs many minutes.
+    """
     report = partial(perf_report, size, pid, "--children")
     return float((report() if size == "1M" else kept(f"{size}-perf", report))[0])
 
 
 def first_report(size: str) -> Run:
-    shutil.rmtree(f"{size}/index")
+    keep_only_raw_data(size)
     return run(CARDPROF, "report", size)
 
 

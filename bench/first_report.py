@@ -5,11 +5,10 @@ Both read the same perf.data, of node running TypeScript's compiler. It needs no
 
 import json
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 
-from measuring import CARDPROF, HERE, PERF, run, scratch, verdict
+from measuring import CARDPROF, HERE, PERF, keep_only_raw_data, run, scratch, verdict
 
 from cardprof.symbols.naming.demangle import demangle
 
@@ -18,17 +17,20 @@ REPORT = (CARDPROF, "report", "result", "--format", "json")
 
 
 def perf_shares(report: str) -> dict[str, list[tuple[float, float]]]:
-    """By name: self and total."""
+    """Returns the self and total percentages of each function in perf's report, by its name."""
     shares: dict[str, list[tuple[float, float]]] = {}
-    for total, own, symbol in re.findall(
+    for total, self_share, symbol in re.findall(
         r"^\s*([\d.]+)%\s+([\d.]+)%.*?\[[.k]\] (.*?)\s*$", report, re.M
     ):
-        shares.setdefault(demangle(symbol.encode()), []).append((float(own), float(total)))
+        shares.setdefault(demangle(symbol.encode()), []).append((float(self_share), float(total)))
     return shares
 
 
 def compare(ours_json: str, theirs_text: str) -> None:
-    """JIT code is left out: where the map reuses an address, perf guesses and we do not."""
+    """Prints the largest difference between the two tools' shares.
+
+    JIT code is left out: where the map reuses an address, perf guesses and we do not.
+    """
     rows, theirs = json.loads(ours_json)["rows"], perf_shares(theirs_text)
     namesakes = Counter(row["function"] for row in rows)
     pairs = [
@@ -38,14 +40,14 @@ def compare(ours_json: str, theirs_text: str) -> None:
         and namesakes[name := row["function"]] == 1
         and len(theirs.get(name, ())) == 1
     ]
-    own = max(abs(100 * row["share"] - other[0]) for row, other in pairs)
+    self_share = max(abs(100 * row["share"] - other[0]) for row, other in pairs)
     total = max(abs(100 * row["total_share"] - other[1]) for row, other in pairs)
     covered = sum(row["share"] for row, _ in pairs)
     figure = (
-        f"at most {own:.2f} points in self and {total:.2f} in total share, over {len(pairs):,} "
-        f"functions with {covered:.0%} of the samples"
+        f"at most {self_share:.2f} points in self and {total:.2f} in total share, over "
+        f"{len(pairs):,} functions with {covered:.0%} of the samples"
     )
-    verdict("difference from perf", figure, max(own, total) <= 0.1, "at most 0.1 points")
+    verdict("difference from perf", figure, max(self_share, total) <= 0.1, "at most 0.1 points")
 
 
 def main() -> None:
@@ -81,7 +83,7 @@ def main() -> None:
             imported, first = run(CARDPROF, "import", "perf.data", "-o", "result"), run(*REPORT)
         finally:
             Path(f"/tmp/perf-{recorded.output.strip()}.map").unlink()
-        shutil.rmtree("result/index")
+        keep_only_raw_data("result")
         rebuilt = run(*REPORT)
 
         samples = sum(row["samples"] for row in json.loads(first.output)["rows"])
@@ -92,7 +94,7 @@ def main() -> None:
         )
         ratio = usual.wall_s / rebuilt.wall_s
         figure = f"{rebuilt.wall_s:.2f} s, {rebuilt.peak_mb:.0f} MB, {ratio:.1f} times faster"
-        verdict("first report, with the index deleted", figure, ratio >= 10, "10 times")
+        verdict("first report, from the raw data alone", figure, ratio >= 10, "10 times")
         both_s = imported.wall_s + first.wall_s
         print(f"with the import: {both_s:.2f} s, {usual.wall_s / both_s:.1f} times faster")
         compare(rebuilt.output, theirs.output)

@@ -1,20 +1,19 @@
-"""Whether time and memory grow faster than the input: each crowd, against a tenth of it.
+"""Whether time and memory grow faster than the input: each count, against a tenth of it.
 
 growth.py [threads|processes|loads|debug]...
 """
 
-import shutil
 import sys
 from pathlib import Path
 
-from measuring import CARDPROF, HERE, Run, rows, run, scratch, verdict
+from measuring import CARDPROF, HERE, Run, keep_only_raw_data, rows, run, scratch, verdict
 
 COUNTS = {"threads": 1000, "processes": 10_000, "loads": 100_000, "debug": 110}
 _FUNCTIONS = 6000
 
 
 def debug_program(copies: int) -> list[object]:
-    """One object with 3 MB of DWARF and only static names, linked that many times."""
+    """Builds a program from `copies` of an object with 3 MB of DWARF. Returns `record`'s words."""
     if not Path("part.o").exists():
         fields = " ".join(f"int field{n};" for n in range(12))
         parts = [
@@ -45,7 +44,7 @@ def measure(kind: str, count: int) -> dict[str, Run]:
         debug_program(count) if kind == "debug" else ["-F", 4000, "--", "./crowds", kind, count]
     )
     recorded = run(CARDPROF, "record", "-o", result := f"{kind}{count}", *target)
-    shutil.rmtree(f"{result}/index")
+    keep_only_raw_data(result)
     keys = {"threads": "thread,function", "processes": "process,function", "debug": "line"}
     reported = run(CARDPROF, "report", result, "--group-by", keys.get(kind, "function"))
     (info,), unnamed = rows("info", result), sum(row["share"] for row in rows("why", result))

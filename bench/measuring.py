@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,20 +25,23 @@ _MEMORY_CAP = 8 << 30  # An uncapped `perf report` can take the machine down.
 
 @dataclass
 class Run:
+    """What one run of a command cost, and what it printed."""
+
     wall_s: float
     cpu_s: float  # With its children.
-    own_cpu_s: float
+    self_cpu_s: float
     peak_mb: float
     output: str
 
 
 def run(*command: object, keep_output: bool = True) -> Run:
+    """Runs and measures a command. If it fails, the benchmark ends."""
     with tempfile.TemporaryFile("w+", errors="replace") as out, tempfile.TemporaryFile("w+") as err:
         began = time.monotonic()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=err)
         resource.prlimit(process.pid, resource.RLIMIT_DATA, (_MEMORY_CAP, _MEMORY_CAP))
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        wall_s, own_cpu_s = time.monotonic() - began, cpu_s(process.pid)
+        wall_s, self_cpu_s = time.monotonic() - began, cpu_s(process.pid)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         for file in (out, err):
@@ -46,12 +50,20 @@ def run(*command: object, keep_output: bool = True) -> Run:
             sys.exit(f"{command} failed:\n{err.read()}")
         output = out.read() if keep_output else ""
         return Run(
-            wall_s, usage.ru_utime + usage.ru_stime, own_cpu_s, usage.ru_maxrss / 1024, output
+            wall_s, usage.ru_utime + usage.ru_stime, self_cpu_s, usage.ru_maxrss / 1024, output
         )
 
 
 def rows(*arguments: object) -> Any:
+    """Returns the JSON rows of a cardprof command."""
     return json.loads(run(CARDPROF, *arguments, "--format", "json").output)["rows"]
+
+
+def keep_only_raw_data(result: str) -> None:
+    """Deletes a result's index and the names found, so that the next report does all the work."""
+    shutil.rmtree(Path(result, "index"))
+    if (found := Path(result, "found")).exists():
+        shutil.rmtree(found)
 
 
 def cpu_s(pid: int) -> float:
@@ -66,7 +78,7 @@ def peak_mb(pid: int) -> float:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    """A working directory, with a cardprof home of its own."""
+    """Changes to a temporary folder, with a cardprof home of its own."""
     with tempfile.TemporaryDirectory(prefix="cardprof-bench-") as name:
         os.chdir(name)
         os.environ["CARDPROF_HOME"] = f"{name}/home"
@@ -92,7 +104,7 @@ def service(*command: object, ready: str = "listening on") -> Iterator["subproce
 
 @contextmanager
 def agent() -> Iterator["subprocess.Popen[bytes]"]:
-    """A separately started agent, known as the card `bench`."""
+    """Runs an agent on loopback, and adds it as the card `bench`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     run(CARDPROF, "card", "add", "bench", address, "--credentials", "keys")

@@ -12,10 +12,11 @@ TIMED = "bash", "-c", "TIMEFORMAT=%R; { time ./fixed_work 600; } 2>&1"
 
 
 def pair(number: int, options: tuple[object, ...], *command: object) -> tuple[Run, Run]:
-    """cardprof's run and perf's. They take turns at going first."""
+    """Returns cardprof's run and perf's. They take turns at going first."""
     shutil.rmtree("result", ignore_errors=True)
-    tools = [(CARDPROF, "record", "-o", "result"), (*PERF, "record", *["-g"] * bool(options))]
-    step = (1, -1)[number % 2]
+    perf = (*PERF, "record", "-g") if options else (*PERF, "record")
+    tools = [(CARDPROF, "record", "-o", "result"), perf]
+    step = -1 if number % 2 else 1
     ours, theirs = [run(*tool, *options, "--", *command) for tool in tools[::step]][::step]
     return ours, theirs
 
@@ -30,7 +31,7 @@ def main() -> None:
         verdict("the program's time, against that under perf", figure, mean <= error, "no more")
 
         empty = [pair(n, (), "true") for n in range(9)]
-        ours, theirs = (median(one.wall_s for one in own) for own in zip(*empty, strict=True))
+        ours, theirs = (median(one.wall_s for one in runs) for runs in zip(*empty, strict=True))
         figure = f"{ours:.2f} s, perf {theirs:.2f} s"
         verdict("record -- true", figure, ours - theirs <= 1, "at most 1.0 s more")
 

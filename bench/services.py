@@ -37,7 +37,7 @@ GROWTH_THREADS = 4  # gRPC's pools grow to the most calls that there have been a
 
 
 def record(daemon: DaemonStub, cards: list[str]) -> list[pb.Session]:
-    """One session on each card, all at once."""
+    """Runs one session on each card, all at once, and returns their final states."""
     plan = Plan(launch=Launch(command=[b"sh", b"-c", b"ls -R /usr/include | wc"]))
     started = [
         daemon.StartSession(pb.StartSessionRequest(cards=[card], plan=plan)) for card in cards

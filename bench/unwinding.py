@@ -1,9 +1,8 @@
 """DWARF unwinding of 200,000 samples of CPython, beside perf on the same perf.data."""
 
-import shutil
 from pathlib import Path
 
-from measuring import CARDPROF, PERF, run, scratch, verdict
+from measuring import CARDPROF, PERF, keep_only_raw_data, run, scratch, verdict
 
 from cardprof.results.result import Result
 from cardprof.symbols.model import Kind
@@ -20,7 +19,7 @@ while time.process_time() < {SAMPLES / FREQUENCY_HZ * 1.03}:
 
 
 def our_stacks() -> list[list[int]]:
-    """Each sample's user frames as file offsets, innermost first, in order of time."""
+    """Returns each sample's user frames as file offsets, innermost first, in order of time."""
     index = Result(Path("result"), Path("home/cache")).cards[0].index
     parents, labels = index.nodes["parent"].tolist(), index.nodes["label"].tolist()
     places = [
@@ -53,11 +52,11 @@ def main() -> None:
         run(*PERF, "record", *sampling, "--", "/usr/bin/python3", "-c", WORKLOAD)
         theirs = run(*PERF, "report", "--stdio", "--children", "-g", "none", "--no-inline")
         imported = run(CARDPROF, "import", "perf.data", "-o", "result")
-        shutil.rmtree("result/index")
+        keep_only_raw_data("result")
         ours = run(CARDPROF, "report", "result")
 
         pairs = list(zip(our_stacks(), perfs_stacks(), strict=True))
-        equal = sum(own == other for own, other in pairs) / len(pairs)
+        equal = sum(our_stack == perfs_stack for our_stack, perfs_stack in pairs) / len(pairs)
         print(
             f"{len(pairs):,} samples; perf report {theirs.wall_s:.1f} s; cardprof import "
             f"{imported.wall_s:.1f} s"

@@ -45,7 +45,7 @@ VIEWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
 
 
 def record(name: str, scale: int) -> None:
-    """Both have the same threads and queues, and launches throughout."""
+    """Records a result unless it exists. All sizes have the same threads and queues."""
     if Path(name).exists():
         return
     run("cc", "-O2", PROGRAMS / "opencl_launches.c", "-lOpenCL", "-pthread", "-o", "launches")
@@ -70,7 +70,7 @@ class Viewer:
 
     @cached_property
     def threads(self) -> list[list[int]]:
-        """Those with the most samples, and those with the most API calls."""
+        """The ids of the threads with the most samples, and of those with the most API calls."""
         lanes = self.rows("lanes", pixels=1)
         return [
             [row["tid"] for row in self.rows("hotspots", group_by=["thread"])[:ROUNDS]],
@@ -96,14 +96,14 @@ class Viewer:
 
 
 def zoom(viewer: Viewer, chance: random.Random) -> dict[str, object]:
-    """To between a fifth and nine tenths of the session: the wider, the more data."""
+    """Returns a random selection of between a fifth and nine tenths of the session's time."""
     part = chance.uniform(0.2, 0.9)
     first = chance.uniform(0, 1 - part)
     return {"time_ns": [first * viewer.length_ns, (first + part) * viewer.length_ns]}
 
 
 def thread(viewer: Viewer, chance: random.Random) -> dict[str, object]:
-    """One of each kind. The pattern that matches nothing keeps an answer from being reused."""
+    """Returns a filter for one thread of each kind. A random extra pattern defeats the cache."""
     patterns = [*map(chance.choice, viewer.threads), chance.random()]
     return {"filters": {"thread": list(map(str, patterns))}}
 
@@ -112,7 +112,10 @@ def compare(
     viewers: list[Viewer], view: str, change: Callable[[Viewer, random.Random], dict[str, object]]
 ) -> None:
     turns = [
-        [own.milliseconds(view, change(own, random.Random(f"{view}{turn}"))) for own in viewers]
+        [
+            viewer.milliseconds(view, change(viewer, random.Random(f"{view}{turn}")))
+            for viewer in viewers
+        ]
         for turn in range(TURNS)
     ]
     small, large = map(median, zip(*turns, strict=True))
