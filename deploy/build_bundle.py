@@ -13,19 +13,22 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 
 
 def build(output: Path, architectures: list[str], pythons: list[str], scratch: Path) -> None:
-    """A zip that Python can run, which installs it. daemon/cards/bundle.py reads it too."""
+    """Writes the bundle: a zip that installs the agent when Python runs it.
+
+    daemon/cardprof/daemon/cards/bundle.py reads it too.
+    """
     files = {f"system/{path.name}": path for path in (wheels.DEPLOY / "agent").glob("*")}
     files["__main__.py"] = wheels.DEPLOY / "card_setup.py"
     files["environment.py"] = wheels.DEPLOY / "environment.py"
     targets = {}
     for architecture in architectures:
-        own = wheels.build_own(architecture, scratch)
+        cardprof_wheel = wheels.build_cardprof(architecture, scratch)
         for python in pythons:
             target = f"{wheels.MACHINES[architecture]} {python}"
             needed = wheels.download(
                 wheels.agent_requirements(), architecture, python, scratch / target
             )
-            chosen = {f"wheels/{path.name}": path for path in (own, *needed)}
+            chosen = {f"wheels/{path.name}": path for path in (cardprof_wheel, *needed)}
             targets[target] = list(chosen)
             files |= chosen
     manifest = {"format": 1, "version": wheels.PROJECT["version"], "targets": targets}
@@ -39,12 +42,26 @@ def build(output: Path, architectures: list[str], pythons: list[str], scratch: P
 def main() -> None:
     default = wheels.ROOT / f"dist/cardprof-agent-{wheels.PROJECT['version']}.bundle"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, default=default, metavar="FILE")
     parser.add_argument(
-        "--arch", action="append", choices=wheels.MACHINES, help="repeatable; default: both"
+        "-o",
+        "--output",
+        type=Path,
+        default=default,
+        metavar="FILE",
+        help="Write the bundle to this file. By default it goes into dist/.",
     )
     parser.add_argument(
-        "--python", action="append", metavar="X.Y", help=f"repeatable; default: {' '.join(PYTHONS)}"
+        "--arch",
+        action="append",
+        choices=wheels.MACHINES,
+        help="Build for this architecture. The flag may be repeated. The default is both.",
+    )
+    parser.add_argument(
+        "--python",
+        action="append",
+        metavar="X.Y",
+        help="Build for this version of Python. The flag may be repeated. "
+        f"The default is {', '.join(PYTHONS)}.",
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

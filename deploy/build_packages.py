@@ -22,6 +22,8 @@ _PYTHON = Path("/usr/bin/python3")
 
 @dataclass(frozen=True)
 class Package:
+    """One Debian package. `files` is the folder with its systemd files and its configuration."""
+
     name: str
     files: Path
     config: str
@@ -58,6 +60,7 @@ def _write(path: Path, text: str, mode: int = 0o644) -> None:
 
 
 def _lay_out(package: Package, root: Path, python: str, chosen: list[Path]) -> None:
+    """Puts the package's files under `root`, as they will be installed."""
     prefix = Path("/usr/lib", package.name)
     libraries = environment.make(root / prefix.relative_to("/"), _PYTHON, python, chosen)
     if python == "{}.{}".format(*sys.version_info):  # Otherwise postinst does it.
@@ -80,6 +83,7 @@ def _lay_out(package: Package, root: Path, python: str, chosen: list[Path]) -> N
 
 
 def _describe(package: Package, root: Path, architecture: str, python: str, packager: str) -> None:
+    """Writes the package's control files and maintainer scripts."""
     major, minor = map(int, python.split("."))
     fields = {
         "Package": package.name,
@@ -103,11 +107,11 @@ def _describe(package: Package, root: Path, architecture: str, python: str, pack
 
 
 def build(arguments: argparse.Namespace, architecture: str, scratch: Path) -> None:
-    own = wheels.build_own(architecture, scratch)
+    cardprof_wheel = wheels.build_cardprof(architecture, scratch)
     for package in (p for p in PACKAGES if arguments.only in (None, p.name)):
         root, downloads = scratch / package.name, scratch / f"{package.name}-wheels"
         needed = wheels.download(package.requirements, architecture, arguments.python, downloads)
-        _lay_out(package, root, arguments.python, [own, *needed])
+        _lay_out(package, root, arguments.python, [cardprof_wheel, *needed])
         _describe(package, root, architecture, arguments.python, arguments.maintainer)
         path = arguments.output / f"{package.name}_{wheels.PROJECT['version']}_{architecture}.deb"
         wheels.run("dpkg-deb", "--root-owner-group", "-Zgzip", "-z4", "--build", root, path)
@@ -116,17 +120,35 @@ def build(arguments: argparse.Namespace, architecture: str, scratch: Path) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("-o", "--output", type=Path, default=wheels.ROOT / "dist", metavar="DIR")
     parser.add_argument(
-        "--arch", action="append", choices=wheels.MACHINES, help="repeatable; default: both"
+        "-o",
+        "--output",
+        type=Path,
+        default=wheels.ROOT / "dist",
+        metavar="DIR",
+        help="Write the packages to this folder. The default is dist/.",
     )
     parser.add_argument(
-        "--python", default="3.11", metavar="X.Y", help="the target's python3; default: Debian 12's"
+        "--arch",
+        action="append",
+        choices=wheels.MACHINES,
+        help="Build for this architecture. The flag may be repeated. The default is both.",
     )
     parser.add_argument(
-        "--maintainer", default="cardprof <root@localhost>", metavar="'NAME <MAIL>'"
+        "--python",
+        default="3.11",
+        metavar="X.Y",
+        help="Build for this version of the target's python3. The default is Debian 12's, 3.11.",
     )
-    parser.add_argument("--only", choices=[package.name for package in PACKAGES])
+    parser.add_argument(
+        "--maintainer",
+        default="cardprof <root@localhost>",
+        metavar="'NAME <MAIL>'",
+        help="Name this maintainer in the packages.",
+    )
+    parser.add_argument(
+        "--only", choices=[package.name for package in PACKAGES], help="Build only this package."
+    )
     arguments = parser.parse_args()
     if not shutil.which("dpkg-deb"):
         sys.exit("dpkg-deb is missing; install dpkg")

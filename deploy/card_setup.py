@@ -64,7 +64,7 @@ def _write(path: Path, content: bytes, mode: int = 0o644, group: str = "root") -
 
 
 def _replace(path: Path, content: bytes, undo: ExitStack) -> bool:
-    """Returns whether that changed anything."""
+    """Writes a file in a way that `undo` reverses, and returns whether its content changed."""
     before = path.read_bytes() if path.exists() else None
     if before != content:
         undo.callback(lambda: path.unlink() if before is None else _write(path, before))
@@ -73,7 +73,10 @@ def _replace(path: Path, content: bytes, undo: ExitStack) -> bool:
 
 
 def configured(text: str, settings: list[str]) -> str:
-    """Each KEY=VALUE takes the place of that key's line, or else of its commented default."""
+    """Returns the text of agent.yaml with the settings applied.
+
+    Each KEY=VALUE takes the place of that key's line, or else of its commented default.
+    """
     for setting in settings:
         key, _, value = setting.partition("=")
         line = f"{key}: {json.dumps(value) if value.startswith('[') else value}"
@@ -143,12 +146,15 @@ def _start(restart: bool) -> None:
 
 
 def _try(*arguments: str) -> None:
-    """For going back, where a second failure must not hide the first."""
+    """Runs systemctl while undoing, and ignores a failure, which would hide the first one."""
     subprocess.run(["systemctl", *arguments], capture_output=True)
 
 
 def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
-    """If any step fails, the agent that was there before runs on."""
+    """Installs and starts the agent, and returns a sentence that says what was done.
+
+    If any step fails, all are undone, and the agent that was there before goes on running.
+    """
     keys = {name: (arguments.credentials / name).read_bytes() for name in _CREDENTIAL_FILES}
     is_packaged, had_config = PACKAGED_PREFIX.exists(), CONFIG.exists()
     text = CONFIG.read_text() if had_config else bundle.read("system/agent.yaml").decode()
@@ -182,10 +188,22 @@ def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--credentials", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--port", type=int, default=50051, help="where a new agent listens")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--take-over", action="store_true", help="replace another host's trust")
+    parser.add_argument(
+        "--credentials",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="Take the agent's credentials from this folder.",
+    )
+    parser.add_argument(
+        "--port", type=int, default=50051, help="Make a new agent listen on this port."
+    )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="Set this in agent.yaml."
+    )
+    parser.add_argument(
+        "--take-over", action="store_true", help="Install even if the card trusts another host."
+    )
     arguments = parser.parse_args()
     os.umask(0o022)  # Launched programs load the collector from here.
     try:

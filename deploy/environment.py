@@ -10,7 +10,7 @@ from typing import IO
 
 
 def make(folder: Path, python: Path, version: str, wheels: Iterable[Path | IO[bytes]]) -> Path:
-    """Returns the folder of its libraries. The environment may be moved."""
+    """Makes an environment in `folder`, and returns its site-packages. It may be moved later."""
     libraries = folder / f"lib/python{version}/site-packages"
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/python").symlink_to(python)

@@ -21,8 +21,8 @@ def run(*command: str | Path, **variables: str) -> None:
         sys.exit(f"{done.stdout}{done.stderr}\n{' '.join(map(str, command))} failed")
 
 
-def build_own(architecture: str, folder: Path) -> Path:
-    """cardprof's wheel. It has no Python ABI, so one serves every Python."""
+def build_cardprof(architecture: str, folder: Path) -> Path:
+    """Builds and returns cardprof's wheel. It has no Python ABI, so one serves every Python."""
     machine = MACHINES[architecture]
     compiler = "cc" if machine == os.uname().machine else f"{machine}-linux-gnu-gcc"
     if not shutil.which(compiler):
@@ -42,7 +42,7 @@ def agent_requirements() -> list[str]:
 
 
 def download(requirements: list[str], architecture: str, python: str, folder: Path) -> list[Path]:
-    """The requirements and all that they depend on, into a folder of their own."""
+    """Returns the wheels of the requirements and their dependencies. `folder` must be new."""
     levels = ["2014", *(f"_2_{minor}" for minor in range(17, GLIBC_MINOR + 1))]
     run(
         *(sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--dest", folder),

@@ -143,6 +143,17 @@ def test_a_truncated_file_costs_only_its_tail(cardprof, compile_c, tmp_path, opt
     assert result.by()["heavy"] > 0.5
 
 
+def test_a_damaged_section_of_the_header_gets_a_note(cardprof, tmp_path):
+    data = perf_record(tmp_path, "--", "true")
+    assert "skipped" not in cardprof.import_(data).process.stderr
+    content = bytearray(data.read_bytes())
+    start, size = struct.unpack_from("<QQ", content, 40)
+    sections_before_hostname = (content[72] & 0b111).bit_count()
+    struct.pack_into("<Q", content, start + size + 16 * sections_before_hostname + 8, 1)
+    data.write_bytes(content)
+    assert "skipped 1 damaged section" in cardprof.import_(data).process.stderr
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -34,13 +34,8 @@ _RECOVERY_INTERVAL_S = 30
 
 def _server(sessions: Sessions, options: link.Options) -> grpc.Server:
     service = DaemonService(sessions)
-    gate = serving.Gate(
-        lambda context: (
-            ""
-            if service.user_of(context)
-            else "you are not a user of this daemon; ask for `cardprof user add`"
-        )
-    )
+    refusal = "you are not a user of this daemon; ask for `cardprof user add`"
+    gate = serving.Gate(lambda context: "" if service.user_of(context) else refusal)
     server = grpc.server(
         ThreadPoolExecutor(_THREADS),
         options=options,
@@ -94,7 +89,7 @@ def serve(home: Home, config: Path | None) -> None:
     log.info("listening on %s", home.socket)
 
     reloaded = threading.Event()
-    threading.Thread(target=_keep_up, args=(sessions, reloaded), daemon=True).start()
+    threading.Thread(target=_maintain_results, args=(sessions, reloaded), daemon=True).start()
     threading.Thread(target=_keep_recovering, args=(sessions,), daemon=True).start()
 
     def reload() -> None:
@@ -121,6 +116,7 @@ def _add_health_and_reflection(server: grpc.Server) -> None:
 
 
 def _admit_group(socket: Path, group: str) -> None:
+    """Lets `group` use the socket. Without a group, only the daemon's user may."""
     try:
         if group:
             shutil.chown(socket, group=group)
@@ -137,7 +133,7 @@ def _keep_recovering(sessions: Sessions) -> None:
         time.sleep(_RECOVERY_INTERVAL_S)
 
 
-def _keep_up(sessions: Sessions, reloaded: threading.Event) -> None:
+def _maintain_results(sessions: Sessions, reloaded: threading.Event) -> None:
     """Applies the retention settings now and then, and resolves stored results after a reload."""
     while True:
         sessions.tidy()

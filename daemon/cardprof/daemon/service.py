@@ -1,4 +1,4 @@
-"""The daemon's RPCs. See proto/daemon.proto."""
+"""The daemon's RPCs. proto/cardprof/proto/daemon.proto describes them."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +28,7 @@ _LOCAL_USER = "local"
 
 @contextmanager
 def _refusals(context: Context) -> Iterator[None]:
+    """Sends an expected error to the client, as the status FAILED_PRECONDITION."""
     try:
         yield
     except (CardprofError, OSError) as error:
@@ -113,10 +114,8 @@ class DaemonService(DaemonServicer):
                     changes = found.changes.wait(changes)
                     state, ends = found.describe(), found.stored_bytes()
                 else:
-                    state, ends = (
-                        describe(folder),
-                        [folder.raw(n).stat().st_size for n in range(count)],
-                    )
+                    state = describe(folder)
+                    ends = [folder.raw(n).stat().st_size for n in range(count)]
                 if not request.without_output:
                     yield from output_since(folder, positions, ends)
                 yield pb.SessionUpdate(session=state, positions=positions)

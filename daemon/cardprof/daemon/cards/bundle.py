@@ -21,6 +21,8 @@ class _Manifest(Struct):
 
 
 class Bundle:
+    """A bundle's file. Opening it checks that this release can install it."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
@@ -32,7 +34,7 @@ class Bundle:
             raise CardprofError(f"{path} is of another release; build one with this one's {_BUILD}")
 
     def cut_for(self, machine: str, python: str) -> bytes:
-        """The same bundle, without other cards' wheels."""
+        """Returns a copy of the bundle with only the wheels for this machine and Python."""
         if machine not in _DEBIAN_NAMES:
             raise CardprofError(f"the card is {machine}, but the agent runs on x86_64 and aarch64")
         if not (wheels := self._manifest.targets.get(f"{machine} {python}")):

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
-_PASSING = (
+_TEMPORARY_ERRORS = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -32,6 +32,8 @@ class Abandoned(Exception):
 
 
 class Connection:
+    """A channel to an agent, which is opened again until the link is down for `patience_s`."""
+
     def __init__(self, endpoint: Endpoint, patience_s: float) -> None:
         self.endpoint = endpoint
         self.patience_s = 0 if endpoint.is_local else patience_s
@@ -42,20 +44,23 @@ class Connection:
         self.agent = AgentStub(self._channel)
 
     def persist(self, call: Callable[[AgentStub], T]) -> T:
-        """Repeats the call until the link carries it. A long call reports progress with `is_up`."""
+        """Returns the call's answer, and repeats the call for as long as the link is down.
+
+        A long call should use `mark_up` whenever it hears from the agent.
+        """
         pause_s = _FIRST_PAUSE_S
         while True:
             agent = self.agent
             try:
                 self.check_trust()
                 answer = call(agent)
-                self.is_up()
+                self.mark_up()
                 return answer
             except ValueError:  # Another thread has just closed this channel.
                 if agent is self.agent and not self._closed.is_set():
                     raise
             except grpc.RpcError as error:
-                if error.code() not in _PASSING:
+                if error.code() not in _TEMPORARY_ERRORS:
                     raise
                 if self.down_since_s is None:
                     self.down_since_s, pause_s = time.monotonic(), _FIRST_PAUSE_S
@@ -70,7 +75,7 @@ class Connection:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
             self._reopen(agent)
 
-    def is_up(self) -> None:
+    def mark_up(self) -> None:
         self.down_since_s = None
 
     def check_trust(self) -> None:
@@ -78,7 +83,7 @@ class Connection:
             raise CardprofError(f"the card {self.endpoint.name} was removed")
 
     def _reopen(self, failed: AgentStub) -> None:
-        """gRPC would wait for up to two minutes before it dialled again."""
+        """Replaces the failed channel, since gRPC would wait up to two minutes to dial again."""
         with self._lock:
             if self.agent is failed and not self._closed.is_set():
                 old, self._channel = self._channel, self.endpoint.open()
@@ -86,7 +91,7 @@ class Connection:
                 old.close()
 
     def fetch(self, session: str, identity: str, debug: bool) -> Iterator[bytes]:
-        """Raises what a file would."""
+        """Yields a module's file from the card, in parts. Any failure is raised as an OSError."""
         request = FetchFileRequest(session=session, identity=identity, debug=debug)
         parts = None
 
@@ -102,11 +107,9 @@ class Connection:
                 request.offset += len(data)
                 yield data
         except grpc.RpcError as error:
-            raise (
-                FileNotFoundError
-                if error.code() == grpc.StatusCode.NOT_FOUND
-                else OSError(error.details())
-            ) from None
+            if error.code() == grpc.StatusCode.NOT_FOUND:
+                raise FileNotFoundError from None
+            raise OSError(error.details()) from None
         except CardprofError as error:
             raise OSError(str(error)) from None
 

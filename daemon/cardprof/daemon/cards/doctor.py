@@ -21,6 +21,7 @@ _CHECK_TIMEOUT_S = 120
 
 
 def health(cards: Cards, member: Member) -> daemon_pb2.Card:
+    """Returns a card's row of `card list`: its agent's description, or why that is missing."""
     card = daemon_pb2.Card(
         name=member.name, address=member.address, expires_unix_s=int(member.expires.timestamp())
     )
@@ -56,6 +57,7 @@ def _failed(name: str, error: CardprofError) -> Check:
 
 
 def checks(cards: Cards, name: str) -> Iterator[Check]:
+    """Yields the checks of the link, versions, clocks and certificate, and then the agent's."""
     endpoint = cards.endpoint(name)
     with endpoint.open() as channel:
         agent = AgentStub(channel)

@@ -24,6 +24,8 @@ class Unreachable(CardprofError):
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where a card's agent is, and how to open a channel to it."""
+
     name: str
     address: str
     open: Callable[[], grpc.Channel]
@@ -34,6 +36,7 @@ class Endpoint:
         return self.name == LOCAL_CARD
 
     def unreachable(self, error: grpc.RpcError) -> CardprofError:
+        """Returns the error that tells the user why a call to the agent failed."""
         if self.is_local:
             return CardprofError("the agent on this machine has died")
         cause = link.explain(
@@ -44,6 +47,8 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class RoundTrip:
+    """An agent's description, with the host's monotonic time before and after asking for it."""
+
     before_ns: int
     description: Description
     after_ns: int
@@ -60,6 +65,7 @@ class RoundTrip:
 
 
 def greet(endpoint: Endpoint, agent: AgentStub) -> Description:
+    """Returns the agent's description. Raises if it does not answer or has another protocol."""
     try:
         description = RoundTrip.to(agent).description
     except grpc.RpcError as error:
@@ -69,6 +75,8 @@ def greet(endpoint: Endpoint, agent: AgentStub) -> Description:
 
 
 class Cards:
+    """The cards that a daemon can reach: those in its registry, and any local agent."""
+
     def __init__(self, home: Home, local_socket: Path | None = None) -> None:
         self.registry = Registry(home.state, "card")
         self._home, self._local_socket = home, local_socket

@@ -41,6 +41,8 @@ _RUN_AND_REMOVE = 'folder=$1; shift; trap \'rm -rf "$folder"\' EXIT; trap exit H
 
 
 class _Facts(Struct):
+    """What `_PROBE` prints on the card."""
+
     machine: str
     python: tuple[int, int]
     executable: str
@@ -52,6 +54,8 @@ class _Facts(Struct):
 
 @dataclass(frozen=True)
 class Installation:
+    """One run of `cardprof card install`, with a field for each of its arguments."""
+
     name: str
     ssh: Ssh
     bundle: Bundle
@@ -61,6 +65,7 @@ class Installation:
     take_over: bool
 
     def carry_out(self, home: Home, say: Callable[[str], None]) -> Card:
+        """Installs and starts the agent, and returns the card once that agent answers."""
         registry = Registry(home.state, "card")
         if not (known := registry.find(self.name)):
             registry.new_certificate_name(self.name)  # Refuses a bad name before any login.
@@ -73,14 +78,18 @@ class Installation:
 
         def deliver(credentials: link.Credentials) -> None:
             say(f"Installing on {self.ssh.destination}: {facts.machine}, Python {python}.")
-            folder = self.ssh.run([facts.executable, "-Ic", _RECEIVE], _parcel(agent, credentials))
+            folder = self.ssh.run(
+                [facts.executable, "-Ic", _RECEIVE], _upload_archive(agent, credentials)
+            )
             command = self._setup_command(facts, folder, address.rpartition(":")[2])
             if facts.sudo_asks:
                 self.ssh.run_on_terminal(command)
             else:
                 say(self.ssh.run(command))
 
-        return _answer(Cards(home), enrol(home, "card", self.name, deliver, address, "renew"))
+        return _wait_for_agent(
+            Cards(home), enrol(home, "card", self.name, deliver, address, "renew")
+        )
 
     def _probe(self) -> _Facts:
         place = self.ssh.destination
@@ -115,19 +124,25 @@ class Installation:
         ]
 
 
-def _parcel(agent: bytes, credentials: link.Credentials) -> bytes:
-    """The key travels on standard input, where no other user of either machine sees it."""
+def _upload_archive(agent: bytes, credentials: link.Credentials) -> bytes:
+    """Returns a zip of the bundle and the credentials.
+
+    It is sent on standard input, where no other user of either machine can see the key.
+    """
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as parcel:
-        parcel.writestr("bundle", agent)
-        parcel.writestr(link.AUTHORITY_FILE, credentials.authority)
-        parcel.writestr(link.CERTIFICATE_FILE, credentials.certificate)
-        parcel.writestr(link.KEY_FILE, credentials.key)
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("bundle", agent)
+        archive.writestr(link.AUTHORITY_FILE, credentials.authority)
+        archive.writestr(link.CERTIFICATE_FILE, credentials.certificate)
+        archive.writestr(link.KEY_FILE, credentials.key)
     return content.getvalue()
 
 
-def _answer(cards: Cards, member: Member) -> Card:
-    """An open port proves little: a forwarder accepts connections with nothing behind it."""
+def _wait_for_agent(cards: Cards, member: Member) -> Card:
+    """Returns the card once its agent answers a call.
+
+    An open port is not enough, since a forwarder accepts connections with nothing behind it.
+    """
     deadline_s = time.monotonic() + _ANSWER_PATIENCE_S
     while (card := doctor.health(cards, member)).problem:
         if time.monotonic() > deadline_s:

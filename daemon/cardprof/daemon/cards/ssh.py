@@ -24,14 +24,14 @@ class Ssh:
         self.destination = destination
 
     def host_name(self) -> str:
-        """What the destination stands for, since it may be an alias that only ssh knows."""
+        """Returns the destination's host name, since it may be an alias that only ssh knows."""
         lines = self._start("-G", self.destination).stdout.decode(errors="replace").splitlines()
         names = (line.split()[1] for line in lines if line.startswith("hostname "))
         name = next(names, self.destination.rpartition("@")[2])
         return f"[{name}]" if ":" in name else name
 
     def run(self, words: Sequence[str], input: bytes = b"") -> str:
-        """Returns the last line of output, as login scripts may print before it."""
+        """Runs a command, and returns its last line, since login scripts may print before it."""
         done = self._start(self.destination, shlex.join(words), input=input)
         said = _last_line(done.stderr) or f"status {done.returncode}"
         if done.returncode == _SSH_FAILED:
@@ -45,7 +45,7 @@ class Ssh:
         return _last_line(done.stdout)
 
     def run_on_terminal(self, words: Sequence[str]) -> None:
-        """For a command that asks for a password."""
+        """Runs a command on the user's terminal, so that it can ask for a password."""
         if subprocess.run([*self._command, "-qt", self.destination, shlex.join(words)]).returncode:
             raise CardprofError(f"the installation on {self.destination} failed, as it says above")
 

@@ -2,6 +2,7 @@
 
 import threading
 
-# A stream that gets none of these is only stored for now, and decoded at its end.
+# Streams that are decoded as they arrive. Any further one is only stored, and decoded at its end.
 live_decoders = threading.Semaphore(6)
+# Streams of that second kind that are being decoded.
 finishing = threading.Semaphore(2)

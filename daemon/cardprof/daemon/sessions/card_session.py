@@ -56,6 +56,8 @@ class SpoolState(enum.Enum):
 
 
 class CardSession:
+    """Starts one card, receives its stream, and releases its spool."""
+
     def __init__(
         self,
         folder: ResultFolder,
@@ -127,7 +129,10 @@ class CardSession:
         self._measure_clock()
 
     def _receive_all(self) -> None:
-        """Only a lost link or a shutdown leaves anything that a later try could store."""
+        """Stores the stream to its end, and marks the spool as spent.
+
+        After a lost link or a shutdown the spool stays unread, since a later try could store more.
+        """
         is_cut_off = False
         try:
             self._connection.persist(self._receive)
@@ -161,6 +166,8 @@ class CardSession:
         self._resources.close()
 
     def stop(self, signal: int, cause: str) -> None:
+        """Asks the agent to stop the session, without waiting for its answer."""
+
         def ask() -> None:
             with suppress(CardprofError, grpc.RpcError, Abandoned):
                 self.started.result()
@@ -195,7 +202,7 @@ class CardSession:
         """Returns whether it came to the stream's end."""
         receiver = self.receiver
         RoundTrip.to(agent)  # An idle program sends little, but the link is back all the same.
-        self._connection.is_up()
+        self._connection.mark_up()
         waiting_bytes, due_s = 0, time.monotonic() + ACKNOWLEDGE_S
         for frames in agent.Read(
             pb.ReadRequest(session=self._id, first_number=receiver.next_number)
@@ -218,12 +225,15 @@ class CardSession:
         return True
 
     def _upkeep(self) -> None:
-        """Fetches binaries early: the wait at the end is shorter, and a crash loses no names."""
+        """Measures the card's clock and fetches its binaries, while the stream lasts.
+
+        Fetching early shortens the wait at the end, and a crash of the card then loses no names.
+        """
         fetched = set[Module]()
         rounds = itertools.count(1)
         with suppress(Abandoned), Search(self._search.places) as search:
             while not self._stream_ended.wait(_UPKEEP_INTERVAL_S):
-                if not next(rounds) % _CLOCK_EVERY:
+                if next(rounds) % _CLOCK_EVERY == 0:
                     self._measure_clock()
                 for module in indexer.modules() if (indexer := self.receiver.indexer) else ():
                     if module.kind == Kind.FILE and not module.is_dynamic and module not in fetched:

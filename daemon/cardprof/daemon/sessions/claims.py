@@ -37,7 +37,7 @@ class Terms(Struct):
 
 
 class Claim:
-    """Is locked until it is closed."""
+    """One session's claim, which stays locked until it is closed."""
 
     def __init__(self, folder: Path, lock: int, terms: Terms) -> None:
         self.session, self.terms = folder.name, terms
@@ -76,6 +76,8 @@ class Claim:
 
 
 class Claims:
+    """All the claims in a host's state folder."""
+
     def __init__(self, state: Path) -> None:
         self._folder = state / "claims"
 

@@ -34,7 +34,10 @@ _RETENTION_SHARE = 0.05
 
 
 class Sessions:
-    """An embedded daemon has one session, and `output` is where its caller wants the result."""
+    """Starts, resumes, recovers and finds a daemon's sessions.
+
+    An embedded daemon has one session, and `output` is where its caller wants the result.
+    """
 
     def __init__(
         self, home: Home, settings: Settings, cards: Cards, output: Path | None = None
@@ -129,6 +132,7 @@ class Sessions:
         return sorted(folders, key=lambda folder: folder.manifest.created)
 
     def find(self, name: str) -> Session | ResultFolder:
+        """Returns the running session of that name, or else its stored result."""
         if session := self._running.get(name):
             return session
         path = self._output or self.home.results / name

@@ -78,7 +78,7 @@ def _has_data(folder: ResultFolder, number: int) -> bool:
 
 
 def _release(endpoint: Endpoint | None, session: str) -> bool:
-    """Returns whether the agent has confirmed it."""
+    """Asks the agent to delete the session's spool, and returns whether it has confirmed that."""
     if not endpoint:
         return False
     try:

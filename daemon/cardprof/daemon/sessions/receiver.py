@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class Receiver:
+    """Writes one card's raw data and index. Once the disk is full, it counts what it must drop."""
+
     def __init__(self, folder: ResultFolder, number: int, search: Search) -> None:
         self.disk_problem = ""
         self._entry = folder.manifest.cards[number]
@@ -35,7 +37,10 @@ class Receiver:
             self._decode(chunk)
 
     def store(self, frames: bytes) -> list[Chunk]:
-        """After this and `sync`, the chunks are on disk, or will be counted as lost."""
+        """Appends some frames to the raw data, and returns their chunks.
+
+        After this and `sync`, the chunks are on disk, or will be counted as lost.
+        """
         parsed = chunks.consecutive(frames, self.next_number)
         if not self.disk_problem:
             try:
@@ -46,7 +51,10 @@ class Receiver:
         return parsed
 
     def sync(self) -> bool:
-        """If not, the stream must be read again from `next_number`, to be counted."""
+        """Flushes the raw data to the disk, and returns whether that worked.
+
+        If not, the stream must be read again from `next_number`, so that its losses are counted.
+        """
         try:
             self.writer.sync()
         except OSError as error:  # Network and thin volumes learn only now that they are full.
@@ -64,7 +72,10 @@ class Receiver:
                 self._count(chunk)
 
     def finish(self, progress: Callable[[str], None]) -> None:
-        """If this fails for lack of space, whoever opens the result builds its index."""
+        """Completes the index, and names its locations.
+
+        If this fails for lack of space, whoever opens the result builds its index.
+        """
         self.sync()
         try:
             progress("decoding the samples")
@@ -95,12 +106,13 @@ class Receiver:
             self._drop_index(error)
 
     def _drop_index(self, error: Exception) -> None:
-        """It can be made again, and the raw data cannot."""
+        """Deletes the index to free space. It can be made again, and the raw data cannot."""
         log.warning("dropped the index of %s: %s", self._entry.name, error)
         self._close_indexer()
         shutil.rmtree(self._index_folder, ignore_errors=True)
 
     def _start_counting(self, error: OSError) -> None:
+        """Stops storing chunks, and reads the header's events so that `_count` can count them."""
         self.disk_problem = f"the host could not store more: {error.strerror}"
         self._events = []
         for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
@@ -108,6 +120,7 @@ class Receiver:
                 self._count(chunk)
 
     def _count(self, chunk: Chunk) -> None:
+        """Counts a chunk that was not stored. At the end, the manifest gets each event's losses."""
         if chunk.source == Chunk.SAMPLES:
             if not self._events:
                 raise DamagedFile("samples come before the header")

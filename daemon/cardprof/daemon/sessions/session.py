@@ -24,13 +24,14 @@ from cardprof.results.result import Result
 
 log = logging.getLogger(__name__)
 
-OWN_FAILURE = 125
+_RECORDING_FAILED = 125  # The exit status of a session whose data is incomplete.
 _RESERVE_BYTES = 256 << 10
 _WATCH_INTERVAL_S = 1.0
 _ATTENDANCE_INTERVAL_S = 0.5
 
 
 def describe(folder: ResultFolder) -> pb.Session:
+    """Returns a stored result's state, as that of a finished session."""
     manifest = folder.manifest
     return pb.Session(
         id=manifest.session,
@@ -44,8 +45,8 @@ def describe(folder: ResultFolder) -> pb.Session:
     )
 
 
-def take_stock(result: Result) -> None:
-    """Puts into the manifest what a listing of sessions shows."""
+def update_totals(result: Result) -> None:
+    """Puts into the manifest the counts of samples and the exit status, for `session list`."""
     manifest = result.folder.manifest
     manifest.samples = sum(card.index.summary.samples for card in result.cards)
     manifest.unnamed_samples = sum(card.names.unnamed_samples(card.index) for card in result.cards)
@@ -53,7 +54,7 @@ def take_stock(result: Result) -> None:
     for card in result.cards:
         summary = card.index.summary
         status = 128 + summary.signal if summary.signal else summary.exit_code or 0
-        statuses.append(OWN_FAILURE if card.entry.problem or summary.cut_short else status)
+        statuses.append(_RECORDING_FAILED if card.entry.problem or summary.cut_short else status)
     manifest.exit_status = next(filter(None, statuses), 0)
 
 
@@ -94,7 +95,7 @@ class _Changes:
 
 
 class Session:
-    """Runs on a thread of its own after `start`, `resume` or `recover`.
+    """A running session. It gets a thread of its own from `start`, `resume` or `recover`.
 
     `endpoints` has the cards to read, by their numbers in the result. The session closes its claim
     and all else that it holds, and then calls `afterwards`.
@@ -279,13 +280,14 @@ class Session:
             card.started.set_exception(CardprofError(self.folder.manifest.cards[number].problem))
 
     def _conclude(self) -> None:
+        """Marks the result as finished, and stores its totals."""
         self.folder.manifest.is_recording = False
         self.folder.save()
         with Result(self.folder.path, self._cache) as result, result.folder.changing() as manifest:
             for entry, card in zip(manifest.cards, result.cards, strict=True):
                 if not card.index.summary.cut_short:  # What went wrong came after the last chunk.
                     entry.problem = card.entry.problem = ""
-            take_stock(result)
+            update_totals(result)
         self.folder = result.folder
         if self._bytes_before_recovery not in (None, self.stored_bytes()):
             log.warning(

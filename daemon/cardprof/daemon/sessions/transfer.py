@@ -54,7 +54,10 @@ def _binaries(result: Result, cache: Cache) -> dict[Path, str]:
 
 
 def receive(parts: Iterable[ResultPart], root: Path, cache: Cache) -> None:
-    """`root` is already claimed. It becomes a result only at the end, with its manifest."""
+    """Writes what `send` yielded: the result into `root`, and its binaries into the cache.
+
+    `root` must be claimed already. It becomes a result only at the end, with its manifest.
+    """
     starts = itertools.count()
     current = 0
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cardprof.daemon.sessions.session import take_stock
+from cardprof.daemon.sessions.session import update_totals
 from cardprof.host.search_settings import SearchSettings
 from cardprof.host.settings import Retention
 from cardprof.results.cache import drop_reference
@@ -50,7 +50,7 @@ def resolve_again(folder: ResultFolder, settings: SearchSettings, cache: Path) -
         before = result.folder.manifest.unnamed_samples
         result.resolve(settings)
         with result.folder.changing():
-            take_stock(result)
+            update_totals(result)
     if (now := result.folder.manifest.unnamed_samples) < before:
         log.info("session %s: %d more samples have names", folder.manifest.session, before - now)
     return result.folder

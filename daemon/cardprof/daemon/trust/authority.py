@@ -60,7 +60,10 @@ def write_credentials(credentials: Credentials, folder: Path) -> None:
 
 
 class Authority:
-    """Made on first use. Its key and certificate share one file, so that they never part."""
+    """The host's certificate authority, which is created on first use.
+
+    Its key and certificate share one file, so that they always match.
+    """
 
     def __init__(self, state: Path) -> None:
         self._folder = state / "authority"
@@ -80,7 +83,7 @@ class Authority:
             ) from None
         assert isinstance(key, ec.EllipticCurvePrivateKey)
         self._key = key
-        self._own: Credentials | None = None
+        self._daemon: Credentials | None = None
 
     @staticmethod
     def _new() -> bytes:
@@ -95,6 +98,7 @@ class Authority:
     def issue(
         self, name: str, uses: list[x509.ObjectIdentifier], lifetime: timedelta = LIFETIME
     ) -> Credentials:
+        """Returns a new key, with a certificate for `name`. `uses` are SERVER, CLIENT or both."""
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
             _builder(_name(name), key, lifetime)
@@ -109,7 +113,7 @@ class Authority:
         )
 
     def daemon_credentials(self) -> Credentials:
-        """Kept only in memory, and renewed unasked."""
-        if not self._own or expiry(self._own) - datetime.now(UTC) < LIFETIME / 2:
-            self._own = self.issue(link.DAEMON_NAME, [SERVER, CLIENT])
-        return self._own
+        """Returns the daemon's credentials. They stay in memory, and are renewed at half-life."""
+        if not self._daemon or expiry(self._daemon) - datetime.now(UTC) < LIFETIME / 2:
+            self._daemon = self.issue(link.DAEMON_NAME, [SERVER, CLIENT])
+        return self._daemon

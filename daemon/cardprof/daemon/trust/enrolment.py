@@ -18,7 +18,11 @@ def enrol(
     address: str = "",
     existing: Literal["refuse", "require", "renew"] = "refuse",
 ) -> Member:
-    """Nothing is recorded unless `deliver` returns. A renewal leaves the old certificate valid."""
+    """Issues credentials, hands them to `deliver`, and then registers and returns the member.
+
+    `existing` says what to do about a member of that name. Nothing is registered if `deliver`
+    raises. A renewal leaves the old certificate valid.
+    """
     registry = Registry(home.state, kind)
     with home.as_owner():
         known = registry.get(name) if existing == "require" else registry.find(name)
@@ -28,7 +32,10 @@ def enrol(
                 f"credentials, and `cardprof {kind} remove` ends its trust"
             )
         certificate_name = known.certificate_name if known else registry.new_certificate_name(name)
-        address = check_address(address) if address else known.address if known else ""
+        if address:
+            address = check_address(address)
+        elif known:
+            address = known.address
         use = authority.SERVER if kind == "card" else authority.CLIENT
         credentials = authority.Authority(home.state).issue(certificate_name, [use])
     deliver(credentials)

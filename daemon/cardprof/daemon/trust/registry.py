@@ -17,6 +17,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,31}")
 
 
 class Member(Struct):
+    """A trusted card or user."""
+
     name: str
     # What its certificate says. It has a random part, so that one who is removed stays out even
     # if the name is given again.
@@ -26,6 +28,8 @@ class Member(Struct):
 
 
 class Registry:
+    """The members of one kind, each in a JSON file of the host's state folder."""
+
     def __init__(self, state: Path, kind: Literal["card", "user"]) -> None:
         self.kind = kind
         self._folder = state / f"{kind}s"
@@ -34,11 +38,9 @@ class Registry:
         return [self._read(path) for path in sorted(self._folder.glob("*.json"))]
 
     def find(self, name: str) -> Member | None:
-        return (
-            self._read(path)
-            if _NAME.fullmatch(name) and (path := self._path(name)).exists()
-            else None
-        )
+        if _NAME.fullmatch(name) and (path := self._path(name)).exists():
+            return self._read(path)
+        return None
 
     def get(self, name: str) -> Member:
         if member := self.find(name):
@@ -48,6 +50,7 @@ class Registry:
         raise CardprofError(f"there is no {self.kind} called {name!r}; {advice}")
 
     def new_certificate_name(self, name: str) -> str:
+        """Returns a unique name for a new member's certificate. Raises if `name` is not allowed."""
         if not _NAME.fullmatch(name) or (self.kind, name) == ("card", LOCAL_CARD):
             raise CardprofError(
                 f"{name!r} cannot be a {self.kind}'s name; use up to 32 letters, digits, '.', '_' "
