@@ -10,7 +10,6 @@ from contextlib import suppress
 from cardprof.agent import system_calls
 from cardprof.agent.gpu import vendors
 from cardprof.agent.launch.launcher import Surroundings
-from cardprof.agent.perf import event_choice
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes.users import User, acting_as
 from cardprof.agent.settings import Settings
@@ -45,14 +44,14 @@ def _check(name: str, is_fine: bool, fine: str, lack: str, fix: str) -> Check:
 
 def _sampling() -> Iterator[Check]:
     try:
-        side_band = event_choice.side_band_attributes()
-        choices = event_choice.choose(Plan(), side_band.read_format, lambda _: None)
-        Events(choices, side_band).close()
+        events = Events(Plan(no_switches=True), lambda _: None)
+        events.close()
     except CardprofError as error:
         detail, _, fix = str(error).rpartition("; ")
         yield Check(name="privileges", status=Check.FAILED, detail=detail or fix, fix=fix)
         return
-    with_linux = not choices[0].attributes.flags & Flag.EXCLUDE_KERNEL
+    default = events.sampled_choices[0]
+    with_linux = not default.attributes.flags & Flag.EXCLUDE_KERNEL
     yield _check(
         "privileges",
         with_linux,
@@ -70,14 +69,14 @@ def _sampling() -> Iterator[Check]:
         )
     yield _check(
         "PMU",
-        "cycles" in choices[0].name,
+        "cycles" in default.name,
         "samples hardware cycles",
         "no hardware counter can sample cycles, so sessions use cpu-clock",
         "in a virtual machine, expose the PMU; on a board, enable its PMU driver and interrupt",
     )
     yield _check(
         "loss counting",
-        bool(side_band.read_format),
+        events.counts_losses,
         "Linux counts every lost sample",
         "lost samples are only partly counted",
         "use Linux 6.0 or later",

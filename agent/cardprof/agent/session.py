@@ -1,50 +1,39 @@
 """One recording on this card, from its plan to its last chunk."""
 
 import logging
-import os
 import threading
-import time
 from concurrent.futures import Future
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
 
-import cardprof
-from cardprof.agent.gpu import vendors
+from cardprof.agent.header import new_header
 from cardprof.agent.launch.injection import Injection
+from cardprof.agent.launch.launched_program import LaunchedProgram, program_environment
 from cardprof.agent.launch.launcher import Surroundings
-from cardprof.agent.launch.output import OutputRelay
-from cardprof.agent.loop import Loop
-from cardprof.agent.perf import event_choice, event_trial, pmus
 from cardprof.agent.perf.events import Events
-from cardprof.agent.perf.linux import LinuxImage
-from cardprof.agent.perf.python_perf import PythonPerf
-from cardprof.agent.perf.readings import Readings
-from cardprof.agent.perf.sampler import Sampler
 from cardprof.agent.processes import attach
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.processes.process import Process
-from cardprof.agent.processes.tracker import Tracker
+from cardprof.agent.processes.tracker import ProcessListener, Tracker
 from cardprof.agent.processes.users import NOBODY, User
+from cardprof.agent.sources.registry import SOURCES
+from cardprof.agent.sources.runner import SourceRunner
+from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
-from cardprof.common.launching.ending import DEFAULT_GRACE_S, Ending
-from cardprof.common.launching.family import Family
-from cardprof.common.launching.group_signals import GroupSignals
-from cardprof.common.launching.program import Program
-from cardprof.common.perf_abi import Flag
 from cardprof.common.text import text
 from cardprof.proto.agent_pb2 import Plan
-from cardprof.proto.raw_pb2 import End, Header, Losses, Record
+from cardprof.proto.raw_pb2 import End, Header, Record
 
 log = logging.getLogger(__name__)
 
-_TARGETS = {"launch": Header.LAUNCH, "pid": Header.PID, "all": Header.ALL}
-_ACCOUNTING_INTERVAL_S = 2.0
+_ALIVE_CHECK_INTERVAL_S = 0.05
 
 
 class Session:
+    """Carries out a plan on a thread of its own. `started` tells whether the recording began."""
+
     def __init__(self, plan: Plan, spool: Spool, surroundings: Surroundings) -> None:
         self.started: Future[None] = Future()
         self._plan, self._spool, self._surroundings = plan, spool, surroundings
@@ -52,13 +41,10 @@ class Session:
         self.files = FileKeeper(self._journal)
         self._end = End()
         self._stopping = threading.Event()
-        self._program: Program | None = None
-        self._ending: Ending | None = None
+        self._program: LaunchedProgram | None = None
+        self._attached: Process | None = None  # The process of --pid.
         self._stops: set[tuple[int, str]] = set()
         self._stops_lock = threading.Lock()
-        self._tracker_lock = threading.Lock()
-        self._accounted_s = 0.0
-        self._losses = Losses()
         # The program is killed when the thread that launched it ends, so one thread does it all.
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -76,18 +62,18 @@ class Session:
         self.started.add_done_callback(lambda _: self._stop_program(signal))
 
     def _stop_program(self, signal: int) -> None:
-        if self._ending:
-            self._ending.request(signal)
+        if self._program:
+            self._program.ending.request(signal)
 
     def _stop_unless_stopping(self, cause: str) -> None:
-        """For the agent's own limits, which must not cut short a program that had a Ctrl-C."""
+        """Stops at one of the agent's limits, but never hurries a program that had a Ctrl-C."""
         if not self._stopping.is_set():
             self.stop(0, cause)
 
     @property
     def waiting_for(self) -> str:
         """The processes that are slow to end after a stop, as a phrase for the user."""
-        return self._ending.waiting_for if self._ending else ""
+        return self._program.ending.waiting_for if self._program else ""
 
     def wait(self) -> None:
         self._thread.join()
@@ -106,173 +92,95 @@ class Session:
 
     def _record(self, cleanup: ExitStack) -> None:
         plan, journal = self._plan, self._journal
-        if (target := plan.WhichOneof("target")) is None:
+        if plan.WhichOneof("target") is None:
             raise CardprofError("the plan names nothing to record")
-        side_band = event_choice.side_band_attributes()
-        choices = event_choice.choose(plan, side_band.read_format, journal.note)
-        sampled = [choice for choice in choices if not choice.is_counted]
-        opened_here = choices[len(sampled) :] if plan.python_perf else choices
-        events = Events(opened_here, side_band, switches=not plan.no_switches)
-        cleanup.callback(events.close)
-        python_perf = PythonPerf(plan, sampled, journal) if plan.python_perf else None
-        if python_perf:
-            cleanup.callback(python_perf.close)
-            events.on_attach.append(python_perf.attach)
-        user = (self._surroundings.user or User.current()) if target == "launch" else None
-        injection = Injection(journal.note, plan.jit_lines, user)
-        tracker = Tracker(
-            events.side_band_rings, journal, self.files, injection, user, user or NOBODY
+        user = NOBODY
+        if plan.HasField("launch"):
+            user = self._surroundings.user or User.current()
+        events = cleanup.enter_context(closing(Events(plan, journal.note)))
+        tracker = Tracker(events.side_band_rings, journal, self.files, user)
+        context = SessionContext(
+            plan=plan,
+            journal=journal,
+            spool=self._spool,
+            events=events,
+            files=self.files,
+            injection=Injection(journal.note, plan.jit_lines, user),
+            surroundings=self._surroundings,
+            environment=program_environment(plan, self._surroundings),
+            complete_ns=lambda: tracker.complete_ns,
         )
+        sources = [
+            cleanup.enter_context(closing(source_type(context)))
+            for source_type in SOURCES
+            if source_type.is_wanted(context)
+        ]
+        tracker.listeners += [source for source in sources if isinstance(source, ProcessListener)]
+        tracker.listeners.append(context.injection)  # It removes files that the sources read.
         tracking = cleanup.enter_context(ExitStack())  # A launch that fails must close it too.
-        tracking.callback(tracker.finish)
-        sampler = Sampler(events, self._spool, journal, lambda: tracker.complete_ns)
-        linux = LinuxImage(journal)
-        with_linux = any(not c.attributes.flags & Flag.EXCLUDE_KERNEL for c in sampled)
-        if with_linux:
-            linux.describe()
+        tracking.callback(lambda: context.injection.close(has_survivors=tracker.finish()))
 
-        environment = self._environment()
-        gpu = None
-        if plan.gpu.kind:
-            gpu = vendors.sampler(plan, environment, self._surroundings, journal)
-            cleanup.callback(gpu.finish)
-            injection.variables |= gpu.variables
-        header = _header(plan)
+        header = new_header(plan)
         journal.add_clocks()
-        watched = Process(plan.pid, NOBODY, 0) if target == "pid" else None
-        if target == "launch":
-            self._prepare_launch(environment, events, injection, tracker, cleanup)
-            header.variables.extend(b"%s=%s" % pair for pair in injection.variables.items())
-        elif watched:
-            attach.to_process(watched, events, tracker, header.start_ns)
+        if plan.HasField("launch"):
+            _inject(context, sources, header)
+            self._program = LaunchedProgram(context, tracker, cleanup)
+            events.attach(self._program.pid, on_exec=True)
+        elif plan.HasField("pid"):
+            self._attached = Process(plan.pid, NOBODY, 0)
+            attach.to_process(self._attached, events, tracker, header.start_ns)
         else:
             attach.to_card(events, tracker, header.start_ns)
-        header.events.extend([python_perf.description] if python_perf else events.descriptions)
-        header.counted.extend(events.counted)
-        log.debug("sampling %s", ", ".join(event.name for event in header.events) or "nothing")
-        journal.add(Record(header=header))
-        journal.flush()
+        self._write_header(header, sources)
 
-        pid = self._program.process.pid if self._program else plan.pid
-        readings = Readings(events, journal, pid or None)
-        with ExitStack() as running:
-            rings = events.sample_rings + events.switch_rings
-            running.callback(Loop(rings, sampler.step, self._cut_short).stop)
-            running.callback(Loop((), readings.step, self._cut_short).stop)
-            if python_perf:
-                step = partial(python_perf.step, lambda: tracker.complete_ns)
-                running.callback(python_perf.finish)
-                running.callback(Loop((), step, self._cut_short).stop)
-            running.callback(
-                Loop(
-                    events.side_band_rings, lambda: self._track(tracker, sampler), self._cut_short
-                ).stop
-            )
-            if gpu:
-                running.callback(gpu.finish)
-                gpu.relay()
-            running.callback(events.disable)
+        runner = SourceRunner(sources, context, tracker, self._cut_short, self._on_full_spool)
+        pid = self._program.pid if self._program else plan.pid
+        with runner.running(pid or None, lambda: self._end.time_ns or sample_clock.now_ns()):
             if self._program:
-                self._program.release(environment)
+                self._program.release()
             self.started.set_result(None)
-            self._wait_for_end(watched)
-            if user:  # Forks must still be reported, since a child may be half way to a daemon.
-                with self._tracker_lock:
+            self._wait_for_end()
+            # Forks must still be reported, since a child may be half way to a daemon.
+            if self._program:
+                with runner.tracker_lock:
                     tracker.descendants.look(tracker.drain, user.uid)
             self._end.time_ns = sample_clock.now_ns()
 
-        sampler.drain()
-        readings.finish(self._end.time_ns)
-        if self._program and self._ending:
-            tracker.drain()
-            self._finish_program(self._program, self._ending, tracker)
+        if self._program:
+            self._end.MergeFrom(self._program.finish())
         tracking.close()
-        if with_linux:
-            linux.describe_new_modules()
-        journal.flush()
-        self._end.cut_short = self._end.cut_short or self._spool.full
-        journal.add_clocks()
-        journal.add(Record(losses=sampler.losses()))
-        journal.add(Record(end=self._end))
-        journal.flush(essential=True)
+        self._write_end(runner)
 
-    def _environment(self) -> dict[bytes, bytes]:
-        environment = dict(self._surroundings.environment)
-        for variable in self._plan.launch.variables:
-            name, equals, value = variable.partition(b"=")
-            if not (name and equals) or b"\0" in variable:
-                raise CardprofError(f"{variable!r} is not NAME=VALUE")
-            environment[name] = value
-        return environment
+    def _write_header(self, header: Header, sources: list[Source]) -> None:
+        for source in sources:
+            source.describe(header)
+        log.debug("sampling %s", ", ".join(event.name for event in header.events) or "nothing")
+        self._journal.add(Record(header=header))
+        self._journal.flush()
 
-    def _prepare_launch(
-        self,
-        environment: dict[bytes, bytes],
-        events: Events,
-        injection: Injection,
-        tracker: Tracker,
-        cleanup: ExitStack,
-    ) -> None:
-        launch = self._plan.launch
-        if not self._plan.no_inject:
-            injection.switch_on(environment, list(launch.command), self._surroundings.directory)
-        log.debug("launching %s", " ".join(map(text, launch.command)))
-        log.debug("setting %s", ", ".join(map(text, injection.variables)) or "no variables")
-        group_signals = GroupSignals() if self._surroundings.inherited else None
-        program = self._program = self._surroundings.launch(list(launch.command))
-        self._ending = Ending(
-            Family(program.process.pid, tracker.pids),
-            self._plan.grace_s if self._plan.HasField("grace_s") else DEFAULT_GRACE_S,
-            group_signals,
-            self._journal.note,
-        )
-        pipes = {1: program.process.stdout, 2: program.process.stderr}
-        open_pipes = {number: pipe for number, pipe in pipes.items() if pipe}
-        self._relay = OutputRelay(open_pipes, self._journal, self._spool, environment)
-        cleanup.callback(self._relay.finish)
-        cleanup.callback(program.wait)
-        cleanup.callback(self._ending.close)
-        cleanup.callback(self._ending.wait)
-        cleanup.callback(program.let_go)
-        program.wait_until_ready()
-        events.attach(program.process.pid, on_exec=True)
-
-    def _wait_for_end(self, watched: Process | None) -> None:
+    def _wait_for_end(self) -> None:
         timer = threading.Timer(self._plan.duration_s, self._stop_unless_stopping, ["--duration"])
         if self._plan.duration_s > 0:
             timer.start()
-        if self._ending:
-            self._ending.wait()
+        if self._program:
+            self._program.ending.wait()
         else:
-            while not self._stopping.wait(0.05):
-                if watched and not watched.alive():
+            while not self._stopping.wait(_ALIVE_CHECK_INTERVAL_S):
+                if self._attached and not self._attached.alive():
                     break
         timer.cancel()
 
-    def _finish_program(self, program: Program, ending: Ending, tracker: Tracker) -> None:
-        killed_group = None
-        if not self._surroundings.inherited:  # Nobody is there on a card to end what is left.
-            ending.end_leftovers()
-            killed_group = program.process.pid
-        ending.close()
-        status = program.wait()
-        log.debug("the program ended with status %d", status)
-        self._end.MergeFrom(End(signal=-status) if status < 0 else End(exit_code=status))
-        self._end.survivors.extend(tracker.descendants.survivors(killed_group))
-        self._end.lists_survivors = True
-        self._relay.finish()
+    def _write_end(self, runner: SourceRunner) -> None:
+        journal = self._journal
+        journal.flush()
+        self._end.cut_short = self._end.cut_short or self._spool.full
+        journal.add_clocks()
+        journal.add(Record(losses=runner.losses()))
+        journal.add(Record(end=self._end))
+        journal.flush(essential=True)
 
-    def _track(self, tracker: Tracker, sampler: Sampler) -> float:
-        if time.monotonic() - self._accounted_s >= _ACCOUNTING_INTERVAL_S:
-            self._accounted_s = time.monotonic()
-            self._journal.add_clocks()
-            if (losses := sampler.losses()) != self._losses:
-                self._losses = losses
-                self._journal.add(Record(losses=losses))
-        if self._spool.full:
-            self._stop_unless_stopping("a full spool")
-        with self._tracker_lock:
-            return tracker.step()
+    def _on_full_spool(self) -> None:
+        self._stop_unless_stopping("a full spool")
 
     def _cut_short(self, why: str) -> None:
         self._end.cut_short = why
@@ -280,25 +188,12 @@ class Session:
             self._stopping.set()
 
 
-def _header(plan: Plan) -> Header:
-    system = os.uname()
-    recorder = f"cardprof-agent {cardprof.__version__}"
-    if plan.python_perf:
-        recorder += " with python-perf"
-    return Header(
-        recorder=recorder,
-        architecture=system.machine,
-        linux_release=os.fsencode(system.release),
-        hostname=os.fsencode(system.nodename),
-        cpus=len(pmus.online_cpus()),
-        start_ns=sample_clock.now_ns(),
-        target=_TARGETS[plan.WhichOneof("target") or ""],
-        command=plan.launch.command,
-        starts_paused=plan.starts_paused,
-        injected=plan.HasField("launch") and not plan.no_inject,
-        max_stack=event_trial.setting("perf_event_max_stack"),
-        analysis=plan.analysis if plan.HasField("analysis") else None,
-        jit_lines=plan.jit_lines,
-        has_switches=not plan.no_switches,
-        gpu=plan.gpu if plan.gpu.kind else None,
-    )
+def _inject(context: SessionContext, sources: list[Source], header: Header) -> None:
+    """Adds cardprof's variables to the program's environment, and lists them in the header."""
+    plan, injection = context.plan, context.injection
+    if not plan.no_inject:
+        for_sources = dict(pair for source in sources for pair in source.variables().items())
+        directory = context.surroundings.directory
+        injection.switch_on(context.environment, list(plan.launch.command), directory, for_sources)
+    log.debug("setting %s", ", ".join(map(text, injection.variables)) or "no variables")
+    header.variables.extend(b"%s=%s" % pair for pair in injection.variables.items())

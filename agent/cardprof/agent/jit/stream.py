@@ -23,7 +23,9 @@ MAX_STREAM_BYTES = 4 << 30
 
 
 @dataclass
-class Context:
+class StreamContext:
+    """What all the streams of a session share."""
+
     files: FileKeeper
     launched: bool
     mailbox: Callable[[], Mailbox | None]
@@ -35,7 +37,7 @@ class Stream(ABC):
     way: ClassVar[Announcement.Way.ValueType]
     follows_fork: ClassVar[bool] = False  # Found by pid, not by a mapping of its own.
 
-    def __init__(self, process: Process, mapped: Mapped | None, context: Context) -> None:
+    def __init__(self, process: Process, mapped: Mapped | None, context: StreamContext) -> None:
         self.number = 0
         self.interval_s = IDLE_INTERVAL_S
         self._process, self._context = process, context

@@ -8,6 +8,7 @@ from cardprof.agent.jit.java import JavaAgent
 from cardprof.agent.jit.node import NodeFiles
 from cardprof.agent.launch import opencl
 from cardprof.agent.processes.process import Process
+from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.processes.users import User
 from cardprof.agent.tracing.mailbox import Mailbox
 from cardprof.common import runtimes
@@ -15,6 +16,8 @@ from cardprof.common.native import native_path
 from cardprof.common.runtimes import RUNTIMES
 from cardprof.common.runtimes.languages import JAVA, NODE
 from cardprof.common.runtimes.runtime import Runtime
+from cardprof.common.side_band import Mapped
+from cardprof.proto import raw_pb2
 
 _SHIMS = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, runtimes.COLLECTOR_LIBRARY) | vendors.SHIMS
 
@@ -31,27 +34,34 @@ def server_variables() -> dict[str, str]:
     return variables | opencl.server_variables()
 
 
-class Injection:
-    def __init__(
-        self, note: Callable[[str], None], jit_lines: bool, user: User | None = None
-    ) -> None:
+class Injection(ProcessListener):
+    """One session's changes to its program's environment, and the files that they cause."""
+
+    def __init__(self, note: Callable[[str], None], jit_lines: bool, user: User) -> None:
         # Only what cardprof added. Results store it, and the user's part may hold a password.
         self.variables: dict[bytes, bytes] = {}
         self.mailbox: Mailbox | None = None
-        self.node_files = NodeFiles(note, user or User.current())
-        self.opencl_shim = opencl.OpenclShim(note, user or User.current())
-        self._java_agent = JavaAgent(note, user or User.current())
+        self.node_files = NodeFiles(note, user)
+        self._opencl_shim = opencl.OpenclShim(note, user)
+        self._java_agent = JavaAgent(note, user)
         self._note, self._jit_lines = note, jit_lines
         self._switched_on: set[str] = set()
 
     def switch_on(
-        self, environment: dict[bytes, bytes], command: list[bytes], directory: bytes
+        self,
+        environment: dict[bytes, bytes],
+        command: list[bytes],
+        directory: bytes,
+        for_sources: dict[bytes, bytes],
     ) -> None:
-        """Adds to `environment`. What the user has set there wins."""
+        """Adds the variables `for_sources`, and those of the shims and runtimes, to `environment`.
+
+        A collector or a runtime's option that the user has set there is kept.
+        """
         program = command[0] if command else b""
         self.mailbox = Mailbox()
-        chosen = self.variables | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
-        chosen |= self.opencl_shim.variables(environment, program, directory)
+        chosen = for_sources | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
+        chosen |= self._opencl_shim.variables(environment, program, directory)
         chosen |= vendors.variables(environment, program, directory)
         for name, shim in _SHIMS.items():
             collector = os.fsencode(native_path(shim))
@@ -85,8 +95,10 @@ class Injection:
             self.variables[name] = added
             self._switched_on.add(runtime.name)
 
-    def loaded(self, process: Process, path: bytes) -> None:
-        """Takes note of a file that a process has mapped as code."""
+    def on_mapping(self, process: Process, mapped: Mapped) -> None:
+        if mapped.mapping.kind != raw_pb2.Mapping.FILE:
+            return
+        path = mapped.mapping.path
         if JAVA.name in self._switched_on:
             self._java_agent.mapped(process, path)
         runtime = runtimes.runtime_of(path)
@@ -98,10 +110,18 @@ class Injection:
                 f"{runtime.purpose}; {runtime.effect}. --no-inject sets nothing."
             )
 
-    def ended(self, process: Process) -> None:
-        """Cleans up after a process that has ended, or has replaced its program."""
+    def on_exec(self, process: Process) -> None:
+        self.on_exit(process)
+
+    def on_exit(self, process: Process) -> None:
         self.node_files.ended(process)
         self._java_agent.ended(process)
+
+    def close(self, has_survivors: bool) -> None:
+        """Frees what the shims needed. `has_survivors` is whether any process still runs."""
+        self._opencl_shim.close(has_survivors)
+        if self.mailbox:
+            self.mailbox.close()
 
 
 def _without_users_entries(

@@ -6,6 +6,7 @@ import mmap
 import struct
 from collections.abc import Callable, Sequence
 
+from cardprof.agent.perf import event_choice
 from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice
 from cardprof.agent.perf.open_event import ANY_CPU, OpenEvent
 from cardprof.agent.perf.pmus import online_cpus
@@ -13,6 +14,7 @@ from cardprof.agent.perf.ring import Ring, dummy_attributes
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
+from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Counts, Event, Losses
 
 _ID = 0x80082407
@@ -32,24 +34,30 @@ def described(choice: Choice) -> Event:
 
 
 class Events:
-    def __init__(
-        self, choices: list[Choice], side_band: Attributes, switches: bool = False
-    ) -> None:
+    """The events that a plan asks for, with the side band, and the rings that they write to."""
+
+    def __init__(self, plan: Plan, note: Callable[[str], None]) -> None:
+        side_band = event_choice.side_band_attributes()
+        choices = event_choice.choose(plan, side_band.read_format, note)
+        self.sampled_choices = [choice for choice in choices if not choice.is_counted]
+        if plan.python_perf:  # It opens the sampled event itself.
+            choices = [choice for choice in choices if choice.is_counted]
         self.sample_rings: list[Ring] = []
         self.side_band_rings: list[Ring] = []
         self.switch_rings: list[Ring] = []
+        # Each is called with the arguments of `attach`.
         self.on_attach: list[Callable[[int, bool], None]] = []
         pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
         self._sampled = [pair for pair in pairs if not pair[0].is_counted]
         self._counted = [pair for pair in pairs if pair[0].is_counted]
         self.descriptions = [described(choice) for choice, _ in self._sampled]
         self._counter_names = {choice.name: described(choice) for choice, _ in self._counted}
-        self._counts_losses = bool(side_band.read_format)
+        self.counts_losses = bool(side_band.read_format)
         self._side_band = OpenEvent("mapping records", side_band)
         self._switches = OpenEvent("context switches", _switch_attributes(side_band.read_format))
         self._all = [self._side_band, self._switches, *(event for _, event in pairs)]
         self._has_uncore_open = False
-        self._make_rings(switches)
+        self._make_rings(switches=not plan.no_switches)
 
     @property
     def counted(self) -> list[Event]:
@@ -153,7 +161,7 @@ class Events:
 
     def losses(self) -> Losses:
         """Linux drops samples without a LOST record too. Only this count has them all."""
-        if not self._counts_losses:
+        if not self.counts_losses:
             return Losses()
         return Losses(
             samples=[event.read().lost for _, event in self._sampled],

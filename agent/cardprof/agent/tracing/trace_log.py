@@ -1,22 +1,13 @@
 """Empties the shims' trace logs, in bulk and unread. See shims/log/trace_log.h."""
 
-import itertools
 import os
 import re
 import struct
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from cardprof.agent import system_calls
-from cardprof.agent.jit.stream import IDLE_INTERVAL_S
-from cardprof.agent.processes.process import Process
-from cardprof.agent.spool.journal import Journal
-from cardprof.agent.tracing.mailbox import Mailbox
-from cardprof.common import sample_clock
-from cardprof.common.runtimes import TRACE_LOG
-from cardprof.common.side_band import Mapped
-from cardprof.proto.raw_pb2 import Record, Trace
+from cardprof.proto.raw_pb2 import Trace
 
 _MAGIC = 0x3165636172747063
 _HEADER = struct.Struct("4Q32x")  # magic, blocks used, dropped, misused
@@ -26,8 +17,6 @@ _LABEL = struct.Struct("BB2xII4xQ40x")  # state, lane, used, tid, sequence
 _FREE, _CLAIMED, _OPEN, _SEALED = range(4)
 _BLOCK_BYTES, _BLOCKS = 65536, 2048
 _FIRST_BLOCK = 3 * _BLOCK_BYTES
-_TID_IN_NAMESPACE = re.compile(rb"^NSpid:.*\t(\d+)$", re.M)
-_QUIET_INTERVAL_S, _BUSY_INTERVAL_S = 0.1, 0.01
 
 
 class TraceLog:
@@ -99,72 +88,3 @@ class TraceLog:
         with suppress(OSError):
             os.pwrite(self._file, b"\1", _CLOSED_OFFSET)
         os.close(self._file)
-
-
-class TraceLogs:
-    """Copies all the trace logs of one session into its journal."""
-
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._logs: dict[int, list[tuple[TraceLog, Trace]]] = {}  # By pid, with the totals sent.
-        self._numbers = itertools.count()
-        self._due_s = 0.0
-
-    def mapped(self, process: Process, mapped: Mapped, mailbox: Mailbox) -> None:
-        if not mapped.mapping.path.startswith(TRACE_LOG + mailbox.name.encode()):
-            return
-        totals = Trace(stream=next(self._numbers), pid=process.pid, seen_ns=sample_clock.now_ns())
-        totals.opened_ns = mapped.mapping.time_ns
-        try:
-            log = TraceLog(mailbox.open(process, mapped))
-            self._logs.setdefault(process.pid, []).append((log, totals))
-            self._due_s = 0
-            totals.api = log.api()
-        except OSError as error:
-            totals.problem = error.strerror or str(error)
-        self._journal.add(Record(trace=totals))
-        self.introduce(process, process.threads())
-
-    def introduce(self, process: Process, tids: list[int]) -> None:
-        """Records these threads' numbers in their pid namespace, which are what a shim writes."""
-        if process.pid not in self._logs or process.own_pid == process.pid:
-            return
-        found = {tid: _TID_IN_NAMESPACE.search(process.read(f"task/{tid}/status")) for tid in tids}
-        card_tids = {int(match[1]): tid for tid, match in found.items() if match}
-        for _, totals in self._logs[process.pid]:
-            record = Record(trace=totals)
-            record.trace.tids.update(card_tids)
-            self._journal.add(record)
-
-    def poll(self) -> float:
-        """Reads the logs if that is due, and returns the seconds until the next call."""
-        if not self._logs:
-            return IDLE_INTERVAL_S
-        if (now_s := time.monotonic()) >= self._due_s:
-            logs = [pair for pairs in self._logs.values() for pair in pairs]
-            for log, totals in logs:
-                self._read(log, totals)
-            is_busy = any(log.is_busy for log, _ in logs)
-            self._due_s = now_s + (_BUSY_INTERVAL_S if is_busy else _QUIET_INTERVAL_S)
-        return max(self._due_s - time.monotonic(), 0.001)
-
-    def retire(self, pid: int) -> None:
-        """Reads and closes the logs of a process that has ended, or has called exec."""
-        for log, totals in self._logs.pop(pid, ()):
-            self._read(log, totals)
-            log.close()
-
-    def _read(self, log: TraceLog, totals: Trace) -> None:
-        before = (totals.dropped, totals.misused, totals.damaged, totals.problem)
-        try:
-            for lane, tid, data in log.read():
-                record = Record()
-                part = record.trace
-                part.stream, part.lane, part.tid = totals.stream, Trace.Lane.ValueType(lane), tid
-                part.data, part.seen_ns = data, sample_clock.now_ns()
-                self._journal.add(record)
-        except OSError as error:
-            totals.problem = error.strerror or str(error)
-        totals.dropped, totals.misused, totals.damaged = log.dropped, log.misused, log.damaged
-        if (totals.dropped, totals.misused, totals.damaged, totals.problem) != before:
-            self._journal.add(Record(trace=totals))

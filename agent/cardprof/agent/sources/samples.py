@@ -1,36 +1,41 @@
 """Copies the rings of samples and of context switches into the spool, in bulk and unread."""
 
-from collections.abc import Callable
-
-from cardprof.agent.perf.events import Events
-from cardprof.agent.spool.journal import Journal
-from cardprof.agent.spool.spool import Spool
+from cardprof.agent.perf import event_trial
+from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.common import chunks, sample_clock
 from cardprof.common.perf_records import count_samples, records_in
-from cardprof.proto.raw_pb2 import Chunk, Losses
+from cardprof.proto.raw_pb2 import Chunk, Header, Losses
 
-INTERVAL_S = 0.25
 # Linux stamps a record a moment before it publishes it, and a virtual CPU can stall in between.
 PUBLISHING_NS = 50_000_000
 
 
-class Sampler:
-    def __init__(
-        self, events: Events, spool: Spool, journal: Journal, others_complete_ns: Callable[[], int]
-    ) -> None:
-        self._events, self._spool, self._journal = events, spool, journal
-        self._others_complete_ns = others_complete_ns
+class Samples(Source):
+    interval_s = 0.25
+
+    def __init__(self, context: SessionContext) -> None:
+        super().__init__(context)
+        events = context.events
+        self.descriptors = [ring.descriptor for ring in events.sample_rings + events.switch_rings]
+        self._events, self._spool, self._journal = events, context.spool, context.journal
         self._dropped = [0] * len(events.descriptions)
         self._dropped_switches = 0
 
-    def step(self) -> float:
-        # Once the spool is full, the rings are left to fill up too: Linux then counts the gap.
-        if not self._spool.full:
-            self.drain()
-        return INTERVAL_S
+    def describe(self, header: Header) -> None:
+        header.events.extend(self._events.descriptions)
+        header.max_stack = event_trial.setting("perf_event_max_stack")
+        header.has_switches = bool(self._events.switch_rings)
 
     def drain(self) -> None:
-        complete_ns = min(sample_clock.now_ns(), self._others_complete_ns()) - PUBLISHING_NS
+        # Once the spool is full, the rings are left to fill up too: Linux then counts the gap.
+        if not self._spool.full:
+            self._copy_rings()
+
+    def stop(self, end_ns: int) -> None:
+        self._copy_rings()
+
+    def _copy_rings(self) -> None:
+        complete_ns = min(sample_clock.now_ns(), self.context.complete_ns()) - PUBLISHING_NS
         any_data = False
         for ring in self._events.sample_rings:
             with ring.take() as data:

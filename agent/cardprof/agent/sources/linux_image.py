@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cardprof.agent.spool.journal import Journal
+from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import build_id_in_notes
+from cardprof.common.perf_abi import Flag
 from cardprof.proto.raw_pb2 import Mapping, Record
 
 _BOUNDS = (b"_text", b"_stext", b"_etext")
@@ -20,13 +21,20 @@ def _read(path: str) -> bytes:
         return b""
 
 
-class LinuxImage:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._bounds: dict[bytes, int] = {}
-        self._modules: set[tuple[bytes, int, int]] = set()
+class LinuxImage(Source):
+    @classmethod
+    def is_wanted(cls, context: SessionContext) -> bool:
+        sampled = context.events.sampled_choices
+        return any(not choice.attributes.flags & Flag.EXCLUDE_KERNEL for choice in sampled)
 
-    def describe(self) -> None:
+    def __init__(self, context: SessionContext) -> None:
+        super().__init__(context)
+        self._journal = context.journal
+        self._bounds: dict[bytes, int] = {}
+        self._modules: set[tuple[bytes, int, int]] = set()  # Each one's name, start and size.
+        self._add_image()
+
+    def _add_image(self) -> None:
         self._journal.add_file("kallsyms", self._kallsyms())
         identity = build_id_in_notes(_read("/sys/kernel/notes"))
         image = Mapping(kind=Mapping.LINUX, path=b"vmlinux", identity=identity, anchor="_stext")
@@ -40,7 +48,8 @@ class LinuxImage:
         self._journal.add(Record(mapping=image))
         self._add_modules(self._loaded_modules())
 
-    def describe_new_modules(self) -> None:
+    def stop(self, end_ns: int) -> None:
+        """Adds the modules that were loaded during the session."""
         if new := self._loaded_modules() - self._modules:
             self._journal.add_file("kallsyms", self._kallsyms())
             self._add_modules(new)
@@ -71,11 +80,11 @@ class LinuxImage:
     def _add_modules(self, modules: set[tuple[bytes, int, int]]) -> None:
         self._modules |= modules
         starts = sorted(start for _, start, _ in self._modules)
-        following = dict(itertools.pairwise(starts))
+        next_starts = dict(itertools.pairwise(starts))
         for name, start, size in sorted(modules, key=lambda module: module[1]):
             notes = _read(f"/sys/module/{name.decode()}/notes/.note.gnu.build-id")
             mapping = Mapping(kind=Mapping.LINUX_MODULE, path=name + b".ko", start=start)
             # The size includes data, which since Linux 6.4 lies elsewhere.
-            mapping.size = min(size, following.get(start, start + size) - start)
+            mapping.size = min(size, next_starts.get(start, start + size) - start)
             mapping.identity = build_id_in_notes(notes)
             self._journal.add(Record(mapping=mapping))

@@ -1,31 +1,37 @@
 """Samples through Linux's own Python bindings, which run in a process of their own."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 
 from cardprof.agent.perf import python_perf_reader as reader
-from cardprof.agent.perf.event_trial import LEVELS, Choice
+from cardprof.agent.perf.event_trial import LEVELS
 from cardprof.agent.perf.events import described
-from cardprof.agent.perf.sampler import PUBLISHING_NS
-from cardprof.agent.spool.journal import Journal
+from cardprof.agent.sources.samples import PUBLISHING_NS
+from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.common import chunks, sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.helper_process import Helper
 from cardprof.common.perf_abi import Flag
 from cardprof.proto.agent_pb2 import Plan
-from cardprof.proto.raw_pb2 import Chunk
+from cardprof.proto.raw_pb2 import Chunk, Header
 
-_INTERVAL_S = 0.05
 _UNDERSTOOD = (
     LEVELS | Flag.EXCLUDE_IDLE | Flag.FREQ | Flag.USE_CLOCKID | Flag.EXCLUDE_CALLCHAIN_KERNEL
 )
 _FIX = "leave out --sampler"
 
 
-class PythonPerf:
-    def __init__(self, plan: Plan, sampled: list[Choice], journal: Journal) -> None:
-        if plan.call_graph != Plan.NONE:
+class PythonPerf(Source):
+    interval_s = 0.05
+
+    @classmethod
+    def is_wanted(cls, context: SessionContext) -> bool:
+        return context.plan.python_perf
+
+    def __init__(self, context: SessionContext) -> None:
+        super().__init__(context)
+        sampled = context.events.sampled_choices
+        if context.plan.call_graph != Plan.NONE:
             raise CardprofError(
                 f"python-perf gives no call stacks; use --call-graph none, or {_FIX}"
             )
@@ -35,11 +41,15 @@ class PythonPerf:
         if attributes.config1 or attributes.config2 or attributes.flags & ~int(_UNDERSTOOD):
             raise CardprofError(f"python-perf cannot express {sampled[0].name}; {_FIX}")
         attributes.sample_type, attributes.read_format = reader.SAMPLE_TYPE, 0
-        self.description = described(sampled[0])
-        self._journal = journal
+        self._description = described(sampled[0])
         self._process = Helper(reader.__name__, str(sample_clock.OWN_SHIFT_NS))
+        context.events.on_attach.append(self._attach)
 
-    def attach(self, tid: int, on_exec: bool) -> None:
+    def describe(self, header: Header) -> None:
+        header.recorder += " with python-perf"
+        header.events.append(self._description)
+
+    def _attach(self, tid: int, on_exec: bool) -> None:
         attributes, flags = self._attributes, self._attributes.flags
         is_frequency = bool(flags & Flag.FREQ)
         settings = {
@@ -56,21 +66,20 @@ class PythonPerf:
         }
         self._keep(*self._ask({"tid": tid, "settings": settings}))
 
-    def step(self, others_complete_ns: Callable[[], int]) -> float:
-        others_ns = others_complete_ns()
+    def drain(self) -> None:
+        mappings_complete_ns = self.context.complete_ns()
         read_ns, data = self._ask({})
-        self._keep(min(read_ns, others_ns), data)
-        return _INTERVAL_S
+        self._keep(min(read_ns, mappings_complete_ns), data)
 
-    def finish(self) -> None:
-        with suppress(CardprofError):  # Then a step has failed too, and said so.
+    def stop(self, end_ns: int) -> None:
+        with suppress(CardprofError):  # Then `drain` has failed too, and said so.
             self._keep(0, self._ask({})[1])
 
     def _keep(self, complete_ns: int, data: bytes) -> None:
         if data:
             chunk = chunks.pack(Chunk.SAMPLES, data)
             chunk.watermark_ns = max(complete_ns - PUBLISHING_NS, 0)
-            self._journal.add_samples(chunk)
+            self.context.journal.add_samples(chunk)
 
     def _ask(self, request: dict[str, object]) -> tuple[int, bytes]:
         requests, replies = self._process.stdin, self._process.stdout

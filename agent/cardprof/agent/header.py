@@ -1,0 +1,29 @@
+"""The part of a session's header that no source fills in."""
+
+import os
+
+import cardprof
+from cardprof.agent.perf import pmus
+from cardprof.common import sample_clock
+from cardprof.proto.agent_pb2 import Plan
+from cardprof.proto.raw_pb2 import Header
+
+_TARGETS = {"launch": Header.LAUNCH, "pid": Header.PID, "all": Header.ALL}
+
+
+def new_header(plan: Plan) -> Header:
+    """Returns a header that describes this card and the plan, for a session that starts now."""
+    system = os.uname()
+    return Header(
+        recorder=f"cardprof-agent {cardprof.__version__}",
+        architecture=system.machine,
+        linux_release=os.fsencode(system.release),
+        hostname=os.fsencode(system.nodename),
+        cpus=len(pmus.online_cpus()),
+        start_ns=sample_clock.now_ns(),
+        target=_TARGETS[plan.WhichOneof("target") or ""],
+        command=plan.launch.command,
+        starts_paused=plan.starts_paused,
+        injected=plan.HasField("launch") and not plan.no_inject,
+        analysis=plan.analysis if plan.HasField("analysis") else None,
+    )

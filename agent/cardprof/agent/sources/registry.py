@@ -1,0 +1,20 @@
+"""The list of sources. They are made and started in this order, and stopped in reverse."""
+
+from cardprof.agent.sources.announcements import Announcements
+from cardprof.agent.sources.counter_readings import CounterReadings
+from cardprof.agent.sources.gpu_sampling import GpuSampling
+from cardprof.agent.sources.linux_image import LinuxImage
+from cardprof.agent.sources.python_perf import PythonPerf
+from cardprof.agent.sources.samples import Samples
+from cardprof.agent.sources.source import Source
+from cardprof.agent.sources.trace_logs import TraceLogs
+
+SOURCES: tuple[type[Source], ...] = (
+    LinuxImage,
+    CounterReadings,
+    Samples,
+    PythonPerf,
+    TraceLogs,
+    Announcements,
+    GpuSampling,
+)
