@@ -50,12 +50,7 @@ def main() -> None:
         metavar="FILE",
         help="Write the bundle to this file. By default it goes into dist/.",
     )
-    parser.add_argument(
-        "--arch",
-        action="append",
-        choices=wheels.MACHINES,
-        help="Build for this architecture. The flag may be repeated. The default is both.",
-    )
+    wheels.add_architecture_flag(parser)
     parser.add_argument(
         "--python",
         action="append",

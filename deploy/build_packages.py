@@ -128,12 +128,7 @@ def main() -> None:
         metavar="DIR",
         help="Write the packages to this folder. The default is dist/.",
     )
-    parser.add_argument(
-        "--arch",
-        action="append",
-        choices=wheels.MACHINES,
-        help="Build for this architecture. The flag may be repeated. The default is both.",
-    )
+    wheels.add_architecture_flag(parser)
     parser.add_argument(
         "--python",
         default="3.11",

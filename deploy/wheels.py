@@ -1,5 +1,6 @@
 """Gathers wheels for a machine that need not be this one. Bundles and packages are made of them."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -13,6 +14,15 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}  # Debian's names, and Linux's.
 
 GLIBC_MINOR = 34  # What cardprof's own C needs when it is built on Debian 12.
+
+
+def add_architecture_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--arch",
+        action="append",
+        choices=MACHINES,
+        help="Build for this architecture. The flag may be repeated. The default is both.",
+    )
 
 
 def run(*command: str | Path, **variables: str) -> None:
