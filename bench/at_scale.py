@@ -20,7 +20,7 @@ from typing import Any
 
 from measuring import CARDPROF, HERE, PERF, Run, keep_only_raw_data, rows, run, scratch, verdict
 
-from cardprof.symbols.jit.events import Loaded, Setting, Window
+from cardprof.symbols.jit.events import Loaded, ReaderContext, Window
 from cardprof.symbols.jit.jitdump import JitdumpReader
 
 SAMPLING = "-e", "cpu-clock", "-F", 20000
@@ -57,7 +57,7 @@ def prepare() -> None:
 
 def write_map(dump: Path, path: Path) -> None:
     """Writes a jitdump's names as a perf map, since `perf inject` would add to perf's time."""
-    reader = JitdumpReader(Setting(lambda _: "", lambda stamp, *_: stamp))
+    reader = JitdumpReader(ReaderContext(lambda _: "", lambda stamp, *_: stamp))
     loads = (e for e in reader.feed(dump.read_bytes(), Window(0, 0)) if isinstance(e, Loaded))
     path.write_bytes(b"".join(b"%x %x %s\n" % (e.start, e.load.size, e.load.name) for e in loads))
 

@@ -115,7 +115,7 @@ def test_the_list_is_of_events_that_open(tracing):
     ("flags", "words"),
     [
         (["-e", "page-fualts"], "did you mean page-faults"),
-        (["-e", "cycles:x"], ":x is no modifier"),
+        (["-e", "cycles:x"], ":x is not a modifier"),
         (["-e", "{cycles"], "cannot read the event list"),
         (["-e", "faults,page-faults"], "page-faults is given twice"),
         (["-e", "cs:u"], "they happen in Linux"),

@@ -26,7 +26,7 @@ from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.listing import Kallsyms, Listing
 from cardprof.symbols.elf.symbol_table import functions_of
 from cardprof.symbols.jit.collector import CollectorReader
-from cardprof.symbols.jit.events import Setting, Window
+from cardprof.symbols.jit.events import ReaderContext, Window
 from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader, lines_of
 from cardprof.symbols.jit.perf_map import PerfMapReader
@@ -38,7 +38,7 @@ from cardprof.symbols.unwind.unwinder import Unwinder
 from support.binaries import SHARED, tool
 from support.damage import damaged
 
-SETTING = Setting(lambda image: "object", lambda stamp, is_counter, window: stamp)
+CONTEXT = ReaderContext(lambda image: "object", lambda stamp, is_counter, window: stamp)
 WINDOW = Window(0, 1)
 
 names = st.from_regex(rb"[A-Za-z_]{2}[!-~]{0,9}( [A-Za-z(]{1,5})?", fullmatch=True).filter(
@@ -75,13 +75,13 @@ def loads(events):
 
 @given(methods, styles, st.integers(1, 50))
 def test_a_perf_map_reads_the_same_however_it_was_written(rows, style, step):
-    assert loads(read(PerfMapReader(SETTING), typed(rows, style), step)) == rows
+    assert loads(read(PerfMapReader(CONTEXT), typed(rows, style), step)) == rows
 
 
 def test_a_name_cut_off_with_its_buffer_is_not_used():
     whole = b"1000 10 whole\n"
     assert loads(
-        read(PerfMapReader(SETTING), whole + b"2000 10 cut".rjust(4096 - len(whole)), 99)
+        read(PerfMapReader(CONTEXT), whole + b"2000 10 cut".rjust(4096 - len(whole)), 99)
     ) == [(0x1000, 16, b"whole")]
 
 
@@ -143,14 +143,14 @@ def collector_log(rows):
     ],
 )
 def test_announcements_read_back_in_whatever_pieces(reader, write, rows, step):
-    events = read(reader(SETTING), write(rows), step)
+    events = read(reader(CONTEXT), write(rows), step)
     assert loads(events) == rows
     assert all((e.load.lines or lines_of(e.load))[0] == (0, b"file", 7) for e in events)
 
 
 @pytest.mark.parametrize(("size", "is_behind"), [(4095, False), (4096, True), (8192, True)])
 def test_a_jitdump_of_whole_records_may_have_more_in_its_writers_buffer(size, is_behind):
-    parser = JitdumpReader(SETTING)
+    parser = JitdumpReader(CONTEXT)
     data = jitdump([(64, 8, b"f" * (size - len(jitdump([(64, 8, b"")]))))])
     assert len(list(parser.feed(data, WINDOW))) == 1
     assert parser.is_behind == is_behind
@@ -178,7 +178,7 @@ def gdb_objects(rows):
     ],
 )
 def test_damage_to_announcements_spares_what_came_before(reader, write, rows, seed):
-    sound, parser = write(rows), reader(SETTING)
+    sound, parser = write(rows), reader(CONTEXT)
     events = []
     with suppress(DamagedFile):
         for event in parser.feed(sound + damaged(write(rows * 2)[len(sound) :], seed), WINDOW):

@@ -12,6 +12,7 @@ from cardprof.common.private import FILE_MODE, make_private_folder, open_private
 
 @contextmanager
 def replacing(path: Path, mode: int = FILE_MODE) -> Iterator[BinaryIO]:
+    """Yields a file to write, which takes the place of `path` only if the block succeeds."""
     make_private_folder(path.parent)
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:

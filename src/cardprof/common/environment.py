@@ -10,7 +10,7 @@ ADDED_VARIABLE = b"CARDPROF_ADDED"
 
 
 def original_environment() -> dict[bytes, bytes]:
-    """Returns it as it was before Python, cardprof or its entry program changed anything."""
+    """Returns the environment as it was before Python, cardprof or its entry program started."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     found = {name: value for name, _, value in (e.partition(b"=") for e in entries if e)}
     for name in found.pop(ADDED_VARIABLE, b"").split():

@@ -85,8 +85,8 @@ def _checked(modifiers: str) -> str:
 
 def unknown_modifiers(modifiers: str) -> CardprofError:
     return CardprofError(
-        f":{modifiers} is no modifier; use u (user), k (Linux), h, G, H, I, D, or p, pp, ppp or P "
-        "(precise)"
+        f":{modifiers} is not a modifier; use u (user), k (Linux), h, G, H, I, D, or p, pp, ppp "
+        "or P (precise)"
     )
 
 

@@ -45,6 +45,7 @@ CHANNEL_OPTIONS = (
 
 
 def check_address(address: str) -> str:
+    """Returns the address if it is HOST:PORT, and raises CardprofError otherwise."""
     match = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
     if not match or int(match[2]) > 65535:
         raise CardprofError(f"{address!r} is not HOST:PORT, such as card0:50051 or [::1]:50051")
@@ -71,7 +72,7 @@ class Credentials:
             ) from error
 
     def channel(self, address: str, peer_name: str) -> grpc.Channel:
-        """The peer must hold a certificate for `peer_name`, whatever its address."""
+        """Returns a channel to a peer that must have a certificate for `peer_name`."""
         credentials = grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
         options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", peer_name))
         return grpc.secure_channel(f"dns:///{address}", credentials, options)
@@ -79,11 +80,15 @@ class Credentials:
 
 @cache
 def unix_address(socket: Path) -> str:
-    """A socket's path may have only 107 bytes, so this goes through an open folder instead."""
+    """Returns gRPC's address for a Unix socket.
+
+    A socket's path may have only 107 bytes, so the address goes through an open folder.
+    """
     return f"unix:/proc/self/fd/{os.open(socket.parent, os.O_PATH)}/{socket.name}"
 
 
 def check_protocol(peer: Description, theirs: str, ours: str) -> None:
+    """Raises CardprofError if the two ends, called `theirs` and `ours`, share no protocol."""
     if peer.protocol < OLDEST_PROTOCOL:
         raise CardprofError(
             f"{theirs} ({peer.version}) is too old for {ours} ({cardprof.__version__}); upgrade "
@@ -97,6 +102,7 @@ def check_protocol(peer: Description, theirs: str, ours: str) -> None:
 
 
 def description(sessions: int) -> Description:
+    """Returns what this end tells a peer about itself."""
     return Description(
         version=cardprof.__version__,
         oldest_protocol=OLDEST_PROTOCOL,
@@ -114,7 +120,7 @@ def unix_channel(socket: Path) -> grpc.Channel:
 
 
 def explain(error: grpc.RpcError, program: str, renewal: str) -> str:
-    """gRPC's own words are about sockets and handshakes. These are about what to do."""
+    """Returns why a call failed and what to do, in place of gRPC's words about sockets."""
     details = error.details() or ""
     if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
         return details

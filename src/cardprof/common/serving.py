@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 
 
 def log_to_stderr() -> None:
-    """The journal adds its own times."""
+    """Sends the log to standard error, with times unless systemd's journal adds them."""
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=stamp + "%(levelname)s %(message)s")
 
 
 def listen(server: grpc.Server, address: str, read: Callable[[], Credentials]) -> str:
-    """Returns the address, with the real port in place of 0.
+    """Listens with mutual TLS, and returns the address with the real port in place of 0.
 
     Credentials are read for each connection, so renewing them needs no restart.
     """
@@ -54,7 +54,7 @@ def listen(server: grpc.Server, address: str, read: Callable[[], Credentials]) -
 
 
 def peer_name(context: grpc.ServicerContext) -> str:
-    """The name in the caller's certificate. Empty on a Unix socket."""
+    """Returns the name in the caller's certificate, which is empty on a Unix socket."""
     names: Any = context.auth_context().get("x509_common_name", ())
     return b"".join(names).decode()
 

@@ -40,7 +40,7 @@ def is_archive(path: Path) -> bool:
 
 
 def over_limit(members: list[zipfile.ZipInfo], packed_bytes: int) -> str:
-    """Which limit an archive of these files breaks, or nothing."""
+    """Returns which limit an archive of these files breaks, or nothing."""
     folders: set[str] = set()
     for name in (member.filename for member in members):
         if name.count("/") > _MAX_DEPTH:
@@ -57,6 +57,7 @@ def over_limit(members: list[zipfile.ZipInfo], packed_bytes: int) -> str:
 
 
 def opened(path: Path, cache: Path) -> ResultFolder:
+    """Returns the archive's unpacked copy in the cache, which it makes if there is none."""
     state = path.stat()
     version = (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
     target = cache / ARCHIVES / hashlib.sha256(repr(version).encode()).hexdigest()[:32]
@@ -78,7 +79,7 @@ def opened(path: Path, cache: Path) -> ResultFolder:
                 raise CardprofError(
                     f"cannot unpack {path} into {cache}: {error.strerror}"
                 ) from None
-            _disarm(unpacked, path)
+            _drop_search_places(unpacked, path)
             with suppress(OSError):  # Another command got there first.
                 unpacked.rename(target)
     os.utime(target)
@@ -89,7 +90,7 @@ def _unpack(path: Path, folder: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.filename.endswith("/")]
         if not any(member.filename == MANIFEST for member in members):
-            raise CardprofError(f"{path} is no archive of a result: it has no {MANIFEST}")
+            raise CardprofError(f"{path} is not an archive of a result: it has no {MANIFEST}")
         problem = over_limit(members, path.stat().st_size) or next(
             filter(None, map(_objection, members)), ""
         )
@@ -105,6 +106,7 @@ def _unpack(path: Path, folder: Path) -> None:
 
 
 def _objection(member: zipfile.ZipInfo) -> str:
+    """Returns why this file may not be unpacked, or nothing."""
     if not is_part(member.filename):
         return f"{member.filename!r} is no part of a result"
     if member.compress_type not in _METHODS or member.flag_bits & _ENCRYPTED:
@@ -112,15 +114,15 @@ def _objection(member: zipfile.ZipInfo) -> str:
     return ""
 
 
-def _disarm(unpacked: Path, archive: Path) -> None:
-    """It does not get to choose which of this machine's folders, or which servers, are asked."""
+def _drop_search_places(unpacked: Path, archive: Path) -> None:
+    """Drops the folders and servers that an archive names, since its maker is not trusted."""
     folder = ResultFolder.open(unpacked, archive)
     folder.manifest.search = portable(folder.manifest.search)
     folder.save()
 
 
 def portable(settings: SearchSettings) -> SearchSettings:
-    """Without what belongs to one machine. Firmware is then found by its name."""
+    """Returns the settings less what belongs to one machine. Firmware is then found by name."""
     images = (replace(image, file=os.path.basename(image.file)) for image in settings.firmware)
     return SearchSettings(firmware=tuple(images))
 

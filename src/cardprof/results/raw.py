@@ -18,7 +18,7 @@ from cardprof.proto.raw_pb2 import Chunk, Record, Records
 
 
 class RawWriter:
-    """Carries on after the last whole chunk of whatever is there."""
+    """Appends chunks to a raw file. It carries on after the last whole chunk that is there."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,7 +34,7 @@ class RawWriter:
         self._synced = self.next_number, self.size
 
     def append(self, frames: bytes, count: int) -> None:
-        """All or nothing."""
+        """Appends `count` framed chunks. If that fails, none of them stays."""
         try:
             done = 0
             while done < len(frames):
@@ -46,11 +46,12 @@ class RawWriter:
         self.next_number += count
 
     def add(self, chunk: Chunk) -> None:
+        """Gives one chunk the next number, and appends it."""
         chunk.number = self.next_number
         self.append(chunks.frame(chunk), 1)
 
     def sync(self) -> None:
-        """If it fails, what came since the last sync is taken back."""
+        """Makes the file durable. If that fails, what came since the last sync is taken back."""
         try:
             if self._synced != (self.next_number, self.size):
                 os.fdatasync(self._file)
@@ -113,7 +114,7 @@ def _frame_without_users_part(chunk: Chunk, variables: list[bytes]) -> bytes:
 
 
 def chunks_between(path: Path, start: int, end: int) -> Iterator[tuple[Chunk, int]]:
-    """Each chunk in that part of a raw file, and where it ends."""
+    """Yields each chunk in that part of a raw file, and where it ends."""
     if start < end:
         with path.open("rb") as file:
             file.seek(start)

@@ -40,7 +40,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     vendor: str = ""  # Of the GPU, if the way is that.
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
     # In an index, `code` and `jitdump_lines` are in the code store: at this offset, of these sizes.
-    shelved: tuple[int, int, int] | None = None
+    stored_at: tuple[int, int, int] | None = None
 
 
 class ProcessFacts(Struct):

@@ -24,8 +24,9 @@ def has_signal(mask: int, number: int) -> bool:
 
 @dataclass(frozen=True)
 class Caller:
-    """A helper can use one too, if it is started with `pass_fds=caller.all_descriptors`.
+    """The environment, signals and descriptors that a program is to inherit.
 
+    A helper can use one too, if it is started with `pass_fds=caller.all_descriptors`.
     The directory, umask and limits are not here, since a helper inherits them unchanged.
     """
 

@@ -97,7 +97,7 @@ class Ending:
         self._join()
 
     def close(self) -> None:
-        """Comes before the program is reaped, since its pid may then go to another process."""
+        """Stops all signalling. Call it before the program is reaped, and its pid can be reused."""
         with self._lock:
             self._is_over = True
 

@@ -60,7 +60,7 @@ class Process:
         return has_signal(self.caught_signals, number)
 
     def is_background_job(self) -> bool:
-        """A script's `&` makes a command ignore both of the keyboard's signals."""
+        """Returns whether it ignores both of the keyboard's signals, as after a script's `&`."""
         return self.ignores(signal.SIGINT) and self.ignores(signal.SIGQUIT)
 
     def is_shell(self) -> bool:

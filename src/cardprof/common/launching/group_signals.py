@@ -16,7 +16,7 @@ _MERGING_S = 1.0  # Two of a kind are pending only once, if the first was not ye
 
 @contextmanager
 def blocked() -> Iterator[None]:
-    """A helper that is started within this has the signals blocked from its first instruction."""
+    """Blocks the signals, so that a helper started meanwhile has them blocked from the start."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPPING, signal.SIGQUIT})
     try:
         yield

@@ -93,6 +93,7 @@ class Program:
             raise CardprofError(f"cannot start a process: {os.strerror(code)}")
 
     def release(self, environment: dict[bytes, bytes]) -> None:
+        """Lets the program run, with this environment. Raises an error if it cannot be executed."""
         self._socket.sendall(b"".join(b"%s=%s\0" % pair for pair in environment.items()) + b"\0")
         self._socket.shutdown(socket.SHUT_WR)
         if failure := self._report():

@@ -26,5 +26,6 @@ _ANY = re.compile("|".join(f"(?P<r{i}>{r.file_name})" for i, r in enumerate(RUNT
 
 
 def runtime_of(path: bytes) -> Runtime | None:
+    """Returns the runtime that a mapped file belongs to, if it is one of those known."""
     match = _ANY.fullmatch(path.rpartition(b"/")[2])
     return RUNTIMES[int(match.lastgroup[1:])] if match and match.lastgroup else None

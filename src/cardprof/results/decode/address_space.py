@@ -35,7 +35,7 @@ class AddressSpace:
         # from mappings. Loads with exact times are kept apart too, to outrank the rough ones.
         self._loads: Intervals[Owner] = Intervals()
         self._rough_loads: Intervals[Owner] = Intervals()
-        self._stand_ins: dict[Kind, Module] = {}
+        self._fileless_modules: dict[Kind, Module] = {}
         # The first file to be mapped. Unlike a library, it never frees its addresses for a JIT.
         self._program: Module | None = None
         self._program_ranges: frozenset[range] = frozenset()
@@ -77,9 +77,9 @@ class AddressSpace:
     def _stand_in(self, shared: Owner) -> Owner:
         """Returns this process's copy of a stand-in."""
         kind = shared.module.kind
-        if kind not in self._stand_ins:
-            self._stand_ins[kind] = Module(kind, process=self.facts)
-        return Owner(self._stand_ins[kind])
+        if kind not in self._fileless_modules:
+            self._fileless_modules[kind] = Module(kind, process=self.facts)
+        return Owner(self._fileless_modules[kind])
 
     def affects_decoded_samples(self, time_ns: int, start: int, end: int) -> bool:
         """Returns whether a change at that past time may alter samples that are already decoded."""

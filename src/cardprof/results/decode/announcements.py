@@ -12,9 +12,17 @@ from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Announcement, Clocks
 from cardprof.results.decode.replay import Replay
-from cardprof.symbols.jit.code_store import Shelf
+from cardprof.symbols.jit.code_store import CodeStore
 from cardprof.symbols.jit.collector import CollectorReader
-from cardprof.symbols.jit.events import UNKNOWN_NS, Event, Loaded, Reader, Setting, Unloaded, Window
+from cardprof.symbols.jit.events import (
+    UNKNOWN_NS,
+    Event,
+    Loaded,
+    Reader,
+    ReaderContext,
+    Unloaded,
+    Window,
+)
 from cardprof.symbols.jit.gdb import GdbReader
 from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
@@ -22,7 +30,7 @@ from cardprof.symbols.jit.saved import SavedFile
 from cardprof.symbols.model import ProcessFacts
 from cardprof.symbols.search.store import OwnFiles
 
-_READERS: dict[int, tuple[Callable[[Setting], Reader], str]] = {
+_READERS: dict[int, tuple[Callable[[ReaderContext], Reader], str]] = {
     Announcement.COLLECTOR: (CollectorReader, "the collector's log"),
     Announcement.JITDUMP: (JitdumpReader, "the jitdump"),
     Announcement.PERF_MAP: (PerfMapReader, "the perf map"),
@@ -51,7 +59,7 @@ class Announcements:
         self.foreign_clock = False
         self.end_ns = 0
         self._replay, self._own_files = replay, own_files
-        self._shelf = Shelf(own_files)
+        self._code_store = CodeStore(own_files)
         self._streams: dict[object, _Stream] = {}
         self._behind: dict[int, _Stream] = {}  # Their writers may have buffered more.
 
@@ -98,11 +106,11 @@ class Announcements:
         notes = []
         for stream in self._streams.values():
             self._read(stream, partial(stream.reader.finish, stream.window))
-            for problem in filter(None, (stream.problem, stream.reader.remark)):
+            for problem in filter(None, (stream.problem, stream.reader.note)):
                 self._facts(stream).problems.append(f"{stream.label}: {problem}")
                 notes.append(f"Process {stream.pid}, {stream.label}: {problem}.")
         self._streams.clear()
-        self._shelf.flush()
+        self._code_store.flush()
         return notes
 
     def _stream(
@@ -111,8 +119,8 @@ class Announcements:
         """Returns the stream with that key, and starts it if it is new."""
         if key not in self._streams:
             make, label = _READERS[way]
-            setting = Setting(self._keep, partial(self._sample_time_ns, pid, shift_ns))
-            self._streams[key] = _Stream(make(setting), label, pid, window)
+            context = ReaderContext(self._keep, partial(self._sample_time_ns, pid, shift_ns))
+            self._streams[key] = _Stream(make(context), label, pid, window)
         return self._streams[key]
 
     def _facts(self, stream: _Stream) -> ProcessFacts:
@@ -128,7 +136,7 @@ class Announcements:
                 self._replay.add_code(stream.pid, event)
                 if not isinstance(event, Unloaded):
                     facts.ways.add(event.load.way)
-                    self._shelf.put(event.load)
+                    self._code_store.put(event.load)
                 if isinstance(event, Loaded):
                     stream.latest_ns = event.time_ns
         except (DamagedFile, PermissionError, FileNotFoundError) as error:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from cardprof.results.found import index_8
 from cardprof.results.found.kept import LINES, NAMES, Kept, Locations, Numbers, Subject, Value
 from cardprof.results.index.index import Index
 from cardprof.results.trace.arrays import groups
@@ -69,6 +68,8 @@ class FoundFolder:
             kept.write(self.path)
 
     def _of_old_index(self, subject: Subject[Value]) -> Kept[Value] | None:
+        from cardprof.results.found import index_8  # Most commands never get here.
+
         return next(filter(None, (index_8.read(subject, old) for old in self._old_indexes)), None)
 
 

@@ -34,7 +34,7 @@ class _Bytes(io.BytesIO):
             byte = self.read(1)[0]
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
-                return value - (is_signed and byte & 0x40 and 0x80 << shift)
+                return value - (0x80 << shift) if is_signed and byte & 0x40 else value
         raise DamagedFile("a number in its line table is too long")
 
     def string(self) -> bytes:

@@ -39,7 +39,7 @@ def checksum(content: bytes) -> str:
 class Cubin:
     def __init__(self, file: ElfFile) -> None:
         if file.headers.machine != EM_CUDA or not file.headers.wide or file.headers.order != "<":
-            raise DamagedFile("it is no cubin")
+            raise DamagedFile("it is not a cubin")
         self.file = file
 
     @cached_property

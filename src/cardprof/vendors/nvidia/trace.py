@@ -70,7 +70,7 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
                 yield (
                     "started another CUPTI client, such as torch's profiler, which was refused "
                     "because CUPTI serves only one, and so has no GPU data; switch it off, or "
-                    "leave it CUPTI with --no-inject"
+                    "record with --no-inject to leave CUPTI to it"
                 )
     if dropped := losses(events)["dropped_commands"]:
         yield f"lost {counted(dropped, 'GPU command')}, for which CUPTI had no room"

@@ -1,4 +1,4 @@
-"""Intermediate code as text, and one kernel's part of it."""
+"""Turns intermediate code into text, and picks out one kernel's part of it."""
 
 import importlib.util
 import re
@@ -49,7 +49,7 @@ _TARGET = re.compile(r'^\s*(?:\.target\s+|target triple = ")([\w.-]+)', re.M)
 
 
 class Intermediate:
-    """Raises CardprofError if the piece cannot be read."""
+    """One piece's functions as text. Making one raises CardprofError if it cannot be read."""
 
     def __init__(self, piece: Piece) -> None:
         self.form, self._syntax = piece.form, _SYNTAXES[piece.form]
@@ -68,7 +68,7 @@ class Intermediate:
                 body = None if self._syntax.end.match(line) else body
 
     def lines_of(self, kernel: str) -> list[str]:
-        """The kernel, and then each function that it reaches."""
+        """Returns the text of the kernel, and then of each function that it reaches."""
         names = [self.kernels[kernel]]
         seen = set(names)
         lines: list[str] = []

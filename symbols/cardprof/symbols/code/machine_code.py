@@ -18,7 +18,7 @@ from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf import elf_file, plt, relocation
 from cardprof.symbols.elf.binary import Binary
 from cardprof.symbols.elf.elf_file import ElfFile, string_at
-from cardprof.symbols.elf.layout import own_spans
+from cardprof.symbols.elf.layout import segment_spans
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
 from cardprof.symbols.jit import code_store
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
@@ -32,11 +32,15 @@ from cardprof.symbols.search.search import Found, Search
 _PATCHED = "Linux patches its own code while it runs, so a few instructions may have been others."
 _UNLINKED = "Addresses that the loader fills in show as 0; the names beside them are right."
 _SECTION_SYMBOL = 3
+_X86_RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32.
 _LINUX = (Kind.LINUX, Kind.LINUX_MODULE)
 
 
 class Code:
-    """As it stands, code whose bytes are unknown. Addresses are those that a listing shows."""
+    """Machine code to annotate. Its addresses are those that a listing shows.
+
+    The subclasses read it from somewhere. This class itself stands for code that was not found.
+    """
 
     architecture = ""  # Empty if it is the card's.
     identity = ""  # The same for the same code, in whichever process.
@@ -47,11 +51,11 @@ class Code:
         self.problem = problem  # Why there are no bytes, and the fix.
 
     def addresses(self, offsets: Addresses) -> Addresses:
-        """Of the module's locations."""
+        """Returns the address of each of the module's offsets."""
         return offsets
 
     def symbols(self, addresses: Addresses) -> list[Symbol | None]:
-        """The function around each. One that only an unwind table knows has no name."""
+        """Returns the function at each address. One known only from unwinding has no name."""
         return [None] * len(addresses)
 
     def all_symbols(self) -> list[Symbol]:
@@ -61,19 +65,19 @@ class Code:
         return b""
 
     def instructions(self) -> list[Instruction]:
-        """Of code that cannot be decoded from its bytes alone."""
+        """Returns the instructions of code that cannot be decoded from its bytes alone."""
         return []
 
     def source_stamp(self, path: str) -> tuple[int, int] | None:
-        """The time and size that a source file had when it was compiled."""
+        """Returns the time and size that a source file had when it was compiled."""
         return None
 
     def fillings(self, start: int, end: int) -> dict[int, str]:
-        """The addresses in this range at which a linker fills in a symbol's, and its name."""
+        """Returns the symbols that a linker fills in within this range, by their addresses."""
         return {}
 
     def slot_name(self, address: int) -> str:
-        """What a dynamic linker puts at this address."""
+        """Returns the name of the symbol that the dynamic linker puts at this address."""
         return ""
 
     @property
@@ -81,14 +85,16 @@ class Code:
         return None
 
     def debug_addresses(self, addresses: Addresses) -> Addresses:
+        """Returns these addresses as `debug_file` has them."""
         return addresses
 
     def chains(self, finder: LineFinder, addresses: Addresses) -> list[Chain]:
+        """Returns the source frames at each address."""
         if not self.debug_file:
             return [()] * len(addresses)
         return finder.read(self.debug_file, self.debug_addresses(addresses))
 
-    def _take(self, file: ElfFile) -> None:
+    def _set_file(self, file: ElfFile) -> None:
         self.file, machine = file, file.headers.machine
         self.architecture = ARCHITECTURE_OF_ELF.get(machine, f"ELF machine {machine}")
 
@@ -101,7 +107,7 @@ class Linked(Code):
         self._module, self._search, self._binary = module, search, Binary(module, found)
         self.identity = module.identity
         if found.code:
-            self._take(found.code)
+            self._set_file(found.code)
         else:
             why = reasons.for_file(module, Found([], found.attempts))
             reason = why.reason
@@ -125,7 +131,7 @@ class Linked(Code):
         return self._binary.all_symbols()
 
     def read(self, start: int, end: int) -> bytes:
-        for offset, size, address in reversed(own_spans(self.file.loaded)) if self.file else ():
+        for offset, size, address in reversed(segment_spans(self.file.loaded)) if self.file else ():
             if self.file and 0 <= start - address < size:
                 return self.file.read(offset + start - address, min(end, address + size) - start)
         return b""
@@ -165,7 +171,7 @@ class ObjectSection(Code):
         super().__init__()
         if section >= len(file.sections):
             raise DamagedFile("the announced section is not in the object")
-        self._take(file)
+        self._set_file(file)
         self._file, self._section, self._offset = file, section, np.uint64(offset)
         self._bytes = live or file.data(file.sections[section])
         self._table = functions_of(file, elf_file.SHT_SYMTAB, section)
@@ -207,16 +213,18 @@ class ObjectSection(Code):
                     yield at, name
 
     def _in_section(self, section: int, addend: int, kind: int) -> str:
-        """Static functions are reached through their section's symbol."""
+        """Returns the name for a reference to a place in a section, as to a static function."""
         if section >= len(self._file.sections):
             return ""
-        # x86's relative addresses count from the end of their field.
-        offset = (addend + 4 * (self.architecture == "x86_64" and kind in (2, 4))) % 2**64
+        if self.architecture == "x86_64" and kind in _X86_RELATIVE:
+            addend += 4  # These count from the end of their field.
+        offset = addend % 2**64
         if section == self._section:
             (symbol,) = self._table.lookup(np.array([offset], np.uint64))
             if symbol and symbol.start == offset:
                 return demangle(symbol.name)
-        return text(self._file.section_names[section]) + f"+{offset:#x}" * bool(offset)
+        name = text(self._file.section_names[section])
+        return f"{name}+{offset:#x}" if offset else name
 
     def fillings(self, start: int, end: int) -> dict[int, str]:
         return {at: name for at, name in self._fillings.items() if start <= at < end}
@@ -265,7 +273,7 @@ class Method(Code):
 
 
 def of_file(file: ElfFile) -> list[Code]:
-    """For a file that no recording mapped."""
+    """Returns the code in a file that no recording mapped."""
     if (functions := device_code.of_file(file)) is not None:
         return functions
     if not file.is_relocatable and file.loaded:
@@ -316,7 +324,7 @@ def _of_holder(holder: holders.Holder, module: Module, offset: int, search: Sear
 
 def _of_firmware(firmware: Firmware, address: int) -> Code:
     if not firmware.elf_file:
-        return Code(f"not found: {firmware.name} is no ELF file, so it has no code")
-    stand_in = Module(Kind.FILE, firmware.name.encode(), firmware.image.file)
+        return Code(f"not found: {firmware.name} is not an ELF file, so it has no code")
+    image = Module(Kind.FILE, firmware.name.encode(), firmware.image.file)
     shift = int(firmware.link_addresses(np.array([address], np.uint64))[0]) - address
-    return Moved(stand_in, Found([firmware.elf_file]), None, shift)
+    return Moved(image, Found([firmware.elf_file]), None, shift)

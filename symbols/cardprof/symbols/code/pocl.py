@@ -1,4 +1,4 @@
-"""Lines for the code that PoCL runs.
+"""Finds lines for the code that PoCL runs.
 
 A kernel's library has the kernel as a function, with lines, and the work-group function that really
 runs, without any. The second is the first inlined behind some loads of arguments, so nearly all of
@@ -25,63 +25,71 @@ _MAX_BYTES = 1 << 20
 
 
 def twins(file: ElfFile, addresses: Addresses, known: Sequence[object]) -> dict[int, int]:
-    """For the indexes of addresses in a work-group function with no lines known: the twin's."""
+    """Returns the address of each instruction's twin, by its position among `addresses`.
+
+    It does so only in work-group functions of which `known` has no lines at all.
+    """
     architecture = ARCHITECTURE_OF_ELF.get(file.headers.machine)
     if not architecture or b"_pocl_kernel_" not in file.symbols(elf_file.SHT_DYNSYM)[1]:
         return {}
     table = functions_of(file, elf_file.SHT_DYNSYM)
     by_name = {symbol.name: symbol for symbol in table.all()}
-    homes = table.lookup(addresses)
+    functions = table.lookup(addresses)
 
     def decoded(symbol: Symbol) -> list[Instruction]:
         offset = file.offset_of(LinkAddress(symbol.start))
         code = file.read(offset, min(symbol.end - symbol.start, _MAX_BYTES))
         found = disassemble(architecture, code, symbol.start)
-        return [own for own in found if not own.traits & Trait.PADDING]
+        return [instruction for instruction in found if not instruction.traits & Trait.PADDING]
 
     twin_of: dict[int, int] = {}
-    for home in set(homes) - {home for home, lines in zip(homes, known, strict=True) if lines}:
-        if home and (match := WORK_GROUP.fullmatch(home.name)) and match[1] in by_name:
-            for own, twin in _pairs(decoded(home), decoded(by_name[match[1]])):
-                twin_of |= dict.fromkeys(range(own.address, own.end), twin.address)
+    with_lines = {function for function, lines in zip(functions, known, strict=True) if lines}
+    for function in set(functions) - with_lines:
+        if function and (match := WORK_GROUP.fullmatch(function.name)) and match[1] in by_name:
+            for running, twin in _pairs(decoded(function), decoded(by_name[match[1]])):
+                twin_of |= dict.fromkeys(range(running.address, running.end), twin.address)
     return {n: twin_of[at] for n, at in enumerate(addresses.tolist()) if at in twin_of}
 
 
 def _shape(instruction: Instruction) -> tuple[str, int, bool]:
-    """What stays the same when registers are allocated anew."""
+    """Returns what stays the same when registers are allocated anew."""
     return instruction.mnemonic, instruction.vector_bits, "[" in instruction.text
 
 
 def _pairs(
-    own: Sequence[Instruction], other: Sequence[Instruction]
+    left: Sequence[Instruction], right: Sequence[Instruction]
 ) -> Iterator[tuple[Instruction, Instruction]]:
+    """Yields the instructions of two functions that match each other, in order."""
     a = b = 0
-    while a < len(own) and b < len(other):
-        pairs = [(a + i, b + j) for i, j in _aligned(own[a : a + _WINDOW], other[b : b + _WINDOW])]
-        is_last = a + _WINDOW >= len(own) and b + _WINDOW >= len(other)
+    while a < len(left) and b < len(right):
+        pairs = [(a + i, b + j) for i, j in _aligned(left[a : a + _WINDOW], right[b : b + _WINDOW])]
+        is_last = a + _WINDOW >= len(left) and b + _WINDOW >= len(right)
         # The far half may match better once what follows it is in view.
         pairs = pairs if is_last else pairs[: len(pairs) // 2 + 1]
         paired = set(pairs)
         for i, j in pairs:  # One instruction alone may match by chance.
-            if own[i].text == other[j].text or paired & {(i - 1, j - 1), (i + 1, j + 1)}:
-                yield own[i], other[j]
+            if left[i].text == right[j].text or paired & {(i - 1, j - 1), (i + 1, j + 1)}:
+                yield left[i], right[j]
         if is_last:
             return
         a, b = (pairs[-1][0] + 1, pairs[-1][1] + 1) if pairs else (a + _WINDOW, b + _WINDOW)
 
 
-def _aligned(own: Sequence[Instruction], other: Sequence[Instruction]) -> list[tuple[int, int]]:
-    """The heaviest common subsequence. difflib's greedy one pairs the wrong unrolled copies."""
+def _aligned(left: Sequence[Instruction], right: Sequence[Instruction]) -> list[tuple[int, int]]:
+    """Returns the positions of the heaviest common subsequence.
+
+    difflib's greedy search would pair the wrong copies of an unrolled loop.
+    """
     numbers: dict[object, int] = {}
     shapes, texts = (
-        np.array([numbers.setdefault(key(one), len(numbers)) for one in other])
+        np.array([numbers.setdefault(key(one), len(numbers)) for one in right])
         for key in (_shape, attrgetter("text"))
     )
-    best = np.zeros((len(own) + 1, len(other) + 1), np.int16)
-    for i, one in enumerate(own):
+    best = np.zeros((len(left) + 1, len(right) + 1), np.int16)
+    for i, one in enumerate(left):
         gains = 2 * (shapes == numbers.get(_shape(one))) + (texts == numbers.get(one.text))
         best[i + 1, 1:] = np.maximum.accumulate(np.maximum(best[i, 1:], best[i, :-1] + gains))
-    pairs, i, j = [], len(own), len(other)
+    pairs, i, j = [], len(left), len(right)
     while i and j:
         if best[i, j] == best[i - 1, j]:
             i -= 1

@@ -41,25 +41,27 @@ _MAGICS = {
 
 @dataclass(frozen=True)
 class Piece:
+    """One file of code within a program binary."""
+
     form: Form
     content: bytes
     path: str = ""  # Within the binary, if it has paths.
 
 
 def pieces_of(content: bytes) -> list[Piece]:
-    """Raises DamagedFile, also if it is of no known kind."""
+    """Returns a binary's pieces. Raises DamagedFile if it is damaged or of an unknown kind."""
     if content.startswith(_POCL_MAGIC):
         inner = list(_pocl_files(content))
     elif content.startswith(ELF_MAGIC):
         file = ElfFile(Path(), content)
-        inner = [("", content)] * file.has_code
+        inner = [("", content)] if file.has_code else []
         inner += [("", file.data(file.section(name))) for name in _INNER_SECTIONS]
     elif _form(content):
         inner = [("", content)]
     else:
         raise DamagedFile(
-            "it is no program binary of PoCL or Intel's runtime, and no ELF, PTX, SPIR-V or LLVM "
-            "bitcode"
+            "it holds no program binary of PoCL or Intel's runtime, and no ELF, PTX, SPIR-V or "
+            "LLVM bitcode"
         )
     return [Piece(form, data, path) for path, data in inner if (form := _form(data))]
 

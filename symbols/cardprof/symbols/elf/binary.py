@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.elf import elf_file, plt
 from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.elf.layout import Span, mapped_spans, own_spans
+from cardprof.symbols.elf.layout import Span, mapped_spans, segment_spans
 from cardprof.symbols.elf.symbol_table import (
     Addresses,
     Symbol,
@@ -41,7 +41,7 @@ class Binary:
         loaded = next((file.loaded for file in filter(None, [code, *self.found.files])), [])
         # A segment that holds the ELF header cannot have moved.
         movable = [s for s in loaded if s.executable and (s.offset or not code)]
-        return (own_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
+        return (segment_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
 
     def addresses(self, offsets: Addresses) -> Addresses:
         """Returns the link address of each offset, or NO_ADDRESS."""

@@ -18,7 +18,7 @@ class Span(NamedTuple):
     address: int  # As linked.
 
 
-def own_spans(loaded: list[Segment]) -> list[Span]:
+def segment_spans(loaded: list[Segment]) -> list[Span]:
     """Returns the spans that a file's own segments give.
 
     The executable ones are last, and so win, because lld can put one page into two segments.

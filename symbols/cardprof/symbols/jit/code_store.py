@@ -16,15 +16,18 @@ def _path(own_files: OwnFiles) -> Path:
     return own_files.folder / "loads"
 
 
-class Shelf:
+class CodeStore:
+    """Appends to the index's file of code. `flush` must follow the last `put`."""
+
     def __init__(self, own_files: OwnFiles) -> None:
         self._path = _path(own_files)
         self._parts: list[bytes] = []
         self._size = self._written = 0
 
     def put(self, load: CodeLoad) -> None:
+        """Moves the load's code and lines into the store, and notes in the load where they are."""
         if load.code or load.jitdump_lines:
-            load.shelved = self._size, len(load.code), len(load.jitdump_lines)
+            load.stored_at = self._size, len(load.code), len(load.jitdump_lines)
             self._size += len(load.code) + len(load.jitdump_lines)
             self._parts += load.code, load.jitdump_lines
             load.code = load.jitdump_lines = b""
@@ -40,12 +43,12 @@ class Shelf:
 
 
 def whole(load: CodeLoad, own_files: OwnFiles) -> CodeLoad:
-    """With what was shelved."""
-    if not load.shelved:
+    """Returns the load with the code and lines that were moved into the store."""
+    if not load.stored_at:
         return load
-    start, code_size, lines_size = load.shelved
+    start, code_size, lines_size = load.stored_at
     with _path(own_files).open("rb") as file:
-        if min(load.shelved) < 0 or sum(load.shelved) > os.fstat(file.fileno()).st_size:
+        if min(load.stored_at) < 0 or sum(load.stored_at) > os.fstat(file.fileno()).st_size:
             raise DamagedFile("the index is cut short; delete the result's index folder")
         file.seek(start)
         return replace(load, code=file.read(code_size), jitdump_lines=file.read(lines_size))

@@ -1,11 +1,18 @@
-"""The log in which cardprof's shims announce code. agent/shims/log/code_log.h defines it."""
+"""Reads the log in which cardprof's shims announce code. See agent/shims/log/code_log.h."""
 
 import struct
 from collections.abc import Iterator
 
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.jit import java
-from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Event, Loaded, Setting, Unloaded, Window
+from cardprof.symbols.jit.events import (
+    MAX_RECORD_BYTES,
+    Event,
+    Loaded,
+    ReaderContext,
+    Unloaded,
+    Window,
+)
 from cardprof.symbols.jit.gdb import code_sections, without_addresses
 from cardprof.symbols.model import CodeLoad, Way
 
@@ -16,9 +23,9 @@ _SECTION_FIELDS = struct.Struct("<4Q")
 
 
 class CollectorReader:
-    def __init__(self, setting: Setting) -> None:
-        self.remark = ""
-        self._setting = setting
+    def __init__(self, context: ReaderContext) -> None:
+        self.note = ""
+        self._context = context
         self._buffer = bytearray()
         self._ranges: dict[int, dict[int, int]] = {}  # A method may be announced in several parts.
         self._method_at: dict[int, int] = {}
@@ -37,7 +44,7 @@ class CollectorReader:
             try:
                 yield from self._record(kind, body, time_ns)
             except (struct.error, DamagedFile):
-                self.remark = "some of its announcements are damaged"
+                self.note = "some of its announcements are damaged"
 
     def finish(self, window: Window) -> Iterator[Event]:
         return iter(())
@@ -59,13 +66,12 @@ class CollectorReader:
             rest = body[_SECTION_FIELDS.size :]
             image, code = rest[:object_size], rest[object_size:]
             sections = [(n, s) for n, s in code_sections(image) if s.size == size]
-            if not (
-                fitting := [n for n, s in sections if s.offset == file_offset or len(sections) == 1]
-            ):
+            fitting = [n for n, s in sections if s.offset == file_offset or len(sections) == 1]
+            if not fitting:
                 raise DamagedFile("the announced section is not in the object")
             if kind == _GDB_OBJECT:
                 image = without_addresses(image)
-            identity = self._setting.keep_object(image)
+            identity = self._context.keep_object(image)
             way = Way.ITT if kind == _OBJECT else Way.GDB
             load = CodeLoad(way, size, code=code, object_identity=identity, section=fitting[0])
             yield Loaded(time_ns, start, load)
@@ -79,7 +85,8 @@ class CollectorReader:
         table.sort(key=lambda row: row[0])
         starts = [0, *(end for end, _ in table)]
         lines = [(offset, file, line) for offset, (_, line) in zip(starts, table, strict=False)]
-        lines += [(starts[-1], b"", 0)] if table else []
+        if table:
+            lines.append((starts[-1], b"", 0))
         self._ranges.setdefault(method, {})[start] = size
         self._method_at[start] = method
         code = body[at + name_size + file_size :]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from cardprof.symbols.model import CodeLoad
 
 MAX_RECORD_BYTES = 512 << 20
-UNKNOWN_NS = 1 << 62  # As when bytes were seen: only after the session.
+UNKNOWN_NS = 1 << 62  # The `seen_ns` of bytes that were first seen after the session.
 
 
 class Window(NamedTuple):
@@ -19,6 +19,8 @@ class Window(NamedTuple):
 
 @dataclass
 class Loaded:
+    """Code was placed at `start`."""
+
     time_ns: int
     start: int
     load: CodeLoad
@@ -26,6 +28,8 @@ class Loaded:
 
 @dataclass
 class Unloaded:
+    """The code in this range was freed or moved away."""
+
     time_ns: int
     start: int
     size: int
@@ -45,18 +49,22 @@ Event = Loaded | Unloaded | Appeared
 
 
 @dataclass(frozen=True)
-class Setting:
+class ReaderContext:
     """What a reader may need to know of the recording."""
 
     keep_object: Callable[[bytes], str]  # Stores an ELF object, and returns its identity.
-    # A timestamp, and whether it is the CPU's counter, as the samples' time. None if it cannot be.
+    # Converts a timestamp to the samples' clock, or gives None if it cannot. The flag says whether
+    # the timestamp is a value of the CPU's counter.
     sample_time_ns: Callable[[int, bool, Window], int | None]
 
 
 class Reader(Protocol):
-    """Raises DamagedFile where a stream stops making sense. What came before stands."""
+    """Turns one stream into events.
 
-    remark: str  # Something that may explain unnamed samples.
+    It raises DamagedFile where the stream stops making sense. The events before that stand.
+    """
+
+    note: str  # Something that may explain unnamed samples.
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]: ...
 

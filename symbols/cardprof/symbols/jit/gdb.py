@@ -1,4 +1,4 @@
-"""ELF objects from GDB's JIT interface, whose sections carry their run-time addresses."""
+"""Reads ELF objects from GDB's JIT interface, whose sections carry their run-time addresses."""
 
 import struct
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from cardprof.common.elf_identity import ElfHeaders, Section
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.elf.elf_file import SHF_EXECUTE
-from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Appeared, Event, Setting, Window
+from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Appeared, Event, ReaderContext, Window
 from cardprof.symbols.model import CodeLoad, Way
 
 _SECTION_TABLE_FIELD, _SECTION_BYTES, _ADDRESS_FIELD = 40, 64, 16
 
 
 def code_sections(image: bytes) -> list[tuple[int, Section]]:
+    """Returns the number and header of each section of an object that holds code."""
     sections = ElfHeaders(lambda size, offset: image[offset : offset + size]).sections()
     return [(n, s) for n, s in enumerate(sections) if s.flags & SHF_EXECUTE and s.size]
 
@@ -33,9 +34,9 @@ def without_addresses(image: bytes) -> bytes:
 
 
 class GdbReader:
-    def __init__(self, setting: Setting) -> None:
-        self.remark = ""
-        self._setting = setting
+    def __init__(self, context: ReaderContext) -> None:
+        self.note = ""
+        self._context = context
         self._buffer = bytearray()
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
@@ -50,9 +51,9 @@ class GdbReader:
             try:
                 placed = [(n, section) for n, section in code_sections(image) if section.address]
             except DamagedFile:
-                self.remark = "an object was freed or damaged before it was read"
+                self.note = "an object was freed or damaged before it was read"
                 continue
-            identity = self._setting.keep_object(image) if placed else ""
+            identity = self._context.keep_object(image) if placed else ""
             for n, section in placed:
                 load = CodeLoad(Way.GDB, section.size, object_identity=identity, section=n)
                 yield Appeared(window, section.address, load, may_be_delayed=False)

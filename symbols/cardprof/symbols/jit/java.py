@@ -1,4 +1,7 @@
-"""The records that the JVMTI agent writes to the code log. See agent/shims/java/events.c."""
+"""Reads the records that the JVMTI agent writes to the code log.
+
+agent/shims/java/events.c defines them.
+"""
 
 import re
 import struct
@@ -70,9 +73,9 @@ def _parse_load(body: bytes) -> tuple[int, CodeLoad]:
         at += part_size
     if not size or at != len(body):
         raise DamagedFile("the sizes in a record of Java code do not add up")
-    rows, holder, name, signature, file_name, code = parts
+    rows, class_signature, name, signature, file_name, code = parts
     # A class file names its source without a folder, which by convention is its package.
-    path = holder[1 : holder.rfind(b"/") + 1] + file_name
+    path = class_signature[1 : class_signature.rfind(b"/") + 1] + file_name
     lines, offset = [], 0
     for end, line in sorted(_LINE_ROW.iter_unpack(rows)):
         lines.append((offset, path, line))
@@ -80,14 +83,14 @@ def _parse_load(body: bytes) -> tuple[int, CodeLoad]:
     if lines:
         lines.append((offset, b"", 0))
     if signature:
-        name = _method_name(holder, name, signature)
+        name = _method_name(class_signature, name, signature)
     return start, CodeLoad(Way.JVMTI, size, name, code, lines)
 
 
-def _method_name(holder: bytes, name: bytes, signature: bytes) -> bytes:
+def _method_name(class_signature: bytes, name: bytes, signature: bytes) -> bytes:
     """Returns a name as the JVM's own perf map spells it: `int java.lang.String.indexOf(int)`."""
     parameters, _, returned = signature[1:].partition(b")")
-    return b"%s %s.%s(%s)" % (_types(returned), _types(holder), name, _types(parameters))
+    return b"%s %s.%s(%s)" % (_types(returned), _types(class_signature), name, _types(parameters))
 
 
 def _types(signatures: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""jitdump, as Linux's tools/perf/Documentation/jitdump-specification.txt defines it."""
+"""Reads jitdump, as Linux's tools/perf/Documentation/jitdump-specification.txt defines it."""
 
 import struct
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from cardprof.symbols.jit.events import (
     Appeared,
     Event,
     Loaded,
-    Setting,
+    ReaderContext,
     Unloaded,
     Window,
 )
@@ -31,9 +31,9 @@ def pid_in_header(head: bytes) -> int | None:
 
 
 class JitdumpReader:
-    def __init__(self, setting: Setting) -> None:
-        self.remark = ""
-        self._setting = setting
+    def __init__(self, context: ReaderContext) -> None:
+        self.note = ""
+        self._context = context
         self._buffer = bytearray()
         self._size = 0
         self._order = ""
@@ -59,13 +59,14 @@ class JitdumpReader:
             try:
                 yield from self._record(kind, body, stamp, window)
             except (struct.error, ValueError):
-                self.remark = "some of its records are damaged"
+                self.note = "some of its records are damaged"
 
     @property
     def is_behind(self) -> bool:
-        """A writer with a buffer, such as V8's, stops at a block's end, and has more to come.
+        """Whether the writer may have announcements that it has not yet written.
 
-        That is nearly always inside a record. Missing the other times would cost a second decoding.
+        A writer with a buffer, such as V8's, stops at a block's end. That is nearly always inside a
+        record, but missing the other times would cost a second decoding.
         """
         return not self._order or bool(self._buffer) or self._size % _STDIO_BLOCK_BYTES == 0
 
@@ -110,9 +111,9 @@ class JitdumpReader:
     def _placed(
         self, load: CodeLoad, start: int, old: int | None, stamp: int, window: Window
     ) -> Iterator[Event]:
-        time_ns = self._setting.sample_time_ns(stamp, self._uses_counter, window)
+        time_ns = self._context.sample_time_ns(stamp, self._uses_counter, window)
         if time_ns is None:
-            self.remark = (
+            self.note = (
                 "its clock is not the samples' clock, so its times were ignored; stamp it with "
                 "CLOCK_MONOTONIC, and give `perf record` the option `-k mono`"
             )
@@ -124,8 +125,12 @@ class JitdumpReader:
 
 
 def lines_of(load: CodeLoad) -> list[tuple[int, bytes, int]]:
-    """As CodeLoad.lines. Most loads are never asked, and their tables are long."""
-    order, body = "<>"[load.jitdump_lines.startswith(b">")], load.jitdump_lines[1:]
+    """Returns a load's table in the form of CodeLoad.lines.
+
+    It is parsed only now, because the tables are long and most are never needed.
+    """
+    order = ">" if load.jitdump_lines.startswith(b">") else "<"
+    body = load.jitdump_lines[1:]
     lines, at, file = [], 16, b""
     with suppress(struct.error, ValueError):  # A damaged table gives the lines before the damage.
         start, count = struct.unpack_from(order + "QQ", body)

@@ -1,10 +1,10 @@
-"""Perf maps: lines of START SIZE NAME, the numbers in hex."""
+"""Reads perf maps, whose lines are START SIZE NAME, with the numbers in hex."""
 
 import re
 from collections.abc import Iterator
 
 from cardprof.common.text import counted
-from cardprof.symbols.jit.events import Appeared, Event, Setting, Window
+from cardprof.symbols.jit.events import Appeared, Event, ReaderContext, Window
 from cardprof.symbols.model import CodeLoad, Way
 
 _LINE = re.compile(
@@ -15,8 +15,8 @@ _STDIO_BLOCK = 4096
 
 
 class PerfMapReader:
-    def __init__(self, setting: Setting) -> None:
-        self.remark = ""
+    def __init__(self, context: ReaderContext) -> None:
+        self.note = ""
         self._rest = b""
         self._size = self._malformed = 0
 
@@ -31,7 +31,7 @@ class PerfMapReader:
                 yield Appeared(window, int(match[1], 16), load, may_be_delayed=True)
             elif line.strip():
                 self._malformed += 1
-                self.remark = f"{counted(self._malformed, 'line')} did not read as START SIZE NAME"
+                self.note = f"{counted(self._malformed, 'line')} did not read as START SIZE NAME"
 
     def finish(self, window: Window) -> Iterator[Event]:
         # An editor may leave out the last line end. A killed program stops at a block's end

@@ -1,4 +1,4 @@
-"""Dumps, maps and objects that were put in a `dynamic` search directory afterwards."""
+"""Finds the jitdumps, perf maps and objects that a `dynamic` search directory holds."""
 
 import filecmp
 import os
@@ -21,6 +21,8 @@ _DUMP_PID = re.compile(rb"jit-(\d{1,9})\.dump", re.I)
 
 
 class SavedFile(Struct, frozen=True):
+    """A file of announcements that the user saved, and gave after the recording."""
+
     path: bytes
     way: int
     pid: int  # 0 for an object, which serves whichever process has unannounced code at its place.
@@ -50,10 +52,12 @@ def saved_files(places: Places) -> list[SavedFile]:
 
 
 def given_files(places: Places) -> list[SavedFile]:
+    """Returns those in the search directories."""
     return _in_directories(places.indexes("dynamic"))
 
 
 def kept_files(places: Places) -> list[SavedFile]:
+    """Returns the result's copies of those that earlier searches found."""
     if (folder := kept_folder(places)) and os.path.isdir(folder):
         return _in_directories([places.index_of(str(folder))])
     return []
@@ -77,6 +81,7 @@ def _in_directories(indexes: Iterable[directory_index.DirectoryIndex]) -> list[S
 
 
 def _announcing(index: directory_index.DirectoryIndex) -> Iterator[tuple[bytes, int, int]]:
+    """Yields the path, way and pid of each file that announces code."""
     for name, paths in index.by_name.items():
         if match := _PERF_MAP.fullmatch(name):
             yield from ((path, Announcement.PERF_MAP, int(match[1])) for path in paths)

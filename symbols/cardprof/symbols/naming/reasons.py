@@ -1,4 +1,4 @@
-"""Words for why code has no name, and for what would give it one."""
+"""Says why code has no name, and what would give it one."""
 
 import shlex
 
@@ -12,8 +12,9 @@ from cardprof.symbols.search.search import DAMAGED, WRONG_BUILD, Found
 _RESOLVE = "`cardprof resolve RESULT --search-dir {kind}=DIR`"
 _FIRMWARE = "if firmware runs there, give its file and range under `firmware` in the configuration"
 _COLLECTOR = " ".join(f"{name}=COLLECTOR" for name in runtimes.COLLECTOR_VARIABLES)
-# These runtimes' switches change their code, so their names come from GDB's interface.
-_FIXES_WITHOUT_SWITCH = {
+# The variables that make these runtimes announce code also change that code. So by default their
+# names come from GDB's interface.
+_FIXES_WITHOUT_VARIABLES = {
     INTEL_OPENCL.name: (
         "cardprof's OpenCL layer names the kernels of Intel's OpenCL runtime: let `cardprof "
         "record` launch the program, or start it with the variables from `cardprof-agent "
@@ -29,18 +30,21 @@ _FIXES_WITHOUT_SWITCH = {
 
 
 def for_file(module: Module, found: Found, addresses_known: bool = True) -> Explanation:
-    kind = "dynamic" if module.is_dynamic else "runtime" if module.kind == Kind.FILE else "firmware"
+    """Explains an unnamed address in a program, a library, Linux or a Linux module."""
+    kind = "runtime" if module.kind == Kind.FILE else "firmware"
+    if module.is_dynamic:
+        kind = "dynamic"
     resolve = _RESOLVE.format(kind=kind)
     name, build = text(module.file_name), module.identity
     fix = f"put {name} of build {build}, or its debug file, in a folder and run {resolve}"
     if module.kind == Kind.LINUX:
         fix = f"put this Linux's vmlinux or System.map in a folder and run {resolve}"
-    remark = f" ({module.problem})" if module.problem else ""
+    detail = f" ({module.problem})" if module.problem else ""
     if module.kind == Kind.LINUX and not module.anchor_address:
         reason = "hidden: the card hid Linux's addresses, so where KASLR placed it is unknown"
         fix = "give the agent CAP_SYSLOG and set kernel.kptr_restrict to 0 or 1, then record again"
     elif not build and module.kind != Kind.LINUX:
-        reason = f"unidentified: which build of {name} ran is unknown{remark}"
+        reason = f"unidentified: which build of {name} ran is unknown{detail}"
         fix = "link it with `-Wl,--build-id` and record again (with perf, add `--buildid-mmap`)"
     elif found.files and not addresses_known:
         reason = f"not found: only the debug file of {name} was found, and it is not enough"
@@ -50,8 +54,10 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
         fix = "give hand-written assembly `.type` and `.size`, and link without discarding symbols"
     # The host's own file at a card's path is usually another build, and beside the point.
     elif found.was_rejected_as(WRONG_BUILD, ignoring=text(module.path) if found.files else ""):
-        stripped = "is stripped, and the other files are" if found.files else "was found only"
-        reason = f"{WRONG_BUILD}: {name} {stripped} of another build than the one that ran"
+        which = "the files that were found"
+        if found.files:
+            which = "its file is stripped, and the other files"
+        reason = f"{WRONG_BUILD}: {which} are not of the build of {name} that ran"
     elif found.was_rejected_as(DAMAGED):
         reason = f"{DAMAGED}: a file of {name} is truncated or corrupt"
     elif found.files and not any(file.sections for file in found.files):
@@ -59,18 +65,19 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
     elif found.files:
         reason = f"stripped: {name} has no symbol for this address"
     else:
-        reason = f"not found: no file of this build of {name} was found{remark}"
+        reason = f"not found: no file of this build of {name} was found{detail}"
     return Explanation(module.name, reason, fix, tuple(found.attempts))
 
 
 def for_object(module: Module, attempts: list[Attempt]) -> Explanation:
+    """Explains an unnamed address in an object that a runtime announced."""
     way = module.load.way.value if module.load else ""
     reason = f"no symbol: the code was announced through {way}, but with no name for this address"
     return Explanation(module.name, reason, "have the runtime keep its symbols", tuple(attempts))
 
 
 def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanation:
-    """For the kinds of module that have no file."""
+    """Explains an unnamed address in one of the kinds of module that have no file."""
     facts = module.process or ProcessFacts()
     if module.kind == Kind.UNANNOUNCED:
         reason, fix = _unannounced(facts)
@@ -86,7 +93,10 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
         reason = "unmapped: no recorded mapping held this address at that time"
         fix = f"see whether `cardprof info` tells of lost records or an early end; {_FIRMWARE}"
     elif module.kind == Kind.OTHER_LINUX:
-        reason = "outside Linux's image: BPF, a trampoline, or a module whose address is unknown"
+        reason = (
+            "outside Linux's image: the code is BPF, a trampoline, or a Linux module whose address "
+            "is unknown"
+        )
         fix = f"give the agent CAP_SYSLOG, so that it sees where modules are; {_FIRMWARE}"
     else:
         reason = "guest: it ran in a virtual machine or in the hypervisor"
@@ -96,11 +106,12 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
 
 
 def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
+    """Returns the reason and the fix for run-time code that nothing announced."""
     saved = f"a saved jitdump, perf map or object is picked up by {_RESOLVE.format(kind='dynamic')}"
     loaded = (runtime for runtime in runtimes.RUNTIMES if runtime.name in facts.runtimes)
     known = [runtime for runtime in loaded if runtime.purpose == NAMING]
-    fixes = [fix for name, fix in _FIXES_WITHOUT_SWITCH.items() if name in facts.runtimes]
-    switches = (
+    fixes = [fix for name, fix in _FIXES_WITHOUT_VARIABLES.items() if name in facts.runtimes]
+    how_to_enable = (
         "; ".join([*fixes, *map(_how_to_switch_on, known)])
         or "switch on the runtime's jitdump, perf map, ITT, iJIT or GDB support"
     )
@@ -120,7 +131,7 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     if facts.collector_loaded:
         return (
             "not announced: the collector loaded, but nothing was announced",
-            f"{switches}; {saved}",
+            f"{how_to_enable}; {saved}",
         )
     reason = (
         "not announced: the collector never loaded, and no jitdump, perf map or GDB object appeared"
@@ -128,13 +139,14 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
     if facts.was_injected:
         return (
             reason,
-            f"{switches}; the process must also keep the variables that the agent set; {saved}",
+            f"{how_to_enable}; the process must also keep the variables that the agent set; "
+            f"{saved}",
         )
     if not (known or fixes) or any(runtime.uses_collector for runtime in known):
-        switches += (
+        how_to_enable += (
             f"; ITT and iJIT also need {_COLLECTOR}, as `cardprof-agent --print-env` gives them"
         )
-    return f"{reason} (cardprof set no variables in this process)", f"{switches}; {saved}"
+    return f"{reason} (cardprof set no variables in this process)", f"{how_to_enable}; {saved}"
 
 
 def _how_to_switch_on(runtime: Runtime) -> str:
