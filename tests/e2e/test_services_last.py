@@ -135,3 +135,12 @@ def test_another_user_gets_a_copy_of_their_own_from_a_private_daemon(spawn, comp
         assert_three_to_one(result.by())
         found = result.path.stat()
         assert (found.st_uid, stat.S_IMODE(found.st_mode)) == (65534, 0o700)
+
+
+def test_a_stored_result_that_cannot_be_opened_is_listed_with_the_reason(cardprof, spawn):
+    folder = Daemon(cardprof, spawn).results / "20260101-000000-abcdef"
+    folder.mkdir(parents=True)
+    (folder / "result.json").write_text('{"format": 1, "sess')
+    (row,) = cardprof.json("session", "list")["rows"]
+    assert (row["session"], row["state"], row["created"]) == (folder.name, "failed", None)
+    assert "result.json is damaged" in row["activity"]

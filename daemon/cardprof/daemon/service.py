@@ -90,14 +90,18 @@ class DaemonService(DaemonServicer):
 
     def ListSessions(self, request: pb.ListSessionsRequest, context: Context) -> pb.Sessions:
         running = self._sessions.running()
-        return pb.Sessions(
-            sessions=[
-                session.describe()
-                if (session := running.get(folder.manifest.session))
-                else describe(folder)
-                for folder in self._sessions.stored()
-            ]
-        )
+        unreadable: dict[str, str] = {}
+        readable = [
+            session.describe()
+            if (session := running.get(folder.manifest.session))
+            else describe(folder)
+            for folder in self._sessions.stored(unreadable)
+        ]
+        failed = [
+            pb.Session(id=name, state=pb.Session.FAILED, activity=reason)
+            for name, reason in sorted(unreadable.items())
+        ]
+        return pb.Sessions(sessions=failed + readable)
 
     def WatchSession(
         self, request: pb.WatchSessionRequest, context: Context

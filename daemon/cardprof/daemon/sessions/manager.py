@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
+from cardprof.common.text import printable
 from cardprof.daemon.cards.endpoints import Cards, Endpoint
 from cardprof.daemon.sessions import attendance, orphans, upkeep
 from cardprof.daemon.sessions.attendance import Attendance
@@ -23,6 +24,7 @@ from cardprof.host.home import Home
 from cardprof.host.settings import Retention, Settings
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
+from cardprof.results.layout import MANIFEST
 
 log = logging.getLogger(__name__)
 
@@ -123,12 +125,20 @@ class Sessions:
     def running(self) -> dict[str, Session]:
         return dict(self._running)
 
-    def stored(self) -> list[ResultFolder]:
-        """Returns the daemon's results, oldest first, with those that are still being recorded."""
+    def stored(self, unreadable: dict[str, str] | None = None) -> list[ResultFolder]:
+        """Returns the daemon's results, oldest first, with those that are still being recorded.
+
+        For each that cannot be opened, `unreadable` gets the session's id and the reason.
+        """
         folders = []
         for path in self.home.results.glob("*"):
-            with suppress(CardprofError):
+            try:
                 folders.append(ResultFolder.open(path))
+            except CardprofError as error:
+                # A folder has no manifest for a moment while it is being made or removed.
+                is_session = _SESSION_ID.fullmatch(path.name) and os.path.exists(path / MANIFEST)
+                if unreadable is not None and is_session:
+                    unreadable[path.name] = printable(str(error))
         return sorted(folders, key=lambda folder: folder.manifest.created)
 
     def find(self, name: str) -> Session | ResultFolder:

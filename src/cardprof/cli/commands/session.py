@@ -53,7 +53,9 @@ def list_(form: str, address: str | None, credentials: Path | None) -> None:
             "owner": session.owner,
             "cards": ",".join(session.cards),
             "activity": session.activity or None,
-            "created": datetime.fromtimestamp(session.created_unix_s, UTC).isoformat(),
+            "created": datetime.fromtimestamp(session.created_unix_s, UTC).isoformat()
+            if session.created_unix_s
+            else None,
             "exit_status": session.exit_status if session.state == pb.Session.FINISHED else None,
         }
         for session in reply.sessions
