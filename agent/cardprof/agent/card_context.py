@@ -1,4 +1,4 @@
-"""What the card is, and what else it did during a session."""
+"""Measures the card's hardware, and what else the card did during a session."""
 
 import glob
 import os
@@ -16,7 +16,10 @@ _NOTABLE_CORES = 0.05
 
 
 class CardContext:
-    """`pid` is the profiled process, or None if all are."""
+    """Watches the card's clock speed, memory and other load.
+
+    `pid` is the profiled process, or None if all are.
+    """
 
     def __init__(self, pid: int | None, program_cpu_ns: Callable[[], int]) -> None:
         import psutil  # Only now, so that the shortest sessions do not wait for it.
@@ -33,6 +36,7 @@ class CardContext:
         self._before = self._times_ns()
 
     def look(self, is_last: bool = False) -> Context:
+        """Returns what has been seen so far. The last look also names the busiest others."""
         import psutil
 
         context = self._context
@@ -59,7 +63,7 @@ class CardContext:
         return context
 
     def _times_ns(self) -> tuple[int, int, int]:
-        """Now, the CPU time of all others, and the stolen time."""
+        """Returns the present time, the CPU time of all other processes, and the stolen time."""
         import psutil
 
         times = psutil.cpu_times()
@@ -68,6 +72,7 @@ class CardContext:
         return sample_clock.now_ns(), others_ns, round(times.steal * 1e9)
 
     def _others(self) -> dict[int, Context.Other]:
+        """Returns the processes outside the program and the agent, by pid."""
         import psutil
 
         if not self._pid:
@@ -78,10 +83,10 @@ class CardContext:
                 parents[pid] = process.ppid()
                 cpu_ns = round(sum(process.cpu_times()[:2]) * 1e9)
                 found[pid] = Context.Other(name=os.fsencode(process.name()), pid=pid, cpu_ns=cpu_ns)
-        own = {os.getpid(), self._pid}
-        while children := {pid for pid, parent in parents.items() if parent in own} - own:
-            own |= children
-        return {pid: other for pid, other in found.items() if pid not in own}
+        left_out = {os.getpid(), self._pid}
+        while children := {pid for pid, parent in parents.items() if parent in left_out} - left_out:
+            left_out |= children
+        return {pid: other for pid, other in found.items() if pid not in left_out}
 
 
 def _sockets() -> int:

@@ -24,6 +24,7 @@ _LEAST_SPOOL_BYTES = 64 << 20
 
 
 def run(settings: Settings, surroundings: Surroundings) -> list[Check]:
+    """Returns this card's lines of `cardprof doctor`."""
     return [
         *_sampling(),
         _attaching(settings),
@@ -34,12 +35,10 @@ def run(settings: Settings, surroundings: Surroundings) -> list[Check]:
     ]
 
 
-def _check(name: str, is_fine: bool, fine: str, lack: str, fix: str) -> Check:
-    return (
-        Check(name=name, detail=fine)
-        if is_fine
-        else Check(name=name, status=Check.WARNING, detail=lack, fix=fix)
-    )
+def _check(name: str, is_fine: bool, detail_if_fine: str, detail_if_not: str, fix: str) -> Check:
+    if is_fine:
+        return Check(name=name, detail=detail_if_fine)
+    return Check(name=name, status=Check.WARNING, detail=detail_if_not, fix=fix)
 
 
 def _sampling() -> Iterator[Check]:
@@ -102,7 +101,7 @@ def _attaching(settings: Settings) -> Check:
 
 
 def _launching(surroundings: Surroundings) -> Check:
-    """Starts the launcher, and lets it go before it runs anything."""
+    """Checks that the launcher starts, and lets it go before it runs anything."""
     program = surroundings.launch([b"true"])
     try:
         program.wait_until_ready()
@@ -138,11 +137,11 @@ def _jit(surroundings: Surroundings) -> Check:
         f"OpenCL ({os.path.basename(icd)[:-4]})" for icd in glob.glob("/etc/OpenCL/vendors/*.icd")
     ]
     found += [name for name in ("node", "java") if shutil.which(name, path=path)]
+    ours = os.fsencode(collector)
     taken = [
-        name for name in runtimes.COLLECTOR_VARIABLES if name.encode() in surroundings.environment
-    ]
-    taken = [
-        name for name in taken if surroundings.environment[name.encode()] != os.fsencode(collector)
+        name
+        for name in runtimes.COLLECTOR_VARIABLES
+        if surroundings.environment.get(name.encode(), ours) != ours
     ]
     return _check(
         "JIT runtimes",

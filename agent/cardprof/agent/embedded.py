@@ -34,9 +34,8 @@ def main() -> None:
     service = AgentService(Settings(spool=folder), surroundings)
     server = grpc.server(ThreadPoolExecutor(8), options=link.SERVER_OPTIONS)
     add_AgentServicer_to_server(service, server)
-    server.add_insecure_port(
-        link.unix_address(Path(folder, "agent.sock"))
-    )  # Only its owner can enter FOLDER.
+    # The socket needs no TLS, because only its owner can enter the folder.
+    server.add_insecure_port(link.unix_address(Path(folder, "agent.sock")))
     server.start()
     with suppress(OSError):
         os.write(sys.stdout.fileno(), b"1")

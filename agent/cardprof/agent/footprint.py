@@ -10,6 +10,7 @@ _libc = ctypes.CDLL(None)
 
 
 def shrink() -> None:
+    """Keeps gRPC from logging and from loading what it does not need, and tunes malloc."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # gRPC has its own TLS, but imports these if it can. `ssl` alone maps 4 MB of OpenSSL.
     for unused in ("ssl", "grpc_tools", "grpc_reflection"):
@@ -20,6 +21,7 @@ def shrink() -> None:
         _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
-def give_back() -> None:
+def release_free_memory() -> None:
+    """Gives the memory that malloc has kept back to Linux."""
     with suppress(AttributeError):
         _libc.malloc_trim(0)

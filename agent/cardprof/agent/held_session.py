@@ -16,7 +16,10 @@ _LOOK_INTERVAL_S = 1
 
 
 class HeldSession:
-    """`session` is None if only its spool is left, as after a restart of the agent."""
+    """A session's spool, and whether a host is reading it.
+
+    `session` is None if only its spool is left, as after a restart of the agent.
+    """
 
     def __init__(self, name: str, spool: Spool, session: Session | None = None) -> None:
         self.name, self.spool, self.session = name, spool, session
@@ -51,7 +54,7 @@ class HeldSession:
         self._released.set()
         self._close_session()
         self.spool.remove()
-        footprint.give_back()
+        footprint.release_free_memory()
 
     def _close_session(self) -> None:
         with self._closing:

@@ -34,15 +34,30 @@ from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 log = logging.getLogger(__name__)
 
 _THREADS = 128
-_UNREMARKABLE_WAIT_S = 1.0
+_SILENT_WAIT_S = 1.0
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cardprof-agent", description=__doc__)
-    parser.add_argument("--config", type=Path, metavar="FILE", help=f"default: {SYSTEM_FILE}")
-    parser.add_argument("--listen", metavar="HOST:PORT", help=f"default: {Settings.listen}")
-    parser.add_argument("--credentials", metavar="DIR", help="what `cardprof card add` wrote")
-    parser.add_argument("--spool", metavar="DIR", help="where data waits for the host")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help=f"read the settings from this file (default: {SYSTEM_FILE})",
+    )
+    parser.add_argument(
+        "--listen",
+        metavar="HOST:PORT",
+        help=f"wait for the host at this address (default: {Settings.listen})",
+    )
+    parser.add_argument(
+        "--credentials",
+        metavar="DIR",
+        help="use the credentials that `cardprof card add` wrote to this folder",
+    )
+    parser.add_argument(
+        "--spool", metavar="DIR", help="keep recorded data in this folder until the host has it"
+    )
     parser.add_argument(
         "--print-env",
         action="store_true",
@@ -75,6 +90,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _claim_spool(folder: str) -> None:
+    """Locks the spool's folder for as long as this agent runs."""
     os.makedirs(folder, 0o700, exist_ok=True)
     try:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -86,7 +102,8 @@ def _claim_spool(folder: str) -> None:
 
 def _serve(arguments: argparse.Namespace) -> None:
     settings, limits = _settings(arguments), raise_limits()
-    limits = limits._replace(niceness=max(limits.niceness, 0))  # The unit's is for the agent.
+    # A priority that systemd gave the agent is not meant for the programs that it launches.
+    limits = limits._replace(niceness=max(limits.niceness, 0))
     _claim_spool(settings.spool)
     service = AgentService(settings, settings.surroundings(limits))
     server = grpc.server(
@@ -113,14 +130,17 @@ def _serve(arguments: argparse.Namespace) -> None:
     # Only Ctrl-C, because a SIGTERM that is sent to both a process and its group arrives twice.
     signal.signal(signal.SIGINT, lambda *_: threading.Thread(target=service.kill_programs).start())
     message = "waiting for launched programs to end; Ctrl-C kills them"
-    (notice := threading.Timer(_UNREMARKABLE_WAIT_S, log.info, [message])).start()
+    (notice := threading.Timer(_SILENT_WAIT_S, log.info, [message])).start()
     service.shut_down()
     notice.cancel()
     server.stop(grace=2).wait()
 
 
 def _refusal(context: grpc.ServicerContext) -> str:
-    """The same authority signs the other cards and the users, who may not command this card."""
+    """Returns why a caller may not use this agent, or nothing if it is the host's daemon.
+
+    The same authority also signs the other cards and the users, so a signature is not enough.
+    """
     is_daemon = serving.peer_name(context) == link.DAEMON_NAME
     return "" if is_daemon else "only the host's daemon may use this agent"
 

@@ -34,6 +34,8 @@ _RELEASE_WAIT_S = 5
 
 
 class AgentService(AgentServicer):
+    """Answers the host, and holds the sessions that it has started."""
+
     def __init__(self, settings: Settings, surroundings: Surroundings) -> None:
         self.settings, self.surroundings = settings, surroundings
         self._folder = Path(settings.spool)
@@ -173,7 +175,11 @@ class AgentService(AgentServicer):
         return [session for held in list(self._held.values()) if (session := held.session)]
 
     def _release(self, name: str) -> None:
-        """A program that is slow to end is not waited for, but it keeps its place until then."""
+        """Ends a session and deletes its spool.
+
+        A program that is slow to end is waited for only briefly, but its session counts towards
+        max_sessions until it has ended.
+        """
 
         def release(held: HeldSession) -> None:
             held.release()
@@ -184,6 +190,7 @@ class AgentService(AgentServicer):
             thread.join(_RELEASE_WAIT_S)
 
     def _running(self) -> int:
+        """Returns how many sessions are still recording."""
         return sum(not held.spool.closed for held in list(self._held.values()))
 
     def _find(self, name: str, context: grpc.ServicerContext) -> HeldSession:

@@ -194,6 +194,8 @@ def _inject(context: SessionContext, sources: list[Source], header: Header) -> N
     if not plan.no_inject:
         for_sources = dict(pair for source in sources for pair in source.variables().items())
         directory = context.surroundings.directory
-        injection.switch_on(context.environment, list(plan.launch.command), directory, for_sources)
+        injection.add_variables(
+            context.environment, list(plan.launch.command), directory, for_sources
+        )
     log.debug("setting %s", ", ".join(map(text, injection.variables)) or "no variables")
     header.variables.extend(b"%s=%s" % pair for pair in injection.variables.items())

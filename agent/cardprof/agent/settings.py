@@ -26,6 +26,8 @@ _SERVICE_VARIABLES = (
 
 @dataclass
 class Settings:
+    """The keys of agent.yaml, with their defaults."""
+
     listen: str = "0.0.0.0:50051"
     credentials: str = ""
     spool: str = ""
@@ -53,14 +55,15 @@ class Settings:
                 expected = next(name for kind, name in _KINDS.items() if kind is kinds[key])
                 raise file.error([key], f"`{key}` must be {expected}")
         paths = {key: str(file.resolve_path(file.data[key])) for key in _PATHS if key in file.data}
-        # Attaching reaches further than run_as does, so beside it that needs saying.
-        closed = dict.fromkeys(("allow_attach", "allow_all"), "run_as" not in file.data)
-        values: dict[str, Any] = closed | file.data | paths
+        # Attaching reaches other users' processes, so with run_as it must be allowed explicitly.
+        defaults = dict.fromkeys(("allow_attach", "allow_all"), "run_as" not in file.data)
+        values: dict[str, Any] = defaults | file.data | paths
         return cls(**values)
 
     def surroundings(self, limits: Limits) -> Surroundings:
-        own = original_environment()
-        environment = {k: v for k, v in own.items() if not k.startswith(_SERVICE_VARIABLES)}
+        """Returns where, and as whom, programs are launched under these settings."""
+        original = original_environment()
+        environment = {k: v for k, v in original.items() if not k.startswith(_SERVICE_VARIABLES)}
         if not self.run_as:
             return Surroundings(os.fsencode(self.directory or os.getcwd()), environment, limits)
         user = User.named(self.run_as)

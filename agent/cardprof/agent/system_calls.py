@@ -17,11 +17,11 @@ _PUNCH_HOLE_KEEP_SIZE = 3
 _CAPABILITY_VERSION = 0x20080522
 
 # PyDLL keeps the GIL, which these few instructions are not worth giving up.
-ordered = ctypes.PyDLL(native_path("libcardprof_ring.so"))
-ordered.cardprof_load_acquire.argtypes = (ctypes.c_void_p,)
-ordered.cardprof_load_acquire.restype = ctypes.c_uint64
-ordered.cardprof_store_release.argtypes = (ctypes.c_void_p, ctypes.c_uint64)
-ordered.cardprof_counter.restype = ctypes.c_uint64
+ring_library = ctypes.PyDLL(native_path("libcardprof_ring.so"))
+ring_library.cardprof_load_acquire.argtypes = (ctypes.c_void_p,)
+ring_library.cardprof_load_acquire.restype = ctypes.c_uint64
+ring_library.cardprof_store_release.argtypes = (ctypes.c_void_p, ctypes.c_uint64)
+ring_library.cardprof_counter.restype = ctypes.c_uint64
 
 
 def _checked(result: int) -> int:
@@ -38,21 +38,27 @@ def perf_event_open(attributes: Attributes, pid: int, cpu: int, group: int = -1)
 
 
 def memory_file(name: bytes) -> int:
+    """Returns the descriptor of a new, empty file in memory (a memfd)."""
     return _checked(_libc.syscall(_MEMFD_CREATE, name, ctypes.c_long(_MEMORY_CLOSE_ON_EXEC)))
 
 
 def seals(descriptor: int) -> int:
-    """Fails unless the file is in memory."""
+    """Returns a file's seals. Raises OSError unless the file is in memory."""
     return fcntl.fcntl(descriptor, _GET_SEALS)
 
 
 def punch_hole(descriptor: int, offset: int, size: int) -> None:
+    """Frees part of a file, without changing its size."""
     span = ctypes.c_int64(offset), ctypes.c_int64(size)
     _checked(_libc.fallocate(descriptor, _PUNCH_HOLE_KEEP_SIZE, *span))
 
 
 def thread_capabilities() -> list[int]:
-    """Effective, permitted and inheritable for the low 32 bits, then the same for the high."""
+    """Returns this thread's capabilities, as six words.
+
+    They are the effective, permitted and inheritable sets for the low 32 bits, and then the same
+    for the high ones.
+    """
     sets = (ctypes.c_uint32 * 6)()
     _checked(_libc.capget((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets))
     return list(sets)
@@ -64,7 +70,10 @@ def set_thread_capabilities(sets: list[int]) -> None:
 
 
 def set_thread_file_identity(uid: int, gid: int, groups: tuple[int, ...]) -> None:
-    """libc's setgroups would change every thread's."""
+    """Sets the user and the groups with which this thread opens files.
+
+    It makes the system call itself, because libc's setgroups would change every thread's groups.
+    """
     array = (ctypes.c_uint32 * len(groups))(*groups)
     _checked(_libc.syscall(_SETGROUPS, ctypes.c_long(len(groups)), array))
     _libc.setfsgid(gid)

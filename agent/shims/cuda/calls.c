@@ -1,3 +1,4 @@
+// Times the program's CUDA calls, and tells the collector which of them launch or wait.
 #include "calls.h"
 
 #include <fnmatch.h>
@@ -94,7 +95,7 @@ void calls_start(void *subscriber) {
     }
 }
 
-// Without the suffix for its version or its default stream, as the programmer wrote it.
+// Returns the call's name as the programmer wrote it, without a suffix for its version or stream.
 static text_id name_of(struct known *entry, const char *name) {
     text_id id = __atomic_load_n(&entry->name, __ATOMIC_RELAXED);
     struct name *made = id ? NULL : name_entry(name, strcspn(name, "_"));

@@ -1,3 +1,4 @@
+// The thread that moves CUPTI's records into the log, and the ways to wake it. See collector.h.
 #include "collector.h"
 
 #include <errno.h>

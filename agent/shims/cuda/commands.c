@@ -1,3 +1,4 @@
+// Lends CUPTI buffers, and writes the kernels, copies and fills in them to the log.
 #include "commands.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+// Replacements for the C library's ways to exit, exec and send, which collect first. See exits.h.
 #include "exits.h"
 
 #include <alloca.h>

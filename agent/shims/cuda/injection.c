@@ -7,7 +7,7 @@
 #include "commands.h"
 #include "exits.h"
 #include "library.h"
-#include "rivals.h"
+#include "other_clients.h"
 #include "samples.h"
 
 static void on_callback(void *unused, uint32_t domain, uint32_t id, const void *data) {
@@ -30,7 +30,7 @@ static uint32_t attach(void) {
     if ((status = commands_start())) return status;
     calls_start(subscriber);
     if ((status = samples_start(subscriber))) report_problem(PROBLEM_SAMPLING, status, NULL);
-    rivals_watch();
+    other_clients_watch();
     return 0;
 }
 

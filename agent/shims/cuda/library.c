@@ -1,3 +1,4 @@
+// Loads CUPTI, checks its version, and reports problems with it to the log.
 #include "library.h"
 
 #include <dlfcn.h>

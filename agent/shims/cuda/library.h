@@ -15,7 +15,7 @@ enum problem_type {
     PROBLEM_VERSION,  // detail: the version.
     PROBLEM_TRACING,
     PROBLEM_SAMPLING,
-    PROBLEM_RIVAL,    // CUPTI has refused another client, because it serves this one.
+    PROBLEM_OTHER_CLIENT,  // CUPTI has refused another client, because it serves this one.
     PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
     PROBLEM_TAKEN,    // Another context is being sampled on the device.
 };

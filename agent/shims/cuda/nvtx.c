@@ -24,6 +24,7 @@ static __thread struct {
     } recent[RECENT_TEXTS];
 } this_thread;
 
+// Returns the number of a message's text.
 // Many programs put a step's number into each message, so only the recent ones are remembered.
 static text_id message_id(const char *text) {
     if (!text) return 0;
@@ -35,7 +36,7 @@ static text_id message_id(const char *text) {
     return recent->id;
 }
 
-// The C library would convert by the program's locale.
+// Numbers a wide text as UTF-8. The C library would convert it by the program's locale.
 static text_id from_wide(const wchar_t *wide, text_id (*number)(const char *)) {
     char text[TRACE_MAX_NAME_BYTES + 1], *at = text;
     for (; wide && *wide && at + 4 < text + sizeof text; wide++) {
@@ -71,7 +72,7 @@ static uint64_t start(Handle domain, text_id name) {
     return key;
 }
 
-// Each domain nests by itself.
+// Returns this thread's open ranges in a domain, or NULL if too many domains have some.
 static struct nest *nest_of(Handle domain) {
     struct nest *unused = NULL;
     for (int i = 0; i < MOST_DOMAINS; i++) {

@@ -1,3 +1,4 @@
+// Replaces functions in the import tables of the loaded files. See redirect.h.
 #include "redirect.h"
 
 #include <fcntl.h>

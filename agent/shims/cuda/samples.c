@@ -1,3 +1,4 @@
+// Samples the program counters of each CUDA context, and writes them and their cubins to the log.
 #include "samples.h"
 
 #include <dlfcn.h>
@@ -54,7 +55,8 @@ static struct cubin *find_cubin(uint64_t crc) {
     return cubin;
 }
 
-// By this the host knows a copy of a cubin that found no room. See vendors/nvidia/cubins.py.
+// Returns a text by which the host can recognise a copy of a cubin that found no room in the log.
+// See vendors/nvidia/cubins.py.
 static text_id checksum(const struct nv_module *module) {
     uint32_t table[256], crc = ~0u;
     for (uint32_t i = 0; i < 256; i++) {
@@ -120,6 +122,7 @@ static void read_all(struct sampled *sampled) {
     } while (pcs->count && (pcs->remaining || sampled->held.count));
 }
 
+// Allocates a buffer for CUPTI, and returns whether it could.
 // Pages are backed only as CUPTI fills them.
 static int make_room(struct nv_pcs *pcs, size_t room, size_t stall_count) {
     *pcs = (struct nv_pcs){.size = sizeof *pcs, .room = room};
@@ -131,7 +134,8 @@ static int make_room(struct nv_pcs *pcs, size_t room, size_t stall_count) {
     return 1;
 }
 
-// Each reason has a twin that counts again those of its samples in which nothing was issued.
+// Chooses the stall reasons to sample, and returns CUPTI's status. The "not issued" ones are left
+// out, because they count some of the same samples again.
 static uint32_t choose_stalls(struct sampled *sampled) {
     static char texts[MOST_STALLS][NV_STALL_NAME_BYTES];
     char *names[MOST_STALLS];
@@ -175,6 +179,7 @@ static void release(struct sampled *sampled) {
     free(sampled->held.pcs), free(sampled->read.pcs), free(sampled);
 }
 
+// Takes the device's lock, and returns 0 if another sampler has it.
 // CUPTI accepts a second sampler on a device, fails later, and then traces nothing either. So each
 // first takes a lock, which is a socket's name, and then asks whether any other tool is there.
 static int reserve(struct sampled *sampled) {

@@ -30,7 +30,8 @@ static bool starts_with(const char *text, const char *start) {
     return !strncmp(text, start, strlen(start));
 }
 
-// Python ignores these two as it starts, and forgets whether its caller had.
+// Returns a variable that says whether the caller ignores SIGPIPE and SIGXFSZ. Python ignores both
+// as it starts, and forgets how they were.
 static char *ignored_signals(void) {
     static char variable[64];
     const int numbers[] = {SIGPIPE, SIGXFSZ};

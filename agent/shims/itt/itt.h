@@ -24,7 +24,7 @@ static inline text_id string_id(struct itt_string *string) {
 
 int domain_is_traced(const char *name);
 
-// A client's timestamp as CLOCK_MONOTONIC.
+// Returns a client's timestamp as CLOCK_MONOTONIC.
 uint64_t clock_time_ns(const struct itt_clock *clock, uint64_t timestamp);
 
 // Widens one value to 64 bits, and says how to read them.

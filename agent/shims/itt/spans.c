@@ -54,43 +54,43 @@ static text_id function_name(void *function) {
     return name_id(text);
 }
 
-__attribute__((cold)) static int grow(struct stack *own) {
-    uint32_t room = own->room ? 2 * own->room : 16;
-    void *tasks = room <= MAX_DEPTH ? realloc(own->tasks, room * sizeof *own->tasks) : NULL;
+__attribute__((cold)) static int grow(struct stack *nested) {
+    uint32_t room = nested->room ? 2 * nested->room : 16;
+    void *tasks = room <= MAX_DEPTH ? realloc(nested->tasks, room * sizeof *nested->tasks) : NULL;
     if (!tasks) return 0;
     static uint64_t threads;
-    if (!own->room)
-        own->last_key = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED) << 40 & INT64_MAX;
-    own->tasks = tasks, own->room = room;
-    pthread_setspecific(thread_end, own);
+    if (!nested->room)
+        nested->last_key = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED) << 40 & INT64_MAX;
+    nested->tasks = tasks, nested->room = room;
+    pthread_setspecific(thread_end, nested);
     return 1;
 }
 
 static inline void push(Domain domain, const Id *id, text_id name, uint64_t time_ns) {
-    struct stack *own = &stack;
-    if (own->depth == own->room && !grow(own)) return own->too_deep++, trace_misuse();
-    struct open_task *task = &own->tasks[own->depth++];
-    task->key = ++own->last_key, task->domain = domain_id(domain);
+    struct stack *nested = &stack;
+    if (nested->depth == nested->room && !grow(nested)) return nested->too_deep++, trace_misuse();
+    struct open_task *task = &nested->tasks[nested->depth++];
+    task->key = ++nested->last_key, task->domain = domain_id(domain);
     task->id = is_null(id) ? 0 : key_of(SPAN_OVERLAPPED, task->domain, id);
     emit(EVENT_BEGIN, SPAN_TASK, task->domain, name, task->key, time_ns);
 }
 
-// Each domain nests by itself.
-static inline struct open_task *innermost(struct stack *own, text_id domain, uint64_t id) {
-    for (uint32_t i = own->depth; i--;)
-        if (own->tasks[i].domain == domain && (!id || own->tasks[i].id == id))
-            return &own->tasks[i];
+// Returns the newest open task of a domain, or NULL. Each domain nests by itself.
+static inline struct open_task *innermost(struct stack *nested, text_id domain, uint64_t id) {
+    for (uint32_t i = nested->depth; i--;)
+        if (nested->tasks[i].domain == domain && (!id || nested->tasks[i].id == id))
+            return &nested->tasks[i];
     return NULL;
 }
 
 static inline void pop(Domain domain, uint64_t time_ns) {
-    struct stack *own = &stack;
-    if (own->too_deep) return (void)own->too_deep--;
-    struct open_task *task = innermost(own, domain_id(domain), 0);
-    if (!task && own->inherited) return (void)own->inherited--;
+    struct stack *nested = &stack;
+    if (nested->too_deep) return (void)nested->too_deep--;
+    struct open_task *task = innermost(nested, domain_id(domain), 0);
+    if (!task && nested->inherited) return (void)nested->inherited--;
     emit(EVENT_END, SPAN_TASK, 0, 0, task ? task->key : 0, time_ns);
     if (!task) return;
-    size_t above = &own->tasks[--own->depth] - task;
+    size_t above = &nested->tasks[--nested->depth] - task;
     if (above) memmove(task, task + 1, above * sizeof *task);
 }
 
@@ -149,9 +149,10 @@ static void frame_end(Domain domain, const Id *id) {
     edge(EVENT_END, SPAN_FRAME, domain, id, 0, monotonic_ns());
 }
 static void frame_submit(Domain domain, const Id *id, uint64_t begin, uint64_t end) {
-    Id own = {{begin, end, trace_tid()}};  // Submitted frames may overlap, whatever their ids.
-    edge(EVENT_BEGIN, SPAN_FRAME, domain, &own, domain_id(domain), clock_time_ns(NULL, begin));
-    edge(EVENT_END, SPAN_FRAME, domain, &own, 0, clock_time_ns(NULL, end));
+    // Submitted frames may overlap, whatever their ids.
+    Id times = {{begin, end, trace_tid()}};
+    edge(EVENT_BEGIN, SPAN_FRAME, domain, &times, domain_id(domain), clock_time_ns(NULL, begin));
+    edge(EVENT_END, SPAN_FRAME, domain, &times, 0, clock_time_ns(NULL, end));
 }
 
 static void marker_ex(Domain domain, Clock clock, uint64_t time, Id id, String name, int scope) {

@@ -49,7 +49,7 @@ static int become(uid_t user, gid_t group, char *group_list) {
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
 
-// Ambient capabilities survive a change of user. Emptying the other sets empties them too.
+// Empties all capability sets, and with them the ambient one, which survives a change of user.
 static int drop_capabilities(void) {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct none[2] = {0};
@@ -91,7 +91,8 @@ static char **receive_environment(void) {
     return entries;
 }
 
-// Uses system calls, because the C library refuses to touch the signals that it uses itself.
+// Ignores and blocks exactly these signals. It makes the system calls itself, because the C library
+// refuses to touch the signals that it uses.
 static void set_signals(uint64_t ignored, uint64_t blocked) {
     for (int number = 1; number <= 64; number++) {
         struct {

@@ -1,3 +1,4 @@
+// Writes the log in which a shim announces run-time code. code_log.h has its format.
 #include "code_log.h"
 
 #include <errno.h>

@@ -53,5 +53,5 @@ int copy_safely(void *to, const void *from, size_t size);
 // Creates the log. Even an empty one tells the agent that the collector was loaded.
 void log_open(void);
 
-// Parts that cannot be read are written as zeros.
+// Appends one record. Parts that cannot be read are written as zeros.
 void log_write(enum log_kind kind, const struct log_part *parts, size_t count);

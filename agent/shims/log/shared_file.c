@@ -1,3 +1,4 @@
+// Makes the memory that a shim shares with the agent, and hands it over. See shared_file.h.
 #include "shared_file.h"
 
 #include <errno.h>
@@ -30,7 +31,7 @@ size_t shared_file_room(size_t header_size, size_t size, size_t least) {
     return size >= least ? size : 0;
 }
 
-// Linux queues the connection and its message, so this does not wait for the agent.
+// Sends the file to the agent's socket. Linux queues the message, so this does not wait.
 static void post(int file) {
     const char *session = getenv(SESSION_VARIABLE);
     struct sockaddr_un address = {.sun_family = AF_UNIX};

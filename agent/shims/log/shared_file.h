@@ -14,11 +14,11 @@
 // Names the abstract socket of the session that launched the program. See agent/tracing/mailbox.py.
 #define SESSION_VARIABLE "CARDPROF_SESSION"
 
-// The largest of `size`, its half and so on that the process may give a file with this header.
-// 0 if even `least` is too much.
+// Returns the largest of `size`, its half and so on that the process may give a file with this
+// header, or 0 if even `least` is too much.
 size_t shared_file_room(size_t header_size, size_t size, size_t least);
 
-// The memory starts with `header`, and is not inherited by children. NULL if it cannot be made.
+// Returns new shared memory that starts with `header`, or NULL. Children do not inherit it.
 void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size);
 
 // How far a time namespace puts this process's clock ahead. See common/sample_clock.py.

@@ -1,3 +1,4 @@
+// Writes the log in which a shim traces calls and commands. trace_log.h has its format.
 #include "trace_log.h"
 
 #include <errno.h>
@@ -117,7 +118,7 @@ static inline int append(enum trace_lane lane, const void *head, size_t head_siz
     memcpy(cursor->block + cursor->used, head, head_size);
     if (tail_size) memcpy(cursor->block + cursor->used + head_size, tail, tail_size);
     __atomic_store_n(&cursor->label->used, cursor->used += size, __ATOMIC_RELEASE);
-    // Or the next lock that the thread takes would wait for the next record to reach memory.
+    // Without this, the thread's next lock would wait for the next record to reach memory.
     for (size_t ahead = 64; ahead < head_size + 128; ahead += 64)
         __builtin_prefetch(cursor->block + cursor->used + ahead, 1);
     return 1;

@@ -146,7 +146,7 @@ struct trace_text {
 #define TRACE_MAX_NAME_BYTES 4096
 #define TRACE_MAX_TEXT_BYTES (64 << 20)
 
-// Whether a session launched this program. Without one nothing is written.
+// Returns whether a session launched this program. Without one nothing is written.
 int trace_is_on(void);
 uint32_t trace_tid(void);
 
@@ -157,5 +157,5 @@ int trace_samples(const struct trace_samples *samples);
 int trace_text(text_id id, const void *data, size_t size);
 void trace_misuse(void);
 
-// Runs in a forked child before its first record.
+// Sets a function that runs in a forked child before its first record.
 void trace_on_new_log(void (*callback)(void));

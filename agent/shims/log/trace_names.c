@@ -1,3 +1,4 @@
+// Gives each text a number, and writes the text to the trace log when it is first used.
 #include "trace_names.h"
 
 #include <stdlib.h>
@@ -47,7 +48,7 @@ text_id text_once(const void *data, size_t size) {
     return data && trace_text(id, data, size) ? id : 0;
 }
 
-// A child keeps its parent's handles, but has a log of its own.
+// Writes every name again, because a child keeps its parent's handles but has a new log.
 static void repeat_all(void) {
     for (size_t i = 0; i < BUCKETS; i++)
         for (struct name *entry = __atomic_load_n(&buckets[i], __ATOMIC_ACQUIRE); entry;

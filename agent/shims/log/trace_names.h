@@ -10,10 +10,10 @@ struct name {
     char text[];
 };
 
-// The one entry for this text, which lasts for ever. It reads at most `most` bytes, and shortens
-// what is longer than TRACE_MAX_NAME_BYTES. NULL for no text, or without memory.
+// Returns the one entry for this text, which lasts for ever, or NULL for no text or no memory.
+// It reads at most `most` bytes, and shortens what is longer than TRACE_MAX_NAME_BYTES.
 struct name *name_entry(const char *text, size_t most);
 text_id name_id(const char *text);
 
-// For content that is used once, and so is not remembered.
+// Returns a new number for content that is used once, and so is not remembered. 0 if it is lost.
 text_id text_once(const void *data, size_t size);

@@ -16,7 +16,7 @@ EXPORT void cardprof_store_release(uint64_t *tail, uint64_t value) {
 // Orders two reads that Python makes of memory that another process writes.
 EXPORT void cardprof_fence(void) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
-// The clock of jitdumps that set the architecture-timestamp flag.
+// Returns the CPU's counter, the clock of jitdumps that set the architecture-timestamp flag.
 EXPORT uint64_t cardprof_counter(void) {
 #if defined(__x86_64__)
     return __builtin_ia32_rdtsc();

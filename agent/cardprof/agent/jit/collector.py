@@ -20,6 +20,8 @@ _MAX_CAPACITY = 256 << 20
 
 
 class CollectorLog(Stream):
+    """The code log that a shim keeps in one process's memory."""
+
     way = Announcement.COLLECTOR
 
     @staticmethod
@@ -39,7 +41,7 @@ class CollectorLog(Stream):
     def _read(self) -> Iterator[bytes]:
         header = os.pread(self._file, _HEADER.size, 0).ljust(_HEADER.size, b"\0")
         version, _, capacity, written, dropped, consumed = _HEADER.unpack(header)
-        system_calls.ordered.cardprof_fence()
+        system_calls.ring_library.cardprof_fence()
         if consumed > self._offset == 0:
             raise DamagedFile("the session that launched the process has taken its announcements")
         sound = version == 1 and 0 < capacity <= _MAX_CAPACITY and not capacity % _BLOCK

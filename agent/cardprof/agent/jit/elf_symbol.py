@@ -12,7 +12,7 @@ _BLOCK = _SYMBOL_BYTES << 13
 
 
 def find_symbol(file: int, headers: ElfHeaders, name: bytes) -> int | None:
-    """The address at which the file defines `name`."""
+    """Returns the address at which the file defines `name`, or None."""
     sections = headers.sections()
     for table in sections:
         if table.type not in _SYMBOL_TABLES or table.link >= len(sections):
@@ -28,6 +28,7 @@ def find_symbol(file: int, headers: ElfHeaders, name: bytes) -> int | None:
 
 
 def _occurrences(file: int, section: Section, needle: bytes) -> Iterator[int]:
+    """Yields each offset within the section at which `needle` lies."""
     for start in range(0, min(section.size, os.fstat(file).st_size), _BLOCK):
         size = min(_BLOCK + len(needle) - 1, section.size - start)
         block = os.pread(file, size, section.offset + start)

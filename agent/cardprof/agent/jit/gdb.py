@@ -1,6 +1,6 @@
 """GDB's JIT interface: a list of ELF objects in the process's own memory.
 
-It needs no switch, so it serves numba, processes that were already running, and --no-inject.
+It needs no variable, so it serves numba, processes that were already running, and --no-inject.
 Polling can miss code that lives for only milliseconds, so the OpenCL shim reads the list of Intel's
 runtime from inside the program. See shims/opencl/jit_objects.c.
 """
@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from cardprof.agent.jit.elf_symbol import find_symbol
 from cardprof.agent.jit.perf_map import PerfMap
-from cardprof.agent.jit.stream import IDLE_INTERVAL_S, WATCHFUL_INTERVAL_S, Stream
+from cardprof.agent.jit.stream import FAST_INTERVAL_S, IDLE_INTERVAL_S, Stream
 from cardprof.common.chunks import PART_BYTES
 from cardprof.common.elf_identity import ELF_MAGIC, PT_LOAD, ElfHeaders
 from cardprof.common.errors import DamagedFile
@@ -30,6 +30,8 @@ _FINGERPRINT_BYTES = 16384
 
 
 class GdbInterface(Stream):
+    """The objects that one process has registered for debuggers."""
+
     way = Announcement.GDB
     follows_fork = True
 
@@ -43,7 +45,7 @@ class GdbInterface(Stream):
         self._descriptors: dict[int, Runtime | None] = {}  # By address: whose each one is.
         self._known: dict[int, tuple[int, int, int]] = {}
         if self._context.launched:
-            self.interval_s = WATCHFUL_INTERVAL_S
+            self.interval_s = FAST_INTERVAL_S
 
     def _read(self) -> Iterator[bytes]:
         self.interval_s = IDLE_INTERVAL_S
@@ -51,7 +53,7 @@ class GdbInterface(Stream):
         descriptors = [at for at, owner in self._descriptors.items() if not self._announces(owner)]
         if not descriptors:
             return
-        self.interval_s = WATCHFUL_INTERVAL_S
+        self.interval_s = FAST_INTERVAL_S
         if self._file < 0:
             try:
                 self._file = os.open(f"/proc/{self._process.pid}/mem", os.O_RDONLY)
@@ -74,18 +76,21 @@ class GdbInterface(Stream):
             return False
         if runtime is INTEL_OPENCL:
             return self._has_opencl_shim
-        return not runtime.changes_code  # Its switch is then set by default.
+        return not runtime.changes_code  # Its variables are then set by default.
 
     def _is_current(self) -> bool:
         return self._failed or self._examined == len(self._process.code_files)
 
     def _new_objects(self, descriptor: int) -> Iterator[tuple[int, int]]:
-        """Newest first. Entries are added at the head, so the first known one ends the walk."""
+        """Yields the address and size of each new object, newest first.
+
+        Entries are added at the head, so the first known one ends the walk.
+        """
         entry = int.from_bytes(self._memory(descriptor + 16, 8), "little")
         for _ in range(_MAX_ENTRIES):
             if len(fields := self._memory(entry, 32)) < 32:
                 return
-            following, _, address, size = struct.unpack("4Q", fields)
+            next_entry, _, address, size = struct.unpack("4Q", fields)
             edge = min(size, _FINGERPRINT_BYTES)
             head = self._memory(address, edge)
             # malloc gives a freed entry's address, and its object's, to the next one.
@@ -97,10 +102,10 @@ class GdbInterface(Stream):
                 yield address, size
             else:
                 self._problem = f"an object is over the limit of {_MAX_OBJECT_BYTES >> 20} MiB"
-            entry = following
+            entry = next_entry
 
     def _memory(self, address: int, size: int) -> bytes:
-        """The process runs on, so any pointer may have gone stale."""
+        """Returns the process's memory, or nothing if the address is no longer valid."""
         try:
             return os.pread(self._file, size, address)
         except (OSError, OverflowError):
@@ -110,7 +115,7 @@ class GdbInterface(Stream):
         known = self._context.gdb_descriptors
         for mapping in self._process.code_files[self._examined :]:
             if not (mapping.identity or mapping.problem):
-                self.interval_s = WATCHFUL_INTERVAL_S
+                self.interval_s = FAST_INTERVAL_S
                 return  # It is still being hashed.
             self._examined += 1
             if mapping.path.endswith(OPENCL_LIBRARY.encode()):
@@ -127,7 +132,7 @@ class GdbInterface(Stream):
 
 
 def _place_in_file(file: int) -> tuple[int, int] | None:
-    """Where the file's code starts, and how far beyond that the descriptor lies in memory."""
+    """Returns where the file's code starts, and how far beyond that the descriptor is loaded."""
     headers = ElfHeaders.of(file)
     code = [s for s in headers.segments() if s.type == PT_LOAD and s.executable]
     address = find_symbol(file, headers, _SYMBOL) if code and headers.wide else None

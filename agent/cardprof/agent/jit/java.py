@@ -30,6 +30,8 @@ _ELF_32 = b"\x7fELF\x01"
 
 
 class JavaAgent:
+    """Chooses one session's options for Java, and explains why a JVM ran without the agent."""
+
     def __init__(self, note: Callable[[str], None], user: User) -> None:
         self._note, self._user = note, user
         self._path = Path(native_path(JAVA_AGENT))
@@ -64,6 +66,7 @@ class JavaAgent:
             self._waiting.discard(process.pid)
 
     def ended(self, process: Process) -> None:
+        """Adds a note if the process was a JVM that never loaded the agent."""
         if process.pid not in self._waiting:
             return
         self._waiting.remove(process.pid)
@@ -88,11 +91,15 @@ class JavaAgent:
 
 
 def _fits_in_option(path: Path) -> bool:
-    """The JVM takes an `=` for the end of the path, and has no way to escape a quote."""
+    """Returns whether -agentpath can name this path.
+
+    The JVM takes an `=` for the end of the path, and has no way to escape a quote.
+    """
     return not re.search("[=']", str(path))
 
 
 def _is_public(path: Path) -> bool:
+    """Returns whether every user can read the file."""
     folders = {*path.parents, *path.resolve().parents}
     can_enter = all(folder.stat().st_mode & stat.S_IXOTH for folder in folders)
     return can_enter and bool(path.stat().st_mode & stat.S_IROTH)

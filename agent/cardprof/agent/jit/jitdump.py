@@ -1,4 +1,4 @@
-"""jit-PID.dump. A runtime maps it as code, just so that profilers learn its path."""
+"""Reads a jitdump, jit-PID.dump. A runtime maps it as code, so that profilers learn its path."""
 
 import os
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Jitdump(Stream):
 
     def _open(self, mapped: Mapped | None) -> None:
         assert mapped
-        self._to_free = -1  # The dump, open for writing, if cardprof's own switch caused it.
+        self._to_free = -1  # The dump, open for writing, if cardprof's option caused it.
         self._freed_bytes = 0
         shift_ns = sample_clock.shift_ns(self._process.pid)
         self._clock_shift_ns = sample_clock.OWN_SHIFT_NS if shift_ns is None else shift_ns

@@ -17,7 +17,7 @@ from cardprof.agent.processes.users import User, acting_as
 from cardprof.common import sample_clock
 from cardprof.common.perf_abi import DELETED
 
-# The second spelling tells this switch from one that the program gives its own children.
+# The second spelling tells cardprof's option from one that the program gives its own children.
 _OPTIONS = b"--perf-prof --perf_prof"
 
 _ASKS_FOR_DUMP = re.compile(rb"--perf-prof")
@@ -39,7 +39,7 @@ class _Node:
 
     process: Process
     is_examined: bool = False
-    # Which of its files exist only because of cardprof's switch.
+    # Which of its files exist only because of cardprof's option.
     dump_is_ours: bool = False
     logs_are_ours: bool = False
     folders: set[bytes] = field(default_factory=set)  # Where its logs may be.
@@ -49,9 +49,11 @@ class _Node:
 
 
 class NodeFiles:
+    """Chooses one session's options for node, and removes the files that they cause."""
+
     def __init__(self, note: Callable[[str], None], user: User) -> None:
         self._note, self._user = note, user
-        self._is_switched_on = self._is_read_only = False
+        self._has_added_options = self._is_read_only = False
         self._launch_words: list[bytes] = []
         self._nodes: dict[int, _Node] = {}
 
@@ -65,7 +67,7 @@ class NodeFiles:
         if not _can_create_files(directory, self._user):
             self._is_read_only = True  # Node would then write its log to standard output.
             return b""
-        self._is_switched_on = True
+        self._has_added_options = True
         self._launch_words = [*users, *b" ".join(command).split()]
         return _OPTIONS
 
@@ -76,12 +78,12 @@ class NodeFiles:
                 "The working directory is read-only, so node was not asked for a jitdump, and its "
                 "code has no names. Record again from a directory that the program can write to."
             )
-        elif self._is_switched_on and process.pid not in self._nodes:
+        elif self._has_added_options and process.pid not in self._nodes:
             self._nodes[process.pid] = _Node(process)
 
     def take_dump(self, process: Process, path: bytes) -> bool:
         """Unlinks a jitdump, and the log beside it, if they are ours. Returns whether it did."""
-        if not self._is_switched_on:
+        if not self._has_added_options:
             return False
         folder, name = os.path.split(path)
         if _logs_in(process, folder):  # A program may hold node under any name.
@@ -94,12 +96,14 @@ class NodeFiles:
         return node.dump_is_ours and _unlink(process, folder, name)
 
     def thread_started(self, process: Process) -> None:
+        """Starts to look for a new log, since the thread may be a worker."""
         node = self._nodes.get(process.pid)
         if node and node.logs_are_ours and node.folders:
             _add_working_directory(node)
             node.looked_ns, node.look_after_ns = sample_clock.now_ns(), _FIRST_LOOK_NS
 
     def poll(self) -> None:
+        """Unlinks the logs that have appeared, and frees the bytes of those unlinked before."""
         now_ns = sample_clock.now_ns()
         for node in self._nodes.values():
             if not node.is_examined and node.process.read("environ"):  # It is empty during exec.
@@ -147,6 +151,7 @@ class NodeFiles:
 
 
 def _asks(option: re.Pattern[bytes], words: list[bytes]) -> bool:
+    """Returns whether one of the words is this option. Node takes `_` and `-` as the same."""
     return any(option.fullmatch(word.replace(b"_", b"-")) for word in words)
 
 
@@ -165,7 +170,7 @@ def _add_working_directory(node: _Node) -> None:
 
 
 def _log_name(process: Process) -> bytes:
-    return rb"isolate-0x[0-9a-f]+-%d-v8\.log" % process.own_pid
+    return rb"isolate-0x[0-9a-f]+-%d-v8\.log" % process.namespace_pid
 
 
 def _logs_in(process: Process, folder: bytes) -> list[bytes]:
@@ -177,7 +182,9 @@ def _logs_in(process: Process, folder: bytes) -> list[bytes]:
 
 
 def _remove_logs(node: _Node) -> None:
-    for folder in node.folders if node.logs_are_ours else ():
+    if not node.logs_are_ours:
+        return
+    for folder in node.folders:
         for name in _logs_in(node.process, folder):
             _unlink(node.process, folder, name)
 

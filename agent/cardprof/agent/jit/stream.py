@@ -1,4 +1,4 @@
-"""What every source of announcements has in common. The host parses the bytes."""
+"""What all streams of announcements have in common. The host parses their bytes."""
 
 import os
 from abc import ABC, abstractmethod
@@ -17,8 +17,8 @@ from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Announcement, Mapping
 
 IDLE_INTERVAL_S = 0.2
-# For sources without timestamps, whose polls alone tell when code appeared.
-WATCHFUL_INTERVAL_S = 0.01
+# For streams without timestamps, whose polls alone tell when code appeared.
+FAST_INTERVAL_S = 0.01
 MAX_STREAM_BYTES = 4 << 30
 
 
@@ -34,8 +34,10 @@ class StreamContext:
 
 
 class Stream(ABC):
+    """One process's announcements in one format. A failure becomes their `problem`."""
+
     way: ClassVar[Announcement.Way.ValueType]
-    follows_fork: ClassVar[bool] = False  # Found by pid, not by a mapping of its own.
+    follows_fork: ClassVar[bool] = False  # True if it is found by pid, and not by its mapping.
 
     def __init__(self, process: Process, mapped: Mapped | None, context: StreamContext) -> None:
         self.number = 0
@@ -54,13 +56,13 @@ class Stream(ABC):
     @staticmethod
     @abstractmethod
     def wants(mapping: Mapping) -> bool:
-        """Whether this mapping shows that the process may announce code this way."""
+        """Returns whether this mapping shows that the process may announce code this way."""
 
     @abstractmethod
     def _open(self, mapped: Mapped | None) -> None: ...
 
     def _read(self) -> Iterator[bytes]:
-        """New bytes. By default, what was appended to the file."""
+        """Yields the new bytes. By default, they are what was appended to the file."""
         while self._file >= 0 and (data := os.pread(self._file, PART_BYTES, self._offset)):
             self._offset += len(data)
             if self._offset > MAX_STREAM_BYTES:
@@ -68,17 +70,20 @@ class Stream(ABC):
             yield data
 
     def _is_current(self) -> bool:
-        """Whether all that the runtime has announced so far can be seen."""
+        """Returns whether all that the runtime has announced so far can be seen."""
         return True
 
     def outlives_exec(self) -> bool:
+        """Returns whether it stays open when the process replaces its program."""
         return False
 
     def poll(self) -> Iterator[Announcement]:
+        """Yields what has been announced since the last call."""
         began_ns = sample_clock.now_ns()
         try:
-            for data in () if self._failed else self._read():
-                yield self._announcement(data)
+            if not self._failed:
+                for data in self._read():
+                    yield self._announcement(data)
         except (OSError, DamagedFile) as error:
             self._fail(error)
         # Even an empty stream tells the host that this way was open.

@@ -45,9 +45,9 @@ class Injection(ProcessListener):
         self._opencl_shim = opencl.OpenclShim(note, user)
         self._java_agent = JavaAgent(note, user)
         self._note, self._jit_lines = note, jit_lines
-        self._switched_on: set[str] = set()
+        self._injected_runtimes: set[str] = set()
 
-    def switch_on(
+    def add_variables(
         self,
         environment: dict[bytes, bytes],
         command: list[bytes],
@@ -78,33 +78,33 @@ class Injection(ProcessListener):
         for runtime in RUNTIMES:
             if runtime.changes_code and not self._jit_lines:
                 continue
-            switch = {name.encode(): value.encode() for name, value in runtime.variables.items()}
+            variables = {name.encode(): value.encode() for name, value in runtime.variables.items()}
             if choose := choosers.get(runtime.name):
-                switch = dict.fromkeys(switch, choose(environment, command, directory))
-            self._switch_on_runtime(runtime, switch, environment)
+                variables = dict.fromkeys(variables, choose(environment, command, directory))
+            self._add_runtime_variables(runtime, variables, environment)
 
-    def _switch_on_runtime(
-        self, runtime: Runtime, switch: dict[bytes, bytes], environment: dict[bytes, bytes]
+    def _add_runtime_variables(
+        self, runtime: Runtime, variables: dict[bytes, bytes], environment: dict[bytes, bytes]
     ) -> None:
-        for name, added in switch.items():
+        for name, added in variables.items():
             users = environment.get(name)
             if not added or (users is not None and not runtime.is_option_list):
                 continue
             # The user's options come last, where they override these.
             environment[name] = added + b" " + users if users else added
             self.variables[name] = added
-            self._switched_on.add(runtime.name)
+            self._injected_runtimes.add(runtime.name)
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
         if mapped.mapping.kind != raw_pb2.Mapping.FILE:
             return
         path = mapped.mapping.path
-        if JAVA.name in self._switched_on:
+        if JAVA.name in self._injected_runtimes:
             self._java_agent.mapped(process, path)
         runtime = runtimes.runtime_of(path)
         if runtime is NODE:
             self.node_files.loaded(process)
-        if runtime and runtime.effect and runtime.name in self._switched_on:
+        if runtime and runtime.effect and runtime.name in self._injected_runtimes:
             self._note(
                 f"{' and '.join(runtime.variables)} was set so that {runtime.name} "
                 f"{runtime.purpose}; {runtime.effect}. --no-inject sets nothing."

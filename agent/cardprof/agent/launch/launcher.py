@@ -10,6 +10,8 @@ from cardprof.common.launching.program import Account, Program
 
 @dataclass
 class Surroundings:
+    """The working directory, environment, limits and user that launched programs get."""
+
     directory: bytes
     environment: dict[bytes, bytes]
     limits: Limits
@@ -17,6 +19,7 @@ class Surroundings:
     inherited: Caller | None = None  # Only an embedded agent has a caller to inherit from.
 
     def launch(self, command: list[bytes]) -> Program:
+        """Returns a new process, which waits to be released before it runs the command."""
         user = self.user
         account = Account(user.uid, user.gid, user.groups) if user else None
         return Program(command, self.inherited, self.directory, account, *self.limits)

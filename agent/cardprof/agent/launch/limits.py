@@ -1,4 +1,4 @@
-"""The agent takes more open files and a higher priority than it gives the programs it launches."""
+"""Gives the agent more open files and a higher priority than the programs that it launches."""
 
 import os
 import resource
@@ -10,12 +10,14 @@ _NICENESS = -10
 
 
 class Limits(NamedTuple):
+    """A process's soft limit on open files, and its niceness."""
+
     open_files: int
     niceness: int
 
 
 def raise_limits() -> Limits:
-    """Raises the agent's own, and returns those that held before.
+    """Raises the agent's limits, and returns those that held before.
 
     Only threads that start later get the priority.
     """

@@ -38,6 +38,7 @@ class OpenclShim:
     def variables(
         self, environment: Mapping[bytes, bytes], program: bytes, directory: bytes
     ) -> dict[bytes, bytes]:
+        """Returns the variables that load the shim, and writes any stand-in that they need."""
         layer = os.fsencode(native_path(runtimes.OPENCL_LIBRARY))
         layers = [path for path in environment.get(_LAYERS, b"").split(b":") if path]
         # The first is nearest to the driver, where it sees what other layers really ask for.
@@ -53,8 +54,8 @@ class OpenclShim:
                         "the program's RPATH comes before every variable; link the program with "
                         "-Wl,--enable-new-dtags"
                     )
-                if twin := stand_ins.get(os.path.realpath(loader)):
-                    os.symlink(twin, os.path.join(self._folder, name))
+                if written := stand_ins.get(os.path.realpath(loader)):
+                    os.symlink(written, os.path.join(self._folder, name))
                 else:
                     self._write(name, Template().fitted(search.vendor(loader), layer))
                     stand_ins[os.path.realpath(loader)] = name
@@ -121,6 +122,7 @@ class _Search:
         return self._first(named) or self._library(name, self._program)
 
     def has_layers(self, loader: bytes) -> bool:
+        """Returns whether this loader supports OPENCL_LAYERS."""
         with suppress(OSError), self._opened(loader) as file:
             return _LAYERS in os.pread(file, _MAX_LOADER_BYTES, 0)
         return False
@@ -130,14 +132,15 @@ class _Search:
         return bool(self._first(os.path.join(folder, name) for folder in rpath))
 
     def vendor(self, loader: bytes) -> Vendor:
+        """Returns what a stand-in must share with this loader."""
         with self._opened(loader) as file:
             library = _shared_library(file)
             functions = {found.name: found.version for found in library.exports(FUNCTION_PREFIX)}
             soname = next(iter(library.texts(elf.DT_SONAME)), b"")
             versions, needed = library.versions(), library.texts(elf.DT_NEEDED)
         # Some vendors' libOpenCL is empty, and only depends on the driver.
-        for name in () if b"clGetPlatformIDs" in functions else needed:
-            if driver := self._library(name, loader):
+        if b"clGetPlatformIDs" not in functions:
+            for driver in filter(None, (self._library(name, loader) for name in needed)):
                 with self._opened(driver) as file:
                     for found in _shared_library(file).exports(FUNCTION_PREFIX):
                         functions.setdefault(found.name, elf.UNVERSIONED)
@@ -145,9 +148,9 @@ class _Search:
             raise DamagedFile("OpenCL's functions were not found in it")
         return Vendor(loader, soname, versions, functions)
 
-    def _library(self, name: bytes, asker: bytes) -> bytes | None:
-        """Returns the path that the file `asker` gets for the library `name`."""
-        rpath, runpath = self._run_paths(asker)
+    def _library(self, name: bytes, dependent: bytes) -> bytes | None:
+        """Returns the path that the file `dependent` gets for the library `name`."""
+        rpath, runpath = self._run_paths(dependent)
         variable = _folders(self._environment.get(b"LD_LIBRARY_PATH", b""), self._program)
         paths = (os.path.join(folder, name) for folder in (*rpath, *variable, *runpath))
         cached = rb"\s%s \(.*\) => (.*)" % re.escape(name)
@@ -198,7 +201,7 @@ def _shared_library(file: int) -> SharedLibrary:
     return SharedLibrary(lambda size, offset: os.pread(file, size, offset))
 
 
-def _folders(search_path: bytes, asker: bytes) -> list[bytes]:
-    """Splits a search path, in which $ORIGIN is the folder of `asker`."""
-    expanded = re.sub(rb"\$ORIGIN|\$\{ORIGIN\}", lambda _: os.path.dirname(asker), search_path)
+def _folders(search_path: bytes, dependent: bytes) -> list[bytes]:
+    """Splits a search path, in which $ORIGIN is the folder of `dependent`."""
+    expanded = re.sub(rb"\$ORIGIN|\$\{ORIGIN\}", lambda _: os.path.dirname(dependent), search_path)
     return expanded.split(b":") if expanded else []

@@ -40,6 +40,8 @@ class Vendor(NamedTuple):
 
 
 class Template:
+    """The built library from which each stand-in is made."""
+
     def __init__(self) -> None:
         self._content = content = Path(native_path(_TEMPLATE)).read_bytes()
         self._library = SharedLibrary(lambda size, offset: content[offset : offset + size])

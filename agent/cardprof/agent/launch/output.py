@@ -16,6 +16,8 @@ _LINGER_S = 0.5
 
 
 class OutputRelay:
+    """Copies pipes to the journal, on a thread. `pipes` is keyed by the program's descriptor."""
+
     def __init__(
         self,
         pipes: dict[int, IO[bytes]],
@@ -38,7 +40,8 @@ class OutputRelay:
             poll.register(descriptor, select.POLLIN)
         while pipes and time.monotonic() < self._deadline_s:
             if self._spool.is_crowded() and self._deadline_s == float("inf"):
-                time.sleep(0.05)  # The program waits, as for a slow terminal. Samples cannot.
+                # The room is left to samples. The program waits, as it would for a slow terminal.
+                time.sleep(0.05)
                 continue
             for descriptor, _ in poll.poll(_LINGER_S * 1000):
                 if data := os.read(descriptor, 1 << 16):
@@ -51,7 +54,11 @@ class OutputRelay:
                     del pipes[descriptor]
 
     def finish(self) -> None:
-        """A process that escaped the program's group may hold the pipes open for ever."""
+        """Copies the last output, and closes the pipes.
+
+        It waits only briefly, because a process that left the program's group may hold them open
+        for ever.
+        """
         self._deadline_s = time.monotonic() + _LINGER_S
         self._thread.join()
         for pipe in self._numbers:

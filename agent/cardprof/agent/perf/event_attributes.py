@@ -31,8 +31,8 @@ _UNWIND_REGISTERS = {"x86_64": 0xFF01FF, "aarch64": (1 << 33) - 1}
 # Such events come in bursts, which Linux's search for a frequency credits to the wrong code.
 _BURST_PERIODS = {"page-faults": 17, "minor-faults": 17}
 _ONLY_IN_LINUX = ("context-switches", "cpu-migrations")
-_SHORTEST_CLOCK_PERIOD_NS = 10_000  # Linux lengthens a shorter one without a word.
-_OWN_TERMS = ("name", "period", "freq")
+_SHORTEST_CLOCK_PERIOD_NS = 10_000  # Linux silently lengthens a shorter one.
+_TERMS_OF_EVERY_EVENT = ("name", "period", "freq")
 _LEVELS = {"u": Flag.EXCLUDE_USER, "k": Flag.EXCLUDE_KERNEL, "h": Flag.EXCLUDE_HV}
 _FLAGS = {"G": Flag.EXCLUDE_HOST, "H": Flag.EXCLUDE_GUEST, "I": Flag.EXCLUDE_IDLE, "D": Flag.PINNED}
 
@@ -40,6 +40,8 @@ Note = Callable[[str], None]
 
 
 class Builder:
+    """Makes the choices for one plan's events."""
+
     def __init__(self, plan: Plan, read_format: int, note: Note, names: Names) -> None:
         self.names = names
         self._plan, self._note = plan, note
@@ -54,8 +56,10 @@ class Builder:
         return bool(self.names.cores) or not refusal(cycles)
 
     def build(self, event: Spelled, counted: bool) -> list[Choice]:
-        """Raises unless all of them open."""
-        terms = {term: value for term, value in event.terms.items() if term not in _OWN_TERMS}
+        """Returns a choice for each PMU that has the event. Raises unless all of them open."""
+        terms = {
+            term: value for term, value in event.terms.items() if term not in _TERMS_OF_EVERY_EVENT
+        }
         choices = [self._one(event, e, counted) for e in self.names.encode(event.name, terms)]
         for choice in choices:
             if cause := self._problem(choice):
@@ -64,9 +68,11 @@ class Builder:
         return choices
 
     def _problem(self, choice: Choice) -> str:
+        """Returns why the event cannot be used, or nothing if it can."""
         if choice.encoding.name in _ONLY_IN_LINUX and choice.attributes.flags & Flag.EXCLUDE_KERNEL:
-            fix = "so :u sees none; leave it out" if self.sees_linux else ""
-            return f"they happen in Linux, {fix or 'and ' + event_trial.needs_privilege(1)}"
+            if self.sees_linux:
+                return "they happen in Linux, so :u sees none; leave it out"
+            return f"they happen in Linux, and {event_trial.needs_privilege(1)}"
         return event_trial.problem(choice, self.has_pmu)
 
     def _one(self, event: Spelled, encoding: Encoding, counted: bool) -> Choice:
@@ -132,7 +138,7 @@ class Builder:
             attributes.sample_type |= Sample.PERIOD
 
     def _rate(self, event: Spelled, encoding: Encoding) -> tuple[int, int]:
-        """A period or a frequency, and 0 for the other."""
+        """Returns a period and a frequency, one of which is 0."""
         if given := [term for term in ("period", "freq") if term in event.terms]:
             rate = event_spelling.number(given[0], event.terms[given[0]])
             if len(given) > 1 or not 0 < rate < 1 << 63:
@@ -152,8 +158,8 @@ class Builder:
 
 
 def _name(event: Spelled, encoding: Encoding) -> str:
-    if own := event.terms.get("name"):
-        return f"{encoding.core_type}/{own}/" if encoding.core_type else own
+    if given := event.terms.get("name"):
+        return f"{encoding.core_type}/{given}/" if encoding.core_type else given
     colon = ":" if event.modifiers and not encoding.name.endswith("/") else ""
     return encoding.name + colon + event.modifiers
 

@@ -21,6 +21,7 @@ _WAITS = Spelled("context-switches", {"period": "1", "name": "waits"})
 
 
 def side_band_attributes() -> Attributes:
+    """Returns the side band's attributes, with each optional feature that this Linux has."""
     wanted = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK | Flag.SAMPLE_ID_ALL
     attributes = dummy_attributes(wanted)
     attributes.sample_type = Sample.TID | Sample.TIME
@@ -38,7 +39,10 @@ def side_band_attributes() -> Attributes:
 
 
 def choose(plan: Plan, read_format: int, note: Note) -> list[Choice]:
-    """Sampled events come first. Writes what became of the analysis's events into the plan."""
+    """Returns the events to open, with the sampled ones first.
+
+    It also writes into the plan which event each input of the analysis got, or why it got none.
+    """
     builder = Builder(plan, read_format, note, Names())
     choices = _asked(builder, plan.events, counted=False)
     for choice in choices:
@@ -83,7 +87,10 @@ def _asked(builder: Builder, lists: Iterable[str], counted: bool) -> list[Choice
 
 
 def _grouped(builder: Builder, events: list[Spelled], counted: bool) -> list[Choice]:
-    """A group cannot span PMUs, so each type of core, and each uncore unit, gets its own."""
+    """Returns the choices for one group of events.
+
+    A group cannot span PMUs, so each type of core, and each uncore unit, gets a separate one.
+    """
     choices = [choice for event in events for choice in builder.build(event, counted)]
     if len(events) == 1:
         return choices
@@ -112,7 +119,7 @@ def _refuse_repeats(choices: list[Choice]) -> None:
 
 
 def _bound(builder: Builder, wanted: Analysis.Input, chosen: list[Choice]) -> list[Choice]:
-    """The first of its spellings that opens, unless the session has that already."""
+    """Returns the first of an input's spellings that opens, unless it is already chosen."""
     vendor = pmus.vendor()
     wanted.problem = f"the analysis has no event for {vendor or 'this kind of'} CPUs"
     for spelling in (s for s in wanted.spellings if s.vendor in (vendor, "")):

@@ -18,6 +18,7 @@ _MOST_TRACEPOINTS = 50
 
 
 def listed(pattern: str, surroundings: Surroundings) -> EventList:
+    """Returns the events that match the pattern, each with whether it opens."""
     event_choice.side_band_attributes()  # Raises if the agent may open nothing at all.
     builder = Builder(Plan(), 0, lambda _: None, Names())
     answer, pattern = EventList(), pattern.lower()
@@ -45,6 +46,7 @@ def listed(pattern: str, surroundings: Surroundings) -> EventList:
 
 
 def _known(builder: Builder) -> Iterator[tuple[str, str, str]]:
+    """Yields the name, kind and description of each event but the tracepoints."""
     for encoding in GENERIC.values():
         yield encoding.name, EventType(encoding.type).name.lower(), ""
     uncore = {pmu.family for pmu in builder.names.pmus if pmu.is_uncore}

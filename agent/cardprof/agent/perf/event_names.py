@@ -43,14 +43,19 @@ def _generic() -> Iterator[Encoding]:
             yield Encoding(f"{cache}-{plural}", EventType.CACHE, config)
             yield Encoding(f"{cache}-{singular}-misses", EventType.CACHE, config | 1 << 16)
     for number, name in enumerate(SOFTWARE_EVENTS[:-1]):
-        yield Encoding(name, EventType.SOFTWARE, number, unit="ns" * name.endswith("clock"))
+        unit = "ns" if name.endswith("clock") else ""
+        yield Encoding(name, EventType.SOFTWARE, number, unit=unit)
 
 
 GENERIC = {encoding.name.lower(): encoding for encoding in _generic()}
 
 
 class UnknownEvent(CardprofError):
-    """The nearest names take time to find, and an analysis that tries several needs none."""
+    """No event has this name.
+
+    It suggests none, because that is slow and an analysis that tries several names needs no hint.
+    `Names.explained` adds one.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(f"this card has no event called {name}")
@@ -58,6 +63,8 @@ class UnknownEvent(CardprofError):
 
 
 class Names:
+    """The events that this card knows: generic ones, and those of sysfs, tracefs and libpfm."""
+
     def __init__(self, devices: Path = pmus.DEVICES) -> None:
         self.pmus = pmus.installed(devices)
         self.cores = [pmu for pmu in self.pmus if pmu.is_core and (pmu.cpus or pmu.name == "cpu")]
@@ -68,7 +75,7 @@ class Names:
         return Libpfm()
 
     def encode(self, name: str, terms: Mapping[str, str | None]) -> list[Encoding]:
-        """One for each type of core, or for each unit of an uncore PMU, that has the event."""
+        """Returns an encoding for each type of core, or each uncore unit, that has the event."""
         lower = name.lower()
         if named := [pmu for pmu in self.pmus if lower in (pmu.name.lower(), pmu.family.lower())]:
             return [self._of_pmu(pmu, lower, terms) for pmu in named]
@@ -86,6 +93,7 @@ class Names:
         return [self._restricted(found, owner) if owner else found]
 
     def _owners(self, name: str) -> list[Pmu]:
+        """Returns the PMUs that list an event of this name in sysfs."""
         if _SYNONYMS.get(name, name) in GENERIC:
             return []
         owners = [pmu for pmu in self.pmus if name in pmu.events]
@@ -136,6 +144,7 @@ class Names:
         return sorted(f"{file.parts[-3]}:{file.parts[-2]}" for file in files)
 
     def explained(self, error: UnknownEvent) -> CardprofError:
+        """Returns the error with a hint, such as the nearest names."""
         stem, colon, rest = error.name.partition(":")
         if colon and stem.lower() in (*GENERIC, *_SYNONYMS):
             return event_spelling.unknown_modifiers(rest)

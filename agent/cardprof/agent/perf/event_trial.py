@@ -20,6 +20,8 @@ LEVELS = int(Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV)
 
 @dataclass
 class Choice:
+    """An event with all its attributes, ready to open."""
+
     name: str
     attributes: Attributes
     encoding: Encoding
@@ -30,11 +32,13 @@ class Choice:
         return not self.attributes.period_or_frequency
 
     def refusal(self, attributes: Attributes | None = None) -> int:
+        """Returns the errno with which Linux refuses it, or these attributes in its place, or 0."""
         pid = EVERY_PROCESS if self.encoding.is_uncore else 0
         return refusal(attributes or self.attributes, pid, self.encoding.cpus)
 
 
 def setting(name: str) -> int:
+    """Returns the number in /proc/sys/kernel/NAME."""
     try:
         return int(Path("/proc/sys/kernel", name).read_text())
     except FileNotFoundError:
@@ -44,13 +48,14 @@ def setting(name: str) -> int:
 
 
 def changed(attributes: Attributes, add: int = 0, remove: int = 0) -> Attributes:
+    """Returns a copy of the attributes, with some flags added and some removed."""
     copy = Attributes.from_buffer_copy(attributes)
     copy.flags = copy.flags & ~int(remove) | add
     return copy
 
 
 def refusal(attributes: Attributes, pid: int = 0, cpus: Sequence[int] | None = None) -> int:
-    """The errno with which the first of the CPUs refuses the event, or 0."""
+    """Returns the errno with which the first of the CPUs refuses the event, or 0."""
     try:
         cpu = (cpus or online_cpus())[0]
         os.close(perf_event_open(changed(attributes, Flag.DISABLED), pid, cpu))
@@ -60,6 +65,7 @@ def refusal(attributes: Attributes, pid: int = 0, cpus: Sequence[int] | None = N
 
 
 def denial(whole_card: bool = False) -> CardprofError:
+    """Returns the error for an agent that may not sample, with the remedy."""
     level = setting("perf_event_paranoid")
     needed = 0 if whole_card else 2
     what = "every process" if whole_card else "anything"
@@ -77,6 +83,7 @@ def denial(whole_card: bool = False) -> CardprofError:
 
 
 def needs_privilege(level: int) -> str:
+    """Returns the end of a message about an event that needs this perf_event_paranoid."""
     return (
         f"perf_event_paranoid is {setting('perf_event_paranoid')}; run `sudo sysctl "
         f"kernel.perf_event_paranoid={level}`, or give the agent CAP_PERFMON"
@@ -84,6 +91,7 @@ def needs_privilege(level: int) -> str:
 
 
 def as_counter(attributes: Attributes) -> Attributes:
+    """Returns the attributes that count the same event without sampling it."""
     return Attributes(
         type=attributes.type,
         config=attributes.config,
@@ -94,7 +102,7 @@ def as_counter(attributes: Attributes) -> Attributes:
 
 
 def problem(choice: Choice, has_pmu: bool) -> str:
-    """Why the event does not open and, after a semicolon, what would. Empty if it opens."""
+    """Returns why the event does not open and, after a semicolon, what would. Empty if it opens."""
     if not (code := choice.refusal()):
         return ""
     wanted, encoding = choice.attributes, choice.encoding
@@ -124,7 +132,7 @@ def problem(choice: Choice, has_pmu: bool) -> str:
 
 
 def check_group(group: list[Choice]) -> None:
-    """Each member is known to open on its own."""
+    """Raises unless the events fit on their PMU together. Each must be known to open alone."""
     first = group[0].encoding
     pid = EVERY_PROCESS if first.is_uncore else 0
     cpu, leader = (first.cpus or online_cpus())[0], -1

@@ -17,10 +17,11 @@ from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Counts, Event, Losses
 
-_ID = 0x80082407
+_GET_ID = 0x80082407
 _SIDE_BAND_BYTES = 512 << 10
 _RING_BYTES = (256 << 10, 8 << 20)
-# Of all CPUs together. An agent that may not raise its priority can be kept waiting for seconds.
+# The least size of all CPUs' sample rings together. An agent that may not raise its priority can be
+# kept waiting for seconds.
 _LEAST_BYTES = 4 << 20
 _TYPICAL_SAMPLE_BYTES = 256
 _BUFFERED_S = 0.25
@@ -29,6 +30,7 @@ _NEVER_MULTIPLEXED = (EventType.SOFTWARE, EventType.TRACEPOINT)
 
 
 def described(choice: Choice) -> Event:
+    """Returns the event as the header describes it."""
     unit, scale = choice.encoding.unit, choice.encoding.scale
     return Event(name=choice.name, attributes=bytes(choice.attributes), unit=unit, scale=scale)
 
@@ -64,8 +66,8 @@ class Events:
         return list(self._counter_names.values())
 
     def _make_rings(self, switches: bool) -> None:
-        """As large as the rate needs, or as the limit on locked memory allows."""
-        rate = sum(_bytes_a_second(choice) for choice, _ in self._sampled)
+        """Makes rings as large as the rate needs, or as the limit on locked memory allows."""
+        rate = sum(_bytes_per_second(choice) for choice, _ in self._sampled)
         wanted = max(int(rate * _BUFFERED_S), _LEAST_BYTES // len(online_cpus()) - 1)
         size = min(max(1 << wanted.bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
         while size >= 2 * mmap.PAGESIZE:
@@ -99,8 +101,8 @@ class Events:
         self._attach_counted(tid, on_exec)
         for event in self._all:
             event.enable()
-        for follow in self.on_attach:
-            follow(tid, on_exec)
+        for callback in self.on_attach:
+            callback(tid, on_exec)
 
     def _attach_sampled(self, tid: int, on_exec: bool) -> None:
         for ring in self.sample_rings:
@@ -113,7 +115,7 @@ class Events:
                 ring.receive_from(descriptor)
                 if len(self.descriptions) > 1:
                     description.ids.extend(
-                        struct.unpack("Q", fcntl.ioctl(descriptor, _ID, bytes(8)))
+                        struct.unpack("Q", fcntl.ioctl(descriptor, _GET_ID, bytes(8)))
                     )
 
     def _attach_counted(self, tid: int, on_exec: bool) -> None:
@@ -135,15 +137,18 @@ class Events:
             event.disable()
 
     def program_cpu_ns(self) -> int:
+        """Returns the CPU time of the profiled threads so far."""
         return self._side_band.read().running_ns
 
     def counts(self, with_sampled: bool) -> Counts:
+        """Returns the totals of the counted events so far, and if asked of the sampled ones."""
         counts = Counts(time_ns=sample_clock.now_ns())
         totals = {name: counts.counted.add() for name in self._counter_names}
         for choice, event in self._counted:
             self._add(totals[choice.name], choice, event)
-        for choice, event in self._sampled if with_sampled else ():
-            self._add(counts.sampled.add(), choice, event)
+        if with_sampled:
+            for choice, event in self._sampled:
+                self._add(counts.sampled.add(), choice, event)
         return counts
 
     def _add(self, total: Counts.Count, choice: Choice, event: OpenEvent) -> None:
@@ -160,7 +165,10 @@ class Events:
         total.running_ns += reading.running_ns
 
     def losses(self) -> Losses:
-        """Linux drops samples without a LOST record too. Only this count has them all."""
+        """Returns how many records Linux has dropped, or nothing before Linux 6.0.
+
+        Linux also drops samples without writing a LOST record, so only this count has them all.
+        """
         if not self.counts_losses:
             return Losses()
         return Losses(
@@ -178,14 +186,18 @@ class Events:
 
 
 def _switch_attributes(read_format: int) -> Attributes:
-    """No switch marks the exec that enables the event, nor a thread's exit. Their records do."""
+    """Returns the attributes that record context switches.
+
+    They ask for execs and exits too, because no switch marks the exec that enables the event, or
+    the end of a thread.
+    """
     wanted = Flag.CONTEXT_SWITCH | Flag.TASK | Flag.COMM | Flag.COMM_EXEC | Flag.SAMPLE_ID_ALL
     attributes = dummy_attributes(wanted)
     attributes.sample_type, attributes.read_format = Sample.TID | Sample.TIME, read_format
     return attributes
 
 
-def _bytes_a_second(choice: Choice) -> float:
+def _bytes_per_second(choice: Choice) -> float:
     attributes = choice.attributes
     rate = float(attributes.period_or_frequency)
     if not attributes.flags & Flag.FREQ:

@@ -56,7 +56,7 @@ class _AttributeInfo(ctypes.Structure):
 
 
 class Libpfm:
-    """Its tables take megabytes, so it is unloaded when this goes."""
+    """The loaded library. Its tables take megabytes, so it is unloaded when this is freed."""
 
     def __init__(self) -> None:
         self._library: ctypes.PyDLL | None = None
@@ -81,7 +81,7 @@ class Libpfm:
         return Encoding(name, found.type, found.config, found.config1, found.config2)
 
     def events(self) -> Iterator[tuple[str, str]]:
-        """The name and description of each event of this card's cores."""
+        """Yields the name and description of each event of this card's cores."""
         if not (library := self._library):
             return
         for number in range(_MOST_PMUS):
@@ -95,6 +95,7 @@ class Libpfm:
 
 
 def _with_masks(library: ctypes.PyDLL, index: int) -> list[tuple[str, str]]:
+    """Returns an event's name and description, once for each of its unit masks."""
     event = _EventInfo(size=ctypes.sizeof(_EventInfo))
     if library.pfm_get_event_info(index, 0, byref(event)):
         return []

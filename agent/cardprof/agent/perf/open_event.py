@@ -19,6 +19,8 @@ _ENABLE, _DISABLE = 0x2400, 0x2401
 
 
 class Reading(NamedTuple):
+    """An event's total, how long it was enabled and had a counter, and its lost records."""
+
     value: int = 0
     enabled_ns: int = 0
     running_ns: int = 0
@@ -33,7 +35,10 @@ class OpenEvent:
         self._waiting: list[int] = []
 
     def open(self, tid: int, cpu: int, on_exec: bool, leader: int = -1) -> int:
-        """It follows all that the thread starts, from the thread's next exec or from `enable`."""
+        """Opens the event for a thread and all that it starts, and returns the descriptor.
+
+        It counts from the thread's next exec if `on_exec`, and otherwise from `enable`.
+        """
         flags = 0 if tid == EVERY_PROCESS else Flag.INHERIT
         if leader < 0:
             flags |= Flag.DISABLED | (Flag.ENABLE_ON_EXEC if on_exec else 0)
@@ -74,7 +79,10 @@ class OpenEvent:
             fcntl.ioctl(descriptor, _DISABLE)
 
     def read(self, cpus: Collection[int] | None = None) -> Reading:
-        """Added up over those CPUs, or all. A pinned event that lost its counter reads nothing."""
+        """Returns the sum over those CPUs, or over all.
+
+        A pinned event that has lost its counter adds nothing.
+        """
         parts = [
             struct.unpack("4Q", os.read(descriptor, 32).ljust(32, b"\0"))
             for descriptor, cpu in self._descriptors

@@ -33,7 +33,7 @@ class Encoding:
 
 
 def numbers_in(spans: str) -> tuple[int, ...]:
-    """As sysfs lists CPUs and bits: 0-3,8."""
+    """Returns the numbers in a list such as 0-3,8, as sysfs writes CPUs and bits."""
     bounds = (span.split("-") for span in spans.strip().split(",") if span)
     return tuple(n for bound in bounds for n in range(int(bound[0]), int(bound[-1]) + 1))
 
@@ -43,12 +43,14 @@ def online_cpus() -> list[int]:
 
 
 def cpu_field(name: str) -> str:
+    """Returns the first value of this name in /proc/cpuinfo, or nothing."""
     with open("/proc/cpuinfo", errors="replace") as file:
         fields = (line.partition(":") for line in file)
         return next((value.strip() for key, _, value in fields if key.strip() == name), "")
 
 
 def vendor() -> str:
+    """Returns "intel", "amd" or "arm" for this card's CPUs, or nothing for others."""
     is_arm = os.uname().machine.startswith(("aarch64", "arm"))
     return "arm" if is_arm else _VENDORS.get(cpu_field("vendor_id"), "")
 
@@ -69,13 +71,13 @@ class Pmu:
 
     @cached_property
     def events(self) -> dict[str, str]:
-        """Their files' names, by their names in lower case."""
+        """The names of its events' files, by the events' names in lower case."""
         files = sorted(self._folder.glob("events/*"))
         return {file.name.lower(): file.name for file in files if file.suffix not in _PROPERTIES}
 
     @property
     def family(self) -> str:
-        """uncore_imc stands for uncore_imc_0, uncore_imc_1 and so on."""
+        """Its name without a unit's number: uncore_imc for uncore_imc_0 and uncore_imc_1."""
         return re.sub(r"_\d+$", "", self.name) if self.is_uncore else self.name
 
     def encode(self, name: str, terms: Mapping[str, str | None]) -> Encoding:
@@ -103,6 +105,7 @@ class Pmu:
         )
 
     def _place(self, words: dict[str, int], term: str, written: str | None) -> None:
+        """Puts a term's value into the bits of `words` that the PMU's format gives it."""
         layout = f"{term}:0-63" if term in _WORDS else self._read(f"format/{term}")
         word, _, spans = layout.partition(":")
         if word not in words:
@@ -122,6 +125,7 @@ class Pmu:
 
 
 def nearest(name: str, known: list[str]) -> list[str]:
+    """Returns up to three known names that resemble `name`."""
     import difflib
 
     spellings = {candidate.lower(): candidate for candidate in known}
@@ -129,6 +133,6 @@ def nearest(name: str, known: list[str]) -> list[str]:
 
 
 def installed(devices: Path = DEVICES) -> list[Pmu]:
-    """With the PMU of CPU 0 first, which on Intel's hybrids is that of the large cores."""
+    """Returns the PMUs. That of CPU 0 is first, which on Intel's hybrids has the large cores."""
     found = [Pmu(folder) for folder in sorted(devices.glob("*"))]
     return sorted(found, key=lambda pmu: (not pmu.is_core, pmu.cpus[:1]))

@@ -1,4 +1,4 @@
-"""The process in which python-perf runs. It crashes on mistakes, and reads sample by sample.
+"""The helper process in which python-perf runs, because it can crash and is slow to read.
 
 Its argument is how far its clock is ahead of the samples' clock, in nanoseconds.
 Each line of standard input is a JSON request, to follow a thread or (if empty) to drain the rings.
@@ -63,7 +63,10 @@ class Reader:
         ]
 
     def _clock_offset_ns(self) -> int:
-        """It cannot ask for CLOCK_MONOTONIC, so have Linux stamp a record at a known time."""
+        """Returns how far CLOCK_MONOTONIC is ahead of the records' clock.
+
+        python-perf cannot choose the clock, so this has Linux stamp a record at a known time.
+        """
         trials = []
         with open("/proc/thread-self/comm", "wb", buffering=0) as name:
             for _ in range(3):
@@ -75,6 +78,7 @@ class Reader:
         return int(min(trials)[1])
 
     def drain(self, shift_ns: int) -> bytes:
+        """Returns the waiting records, laid out as in a ring."""
         offset_ns = self._clock_offset_ns() - shift_ns
         records = (record for events in self._lists for record in self._records(events))
         return b"".join(_packed(record, offset_ns) for record in records)

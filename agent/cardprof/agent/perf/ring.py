@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cardprof.agent.system_calls import ordered, perf_event_open
+from cardprof.agent.system_calls import perf_event_open, ring_library
 from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType, Flag
 
 _HEAD_OFFSET, _TAIL_OFFSET = 1024, 1032
@@ -16,7 +16,7 @@ _SET_OUTPUT = 0x2405
 
 
 def dummy_attributes(flags: int) -> Attributes:
-    """An event that counts nothing, and so is open to anyone who may open any."""
+    """Returns an event that counts nothing, and so needs the least privilege."""
     return Attributes(
         type=EventType.SOFTWARE,
         config=SOFTWARE_EVENTS.index("dummy"),
@@ -26,6 +26,8 @@ def dummy_attributes(flags: int) -> Attributes:
 
 
 class Ring:
+    """A buffer of `size` bytes, whose descriptor is readable each time `wake_bytes` arrive."""
+
     def __init__(self, cpu: int, size: int, wake_bytes: int) -> None:
         self.cpu, self.size = cpu, size
         attributes = dummy_attributes(Flag.DISABLED | Flag.WATERMARK)
@@ -42,17 +44,18 @@ class Ring:
         self._tail = 0
 
     def receive_from(self, event: int) -> None:
+        """Makes the event with this descriptor write to the ring."""
         fcntl.ioctl(event, _SET_OUTPUT, self.descriptor)
 
     @contextmanager
     def take(self) -> Iterator[bytes | memoryview]:
-        """All whole records that are waiting. Linux may overwrite them afterwards."""
-        head = ordered.cardprof_load_acquire(self._address + _HEAD_OFFSET)
+        """Gives all the whole records that are waiting. Linux may overwrite them afterwards."""
+        head = ring_library.cardprof_load_acquire(self._address + _HEAD_OFFSET)
         start, size = self._tail % self.size, head - self._tail
         with memoryview(self._memory)[mmap.PAGESIZE :] as data, data[start : start + size] as first:
             yield first if len(first) == size else b"".join((first, data[: size - len(first)]))
         self._tail = head
-        ordered.cardprof_store_release(self._address + _TAIL_OFFSET, head)
+        ring_library.cardprof_store_release(self._address + _TAIL_OFFSET, head)
 
     def close(self) -> None:
         self._memory.close()

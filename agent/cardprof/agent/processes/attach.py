@@ -13,6 +13,7 @@ _MAX_PASSES = 10
 
 
 def to_process(process: Process, events: Events, tracker: Tracker, start_ns: int) -> None:
+    """Opens the events on every thread of a running process."""
     if not process.alive():
         raise CardprofError(f"there is no process {process.pid}")
     leader = int(process.read("status").partition(b"\nTgid:")[2].split()[0])
@@ -34,6 +35,7 @@ def to_process(process: Process, events: Events, tracker: Tracker, start_ns: int
 
 
 def to_card(events: Events, tracker: Tracker, start_ns: int) -> None:
+    """Opens the events for all processes, and describes those that are running."""
     events.attach(EVERY_PROCESS)
     for name in os.listdir("/proc"):
         if name.isdigit():

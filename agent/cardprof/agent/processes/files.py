@@ -26,13 +26,17 @@ _VDSO = b"[vdso]"
 
 
 def parts_of(descriptor: int, offset: int = 0) -> Iterator[bytes]:
+    """Yields a file's content from `offset` on, in parts that fit in a chunk."""
     while part := os.pread(descriptor, PART_BYTES, offset):
         yield part
         offset += len(part)
 
 
 class FileKeeper:
-    """Opening a file is a race against its deletion, so hashing and copying wait in a queue."""
+    """Opens, identifies and holds the mapped files.
+
+    Opening a file is a race against its deletion, so hashing and copying wait for another thread.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -44,9 +48,10 @@ class FileKeeper:
         self._spooled: set[str] = set()
         self._hashes: dict[tuple[int, ...], str] = {}
         self._vdso_by_width: dict[bool, str] = {}
-        self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
+        self._max_kept = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
 
     def descriptor(self, identity: str) -> int | None:
+        """Returns the descriptor of a kept file. The caller must not close it."""
         return self._kept.get(identity)
 
     def record(self, process: Process, mapped: Mapped) -> None:
@@ -65,18 +70,19 @@ class FileKeeper:
             self._queue(mapping.time_ns, partial(self._complete, mapping, descriptor))
 
     def complete_ns(self, now_ns: int) -> int:
-        """Until when all mappings and files have been recorded."""
+        """Returns the time until which all mappings and files have been recorded."""
         with self._lock:
             while self._queued and self._queued[0][1].done():
                 self._queued.popleft()[1].result()
             return min((time_ns for time_ns, _ in self._queued), default=now_ns)
 
     def wait(self) -> None:
+        """Waits until the queued hashing and copying is done."""
         while self._queued:
             self._queued.popleft()[1].result()
 
     def finish(self) -> None:
-        """What was deleted during the session now exists nowhere else."""
+        """Spools the files that were deleted during the session, which now exist nowhere else."""
         self.wait()
         for identity, descriptor in self._kept.items():
             found = os.fstat(descriptor)
@@ -135,7 +141,7 @@ class FileKeeper:
         return None
 
     def _candidates(self, process: Process, mapped: Mapped) -> Iterator[tuple[int, bool]]:
-        """Open files that may be the mapped one, best first, and whether their inode says so."""
+        """Yields open files that may be the mapped one, best first, and whether that is sure."""
         mapping = mapped.mapping
         try:
             if mapping.path != _VDSO:
@@ -167,24 +173,28 @@ class FileKeeper:
         return self._hashes[version]
 
     def _hold(self, mapping: Mapping, identity: str, descriptor: int) -> None:
+        """Keeps a newly seen file open, and spools it if it will not last."""
         if identity in self._sizes:
             return
         found = os.fstat(descriptor)
         self._sizes[identity] = found.st_size
-        fleeting = mapping.kind == Mapping.DYNAMIC_FILE or not found.st_nlink
-        spooled = fleeting and found.st_size <= MAX_SPOOLED_FILE_BYTES
+        is_temporary = mapping.kind == Mapping.DYNAMIC_FILE or not found.st_nlink
+        spooled = is_temporary and found.st_size <= MAX_SPOOLED_FILE_BYTES
         if spooled:
             self._queue(mapping.time_ns, partial(self._spool, identity, os.dup(descriptor)))
         if spooled and mapping.kind == Mapping.DYNAMIC_FILE:
             return
-        if len(self._kept) < self._room:
+        if len(self._kept) < self._max_kept:
             self._kept[identity] = os.dup(descriptor)
         else:
             mapping.problem = "the agent had too many files open; raise its LimitNOFILE"
 
 
 def _vdso_image(mapping: Mapping) -> int:
-    """All 64-bit processes share one vDSO, so the agent's own serves even if that one is gone."""
+    """Returns the descriptor of a copy of the process's vDSO.
+
+    All 64-bit processes share one vDSO, so the agent's serves even if that process is gone.
+    """
     pid, start, size = mapping.pid, mapping.start, mapping.size
     if start >= 1 << 32:
         pid = os.getpid()

@@ -43,7 +43,7 @@ def rebuild(mapping: Mapping) -> int:
 
 
 def _header_address(mapping: Mapping) -> int:
-    """The nearest mapping, at or below this one, of the same file's first page."""
+    """Returns the nearest address, at or below this mapping, of the same file's first page."""
     first_pages: dict[bytes, int] = {}
     with open(f"/proc/{mapping.pid}/maps", "rb") as maps:
         for line in maps:

@@ -14,6 +14,12 @@ from cardprof.proto.raw_pb2 import Mapping, Task
 
 
 class Process:
+    """One process. Files are opened with its rights, and by its view of the file system.
+
+    `assumed_user` is taken as its user if it is gone before that is read. `born_ns` is 0 if it
+    started before the session.
+    """
+
     def __init__(self, pid: int, assumed_user: User, born_ns: int) -> None:
         self.pid = pid
         self.born_ns = born_ns
@@ -35,18 +41,19 @@ class Process:
         return User(int(self._status[b"Uid"][3]), int(self._status[b"Gid"][3]), groups)
 
     @property
-    def own_pid(self) -> int:
+    def namespace_pid(self) -> int:
         """The pid that it knows itself by, which differs in a container."""
         return int(self._status.get(b"NSpid", [b"%d" % self.pid])[-1])
 
     def executed(self) -> None:
+        """Forgets what was known of the program that it has just replaced."""
         self.code_files = []
         self.announces = False
         if self.alive():
             self.__dict__.pop("_status", None)
 
     def read(self, name: str) -> bytes:
-        """A file of /proc/PID, or nothing if the process is gone."""
+        """Returns a file of /proc/PID, or nothing if the process is gone."""
         try:
             return Path(f"/proc/{self.pid}/{name}").read_bytes()
         except OSError:
@@ -58,7 +65,10 @@ class Process:
         return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
 
     def folder(self, path: bytes) -> int:
-        """A folder as the process sees it. It stays open, and so outlasts a container."""
+        """Returns the descriptor of a folder as the process sees it.
+
+        It stays open until `close`, and so outlasts a container.
+        """
         if path not in self._folders:
             self._folders[path] = self._open(path, os.O_RDONLY | os.O_DIRECTORY)
         return self._folders[path]
@@ -102,7 +112,7 @@ class Process:
             os.close(root)
 
     def ways_to_mapped_file(self, mapping: Mapping) -> Iterator[str]:
-        """Paths in /proc that may reach a mapped file which has no name left."""
+        """Yields paths in /proc that may reach a mapped file which has no name left."""
         yield f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.start + mapping.size:x}"
         wanted = mapping.path.removesuffix(DELETED) + DELETED
         yield from (link for link, path in self.open_files() if path == wanted)
@@ -131,7 +141,7 @@ class Process:
             return []
 
     def present_state(self, time_ns: int) -> Iterator[Task | Mapped]:
-        """What the side band would have said, had it watched the process from its start."""
+        """Yields what the side band would have said, had it watched the process from its start."""
         for tid in self.threads():
             name = self.read(f"task/{tid}/comm").removesuffix(b"\n")
             yield Task(kind=Task.NAME, time_ns=time_ns, pid=self.pid, tid=tid, name=name)

@@ -35,12 +35,12 @@ NOBODY = User(65534, 65534)
 
 @contextmanager
 def acting_as(user: User) -> Iterator[None]:
-    """Within it, this thread alone can open only what `user` can."""
+    """Limits this thread, within the block, to the files that `user` can open."""
     held = system_calls.thread_capabilities()
     if not held[0] or user.uid == os.geteuid() == 0:
         yield
         return
-    own = User.current()
+    agent_user = User.current()
     can_change = held[0] & _SETGID_AND_SETUID == _SETGID_AND_SETUID
     if can_change:
         system_calls.set_thread_file_identity(*user)
@@ -50,6 +50,6 @@ def acting_as(user: User) -> Iterator[None]:
     finally:
         system_calls.set_thread_capabilities(held)
         if can_change:
-            system_calls.set_thread_file_identity(*own)
+            system_calls.set_thread_file_identity(*agent_user)
             # Leaving root's identity makes Linux clear the capabilities over files.
             system_calls.set_thread_capabilities(held)

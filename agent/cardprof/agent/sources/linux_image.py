@@ -55,6 +55,7 @@ class LinuxImage(Source):
             self._add_modules(new)
 
     def _kallsyms(self) -> Iterator[bytes]:
+        """Yields kallsyms in parts, and notes the image's bounds. Hidden addresses yield none."""
         try:
             with open("/proc/kallsyms", "rb") as file:
                 while part := file.read(PART_BYTES) + file.readline():

@@ -15,7 +15,7 @@ from cardprof.common.perf_abi import Flag
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Chunk, Header
 
-_UNDERSTOOD = (
+_SUPPORTED_FLAGS = (
     LEVELS | Flag.EXCLUDE_IDLE | Flag.FREQ | Flag.USE_CLOCKID | Flag.EXCLUDE_CALLCHAIN_KERNEL
 )
 _FIX = "leave out --sampler"
@@ -38,7 +38,7 @@ class PythonPerf(Source):
         if len(sampled) != 1:
             raise CardprofError(f"python-perf samples one event, not {len(sampled)}; {_FIX}")
         self._attributes = attributes = sampled[0].attributes
-        if attributes.config1 or attributes.config2 or attributes.flags & ~int(_UNDERSTOOD):
+        if attributes.config1 or attributes.config2 or attributes.flags & ~int(_SUPPORTED_FLAGS):
             raise CardprofError(f"python-perf cannot express {sampled[0].name}; {_FIX}")
         attributes.sample_type, attributes.read_format = reader.SAMPLE_TYPE, 0
         self._description = described(sampled[0])
@@ -82,6 +82,7 @@ class PythonPerf(Source):
             self.context.journal.add_samples(chunk)
 
     def _ask(self, request: dict[str, object]) -> tuple[int, bytes]:
+        """Returns the helper's reply: when it read the rings, and their records."""
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
         with suppress(BrokenPipeError):  # It may have said why before it ended.

@@ -63,7 +63,7 @@ class TraceLogs(Source, ProcessListener):
 
     def _record_namespace_tids(self, process: Process, tids: list[int]) -> None:
         """Records these threads' numbers in their pid namespace, which are what a shim writes."""
-        if process.pid not in self._logs or process.own_pid == process.pid:
+        if process.pid not in self._logs or process.namespace_pid == process.pid:
             return
         found = {tid: _TID_IN_NAMESPACE.search(process.read(f"task/{tid}/status")) for tid in tids}
         card_tids = {int(match[1]): tid for tid, match in found.items() if match}

@@ -5,12 +5,14 @@ import time
 from collections.abc import Iterable
 
 from cardprof.agent.spool.spool import Spool
-from cardprof.agent.system_calls import ordered
+from cardprof.agent.system_calls import ring_library
 from cardprof.common import chunks, sample_clock
 from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Note, Record, Records
 
 
 class Journal:
+    """Takes records from any thread, and spools them when it is full or is flushed."""
+
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._lock = threading.RLock()
@@ -26,15 +28,16 @@ class Journal:
                 self.flush()
 
     def note(self, text: str) -> None:
-        """Says it once, however often it is called."""
+        """Adds a note for the user. The same text is added only once."""
         if text not in self._notes:
             self._notes.add(text)
             self.add(Record(note=Note(text=text)))
 
     def add_clocks(self) -> None:
+        """Records what several clocks show now, so that the host can convert between them."""
         clocks = Clocks(
             monotonic_ns=sample_clock.now_ns(),
-            counter=ordered.cardprof_counter(),
+            counter=ring_library.cardprof_counter(),
             realtime_ns=time.time_ns(),
         )
         self.add(Record(clocks=clocks))
@@ -46,11 +49,15 @@ class Journal:
             offset += len(part)
 
     def add_samples(self, chunk: Chunk) -> bool:
-        """After the records that name them, wherever the stream is cut. Returns if they fitted."""
+        """Spools a chunk of samples, and returns whether it fitted.
+
+        The waiting records go first, so that the samples have names wherever the stream is cut.
+        """
         self.flush()
         return self._spool.append(chunk)
 
     def flush(self, essential: bool = False) -> None:
+        """Spools the waiting records. `essential` ones are kept even if the spool is full."""
         with self._lock:
             if self._pending.records:
                 chunk = chunks.pack(Chunk.RECORDS, self._pending.SerializeToString())

@@ -14,7 +14,8 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.proto.raw_pb2 import Chunk
 
 _SEGMENT_BYTES = 4 << 20
-_RESERVE_BYTES = 8 << 20  # Of the limit, for the records that name the samples already spooled.
+# This much of the limit is kept for the records that name the samples already spooled.
+_RESERVE_BYTES = 8 << 20
 _READ_BYTES = 512 << 10
 _SYNC_INTERVAL_S = 1.0
 _OVERDUE_S = chunks.ACKNOWLEDGE_S + 1  # A healthy host has acknowledged a chunk by then.
@@ -30,6 +31,8 @@ class _Entry(NamedTuple):
 
 
 class Spool:
+    """A queue of numbered chunks on disk, which any thread may use."""
+
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self.folder = folder
         self.full = ""  # Why no more fits. Once set, it stays: a session has at most one gap.
@@ -62,7 +65,7 @@ class Spool:
         return spool
 
     def append(self, chunk: Chunk, essential: bool = False) -> bool:
-        """Returns whether it fitted. The few essential chunks always do."""
+        """Numbers and stores a chunk, and returns whether it fitted. Essential ones always do."""
         with self._changed:
             chunk.number = self._first_number + len(self._entries)
             frame = chunks.frame(chunk)
@@ -87,6 +90,7 @@ class Spool:
             return True
 
     def _take_reserve(self, chunk: Chunk, size: int) -> bool:
+        """Returns whether a chunk may use the room that a full spool keeps for records."""
         if chunk.source != Chunk.RECORDS or self._reserve < 0:
             return False
         self._reserve -= size
@@ -110,13 +114,16 @@ class Spool:
         return _Entry(self._segment, self._segment_size - done, done, time.monotonic())
 
     def keep_durable(self) -> None:
-        """For a thread of its own, because a busy disk can take seconds to sync."""
+        """Syncs overdue chunks to disk until the spool is closed.
+
+        It needs a separate thread, because a busy disk can take seconds to sync.
+        """
         while not self.closed:
             time.sleep(_SYNC_INTERVAL_S)
             self._sync_backlog()
 
     def _sync_backlog(self) -> None:
-        """What the host is slow to take must survive a power cut. The rest need not wait for it."""
+        """Syncs the chunks if the host is slow to take them, so that they survive a power cut."""
         now = time.monotonic()
         with self._changed:
             # Having been read proves nothing: buffers take data long after a cable is pulled.
@@ -137,10 +144,11 @@ class Spool:
                     os.close(descriptor)
 
     def is_crowded(self) -> bool:
+        """Returns whether it is over half full, but still takes chunks."""
         return not self.full and self._held_bytes > self._limit // 2
 
     def read(self, number: int, timeout_s: float) -> tuple[bytes, int] | None:
-        """Frames from `number` on, and how many. None once there will be no more."""
+        """Returns frames from `number` on, and how many, or None once there will be no more."""
         with self._changed:
             if number < self._first_number:
                 raise CardprofError(f"chunk {number} was acknowledged, and is no longer spooled")
@@ -171,13 +179,14 @@ class Spool:
             return os.pread(file.fileno(), entry.size, entry.offset)
 
     def acknowledge(self, next_number: int) -> None:
+        """Drops the chunks before `next_number`, which the host has stored."""
         with self._changed:
             while self._entries and self._first_number < next_number:
                 entry = self._entries.popleft()
                 self._first_number += 1
                 self._held_bytes -= entry.size
-                following = self._entries[0].segment if self._entries else self._segment
-                if entry.segment not in (following, self.folder):
+                next_segment = self._entries[0].segment if self._entries else self._segment
+                if entry.segment not in (next_segment, self.folder):
                     entry.segment.unlink(missing_ok=True)
 
     def close(self) -> None:

@@ -44,9 +44,9 @@ class TraceLog:
         size = self._block_count * _LABEL.size
         # A block's length is final only if it is read after the state that says so.
         states = self._bytes(_HEADER.size, size)[:: _LABEL.size]
-        system_calls.ordered.cardprof_fence()
+        system_calls.ring_library.cardprof_fence()
         labels = list(_LABEL.iter_unpack(self._bytes(_HEADER.size, size)))
-        system_calls.ordered.cardprof_fence()
+        system_calls.ring_library.cardprof_fence()
         self.is_busy = _SEALED in states
         for block in [block for block in self._progress if states[block] < _OPEN]:
             del self._progress[block]
@@ -81,7 +81,7 @@ class TraceLog:
         return os.pread(self._file, size, offset).ljust(size, b"\0")
 
     def _free(self, block: int) -> None:
-        system_calls.ordered.cardprof_fence()
+        system_calls.ring_library.cardprof_fence()
         os.pwrite(self._file, bytes([_FREE]), _HEADER.size + block * _LABEL.size)
 
     def close(self) -> None:

@@ -74,10 +74,13 @@ def layout(function: str) -> tuple[type[ctypes.Structure], int]:
 
 
 def texts(names: list[str]) -> Any:
+    """Returns the names as a C array of strings."""
     return (c_char_p * len(names))(*(name.encode() for name in names))
 
 
 class Cupti:
+    """The loaded library. Without a path, the dynamic linker searches for it."""
+
     def __init__(self, path: bytes) -> None:
         for name in [path] if path else library.NAMES:
             try:

@@ -9,7 +9,7 @@ from cardprof.agent.gpu.nvidia.metrics import Chip
 from cardprof.common import sample_clock
 
 # Each decoded reading takes tens of kilobytes. Those that find no room are lost, as a gap in time.
-_ROOM = 1024
+_MAX_READINGS = 1024
 _HARDWARE_BUFFER_BYTES = 256 << 20
 _BY_TIME = 1
 
@@ -23,6 +23,8 @@ def chip_of(call: Cupti, device: int) -> Chip:
 
 
 class Counters:
+    """Samples the named metrics on one device, from when it is made until `stop`."""
+
     def __init__(
         self, call: Cupti, device: int, chip: Chip, names: list[str], interval_ns: int
     ) -> None:
@@ -43,7 +45,7 @@ class Counters:
             _BY_TIME,
         )
         size = call(
-            "PmSamplingGetCounterDataSize", self._sampler, *self._metrics, _ROOM
+            "PmSamplingGetCounterDataSize", self._sampler, *self._metrics, _MAX_READINGS
         ).counterDataSize
         self._buffer = ctypes.create_string_buffer(size)
         self._image = ctypes.addressof(self._buffer), size
@@ -60,7 +62,7 @@ class Counters:
         offset_ns = sample_clock.now_ns() - time.time_ns()  # CUPTI's times are the wall clock's.
         data = b"".join(self._reading(n, offset_ns) for n in range(self._done, count))
         self._done = max(count, self._done)
-        if count >= _ROOM // 4:
+        if count >= _MAX_READINGS // 4:
             self._empty()
             self._done = 0
         return data

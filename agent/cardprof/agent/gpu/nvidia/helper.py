@@ -26,7 +26,7 @@ from cardprof.common.gpu_analyses import GPU_ANALYSES
 from cardprof.proto.agent_pb2 import EventList, Failure
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling, Note, Record
 
-_READINGS_A_WAIT, _LONGEST_WAIT_S = 50, 0.1
+_READINGS_PER_WAIT, _LONGEST_WAIT_S = 50, 0.1
 
 Send = Callable[[Message], None]
 
@@ -53,8 +53,9 @@ def _reserve(device: GpuSampling.Device, kind: int, held: ExitStack) -> None:
 def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None:
     plan.devices.extend(bindings.devices())
     call = Cupti(path)
-    for device in plan.devices if plan.kind else ():
-        _reserve(device, plan.kind, held)
+    if plan.kind:
+        for device in plan.devices:
+            _reserve(device, plan.kind, held)
     call("ProfilerInitialize")
 
     def note(text: str) -> None:
@@ -81,7 +82,7 @@ def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None
         return
     try:
         _keep_reading(
-            readers, min(_READINGS_A_WAIT * plan.interval_ns / 1e9, _LONGEST_WAIT_S), send
+            readers, min(_READINGS_PER_WAIT * plan.interval_ns / 1e9, _LONGEST_WAIT_S), send
         )
     except CardprofError as error:
         note(f"The GPU's counters end early: {error}.")

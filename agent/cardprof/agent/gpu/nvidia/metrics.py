@@ -81,6 +81,7 @@ class Chip:
         return self.configuration(names)[1]
 
     def _spelt(self, name: str) -> str:
+        """Returns a metric's full name, as CUPTI spells it."""
         if not cupti.is_metric(name):
             raise CardprofError(f"{name!r} is no GPU metric; `cardprof events gpu` lists them")
         name = name if "Triage" in name else name.lower()
@@ -97,13 +98,14 @@ class Chip:
                 f"{name} needs {passes} passes over a kernel, and sampling has only one; choose "
                 "another of `cardprof events gpu`"
             )
-        rivals = [other for other in chosen if self._passes([other, name]) != 1] or chosen
+        conflicting = [other for other in chosen if self._passes([other, name]) != 1] or chosen
         return (
-            f"{name} and {', '.join(rivals)} need two passes over a kernel, and sampling has only "
-            "one; record them in separate sessions"
+            f"{name} and {', '.join(conflicting)} need two passes over a kernel, and sampling has "
+            "only one; record them in separate sessions"
         )
 
     def listed(self, pattern: str) -> Iterator[tuple[str, str]]:
+        """Yields the name and description of each metric that matches. "gpu" matches all."""
         for bare, suffix in self.suffixes.items():
             if pattern == "gpu" or pattern in (bare + suffix).lower():
                 yield bare + suffix, self.described(bare)[0]
