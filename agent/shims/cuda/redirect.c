@@ -24,6 +24,7 @@ struct job {
 
 struct loaded_file {
     uintptr_t base;
+    uintptr_t end;  // Of its segments, before `base` is added.
     const ElfW(Dyn) *dynamic;
     const ElfW(Sym) *symbols;
     const char *strings;
@@ -42,6 +43,13 @@ static int needs(const struct loaded_file *file, const char *library) {
     return 0;
 }
 
+// Returns whether the dynamic linker has yet to relocate this slot, because another thread is still
+// loading the file. Lazy binding would then add the file's base to whatever we wrote there.
+static int is_unrelocated(const struct loaded_file *file, const ElfW(Rela) *slot) {
+    const uintptr_t *value = (const uintptr_t *)(file->base + slot->r_offset);
+    return file->base && __atomic_load_n(value, __ATOMIC_RELAXED) < file->end;
+}
+
 static void redirect_slots(const struct job *job, const struct loaded_file *file,
                            ElfW(Sxword) table_tag, ElfW(Sxword) size_tag, size_t first) {
     const ElfW(Rela) *slots = (void *)value_of(file->dynamic, table_tag);
@@ -53,7 +61,8 @@ static void redirect_slots(const struct job *job, const struct loaded_file *file
         // stub for its import. A replacement would then call itself.
         if (symbol->st_value) continue;
         for (const struct redirection *each = job->redirections; each->name; each++)
-            if (!strcmp(file->strings + symbol->st_name, each->name))
+            if (!strcmp(file->strings + symbol->st_name, each->name) &&
+                !(table_tag == DT_JMPREL && is_unrelocated(file, &slots[i])))
                 (void)!pwrite(job->memory, &each->replacement, sizeof each->replacement,
                               file->base + slots[i].r_offset);
     }
@@ -63,9 +72,11 @@ static int visit(struct dl_phdr_info *library, size_t size, void *data) {
     (void)size;
     const struct job *job = data;
     struct loaded_file file = {.base = library->dlpi_addr};
-    for (int i = 0; i < library->dlpi_phnum; i++)
-        if (library->dlpi_phdr[i].p_type == PT_DYNAMIC)
-            file.dynamic = (void *)(file.base + library->dlpi_phdr[i].p_vaddr);
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
+        if (segment->p_type == PT_DYNAMIC) file.dynamic = (void *)(file.base + segment->p_vaddr);
+        if (segment->p_type == PT_LOAD) file.end = segment->p_vaddr + segment->p_memsz;
+    }
     if (!file.dynamic || file.dynamic == _DYNAMIC) return 0;
     // The C library has turned these into addresses, except in the vDSO.
     file.strings = (char *)value_of(file.dynamic, DT_STRTAB);

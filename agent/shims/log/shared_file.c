@@ -60,8 +60,18 @@ static void post(int file) {
     close(link);
 }
 
-void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
+// Returns a new memfd, or -1. It never takes the number of a closed standard stream: the program's
+// output would then overwrite it, and a daemon could not put /dev/null there.
+static int new_memory_file(const char *name) {
     int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0 || file > STDERR_FILENO) return file;
+    int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(file);
+    return moved;
+}
+
+void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
+    int file = new_memory_file(name);
     if (file < 0) return NULL;
     void *memory = MAP_FAILED;
     if (!ftruncate(file, size))
