@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from cardprof.agent import session as session_module
+from cardprof.agent.gpu import vendors
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.limits import Limits
 from cardprof.agent.processes.tracker import ProcessListener
@@ -16,19 +17,19 @@ from cardprof.agent.spool.spool import Spool
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
 from cardprof.proto.agent_pb2 import Launch, Plan
-from cardprof.proto.raw_pb2 import Chunk, Losses, Records
+from cardprof.proto.raw_pb2 import Chunk, GpuSampling, Losses, Records
 
 
 @pytest.fixture
 def record(tmp_path, monkeypatch):
     """Records a shell script with some more sources, and returns the records by their kind."""
 
-    def run(script, *sources):
+    def run(script, *sources, **options):
         monkeypatch.setattr(session_module, "SOURCES", (*SOURCES, *sources))
         limits = Limits(resource.getrlimit(resource.RLIMIT_NOFILE)[0], os.nice(0))
         surroundings = Surroundings(bytes(tmp_path), {b"PATH": b"/usr/bin:/bin"}, limits)
         spool = Spool(tmp_path, 1 << 30)
-        plan = Plan(launch=Launch(command=[b"sh", b"-c", script.encode()]))
+        plan = Plan(launch=Launch(command=[b"sh", b"-c", script.encode()]), **options)
         session = session_module.Session(plan, spool, surroundings)
         session.wait()
         session.files.close()
@@ -90,7 +91,7 @@ def test_a_source_is_called_in_order_and_its_parts_reach_the_stream(record, tmp_
     assert f"It ended at {end.time_ns}." in [note.text for note in found["note"]]
 
 
-@pytest.mark.parametrize("bases", [(Source,), (Source, ProcessListener)], ids=["own", "tracker"])
+@pytest.mark.parametrize("bases", [(Source,), (Source, ProcessListener)], ids=["alone", "listener"])
 def test_a_readable_descriptor_wakes_a_source(record, tmp_path, bases):
     os.mkfifo(tmp_path / "question")
     pipe = os.open(tmp_path / "question", os.O_RDWR | os.O_NONBLOCK)
@@ -172,3 +173,26 @@ def test_a_refusal_keeps_the_program_from_running_and_closes_the_other_sources(r
         record("touch ran", Unwanted, Wanted, Refusing)
     assert closed == [Wanted]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_vendors_sampler_completes_the_header_and_gives_the_program_its_variables(
+    record, monkeypatch
+):
+    calls = []
+
+    class Sampler:
+        def __init__(self, plan, environment, surroundings, journal):
+            plan.gpu.interval_ns = 250
+            self.variables = {b"PERIOD": b"9"}
+
+        def relay(self):
+            calls.append("relay")
+
+        def finish(self):
+            calls.append("finish")
+
+    monkeypatch.setattr(vendors, "sampler", Sampler)
+    found = record("exit $PERIOD", gpu=GpuSampling(kind=GpuSampling.HOTSPOTS))
+    assert found["header"][0].gpu == GpuSampling(kind=GpuSampling.HOTSPOTS, interval_ns=250)
+    assert found["end"][0].exit_code == 9
+    assert calls[:2] == ["relay", "finish"]
