@@ -1,13 +1,16 @@
 """`annotate` on the kernels of real OpenCL runtimes, and on saved program binaries."""
 
 import shutil
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cardprof.analysis.code import annotation
+from cardprof.analysis.select.selection import Selection
 from cardprof.common.errors import DamagedFile
+from cardprof.results.result import Result
 from cardprof.symbols.code.program_binary import pieces_of
 from cardprof.symbols.dwarf.sources import _numbered
 from support import needs, opencl
@@ -145,6 +148,16 @@ def test_damaged_files_of_pocl_are_named_in_a_note(tmp_path):
     for bitcode in (tmp_path / "cache").rglob("program.bc"):
         bitcode.write_bytes(b"damaged")
     assert "PoCL's cache in" in result.notes("annotate", "--all-kernels", "--ir")
+
+    # Opening a result repairs its index, so this damage comes while it is open.
+    with closing(Result(result.path, tmp_path / "home")) as opened:
+        for path in [*tmp_path.rglob("included_loop.so"), *result.path.glob("index/0/files/*")]:
+            if b"_pocl_kernel_included_loop" in path.read_bytes():
+                path.unlink()
+                path.write_bytes(b"damaged")
+        notes = " ".join(annotation.of_all_kernels(opened, Selection()).notes)
+    assert "Kernels of included_loop.so may be missing" in notes
+    assert "own_loop.so" not in notes
 
 
 def test_damaged_binaries_are_refused_or_read(runtime, tmp_path):
