@@ -14,6 +14,7 @@ from cardprof.common.errors import CardprofError
 from cardprof.common.link import check_address
 from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import KINDS, FirmwareImage, SearchDir, SearchSettings
+from cardprof.host.typed_yaml import typed
 
 _Positive = Annotated[float, Meta(gt=0)]
 _CACHE_LIMIT_MB = 4096
@@ -69,7 +70,7 @@ class Settings:
         if not named and not home.config_file.exists():
             return cls(SearchSettings(debuginfod=servers))
         file = YamlFile(named or home.config_file)
-        parsed = _checked(file)
+        parsed = typed(file, file.data, _File)
         if parsed.listen:
             _at(file, ["listen"], check_address, parsed.listen)
         if "DEBUGINFOD_URLS" not in os.environ:
@@ -96,32 +97,13 @@ def cache_limit_bytes(cache: Path) -> float:
     """
     for home in (Home.of_user(), SYSTEM):
         if home.cache == cache and home.config_file.exists():
-            return _checked(YamlFile(home.config_file)).cache_limit_mb * 2**20
+            file = YamlFile(home.config_file)
+            return typed(file, file.data, _File).cache_limit_mb * 2**20
     return _CACHE_LIMIT_MB * 2**20
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _checked(file: YamlFile) -> _File:
-    """Returns the file's content, or raises an error that points at the line with the mistake."""
-    try:
-        return msgspec.convert(file.data, _File, strict=False)
-    except msgspec.ValidationError as error:
-        message, _, place = str(error).partition(" - at `$")
-        steps = [int(n) if n else key for key, n in re.findall(r"\.(\w+)|\[(\d+)\]", place)]
-        if unknown := re.search(r"unknown field `(.*)`", message):
-            kind: Any = {"": _File, "retention": Retention, "firmware": _Firmware}.get(
-                str(steps[0]) if steps else "", _Folder
-            )
-            steps.append(unknown[1])
-            message = (
-                f"unknown setting `{unknown[1]}`; choose from {', '.join(kind.__struct_fields__)}"
-            )
-        else:
-            message = f"`{place.strip('.`')}`: {message[0].lower()}{message[1:]}"
-        raise file.error(steps, message) from None
 
 
 def _at(file: YamlFile, where: list[str | int], make: Any, *arguments: Any) -> Any:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+
+from msgspec import Struct, structs
 
 from cardprof.analysis.metrics.formula import Formula
 from cardprof.analysis.select import keys
@@ -15,6 +16,7 @@ from cardprof.common import event_spelling
 from cardprof.common.config import YamlFile
 from cardprof.common.errors import CardprofError
 from cardprof.common.gpu_analyses import GPU_ANALYSES
+from cardprof.host.typed_yaml import typed
 from cardprof.proto.raw_pb2 import Analysis
 
 SHIPPED = Path(__file__).with_name("analyses")
@@ -22,20 +24,36 @@ DEFAULT = "hotspots"
 MAX_METRICS = 64
 DEFAULT_MIN_SAMPLES = 10
 
-_SECTIONS = ("name", "description", "events", "counts", "metrics")
-_VENDORS = ("intel", "amd", "arm", "generic")
-_METRIC_KEYS = (
-    "formula",
-    "title",
-    "description",
-    "unit",
-    "poor_above",
-    "poor_below",
-    "min_samples",
-)
 _ROW_KEYS = ("samples", "share", "total_share", "period", "poor", "unavailable", "depth")
 
 Where = tuple[str | int, ...]
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    name: object = None
+    description: object = None
+    events: dict[str, object] = {}
+    counts: dict[str, object] = {}
+    metrics: dict[str, object] = {}
+
+
+class _Event(Struct, forbid_unknown_fields=True):
+    """The spellings to try for each vendor of CPUs, in the order in which they are tried."""
+
+    intel: list[str] | str = []
+    amd: list[str] | str = []
+    arm: list[str] | str = []
+    generic: list[str] | str = []
+
+
+class _Metric(Struct, forbid_unknown_fields=True):
+    formula: str
+    title: object = None
+    description: object = None
+    unit: str = "number"
+    poor_above: float | str | None = None
+    poor_below: float | str | None = None
+    min_samples: float | str | None = None
 
 
 def load(name: str) -> Analysis | None:
@@ -65,10 +83,11 @@ class _Reader:
         self._file = file
 
     def analysis(self) -> Analysis:
-        data = self._settings(self._file.data, (), _SECTIONS)
-        analysis = Analysis(name=_valid(data.get("name", self._file.path.stem)))
-        for section in ("events", "counts"):
-            for name, value in self._named(section, event_spelling.MAX_EVENTS):
+        content = typed(self._file, self._file.data, _File)
+        title = self._file.path.stem if content.name is None else content.name
+        analysis = Analysis(name=_valid(title))
+        for section, entries in (("events", content.events), ("counts", content.counts)):
+            for name, value in self._named(section, entries, event_spelling.MAX_EVENTS):
                 if any(name == other.name for other in analysis.inputs):
                     raise self._file.error((section, name), f"{name} is in events too; rename one")
                 spellings = self._spellings(value, (section, name))
@@ -78,22 +97,13 @@ class _Reader:
                 ("events",), "an analysis needs events, such as `events: {faults: page-faults}`"
             )
         known = [wanted.name for wanted in analysis.inputs]
-        for name, value in self._named("metrics", MAX_METRICS):
+        for name, value in self._named("metrics", content.metrics, MAX_METRICS):
             analysis.metrics.append(self._metric(name, value, known))
         return analysis
 
-    def _settings(self, value: Any, where: Where, known: Collection[str]) -> dict[str, Any]:
-        if not isinstance(value, dict):
-            raise self._file.error(where, f"expected settings: {', '.join(known)}")
-        for key in value:
-            if key not in known:
-                raise self._file.error((*where, key), f"{key} is no setting; {_hint(key, known)}")
-        return value
-
-    def _named(self, section: str, limit: int) -> Iterator[tuple[str, Any]]:
-        entries = self._file.data.get(section, {})
-        if not isinstance(entries, dict):
-            raise self._file.error((section,), f"{section} takes lines of `name: value`")
+    def _named(
+        self, section: str, entries: dict[str, object], limit: int
+    ) -> Iterator[tuple[str, object]]:
         if len(entries) > limit:
             raise self._file.error((section,), f"{section} has more than the limit of {limit}")
         for name, value in entries.items():
@@ -102,14 +112,13 @@ class _Reader:
                 raise self._file.error((section, name), message)
             yield name, value
 
-    def _spellings(self, value: Any, where: Where) -> list[Analysis.Input.Spelling]:
+    def _spellings(self, value: object, where: Where) -> list[Analysis.Input.Spelling]:
         by_vendor = value if isinstance(value, dict) else {"generic": value}
         found = []
-        for vendor in sorted(self._settings(by_vendor, where, _VENDORS), key=_VENDORS.index):
-            listed = by_vendor[vendor]
+        for vendor, listed in structs.asdict(typed(self._file, by_vendor, _Event, where)).items():
             for number, text in enumerate(listed if isinstance(listed, list) else [listed]):
                 with self._at((*where, vendor, number)):
-                    if not isinstance(text, str) or sum(map(len, event_spelling.parse(text))) > 1:
+                    if sum(map(len, event_spelling.parse(text))) > 1:
                         raise CardprofError("expected one event, or a list of events to try")
                 found.append(
                     Analysis.Input.Spelling(vendor=vendor.replace("generic", ""), text=text)
@@ -118,15 +127,14 @@ class _Reader:
             raise self._file.error(where, f"give 1 to {event_spelling.MAX_EVENTS} events to try")
         return found
 
-    def _metric(self, name: str, value: Any, events: list[str]) -> Analysis.Metric:
+    def _metric(self, name: str, value: object, events: list[str]) -> Analysis.Metric:
         where = ("metrics", name)
         if name in _ROW_KEYS or name in (column.key for column in keys.columns_of(keys.KEYS)):
             raise self._file.error(where, f"every report has a column {name}; choose another name")
         value = {"formula": value} if isinstance(value, str) else value
-        settings = self._settings(value, where, _METRIC_KEYS)
+        metric = typed(self._file, value, _Metric, where)
+        source = metric.formula
         with self._at((*where, "formula")):
-            if not isinstance(source := settings.get("formula"), str):
-                raise CardprofError(f"{name} needs a formula, such as `formula: misses / loads`")
             if not (names := Formula(source).names):
                 raise CardprofError(f"the formula of {name} names no event; use {events[0]}, say")
             for unknown in (used for used in names if used not in events):
@@ -134,23 +142,24 @@ class _Reader:
                 if re.search(r"[a-z]-[a-z]", source):
                     hint = "write - in a name as _"
                 raise CardprofError(f"{unknown} is not among the events; {hint}")
-        if (unit := str(settings.get("unit", "number")).strip().lower()) not in ("number", "share"):
+        if (unit := metric.unit.strip().lower()) not in ("number", "share"):
             raise self._file.error((*where, "unit"), "unit is number or share")
-        least = self._number(settings, (*where, "min_samples"))
+        least = self._number(metric.min_samples, (*where, "min_samples"))
         if least is not None and not (1 <= least < 1 << 32 and least.is_integer()):
             raise self._file.error((*where, "min_samples"), "min_samples is a whole number from 1")
         return Analysis.Metric(
             name=name,
-            title=_valid(settings.get("title", name)),
+            title=_valid(name if metric.title is None else metric.title),
             formula=" ".join(source.lower().split()),
             is_share=unit == "share",
-            poor_above=self._number(settings, (*where, "poor_above")),
-            poor_below=self._number(settings, (*where, "poor_below")),
+            poor_above=self._number(metric.poor_above, (*where, "poor_above")),
+            poor_below=self._number(metric.poor_below, (*where, "poor_below")),
             min_samples=int(least or DEFAULT_MIN_SAMPLES),
         )
 
-    def _number(self, settings: dict[str, Any], where: tuple[str, ...]) -> float | None:
-        if (value := settings.get(where[-1])) is None:
+    def _number(self, value: float | str | None, where: Where) -> float | None:
+        """Returns a number, which may be written as a percentage."""
+        if value is None:
             return None
         written = str(value).strip()
         try:
