@@ -38,9 +38,9 @@ def test_samples_land_on_the_lines_of_each_loop(hot):
     rows = hot.rows("annotate", "work")
     assert sum(row["samples"] for row in rows) == hot.by(measure="samples")["work"]
     for word, share in (("heavy", 0.75), ("light", 0.25)):
-        own = [row for row in rows if row["line"] in marked(word)]
-        assert sum(row["share"] for row in own) == pytest.approx(share, abs=0.06)
-        assert all(row["source"].endswith(word) for row in own)
+        marked_rows = [row for row in rows if row["line"] in marked(word)]
+        assert sum(row["share"] for row in marked_rows) == pytest.approx(share, abs=0.06)
+        assert all(row["source"].endswith(word) for row in marked_rows)
     second = hot.by("function", "--event", "task-clock", measure="samples")["work"]
     assert sum(row["events"]["task-clock"]["samples"] for row in rows) == second
 
@@ -58,7 +58,7 @@ def test_the_bytes_addresses_and_targets_are_objdumps(hot):
 def test_inlined_frames_loops_and_skid(hot):
     rows = hot.rows("annotate", "work")
     light = max((r for r in rows if r["line"] in marked("light")), key=lambda r: r["samples"])
-    assert [(own["function"], own["line"]) for own in light["inlined"]] == [
+    assert [(frame["function"], frame["line"]) for frame in light["inlined"]] == [
         ("helper", *marked("call"))
     ]
     within = {row["address"] for row in rows if row["loop"] == light["loop"]}

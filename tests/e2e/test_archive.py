@@ -68,7 +68,9 @@ def zipped(path, members, method=zipfile.ZIP_DEFLATED):
 
 
 def without_paths(rows):
-    return [{key: own for key, own in row.items() if key not in ("fix", "tried")} for row in rows]
+    return [
+        {key: value for key, value in row.items() if key not in ("fix", "tried")} for row in rows
+    ]
 
 
 def assert_same_tables(result, tables):

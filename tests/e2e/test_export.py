@@ -89,21 +89,21 @@ def assert_totals(totals, whole, case):
 
 def assert_like_report(stacks, case, measure):
     """`stacks` has pairs of frames, outermost first, and an amount."""
-    own, totals = Counter(), Counter()
+    self_sums, totals = Counter(), Counter()
     for frames, amount in stacks:
-        own[frames[-1]] += amount
+        self_sums[frames[-1]] += amount
         totals.update(dict.fromkeys(frames, amount))
-    assert own and own == reported(case, measure)
+    assert self_sums and self_sums == reported(case, measure)
     if measure == "period":
-        assert_totals(totals, own.total(), case)
+        assert_totals(totals, self_sums.total(), case)
 
 
 def test_folded_stacks(case):
-    own = Counter()
+    self_sums = Counter()
     for line in export(case[0], "folded", *case[1:]).read_text().splitlines():
         stack, count = line.rsplit(" ", 1)
-        own[stack.split(";")[-1].replace(r"\x3b", ";")] += int(count)
-    assert own and own == by_name(reported(case, "samples"))
+        self_sums[stack.split(";")[-1].replace(r"\x3b", ";")] += int(count)
+    assert self_sums and self_sums == by_name(reported(case, "samples"))
 
 
 def test_awkward_names_stay_text(awkward):
@@ -127,11 +127,11 @@ def test_pprof(case, namesakes):
         return [Counter({row[2]: int(row[n]) for row in rows if int(row[n])}) for n in (0, 1)]
 
     assert top("-sample_index=samples")[0] == by_name(reported(case, "samples"))
-    own, totals = top()[0], {}
-    assert own == by_name(reported(case, "period"))
+    self_sums, totals = top()[0], {}
+    assert self_sums == by_name(reported(case, "period"))
     for module in {module for module, _ in reported(case, "total_share")}:  # pprof merges names.
         totals |= {(module, n): v for n, v in top(f"-show=^{re.escape(module)}$")[1].items()}
-    assert_totals(totals, own.total(), case)
+    assert_totals(totals, self_sums.total(), case)
     if len(case) == 1 and case[0] is not namesakes:
         assert "<script>" in (other := top('-tagfocus=thread=a "b"')[0]) and "a;b" not in other
         assert any(re.fullmatch(r"a;b .*awkward\.c:\d+", name) for name in top("-lines")[0])

@@ -102,10 +102,10 @@ def test_the_declared_interface_is_khronoss(compile_c):
 @pytest.mark.parametrize("name", ["pocl", INTEL])
 def test_counts_bytes_and_times_are_the_programs_own(cardprof, build, chosen, name):
     result = cardprof.record("--", build("work"), env=chosen(name)[1])
-    own, kernels = json.loads(result.process.stdout), by_name(result)
+    measured, kernels = json.loads(result.process.stdout), by_name(result)
     assert {name: row["count"] for name, row in kernels.items()} == {"heavy": 10, "light": 20}
-    assert {name: row["total_ns"] for name, row in kernels.items()} == own
-    assert [kernels[name]["work_sizes"] for name in own] == ["1024x1/64x1", "1024x1/auto"]
+    assert {name: row["total_ns"] for name, row in kernels.items()} == measured
+    assert [kernels[name]["work_sizes"] for name in measured] == ["1024x1/64x1", "1024x1/auto"]
     assert "Global/local" in result.process.stderr and "compute" in result.process.stderr
     assert {
         name.removeprefix("clEnqueue"): (row["count"], row["bytes"], row["direction"])
@@ -128,10 +128,10 @@ def test_counts_bytes_and_times_are_the_programs_own(cardprof, build, chosen, na
     frames = result.rows("timeline", "--track", "frames")
     assert [row["start_ns"] for row in frames] == [row["start_ns"] for row in launches]
     (device,) = result.rows("kernels", "--devices")
-    assert device["compute_ns"] == pytest.approx(sum(own.values()), rel=0.01)
+    assert device["compute_ns"] == pytest.approx(sum(measured.values()), rel=0.01)
 
     # The device's clock is right only if the kernels' samples fall within their launches.
-    for kernel in own:
+    for kernel in measured:
         assert result.by("kernel", "--function", kernel)[kernel] >= 0.98
     shares = result.by("frame", "--kernel", "light")
     assert shares.keys() <= {"light", "light (slow)"} and shares["light (slow)"] > 0.5
@@ -219,9 +219,9 @@ def test_builds_keep_their_files_and_failures(cardprof, build, chosen, tmp_path,
     source, binary, broken = result.rows("kernels", "--builds")
     assert (source["options"], source["kernels"], source["error"]) == ("-I headers", ["sum"], None)
     assert "*a = TWO" in Path(source["source"]).read_text()
-    assert {own["path"]: Path(own["copy"]).read_text() for own in source["includes"]} == {
-        str(tmp_path / "headers" / path): content for path, content in headers.items()
-    }
+    assert {
+        include["path"]: Path(include["copy"]).read_text() for include in source["includes"]
+    } == {str(tmp_path / "headers" / path): content for path, content in headers.items()}
     assert len(source["binaries"]) == (name == "intel")
     assert Path(binary["binaries"][0]).read_bytes() == (tmp_path / "program.bin").read_bytes()
     assert [row["build"] for row in result.rows("kernels", "--instances")] == [binary["build"]]

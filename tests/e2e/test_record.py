@@ -61,10 +61,10 @@ def test_the_agent_takes_priority_and_the_program_keeps_the_callers(cardprof):
     cardprof.prefix = ("nice", "-n", "3")
     callers = min(os.nice(0) + 3, 19)
     done = cardprof.record("--", "sh", "-c", "nice; cat /proc/$PPID/task/*/stat").process
-    own, *threads = done.stdout.splitlines()
+    programs, *threads = done.stdout.splitlines()
     agents = {int(line.rpartition(")")[2].split()[16]) for line in threads}
     may_raise = not subprocess.run(["nice", "-n", "-1", "true"], capture_output=True).stderr
-    assert (int(own), agents) == (callers, {-10 if may_raise else callers})
+    assert (int(programs), agents) == (callers, {-10 if may_raise else callers})
 
 
 def test_no_inject_leaves_the_environment_as_it_was(cardprof):

@@ -46,8 +46,8 @@ def plain_samples(result):
         while node:
             node, location = nodes[node]
             stack.insert(0, functions[location])
-        own = {"tid": index.summary.threads[thread].tid, "cpu": cpu}
-        yield time, period, own | {"event": index.summary.events[event].name}, stack
+        facts = {"tid": index.summary.threads[thread].tid, "cpu": cpu}
+        yield time, period, facts | {"event": index.summary.events[event].name}, stack
 
 
 def values(function):
@@ -65,8 +65,8 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
     samples, choose = list(plain_samples(result)), random.Random(1)
     assert len(samples) > 500
     for _ in range(60):
-        _, _, own, stack = choose.choice(samples)
-        offered = {"thread": own["tid"], "cpu": own["cpu"]} | {
+        _, _, facts, stack = choose.choice(samples)
+        offered = {"thread": facts["tid"], "cpu": facts["cpu"]} | {
             key: values(stack[-1])[key] for key in ("module", "function", "category")
         }
         wanted = dict(choose.sample(sorted(offered.items()), choose.choice([0, 0, 1, 1, 2])))
@@ -78,7 +78,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         counts, weights, totals = Counter(), Counter(), Counter()
         for time, period, its, frames in samples:
             leaf = its | values(frames[-1])
-            if its["event"] != own["event"] or (span and not span[0] <= time < span[1]):
+            if its["event"] != facts["event"] or (span and not span[0] <= time < span[1]):
                 continue
             if all(leaf["tid" if key == "thread" else key] == v for key, v in wanted.items()):
                 counts[row := tuple(leaf[name] for name in columns)] += 1
@@ -86,7 +86,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
                 seen = [its | values(f) for f in frames if f.module != CUT_STACK]
                 totals.update({tuple(frame[name] for name in columns): period for frame in seen})
 
-        selection = Selection({k: [str(v)] for k, v in wanted.items()}, span, own["event"])
+        selection = Selection({k: [str(v)] for k, v in wanted.items()}, span, facts["event"])
         for with_totals in (False, True):
             rows = hotspots(result, selection, group_by, totals=with_totals).rows
             got = {tuple(row[name] for name in columns): row for row in rows}
@@ -97,7 +97,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
         }
         assert shares == pytest.approx(dict(totals))
 
-    tids = {own["tid"] for _, _, own, _ in samples}
+    tids = {facts["tid"] for _, _, facts, _ in samples}
     selections = [Selection(), Selection({"cpu": [str(samples[0][2]["cpu"])]})]
     selections += [Selection({"thread": [str(tid)]}) for tid in tids]
     before = [hotspots(result, selection).rows for selection in selections]
@@ -124,8 +124,8 @@ def paths(table):
 
 def test_trees_have_every_path(result):
     stacks = Counter()
-    for _, period, own, stack in plain_samples(result):
-        if own["event"] == "cpu-clock":
+    for _, period, facts, stack in plain_samples(result):
+        if facts["event"] == "cpu-clock":
             cut = (CUT_STACK, CUT_STACK, None)
             frames = [cut if f.module == CUT_STACK else (f.module, f.name, f.where) for f in stack]
             stacks[tuple(frames)] += period

@@ -39,7 +39,7 @@ def twins(tmp_path_factory):
 
 def test_a_selection_reads_fewer_cells_than_rows(twins):
     whole = Selection(time_ns=(0, 1e15))
-    rows, cells = (trace_cells.select(own, whole, kernels.launches)[0][0] for own in twins)
+    rows, cells = (trace_cells.select(twin, whole, kernels.launches)[0][0] for twin in twins)
     assert len(cells["count"]) < len(rows["start"]) / 3
     assert cells["count"].sum() == len(rows["start"]) == 830
     assert sum(row["errors"] for row in kernels.api(twins[1], whole).rows) >= 25
@@ -52,10 +52,12 @@ def test_cells_give_the_tables_that_rows_give(twins, data):
     edges = {int(t) for name in ("commands", "calls") for t in trace.table(name)["start"]}
     times = st.lists(st.sampled_from(sorted(edges)), min_size=2, max_size=2, unique=True)
     filters = [{}, {}, {"kernel": ["light"]}, {"process": ["opencl_work"]}, {"frame": ["*(slow)"]}]
-    filters += [{"thread": [str(own.tid) for own in trace.lists.threads[n::2]]} for n in (0, 1)]
+    filters += [
+        {"thread": [str(thread.tid) for thread in trace.lists.threads[n::2]]} for n in (0, 1)
+    ]
     selection = Selection(data.draw(st.sampled_from(filters)), tuple(sorted(data.draw(times))))
     for table in (kernels.kernels, kernels.transfers, kernels.api, devices.devices):
-        plain, summed = (table(own, selection) for own in twins)
+        plain, summed = (table(twin, selection) for twin in twins)
         assert summed.notes == plain.notes
         for row, twin in zip(plain.rows, summed.rows, strict=True):
             assert twin.pop("deviation_ns", 0) == pytest.approx(row.pop("deviation_ns", 0), abs=1)

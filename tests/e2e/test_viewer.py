@@ -30,7 +30,9 @@ def viewer(result):
 
 def test_it_listens_only_on_loopback(viewer):
     listening = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
-    assert [own.ip for own in listening if own.port == viewer.parts.port] == ["127.0.0.1"]
+    assert [address.ip for address in listening if address.port == viewer.parts.port] == [
+        "127.0.0.1"
+    ]
 
 
 def test_it_needs_the_token_its_own_host_name_and_its_own_origin(viewer):
@@ -45,7 +47,7 @@ def test_it_needs_the_token_its_own_host_name_and_its_own_origin(viewer):
         assert viewer.request("api/resolve", "{}", Origin=origin).status == 403
 
 
-def test_it_serves_only_its_own_files_under_a_strict_policy(viewer):
+def test_it_serves_only_its_result_files_under_a_strict_policy(viewer):
     policy = viewer.request("").getheader("Content-Security-Policy")
     assert "default-src 'none'" in policy and "unsafe" not in policy
     assert viewer.request("main.js").getheader("Content-Type").startswith("text/javascript")
@@ -138,6 +140,6 @@ def test_a_report_holds_the_rows_of_report(result, tmp_path):
     )
     page = (tmp_path / "report.html").read_text()
     kept = json.loads(re.search(r'id="kept">(.*?)</script>', page)[1])
-    (table,) = [own for own in kept if own["question"] == {"group_by": ["function"]}]
+    (table,) = [answer for answer in kept if answer["question"] == {"group_by": ["function"]}]
     assert table["answer"]["rows"] == result.rows("report", *selection)
     assert not re.findall(r'(?:src|href)="(?!data:)', page)

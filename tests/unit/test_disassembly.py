@@ -52,8 +52,8 @@ def plain(mnemonic):
     [
         ("x86_64", "/usr/lib/x86_64-linux-gnu/libmvec.so.1"),
         *(
-            pytest.param(*own, marks=pytest.mark.runtimes)
-            for own in [
+            pytest.param(*case, marks=pytest.mark.runtimes)
+            for case in [
                 ("x86_64", "/usr/lib/x86_64-linux-gnu/libc.so.6"),
                 ("aarch64", "/usr/aarch64-linux-gnu/lib/libc.so.6"),
                 ("x86_64", NUMPY_CORE),
@@ -66,10 +66,10 @@ def test_boundaries_and_mnemonics_agree_with_objdump(architecture, path):
     needs.machine("x86_64")
     file, expected = ElfFile(needs.file(path)), by_objdump(architecture, path)
     ours = {
-        own.address: own.mnemonic
+        instruction.address: instruction.mnemonic
         for section in file.sections
         if section.flags & elf_file.SHF_EXECUTE
-        for own in disassemble(architecture, file.data(section), section.address)
+        for instruction in disassemble(architecture, file.data(section), section.address)
     }
     assert len(ours) > 20_000
     assert not ours.keys() ^ expected.keys()
@@ -119,9 +119,10 @@ def test_instructions_get_their_traits(architecture, tmp_path):
     syntax = [".intel_syntax noprefix"] * (architecture == "x86_64")
     source = "\n".join(syntax + [text for text, _, _ in KNOWN[architecture]])
     decoded = assembled(architecture, source, tmp_path)
-    assert [(own.mnemonic, own.traits, own.vector_bits) for own in decoded] == [
-        (text.split()[0], traits, bits) for text, traits, bits in KNOWN[architecture]
-    ]
+    assert [
+        (instruction.mnemonic, instruction.traits, instruction.vector_bits)
+        for instruction in decoded
+    ] == [(text.split()[0], traits, bits) for text, traits, bits in KNOWN[architecture]]
 
 
 @pytest.mark.parametrize(
@@ -144,12 +145,12 @@ def test_undecodable_bytes_show_as_bytes_and_decoding_goes_on(architecture, bad,
 def test_any_bytes_are_covered_once_and_cut_at_samples(architecture, code, address, offsets):
     starts = {address + offset for offset in offsets if offset < len(code)}
     instructions = disassemble(architecture, code, address, starts)
-    assert b"".join(own.code for own in instructions) == code
-    assert starts <= {own.address for own in instructions}
+    assert b"".join(instruction.code for instruction in instructions) == code
+    assert starts <= {instruction.address for instruction in instructions}
     blocks = flow.blocks_of(instructions)
     assert [row for block in blocks for row in block.rows] == list(range(len(instructions)))
     loops = flow.loops_of(instructions, blocks)
-    assert all(set(own.blocks) < set(loops[own.parent].blocks) for own in loops if own.parent)
+    assert all(set(loop.blocks) < set(loops[loop.parent].blocks) for loop in loops if loop.parent)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,9 @@ def test_what_is_written_is_read_back(groups):
     def written(event):
         terms = ",".join(f"{k}={v}" if v else k for k, v in event.terms.items())
         return (
-            event.name + (f"/{terms}/" if terms else ":" * bool(event.modifiers)) + event.modifiers
+            f"{event.name}/{terms}/{event.modifiers}"
+            if terms
+            else f"{event.name}:{event.modifiers}".rstrip(":")
         )
 
     assert parse(",".join("{" + ",".join(map(written, group)) + "}" for group in groups)) == groups

@@ -21,8 +21,8 @@ windows = st.builds(
 )
 
 
-def sides(own):
-    return np.array(own, np.int64).T
+def sides(intervals):
+    return np.array(intervals, np.int64).T
 
 
 def overlap(span, pixel):
@@ -33,16 +33,16 @@ def pixels_of(window):
     return list(pairwise(window.edges().tolist()))
 
 
-def marks_of(own, **more):
-    starts, ends = sides(own)
-    columns = {"start_ns": starts, "end_ns": ends, "name": np.arange(len(own))} | more
-    return Marks(columns, [str(number) for number in range(len(own))])
+def marks_of(intervals, **more):
+    starts, ends = sides(intervals)
+    columns = {"start_ns": starts, "end_ns": ends, "name": np.arange(len(intervals))} | more
+    return Marks(columns, [str(number) for number in range(len(intervals))])
 
 
 @given(spans, windows)
-def test_a_load_is_the_time_under_way_in_each_pixel(own, window):
-    expected = [sum(overlap(s, p) for s in own) / (p[1] - p[0]) for p in pixels_of(window)]
-    assert Load(*sides(own)).draw(window)["values"] == pytest.approx(expected, abs=1e-4)
+def test_a_load_is_the_time_under_way_in_each_pixel(intervals, window):
+    expected = [sum(overlap(s, p) for s in intervals) / (p[1] - p[0]) for p in pixels_of(window)]
+    assert Load(*sides(intervals)).draw(window)["values"] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_load_is_exact_when_its_sums_overflow():
@@ -60,41 +60,41 @@ def test_rates_keep_every_weight_of_the_window(samples, window):
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 30), st.integers(-99, 99))), windows)
 def test_a_counter_gives_each_pixels_mean_and_peak(steps, window):
-    own, end = [], 0
+    intervals, end = [], 0
     for gap, length, value in steps:
-        own.append((end + gap, end := end + gap + length, value))
-    own.append((end, end + 5, float("nan")))
-    starts, ends, values = (np.array(column) for column in zip(*own, strict=True))
+        intervals.append((end + gap, end := end + gap + length, value))
+    intervals.append((end, end + 5, float("nan")))
+    starts, ends, values = (np.array(column) for column in zip(*intervals, strict=True))
     drawn = Steps(starts, ends, values).draw(window)
     if not steps:
         assert drawn["values"] == [None]
         return
     for pixel, mean, peak in zip(pixels_of(window), drawn["values"], drawn["peaks"], strict=True):
-        seen = [(overlap(span, pixel), span[2]) for span in own[:-1] if overlap(span, pixel)]
+        seen = [(overlap(span, pixel), span[2]) for span in intervals[:-1] if overlap(span, pixel)]
         assert peak == max((value for _, value in seen), default=None)
         if seen:
             assert mean == pytest.approx(np.average(sides(seen)[1], weights=sides(seen)[0]))
 
 
 @given(spans)
-def test_spans_overlap_only_on_the_last_level(own):
-    own.sort(key=lambda span: (span[0], -span[1]))
-    levels = levels_of(*sides(own)).tolist()
+def test_spans_overlap_only_on_the_last_level(intervals):
+    intervals.sort(key=lambda span: (span[0], -span[1]))
+    levels = levels_of(*sides(intervals)).tolist()
     for level in range(MOST_LEVELS - 1):
-        kept = [span for span, its in zip(own, levels, strict=True) if its == level]
+        kept = [span for span, its in zip(intervals, levels, strict=True) if its == level]
         assert all(first[1] <= second[0] for first, second in pairwise(kept))
 
 
 def test_nested_tasks_lie_at_their_depth():
-    own = [(0, 10), (0, 4), (1, 2), (4, 9), (10, 12), (20, 30), (21, 22)]
-    assert levels_of(*sides(own)).tolist() == [0, 1, 2, 1, 0, 0, 1]
+    intervals = [(0, 10), (0, 4), (1, 2), (4, 9), (10, 12), (20, 30), (21, 22)]
+    assert levels_of(*sides(intervals)).tolist() == [0, 1, 2, 1, 0, 0, 1]
 
 
 @given(spans, windows)
-def test_with_room_every_span_in_the_window_is_a_mark(own, window):
-    levels = marks_of(own).draw(Window(window.first_ns, window.last_ns, 100))["levels"]
+def test_with_room_every_span_in_the_window_is_a_mark(intervals, window):
+    levels = marks_of(intervals).draw(Window(window.first_ns, window.last_ns, 100))["levels"]
     shown = {int(mark["name"]) for level in levels for mark in level["marks"]}
-    for number, (start, end) in enumerate(own):
+    for number, (start, end) in enumerate(intervals):
         if start < window.last_ns and (end > window.first_ns or start == window.first_ns):
             assert number in shown
         elif start >= window.last_ns or end < window.first_ns:
@@ -102,12 +102,15 @@ def test_with_room_every_span_in_the_window_is_a_mark(own, window):
 
 
 def test_a_crowd_keeps_its_count_its_long_span_its_hole_and_its_outlier():
-    own = [(start, start + 5) for start in range(0, 400_000, 10)]
-    own += [(400_003, 600_000), *((start, start + 5) for start in range(800_000, 1_000_000, 10))]
-    (level,) = marks_of(own, outlier=np.arange(len(own)) == 1234).draw(Window(0, 10**6, 100))[
-        "levels"
+    intervals = [(start, start + 5) for start in range(0, 400_000, 10)]
+    intervals += [
+        (400_003, 600_000),
+        *((start, start + 5) for start in range(800_000, 1_000_000, 10)),
     ]
-    assert sum(level["counts"]) == len(own)
+    (level,) = marks_of(intervals, outlier=np.arange(len(intervals)) == 1234).draw(
+        Window(0, 10**6, 100)
+    )["levels"]
+    assert sum(level["counts"]) == len(intervals)
     assert [(mark["start_ns"], mark["end_ns"]) for mark in level["marks"]] == [(400_003, 600_000)]
     assert level["busy"] == [0.5] * 40 + [1] * 20 + [0] * 20 + [0.5] * 20
     assert [label < 0 for label in level["labels"]] == [False] * 60 + [True] * 20 + [False] * 20

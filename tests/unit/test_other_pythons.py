@@ -18,13 +18,15 @@ for module, name in (word.split(".") for word in sys.argv[1:]):
 
 def used_names(source):
     nodes = list(ast.walk(ast.parse(source)))
-    imported = {own.name for node in nodes if isinstance(node, ast.Import) for own in node.names}
+    imported = {
+        alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
+    }
     for node in nodes:
         match node:
             case ast.Attribute(ast.Name(module), name) if module in imported & THIN:
                 yield f"{module}.{name}"
             case ast.ImportFrom(module, names) if module in THIN:
-                yield from (f"{module}.{own.name}" for own in names)
+                yield from (f"{module}.{alias.name}" for alias in names)
 
 
 @pytest.mark.runtimes

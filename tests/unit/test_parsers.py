@@ -320,7 +320,7 @@ def test_a_damaged_elf_costs_only_its_names(compile_c, tmp_path, compiler, flags
 
     def names_in(data):
         search = new_search(SearchSettings(), tmp_path, tmp_path / "cache")
-        search.places.own_files.write(file.identity, 0, data)
+        search.places.result_files.write(file.identity, 0, data)
         namer = Namer(search)
         functions = namer.functions(module, offsets)
         assert all(f.explanation < 0 or f.name.startswith(f"{module.name}+0x") for f in functions)

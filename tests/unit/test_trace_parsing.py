@@ -22,7 +22,7 @@ from cardprof.results.trace.arrays import innermost
 from cardprof.results.trace.commands import offsets_ns
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.indexer import TraceIndexer
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 from cardprof.vendors.nvidia.trace import Problem
 from support import needs
 
@@ -49,7 +49,7 @@ SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15), st.integers(1
 def test_any_records_give_sound_tables(parts, api):
     with tempfile.TemporaryDirectory() as name:
         folder, summary = Path(name), Summary(start_ns=100, duration_ns=100)
-        indexer = TraceIndexer(folder / "trace", OwnFiles(folder / "files"), ProcessHistory())
+        indexer = TraceIndexer(folder / "trace", ResultFiles(folder / "files"), ProcessHistory())
         for part in [Trace(seen_ns=200, api=api), *parts]:
             indexer.add(part)
         indexer.finish(summary)

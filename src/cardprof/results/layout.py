@@ -5,6 +5,7 @@ RAW = "raw"  # What the cards sent. It never changes.
 INDEX = "index"  # What was decoded from that. It can be built again at any time.
 FOUND = "found"  # What searches found, which may not be found again.
 ATTACHED = "attached"  # Binaries and sources that came with an archive.
+FILES = "files"  # In an index: the files that were unpacked from the raw data.
 
 
 def is_part(name: str) -> bool:

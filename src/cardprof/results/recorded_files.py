@@ -6,10 +6,10 @@ from pathlib import Path
 
 from cardprof.common.perf_abi import DELETED
 from cardprof.results.raw import records_with
-from cardprof.symbols.search.store import KALLSYMS, OwnFiles
+from cardprof.symbols.search.store import KALLSYMS, ResultFiles
 
 
-class RecordedFiles(OwnFiles):
+class RecordedFiles(ResultFiles):
     """A result's own files, with access to its raw data.
 
     kallsyms is read from there, since unpacked it would be most of a small result.

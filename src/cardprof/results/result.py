@@ -19,7 +19,7 @@ from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, Offsets
 from cardprof.results.index import seal
 from cardprof.results.index.index import Index, StaleIndex
-from cardprof.results.layout import FOUND, INDEX, RAW
+from cardprof.results.layout import FILES, FOUND, INDEX, RAW
 from cardprof.results.names import Lines, Names, Progress
 from cardprof.symbols.model import Module, SourceFrame
 
@@ -33,9 +33,9 @@ def new_search(settings: SearchSettings, index_folder: Path, cache: Path) -> "Se
     # Imported here, as below, so that a report on a finished result starts quickly.
     from cardprof.symbols.search.candidates import Places
     from cardprof.symbols.search.search import Search
-    from cardprof.symbols.search.store import Cache, OwnFiles
+    from cardprof.symbols.search.store import Cache, ResultFiles
 
-    return Search(Places(settings, OwnFiles(index_folder / "files"), Cache(cache)))
+    return Search(Places(settings, ResultFiles(index_folder / FILES), Cache(cache)))
 
 
 def search_of(
@@ -51,7 +51,7 @@ def search_of(
     from cardprof.symbols.search.search import Search
     from cardprof.symbols.search.store import Cache
 
-    files = RecordedFiles((index_folder or folder.index(number)) / "files", folder.raw(number))
+    files = RecordedFiles((index_folder or folder.index(number)) / FILES, folder.raw(number))
     return Search(Places(folder.search, files, Cache(cache), card, found=folder.found(number)))
 
 

@@ -129,7 +129,7 @@ def _hot_listings(profile: Profile, samples: Samples) -> list["Listing"]:
 
 def _binary_bytes(profile: Profile, functions: list[int]) -> int:
     card = profile.card
-    files = card.result.search_for(card.index).places.own_files
+    files = card.result.search_for(card.index).places.result_files
     numbers = card.index.locations["module"][np.isin(card.names.function_of_location, functions)]
     loads = (card.index.modules[number].load for number in np.unique(numbers).tolist())
     paths = (files.path(load.object_identity) for load in loads if load)

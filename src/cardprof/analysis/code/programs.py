@@ -17,7 +17,6 @@ from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.dwarf.sources import Captured
 from cardprof.symbols.model import Function, Module
 from cardprof.symbols.naming.demangle import kernel_name
-from cardprof.symbols.search.store import OwnFiles
 
 GENERIC = "any work-group size"
 
@@ -44,7 +43,7 @@ class Programs:
 
     def __init__(self, card: Card) -> None:
         self._card, self._trace = card, card.index.trace
-        self.files = OwnFiles(card.index.folder / "files")
+        self.files = card.index.files
 
     @property
     def builds(self) -> list[Build]:

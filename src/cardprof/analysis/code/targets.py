@@ -16,8 +16,8 @@ def linked_names(code: Code, instructions: Sequence[Instruction]) -> dict[int, s
     if not instructions:
         return {}
     starts = [instruction.address for instruction in instructions]
-    fillings = code.fillings(starts[0], instructions[-1].end)
-    names = {bisect_right(starts, at) - 1: name for at, name in fillings.items()}
+    relocated_symbols = code.relocated_symbols(starts[0], instructions[-1].end)
+    names = {bisect_right(starts, at) - 1: name for at, name in relocated_symbols.items()}
     for row, instruction in enumerate(instructions):
         if instruction.reference is not None and (name := code.slot_name(instruction.reference)):
             names[row] = name

@@ -8,7 +8,6 @@ import numpy as np
 
 from cardprof.common import vendors
 from cardprof.common.vendors import Vendor
-from cardprof.results.gpu import store
 from cardprof.results.index.summary import GpuDevice
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array
@@ -114,7 +113,7 @@ def _of_card(card: Card) -> Iterator[Readings]:
             by_name = device.name
             if names.count(device.name) > 1:
                 by_name += f" (GPU {number})"
-            table = store.read(card.index.folder / store.FOLDER, number, device)
+            table = card.index.gpu_readings(number, device)
             if len(table):
                 yield Readings(card, vendor, device, labels.get(device.uuid, by_name), table)
 

@@ -11,7 +11,7 @@ from cardprof.results.result import Card, Result
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 
 _USES = ("compute", "transfer", "synchronisation", "idle")
 # Any narrower selection would make the rest of the device's work look like idleness.
@@ -73,9 +73,9 @@ def builds(result: Result, selection: Selection) -> Table:
     chosen, notes = trace_rows.select(result, selection, build_rows)
     rows = []
     for traced in chosen:
-        files = OwnFiles(traced.card.index.folder / "files")
+        files = traced.card.index.files
 
-        def path(identity: str, files: OwnFiles = files) -> str | None:
+        def path(identity: str, files: ResultFiles = files) -> str | None:
             return str(files.path(identity)) if identity else None
 
         for row, (number,) in traced.listed("number"):

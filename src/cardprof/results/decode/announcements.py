@@ -28,7 +28,7 @@ from cardprof.symbols.jit.jitdump import JitdumpReader
 from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.jit.saved import SavedFile
 from cardprof.symbols.model import ProcessFacts
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 
 _READERS: dict[int, tuple[Callable[[ReaderContext], Reader], str]] = {
     Announcement.COLLECTOR: (CollectorReader, "the collector's log"),
@@ -54,12 +54,12 @@ class _Stream:
 
 
 class Announcements:
-    def __init__(self, replay: Replay, own_files: OwnFiles) -> None:
+    def __init__(self, replay: Replay, result_files: ResultFiles) -> None:
         self.clocks: list[Clocks] = []  # The first and the latest.
         self.foreign_clock = False
         self.end_ns = 0
-        self._replay, self._own_files = replay, own_files
-        self._code_store = CodeStore(own_files)
+        self._replay, self._result_files = replay, result_files
+        self._code_store = CodeStore(result_files)
         self._streams: dict[object, _Stream] = {}
         self._behind: dict[int, _Stream] = {}  # Their writers may have buffered more.
 
@@ -145,8 +145,8 @@ class Announcements:
     def _keep(self, image: bytes) -> str:
         """Stores an announced ELF object, and returns its identity."""
         identity = HASH_PREFIX + hashlib.sha256(image).hexdigest()
-        if not self._own_files.path(identity).exists():
-            self._own_files.write(identity, 0, image)
+        if not self._result_files.path(identity).exists():
+            self._result_files.write(identity, 0, image)
         return identity
 
     def _sample_time_ns(

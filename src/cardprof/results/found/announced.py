@@ -21,7 +21,7 @@ def not_yet_kept(index: Index, places: Places) -> list[SavedFile]:
     pids = {thread.pid for thread in (*index.tasks, *index.summary.threads)}
 
     # In a container, a dump is named after a pid that the recording does not have.
-    mapped_dumps = cache(places.own_files.mapped_dumps)
+    mapped_dumps = cache(places.result_files.mapped_dumps)
     return [
         file
         for file in given

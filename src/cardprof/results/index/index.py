@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
@@ -16,9 +16,13 @@ from cardprof.results.decode import native
 from cardprof.results.gpu import store
 from cardprof.results.index import seal
 from cardprof.results.index.rows import COLUMNS, SELF_SUM
-from cardprof.results.index.summary import INDEX_VERSION, Summary, Thread
+from cardprof.results.index.summary import INDEX_VERSION, GpuDevice, Summary, Thread
+from cardprof.results.layout import FILES
 from cardprof.results.trace.tables import Trace
 from cardprof.symbols.model import Module
+
+if TYPE_CHECKING:
+    from cardprof.symbols.search.store import ResultFiles
 
 
 class StaleIndex(Exception):
@@ -127,9 +131,20 @@ class Index:
         """One more than the highest value of the column `cpu`."""
         return int(self.columns["cpu"].max(initial=0)) + 1
 
+    @property
+    def files(self) -> "ResultFiles":
+        """The binaries and sources that were recorded into the result."""
+        from cardprof.symbols.search.store import ResultFiles  # Most tables need none.
+
+        return ResultFiles(self.folder / FILES)
+
     @cached_property
     def trace(self) -> Trace:
         return Trace(self.folder / "trace" if self.summary.has_trace else None)
+
+    def gpu_readings(self, number: int, device: GpuDevice) -> NDArray[Any]:
+        """Returns the readings of one GPU's counters, in order of time."""
+        return store.read(self.folder / store.FOLDER, number, device)
 
     @cached_property
     def launches(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:

@@ -58,8 +58,8 @@ class Indexer:
         self._history = ProcessHistory()
         self._decoder = Decoder(self._history, Unwinder(search))
         self._replay = self._decoder.replay
-        self._announcements = Announcements(self._replay, search.places.own_files)
-        self._trace = TraceIndexer(folder / "trace", search.places.own_files, self._history)
+        self._announcements = Announcements(self._replay, search.places.result_files)
+        self._trace = TraceIndexer(folder / "trace", search.places.result_files, self._history)
         self._measures = Measures(folder, self.summary)
         self._rows = RowWriter(folder, self.summary)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
@@ -154,7 +154,7 @@ class Indexer:
                     self._announcements.add_clocks(record.clocks)
                 case "file_part":
                     part = record.file_part
-                    self._search.places.own_files.write(part.identity, part.offset, part.data)
+                    self._search.places.result_files.write(part.identity, part.offset, part.data)
                 case "note" if len(self.summary.notes) < _MAX_NOTES:
                     self.summary.notes.append(record.note.text)
                 case "losses":

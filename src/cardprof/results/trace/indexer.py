@@ -26,7 +26,7 @@ from cardprof.results.trace.records import (
     SpanType,
 )
 from cardprof.results.trace.tables import Columns, Lists
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 
 _END_OF_TIME = 1 << 62
 _MOST_LOGS = 1 << 20
@@ -47,7 +47,7 @@ def pauses(controls: list[tuple[int, int, int]], scope: int, paused: bool) -> li
 
 
 class TraceIndexer:
-    def __init__(self, folder: Path, files: OwnFiles, history: ProcessHistory) -> None:
+    def __init__(self, folder: Path, files: ResultFiles, history: ProcessHistory) -> None:
         self.injected = self.starts_paused = False
         self._folder, self._files, self._history = folder, files, history
         self._logs: dict[int, Log] = {}

@@ -13,7 +13,7 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.trace import records
 from cardprof.results.trace.records import TEXT_PART
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 
 Array = NDArray[Any]
 LOST_NAME, NO_NAME = "[name lost]", "[unnamed]"
@@ -27,7 +27,7 @@ _MAX_QUOTED_BYTES = 65536
 
 
 class Log:
-    def __init__(self, prefix: Path, files: OwnFiles) -> None:
+    def __init__(self, prefix: Path, files: ResultFiles) -> None:
         self.totals = Trace()
         self.seen_ns = 0
         self.tids: dict[int, int] = {}  # The card's numbers, where the process's own differ.

@@ -112,7 +112,7 @@ class Cubins:
             return next(
                 (c for c in alike if checksum(c.file.read(0, c.file.size)) == identity), None
             )
-        return Cubin(ElfFile(self._places.own_files.path(identity))) if identity else None
+        return Cubin(ElfFile(self._places.result_files.path(identity))) if identity else None
 
     @cached_property
     def _given(self) -> list[Cubin]:

@@ -24,7 +24,7 @@ class Problem(enum.IntEnum):
     VERSION = 1
     TRACING = 2
     SAMPLING = 3
-    RIVAL = 4
+    OTHER_CLIENT = 4
     DROPPED = 5
     TAKEN = 6
 
@@ -66,7 +66,7 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
                     "had a CUDA context that was traced but not sampled, since a GPU samples one "
                     "at a time; run that part first, by itself, or on a GPU of its own"
                 )
-            case Problem.RIVAL:
+            case Problem.OTHER_CLIENT:
                 yield (
                     "started another CUPTI client, such as torch's profiler, which was refused "
                     "because CUPTI serves only one, and so has no GPU data; switch it off, or "

@@ -72,7 +72,7 @@ class Code:
         """Returns the time and size that a source file had when it was compiled."""
         return None
 
-    def fillings(self, start: int, end: int) -> dict[int, str]:
+    def relocated_symbols(self, start: int, end: int) -> dict[int, str]:
         """Returns the symbols that a linker fills in within this range, by their addresses."""
         return {}
 
@@ -178,7 +178,7 @@ class ObjectSection(Code):
         self.identity = f"{hashlib.sha256(file.read(0, file.size)).hexdigest()}:{section}"
         if not self._bytes:
             self.problem = "not recorded: the object that the runtime announced has no code in it"
-        elif not live and self._fillings:
+        elif not live and self._relocated_symbols:
             self.caveat = _UNLINKED
 
     def addresses(self, offsets: Addresses) -> Addresses:
@@ -194,7 +194,7 @@ class ObjectSection(Code):
         return self._bytes[start:end]
 
     @cached_property
-    def _fillings(self) -> dict[int, str]:
+    def _relocated_symbols(self) -> dict[int, str]:
         return dict(self._relocations()) if self._file.headers.wide else {}
 
     def _relocations(self) -> Iterator[tuple[int, str]]:
@@ -226,8 +226,8 @@ class ObjectSection(Code):
         name = text(self._file.section_names[section])
         return f"{name}+{offset:#x}" if offset else name
 
-    def fillings(self, start: int, end: int) -> dict[int, str]:
-        return {at: name for at, name in self._fillings.items() if start <= at < end}
+    def relocated_symbols(self, start: int, end: int) -> dict[int, str]:
+        return {at: name for at, name in self._relocated_symbols.items() if start <= at < end}
 
     @cached_property
     def _linked(self) -> tuple[ElfFile, list[int]]:
@@ -298,7 +298,7 @@ def of_module(module: Module, offset: int, search: Search) -> Code:
 
 
 def _of_holder(holder: holders.Holder, module: Module, offset: int, search: Search) -> Code:
-    files = search.places.own_files
+    files = search.places.result_files
     match holder:
         case holders.OnDevice(load):
             return search.device_code.code(load)

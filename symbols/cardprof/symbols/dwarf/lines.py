@@ -72,7 +72,7 @@ class LineFinder:
                     self.problems[GPU_CODE] = problem
                 return chains
             case holders.Announcement(load):
-                return announced(code_store.whole(load, self._search.places.own_files), offsets)
+                return announced(code_store.whole(load, self._search.places.result_files), offsets)
             case holders.Program(binary) if binary.found.dwarf:
                 return self.read(binary.found.dwarf, binary.addresses(offsets))
             case holders.LinuxImage(file, base):

@@ -7,20 +7,20 @@ from msgspec.structs import replace
 
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.model import CodeLoad
-from cardprof.symbols.search.store import OwnFiles
+from cardprof.symbols.search.store import ResultFiles
 
 _BUFFERED_BYTES = 1 << 20
 
 
-def _path(own_files: OwnFiles) -> Path:
-    return own_files.folder / "loads"
+def _path(result_files: ResultFiles) -> Path:
+    return result_files.folder / "loads"
 
 
 class CodeStore:
     """Appends to the index's file of code. `flush` must follow the last `put`."""
 
-    def __init__(self, own_files: OwnFiles) -> None:
-        self._path = _path(own_files)
+    def __init__(self, result_files: ResultFiles) -> None:
+        self._path = _path(result_files)
         self._parts: list[bytes] = []
         self._size = self._written = 0
 
@@ -42,12 +42,12 @@ class CodeStore:
             self._parts, self._written = [], self._size
 
 
-def whole(load: CodeLoad, own_files: OwnFiles) -> CodeLoad:
+def whole(load: CodeLoad, result_files: ResultFiles) -> CodeLoad:
     """Returns the load with the code and lines that were moved into the store."""
     if not load.stored_at:
         return load
     start, code_size, lines_size = load.stored_at
-    with _path(own_files).open("rb") as file:
+    with _path(result_files).open("rb") as file:
         if min(load.stored_at) < 0 or sum(load.stored_at) > os.fstat(file.fileno()).st_size:
             raise DamagedFile("the index is cut short; delete the result's index folder")
         file.seek(start)

@@ -28,7 +28,7 @@ class LinuxSymbols:
 
     @cached_property
     def _kallsyms(self) -> Kallsyms:
-        return Kallsyms(self._search.places.own_files.kallsyms())
+        return Kallsyms(self._search.places.result_files.kallsyms())
 
     def symbols(self, module: Module, offsets: Addresses) -> tuple[list[Symbol | None], Found]:
         """Returns the symbol at each offset, and what the search found and tried."""

@@ -18,7 +18,7 @@ from cardprof.symbols.elf.elf_file import COMPRESSED_SUFFIXES
 from cardprof.symbols.model import Attempt, Kind, Module
 from cardprof.symbols.search import debuginfod
 from cardprof.symbols.search.directory_index import DirectoryIndex
-from cardprof.symbols.search.store import Cache, OwnFiles
+from cardprof.symbols.search.store import Cache, ResultFiles
 from cardprof.symbols.unwind.kept import KeptEntries
 
 # (identity, whether the debug file is meant). Raises FileNotFoundError, or another OSError.
@@ -46,7 +46,7 @@ class Places:
     def __init__(
         self,
         settings: SearchSettings,
-        own_files: OwnFiles,
+        result_files: ResultFiles,
         cache: Cache,
         card: CardFetch | None = None,
         linux_release: bytes = b"",
@@ -54,7 +54,7 @@ class Places:
     ) -> None:
         """`found` is the folder in which the result keeps what earlier searches found."""
         self.found, self.unwind_entries = found, KeptEntries(found)
-        self.settings, self.own_files, self.linux_release = settings, own_files, linux_release
+        self.settings, self.result_files, self.linux_release = settings, result_files, linux_release
         self._cache, self._card = cache, card
         self._indexes: dict[str, DirectoryIndex] = {}
         self._dead_servers: dict[str, OSError] = {}
@@ -90,12 +90,12 @@ class Places:
 
     def is_received(self, path: Path) -> bool:
         """Returns whether the file came from a card or a server, and is not the host's own."""
-        return any(map(path.is_relative_to, (self.own_files.folder, self._cache.folder)))
+        return any(map(path.is_relative_to, (self.result_files.folder, self._cache.folder)))
 
     def nearby(self, module: Module) -> Iterator[Candidate]:
         """Yields the candidates that need no server, and no knowledge of the program's file."""
         identity = module.identity
-        yield Candidate.at(self.own_files.path(identity), True, "the result's own copy")
+        yield Candidate.at(self.result_files.path(identity), True, "the result's own copy")
         for index in self.indexes(_dir_kind(module)):
             # By name first, so that a wrong build under the right name is reported.
             paths = [path for name in self._names(module) for path in index.by_name.get(name, ())]
@@ -110,7 +110,7 @@ class Places:
             and module.kind == Kind.FILE
             and module.file_size
             and not self._cache.has(identity, module.file_size)
-            and not self.own_files.path(identity).exists()
+            and not self.result_files.path(identity).exists()
         ):
             yield Candidate(
                 f"{text(module.path)} on the card", partial(self._fetch, identity, False)

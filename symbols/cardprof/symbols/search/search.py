@@ -78,7 +78,7 @@ class Search:
     def recorded_object(self, identity: str) -> ElfFile:
         """Returns an object that a JIT announced. Raises DamagedFile or OSError."""
         if identity not in self._objects:
-            self._objects[identity] = ElfFile(self.places.own_files.path(identity))
+            self._objects[identity] = ElfFile(self.places.result_files.path(identity))
         return self._objects[identity]
 
     def section_symbols(self, file: ElfFile, section: int) -> SymbolTable:

@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 8 << 30
 KALLSYMS = "kallsyms"  # The identity under which a card sends that listing.
 
 
-class OwnFiles:
+class ResultFiles:
     """What was recorded into a result because it may exist nowhere else."""
 
     def __init__(self, folder: Path) -> None:
