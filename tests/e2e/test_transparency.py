@@ -49,7 +49,7 @@ def compare(cardprof, tmp_path):
 
     def compare(*command, env=None):
         path = cardprof.new_path()
-        alone = run(["env", "--default-signal=INT", *command], env or {})
+        alone = run(["env", "--default-signal=INT,HUP", *command], env or {})
         recorded = run(cardprof.command("record", "-q", "-o", path, "--", *command), env or {})
         for part in Outcome._fields[::-1]:
             assert getattr(recorded, part) == getattr(alone, part), part

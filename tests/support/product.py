@@ -27,10 +27,10 @@ class Cardprof:
         self._numbers = itertools.count()
 
     def command(self, *arguments):
-        # A shell starts its background jobs with Ctrl-C ignored, and pytest may be one.
+        # pytest may be a background job, which ignores Ctrl-C, or run under nohup.
         return [
             "env",
-            "--default-signal=INT",
+            "--default-signal=INT,HUP",
             *self.prefix,
             str(self.bin / "cardprof"),
             *map(str, arguments),
