@@ -11,7 +11,7 @@ host's dependencies, so the names are loaded only when they are used.
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CardprofError", "Result", "Table", "open", "record"]
 
 if TYPE_CHECKING:
