@@ -181,7 +181,8 @@ def tables_of(result, kind):
     def comparable(row):
         if str(row.get("source")).startswith("/"):  # A build's source is a file in the result.
             row["source"] = Path(row["source"]).read_bytes()
-        return {key: value for key, value in row.items() if key not in ("card", "clock_error_ns")}
+        places = ("card", "clock_error_ns", "fix", "tried")  # `why` gives paths in the last two.
+        return {key: value for key, value in row.items() if key not in places}
 
     return {table: list(map(comparable, result.rows(*table))) for table in (*TABLES, *kind.tables)}
 

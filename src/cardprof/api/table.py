@@ -17,7 +17,7 @@ class Table:
     def __init__(self, source: table.Table) -> None:
         self.rows: list[dict[str, Any]] = source.rows
         self.notes: list[str] = source.notes
-        self._columns = source.columns
+        self._columns, self._recording_notes = source.columns, source.recording_notes
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.rows)
@@ -30,7 +30,8 @@ class Table:
         text = text_table.grid(self._columns, shown)
         if left := len(self.rows) - len(shown):
             text += f"... and {left:,} more in .rows\n"
-        return (text + text_table.note_lines(self.notes, after_rows=bool(shown))).rstrip("\n")
+        notes = text_table.in_paragraphs(self.notes, self._recording_notes)
+        return (text + text_table.note_lines(notes, after_rows=bool(shown))).rstrip("\n")
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns a DataFrame with a column for each key. The notes are in `attrs["notes"]`."""

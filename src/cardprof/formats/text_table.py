@@ -32,6 +32,14 @@ def grid(columns: list[Column], rows: list[Row], width: int | None = None) -> st
     return "".join(shown)
 
 
+def in_paragraphs(notes: list[str], recording_notes: list[str]) -> list[str]:
+    """Returns the notes about a table, an empty line, and the notes about the whole recording."""
+    about_table = [note for note in notes if note not in recording_notes]
+    if about_table and recording_notes:
+        return [*about_table, "", *recording_notes]
+    return about_table or list(recording_notes)
+
+
 def note_lines(notes: list[str], after_rows: bool = False) -> str:
     """Returns a line for each note, after an empty line if rows come before them."""
     lines = "".join(printable(note) + "\n" for note in notes)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TextIO, cast
 from cardprof.analysis.table import Row, Table, percent
 from cardprof.cli.render import printing
 from cardprof.common.text import counted, printable
+from cardprof.formats import text_table
 from cardprof.queries.request import Request
 from cardprof.results.result import Result
 
@@ -32,7 +33,7 @@ def print_text(table: Table, request: Request, result: Result | None) -> None:
 
 def _print_advice(table: Table, has_cards: bool) -> None:
     print_findings(table.rows, has_cards, sys.stdout)
-    notes = printing.in_paragraphs(table.notes, table.recording_notes)
+    notes = text_table.in_paragraphs(table.notes, table.recording_notes)
     if left := table.rows_left_out:
         notes.insert(0, f"... and {counted(left, 'more finding')}; --top 0 shows all.")
     printing.print_notes(notes, sys.stdout, after_rows=bool(table.rows))
@@ -79,7 +80,7 @@ def _print_reasons(table: Table) -> None:
         lines.append(f"  reason  {row['reason']}")
         lines += [f"  tried   {tried['path']}: {tried['verdict']}" for tried in row["tried"]]
         lines += [f"  fix     {row['fix']}", ""]
-    notes = printing.in_paragraphs(table.notes, table.recording_notes)
+    notes = text_table.in_paragraphs(table.notes, table.recording_notes)
     printing.print_notes(lines + notes, sys.stdout)
 
 
@@ -105,5 +106,5 @@ def _print_listings(table: "ListingTable", request: "Annotate") -> None:
         else:
             out.writelines(line + "\n" for line in listing_lines(listing, view, only))
         printing.print_notes(sentences.notes(listing), out, after_rows=True)
-    notes = printing.in_paragraphs(list(dict.fromkeys(found.notes)), table.recording_notes)
+    notes = text_table.in_paragraphs(list(dict.fromkeys(found.notes)), table.recording_notes)
     printing.print_notes(notes, out, after_rows=bool(found.listings))

@@ -25,16 +25,8 @@ def show(table: Table, form: str) -> None:
         print_table(table.columns, rows, sys.stdout)
         if left := table.rows_left_out:
             print(f"... and {counted(left, 'more row')}; --top 0 shows all.")
-        notes = in_paragraphs(table.notes, table.recording_notes)
+        notes = text_table.in_paragraphs(table.notes, table.recording_notes)
         print_notes(notes, sys.stdout, after_rows=bool(rows))
-
-
-def in_paragraphs(notes: list[str], recording_notes: list[str]) -> list[str]:
-    """Returns the notes about a table, an empty line, and the notes about the whole recording."""
-    about_table = [note for note in notes if note not in recording_notes]
-    if about_table and recording_notes:
-        return [*about_table, "", *recording_notes]
-    return about_table or list(recording_notes)
 
 
 def print_notes(notes: list[str], out: TextIO, after_rows: bool = False) -> None:

@@ -8,6 +8,7 @@ from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.table import Table
 from cardprof.cli.render import layouts, printing
 from cardprof.cli.render.progress import Progress
+from cardprof.formats import text_table
 from cardprof.host.home import Home
 from cardprof.queries.advice import Advice
 from cardprof.queries.answer import answer
@@ -35,7 +36,7 @@ def summarise(path: Path) -> None:
             _print_kernels(launches)
         rows = [row for row in functions.rows if row["samples"]]
         printing.print_table(functions.columns, rows, sys.stderr)
-        notes = printing.in_paragraphs(
+        notes = text_table.in_paragraphs(
             [*_notes(functions), f"For more, run `cardprof report {quoted_path(result)}`."],
             functions.recording_notes or launches.recording_notes,
         )
