@@ -19,6 +19,8 @@ from support import needs
 from support.product import Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, listed
 
+pytestmark = pytest.mark.slow
+
 FAULTS = 100
 
 

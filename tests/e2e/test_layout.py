@@ -13,6 +13,8 @@ from support.binaries import copied, split_debug, tool
 from support.perf import perf
 from support.product import assert_three_to_one
 
+pytestmark = pytest.mark.slow
+
 PAGE = 65536  # The largest.
 TWO_SEGMENTS = """#include <stdint.h>
     #include <sys/mman.h>

@@ -10,6 +10,8 @@ import pytest
 from support.product import Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, listed
 
+pytestmark = pytest.mark.slow
+
 # Says when it runs, and saves its state when it is asked to end.
 SAVER = "trap 'sleep 0.3; touch saved; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
 

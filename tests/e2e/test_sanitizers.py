@@ -4,9 +4,13 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import needs
 from support.binaries import tool
 from support.perf import perf
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_recording_makes_the_decoder_misbehave(compile_c, tmp_path):

@@ -19,6 +19,8 @@ from cardprof.recording.signals import StopSignals
 from support.product import Recording, wait_for
 from support.services import Agent, Daemon, detach
 
+pytestmark = pytest.mark.slow
+
 # It logs each signal. After the first it computes until the file `finish` exists, and then saves.
 SAVER = r"""
 #include <fcntl.h>

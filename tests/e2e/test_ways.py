@@ -23,6 +23,8 @@ from support.product import Cardprof, Recording, assert_three_to_one
 from support.replay import replaying_card
 from support.services import Agent, Daemon, detach
 
+pytestmark = pytest.mark.slow
+
 TABLES = [
     ("info",),
     ("report",),
