@@ -17,6 +17,8 @@ from support import needs
 from support.opencl import runtime
 from support.product import Cardprof
 
+pytestmark = pytest.mark.slow
+
 # The rule, the function that it must blame, and the cases of advice.c with and without the mistake.
 TWINS = [
     ("build-in-loop", "small", "build-each-time", "build-once"),

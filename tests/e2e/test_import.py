@@ -25,6 +25,8 @@ from support.binaries import build_id, tool
 from support.perf import perf, samples_by
 from support.product import assert_three_to_one
 
+pytestmark = pytest.mark.slow
+
 PUBLIC = needs.ROOT.parent / "shared/perf-data"
 
 

@@ -20,6 +20,8 @@ from support import needs
 from support.binaries import raw_digest, tool
 from support.product import assert_three_to_one
 
+pytestmark = pytest.mark.slow
+
 WAYS = ["ijit", "jitdump", "map", "gdb"]
 
 

@@ -14,6 +14,8 @@ from cardprof.symbols.elf.symbol_table import functions_of
 from cardprof.symbols.jit.gdb import code_sections
 from support import needs, opencl
 
+pytestmark = pytest.mark.slow
+
 KERNELS = needs.PROGRAMS / "kernels"
 LOOPS = ("source", KERNELS / "loops.cl", f"-I {KERNELS}")
 

@@ -10,6 +10,8 @@ from support.binaries import copied, split_debug
 from support.product import Cardprof, Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, detach, free_port, isolated_card, listed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def agent(cardprof, spawn):

@@ -15,6 +15,8 @@ from support import needs
 from support.binaries import build_id, copied, raw_digest, split_debug, tool
 from support.product import assert_three_to_one, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def stripped(cardprof, compile_c, tmp_path):

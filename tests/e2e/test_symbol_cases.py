@@ -13,6 +13,8 @@ from support.binaries import NO_BUILD_ID, SHARED, build_id, copied, library, spl
 from support.product import Recording, assert_three_to_one
 from support.users import public_folder, unprivileged
 
+pytestmark = pytest.mark.slow
+
 OTHER_BUILD = ("-DHEAVY=other_heavy", "-DLIGHT=other_light")
 either_identity = pytest.mark.parametrize("identity", ["-Wl,--build-id", NO_BUILD_ID])
 

@@ -25,6 +25,8 @@ from support.product import AS_NOBODY
 from support.services import Agent, Daemon, detach, free_port, listed
 from support.users import public_folder, unprivileged
 
+pytestmark = pytest.mark.slow
+
 
 def describe(credentials, address, name, stub=agent_pb2_grpc.AgentStub):
     """The status with which the peer answers."""
