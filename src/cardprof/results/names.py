@@ -1,7 +1,6 @@
 """The overlays on an index: each location's function, and, when first asked for, its lines."""
 
 import shutil
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +11,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import DamagedFile
+from cardprof.results import checksummed
 from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, NAMES
 from cardprof.results.index.index import Index
@@ -67,10 +66,7 @@ def _path(index: Index, kind: type[Overlay]) -> Path:
 def load(index: Index, kind: type[Overlay]) -> Overlay | None:
     """Returns the index's overlay of this kind, or None if it is missing or damaged."""
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        content = memoryview(_path(index, kind).read_bytes())
-        if int.from_bytes(content[:4], "little") != zlib.crc32(content[4:]):
-            return None
-        overlay = msgspec.msgpack.decode(content[4:], type=kind)
+        overlay = msgspec.msgpack.decode(checksummed.read(_path(index, kind)), type=kind)
         is_complete = len(overlay.numbers) == 4 * len(index.locations)
         if overlay.stamp == index.summary.stamp and is_complete:
             return overlay
@@ -78,8 +74,7 @@ def load(index: Index, kind: type[Overlay]) -> Overlay | None:
 
 
 def _store(index: Index, overlay: Overlay) -> None:
-    body = msgspec.msgpack.encode(overlay)
-    write_atomically(_path(index, type(overlay)), zlib.crc32(body).to_bytes(4, "little") + body)
+    checksummed.write(_path(index, type(overlay)), msgspec.msgpack.encode(overlay))
 
 
 def restore_kept(index: Index, kept: FoundFolder) -> None:

@@ -1,7 +1,6 @@
 """The names and lines that were found for one card, and how they join those of a new search."""
 
 import logging
-import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cardprof.common.atomic import write_atomically
+from cardprof.results import checksummed
 from cardprof.symbols.model import Function, Rank, SourceFrame
 
 log = logging.getLogger(__name__)
@@ -62,10 +61,7 @@ class Kept(Generic[Value]):
         kept, path = cls(subject), folder / subject.file_name
         shape = tuple[list[subject.value_type], dict[bytes, tuple[int, bytes, bytes]]]  # type: ignore[name-defined]
         try:
-            content = path.read_bytes()
-            if content[:4] != _checksum(body := memoryview(content)[4:]):
-                raise ValueError("its checksum is wrong")
-            kept._values, entries = msgspec.msgpack.decode(body, type=shape)
+            kept._values, entries = msgspec.msgpack.decode(checksummed.read(path), type=shape)
             for key, (rank, offsets, numbers) in entries.items():
                 entry = _Entry(rank, np.frombuffer(offsets, "<u8"), np.frombuffer(numbers, "<u4"))
                 is_paired = len(entry.offsets) == len(entry.numbers)
@@ -102,7 +98,7 @@ class Kept(Generic[Value]):
             for key, entry in self._entries.items()
         }
         body = msgspec.msgpack.encode((values, entries))
-        write_atomically(folder / self._subject.file_name, _checksum(body) + body, durable=True)
+        checksummed.write(folder / self._subject.file_name, body, durable=True)
 
     def exchange(
         self,
@@ -169,7 +165,3 @@ def _joined(better: _Entry, other: _Entry) -> _Entry:
     """Returns both in order of offset. Where both have an offset, the better one's value stays."""
     offsets, firsts = np.unique(np.append(better.offsets, other.offsets), return_index=True)
     return _Entry(better.rank, offsets, np.append(better.numbers, other.numbers)[firsts])
-
-
-def _checksum(body: bytes | memoryview) -> bytes:
-    return zlib.crc32(body).to_bytes(4, "little")
