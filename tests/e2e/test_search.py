@@ -29,7 +29,10 @@ def stripped(cardprof, compile_c, tmp_path):
 def test_resolve_names_a_stored_result_and_changes_no_data(stripped, tmp_path):
     assert_three_to_one(stripped.by(), *[row["function"] for row in stripped.rows()[:2]])
     assert stripped.rows()[0]["function"].startswith("three_to_one+0x")
-    assert "cardprof why" in stripped.notes("report")
+    # The hint ends the table's notes. Those about the recording, which `info` has too, follow.
+    shared = stripped.notes("info").splitlines()
+    about_table = [note for note in stripped.notes("report").splitlines() if note not in shared]
+    assert "cardprof why" in about_table[-1]
     before = raw_digest(stripped), (stripped.path / "index/0/node").stat().st_mtime_ns
     (tmp_path / "three_to_one").unlink()
 
