@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 9
+INDEX_VERSION = 10
 
 
 class Thread(Struct, array_like=True):
