@@ -82,10 +82,33 @@ class Card:
     result: "Result"
     # What analyses have worked out from these names.
     remembered: dict[object, Any] = field(default_factory=dict)
+    sampled: "Card | None" = None  # For a card that `derived` returned: the result's own.
+
+    @property
+    def whole(self) -> "Card":
+        """The card as the result lists it, even if this one has a derived event's rows."""
+        return self.sampled or self
+
+    def derived(self, event: str, window_ns: tuple[int, int] | None = None) -> "Card":
+        """Returns this card with the rows of a derived event in the place of its samples.
+
+        `window_ns` clips them to a time, as the time column counts it.
+        """
+        from cardprof.results.index.derived import DerivedIndex
+
+        def with_rows(index: Index) -> Card:
+            return Card(self.entry, index, self.names, self.clock, self.result, sampled=self)
+
+        if (key := (DerivedIndex, event)) not in self.remembered:
+            self.remembered[key] = with_rows(DerivedIndex.of(self.index, event))
+        card = self.remembered[key]
+        return with_rows(card.index.clipped(*window_ns)) if window_ns else card
 
     @cached_property
     def lines(self) -> Lines:
         """Each location's lines. The first use may have to read DWARF, which is slow."""
+        if self.sampled:
+            return self.sampled.lines
         return names.load(self.index, Lines) or self.result.find_lines(self)
 
     def forget(self) -> None:

@@ -58,6 +58,9 @@ class Kind(enum.Enum):
     """What a module is, and so what its locations' offsets count from."""
 
     CUT = "cut"  # Not code: it stands for the missing callers of a stack.
+    # Nor are these two. Each has one location, and its path is the name of its frame.
+    COMMAND = "command"  # A kernel or a transfer, as a device ran it.
+    MARK = "mark"  # It says what a stack did or lacks, such as "[no launch stack]".
     FILE = "file"  # From the start of the file.
     JIT = "jit"  # From the start of the code load.
     LINUX = "linux"  # From Module.start, as for the next.
@@ -73,9 +76,11 @@ class Kind(enum.Enum):
 
 DYNAMIC = "[Dynamic]"
 CUT_STACK = "[cut stack]"
+DEVICE = "[device]"
 GPU_CODE = "some GPU code"  # Stands for a module among those without lines.
 _FIXED_NAMES = {
     Kind.CUT: CUT_STACK,
+    Kind.COMMAND: DEVICE,
     Kind.JIT: DYNAMIC,
     Kind.UNANNOUNCED: DYNAMIC,
     Kind.AMBIGUOUS: DYNAMIC,
@@ -105,6 +110,8 @@ class Module(Struct, eq=False, omit_defaults=True):
     range_starts: set[int] = field(default_factory=set)  # For AMBIGUOUS: each gets one row.
     load: CodeLoad | None = None
     process: ProcessFacts | None = None
+    is_kernel: bool = False  # For a COMMAND: it is no transfer.
+    why: "Explanation | None" = None  # For a MARK that stands for something unknown.
 
     @property
     def key(self) -> bytes:
@@ -114,7 +121,7 @@ class Module(Struct, eq=False, omit_defaults=True):
         """
         if self.load and self.load.way == Way.GPU:
             return f"gpu\0{self.load.object_identity}\0".encode() + self.load.name
-        if self.kind in (Kind.CUT, Kind.JIT):
+        if self.kind in (Kind.CUT, Kind.COMMAND, Kind.MARK, Kind.JIT):
             return b""
         start = self.start if self.kind in (Kind.LINUX, Kind.LINUX_MODULE) else 0
         return f"{self.kind.value}\0{self.identity}\0{start:x}\0".encode() + self.path
@@ -125,6 +132,8 @@ class Module(Struct, eq=False, omit_defaults=True):
 
     @property
     def name(self) -> str:
+        if self.kind == Kind.MARK:
+            return text(self.path)
         return DYNAMIC if self.is_dynamic else _FIXED_NAMES.get(self.kind) or text(self.file_name)
 
 

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from cardprof.common import vendors
-from cardprof.symbols.model import DYNAMIC, Function
+from cardprof.symbols.model import DEVICE, DYNAMIC, Function
 
 KERNELS, SCHEDULER, MATHS, COMPILER = "kernels", "scheduler", "maths library", "JIT compiler"
 RUNTIME, APPLICATION, LINUX = "runtime", "application", "Linux"
@@ -56,6 +56,8 @@ def _of_module(module: str) -> str:
 
 def category_of(function: Function) -> str:
     """Returns what a function is for, judged by its module and its name."""
+    if function.module == DEVICE:
+        return KERNELS if function.is_kernel else RUNTIME
     if function.module == DYNAMIC:
         if _BUILT_IN_MATHS.match(function.name):
             return MATHS

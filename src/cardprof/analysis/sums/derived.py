@@ -25,6 +25,7 @@ def kept(card: Card, name: str, make: Callable[[], bytes], read: Callable[[memor
     if path not in card.remembered:
         card.remembered[path] = read(memoryview(data := make()))
         with suppress(OSError):  # A read-only result only has to do this again.
-            if not path.parent.is_symlink():  # As a result from elsewhere might have it.
+            # A result from elsewhere might have links here.
+            if not (path.parent.is_symlink() or card.whole.index.derived.is_symlink()):
                 write_atomically(path, data)
     return cast(T, card.remembered[path])

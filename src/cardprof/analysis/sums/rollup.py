@@ -151,6 +151,8 @@ def axes_for(samples: Samples, columns: Iterable[str | None]) -> Axes | None:
     """Returns the axes of a rollup that can answer about these columns, if one would help."""
     if samples.span.stop - samples.span.start < 2 * BLOCK_ROWS or samples.mask is not None:
         return None
+    if not samples.card.index.is_stored:
+        return None
     asked = {*samples.wanted, *columns}
     return next((axes for axes in _AXES if asked <= {*axes}), None)
 

@@ -1,6 +1,7 @@
 """Grows the prefix tree of call stacks, from the decoder's moves."""
 
 import weakref
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,15 +25,21 @@ class CallTree:
             raise MemoryError
         return leaves
 
-    def add_alone(self, locations: NDArray[np.uint32]) -> NDArray[np.uint32]:
-        """Adds stacks of one frame, and returns their nodes.
+    def extend(
+        self, nodes: NDArray[Any], locations: NDArray[Any], bounds: NDArray[Any]
+    ) -> NDArray[np.uint32]:
+        """Returns the nodes of stacks that continue those in `nodes`.
 
-        This overwrites a stack that the decoder's moves refer to, so `add` must not follow it.
+        The nth gains locations[bounds[n] : bounds[n + 1]], outermost first.
         """
-        distinct, numbers = np.unique(locations, return_inverse=True)
-        moves = np.zeros(len(distinct), native.MOVE)
-        moves["added"] = 1
-        return self.add(moves, distinct.astype(np.uint32))[numbers]
+        leaves = np.array(nodes, np.uint32)
+        edges, frames = np.array(bounds, np.uint64), np.array(locations, np.uint32)
+        if len(edges) != len(leaves) + 1 or edges.max() > len(frames):
+            raise ValueError("the bounds do not fit the stacks")
+        paths = edges.ctypes.data, frames.ctypes.data
+        if not native.extend_stacks(self._handle, leaves.ctypes.data, len(leaves), *paths):
+            raise MemoryError
+        return leaves
 
     def take_nodes(self) -> NDArray[np.void]:
         """Returns the nodes made since the last call, as a view that the next add spoils."""

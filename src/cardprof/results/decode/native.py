@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cardprof.common.native import native_path
 
 LINUX_SPACE, GUEST_SPACE = 0, 1
+ROOT_NODE, CUT_NODE = 0, 1  # The empty stack, and the one that has only the mark of a cut.
 MACHINES = {"x86_64": 1, "aarch64": 2}
 RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER = range(3)
 
@@ -105,6 +106,7 @@ switches = _function("switches", c_size_t, _PTR, c_size_t, ctypes.c_uint16, c_ui
 new_tree = _function("new_tree", _PTR)
 free_tree = _function("free_tree", None, _PTR)
 add_stacks = _function("add_stacks", c_int, _PTR, _PTR, c_size_t, _PTR, c_size_t, _PTR)
+extend_stacks = _function("extend_stacks", c_int, _PTR, _PTR, c_size_t, _PTR, _PTR)
 take_nodes = _function("take_nodes", _PTR, _PTR, _SIZE_OUT)
 _TREE_AND_STACKS = POINTER(Labelled), POINTER(Stacks)
 relabel = _function("relabel", _PTR, *_TREE_AND_STACKS, c_int, _PTR, _SIZE_OUT)

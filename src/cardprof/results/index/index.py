@@ -35,6 +35,8 @@ class Index:
     Each mapped column holds a descriptor until the index is closed.
     """
 
+    is_stored = True  # Otherwise its rows serve one question, and their sums are not worth keeping.
+
     def __init__(self, folder: Path, raw_bytes: int) -> None:
         self.folder = folder
         self.derived = folder / seal.DERIVED  # What analyses keep. New names empty it.
@@ -70,20 +72,21 @@ class Index:
         was_checked = seal.was_checked(folder)
         if not (was_checked or seal.is_whole(folder)):
             raise StaleIndex
-        self.columns = {name: self._mapped(name, kind) for name, kind in COLUMNS.items()}
-        self.nodes = self._mapped("nodes", native.NODE)
-        self.locations = self._mapped("locations", native.LOCATION)
-        self.is_in_a_stack = self._mapped("is_in_a_stack", bool)  # For each location.
-        self.self_sums = self._mapped("self_sums", SELF_SUM)
-        self.turns = self._mapped("turns", native.TURN)  # Each CPU's are in order of time.
-        self._counts = self._mapped("counts", "<f8")
-        self._modules = self._mapped("modules", np.uint8).data
+        self.columns = {name: self.mapped(name, kind) for name, kind in COLUMNS.items()}
+        self.nodes = self.mapped("nodes", native.NODE)
+        self.locations = self.mapped("locations", native.LOCATION)
+        self.is_in_a_stack = self.mapped("is_in_a_stack", bool)  # For each location.
+        self.self_sums = self.mapped("self_sums", SELF_SUM)
+        self.turns = self.mapped("turns", native.TURN)  # Each CPU's are in order of time.
+        self._counts = self.mapped("counts", "<f8")
+        self._modules = self.mapped("modules", np.uint8).data
         if not was_checked:
             if not self._is_sound():
                 raise StaleIndex
             seal.mark_checked(folder)
 
-    def _mapped(self, name: str, kind: Any) -> NDArray[Any]:
+    def mapped(self, name: str, kind: Any) -> NDArray[Any]:
+        """Returns one of the index's files as an array."""
         with open(self.folder / name, "rb") as file:
             if not os.fstat(file.fileno()).st_size:
                 return np.empty(0, kind)
@@ -140,7 +143,7 @@ class Index:
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.folder / "trace" if self.summary.has_trace else None)
+        return Trace(self.folder / "trace" if self.summary.has_trace else None, len(self.nodes))
 
     def gpu_readings(self, number: int, device: GpuDevice) -> NDArray[Any]:
         """Returns the readings of one GPU's counters, in order of time."""

@@ -16,13 +16,14 @@ from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.decode.announcements import Announcements
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
-from cardprof.results.index import seal, session_summary
+from cardprof.results.index import derived, seal, session_summary
 from cardprof.results.index.index import Index
 from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
 from cardprof.results.process_history import ProcessHistory
+from cardprof.results.trace import device_time
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Module
@@ -192,6 +193,10 @@ class Indexer:
         self._measures.finish(self._losses)
         self._trace.finish(summary)
         self._gpu.finish(self._trace, decoder, self._rows)
+        if work := device_time.rows(
+            self._trace.commands, self._trace.lists, decoder.location, self._rows
+        ):
+            derived.write(self._folder, summary, *work)
         self._rows.finish(decoder.locations())
         decoder.close()
         modules = list(dict.fromkeys([*decoder.modules, *self._replay.files.made_at_run_time]))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cardprof.results.decode.call_tree import CallTree
+from cardprof.results.decode.native import ROOT_NODE
 from cardprof.results.index.summary import Summary
 
 Columns = dict[str, NDArray[Any]]
@@ -58,8 +59,27 @@ class RowWriter:
         self._write(decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)})
 
     def add_stackless(self, columns: Columns) -> None:
-        """Writes samples that have only a location. They must come after all that have stacks."""
-        self._write(columns | {"node": self._tree.add_alone(columns["location"])})
+        """Writes samples that have a location, but no stack from the decoder.
+
+        If there is a column `caller`, each continues the stack that has that node.
+        """
+        columns = dict(columns)
+        callers = columns.pop("caller", np.full(len(columns["time"]), ROOT_NODE))
+        self._write(columns | {"node": self.extend(callers, columns["location"])})
+
+    def extend(
+        self, nodes: NDArray[Any], locations: NDArray[Any], bounds: NDArray[Any] | None = None
+    ) -> NDArray[np.uint32]:
+        """Returns the nodes of the stacks that continue those in `nodes` by further locations.
+
+        The nth gains locations[n], or with `bounds` locations[bounds[n] : bounds[n + 1]], outermost
+        first. A new stack continues ROOT_NODE, or CUT_NODE if its outer frames are missing.
+        """
+        if bounds is None:
+            bounds = np.arange(len(nodes) + 1)
+        leaves = self._tree.extend(nodes, locations, bounds)
+        self._write_nodes(self._tree.take_nodes())
+        return leaves
 
     def _write(self, columns: Columns) -> None:
         """Appends rows to the columns' files, and adds them to the sums.

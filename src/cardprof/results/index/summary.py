@@ -67,6 +67,17 @@ class EventSummary(Struct):
     counts_more: bool = False  # Its total includes time in a mode (user or Linux) not sampled.
 
 
+class DerivedEvent(Struct):
+    """An event whose rows are stretches of time, worked out from other data."""
+
+    name: str
+    noun: str  # What one row is, such as "command". Its plural ends in s.
+    threads: list[Thread]
+    # Whether the rows' times are measured, and not estimated from samples.
+    is_exact: bool = False
+    notes: list[str] = []  # For every table of this event.
+
+
 class GpuDevice(Struct):
     """A GPU that was sampled, or whose counters were read."""
 
@@ -124,6 +135,7 @@ class Summary(Struct):
 
     rows: int = 0
     events: list[EventSummary] = []
+    derived: list[DerivedEvent] = []  # Their rows are stored apart from the samples.
     stalls: list[str] = []  # The reasons for which a GPU's sampled warps waited.
     counters: list[CounterSummary] = []
     analysis: bytes = b""  # An Analysis message.

@@ -57,9 +57,10 @@ class TraceIndexer:
         self._thread_names: dict[tuple[int, int], str] = {}
         self._callers: set[Image] = set()  # Of OpenCL.
         self._pids_by_note: dict[str, list[int]] = defaultdict(list)
-        # For placing a GPU's samples.
+        # For placing a GPU's samples, and for the derived events.
         self.sampled: list[gpu_log.SampledLog] = []
         self.commands = tables.joined("commands", [])
+        self.calls = tables.joined("calls", [])
 
     def add(self, part: Trace) -> None:
         if part.stream not in self._logs:
@@ -93,7 +94,7 @@ class TraceIndexer:
         for thread in (*summary.threads, *self.lists.threads):
             thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
         finished = self._tables(summary)
-        self.commands = finished["commands"]
+        self.commands, self.calls = finished["commands"], finished["calls"]
         self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
         self.lists.texts = list(self._number.text.numbers)
         self.lists.shapes = list(self._number.shape.numbers)

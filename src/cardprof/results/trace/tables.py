@@ -18,13 +18,15 @@ Columns = dict[str, NDArray[Any]]
 _SPAN = {"name": "<u4", "thread": "<u4", "start": "<i8", "end": "<i8"}
 # Commands are sorted by purpose, name and duration, and calls by name and duration. Any selection
 # of them is then sorted too, so statistics need neither a sort nor a table of their own.
+# `node` is the stack of the call in the index's tree, without the kernel. If a call that should
+# have a stack has none, it is a marked frame. A call that neither enqueues nor waits has the root.
 SCHEMAS = {
     "commands": _SPAN
     | dict.fromkeys(("enqueued", "queued", "submitted"), "<i8")
     | {"purpose": "u1", "device": "<u4", "queue": "<u4", "bytes": "<u8", "shape": "<u4"}
     # `exclusive` is the time in which no earlier command of the device was still running.
-    | {"build": "<i4", "exclusive": "<i8", "is_slow": "?"},
-    "calls": _SPAN | {"status": "<i4"},
+    | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"},
+    "calls": _SPAN | {"status": "<i4", "node": "<u4"},
     "spans": _SPAN
     | {"type": "u1", "domain": "<u4", "metadata": "<u4", "is_open": "?", "is_slow": "?"},
     "counters": _SPAN | {"type": "u1", "domain": "<u4", "bits": "<i8"},
@@ -94,8 +96,8 @@ def write(folder: Path, tables: Mapping[str, Columns], lists: Lists) -> None:
 class Trace:
     """One card's tables, each read when it is asked for. `folder` is None if nothing was traced."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None, node_count: int) -> None:
+        self._folder, self._node_count = folder, node_count
         self._tables: dict[str, Columns] = {}
 
     @cached_property
@@ -127,6 +129,8 @@ class Trace:
             if name in _LISTS and len(column):  # noqa: SIM102
                 if column.max() >= len(getattr(self.lists, _LISTS[name])):
                     raise self._damage()
+        if "node" in columns and columns["node"].max(initial=0) >= self._node_count:
+            raise self._damage()
         return columns
 
     def _damage(self) -> DamagedFile:

@@ -92,6 +92,19 @@ EXPORT int cardprof_add_stacks(struct call_tree *tree, const struct move *moves,
     return 1;
 }
 
+// Continues each stack in `nodes` by the locations from bounds[n] to bounds[n + 1], outermost
+// first, and replaces its node by the new innermost one. Returns 0 if memory ran out.
+EXPORT int cardprof_extend_stacks(struct call_tree *tree, uint32_t *nodes, size_t count,
+                                  const uint64_t *bounds, const uint32_t *locations) {
+    if (setjmp(out_of_memory)) return 0;
+    for (size_t n = 0; n < count; n++)
+        for (size_t frame = bounds[n]; frame < bounds[n + 1]; frame++) {
+            uint32_t home = hash(nodes[n], locations[frame]) % BUCKETS;
+            nodes[n] = child_at(tree, home, nodes[n], locations[frame]);
+        }
+    return 1;
+}
+
 // Returns the nodes that were made since the last call.
 EXPORT const uint64_t *cardprof_take_nodes(struct call_tree *tree, size_t *count) {
     *count = tree->new_nodes.size;
