@@ -116,6 +116,7 @@ def label(card: Card, keys: Sequence[str], inline: bool = False) -> Labels:
 
     By function alone, and without `inline`, the labels are the functions' own numbers.
     """
+    card = card.whole  # Derived events have the same locations.
     if (question := (Labels, tuple(keys), inline)) not in card.remembered:
         card.remembered[question] = _label(card, keys, inline)
     return card.remembered[question]  # type: ignore[no-any-return]

@@ -14,8 +14,10 @@ from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.span_labels import Moments
+from cardprof.analysis.select.window import Window
 from cardprof.analysis.sums.sums import amounts
 from cardprof.common.errors import CardprofError
+from cardprof.results.index.summary import DerivedEvent
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
 
@@ -56,6 +58,12 @@ class Selected:
     def is_gpu(self) -> bool:
         events = (event for samples in self.cards for event in samples.card.index.summary.events)
         return any(event.is_gpu and event.name == self.event for event in events)
+
+    @cached_property
+    def derived(self) -> DerivedEvent | None:
+        """The event's description, if its rows are stretches of time and not samples."""
+        events = (event for samples in self.cards for event in samples.card.index.summary.derived)
+        return next((event for event in events if event.name == self.event), None)
 
     @cached_property
     def count(self) -> int:
@@ -105,10 +113,11 @@ def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) 
 
 
 def event_names(result: Result) -> list[str]:
-    """Returns the sampled events. Those with samples come first, and a GPU's before a CPU's."""
+    """Returns the events: first those with samples, a GPU's before a CPU's, then the derived."""
     events = [event for card in result.cards for event in card.index.summary.events]
     events.sort(key=lambda event: (not event.samples, not event.is_gpu))
-    return list(dict.fromkeys(event.name for event in events))
+    derived = [event.name for card in result.cards for event in card.index.summary.derived]
+    return list(dict.fromkeys([*(event.name for event in events), *derived]))
 
 
 def comparable_events(result: Result, event: str) -> list[str]:
@@ -117,7 +126,9 @@ def comparable_events(result: Result, event: str) -> list[str]:
     A GPU and a CPU share no code, so a table about one has no column for the other.
     """
     is_gpu = {e.name: e.is_gpu for card in result.cards for e in card.index.summary.events}
-    return [name for name in event_names(result) if is_gpu[name] == is_gpu.get(event, False)]
+    if event not in is_gpu and event in event_names(result):  # It is derived.
+        return [event]
+    return [name for name in event_names(result) if is_gpu.get(name) == is_gpu.get(event, False)]
 
 
 def select(result: Result, selection: Selection) -> Selected:
@@ -132,14 +143,19 @@ def select(result: Result, selection: Selection) -> Selected:
     cards, notes = [], []
     seen: dict[str, list[Values | None]] = {key: [] for key in selection.patterns}
     for card in result.cards:
+        time_ns = selection.time_ns
+        if any(derived.name == event for derived in card.index.summary.derived):
+            window = Window.of(card, time_ns)
+            card = card.derived(event, (window.first_ns, window.end_ns) if time_ns else None)
+            time_ns = None  # Its rows are clipped already.
         sampled = card.index.summary.events
         if any(is_chosen := [summary.name == event for summary in sampled]):
-            samples = Samples(card, _span(card, selection.time_ns), {"event": np.array(is_chosen)})
+            samples = Samples(card, _span(card, time_ns), {"event": np.array(is_chosen)})
             _narrow(samples, selection, seen)
             cards.append(samples)
         elif sampled:
             notes.append(
-                f"{card.entry.name} is left out: it did not sample {event}. Try --event "
+                f"{card.entry.name} is left out: it did not record {event}. Try --event "
                 f"{sampled[0].name}."
             )
     for key, patterns in selection.patterns.items():
@@ -162,7 +178,9 @@ def _narrow(samples: Samples, selection: Selection, seen: dict[str, list[Values 
     """Applies the selection's patterns to `samples`, and adds each key's values to `seen`."""
     card, masks = samples.card, []
     moments = Moments.of_samples(card, samples.span)
-    if paused := card.index.summary.paused:
+    # A device's commands have pauses of their own, and those are left out already.
+    is_work = "command" in card.index.columns and card.index.columns["command"].max(initial=-1) >= 0
+    if (paused := card.index.summary.paused) and not is_work:
         masks.append(~within(paused, moments.times))
     for key, patterns in selection.patterns.items():
         is_wanted = partial(matches, key, patterns=patterns)

@@ -27,11 +27,16 @@ class Moments:
     thread_list: Sequence[Thread]
     # Which of them are a GPU's samples, and the row of each one's launch, or -1.
     launches: tuple[Array, Array] | None = None
+    commands: Array | None = None  # If each is a command being enqueued: its row in that table.
 
     @classmethod
     def of_samples(cls, card: Card, rows: slice = slice(None)) -> "Moments":
         columns, summary = card.index.columns, card.index.summary
         moments = cls(columns["time"][rows], columns["thread"][rows], summary.threads)
+        if "moment" in columns:  # The rows are a derived event's.
+            moments.times = columns["moment"][rows]
+            if columns["command"].max(initial=-1) >= 0:
+                moments.commands = columns["command"][rows]
         if summary.stalls:
             gpu_rows, launches = card.index.launches
             first, end, _ = rows.indices(summary.rows)
@@ -61,9 +66,14 @@ class LabelledSpans:
     # A GPU's sample belongs where its launch does. This gives the moments of all launches.
     of_launches: Callable[[], Moments] | None = None
     are_launches: bool = False
+    first_launch: int | None = None  # From this span on, there is one for each launch.
 
     def label(self, moments: Moments) -> tuple[Array, list[Values]]:
         """Returns the label of each moment's innermost span, and the values of the labels."""
+        if moments.commands is not None and self.first_launch is not None:
+            others, of_launch = self._apart_from_launches(moments.commands, self.first_launch)
+            labels, values = others.label(moments)
+            return np.where(labels, labels, of_launch), values
         labels = np.zeros(len(moments.times), np.int64)
         for spans, rows in self._by_owner(np.arange(len(self.labels)), moments):
             times = moments.times[rows]
@@ -79,6 +89,9 @@ class LabelledSpans:
     def cover(self, moments: Moments, is_wanted: Callable[[Values], bool]) -> Array:
         """Returns whether each moment is in any wanted span, however deeply nested."""
         wanted = np.array([False, *map(is_wanted, self.values[1:])])
+        if moments.commands is not None and self.first_launch is not None:
+            others, of_launch = self._apart_from_launches(moments.commands, self.first_launch)
+            return np.asarray(others.cover(moments, is_wanted) | wanted[of_launch])
         covered = np.zeros(len(moments.times), bool)
         for spans, rows in self._by_owner(np.flatnonzero(wanted[self.labels]), moments):
             covered[rows] = (
@@ -89,6 +102,15 @@ class LabelledSpans:
             each = self.cover(launches, is_wanted) if launches else wanted[self.labels]
             covered[moments.launches[0]] = np.append(each, False)[moments.launches[1]]
         return covered
+
+    def _apart_from_launches(self, commands: Array, first: int) -> tuple["LabelledSpans", Array]:
+        """Returns the spans that are no launches, and the label of each command's own span.
+
+        A command does not belong to the launch that happened to run while it was enqueued.
+        """
+        of_launches = np.append(self.labels[first:], 0)
+        others = replace(self, labels=self.labels[:first], first_launch=None)
+        return others, of_launches[np.minimum(commands, len(of_launches) - 1)]
 
     def without_domain(self, domain: str) -> "LabelledSpans":
         """Returns a copy in which the spans of this domain have no label."""
@@ -178,7 +200,13 @@ def frames(card: Card) -> LabelledSpans:
         for name in ("start", "end", "thread", "name", "domain", "is_slow")
     )
     return LabelledSpans(
-        starts, ends, threads, *_labelled(texts, *keys), trace.lists.threads, is_per_thread=False
+        starts,
+        ends,
+        threads,
+        *_labelled(texts, *keys),
+        trace.lists.threads,
+        is_per_thread=False,
+        first_launch=int(rows.sum()),
     )
 
 
@@ -202,6 +230,7 @@ def kernels(card: Card) -> LabelledSpans:
         is_per_thread=False,
         is_nested=False,
         are_launches=True,
+        first_launch=0,
     )
 
 
