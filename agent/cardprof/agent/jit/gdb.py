@@ -56,7 +56,7 @@ class GdbInterface(Stream):
         self.interval_s = FAST_INTERVAL_S
         if self._file < 0:
             try:
-                self._file = os.open(f"/proc/{self._process.pid}/mem", os.O_RDONLY)
+                self._file = os.open(f"/proc/{self._process.living_thread()}/mem", os.O_RDONLY)
             except OSError:
                 if not self._process.alive():
                     raise OSError(0, "the process had ended") from None

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from cardprof.agent.processes import memory_image
+from cardprof.agent.processes import memory_image, moved_code
 from cardprof.agent.processes.process import Process
 from cardprof.agent.spool.journal import Journal
 from cardprof.agent.system_calls import memory_file
@@ -68,6 +68,27 @@ class FileKeeper:
             self._complete(mapping, descriptor)
         else:
             self._queue(mapping.time_ns, partial(self._complete, mapping, descriptor))
+
+    def record_if_moved(self, process: Process, memory: Mapping, origin: Mapped) -> None:
+        """Records the pages of `memory` that hold a file's code as mappings of that file.
+
+        `origin` is another mapping of the file in this process, which shows where it was loaded.
+        """
+
+        def compare() -> None:
+            if (kept := self._kept.get(origin.mapping.identity)) is not None:
+                descriptor = os.dup(kept)
+            elif (opened := self._open(process, origin)) is not None:
+                descriptor = opened
+            else:
+                return
+            try:
+                for copy in moved_code.copies(process, memory, origin.mapping, descriptor):
+                    self._complete(copy, os.dup(descriptor))
+            finally:
+                os.close(descriptor)
+
+        self._queue(memory.time_ns, compare)
 
     def complete_ns(self, now_ns: int) -> int:
         """Returns the time until which all mappings and files have been recorded."""
@@ -155,9 +176,10 @@ class FileKeeper:
                     yield os.open(path, os.O_RDONLY), found.st_ino == mapped.inode
         with suppress(OSError, OverflowError, ValueError, DamagedFile):
             if mapping.path == _VDSO:
-                yield _vdso_image(mapping), True
+                yield _vdso_image(mapping, process.living_thread()), True
             else:
-                yield memory_image.rebuild(mapping), self._still_mapped(process, mapped)
+                image = memory_image.rebuild(mapping, process.living_thread())
+                yield image, self._still_mapped(process, mapped)
 
     @staticmethod
     def _still_mapped(process: Process, mapped: Mapped) -> bool:
@@ -190,12 +212,12 @@ class FileKeeper:
             mapping.problem = "the agent had too many files open; raise its LimitNOFILE"
 
 
-def _vdso_image(mapping: Mapping) -> int:
+def _vdso_image(mapping: Mapping, tid: int) -> int:
     """Returns the descriptor of a copy of the process's vDSO.
 
     All 64-bit processes share one vDSO, so the agent's serves even if that process is gone.
     """
-    pid, start, size = mapping.pid, mapping.start, mapping.size
+    pid, start, size = tid, mapping.start, mapping.size
     if start >= 1 << 32:
         pid = os.getpid()
         with open("/proc/self/maps", "rb") as maps:

@@ -17,10 +17,10 @@ MAX_BYTES = 256 << 20
 _POINTER_TAGS = {3, 4, 5, 6, 7, 17, 23, 0x6FFFFEF5}
 
 
-def rebuild(mapping: Mapping) -> int:
-    """Returns a descriptor of the rebuilt file."""
-    with open(f"/proc/{mapping.pid}/mem", "rb", buffering=0) as memory:
-        base = _header_address(mapping)
+def rebuild(mapping: Mapping, tid: int) -> int:
+    """Returns a descriptor of the rebuilt file. `tid` is a living thread of the process."""
+    with open(f"/proc/{tid}/mem", "rb", buffering=0) as memory:
+        base = _header_address(mapping, tid)
         headers = ElfHeaders(lambda size, offset: os.pread(memory.fileno(), size, base + offset))
         segments = headers.segments()
         loaded = [segment for segment in segments if segment.type == PT_LOAD]
@@ -42,10 +42,10 @@ def rebuild(mapping: Mapping) -> int:
             return os.dup(image.fileno())
 
 
-def _header_address(mapping: Mapping) -> int:
+def _header_address(mapping: Mapping, tid: int) -> int:
     """Returns the nearest address, at or below this mapping, of the same file's first page."""
     first_pages: dict[bytes, int] = {}
-    with open(f"/proc/{mapping.pid}/maps", "rb") as maps:
+    with open(f"/proc/{tid}/maps", "rb") as maps:
         for line in maps:
             span, _, offset, _, inode, *_ = line.split(maxsplit=5)
             start, end = (int(bound, 16) for bound in span.split(b"-"))

@@ -12,6 +12,16 @@ from cardprof.common.perf_abi import DELETED
 from cardprof.common.side_band import Mapped, kind_of_path
 from cardprof.proto.raw_pb2 import Mapping, Task
 
+_FILES_OF_MEMORY = ("maps", "environ", "cmdline", "auxv")
+
+
+def _has_lost_its_memory(tid: int) -> bool:
+    try:
+        os.readlink(f"/proc/{tid}/exe")
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
+
 
 class Process:
     """One process. Files are opened with its rights, and by its view of the file system.
@@ -25,6 +35,7 @@ class Process:
         self.born_ns = born_ns
         self.code_files: list[Mapping] = []
         self.announces = False  # Whether any of its streams has given data.
+        self.failed_comparisons = 0  # Of memory with the file that used to be in its place.
         self._assumed_user = assumed_user
         self._folders: dict[bytes, int] = {}
 
@@ -49,13 +60,24 @@ class Process:
         """Forgets what was known of the program that it has just replaced."""
         self.code_files = []
         self.announces = False
+        self.failed_comparisons = 0
         if self.alive():
             self.__dict__.pop("_status", None)
 
+    def living_thread(self) -> int:
+        """Returns the id through which /proc and process_vm_readv reach its memory and files.
+
+        That is the pid, unless the main thread has exited and left the others running.
+        """
+        if not _has_lost_its_memory(self.pid):
+            return self.pid
+        return next((tid for tid in self.threads() if not _has_lost_its_memory(tid)), self.pid)
+
     def read(self, name: str) -> bytes:
         """Returns a file of /proc/PID, or nothing if the process is gone."""
+        thread = self.living_thread() if name in _FILES_OF_MEMORY else self.pid
         try:
-            return Path(f"/proc/{self.pid}/{name}").read_bytes()
+            return Path(f"/proc/{thread}/{name}").read_bytes()
         except OSError:
             return b""
 
@@ -103,7 +125,7 @@ class Process:
             with acting_as(user):
                 return os.open(path, flags, dir_fd=folder)
         try:
-            root = os.open(f"/proc/{self.pid}/root", os.O_PATH)
+            root = os.open(f"/proc/{self.living_thread()}/root", os.O_PATH)
         except OSError:  # It is gone, and most processes share the agent's root.
             root = os.open("/", os.O_PATH)
         try:
@@ -113,13 +135,14 @@ class Process:
 
     def ways_to_mapped_file(self, mapping: Mapping) -> Iterator[str]:
         """Yields paths in /proc that may reach a mapped file which has no name left."""
-        yield f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.start + mapping.size:x}"
+        span = f"{mapping.start:x}-{mapping.start + mapping.size:x}"
+        yield f"/proc/{self.living_thread()}/map_files/{span}"
         wanted = mapping.path.removesuffix(DELETED) + DELETED
         yield from (link for link, path in self.open_files() if path == wanted)
 
     def open_files(self) -> Iterator[tuple[str, bytes]]:
         """Yields the links in /proc to its program and its open files, each with its target."""
-        base = f"/proc/{self.pid}"
+        base = f"/proc/{self.living_thread()}"
         with suppress(OSError):
             for link in [f"{base}/exe", *(f"{base}/fd/{n}" for n in os.listdir(f"{base}/fd"))]:
                 with suppress(OSError):
@@ -145,15 +168,18 @@ class Process:
         for tid in self.threads():
             name = self.read(f"task/{tid}/comm").removesuffix(b"\n")
             yield Task(kind=Task.NAME, time_ns=time_ns, pid=self.pid, tid=tid, name=name)
+        yield from (mapped for mapped, is_code in self.mappings(time_ns) if is_code)
+
+    def mappings(self, time_ns: int) -> Iterator[tuple[Mapped, bool]]:
+        """Yields all that it has mapped, in order of address, and whether each is executable."""
         for line in self.read("maps").splitlines():
             span, rights, offset, _, inode, *rest = line.split(maxsplit=5)
-            if b"x" in rights:
-                start, end = (int(bound, 16) for bound in span.split(b"-"))
-                path = rest[0] if rest else b"//anon"
-                mapping = Mapping(kind=kind_of_path(path), time_ns=time_ns, pid=self.pid, path=path)
-                mapping.start, mapping.size = start, end - start
-                mapping.file_offset = int(offset, 16)
-                yield Mapped(mapping, int(inode))
+            start, end = (int(bound, 16) for bound in span.split(b"-"))
+            path = rest[0] if rest else b"//anon"
+            mapping = Mapping(kind=kind_of_path(path), time_ns=time_ns, pid=self.pid, path=path)
+            mapping.start, mapping.size = start, end - start
+            mapping.file_offset = int(offset, 16)
+            yield Mapped(mapping, int(inode)), b"x" in rights
 
     def close(self) -> None:
         while self._folders:

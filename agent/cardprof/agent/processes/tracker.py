@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from cardprof.agent.perf.ring import Ring
+from cardprof.agent.processes import moved_code
 from cardprof.agent.processes.descendants import Descendants
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.processes.process import Process
@@ -82,7 +83,10 @@ class Tracker:
 
     def adopt(self, pid: int, time_ns: int) -> None:
         """Describes a process that was running before the session."""
-        self._apply(self._process(pid).present_state(time_ns))
+        process = self._process(pid)
+        self._apply(process.present_state(time_ns))
+        for memory, origin in moved_code.beside_files(process, time_ns):
+            self._files.record_if_moved(process, memory, origin)
 
     def pids(self) -> list[int]:
         """Returns the processes that it follows. Any thread may call this."""
@@ -143,6 +147,8 @@ class Tracker:
         self._files.record(process, mapped)
         if mapping.kind == Mapping.FILE:
             process.code_files.append(mapping)
+        elif mapping.kind == Mapping.MEMORY and (origin := moved_code.covered(process, mapping)):
+            self._files.record_if_moved(process, mapping, origin)
         for listener in self.listeners:
             listener.on_mapping(process, mapped)
 
