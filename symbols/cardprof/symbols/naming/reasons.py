@@ -87,8 +87,14 @@ def for_address(module: Module, attempts: tuple[Attempt, ...] = ()) -> Explanati
             "have the runtime write a jitdump stamped with CLOCK_MONOTONIC, or flush each map line"
         )
     elif module.kind == Kind.REPLACED:
-        reason = "replaced: the program put memory without a file in the place of its own code"
-        fix = "record it without moving its code to large pages, as `node --use-largepages` does"
+        reason = (
+            "replaced: the program put memory without a file in the place of its own code, and "
+            "that memory was not seen to hold the file's bytes"
+        )
+        fix = (
+            "if it only moves its code to large pages, record it with `cardprof record` and an "
+            "agent that may read its memory (CAP_SYS_PTRACE), or without moving its code"
+        )
     elif module.kind == Kind.UNMAPPED:
         reason = "unmapped: no recorded mapping held this address at that time"
         fix = f"see whether `cardprof info` tells of lost records or an early end; {_FIRMWARE}"
