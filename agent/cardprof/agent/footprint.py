@@ -1,17 +1,18 @@
 """Keeps the agent small and quiet. Its entry points import this before gRPC."""
 
 import ctypes
-import os
 import sys
 from contextlib import suppress
+
+from cardprof.common.environment import configure_grpc
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _libc = ctypes.CDLL(None)
 
 
 def shrink() -> None:
-    """Keeps gRPC from logging and from loading what it does not need, and tunes malloc."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    """Configures gRPC, keeps it from loading what it does not need, and tunes malloc."""
+    configure_grpc()
     # gRPC has its own TLS, but imports these if it can. `ssl` alone maps 4 MB of OpenSSL.
     for unused in ("ssl", "grpc_tools", "grpc_reflection"):
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]

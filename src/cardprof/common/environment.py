@@ -18,7 +18,17 @@ def original_environment() -> dict[bytes, bytes]:
     return {name.removeprefix(HIDDEN_PREFIX): value for name, value in found.items()}
 
 
-def quieten_libraries() -> None:
-    """Keeps gRPC from writing to standard error, and numpy from starting threads that spin."""
+def configure_grpc() -> None:
+    """Keeps gRPC from writing to standard error, and has it resolve names as the system does.
+
+    Its own resolver knows only DNS and /etc/hosts, so it misses names such as `card.local`. Call
+    this before gRPC is imported.
+    """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+
+
+def quieten_libraries() -> None:
+    """Configures gRPC, and keeps numpy from starting threads that spin."""
+    configure_grpc()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
