@@ -57,7 +57,7 @@ class Places:
         self.settings, self.result_files, self.linux_release = settings, result_files, linux_release
         self._cache, self._card = cache, card
         self._indexes: dict[str, DirectoryIndex] = {}
-        self._dead_servers: dict[str, OSError] = {}
+        self._servers = {address: debuginfod.Server(address) for address in settings.debuginfod}
 
     def indexes(self, kind: DirKind) -> Iterator[DirectoryIndex]:
         """Yields the index of each search directory that serves this kind."""
@@ -166,15 +166,8 @@ class Places:
         return self._cache.add(identity, self._card(identity, debug))
 
     def _download(self, server: str, identity: str, what: str) -> Path:
-        if server in self._dead_servers:  # Wait for its timeout once, not for every module.
-            raise self._dead_servers[server]
-        try:
-            parts = debuginfod.download(server, identity, what)
-            return self._cache.add(identity, parts, under=DOWNLOADS)
-        except OSError as error:
-            if not isinstance(error, FileNotFoundError):
-                self._dead_servers[server] = error
-            raise
+        store = partial(self._cache.add, identity, under=DOWNLOADS)
+        return self._servers[server].download(identity, what, store)
 
 
 def _is_build_id(identity: str) -> bool:
