@@ -1,6 +1,9 @@
 """The OpenCL runtimes that the tests run kernels on."""
 
+import functools
+import os
 import re
+import subprocess
 import sys
 
 from support import needs
@@ -8,6 +11,13 @@ from support import needs
 THREE_TO_ONE, GAUSSIAN = (
     needs.ROOT / f"examples/{name}.py" for name in ("three_to_one", "gaussian")
 )
+
+
+@functools.cache
+def _has_pocl():
+    listing = "import pyopencl; print(pyopencl.get_platforms())"
+    done = subprocess.run([sys.executable, "-c", listing], capture_output=True, text=True)
+    return "Portable Computing Language" in done.stdout
 
 
 def runtime(name, cache):
@@ -23,6 +33,8 @@ def runtime(name, cache):
         icd = str(folder / "lib/libintelocl.so")
         chosen = {"OCL_ICD_VENDORS": icd, "OCL_ICD_FILENAMES": icd, "PYOPENCL_CTX": "intel"}
         return folder / "bin/python", variables | chosen | {"LD_LIBRARY_PATH": str(folder / "lib")}
+    if os.uname().machine != "x86_64" and not _has_pocl():  # There, pip has installed it.
+        needs.missing("PoCL, such as Debian's pocl-opencl-icd")
     return sys.executable, variables | {"POCL_KERNEL_CACHE": str(int(name == "pocl"))}
 
 
