@@ -69,8 +69,12 @@ def labelled(context: Context, labels: dict[int, int], numbers: Array) -> Array:
     return translated(numbers, lambda n: labels.get(n) or context.number.text(f"GPU {n}"))
 
 
-def join(context: Context, events: Array, tids: Array, raw: Array) -> None:
-    """Gives each command the thread and time of its call, or else its process and its start."""
+def join(context: Context, events: Array, tids: Array, raw: Array) -> Array:
+    """Returns the row of each command's call among the events, or -1.
+
+    It also gives each command the thread and time of that call, or else its process and its start.
+    """
+    rows = np.full(len(raw), -1)
     calls = np.flatnonzero(events["kind"] == Kind.CALL)
     calls = calls[np.argsort(events["more"][calls], kind="stable")]
     numbers = events["more"][calls]
@@ -79,9 +83,11 @@ def join(context: Context, events: Array, tids: Array, raw: Array) -> None:
     if len(calls):
         places = np.minimum(np.searchsorted(numbers, raw["correlation"]), len(calls) - 1)
         is_found = numbers[places] == raw["correlation"]
-        raw["tid"][is_found] = tids[calls[places[is_found]]]
-        raw["enqueued"][is_found] = events["time"][calls[places[is_found]]] + context.start_ns
+        rows[is_found] = calls[places[is_found]]
+        raw["tid"][is_found] = tids[rows[is_found]]
+        raw["enqueued"][is_found] = events["time"][rows[is_found]] + context.start_ns
     raw["queued"] = raw["submitted"] = raw["enqueued"]
+    return rows
 
 
 def count_unfinished(context: Context, events: Array, tids: Array, raw: Array) -> None:
