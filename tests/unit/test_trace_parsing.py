@@ -53,7 +53,7 @@ def test_any_records_give_sound_tables(parts, api):
         for part in [Trace(seen_ns=200, api=api), *parts]:
             indexer.add(part)
         indexer.finish(summary)
-        trace = tables.Trace(folder / "trace")
+        trace = tables.Trace(folder / "trace", node_count=1)
         for table in map(trace.table, tables.SCHEMAS):
             assert (table["start"] <= table["end"]).all() and (table["start"] >= 0).all()
 

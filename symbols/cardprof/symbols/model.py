@@ -111,6 +111,7 @@ class Module(Struct, eq=False, omit_defaults=True):
     load: CodeLoad | None = None
     process: ProcessFacts | None = None
     is_kernel: bool = False  # For a COMMAND: it is no transfer.
+    where: str = ""  # For a COMMAND: which of the kernels of its name it is.
     why: "Explanation | None" = None  # For a MARK that stands for something unknown.
 
     @property

@@ -41,6 +41,8 @@ def only_function(module: Module) -> Function | None:
     """Returns a module's function if it has just one, as a JIT's thousands of modules do."""
     if module.kind == Kind.CUT:
         return Function(CUT_STACK, CUT_STACK)
+    if module.kind == Kind.COMMAND:
+        return Function(text(module.path), module.name, module.where, module.is_kernel)
     if (load := module.load) and load.name and holders.of_load(load):
         return _announced(load.name, load.way in _KERNEL_WAYS)
     return None
@@ -91,6 +93,8 @@ class Namer:
                     return self._in_file(
                         module, offsets, np.broadcast_to(is_only_caller, len(offsets))
                     )
+                case Kind.MARK:
+                    return [self._mark(module)] * len(offsets)
                 case Kind.JIT:
                     return self._in_load(module, offsets)
                 case Kind.LINUX | Kind.LINUX_MODULE:
@@ -101,6 +105,12 @@ class Namer:
             )
             return self._unnamed(module.name, offsets.tolist(), reasons.for_file(module, found))
         return self._at_addresses(module, offsets)
+
+    def _mark(self, module: Module) -> Function:
+        if not module.why:
+            return Function(module.name, module.name)
+        number = self.explanations.setdefault(module.why, len(self.explanations))
+        return Function(module.name, module.name, explanation=number)
 
     def _in_file(
         self, module: Module, offsets: Addresses, is_only_caller: NDArray[np.bool_]
