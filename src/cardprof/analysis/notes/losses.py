@@ -47,6 +47,11 @@ def _losses(card: Card) -> Iterator[str]:
         # With --all, the count includes idle time, which has no samples.
         if not (cause or summary.throttles or summary.target == "all"):
             yield from coverage.shortfall(event, at_least, summary.task_count)
+    if summary.timeless_devices:
+        yield (
+            f"The runtime of {some(summary.timeless_devices)} gives no true times for its "
+            "commands, so they are left out. `cardprof kernels --api` has their calls."
+        )
     yield from on_tally(Counter(summary.trace_losses))
     if summary.detached:
         yield (

@@ -25,6 +25,7 @@ def signal_name(number: int) -> str:
 def _of_card(card: Card) -> Iterator[str]:
     yield from _ending(card)
     yield from card.index.summary.notes
+    yield from card.index.summary.call_notes
     yield from card_context.disturbances(card.index.summary)
 
 

@@ -151,11 +151,13 @@ class Summary(Struct):
     throttles: int = 0  # How often Linux throttled the sampling.
     malformed: int = 0  # Records that could not be read.
     cut_stacks: int = 0
-    notes: list[str] = []
+    notes: list[str] = []  # These go with every table.
+    call_notes: list[str] = []  # On the program's calls and builds that failed.
 
     gpu: GpuSummary | None = None
     has_trace: bool = False
     trace_losses: dict[str, int] = {}  # By the kinds of trace/notes.py.
+    timeless_devices: list[str] = []  # Their runtimes give no true times, so no commands are kept.
     paused: list[tuple[int, int]] = []  # Samples of these times are in no table.
 
     exit_code: int | None = None

@@ -5,17 +5,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cardprof.results import variants
 from cardprof.results.trace import gpu_log
 from cardprof.results.trace.arrays import Array, groups, outliers, translated
 from cardprof.results.trace.context import Context, numbered
 from cardprof.results.trace.log import LOST_NAME, NO_NAME
 from cardprof.results.trace.records import Purpose
-from cardprof.results.trace.tables import Columns, Shape
+from cardprof.results.trace.tables import Columns, Lists, Shape
 from cardprof.symbols.naming.demangle import kernel_name
 
 _MAX_DRIFT = 500e-6  # The fastest that NTP steers a clock.
 _LONGEST_NS = 1 << 50
 _DEVICE_TIMES = ("queued", "submitted", "start", "end")
+_COARSEST_TICK_NS = 20_000_000
+_YOUNGEST_CLOCK_NS = 1000  # Even a clock that starts with its context is older at the first end.
+_FEWEST_ALIKE = 8  # So many launches of like duration are a cluster, if they are not rare too.
+_RARE_SHARE = 0.01
+_LIKE_DURATION = 1.25
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -36,6 +42,33 @@ def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array
     offsets = np.empty_like(bounds)
     offsets[order] = np.where(best > (seen - end)[order], bounds, best)
     return offsets
+
+
+def discard_placeholders(context: Context, raw: Array) -> list[str]:
+    """Takes the times from the commands in `raw` whose device has no true ones, and names those."""
+    names = []
+    timed = np.flatnonzero((raw["status"] == 0) & (raw["start"] != 0))
+    timed = timed[context.is_plausible(raw["enqueued"][timed])]
+    timed = timed[context.is_plausible(raw["seen"][timed])]
+    for places in groups(raw["device"][timed]):
+        rows = timed[places]
+        if _are_placeholders(*(raw[name][rows] for name in ("enqueued", "start", "end", "seen"))):
+            raw["start"][rows] = 0
+            names.append(context.log.text(int(raw["device_name"][rows[0]]), NO_NAME))
+    return names
+
+
+def _are_placeholders(enqueued: Array, start: Array, end: Array, seen: Array) -> bool:
+    """Returns whether one device's times cannot have come from a clock.
+
+    Some runtimes, such as rusticl in Mesa 22, give every event the same few small numbers.
+    """
+    # One command was enqueued this long after another had ended, so a clock must have moved as far.
+    passed_ns = int(enqueued.max() - seen.min())
+    has_stood_still = (
+        passed_ns > _COARSEST_TICK_NS and int(end.max()) - int(start.min()) < passed_ns / 2
+    )
+    return bool(has_stood_still or end.max() < _YOUNGEST_CLOCK_NS)
 
 
 def commands(
@@ -125,14 +158,33 @@ def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, 
     return numbers
 
 
-def completed(table: Columns) -> Columns:
+def completed(table: Columns, lists: Lists) -> Columns:
     """Adds what depends on all of the card's commands, and sorts them."""
     starts, ends = table["start"], table["end"]
     for rows in groups(table["device"]):
         rows = rows[np.argsort(starts[rows], kind="stable")]
         busy_until = np.maximum.accumulate(np.concatenate([starts[rows[:1]], ends[rows[:-1]]]))
         table["exclusive"][rows] = np.maximum(ends[rows] - np.maximum(starts[rows], busy_until), 0)
-    like = (table["name"].astype(np.uint64) << np.uint64(32) | table["shape"]) * _MIX
-    table["is_slow"] = outliers(like + table["device"] + table["bytes"] * _MIX, ends - starts)
+    table["is_slow"] = _outliers(table, lists)
     order = np.lexsort((ends - starts, table["name"], table["purpose"]))
     return {name: column[order] for name, column in table.items()}
+
+
+def _outliers(table: Columns, lists: Lists) -> Array:
+    """Returns which commands took unusually long for their code, sizes, device and stack.
+
+    Even so, one call may serve problems of several sizes, and each of those makes a cluster.
+    """
+    like = variants.of_commands(table, lists)[0].astype(np.uint64)
+    for name in ("name", "shape", "device", "bytes", "node"):
+        like = (like ^ like >> np.uint64(29)) * _MIX + table[name]
+    durations = table["end"] - table["start"]
+    is_slow = outliers(like, durations)
+    suspects = np.flatnonzero(np.isin(like, np.unique(like[is_slow])))
+    for places in groups(like[suspects]):
+        rows = suspects[places]
+        slow, ordered = rows[is_slow[rows]], np.sort(durations[rows])
+        first = np.searchsorted(ordered, durations[slow] / _LIKE_DURATION)
+        end = np.searchsorted(ordered, durations[slow] * _LIKE_DURATION, "right")
+        is_slow[slow] = end - first < max(_FEWEST_ALIKE, _RARE_SHARE * len(rows))
+    return is_slow

@@ -93,18 +93,15 @@ class TraceIndexer:
             return
         for thread in (*summary.threads, *self.lists.threads):
             thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
+        self.lists.shapes = list(self._number.shape.numbers)
         finished = self._tables(summary)
         self.commands, self.calls = finished["commands"], finished["calls"]
         self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
         self.lists.texts = list(self._number.text.numbers)
-        self.lists.shapes = list(self._number.shape.numbers)
         self.lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
         tables.write(self._folder, finished, self.lists)
         summary.has_trace, summary.trace_losses = True, dict(tally)
-        summary.notes += [
-            *notes.on_failures(finished["calls"], self.lists),
-            *notes.on_tally(tally),
-        ]
+        summary.call_notes += notes.on_failures(finished["calls"], self.lists)
 
     def _read(self, log: Log, summary: Summary) -> None:
         context = self._context(log, summary)
@@ -131,6 +128,9 @@ class TraceIndexer:
         gpus = None
         if vendor := gpu_log.vendor_of(log.totals.api, events, raw):
             gpus = self._read_gpu_log(vendor, context, events, tids, raw)
+        else:
+            timeless = commands.discard_placeholders(context, raw)
+            summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
         self._parts["commands"].append(commands.commands(context, raw, of_program, gpus))
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
@@ -195,7 +195,7 @@ class TraceIndexer:
             if paused:
                 found[name] = _taken(found[name], ~within(paused, found[name][column]))
 
-        found["commands"] = commands.completed(found["commands"])
+        found["commands"] = commands.completed(found["commands"], self.lists)
         calls, named = found["calls"], found["spans"]
         found["calls"] = _taken(calls, np.lexsort((calls["end"] - calls["start"], calls["name"])))
         frames = np.flatnonzero((named["type"] == SpanType.FRAME) & ~named["is_open"])

@@ -1,0 +1,136 @@
+"""Tells apart the kernels that share a name, but were built from different source or options.
+
+A *variant* is the code that a launch ran. Two builds of the same source with the same options are
+one variant, in whichever process they were made.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import structs
+
+from cardprof.results.trace.arrays import Array, groups, innermost, runs
+from cardprof.results.trace.records import Purpose
+from cardprof.results.trace.tables import Build, Columns, Lists
+from cardprof.symbols.model import DYNAMIC, Function
+
+if TYPE_CHECKING:
+    from cardprof.results.index.index import Index
+
+# Of a module's samples. Code that several variants share belongs to none of them.
+_CLEAR_MAJORITY = 0.9
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a kernel was made from. Variants of different cards and results can be compared."""
+
+    recipe: Hashable = None  # None if nothing is known.
+    label: str = field(default="", compare=False)
+    build: int | None = field(default=None, compare=False)  # The first with this recipe.
+
+
+def of_commands(commands: Columns, lists: Lists) -> tuple[Array, list[Variant]]:
+    """Returns a number for each command's variant, and the variants. The first is the unknown.
+
+    A vendor's API tells of no builds. There, only the number of registers shows a different one.
+    """
+    numbers = {Variant(): 0}
+
+    def number(variant: Variant) -> int:
+        return numbers.setdefault(variant, len(numbers))
+
+    recipes = enumerate(_recipes(lists.builds))
+    of_build = [number(Variant(recipe, f"build {n}", n)) for n, recipe in recipes]
+    of_shape = [
+        number(Variant(shape.registers, f"{shape.registers} registers")) if shape.registers else 0
+        for shape in lists.shapes
+    ]
+    builds = np.array([0, *of_build], np.uint32).take(commands["build"] + 1, mode="clip")
+    if any(of_shape):
+        shapes = np.array(of_shape, np.uint32)[commands["shape"]]
+        builds = np.where(shapes, shapes, builds)
+    return builds, list(numbers)
+
+
+def _recipes(builds: list[Build]) -> Iterator[Hashable]:
+    """Yields for each build all that decides its code."""
+    of_binary: dict[str, Hashable] = {}
+    # A link does not say what it linked, so it counts as made of what its thread last compiled.
+    compiled: dict[int, list[Hashable]] = defaultdict(list)
+    linked: dict[int, tuple[Hashable, ...]] = {}
+    for build in builds:
+        recipe: Hashable
+        if build.call == "clLinkProgram":
+            if parts := compiled.pop(build.thread, None):
+                linked[build.thread] = tuple(parts)
+            recipe = linked.get(build.thread), build.options
+        elif build.source or build.il or not build.binaries:
+            recipe = build.source, build.il, build.options, tuple(sorted(build.includes.values()))
+        else:  # It was loaded from a binary, which an earlier build may have made.
+            recipe = of_binary.get(build.binaries[0], build.binaries[0])
+        if build.call == "clCompileProgram":
+            compiled[build.thread].append(recipe)
+        for binary in build.binaries:
+            of_binary.setdefault(binary, recipe)
+        yield recipe
+
+
+def namesakes(commands: Columns, lists: Lists) -> tuple[Array, list[str]]:
+    """Returns a number for each command of a whole table, and the label of each number.
+
+    The label is empty, and the number 0, unless the kernel's name has several variants.
+    """
+    numbers, variants = of_commands(commands, lists)
+    for run in runs(commands["purpose"], commands["name"]):
+        is_kernel = commands["purpose"][run.start] == Purpose.KERNEL
+        if not is_kernel or numbers[run].min() == numbers[run].max():
+            numbers[run] = 0
+    return numbers, [variant.label for variant in variants]
+
+
+def mark_sampled(index: "Index", functions: list[Function], function_of_location: Array) -> None:
+    """Gives each sampled kernel that has namesakes a function of its own, in place.
+
+    A module is of the variant whose launches ran while its samples were taken.
+    """
+    commands, lists = index.trace.table("commands"), index.trace.lists
+    variants, labels = namesakes(commands, lists)
+    launches = np.flatnonzero(variants)
+    marked = {function: number for number, function in enumerate(functions)}
+    for rows in groups(commands["name"][launches]):
+        name = lists.texts[commands["name"][launches[rows[0]]]]
+        is_it = np.array([f.is_kernel and (f.module, f.name) == (DYNAMIC, name) for f in functions])
+        locations = np.flatnonzero(is_it[function_of_location] & index.is_in_a_stack)
+        sampled = np.flatnonzero(np.isin(index.columns["location"], locations))
+        running = _running(index, launches[rows], sampled)
+        modules = index.locations["module"][index.columns["location"][sampled[running >= 0]]]
+        votes = variants[running[running >= 0]]
+        for alike in groups(modules):
+            counts = np.bincount(votes[alike])
+            if counts.max() < _CLEAR_MAJORITY * len(alike):
+                continue
+            inside = locations[index.locations["module"][locations] == modules[alike[0]]]
+            function = functions[function_of_location[inside[0]]]
+            function = structs.replace(function, where=labels[counts.argmax()])
+            if function not in marked:
+                marked[function] = len(functions)
+                functions.append(function)
+            function_of_location[inside] = marked[function]
+
+
+def _running(index: "Index", launches: Array, sampled: Array) -> Array:
+    """Returns for each of these samples which of the launches its process was running, or -1."""
+    commands = index.trace.table("commands")
+    launchers = np.array([t.pid for t in index.trace.lists.threads])[commands["thread"][launches]]
+    pids = np.array([t.pid for t in index.summary.threads])[index.columns["thread"][sampled]]
+    found = np.full(len(sampled), -1)
+    for rows in groups(pids):
+        candidates = launches[launchers == pids[rows[0]]]
+        times = index.columns["time"][sampled[rows]]
+        places = innermost(commands["start"][candidates], commands["end"][candidates], times)
+        found[rows] = np.append(candidates, -1)[places]
+    return found
