@@ -10,6 +10,7 @@ from cardprof.results.index.summary import DerivedEvent
 from cardprof.results.trace.arrays import translated
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns, Lists
+from cardprof.results.variants import namesakes
 from cardprof.symbols.model import Kind, Module
 
 EVENT = "device-time"
@@ -23,13 +24,17 @@ def rows(
     if not count:
         return None
     work = {name: column[:count] for name, column in commands.items()}
+    variants, labels = namesakes(work, lists)
 
     def leaf(key: int) -> int:
-        name, is_kernel = divmod(key, 2)
+        rest, is_kernel = divmod(key, 2)
+        name, variant = divmod(rest, len(labels))
         path = lists.texts[name].encode(errors="surrogateescape")
-        return locate(Module(Kind.COMMAND, path, is_kernel=bool(is_kernel)), 0)
+        module = Module(Kind.COMMAND, path, is_kernel=bool(is_kernel), where=labels[variant])
+        return locate(module, 0)
 
-    keys = 2 * work["name"].astype(np.int64) + (work["purpose"] == Purpose.KERNEL)
+    keys = 2 * (work["name"].astype(np.int64) * len(labels) + variants)
+    keys += work["purpose"] == Purpose.KERNEL
     stretches = Stretches(
         starts=work["start"],
         weights=work["end"] - work["start"],
