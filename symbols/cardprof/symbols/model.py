@@ -39,6 +39,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     section: int = 0
     vendor: str = ""  # Of the GPU, if the way is that.
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
+    line_shift: int = 0  # What the writer added to each address in `jitdump_lines`.
     # In an index, `code` and `jitdump_lines` are in the code store: at this offset, of these sizes.
     stored_at: tuple[int, int, int] | None = None
 
@@ -63,6 +64,7 @@ class Kind(enum.Enum):
     MARK = "mark"  # It says what a stack did or lacks, such as "[no launch stack]".
     FILE = "file"  # From the start of the file.
     JIT = "jit"  # From the start of the code load.
+    PYTHON = "python"  # One code object of CPython's. An offset is a line of its file, or 0.
     LINUX = "linux"  # From Module.start, as for the next.
     LINUX_MODULE = "linux module"
     # For the rest the offset is the address itself.
@@ -78,6 +80,8 @@ DYNAMIC = "[Dynamic]"
 CUT_STACK = "[cut stack]"
 DEVICE = "[device]"
 GPU_CODE = "some GPU code"  # Stands for a module among those without lines.
+# How the problem of a module starts that has its lines, but not its inlined frames.
+NO_SPLIT_UNIT = "no .dwo or .dwp file of this build was found for"
 _FIXED_NAMES = {
     Kind.CUT: CUT_STACK,
     Kind.COMMAND: DEVICE,
@@ -111,7 +115,8 @@ class Module(Struct, eq=False, omit_defaults=True):
     load: CodeLoad | None = None
     process: ProcessFacts | None = None
     is_kernel: bool = False  # For a COMMAND: it is no transfer.
-    where: str = ""  # For a COMMAND: which of the kernels of its name it is.
+    where: str = ""  # For a COMMAND or PYTHON: which of those of its name it is.
+    function: str = ""  # For PYTHON: the qualified name. `path` is the source file.
     why: "Explanation | None" = None  # For a MARK that stands for something unknown.
 
     @property
@@ -122,7 +127,7 @@ class Module(Struct, eq=False, omit_defaults=True):
         """
         if self.load and self.load.way == Way.GPU:
             return f"gpu\0{self.load.object_identity}\0".encode() + self.load.name
-        if self.kind in (Kind.CUT, Kind.COMMAND, Kind.MARK, Kind.JIT):
+        if self.kind in (Kind.CUT, Kind.COMMAND, Kind.MARK, Kind.JIT, Kind.PYTHON):
             return b""
         start = self.start if self.kind in (Kind.LINUX, Kind.LINUX_MODULE) else 0
         return f"{self.kind.value}\0{self.identity}\0{start:x}\0".encode() + self.path
@@ -135,6 +140,8 @@ class Module(Struct, eq=False, omit_defaults=True):
     def name(self) -> str:
         if self.kind == Kind.MARK:
             return text(self.path)
+        if self.kind == Kind.PYTHON and self.file_name in (b"__init__.py", b"__main__.py"):
+            return text(b"/".join(self.path.split(b"/")[-2:]))
         return DYNAMIC if self.is_dynamic else _FIXED_NAMES.get(self.kind) or text(self.file_name)
 
 
@@ -144,6 +151,7 @@ class Rank(enum.IntEnum):
     EXPORTED = 0
     MINI_DEBUG_INFO = 1
     FULL = 2
+    WITH_DWARF = 3  # It tells folded functions apart, and gives OpenMP regions their lines.
 
 
 class Attempt(Struct, frozen=True):
@@ -171,7 +179,8 @@ class Function(Struct, frozen=True, array_like=True, gc=False):
 
     name: str  # MODULE+0xOFFSET if it is unnamed.
     module: str
-    # Tells apart two functions of one name in one module. Empty for most.
+    # Tells apart two functions of one name in one module, or says whose code a folded one
+    # shares. Empty for most.
     where: str = ""
     is_kernel: bool = False
     explanation: int = -1  # If it is unnamed: an index into the explanations.

@@ -9,6 +9,7 @@ from cardprof.analysis.select.keys import Values
 from cardprof.analysis.table import Column, Row
 from cardprof.results.result import Result
 from cardprof.symbols.model import DYNAMIC
+from cardprof.symbols.naming.spellings import SAME_CODE, without_region_line
 
 UNNAMED = "(unnamed)"
 _OF_ONE_RUN = ("pid", "tid")
@@ -27,7 +28,7 @@ def columns_of(group_by: Sequence[str]) -> list[Column]:
 
 def lasting_name(function: str) -> str:
     """Returns a function's name without the parts that differ from build to build."""
-    return _BUILD_SPECIFIC.sub("", function) or function
+    return _BUILD_SPECIFIC.sub("", without_region_line(function)) or function
 
 
 class _Contents:
@@ -86,6 +87,7 @@ class Matcher:
             cells["where"] = "" if cells["where"].startswith("0x") else cells["where"]
         if "function" in cells:
             cells["function"] = lasting_name(cells["function"])
+            cells["where"] = "" if cells["where"].startswith(SAME_CODE) else cells["where"]
         if cells.get("file"):
             cells["file"] = cells["file"].rpartition("/")[2]
         if cells.get("frame"):

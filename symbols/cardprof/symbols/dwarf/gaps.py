@@ -1,136 +1,187 @@
-"""Reads what symbolic leaves out of a file's DWARF, with the much slower pyelftools.
+"""Reads what symbolic leaves out of a file's DWARF.
 
-That is the names which dwz moved into a shared file, the lines of code that has no DIE, as after
-identical-code folding or with split DWARF, and the checksums of source files.
+That is split units, the names which dwz moved into a shared file, the lines of code that has no
+entry, call sites, and the checksums of source files. Line tables come from the slow pyelftools.
 """
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from elftools.dwarf.descriptions import describe_form_class
-from elftools.dwarf.ranges import BaseAddressEntry
+import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from cardprof.common.text import text
+from cardprof.symbols.dwarf import split
+from cardprof.symbols.dwarf.messages import Chain, Files
+from cardprof.symbols.dwarf.units import Entry, Sections, Unit, scopes_among
+from cardprof.symbols.elf.elf_file import ElfFile
+from cardprof.symbols.model import SourceFrame
+from cardprof.symbols.naming.demangle import demangle, is_same_function
 
-_SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
-_NAMES = ("DW_AT_linkage_name", "DW_AT_MIPS_linkage_name", "DW_AT_name")
-_ORIGINS = ("DW_AT_abstract_origin", "DW_AT_specification")
-_MAX_INDIRECTIONS = 8
-
-_Scope = tuple[list[range], Any]  # Its addresses, and its DIE.
+# Names wait for call sites, and a megabyte of units takes about half a second.
+_MOST_BYTES_FOR_FOLDED = 16 << 20
 
 
-def _dwarf(path: bytes) -> Any:
-    with open(path, "rb") as file:  # It reads the sections that it needs at once.
-        return ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+class _Row(NamedTuple):
+    address: int
+    file: int
+    line: int
+
+
+class _LineTable(NamedTuple):
+    files: dict[int, str]
+    sequences: list[list[_Row]]  # Each is of adjacent code, and its last row is where that ends.
+
+    def sequences_at(self, address: int) -> list[list[_Row]]:
+        """Returns those that hold an address. There are several if the linker folded its code."""
+        return [
+            rows for rows in self.sequences if 0 < rows[0].address <= address < rows[-1].address
+        ]
+
+    def chain(self, sequence: list[_Row], address: int, scopes: list[Entry]) -> Chain:
+        """Returns the frames at an address, given its function and the calls inlined there."""
+        _, file, line = sequence[bisect_right(sequence, address, key=lambda row: row.address) - 1]
+        frames = []
+        for scope in reversed(scopes):
+            frames.append(SourceFrame(demangle(scope.name), self.files.get(file, ""), line))
+            file, line = scope.number("call_file"), scope.number("call_line")
+        return tuple(frames) or (SourceFrame("", self.files.get(file, ""), line),)
+
+
+def _sections(path: bytes) -> Sections:
+    return split.sections_of(ElfFile(Path(os.fsdecode(path))))
 
 
 class DwarfGaps:
-    def __init__(self, path: bytes, shared_path: bytes) -> None:
-        self._dwarf = _dwarf(path)
-        if shared_path:
-            self._dwarf.supplementary_dwarfinfo = _dwarf(shared_path)
-        self._unit_ranges = self._dwarf.get_aranges()
-        self._children: dict[int, list[_Scope]] = {}
-        self._line_tables: dict[int, list[tuple[int, bool, str, int]]] = {}
+    def __init__(self, files: Files) -> None:
+        self.missing: set[bytes] = set()  # The names of the `.dwo` files that were not found.
+        self._files = files
+        self._sections = _sections(files.path)
+        self._sections.shared = _sections(files.shared_path) if files.shared_path else None
+        self._split_units: dict[Unit, Unit] = {}
+        self._line_tables: dict[Unit, _LineTable] = {}
+        self._read_for_folded: set[Unit] = set()
+        self._bytes_left = _MOST_BYTES_FOR_FOLDED
 
-    @cached_property
-    def _units(self) -> list[_Scope]:
-        return [
-            (self._ranges(top), top) for top in (u.get_top_DIE() for u in self._dwarf.iter_CUs())
-        ]
+    def chain_at(self, address: int) -> Chain:
+        """Returns the frames at an address, innermost first."""
+        for unit in self._units_at(address):
+            table = self._line_table(unit)
+            if sequences := table.sequences_at(address):
+                scopes = self._whole(unit).scopes_at(address)
+                return table.chain(sequences[0], address, scopes)
+        return ()
 
-    def line_at(self, address: int) -> tuple[str, int] | None:
-        """Returns the file and line that the line table alone gives for an address."""
-        if not self._unit_ranges or (unit := self._unit_ranges.cu_offset_at_addr(address)) is None:
-            return None
-        if unit not in self._line_tables:
-            rows = self._line_rows(self._dwarf.get_CU_at(unit))
-            self._line_tables[unit] = sorted(rows, key=lambda row: row[:2])
-        table = self._line_tables[unit]
-        after = bisect_right(table, address, key=lambda row: row[0])
-        return table[after - 1][2:] if after and table[after - 1][1] else None
+    def chain_in(self, name: str, address: int) -> Chain:
+        """Returns the frames that an address has in one of the functions that were folded there.
+
+        Linkers keep each function's lines, but lld leaves only one of them its entry's addresses.
+        """
+        for unit in dict.fromkeys([*self._units_at(address), *self._sections.units]):
+            if not self._may_read(whole := self._whole(unit)):
+                break
+            for function in (f for f in whole.functions if is_same_function(name, f.name)):
+                declared = next(
+                    filter(None, (e.number("decl_line") for e in function.with_origins())), 0
+                )
+                table = self._line_table(unit)
+                later = [s for s in table.sequences_at(address) if s[0].line >= declared]
+                if later and (function.holds(address) or not function.spans):
+                    scopes = [function, *scopes_among(function.scopes, address)]
+                    return table.chain(min(later, key=lambda rows: rows[0].line), address, scopes)
+        return ()
+
+    def functions_at(self, address: int) -> list[bytes]:
+        """Returns the names of the functions at an address, from the innermost inlined one out."""
+        found = (self._whole(unit).scopes_at(address) for unit in self._units_at(address))
+        return [scope.name for scope in reversed(next(filter(None, found), []))]
+
+    def first_line_at(self, address: int) -> int:
+        """Returns the line with which the function that starts at an address begins, or 0."""
+        for unit in self._units_at(address):
+            for rows in self._line_table(unit).sequences_at(address):
+                return next((row.line for row in rows if row.address >= address and row.line), 0)
+        return 0
+
+    def callees_at(self, return_address: int) -> list[bytes]:
+        """Returns the names of what the source calls there. It is empty if that is unknown."""
+        callees: list[Entry | None] = []
+        for unit in map(self._whole, self._units_at(return_address - 1)):
+            if not self._may_read(unit):
+                return []
+            callees += unit.callees_at(return_address)
+        return [callee.name for callee in callees if callee] if all(callees) else []
 
     def checksums_at(self, address: int) -> dict[str, bytes]:
         """Returns the MD5s of the source files of the address's unit, which DWARF 5 may have."""
-        for spans, top in self._units:
-            if any(address in span for span in spans):
-                program = self._dwarf.line_program_for_CU(top.cu)
-                pairs = zip(_files(top.cu, program), program["file_names"] or (), strict=False)
-                return {
-                    os.path.normpath(path): bytes(entry["DW_LNCT_MD5"])
-                    for path, entry in pairs
-                    if "DW_LNCT_MD5" in entry
-                }
+        for unit in self._units_at(address):
+            program = self._line_program(unit)
+            pairs = zip(_files(unit, program).values(), program["file_names"] or (), strict=False)
+            return {
+                os.path.normpath(path): bytes(entry["DW_LNCT_MD5"])
+                for path, entry in pairs
+                if "DW_LNCT_MD5" in entry
+            }
         return {}
 
-    def _line_rows(self, unit: Any) -> Iterator[tuple[int, bool, str, int]]:
-        """Yields each row's address, whether code starts there, and its file and line."""
-        program = self._dwarf.line_program_for_CU(unit)
-        files, first = _files(unit, program), _first_number(program)
-        for state in (entry.state for entry in program.get_entries() if entry.state):
-            yield state.address, not state.end_sequence, files[state.file - first], state.line
+    @cached_property
+    def _unit_spans(self) -> tuple[list[Unit], Any]:
+        """Each span of addresses that a unit has: that unit, and a row of its start and end."""
+        pairs = [(unit, span) for unit in self._sections.units for span in unit.top.spans]
+        bounds = [(span.start % 2**64, span.stop % 2**64) for _, span in pairs]
+        return [unit for unit, _ in pairs], np.array(bounds, np.uint64).reshape(-1, 2)
 
-    def inlined_at(self, address: int) -> list[bytes]:
-        """Returns the names of the functions that are inlined at an address, innermost first."""
-        names = []
-        scopes = self._units
-        while die := next((d for spans, d in scopes if any(address in s for s in spans)), None):
-            if die.tag == "DW_TAG_inlined_subroutine":
-                names.append(_name(die))
-            if die.offset not in self._children:
-                self._children[die.offset] = list(self._scopes_in(die))
-            scopes = self._children[die.offset]
-        return names[::-1]
+    def _units_at(self, address: int) -> list[Unit]:
+        units, bounds = self._unit_spans
+        holding = np.flatnonzero((bounds[:, 0] <= address) & (address < bounds[:, 1]))
+        return list(dict.fromkeys(units[n] for n in holding.tolist()))
 
-    def _scopes_in(self, parent: Any) -> Iterator[_Scope]:
-        for die in parent.iter_children():
-            if die.tag in _SCOPES and (spans := self._ranges(die)):
-                yield spans, die
-            elif die.has_children:  # A namespace or class.
-                yield from self._scopes_in(die)
+    def _may_read(self, unit: Unit) -> bool:
+        """Returns whether a unit fits in the budget of those that are read for folded code."""
+        if unit not in self._read_for_folded and self._bytes_left > 0:
+            self._read_for_folded.add(unit)
+            self._bytes_left -= unit.end - unit.offset
+        return unit in self._read_for_folded
 
-    def _ranges(self, die: Any) -> list[range]:
-        attributes = die.attributes
-        if "DW_AT_high_pc" in attributes and "DW_AT_low_pc" in attributes:
-            low, high = attributes["DW_AT_low_pc"].value, attributes["DW_AT_high_pc"]
-            is_size = describe_form_class(high.form) == "constant"
-            return [range(low, high.value + (low if is_size else 0))]
-        if "DW_AT_ranges" not in attributes:
-            return []
-        unit_start = die.cu.get_top_DIE().attributes.get("DW_AT_low_pc")
-        base, spans = unit_start.value if unit_start else 0, []
-        offset = attributes["DW_AT_ranges"].value
-        for entry in self._dwarf.range_lists().get_range_list_at_offset(offset, die.cu):
-            if isinstance(entry, BaseAddressEntry):
-                base = entry.base_address
-            else:
-                shift = 0 if entry.is_absolute else base
-                spans.append(range(entry.begin_offset + shift, entry.end_offset + shift))
-        return spans
+    def _whole(self, unit: Unit) -> Unit:
+        """Returns the unit that has the entries: for a skeleton, its split unit if it is found."""
+        if unit.split_id and unit not in self._split_units:
+            found = split.split_unit(unit, self._files.folders, self._files.split_files)
+            self._split_units[unit] = found or unit
+            if not found:
+                self.missing.add(split.file_name(unit))
+        return self._split_units.get(unit, unit)
 
+    @cached_property
+    def _dwarf(self) -> Any:
+        with open(self._files.path, "rb") as file:  # It reads the sections that it needs at once.
+            return ELFFile(file).get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
 
-def _first_number(program: Any) -> int:
-    """Returns the number of a line table's first file and first folder."""
-    return 1 if program["version"] < 5 else 0
+    def _line_program(self, unit: Unit) -> Any:
+        structs = self._dwarf.get_CU_at(unit.offset).structs
+        # The public way would parse the unit's first entry, which fails for some skeletons.
+        return self._dwarf._parse_line_program_at_offset(unit.top.number("stmt_list"), structs)
 
-
-def _files(unit: Any, program: Any) -> list[str]:
-    build_folder = unit.get_top_DIE().attributes.get("DW_AT_comp_dir")
-    base = build_folder.value if build_folder else b""
-    folders = [b""] * _first_number(program) + list(program["include_directory"])
-    return [text(os.path.join(base, folders[f.dir_index], f.name)) for f in program["file_entry"]]
+    def _line_table(self, unit: Unit) -> _LineTable:
+        if unit not in self._line_tables:
+            program = self._line_program(unit)
+            sequences: list[list[_Row]] = [[]]
+            for state in (entry.state for entry in program.get_entries() if entry.state):
+                sequences[-1].append(_Row(state.address, state.file, state.line))
+                if state.end_sequence:
+                    sequences.append([])
+            self._line_tables[unit] = _LineTable(_files(unit, program), sequences[:-1])
+        return self._line_tables[unit]
 
 
-def _name(die: Any) -> bytes:
-    found: dict[str, bytes] = {}
-    for _ in range(_MAX_INDIRECTIONS):
-        found = {key: die.attributes[key].value for key in _NAMES if key in die.attributes} | found
-        if not (origin := next((key for key in _ORIGINS if key in die.attributes), None)):
-            break
-        die = die.get_DIE_from_attribute(origin)
-    return next((found[key] for key in _NAMES if key in found), b"")
+def _files(unit: Unit, program: Any) -> dict[int, str]:
+    """Returns the paths of a line table's files by their numbers, which start at 0 or at 1."""
+    first, base = 1 if program["version"] < 5 else 0, unit.top.string("comp_dir")
+    folders = [b""] * first + list(program["include_directory"])
+    return {
+        number: text(os.path.join(base, folders[file.dir_index], file.name))
+        for number, file in enumerate(program["file_entry"], first)
+    }

@@ -4,9 +4,10 @@ import os
 import re
 import struct
 from bisect import bisect_right
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,23 @@ from cardprof.common.elf_identity import PT_DYNAMIC
 from cardprof.common.errors import DamagedFile
 from cardprof.common.text import text
 from cardprof.symbols.code import pocl
-from cardprof.symbols.dwarf.messages import Chain, Request
+from cardprof.symbols.dwarf.messages import Chain, Files, Question, Reply, Request
 from cardprof.symbols.dwarf.reader_process import ReaderProcess
 from cardprof.symbols.dwarf.unit_ranges import are_outside_all_units
 from cardprof.symbols.elf import elf_file, relocation
+from cardprof.symbols.elf.binary import Binary
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import Addresses
 from cardprof.symbols.jit import code_store, jitdump
-from cardprof.symbols.model import GPU_CODE, CodeLoad, Kind, Module, SourceFrame
+from cardprof.symbols.model import (
+    GPU_CODE,
+    NO_SPLIT_UNIT,
+    CodeLoad,
+    Kind,
+    Module,
+    Rank,
+    SourceFrame,
+)
 from cardprof.symbols.search import holders
 from cardprof.symbols.search.firmware import Firmware
 from cardprof.symbols.search.holders import Need
@@ -39,23 +49,35 @@ class LineFinder:
 
     def __init__(self, search: Search) -> None:
         self.problems: dict[str, str] = {}
+        self.ranks: dict[bytes, Rank] = {}  # By module key, where a `.dwo` file is missing.
         self._search = search
+        self._missing: list[bytes] = []
         self._reader = ReaderProcess()
         # The latest object, its linked form, and where that has each section.
         self._linked: tuple[ElfFile, ElfFile, list[int]] | None = None
 
-    def chains(self, module: Module, offsets: Addresses) -> list[Chain]:
-        """Returns the frames at each offset, innermost first."""
+    def chains(
+        self, module: Module, offsets: Addresses, meant: Mapping[int, str] | None = None
+    ) -> list[Chain]:
+        """Returns the frames at each offset, innermost first.
+
+        `meant` has, for offsets in folded code, the name of the function that ran.
+        """
+        if module.kind == Kind.PYTHON:
+            return [(SourceFrame("", text(module.path), line),) for line in offsets.tolist()]
         chains: list[Chain] = [()] * len(offsets)
-        has_dwarf = False
+        has_dwarf, self._missing = False, []
         try:
             for positions, holder in holders.parts(module, offsets, self._search, Need.LINES):
-                if (found := self._in_holder(holder, offsets[positions])) is not None:
+                if (found := self._in_holder(holder, offsets[positions], meant or {})) is not None:
                     has_dwarf = True
                     for position, chain in zip(positions.tolist(), found, strict=True):
                         chains[position] = chain
             if not has_dwarf and module.kind in _WITH_FILES:
                 self.problems[module.name] = "no file with its DWARF was found"
+            elif self._missing:
+                self.ranks[module.key] = Rank.MINI_DEBUG_INFO
+                self.problems[module.name] = _lack_of(self._missing)
         except (DamagedFile, OSError) as error:
             self.problems[module.name] = f"its DWARF is damaged: {error}"
         return chains
@@ -63,7 +85,9 @@ class LineFinder:
     def close(self) -> None:
         self._reader.close()
 
-    def _in_holder(self, holder: holders.Holder, offsets: Addresses) -> list[Chain] | None:
+    def _in_holder(
+        self, holder: holders.Holder, offsets: Addresses, meant: Mapping[int, str]
+    ) -> list[Chain] | None:
         """Returns the frames at each offset, or None if the holder has no DWARF."""
         match holder:
             case holders.OnDevice(load):
@@ -73,8 +97,9 @@ class LineFinder:
                 return chains
             case holders.Announcement(load):
                 return announced(code_store.whole(load, self._search.places.result_files), offsets)
-            case holders.Program(binary) if binary.found.dwarf:
-                return self.read(binary.found.dwarf, binary.addresses(offsets))
+            case holders.Program(binary) if binary.found.dwarf or binary.go_table:
+                by_address = {binary.address(offset): name for offset, name in meant.items()}
+                return self._in_program(binary, binary.addresses(offsets), by_address)
             case holders.LinuxImage(file, base):
                 return self.read(file, offsets + np.uint64(base))
             case holders.Section(file, number, start) if file.has_dwarf:
@@ -86,13 +111,33 @@ class LineFinder:
                 return self.read(file, holder.link_addresses(offsets))
         return None
 
-    def read(self, file: ElfFile, addresses: Addresses) -> list[Chain]:
+    def _in_program(
+        self, binary: Binary, addresses: Addresses, meant: dict[int, str]
+    ) -> list[Chain]:
+        """Returns the frames from Go's table where it has them, and from DWARF for the rest."""
+        chains: list[Chain] = [()] * len(addresses)
+        if binary.go_table:
+            chains = list(map(binary.go_table.chain, addresses.tolist()))
+        if binary.found.dwarf and (rest := [n for n, chain in enumerate(chains) if not chain]):
+            found = self.read(binary.found.dwarf, addresses[rest], binary.path, meant)
+            for n, chain in zip(rest, found, strict=True):
+                chains[n] = chain
+        return chains
+
+    def read(
+        self,
+        file: ElfFile,
+        addresses: Addresses,
+        ran_as: bytes = b"",
+        meant: dict[int, str] | None = None,
+    ) -> list[Chain]:
         """Returns the frames at each of the file's link addresses. Raises DamagedFile."""
         if file.content is None and are_outside_all_units(file, addresses):
             return [()] * len(addresses)
-        chains = list(self._request(file, addresses.tolist()))
+        reply = self.ask(Question.CHAINS, file, addresses.tolist(), ran_as, meant)
+        chains, self._missing = reply.chains, reply.missing
         if not all(chains) and (twins := pocl.twins(file, addresses, chains)):
-            borrowed = self._request(file, list(twins.values()))
+            borrowed = self.ask(Question.CHAINS, file, list(twins.values())).chains
             for n, chain in zip(twins, borrowed, strict=True):
                 chains[n] = chain
         return chains
@@ -101,15 +146,48 @@ class LineFinder:
         """Returns the MD5s of the source files around an address. Only clang writes them."""
         with suppress(DamagedFile):
             if _MD5_COLUMNS.search(file.data(file.section(b".debug_line"))):
-                return dict(self._request(file, [address], wants_checksums=True))
+                return self.ask(Question.CHECKSUMS, file, [address]).checksums[0]
         return {}
 
-    def _request(self, file: ElfFile, addresses: list[int], wants_checksums: bool = False) -> Any:
-        load_address = file.loaded[0].address if file.loaded else 0
+    def ask(
+        self,
+        question: Question,
+        file: ElfFile,
+        addresses: list[int],
+        ran_as: bytes = b"",
+        meant: dict[int, str] | None = None,
+    ) -> Reply:
+        """Returns what the file's DWARF says of some link addresses. Raises DamagedFile or OSError.
+
+        `ran_as` is the path that the program had when it ran. Its split units may be beside that.
+        """
         shared = os.fsencode(shared_debug_file(file, self._search) or b"")
-        request = Request(os.fsencode(file.path), addresses, load_address, shared, wants_checksums)
-        request.hidden_headers = _headers_to_hide(file)
+        files = Files(os.fsencode(file.path), shared)
+        if file.section(b".debug_addr"):  # Every skeleton needs it.
+            places = [path for path in (files.path, ran_as) if path]
+            files.folders = list(map(os.path.dirname, places))
+            files.split_files = [*self._given_split_files, *(path + b".dwp" for path in places)]
+        load_address = file.loaded[0].address if file.loaded else 0
+        request = Request(
+            question, files, addresses, load_address, _headers_to_hide(file), meant or {}
+        )
         return self._reader.ask(file, request)
+
+    @cached_property
+    def _given_split_files(self) -> list[bytes]:
+        places = self._search.places
+        return [
+            path
+            for index in dict.fromkeys([*places.indexes("runtime"), *places.indexes("firmware")])
+            for name, paths in index.by_name.items()
+            if name.endswith((b".dwo", b".dwp"))
+            for path in paths
+        ]
+
+
+def _lack_of(split_files: list[bytes]) -> str:
+    others = f" and {len(split_files) - 1} more" if len(split_files) > 1 else ""
+    return f"{NO_SPLIT_UNIT} {text(split_files[0])}{others}"
 
 
 def shared_debug_file(file: ElfFile, search: Search) -> Path | None:

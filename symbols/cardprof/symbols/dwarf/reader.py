@@ -12,7 +12,7 @@ import msgspec
 from symbolic._lowlevel import ffi
 from symbolic.debuginfo import Archive
 
-from cardprof.symbols.dwarf.messages import Chain, Reply, Request
+from cardprof.symbols.dwarf.messages import Chain, Files, Question, Reply, Request
 from cardprof.symbols.model import SourceFrame
 from cardprof.symbols.naming.demangle import demangle
 
@@ -36,44 +36,59 @@ def _table(path: bytes, copy_number: int, *hidden_headers: int) -> Any:
 
 
 @lru_cache(1)
-def _gaps(path: bytes, copy_number: int, shared_path: bytes) -> "DwarfGaps | None":
-    """Returns the reader of what symbolic leaves out, or None if it cannot open the file."""
-    from cardprof.symbols.dwarf.gaps import DwarfGaps  # pyelftools is slow to import.
+def _opened_gaps(encoded_files: bytes) -> "DwarfGaps | None":
+    from cardprof.symbols.dwarf.gaps import DwarfGaps  # pyelftools and numpy are slow to import.
 
     with suppress(Exception):
-        return DwarfGaps(path, shared_path)
+        return DwarfGaps(msgspec.msgpack.decode(encoded_files, type=Files))
     return None
 
 
-def _chains(request: Request) -> list[Chain]:
-    table = _table(request.path, request.copy_number, *request.hidden_headers)
-    gaps = partial(_gaps, request.path, request.copy_number, request.shared_path)
+def _chains(request: Request) -> Reply:
+    files, missing = request.files, set()
+    table = _table(files.path, files.copy_number, *request.hidden_headers)
+    gaps = partial(_opened_gaps, msgspec.msgpack.encode(files))
 
     def chain_at(address: int) -> Chain:
         if not 0 <= (relative := address - request.load_address) < 1 << 32:
             return ()
+        if address in request.meant:
+            with suppress(Exception):
+                return slow.chain_in(request.meant[address], address) if (slow := gaps()) else ()
+            return ()
         frames = table.lookup(relative)
         names = [frame.symbol.encode() for frame in frames]
         has_lines = any(frame.full_path for frame in frames)
-        with suppress(Exception):  # What symbolic did read stands, whatever pyelftools makes of it.
-            if not has_lines and (slow := gaps()) and (line := slow.line_at(address)):
-                return (SourceFrame("", *line),)
-            lacks_names = request.shared_path and not all(names[:-1])
-            if (
-                lacks_names
-                and (slow := gaps())
-                and len(found := slow.inlined_at(address)) == len(names) - 1
-            ):
-                names[:-1] = found
+        with suppress(Exception):  # What symbolic did read stands, even if the rest is damaged.
+            if not has_lines and (slow := gaps()):
+                chain = slow.chain_at(address)
+                missing.update(slow.missing)
+                return chain
+            lacks_names = files.shared_path and not all(names[:-1])
+            if lacks_names and (slow := gaps()):
+                found = slow.functions_at(address)
+                if len(found) == len(names):
+                    names[:-1] = found[:-1]
         pairs = zip(names, frames, strict=True) if has_lines else ()
         return tuple(SourceFrame(demangle(name), f.full_path or "", f.line) for name, f in pairs)
 
-    return list(map(chain_at, request.addresses))
+    return Reply(chains=list(map(chain_at, request.addresses)), missing=sorted(missing))
 
 
-def _checksums(request: Request) -> dict[str, bytes]:
-    gaps = _gaps(request.path, request.copy_number, request.shared_path)
-    return gaps.checksums_at(request.addresses[0]) if gaps else {}
+def _answer(request: Request) -> Reply:
+    if request.question == Question.CHAINS:
+        return _chains(request)
+    if not (gaps := _opened_gaps(msgspec.msgpack.encode(request.files))):
+        return Reply(error="its sections cannot be read")
+    match request.question:
+        case Question.CHECKSUMS:
+            return Reply(checksums=list(map(gaps.checksums_at, request.addresses)))
+        case Question.CALLEES:
+            return Reply(callees=list(map(gaps.callees_at, request.addresses)))
+        case Question.FUNCTIONS:
+            return Reply(functions=list(map(gaps.functions_at, request.addresses)))
+        case Question.FIRST_LINES:
+            return Reply(first_lines=list(map(gaps.first_line_at, request.addresses)))
 
 
 def main() -> None:
@@ -84,9 +99,9 @@ def main() -> None:
         timeout_s, request = msgspec.json.decode(line, type=tuple[int, Request])
         signal.alarm(timeout_s)
         try:
-            reply: Reply = (_checksums if request.wants_checksums else _chains)(request)
+            reply = _answer(request)
         except Exception as error:
-            reply = str(error).partition("\n")[0] or type(error).__name__
+            reply = Reply(error=str(error).partition("\n")[0] or type(error).__name__)
         signal.alarm(0)
         sys.stdout.buffer.write(msgspec.json.encode(reply) + b"\n")
         sys.stdout.flush()

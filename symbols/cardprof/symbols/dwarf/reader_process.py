@@ -32,8 +32,8 @@ class ReaderProcess:
     def ask(self, file: ElfFile, request: Request) -> Reply:
         """Returns the reply to a request about `file`. Raises DamagedFile or OSError."""
         if file.content is not None:
-            request.path = self._copy_for_reader(file, file.content)
-            request.copy_number = self._copies_made
+            request.files.path = self._copy_for_reader(file, file.content)
+            request.files.copy_number = self._copies_made
         timeout_s = int(
             _BASE_TIMEOUT_S
             + file.size / _BYTES_A_SECOND
@@ -53,9 +53,9 @@ class ReaderProcess:
             if is_late:
                 raise DamagedFile(f"reading it took longer than {timeout_s} seconds")
             raise DamagedFile(f"reading it crashed with {how_it_ended}")
-        reply: Reply = msgspec.json.decode(line, type=Reply)
-        if isinstance(reply, str):
-            raise DamagedFile(reply)
+        reply = msgspec.json.decode(line, type=Reply)
+        if reply.error:
+            raise DamagedFile(reply.error)
         return reply
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from cardprof.symbols.elf.symbol_table import (
     functions_of,
     has_local_functions,
 )
+from cardprof.symbols.go.function_table import FunctionTable
 from cardprof.symbols.model import Module, Rank
 from cardprof.symbols.search.search import Found
 from cardprof.symbols.unwind.frame_table import Entry, FrameTable
@@ -33,6 +34,7 @@ class Binary:
 
     def __init__(self, module: Module, found: Found) -> None:
         self._module, self.found = module, found
+        self.path = module.path  # As it ran.
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -66,6 +68,11 @@ class Binary:
                 if file is self.found.code or not file.has_code or file.section(b".debug_frame"):
                     tables.extend(FrameTable.all_of(file))
         return tables
+
+    @cached_property
+    def go_table(self) -> FunctionTable | None:
+        """The table of Go's runtime, if any of the code is Go's."""
+        return FunctionTable.of(self.found.code) if self.found.code else None
 
     def frame_entry(self, address: int) -> Entry | None:
         return next(filter(None, (table.covering(address) for table in self.frame_tables)), None)
@@ -105,7 +112,7 @@ class Binary:
     @property
     def rank(self) -> Rank:
         if self._lists_all_functions:
-            return Rank.FULL
+            return Rank.WITH_DWARF if self.found.dwarf else Rank.FULL
         has_mini = any(file.section(b".gnu_debugdata") for file in self.found.files)
         return Rank.MINI_DEBUG_INFO if has_mini else Rank.EXPORTED
 
@@ -115,6 +122,8 @@ class Binary:
     def _tables(self) -> Iterator[SymbolTable]:
         """Yields the symbol tables, best first, and reads each only when it is reached."""
         yield from self._full_tables
+        if self.go_table:
+            yield self.go_table.symbols
         yield from self._dynamic_tables
 
     @cached_property
@@ -144,8 +153,10 @@ class Binary:
         """Fills the gaps in `symbols` from `table`."""
         missing = np.flatnonzero(~np.fromiter(map(bool, symbols), bool, len(symbols)))
         for n, symbol in zip(missing.tolist(), table.lookup(addresses[missing]), strict=True):
+            if not (symbol and symbol.name):
+                continue
             # A label's reach is a guess, and a function that starts after it disproves that guess.
-            if symbol and (
+            if (
                 symbol.is_sized
                 or not (entry := self.frame_entry(int(addresses[n])))
                 or entry.start <= symbol.start

@@ -1,6 +1,6 @@
 """Finds the symbol that covers an address. It never answers with a mere neighbour."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Symbol(NamedTuple):
     source: bytes = b""  # For a static function: its file.
     is_sized: bool = True
     end: int = 0
+    aliases: "tuple[Symbol, ...]" = ()  # The other symbols of the same code, the plainest first.
 
 
 def is_label(name: bytes) -> bool:
@@ -95,7 +96,7 @@ class SymbolTable:
         aliases = np.repeat(lasts + 1 - np.cumsum(counts), counts) + np.arange(counts.sum())
         symbols = iter(self._describe(self._order[aliases]))
         best = {
-            last: next(symbols) if count == 1 else min(islice(symbols, count), key=_plainness)
+            last: next(symbols) if count == 1 else _plainest(islice(symbols, count))
             for last, count in zip(lasts.tolist(), counts.tolist(), strict=True)
         }
         ends = self._ends[lasts].tolist()
@@ -106,6 +107,11 @@ class SymbolTable:
 
     def all(self) -> list[Symbol]:
         return list(dict.fromkeys(filter(None, self.lookup(self._starts))))
+
+
+def _plainest(symbols: Iterable[Symbol]) -> Symbol:
+    first, *others = sorted(symbols, key=_plainness)
+    return first._replace(aliases=tuple(others)) if first.is_sized else first
 
 
 def _plainness(s: Symbol) -> tuple[int, bool, int, bytes]:

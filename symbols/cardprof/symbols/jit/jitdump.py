@@ -21,8 +21,10 @@ _ORDERS = {b"DTiJ": "<", b"JiTD": ">"}
 _LOAD, _MOVE, _LINES, _CLOSE, _UNWIND = range(5)
 _COUNTER_FLAG = 1
 _STDIO_BLOCK_BYTES = 4096
-# V8 and LLVM shift their line addresses by the ELF header that `perf inject` puts before the code.
+# The specification gives each line the address of its code. V8, Dart and LLVM add the size of the
+# ELF header that `perf inject` once put before the code.
 _INJECT_SHIFT = 64
+_MARK_OF_V8_AND_DART = 0xDEADBEEF  # In the header's padding.
 
 
 def pid_in_header(head: bytes) -> int | None:
@@ -38,6 +40,9 @@ class JitdumpReader:
         self._size = 0
         self._order = ""
         self._uses_counter = False
+        self._is_marked = False
+        self._line_shift = _INJECT_SHIFT  # Until a table shows that this writer does not add it.
+        self._shifted: list[CodeLoad] = []
         self._loads: dict[int, CodeLoad] = {}
         # These describe the load that follows them.
         self._lines: dict[int, bytes] = {}
@@ -80,12 +85,13 @@ class JitdumpReader:
             return False
         if not (order := _ORDERS.get(bytes(self._buffer[:4]))):
             raise DamagedFile("it does not start like a jitdump")
-        size, flags = struct.unpack_from(order + "I20xQ", self._buffer, 8)
+        size, padding, flags = struct.unpack_from(order + "I4xI12xQ", self._buffer, 8)
         if not HEADER_BYTES <= size <= 4096:
             raise DamagedFile("its header has an impossible size")
         if len(self._buffer) < size:
             return False
         self._order, self._uses_counter = order, bool(flags & _COUNTER_FLAG)
+        self._is_marked = padding == _MARK_OF_V8_AND_DART
         del self._buffer[:size]
         return True
 
@@ -101,12 +107,30 @@ class JitdumpReader:
             name, _, code = body[40:].partition(b"\0")
             load = CodeLoad(Way.JITDUMP, size, name, code[:size], eh_frame=self._eh_frame)
             load.jitdump_lines = self._lines.pop(start, b"")
+            self._set_line_shift(load, start)
             self._loads[index], self._eh_frame = load, b""
             yield from self._placed(load, start, None, stamp, window)
         elif kind == _MOVE:
             old, new, index = struct.unpack_from(self._order + "16xQQ8xQ", body)
             if index in self._loads:
                 yield from self._placed(self._loads[index], new, old, stamp, window)
+
+    def _set_line_shift(self, load: CodeLoad, start: int) -> None:
+        """Notes in the load how far its writer has shifted the addresses of its lines.
+
+        LLVM has no mark in the header, but each of its tables begins at the first instruction. A
+        table that begins elsewhere is another writer's, and then so were the dump's earlier ones.
+        """
+        if not self._line_shift or len(load.jitdump_lines) < 1 + 24:
+            return
+        first_offset = struct.unpack_from(self._order + "Q", load.jitdump_lines, 1 + 16)[0] - start
+        if first_offset == _INJECT_SHIFT or (self._is_marked and first_offset > _INJECT_SHIFT):
+            load.line_shift = _INJECT_SHIFT
+            self._shifted.append(load)
+            return
+        self._line_shift = 0
+        while self._shifted:
+            self._shifted.pop().line_shift = 0
 
     def _placed(
         self, load: CodeLoad, start: int, old: int | None, stamp: int, window: Window
@@ -142,6 +166,5 @@ def lines_of(load: CodeLoad) -> list[tuple[int, bytes, int]]:
             if address >= start:
                 lines.append((address - start, file, max(line, 0)))
             at = end + 1
-    shift = _INJECT_SHIFT if lines and min(lines)[0] >= _INJECT_SHIFT else 0
     lines.sort(key=lambda row: row[0])
-    return [(offset - shift, file, line) for offset, file, line in lines]
+    return [(offset - load.line_shift, file, line) for offset, file, line in lines]

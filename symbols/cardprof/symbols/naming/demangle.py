@@ -61,6 +61,13 @@ def demangle(symbol: bytes) -> str:
     return text(symbol)
 
 
+def is_same_function(shown: str, in_dwarf: bytes) -> bool:
+    """Returns whether a name from DWARF, which may lack its scope, is that of a function."""
+    name = demangle(in_dwarf)
+    endings = (f"::{name}", f" {name}")
+    return any(each == name or each.endswith(endings) for each in spellings.names_of(shown))
+
+
 def kernel_name(symbol: bytes) -> str:
     """Returns the name of code that was made at run time, without its runtime's wrapping."""
     for wrapper in _KERNEL_WRAPPERS if symbol.startswith(b"_") else ():

@@ -1,7 +1,7 @@
 """Gives each distinct location of a module its function, or the reason why it has none."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
@@ -28,6 +28,7 @@ from cardprof.symbols.naming import reasons
 from cardprof.symbols.naming.demangle import demangle, kernel_name
 from cardprof.symbols.naming.elf_symbols import in_elf_files
 from cardprof.symbols.naming.linux import LinuxSymbols
+from cardprof.symbols.naming.source_names import Callers, SourceName, SourceNames
 from cardprof.symbols.search import holders
 from cardprof.symbols.search.firmware import Firmware
 from cardprof.symbols.search.holders import Need
@@ -43,6 +44,8 @@ def only_function(module: Module) -> Function | None:
         return Function(CUT_STACK, CUT_STACK)
     if module.kind == Kind.COMMAND:
         return Function(text(module.path), module.name, module.where, module.is_kernel)
+    if module.kind == Kind.PYTHON:
+        return Function(module.function, module.name, module.where)
     if (load := module.load) and load.name and holders.of_load(load):
         return _announced(load.name, load.way in _KERNEL_WAYS)
     return None
@@ -63,6 +66,11 @@ class Namer:
         self._search = search
         self._latest: tuple[Module, Binary] | None = None
         self._linux = LinuxSymbols(search)
+        self._source_names = SourceNames(search)
+
+    def close(self) -> None:
+        """Ends the process that reads DWARF, if any name needed it."""
+        self._source_names.close()
 
     def representatives(self, module: Module, offsets: Addresses) -> NDArray[np.intp]:
         """Returns, for each offset, the position of one in its function. Only those need naming."""
@@ -79,11 +87,16 @@ class Namer:
         return self._latest[1]
 
     def functions(
-        self, module: Module, offsets: Addresses, is_only_caller: NDArray[np.bool_] | bool = False
+        self,
+        module: Module,
+        offsets: Addresses,
+        is_only_caller: NDArray[np.bool_] | bool = False,
+        callers: Callers | None = None,
     ) -> list[Function]:
         """Returns the function at each offset. An unnamed one has the number of its explanation.
 
         `is_only_caller` marks the offsets that occur before return addresses and have no samples.
+        Without `callers`, code that several functions share is named after all of them.
         """
         if function := only_function(module):
             return [function] * len(offsets)
@@ -91,7 +104,7 @@ class Namer:
             match module.kind:
                 case Kind.FILE:
                     return self._in_file(
-                        module, offsets, np.broadcast_to(is_only_caller, len(offsets))
+                        module, offsets, np.broadcast_to(is_only_caller, len(offsets)), callers
                     )
                 case Kind.MARK:
                     return [self._mark(module)] * len(offsets)
@@ -113,7 +126,11 @@ class Namer:
         return Function(module.name, module.name, explanation=number)
 
     def _in_file(
-        self, module: Module, offsets: Addresses, is_only_caller: NDArray[np.bool_]
+        self,
+        module: Module,
+        offsets: Addresses,
+        is_only_caller: NDArray[np.bool_],
+        callers: Callers | None,
     ) -> list[Function]:
         binary = self._binary(module)
         self._remember_rejections(module, found := binary.found)
@@ -128,8 +145,16 @@ class Namer:
                 returns.append(n)
         for n, symbol in zip(returns, binary.entered_by_return(addresses[returns]), strict=True):
             symbols[n] = symbol
+        # A kernel's wrappers are one function to its author, whatever their symbols.
+        better = (
+            {} if module.is_dynamic else self._source_names.of(module, binary, symbols, callers)
+        )
         return self._merge(
-            module, symbols, starts, lambda: reasons.for_file(module, found, bool(binary.spans))
+            module,
+            symbols,
+            starts,
+            lambda: reasons.for_file(module, found, bool(binary.spans)),
+            better,
         )
 
     def _in_linux(self, module: Module, offsets: Addresses) -> list[Function]:
@@ -169,9 +194,10 @@ class Namer:
         symbols: list[Symbol | None],
         offsets: list[int],
         explain: Callable[[], Explanation],
+        better: Mapping[Symbol, SourceName] | None = None,
     ) -> list[Function]:
         """Returns each symbol's function, or an unnamed one at the offset where there is none."""
-        named = _named(module, set(filter(None, symbols)))
+        named = _named(module, set(filter(None, symbols)), better or {})
         if all(symbols):
             return list(map(named.__getitem__, symbols))  # type: ignore[arg-type]
         missing = [offset for symbol, offset in zip(symbols, offsets, strict=True) if not symbol]
@@ -189,17 +215,19 @@ class Namer:
         self.rejected.update({(module.name, a): None for a in found.attempts if a.rejected})
 
 
-def _named(module: Module, symbols: set[Symbol]) -> dict[Symbol, Function]:
+def _named(
+    module: Module, symbols: set[Symbol], better: Mapping[Symbol, SourceName]
+) -> dict[Symbol, Function]:
     """Returns each symbol's function. Two of one name are told apart by their file or address."""
     is_dynamic = module.is_dynamic or module.load is not None
     is_kernel = module.is_dynamic or (module.load is not None and module.load.way in _KERNEL_WAYS)
     spell, module_name = kernel_name if is_dynamic else demangle, module.name
     namesakes = defaultdict(list)
     for symbol in symbols:
-        namesakes[spell(symbol.name)].append(symbol)
+        namesakes[better.get(symbol) or (spell(symbol.name), "")].append(symbol)
     named = {}
-    for name, group in namesakes.items():
-        function = Function(name, module_name, is_kernel=is_kernel)
+    for (name, remark), group in namesakes.items():
+        function = Function(name, module_name, remark, is_kernel)
         # A kernel's variants are one kernel to its author, and so are a function's PLT stubs.
         are_one = len(group) == 1 or is_dynamic or name.endswith("@plt")
         sources = [symbol.source for symbol in group]

@@ -8,7 +8,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from cardprof.symbols.model import Function
+
 _OR = " or "
+SAME_CODE = "same code as "
 _CLONE_KINDS = (
     # GCC's.
     "constprop|isra|part|cold|lto_priv|localalias|simdclone|clone|_loopfn|_omp_cpyfn|"
@@ -30,6 +33,19 @@ _UP_TO_PARAMETERS = re.compile(r"(?:\(anonymous namespace\)|operator\(\)|\.\(\*[
 def of_folded(names: Iterable[str]) -> str:
     """Returns the name of code that several functions share."""
     return _OR.join(sorted(names))
+
+
+def same_code_as(others: list[str]) -> str:
+    """Returns the `where` of a folded function that ran, given those that did not."""
+    if not others:
+        return ""
+    more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+    return f"{SAME_CODE}{min(others)}{more}"
+
+
+def is_singled_out(function: Function) -> bool:
+    """Returns whether it is the one that ran of several functions that share their code."""
+    return function.where.startswith(SAME_CODE) and _OR not in function.name
 
 
 def of_region(function: str, number: int, line: int = 0) -> str:
