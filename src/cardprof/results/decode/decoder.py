@@ -15,6 +15,7 @@ from cardprof.results.decode.address_space import Owner
 from cardprof.results.decode.replay import Replay
 from cardprof.results.index.rows import COLUMNS, Columns, Decoded
 from cardprof.results.process_history import ProcessHistory
+from cardprof.results.python.codes import PythonCodes
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS, Rule
 from cardprof.symbols.unwind.unwinder import FRAME_POINTER, Unwinder
@@ -35,6 +36,7 @@ class Decoder:
     def __init__(self, history: ProcessHistory, unwinder: Unwinder) -> None:
         self.replay = Replay(history, self._retire_region, self._forget_thread)
         self.modules: dict[Module, int] = {Module(Kind.CUT): 0}  # With their numbers.
+        self.python = PythonCodes()
         self.unwound: dict[int, int] = {}  # By module: how many tables it had to unwind with.
         self.tally = native.Tally()
         self.lost = np.zeros(1, np.uint64)  # For each event, and last for none in particular.
