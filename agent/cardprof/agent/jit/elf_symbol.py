@@ -13,17 +13,23 @@ _BLOCK = _SYMBOL_BYTES << 13
 
 def find_symbol(file: int, headers: ElfHeaders, name: bytes) -> int | None:
     """Returns the address at which the file defines `name`, or None."""
+    span = symbol_span(file, headers, name)
+    return None if span is None else span.start
+
+
+def symbol_span(file: int, headers: ElfHeaders, name: bytes) -> range | None:
+    """Returns the addresses that the file's symbol `name` covers, or None."""
     sections = headers.sections()
     for table in sections:
         if table.type not in _SYMBOL_TABLES or table.link >= len(sections):
             continue
         for name_at in _occurrences(file, sections[table.link], name + b"\0"):
             for at in _occurrences(file, table, struct.pack(headers.order + "I", name_at)):
-                entry = os.pread(file, 16, table.offset + at)
-                if not at % _SYMBOL_BYTES and len(entry) == 16:
-                    section, address = struct.unpack(headers.order + "6xHQ", entry)
+                entry = os.pread(file, _SYMBOL_BYTES, table.offset + at)
+                if not at % _SYMBOL_BYTES and len(entry) == _SYMBOL_BYTES:
+                    section, address, size = struct.unpack(headers.order + "6xHQQ", entry)
                     if section:
-                        return int(address)
+                        return range(address, address + size)
     return None
 
 
