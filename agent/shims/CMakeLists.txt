@@ -25,6 +25,14 @@ function(add_shim name)
   install(TARGETS ${name} DESTINATION cardprof/_native)
 endfunction()
 
+# Lets a shim take the stacks of calls, as stack/stack.h describes.
+function(add_stacks name)
+  target_sources(${name} PRIVATE
+    ../stack/stack.c ../stack/unwind.c ../stack/code.c ../stack/eh_frame.c)
+  # The walk starts in the shim's own frames.
+  target_compile_options(${name} PRIVATE -fasynchronous-unwind-tables)
+endfunction()
+
 add_subdirectory(cuda)
 add_subdirectory(itt)
 add_subdirectory(java)

@@ -22,6 +22,7 @@ from cardprof.results.trace.arrays import innermost
 from cardprof.results.trace.commands import offsets_ns
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.indexer import TraceIndexer
+from cardprof.results.trace.stacks import Tree
 from cardprof.symbols.search.store import ResultFiles
 from cardprof.vendors.nvidia.trace import Problem
 from support import needs
@@ -29,18 +30,21 @@ from support import needs
 SMALL = st.integers(0, 12)
 WORD, LONG = (SMALL | st.integers(0, 2**bits - 1) for bits in (32, 64))
 TIME = st.integers(100, 200) | LONG
-EVENTS = st.tuples(st.integers(0, 17), SMALL, WORD, TIME, LONG | TIME, WORD, WORD).map(
-    lambda fields: struct.pack("<BB2xIQQII", *fields)
-)
+EVENTS = st.tuples(
+    st.integers(0, 17), SMALL, st.booleans(), WORD, TIME, LONG | TIME, WORD, WORD
+).map(lambda fields: struct.pack("<BBHIQQII", *fields))
 COMMANDS = st.tuples(SMALL, st.integers(0, 4), *[WORD] * 5, LONG, *[TIME] * 6, *[LONG] * 3).map(
     lambda fields: struct.pack("<BB2x5I10Q16x", *fields)
 )
 TEXTS = st.tuples(SMALL, st.binary(max_size=9), SMALL, st.booleans()).map(
     lambda f: struct.pack("<4I", f[0], len(f[1]) + f[2] * f[3], f[2] * f[3], len(f[1])) + f[1]
 )
+STACKS = st.tuples(SMALL, SMALL, TIME, st.integers(0, 4), st.lists(LONG, max_size=4)).map(
+    lambda f: struct.pack(f"<IIQII{len(f[4])}Q", *f[:3], len(f[4]), f[3], *f[4])
+)
 PARTS = st.one_of(
     st.builds(Trace, lane=st.just(lane), tid=SMALL, data=st.lists(each, max_size=12).map(b"".join))
-    for lane, each in ((0, EVENTS), (1, COMMANDS), (2, TEXTS))
+    for lane, each in ((0, EVENTS), (1, COMMANDS), (2, TEXTS), (4, STACKS))
 ) | st.builds(Trace, lane=SMALL, data=st.binary(max_size=200), pid=WORD, opened_ns=LONG)
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15), st.integers(1, 3)), max_size=25)
 
@@ -52,8 +56,15 @@ def test_any_records_give_sound_tables(parts, api):
         indexer = TraceIndexer(folder / "trace", ResultFiles(folder / "files"), ProcessHistory())
         for part in [Trace(seen_ns=200, api=api), *parts]:
             indexer.add(part)
-        indexer.finish(summary)
-        trace = tables.Trace(folder / "trace", node_count=1)
+        nodes = [0, 1]
+
+        def extend(parents, locations, bounds):
+            assert len(bounds) == len(parents) + 1 and bounds[-1] == len(locations)
+            nodes.extend(parents)
+            return np.arange(len(nodes) - len(parents), len(nodes))
+
+        indexer.finish(summary, Tree(lambda module, offset: 1, extend, lambda image: None))
+        trace = tables.Trace(folder / "trace", len(nodes))
         for table in map(trace.table, tables.SCHEMAS):
             assert (table["start"] <= table["end"]).all() and (table["start"] >= 0).all()
 
@@ -68,7 +79,9 @@ def test_the_agent_reads_no_more_than_a_scribbled_log_holds(scribbles):
     assert [len(data) for _, _, data in log.read()] == [64] * 4
     for offset, data in scribbles:
         os.pwrite(file, data, offset)
-        assert all(lane < 3 and len(data) <= 65536 for lane, _, data in log.read())
+        assert all(
+            lane in Trace.Lane.values() and len(data) <= 65536 for lane, _, data in log.read()
+        )
     assert not list(log.read())
     log.close()
 

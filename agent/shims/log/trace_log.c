@@ -77,8 +77,10 @@ static int claim(struct cursor *cursor, enum trace_lane lane) {
     seal(cursor);
     if (header->closed || (cursor->rest && cursor->rest--)) return 0;
     struct trace_label *labels = (struct trace_label *)(header + 1);
-    // Many records depend on one name, so texts have a reserve.
-    size_t count = lane == LANE_TEXTS ? block_count : block_count - block_count / 8;
+    // Many records depend on one name or stack, so those have a reserve.
+    size_t count = lane == LANE_TEXTS    ? block_count
+                   : lane == LANE_STACKS ? block_count - block_count / 16
+                                         : block_count - block_count / 8;
     for (size_t i = 0; i < count; i++) {
         struct trace_label *label = &labels[i];
         uint8_t state = __atomic_load_n(&label->state, __ATOMIC_RELAXED);
@@ -145,6 +147,10 @@ int trace_text(text_id id, const void *data, size_t size) {
             return 0;
     } while ((part.offset += part.size) < size);
     return 1;
+}
+
+int trace_stack(const struct trace_stack *stack, const uint64_t *frames) {
+    return append(LANE_STACKS, stack, sizeof *stack, frames, stack->count * sizeof *frames);
 }
 
 void trace_misuse(void) {

@@ -24,7 +24,7 @@ struct trace_header {
 } __attribute__((aligned(64)));
 
 enum trace_state { BLOCK_FREE, BLOCK_CLAIMED, BLOCK_OPEN, BLOCK_SEALED };
-enum trace_lane { LANE_EVENTS, LANE_COMMANDS, LANE_TEXTS, LANE_SAMPLES, LANE_COUNT };
+enum trace_lane { LANE_EVENTS, LANE_COMMANDS, LANE_TEXTS, LANE_SAMPLES, LANE_STACKS, LANE_COUNT };
 
 struct trace_label {
     uint8_t state;  // The agent changes nothing but this, to BLOCK_FREE.
@@ -87,7 +87,7 @@ enum part_type {
 
 struct trace_event {
     uint8_t kind, type;
-    uint16_t unused;
+    uint16_t has_stack;  // For a call: `name` is the number of a stack, which has the name.
     text_id name;
     uint64_t monotonic_ns;
     uint64_t value;
@@ -126,6 +126,7 @@ struct trace_command {
     uint32_t local_size[3];         // 0 if the runtime chose.
     // A command of a GPU vendor's API has neither `tid`, `enqueued_ns` nor `device_name`: the call
     // with this number, and EVENT_DEVICE, have them. Its device's times are CLOCK_MONOTONIC.
+    // Any other command has the number of its call's stack here, or 0.
     uint32_t correlation;
 };
 
@@ -143,6 +144,18 @@ struct trace_text {
     uint32_t total, offset, size;
 };
 
+// Why a stack has no further frames.
+enum stack_end { STACK_WHOLE, STACK_NO_RULE, STACK_TOO_DEEP, STACK_TURNED_OFF };
+
+// A call's name with the stack that made it. Followed by `count` frames of 8 bytes, innermost
+// first. A native frame is an address within its call instruction.
+struct trace_stack {
+    uint32_t id;  // Stacks are numbered apart from texts.
+    text_id name;
+    uint64_t monotonic_ns;  // When it was first seen.
+    uint32_t count, end;
+};
+
 #define TRACE_MAX_NAME_BYTES 4096
 #define TRACE_MAX_TEXT_BYTES (64 << 20)
 
@@ -155,6 +168,7 @@ int trace_event(struct trace_event event);
 int trace_command(const struct trace_command *command);
 int trace_samples(const struct trace_samples *samples);
 int trace_text(text_id id, const void *data, size_t size);
+int trace_stack(const struct trace_stack *stack, const uint64_t *frames);
 void trace_misuse(void);
 
 // Sets a function that runs in a forked child before its first record.

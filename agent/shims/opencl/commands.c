@@ -121,6 +121,7 @@ __attribute__((flatten)) void enqueue(struct call *call) {
     // clEnqueueMarker must go on failing without an event.
     if (!event && call->number != AT_clEnqueueMarker) call->a[shape->event] = (word)&own_event;
     pass_on(call);
+    call->stack = stack_of_call(call_name(call->number));  // The device is at work meanwhile.
     // The arguments are read only now that the runtime has found them valid.
     if (call->status) return;
     call->has_command = 1;
@@ -137,6 +138,7 @@ __attribute__((flatten)) void enqueue(struct call *call) {
         .tid = trace_tid(),
         .enqueued_ns = call->start_ns,
         .size = {bytes_of(call, shape)},
+        .correlation = call->stack,
     };
     if (shape->purpose == KERNEL) describe_kernel(call, &command);
     if (shape->purpose == MAP || shape->purpose == UNMAP) follow_mapping(call, &command);

@@ -40,8 +40,10 @@ static word traced(struct call *call) {
         watch_jit_objects(call, trace_is_on() ? make_call : pass_on);
     else
         make_call(call);
-    trace_event((struct trace_event){EVENT_CALL, call->has_command, 0, call_name(call->number),
-                                     call->start_ns, call->end_ns, call->status, 0});
+    struct trace_event event = {EVENT_CALL,     call->has_command, 0, call_name(call->number),
+                                call->start_ns, call->end_ns,      call->status, 0};
+    stack_attach(&event, call->stack);
+    trace_event(event);
     return call->result;
 }
 
@@ -100,9 +102,16 @@ static void pin(opencl_function function) {
     if (dladdr((void *)function, &info)) dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 }
 
+// A stack is to end in the program's call, whether or not the loader has left a frame after it.
+static void leave_out_if_loader(const void *address) {
+    Dl_info info;
+    const char *name = dladdr(address, &info) && info.dli_fname ? info.dli_fname : "";
+    if (!strncmp(basename(name), "libOpenCL", strlen("libOpenCL"))) stack_leave_out(address);
+}
+
 // Runs once for each loader. Python packages bring their own, so a process may have several.
-EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32_t *count_out,
-                           const opencl_function **table_out) {
+static int32_t start_layer(uint32_t count, const opencl_function *target, uint32_t *count_out,
+                           const opencl_function **table_out, const void *caller) {
     opencl_function *table = calloc(DISPATCH_ENTRIES, sizeof *table);
     if (!target || !count_out || !table_out || !table) return free(table), OCL_INVALID_VALUE;
     *count_out = count < DISPATCH_ENTRIES ? count : DISPATCH_ENTRIES;
@@ -115,8 +124,14 @@ EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32
         table[i] = is_wrapped ? (opencl_function)wrappers[i] : target[i];
     }
     if (count) pin(next[AT_clGetPlatformIDs]);
+    leave_out_if_loader(caller);
     *table_out = table;
     return 0;
+}
+
+EXPORT int32_t clInitLayer(uint32_t count, const opencl_function *target, uint32_t *count_out,
+                           const opencl_function **table_out) {
+    return start_layer(count, target, count_out, table_out, __builtin_return_address(0));
 }
 
 // Newer loaders silently refuse a layer that lacks these two.
@@ -124,7 +139,7 @@ EXPORT int32_t clInitLayerWithProperties(uint32_t count, const opencl_function *
                                          uint32_t *count_out, const opencl_function **table_out,
                                          const void *properties) {
     (void)properties;
-    return clInitLayer(count, target, count_out, table_out);
+    return start_layer(count, target, count_out, table_out, __builtin_return_address(0));
 }
 
 EXPORT int32_t clDeinitLayer(void) { return 0; }

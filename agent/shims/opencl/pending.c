@@ -132,11 +132,13 @@ void get_profiling_info_and_collect(struct call *call) {
 }
 
 void finish(struct call *call) {
+    call->stack = stack_of_call(call_name(call->number));
     pass_on(call);
     if (!call->status) pending_collect(queue_of(call->a[0]));
 }
 
 void wait_for_events(struct call *call) {
+    call->stack = stack_of_call(call_name(call->number));
     pass_on(call);
     const word *events = (const word *)call->a[1];
     for (uint32_t i = 0; !call->status && i < (uint32_t)call->a[0]; i++)

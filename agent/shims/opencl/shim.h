@@ -3,6 +3,7 @@
 #pragma once
 #include "abi.h"
 #include "log/trace_names.h"
+#include "stack/stack.h"
 
 // The extensions that are traced, in the form of calls.h.
 #define EXTENSIONS                               \
@@ -18,6 +19,7 @@ struct call {
     int32_t status;
     uint64_t start_ns, end_ns;
     int has_command;  // A command's record is still to come.
+    text_id stack;    // Only calls that enqueue or wait have one.
 };
 
 typedef void hook(struct call *);

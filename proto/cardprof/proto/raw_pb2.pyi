@@ -999,12 +999,14 @@ class Trace(_message.Message):
         COMMANDS: Trace._Lane.ValueType  # 1
         TEXTS: Trace._Lane.ValueType  # 2
         SAMPLES: Trace._Lane.ValueType  # 3
+        STACKS: Trace._Lane.ValueType  # 4
 
     class Lane(_Lane, metaclass=_LaneEnumTypeWrapper): ...
     EVENTS: Trace.Lane.ValueType  # 0
     COMMANDS: Trace.Lane.ValueType  # 1
     TEXTS: Trace.Lane.ValueType  # 2
     SAMPLES: Trace.Lane.ValueType  # 3
+    STACKS: Trace.Lane.ValueType  # 4
 
     @_typing.final
     class TidsEntry(_message.Message):

@@ -14,6 +14,7 @@ from cardprof.results.decode import native
 from cardprof.results.decode.address_space import MEMORY, AddressSpace, Owner
 from cardprof.results.decode.intervals import END_OF_MEMORY, Intervals
 from cardprof.results.decode.mapped_files import LINUX_KINDS, MappedFiles
+from cardprof.results.decode.past import Change, Changed, Past
 from cardprof.results.index.summary import Thread
 from cardprof.results.process_history import Image, ProcessHistory
 from cardprof.symbols.jit.events import UNKNOWN_NS, Appeared, Event, Loaded, Unloaded
@@ -21,7 +22,6 @@ from cardprof.symbols.model import Kind, Module, ProcessFacts
 
 # The address spaces that belong to no process, and what an address with no owner counts as there.
 _SYSTEM_SPACES = {native.LINUX_SPACE: Kind.OTHER_LINUX, native.GUEST_SPACE: Kind.GUEST}
-_Change = Callable[[AddressSpace, int, int, int, Owner], None]
 
 
 class Replay:
@@ -49,11 +49,18 @@ class Replay:
         # Each has its image, its tid, and a time at which that tid meant this thread.
         self._sampled_threads: list[tuple[Image, int, int]] = []
         self._saved_objects: Intervals[Owner] = Intervals()  # They may be in any process.
+        # Only of processes that have a trace log, whose stacks are read at the end.
+        self._pasts: dict[int, Past] = {}  # By the address space's number.
+        self._past_of_image: dict[Image, Past] = {}
         self._no_owner = {k: Owner(Module(k)) for k in (*_SYSTEM_SPACES.values(), Kind.UNMAPPED)}
 
     def facts(self, pid: int, time_ns: int) -> ProcessFacts:
         """Returns what is known of the run-time code of the image that `pid` had at that time."""
         return self._facts_of(self.history.image_at(pid, time_ns))
+
+    def past(self, image: Image) -> Past | None:
+        """Returns the past of an image's address space since it made a trace log, if it did."""
+        return self._past_of_image.get(image)
 
     def add_task(self, task: Task, begun: Image | None) -> None:
         """Takes a task record, with the image that the history says it begins."""
@@ -79,6 +86,8 @@ class Replay:
                 self.facts(mapping.pid, time_ns).runtimes.add(runtime.name)
             if path.endswith(runtimes.COLLECTOR_LIBRARY.encode()):
                 self.facts(mapping.pid, time_ns).collector_loaded = True
+        elif path.startswith(runtimes.TRACE_LOG):
+            self._at(time_ns, partial(self._keep_past, mapping.pid))
         elif JITDUMP_PATH.search(path):
             self.pid_of_dump[path.removesuffix(DELETED).rpartition(b"/")[2]] = mapping.pid
         self._change(AddressSpace.map, mapping.pid, time_ns, start, mapping.size, owner)
@@ -149,7 +158,7 @@ class Replay:
 
     def _change(
         self,
-        change: _Change,
+        change: Change,
         pid: int,
         time_ns: int,
         start: int,
@@ -166,8 +175,16 @@ class Replay:
             if is_late and space.affects_decoded_samples(time_ns, start, end):
                 self.needs_rebuild = True
             change(space, time_ns, start, end, owner)  # type: ignore[arg-type]
+            if past := self._pasts.get(space.number):
+                past.changes.append(Changed(time_ns, start, end, owner, change))  # type: ignore[arg-type]
 
         self._at(time_ns, apply)
+
+    def _keep_past(self, pid: int) -> None:
+        space = self._space(pid)
+        if space.number not in self._pasts:
+            past = self._pasts[space.number] = Past(space, self._saved_objects)
+            self._past_of_image[self._current[pid][1]] = past
 
     def _at(self, time_ns: int, action: Callable[[], None]) -> None:
         heapq.heappush(self._queue, (time_ns, next(self._arrivals), action))

@@ -25,6 +25,7 @@ from cardprof.results.index.summary import Summary
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace import device_time
 from cardprof.results.trace.indexer import TraceIndexer
+from cardprof.results.trace.stacks import Tree
 from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search.search import Search
@@ -191,7 +192,7 @@ class Indexer:
         session_summary.describe_losses(summary, decoder.lost.tolist(), self._losses, self.has_end)
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
-        self._trace.finish(summary)
+        self._trace.finish(summary, Tree(decoder.location, self._rows.extend, self._replay.past))
         self._gpu.finish(self._trace, decoder, self._rows)
         if work := device_time.rows(
             self._trace.commands, self._trace.lists, decoder.location, self._rows

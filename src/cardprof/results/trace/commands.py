@@ -74,13 +74,14 @@ def _are_placeholders(enqueued: Array, start: Array, end: Array, seen: Array) ->
 def commands(
     context: Context,
     raw: Array,
+    nodes: Array,
     builds: Mapping[int, list[tuple[int, int]]],
     gpus: dict[int, int] | None = None,
 ) -> Columns:
     """Returns one log's part of the table of commands.
 
-    `builds` has each program's times and build numbers. Only the log of a GPU vendor's API has
-    `gpus`, the labels of its devices.
+    `nodes` are the stacks of the commands in `raw`. `builds` has each program's times and build
+    numbers. Only the log of a GPU vendor's API has `gpus`, the labels of its devices.
     """
     tally = context.log.tally
     is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
@@ -92,7 +93,7 @@ def commands(
     is_timed &= raw["start"] != 0
     tally["untimed"] += int((is_sound & ~is_timed & (raw["purpose"] != Purpose.SYNCHRONISE)).sum())
     if not (is_sound & is_timed).all():
-        raw = raw[is_sound & is_timed]
+        raw, nodes = raw[is_sound & is_timed], nodes[is_sound & is_timed]
 
     times = {name: raw[name].copy() for name in _DEVICE_TIMES}
     delay = times["start"] - times["queued"]
@@ -122,6 +123,7 @@ def commands(
         "purpose": raw["purpose"].copy(),
         "device": device,
         "queue": queue,
+        "node": nodes,
         "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
         "shape": _shapes(context, raw, is_kernel, gpus is not None),
         "build": _builds(raw["program"], enqueued, builds),

@@ -25,6 +25,7 @@ from cardprof.results.trace.records import (
     Kind,
     SpanType,
 )
+from cardprof.results.trace.stacks import Stacks, Tree
 from cardprof.results.trace.tables import Columns, Lists
 from cardprof.symbols.search.store import ResultFiles
 
@@ -70,11 +71,11 @@ class TraceIndexer:
             self._logs[part.stream] = Log(self._folder / f"log{part.stream}", self._files)
         self._logs[part.stream].add(part)
 
-    def finish(self, summary: Summary) -> None:
-        """Writes the tables, and adds to the summary."""
+    def finish(self, summary: Summary, tree: Tree) -> None:
+        """Writes the tables, and adds to the summary and to the tree of stacks."""
         tally: Counter[str] = Counter()
         for log in self._logs.values():
-            self._read(log, summary)
+            self._read(log, summary, tree)
             totals = log.totals
             tally += log.tally
             tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
@@ -103,7 +104,7 @@ class TraceIndexer:
         summary.has_trace, summary.trace_losses = True, dict(tally)
         summary.call_notes += notes.on_failures(finished["calls"], self.lists)
 
-    def _read(self, log: Log, summary: Summary) -> None:
+    def _read(self, log: Log, summary: Summary, tree: Tree) -> None:
         context = self._context(log, summary)
         events, tids = log.take(Trace.EVENTS)
         if not (is_sound := _is_sound(context, events)).all():
@@ -111,6 +112,8 @@ class TraceIndexer:
             events, tids = events[is_sound], tids[is_sound]
         events["time"] -= context.start_ns
         kinds = events["kind"]
+        stacks = Stacks(log, tree, tree.past_of(self._image(log)))
+        stack_ids = stacks.split_names(events)
 
         controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
@@ -125,13 +128,16 @@ class TraceIndexer:
             insort(of_program[program], (build.start_ns, len(self.lists.builds)))
             self.lists.builds.append(build)
         raw, _ = log.take(Trace.COMMANDS)
-        gpus = None
+        gpus, of_commands = None, raw["correlation"]
         if vendor := gpu_log.vendor_of(log.totals.api, events, raw):
+            call_rows = gpu_log.join(context, events, tids, raw)
+            of_commands = np.append(stack_ids, 0)[call_rows]
             gpus = self._read_gpu_log(vendor, context, events, tids, raw)
         else:
             timeless = commands.discard_placeholders(context, raw)
             summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
-        self._parts["commands"].append(commands.commands(context, raw, of_program, gpus))
+        nodes = stacks.nodes(of_commands, raw["enqueued"])
+        self._parts["commands"].append(commands.commands(context, raw, nodes, of_program, gpus))
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
             if not vendor:
@@ -147,15 +153,15 @@ class TraceIndexer:
                     "start": events["time"][rows],
                     "end": events["value"][rows] - context.start_ns,
                     "status": events["detail"][rows],
+                    "node": _nodes_of_calls(context, stacks, events[rows], stack_ids[rows]),
                 }
             )
 
     def _read_gpu_log(
         self, vendor: Vendor, context: Context, events: Array, tids: Array, raw: Array
     ) -> dict[int, int]:
-        """Completes the commands in `raw`, and returns the labels of their devices."""
+        """Notes what a GPU's log lacks, and returns the labels of its devices."""
         totals, gpus = context.log.totals, gpu_log.devices(context, events)
-        gpu_log.join(context, events, tids, raw)
         if not totals.dropped:
             gpu_log.count_unfinished(context, events, tids, raw)
         reader = gpu_log.reader(vendor)
@@ -202,6 +208,13 @@ class TraceIndexer:
         durations = named["end"][frames] - named["start"][frames]
         named["is_slow"][frames] = outliers(named["name"][frames], durations)
         return found
+
+
+def _nodes_of_calls(context: Context, stacks: Stacks, calls: Array, stack_ids: Array) -> Array:
+    nodes = np.zeros(len(calls), np.uint32)
+    rows = np.flatnonzero((stack_ids != 0) | (calls["type"] != CallType.PLAIN))
+    nodes[rows] = stacks.nodes(stack_ids[rows], calls["time"][rows] + context.start_ns)
+    return nodes
 
 
 def _taken(table: Columns, rows: Array) -> Columns:

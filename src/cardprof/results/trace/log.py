@@ -21,6 +21,7 @@ _LAYOUTS = {
     Trace.EVENTS: records.EVENT,
     Trace.COMMANDS: records.COMMAND,
     Trace.SAMPLES: records.SAMPLES,
+    Trace.STACKS: np.dtype("<u8"),  # Its records differ in length.
 }
 _MAX_UNFINISHED_BYTES = 4 * records.MAX_TEXT_BYTES
 _MAX_QUOTED_BYTES = 65536

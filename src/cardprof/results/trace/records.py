@@ -9,7 +9,7 @@ EVENT = np.dtype(
     [
         ("kind", "u1"),
         ("type", "u1"),
-        ("unused", "<u2"),
+        ("has_stack", "<u2"),
         ("name", "<u4"),
         ("time", "<i8"),
         ("value", "<i8"),
@@ -39,6 +39,7 @@ SAMPLES = np.dtype(
 # A sampled binary that found no room is given as this, its size, a colon and its CRC-32.
 CHECKSUM_PREFIX = "crc32:"
 TEXT_PART = struct.Struct("<4I")  # id, total, offset, size
+STACK = struct.Struct("<IIqII")  # id, name, time, count, end
 MAX_NAME_BYTES, MAX_TEXT_BYTES = 4096, 64 << 20
 HOST_SCOPE, DEVICE_SCOPE = 1, 2
 
@@ -67,6 +68,13 @@ class CallType(enum.IntEnum):
     MAKES_COMMAND = 1
     MAY_MAKE_COMMAND = 2
     MAKES_COMMANDS = 3
+
+
+class StackEnd(enum.IntEnum):
+    WHOLE = 0
+    NO_RULE = 1
+    TOO_DEEP = 2
+    TURNED_OFF = 3
 
 
 class Fate(enum.IntEnum):

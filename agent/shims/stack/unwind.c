@@ -1,0 +1,179 @@
+// Walks the calling thread's native stack, by rules that it keeps for each return address.
+#include "unwind.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include "code.h"
+
+#define SMALLEST_PAGE 4096
+// Without a limit on its size, the main thread's stack is said to reach down to the heap.
+#define MOST_TRUSTED_BYTES (256 << 20)
+
+// The memory that a walk may read. Outside the used part of the thread's own stack, as on that of
+// a coroutine or a signal handler, it asks Linux about each page.
+struct memory {
+    uintptr_t low, size, readable_page;
+};
+
+// A register whose value is not known is 0.
+struct registers {
+    uintptr_t pc, sp, fp, base, link;
+};
+
+static __thread struct {
+    uintptr_t low, high;
+    int is_known;
+} own_stack;
+
+SELDOM static void find_own_stack(void) {
+    pthread_attr_t attributes;
+    void *low;
+    size_t size;
+    own_stack.is_known = 1;
+    if (pthread_getattr_np(pthread_self(), &attributes)) return;
+    if (!pthread_attr_getstack(&attributes, &low, &size)) {
+        own_stack.high = (uintptr_t)low + size;
+        own_stack.low = own_stack.high - (size < MOST_TRUSTED_BYTES ? size : MOST_TRUSTED_BYTES);
+    }
+    pthread_attr_destroy(&attributes);
+}
+
+static struct memory memory_above(uintptr_t sp) {
+    if (!own_stack.is_known) find_own_stack();
+    int is_own = sp >= own_stack.low && sp + 8 <= own_stack.high;
+    return (struct memory){sp, is_own ? own_stack.high - sp - 7 : 0, 1};
+}
+
+// Returns the word at an address, or 0 if there is none.
+static inline uintptr_t word_at(struct memory *memory, uintptr_t address) {
+    if (__builtin_expect(address - memory->low >= memory->size, 0)) {
+        uintptr_t page = address & -SMALLEST_PAGE;
+        if (address % 8 || (page != memory->readable_page && !is_readable(page))) return 0;
+        memory->readable_page = page;
+    }
+    uintptr_t word;
+    memcpy(&word, (const void *)address, sizeof word);
+    return word;
+}
+
+static inline uintptr_t without_signature(uintptr_t address) {
+#if defined(__aarch64__)
+    register uintptr_t link __asm__("x30") = address;
+    __asm__("hint #7" : "+r"(link));  // xpaclri, which older processors ignore.
+    address = link;
+#endif
+    return address;
+}
+
+SELDOM static struct known_rule *learn(struct known_rule set[2], uintptr_t address) {
+    set[1] = set[0];
+    set[0].address = code_rule(address, &set[0].rule) ? address : 0;
+    return &set[0];
+}
+
+static inline struct known_rule *rule_at(struct unwinder *unwinder, uintptr_t address) {
+    struct known_rule *set = unwinder->rules[(address ^ address >> 12) % RULE_SETS];
+    if (__builtin_expect(set[0].address == address, 1)) return &set[0];
+    return set[1].address == address ? &set[1] : learn(set, address);
+}
+
+static inline uintptr_t restored(struct memory *memory, const struct rule *rule, enum followed which,
+                                 uintptr_t cfa, uintptr_t fp, uintptr_t value) {
+    enum place place = rule->places[which];
+    if (place == UNCHANGED) return value;
+    if (place == LOST) return 0;
+    return word_at(memory, (place == AT_CFA ? cfa : fp) + OFFSET_OF(rule, which));
+}
+
+// Returns the caller's registers. Its pc is 0 if they are not known.
+static inline struct registers step(struct memory *memory, const struct rule *rule,
+                                    struct registers now) {
+    uintptr_t base = rule->cfa_register == STACK_POINTER   ? now.sp
+                     : rule->cfa_register == FRAME_POINTER ? now.fp
+                                                           : now.base;
+    uintptr_t cfa = base + rule->cfa_offset;
+    if (rule->is_cfa_in_memory) cfa = word_at(memory, cfa);
+    // Only an interrupted function on arm64, whose link register is known, may have no frame.
+    if (cfa < now.sp || (cfa == now.sp && !now.link)) return (struct registers){0};
+    return (struct registers){
+        .pc = without_signature(restored(memory, rule, RETURN_ADDRESS, cfa, now.fp, now.link)),
+        .sp = cfa,
+        .fp = restored(memory, rule, FRAME_POINTER, cfa, now.fp, now.fp),
+        .base = restored(memory, rule, BASE, cfa, now.fp, now.base),
+    };
+}
+
+// Returns the registers that Linux saved in the signal frame at `sp`.
+SELDOM static struct registers interrupted(struct memory memory, uintptr_t sp) {
+#define SAVED(field) word_at(&memory, context + offsetof(ucontext_t, uc_mcontext.field))
+#if defined(__x86_64__)
+    uintptr_t context = sp;
+    return (struct registers){SAVED(gregs[REG_RIP]), SAVED(gregs[REG_RSP]), SAVED(gregs[REG_RBP]),
+                              SAVED(gregs[REG_RBX]), 0};
+#else
+    uintptr_t context = sp + sizeof(siginfo_t);
+    return (struct registers){SAVED(pc), SAVED(sp), SAVED(regs[29]), SAVED(regs[19]),
+                              SAVED(regs[30])};
+#endif
+}
+
+static void forget_old_rules(struct unwinder *unwinder) {
+    uint64_t version = code_version();
+    if (!version || version == unwinder->version) return;
+    if (unwinder->version) memset(unwinder->rules, 0, sizeof unwinder->rules);
+    unwinder->version = version;
+}
+
+// Its own frame must stay in place while it walks, so it cannot be inlined.
+__attribute__((noinline)) void unwind(struct unwinder *unwinder) {
+    forget_old_rules(unwinder);
+    struct registers now = {0};
+#if defined(__x86_64__)
+    __asm__ volatile("lea 0(%%rip), %0; mov %%rsp, %1; mov %%rbp, %2; mov %%rbx, %3"
+                     : "=a"(now.pc), "=c"(now.sp), "=d"(now.fp), "=S"(now.base));
+#else
+    __asm__ volatile("mov %2, x29; mov %3, x19; mov %1, sp; adr %0, ."
+                     : "=r"(now.pc), "=r"(now.sp), "=r"(now.fp), "=r"(now.base));
+#endif
+    struct memory memory = memory_above(now.sp);
+    size_t count = 0, sure_count = SIZE_MAX;  // The frames after a guess are not sure.
+    struct known_rule *latest_guess = NULL;
+    enum stack_end end = STACK_TOO_DEEP;
+    int follows_guess = 0;
+    for (int steps = 0; steps < MAX_NATIVE_FRAMES; steps++) {
+        struct known_rule *known = rule_at(unwinder, now.pc);
+        const struct rule *rule = &known->rule;
+        uintptr_t address = now.pc;
+        // A wrong frame pointer is an outer frame's, and would skip the real caller.
+        if (follows_guess && rule->follows_direct_call) {
+            end = STACK_NO_RULE;
+            break;
+        }
+        if (__builtin_expect(rule->kind == RULE_TABLE || rule->kind == RULE_GUESS, 1)) {
+            now = step(&memory, rule, now);
+            if (now.pc) now.pc--;
+        } else if (rule->kind == RULE_SIGNAL) {
+            now = interrupted(memory, now.sp);
+        } else {
+            now.pc = 0;
+        }
+        if (rule->owner == OWNER_PROGRAM || (rule->owner == OWNER_GO_BETWEEN && count))
+            unwinder->frames[count++] = (struct native_frame){address, now.sp};
+        if ((follows_guess = rule->kind == RULE_GUESS)) {
+            latest_guess = known;
+            if (sure_count == SIZE_MAX) sure_count = count;
+        }
+        if (!now.pc) {
+            end = rule->kind == RULE_OUTERMOST ? STACK_WHOLE : STACK_NO_RULE;
+            break;
+        }
+    }
+    if (end == STACK_NO_RULE && latest_guess) {
+        count = sure_count;
+        latest_guess->address = 0;  // Other code may have taken its place since.
+    }
+    unwinder->count = count, unwinder->end = end;
+}

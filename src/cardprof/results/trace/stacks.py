@@ -1,0 +1,212 @@
+"""Puts the stacks of one log's calls into the index's tree. agent/shims/stack/ writes them.
+
+A logged stack is a list of addresses. Other code may come to lie at those, so a stack has a
+*version* for each stretch of time in which its addresses kept their meaning.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from cardprof.proto.raw_pb2 import Trace
+from cardprof.results.decode.native import CUT_NODE, ROOT_NODE
+from cardprof.results.decode.past import Changed, Past
+from cardprof.results.process_history import Image
+from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.log import Log
+from cardprof.results.trace.records import STACK, StackEnd
+from cardprof.symbols.model import Explanation, Kind, Module
+
+NO_STACK = "[no launch stack]"
+_HEADER_WORDS = STACK.size // 8
+_UNKNOWN = -1
+_END_OF_TIME = 1 << 62
+_NOWHERE = Module(Kind.UNMAPPED)
+_LOST_NAME = (1 << 32) - 1  # The number of no text.
+
+NOT_RECORDED = Explanation(
+    NO_STACK,
+    "not recorded: the cardprof that made this result kept no stacks of launches",
+    "record again with this version, on the card too",
+)
+TURNED_OFF = Explanation(
+    NO_STACK,
+    "turned off: the program ran with --no-launch-stacks or CARDPROF_LAUNCH_STACKS=0",
+    "record again without that",
+)
+LOST = Explanation(
+    NO_STACK,
+    "lost: the record of the call or of its stack is missing from the trace",
+    "see what `cardprof info` says of lost trace records; a call that was under way when tracing "
+    "began has none either",
+)
+
+
+@dataclass
+class Tree:
+    """What stacks need of the index that is being built."""
+
+    locate: Callable[[Module, int], int]
+    extend: Callable[[Array, Array, Array], Array]  # As RowWriter's.
+    past_of: Callable[[Image], Past | None]
+    _marks: dict[Explanation, int] = field(default_factory=dict)
+
+    def marked(self, why: Explanation) -> int:
+        """Returns the node of the stack whose only frame says why there is none."""
+        if why not in self._marks:
+            location = self.locate(Module(Kind.MARK, why.module.encode(), why=why), 0)
+            nodes = self.extend(np.array([ROOT_NODE]), np.array([location]), np.arange(2))
+            self._marks[why] = int(nodes[0])
+        return self._marks[why]
+
+
+class _Logged(NamedTuple):
+    id: int
+    name: int
+    time_ns: int
+    end: int
+    frames: Array  # Outermost first.
+
+
+def _parsed(words: Array, log: Log) -> list[_Logged]:
+    """Returns the stacks among a lane's words, in order of time, and tallies damage."""
+    stacks, at = {}, 0
+    while at + _HEADER_WORDS <= len(words):
+        number, name, time_ns, count, end = STACK.unpack_from(words.data, 8 * at)
+        first = at + _HEADER_WORDS
+        if not number or first + count > len(words) or end > max(StackEnd):
+            break
+        at = first + count
+        stacks[number] = _Logged(number, name, time_ns, end, words[first:at][::-1])
+    if at < len(words):
+        log.tally["damaged"] += 1
+    return sorted(stacks.values(), key=lambda stack: stack.time_ns)
+
+
+class Stacks:
+    """One log's stacks."""
+
+    def __init__(self, log: Log, tree: Tree, past: Past | None) -> None:
+        self._tree = tree
+        self._logged = _parsed(log.take(Trace.STACKS)[0], log)
+        ids = np.array([stack.id for stack in self._logged], np.int64)
+        self._order = np.argsort(ids)
+        self._ids = ids[self._order]
+        self._versions = _Versions(self._logged, tree, past)
+        self._node_of_version = np.full(len(self._versions.locations), _UNKNOWN)
+
+    def split_names(self, events: Array) -> Array:
+        """Returns the number of each event's stack or 0, and gives those events their names."""
+        has_stack = events["has_stack"] != 0
+        ids = np.where(has_stack, events["name"], 0)
+        names = np.array([*(stack.name for stack in self._logged), _LOST_NAME], np.uint32)
+        events["name"][has_stack] = names[self._places(ids[has_stack])]
+        return ids
+
+    def nodes(self, ids: Array, monotonic_ns: Array) -> Array:
+        """Returns the node of each of these stacks at its time. One that is missing gets a mark."""
+        places = self._places(ids)
+        nodes = np.zeros(len(ids), np.uint32)
+        if not (is_known := places != _UNKNOWN).all():
+            nodes[~is_known] = self._tree.marked(LOST if self._logged else NOT_RECORDED)
+        versions = self._versions.at(places[is_known], monotonic_ns[is_known])
+        is_used = np.bincount(versions, minlength=len(self._node_of_version)) > 0
+        self._add(np.flatnonzero(is_used & (self._node_of_version == _UNKNOWN)).tolist())
+        nodes[is_known] = self._node_of_version[versions]
+        return nodes
+
+    def _places(self, ids: Array) -> Array:
+        """Returns each stack's place among the logged ones, or _UNKNOWN."""
+        found = np.searchsorted(self._ids, ids)
+        is_found = np.append(self._ids, _UNKNOWN)[found] == ids
+        return np.where(is_found, np.append(self._order, _UNKNOWN)[found], _UNKNOWN)
+
+    def _add(self, versions: list[int]) -> None:
+        """Adds these versions of stacks to the tree."""
+        if not versions:
+            return
+        paths = [self._versions.locations[version] for version in versions]
+        starts = [self._start(self._logged[self._versions.stacks[v]]) for v in versions]
+        bounds = np.cumsum([0, *map(len, paths)])
+        nodes = self._tree.extend(np.array(starts), np.concatenate(paths), bounds)
+        self._node_of_version[versions] = nodes
+
+    def _start(self, stack: _Logged) -> int:
+        """Returns the node under which a stack's outermost frame lies."""
+        if stack.end == StackEnd.TURNED_OFF:
+            return self._tree.marked(TURNED_OFF)
+        return ROOT_NODE if stack.end == StackEnd.WHOLE and len(stack.frames) else CUT_NODE
+
+
+class _Versions:
+    """The versions of a log's stacks, found by going through the address space's past."""
+
+    def __init__(self, logged: list[_Logged], tree: Tree, past: Past | None) -> None:
+        # For each version: its stack's place, and its frames' locations.
+        self.stacks: list[int] = []
+        self.locations: list[Array] = []
+        self._tree, self._past = tree, past
+        self._firsts: list[int] = []  # Each stack's first version.
+        self._later: dict[int, list[tuple[int, int]]] = {}  # By stack: times and versions.
+        frames = np.concatenate([np.empty(0, np.uint64), *(stack.frames for stack in logged)])
+        # A frame is known by its address's place among the distinct ones.
+        self._addresses, self._frames = np.unique(frames, return_inverse=True)
+        self._bounds = np.cumsum([0, *(len(stack.frames) for stack in logged)])
+        self._location_now = np.full(len(self._addresses), _UNKNOWN)
+
+        changes = past.rewind()[::-1] if past and logged else []
+        for place, stack in enumerate(logged):
+            while changes and changes[-1].time_ns <= stack.time_ns:
+                self._apply(changes.pop())
+            self._firsts.append(self._new_version(place))
+        while changes:
+            self._apply(changes.pop())
+
+    def at(self, places: Array, monotonic_ns: Array) -> Array:
+        """Returns the version that each of these stacks had at its time."""
+        versions = np.array(self._firsts, np.int64)[places]
+        changing = np.flatnonzero(np.isin(places, list(self._later)))
+        for group in groups(places[changing]):
+            rows = changing[group]
+            place = int(places[rows[0]])
+            times, later = zip(*self._later[place], strict=True)
+            passed = np.searchsorted(np.array(times, np.int64), monotonic_ns[rows], "right")
+            versions[rows] = np.array([self._firsts[place], *later])[passed]
+        return versions
+
+    def _new_version(self, place: int) -> int:
+        frames = self._frames[self._bounds[place] : self._bounds[place + 1]]
+        for frame in frames[self._location_now[frames] == _UNKNOWN].tolist():
+            self._location_now[frame] = self._location(frame)
+        self.stacks.append(place)
+        self.locations.append(self._location_now[frames])
+        return len(self.stacks) - 1
+
+    def _location(self, frame: int) -> int:
+        address = int(self._addresses[frame])
+        return self._tree.locate(
+            *(self._past.place(address) if self._past else (_NOWHERE, address))
+        )
+
+    def _apply(self, changed: Changed) -> None:
+        """Applies a change, and makes new versions of the stacks so far that it affects."""
+        assert self._past
+        self._past.apply(changed)
+        first = int(self._addresses.searchsorted(np.uint64(changed.start)))
+        end = int(self._addresses.searchsorted(np.uint64(max(changed.end, 1) - 1), "right"))
+        moved = []
+        for frame in range(first, end):
+            before = self._location_now[frame]
+            if before != _UNKNOWN and (location := self._location(frame)) != before:
+                self._location_now[frame] = location
+                moved.append(frame)
+        if moved:
+            frames_so_far = self._frames[: self._bounds[len(self._firsts)]]
+            places = self._bounds.searchsorted(
+                np.flatnonzero(np.isin(frames_so_far, moved)), "right"
+            )
+            for place in np.unique(places - 1).tolist():
+                time_ns = min(changed.time_ns, _END_OF_TIME)
+                self._later.setdefault(place, []).append((time_ns, self._new_version(place)))
