@@ -131,6 +131,10 @@ class Record(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     GPU_READINGS_FIELD_NUMBER: _builtins.int
+    PYTHON_CODES_FIELD_NUMBER: _builtins.int
+    WAIT_READING_FIELD_NUMBER: _builtins.int
+    python_codes: _builtins.bytes
+    """Joined descriptions of agent/shims/python/frames.h."""
     @_builtins.property
     def header(self) -> Global___Header:
         """Once, before any chunk of samples."""
@@ -163,6 +167,8 @@ class Record(_message.Message):
     def trace(self) -> Global___Trace: ...
     @_builtins.property
     def gpu_readings(self) -> Global___GpuReadings: ...
+    @_builtins.property
+    def wait_reading(self) -> Global___WaitReading: ...
     def __init__(
         self,
         *,
@@ -180,12 +186,14 @@ class Record(_message.Message):
         context: Global___Context | None = ...,
         trace: Global___Trace | None = ...,
         gpu_readings: Global___GpuReadings | None = ...,
+        python_codes: _builtins.bytes = ...,
+        wait_reading: Global___WaitReading | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "task", b"task", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -231,6 +239,8 @@ class Header(_message.Message):
     STARTS_PAUSED_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     JIT_LINES_FIELD_NUMBER: _builtins.int
+    INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
+    HAS_SPARSE_STACKS_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
     """Name and version."""
     architecture: _builtins.str
@@ -251,6 +261,10 @@ class Header(_message.Message):
     """Until a program resumes it through ITT."""
     jit_lines: _builtins.bool
     """As in Plan."""
+    interpreter_frames: _builtins.bool
+    """As in Plan."""
+    has_sparse_stacks: _builtins.bool
+    """Samples have the stacks of agent/shims/ring/sparse.h."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
     @_builtins.property
@@ -289,10 +303,12 @@ class Header(_message.Message):
         starts_paused: _builtins.bool = ...,
         gpu: Global___GpuSampling | None = ...,
         jit_lines: _builtins.bool = ...,
+        interpreter_frames: _builtins.bool = ...,
+        has_sparse_stacks: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1090,6 +1106,33 @@ class Trace(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trace: _TypeAlias = Trace  # noqa: Y015
+
+@_typing.final
+class WaitReading(_message.Message):
+    """How the agent reads the stacks of waiting threads. Each replaces the one before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_NS_FIELD_NUMBER: _builtins.int
+    REFUSED_PIDS_FIELD_NUMBER: _builtins.int
+    since_ns: _builtins.int
+    @_builtins.property
+    def refused_pids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Linux would not let it read these."""
+
+    def __init__(
+        self,
+        *,
+        since_ns: _builtins.int = ...,
+        refused_pids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["refused_pids", b"refused_pids", "since_ns", b"since_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitReading: _TypeAlias = WaitReading  # noqa: Y015
 
 @_typing.final
 class FilePart(_message.Message):
