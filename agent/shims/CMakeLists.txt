@@ -1,8 +1,7 @@
 include_directories(.)
 
 add_executable(cardprof-launch launch/launch.c)
-add_library(cardprof_ring SHARED ring/ring.c)
-install(TARGETS cardprof-launch cardprof_ring DESTINATION cardprof/_native)
+install(TARGETS cardprof-launch DESTINATION cardprof/_native)
 
 # GCC clears a record with `rep stos`, which takes longer to start than a traced call's other work.
 include(CheckCCompilerFlag)
@@ -38,3 +37,4 @@ add_subdirectory(itt)
 add_subdirectory(java)
 add_subdirectory(opencl)
 add_subdirectory(python)
+add_subdirectory(ring)

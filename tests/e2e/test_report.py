@@ -56,7 +56,7 @@ def test_self_and_total_shares_count_a_recursion_once(result):
 def test_the_trees(result):
     def tree(*arguments):
         rows = result.rows("report", "--min-share", 10, *arguments)
-        top = next(n for n, row in enumerate(rows) if row["module"] == "program")
+        top = next(n for n, row in enumerate(rows) if row["function"] == "main")
         return [
             (r["depth"] - rows[top]["depth"], r["function"], near(r["total_share"]))
             for r in rows[top:]

@@ -260,11 +260,15 @@ class Plan(_message.Message):
         FRAME_POINTER: Plan._CallGraph.ValueType  # 0
         DWARF: Plan._CallGraph.ValueType  # 1
         NONE: Plan._CallGraph.ValueType  # 2
+        SPARSE: Plan._CallGraph.ValueType  # 3
+        """An agent that does not know it follows frame pointers."""
 
     class CallGraph(_CallGraph, metaclass=_CallGraphEnumTypeWrapper): ...
     FRAME_POINTER: Plan.CallGraph.ValueType  # 0
     DWARF: Plan.CallGraph.ValueType  # 1
     NONE: Plan.CallGraph.ValueType  # 2
+    SPARSE: Plan.CallGraph.ValueType  # 3
+    """An agent that does not know it follows frame pointers."""
 
     LAUNCH_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int

@@ -22,7 +22,7 @@ def record(
     analysis: Paths = (),
     event: Names = (),
     frequency: int | None = None,
-    call_graph: Literal["fp", "dwarf", "none"] | None = None,
+    call_graph: Literal["sparse", "fp", "dwarf", "none"] | None = None,
     duration: float | None = None,
     grace: float | None = None,
     search_dir: Paths = (),

@@ -17,6 +17,7 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.proto.raw_pb2 import Chunk
 
 ENCODING_VERSION = 1
+SPARSE_VERSION = 2  # Of chunks with sparse stacks, which a reader of the first would misread.
 MAX_PAYLOAD_BYTES = 32 << 20
 MAX_FRAME_BYTES = MAX_PAYLOAD_BYTES + (1 << 20)
 # Files and announcements travel in parts of this size, so that neither end holds them whole.
@@ -51,7 +52,7 @@ def pack(source: Chunk.Source.ValueType, payload: bytes | memoryview, ring: int 
 
 def unpack(chunk: Chunk) -> bytes:
     """Returns a chunk's payload. Its size is checked before any memory is taken for it."""
-    if chunk.version > ENCODING_VERSION or chunk.source not in Chunk.Source.values():
+    if chunk.version > SPARSE_VERSION or chunk.source not in Chunk.Source.values():
         raise CardprofError("this data was recorded by a newer cardprof; upgrade to read it")
     try:
         declared = zstandard.frame_content_size(chunk.zstd_payload)

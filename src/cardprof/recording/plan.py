@@ -10,7 +10,12 @@ from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import GpuSampling
 from cardprof.recording.request import Request
 
-_CALL_GRAPHS = {"fp": Plan.FRAME_POINTER, "dwarf": Plan.DWARF, "none": Plan.NONE}
+_CALL_GRAPHS = {
+    "sparse": Plan.SPARSE,
+    "fp": Plan.FRAME_POINTER,
+    "dwarf": Plan.DWARF,
+    "none": Plan.NONE,
+}
 
 
 def plan_of(request: Request) -> Plan:
@@ -28,7 +33,7 @@ def plan_of(request: Request) -> Plan:
         waits=request.waits,
         python_perf=python_perf,
         frequency_hz=request.frequency_hz or 0,
-        call_graph=_CALL_GRAPHS[request.call_graph or ("none" if python_perf else "fp")],
+        call_graph=_CALL_GRAPHS[request.call_graph or ("none" if python_perf else "sparse")],
         stack_bytes=request.stack_bytes or 0,
         duration_s=request.duration_s or 0,
         grace_s=request.grace_s,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cardprof.common.errors import CardprofError
 
-CALL_GRAPHS = ("fp", "dwarf", "none")
+CALL_GRAPHS = ("sparse", "fp", "dwarf", "none")
 SAMPLERS = ("direct", "python-perf")
 _LONGEST_S = 10**9
 
@@ -66,7 +66,7 @@ class Request:
         _check_seconds("--duration", self.duration_s, 0, _LONGEST_S)
         if self.duration_s == 0:
             raise CardprofError("--duration must be above 0; leave it out to record to the end")
-        _check_choice("--call-graph", self.call_graph or "fp", CALL_GRAPHS)
+        _check_choice("--call-graph", self.call_graph or "sparse", CALL_GRAPHS)
         _check_choice("--sampler", self.sampler, SAMPLERS)
         if any("=" not in variable[1:] for variable in self.variables):
             raise CardprofError("--env takes NAME=VALUE")

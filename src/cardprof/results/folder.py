@@ -18,7 +18,7 @@ from cardprof.common.private import FILE_MODE, FOLDER_MODE
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.results.layout import ATTACHED, FOUND, INDEX, MANIFEST, RAW
 
-FORMAT = 1
+FORMAT = 2
 
 
 class CardEntry(Struct, omit_defaults=True):

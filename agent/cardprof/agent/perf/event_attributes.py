@@ -164,6 +164,11 @@ def _name(event: Spelled, encoding: Encoding) -> str:
     return encoding.name + colon + event.modifiers
 
 
+def is_sparse(plan: Plan) -> bool:
+    """Returns whether the plan asks for sparse stacks, and this card's CPUs can have them."""
+    return plan.call_graph == Plan.SPARSE and os.uname().machine in _UNWIND_REGISTERS
+
+
 def _sampling_attributes(plan: Plan) -> Attributes:
     attributes = Attributes(
         sample_type=Sample.IP | Sample.TID | Sample.TIME | Sample.CPU,
@@ -172,6 +177,10 @@ def _sampling_attributes(plan: Plan) -> Attributes:
     )
     if plan.call_graph != Plan.NONE:
         attributes.sample_type |= Sample.CALLCHAIN
+    if is_sparse(plan):  # Its call chain goes on where the copy ends.
+        attributes.sample_type |= Sample.REGS_USER | Sample.STACK_USER
+        attributes.user_registers = _UNWIND_REGISTERS[os.uname().machine]
+        attributes.user_stack_bytes = MAX_STACK_BYTES
     if plan.call_graph == Plan.DWARF:
         if (machine := os.uname().machine) not in _UNWIND_REGISTERS:
             raise CardprofError(f"DWARF stacks are not supported on {machine}; use --call-graph fp")

@@ -2,12 +2,13 @@
 
 import errno
 import fcntl
-import mmap
 import struct
 from collections.abc import Callable, Sequence
 
-from cardprof.agent.perf import event_choice
+from cardprof.agent.perf import event_choice, ring_sizes
+from cardprof.agent.perf.event_attributes import MAX_STACK_BYTES, is_sparse
 from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice
+from cardprof.agent.perf.filter import Filter
 from cardprof.agent.perf.open_event import ANY_CPU, OpenEvent
 from cardprof.agent.perf.pmus import online_cpus
 from cardprof.agent.perf.ring import Ring, dummy_attributes
@@ -18,14 +19,8 @@ from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Counts, Event, Losses
 
 _GET_ID = 0x80082407
-_SIDE_BAND_BYTES = 512 << 10
-_RING_BYTES = (256 << 10, 8 << 20)
-# The least size of all CPUs' sample rings together. An agent that may not raise its priority can be
-# kept waiting for seconds.
-_LEAST_BYTES = 4 << 20
-_TYPICAL_SAMPLE_BYTES = 256
-_BUFFERED_S = 0.25
-_SOFTWARE_EVENTS_HZ, _HARDWARE_EVENTS_HZ = 10**6, 3 * 10**9  # At their fastest, roughly.
+_CPUS_OF_A_FILTER = 16
+_WAKES_FOR_A_RING = 8  # With sparse stacks, the filter is woken this often as a ring fills.
 _NEVER_MULTIPLEXED = (EventType.SOFTWARE, EventType.TRACEPOINT)
 
 
@@ -49,6 +44,16 @@ class Events:
         self.switch_rings: list[Ring] = []
         # Each is called with the arguments of `attach`.
         self.on_attach: list[Callable[[int, bool], None]] = []
+        # Each puts its samples in the spool, and returns the time before which all are there.
+        self.before_watermark: list[Callable[[], int]] = []
+        self.filters: list[Filter] = []  # If there are any, only they read the rings of samples.
+        self._all: list[OpenEvent] = []
+        sampled = [choice for choice in choices if not choice.is_counted]
+        self._make_rings(sampled, is_sparse(plan), switches=not plan.no_switches)
+        if is_sparse(plan):
+            _fit_copies(sampled, self.sample_rings[0].size, note)
+        if sampled and plan.call_graph not in (Plan.DWARF, Plan.NONE):
+            self._start_filters(sampled)
         pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
         self._sampled = [pair for pair in pairs if not pair[0].is_counted]
         self._counted = [pair for pair in pairs if pair[0].is_counted]
@@ -59,23 +64,19 @@ class Events:
         self._switches = OpenEvent("context switches", _switch_attributes(side_band.read_format))
         self._all = [self._side_band, self._switches, *(event for _, event in pairs)]
         self._has_uncore_open = False
-        self._make_rings(switches=not plan.no_switches)
 
     @property
     def counted(self) -> list[Event]:
         return list(self._counter_names.values())
 
-    def _make_rings(self, switches: bool) -> None:
+    def _make_rings(self, sampled: list[Choice], is_sparse: bool, switches: bool) -> None:
         """Makes rings as large as the rate needs, or as the limit on locked memory allows."""
-        rate = sum(_bytes_per_second(choice) for choice, _ in self._sampled)
-        wanted = max(int(rate * _BUFFERED_S), _LEAST_BYTES // len(online_cpus()) - 1)
-        size = min(max(1 << wanted.bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
-        while size >= 2 * mmap.PAGESIZE:
+        for size, small in ring_sizes.sizes_to_try(sampled, len(online_cpus()), is_sparse):
+            wake_bytes = size // (_WAKES_FOR_A_RING if is_sparse else 4)
             try:
                 for cpu in online_cpus():
-                    small = min(size, _SIDE_BAND_BYTES)
                     self.side_band_rings.append(Ring(cpu, small, 1))
-                    self.sample_rings.append(Ring(cpu, size, size // 4))
+                    self.sample_rings.append(Ring(cpu, size, wake_bytes))
                     if switches:
                         self.switch_rings.append(Ring(cpu, small, small // 4))
                 return
@@ -83,11 +84,26 @@ class Events:
                 self.close()
                 if error.errno not in (errno.EPERM, errno.ENOMEM):
                     raise
-                size //= 2
         raise CardprofError(
             "no locked memory is left for sample buffers; end other profilers, "
             "or raise `ulimit -l` (LimitMEMLOCK for a service)"
         )
+
+    def _start_filters(self, sampled: list[Choice]) -> None:
+        # A filter looks for every event's call chain at one place, so another field fills in for
+        # the period that some events cannot have.
+        if any(choice.attributes.sample_type & Sample.PERIOD for choice in sampled):
+            for choice in sampled:
+                if not choice.attributes.sample_type & Sample.PERIOD:
+                    choice.attributes.sample_type |= Sample.STREAM_ID
+        sample_type = sampled[0].attributes.sample_type
+        try:
+            for first in range(0, len(self.sample_rings), _CPUS_OF_A_FILTER):
+                rings = self.sample_rings[first : first + _CPUS_OF_A_FILTER]
+                self.filters.append(Filter(rings, self.side_band_rings, sample_type))
+        except BaseException:
+            self.close()
+            raise
 
     def attach(self, tid: int, on_exec: bool = False) -> None:
         """Follows a thread and all that it starts, from now or from its next exec."""
@@ -180,6 +196,8 @@ class Events:
     def close(self) -> None:
         for event in reversed(self._all):
             event.close()
+        while self.filters:
+            self.filters.pop().close()
         for rings in (self.sample_rings, self.side_band_rings, self.switch_rings):
             while rings:
                 rings.pop().close()
@@ -197,10 +215,21 @@ def _switch_attributes(read_format: int) -> Attributes:
     return attributes
 
 
-def _bytes_per_second(choice: Choice) -> float:
-    attributes = choice.attributes
-    rate = float(attributes.period_or_frequency)
-    if not attributes.flags & Flag.FREQ:
-        is_slow = attributes.type in _NEVER_MULTIPLEXED and choice.encoding.unit != "ns"
-        rate = (_SOFTWARE_EVENTS_HZ if is_slow else _HARDWARE_EVENTS_HZ) / rate
-    return rate * (_TYPICAL_SAMPLE_BYTES + int(attributes.user_stack_bytes))
+def _fit_copies(sampled: list[Choice], ring_bytes: int, note: Callable[[str], None]) -> None:
+    """Shortens the events' copies of the stack, or drops them, so that no samples are lost."""
+    for choice, size in zip(sampled, ring_sizes.copy_sizes(sampled, ring_bytes), strict=True):
+        attributes = choice.attributes
+        attributes.user_stack_bytes = size
+        remedy = "A lower rate, or a higher `ulimit -l` on the card, leaves more room."
+        if not size:
+            attributes.sample_type &= ~int(Sample.REGS_USER | Sample.STACK_USER)
+            attributes.user_registers = 0
+            note(
+                f"The stacks of {choice.name} follow frame pointers, because copies of the stack "
+                f"would overrun the card's buffers. {remedy}"
+            )
+        elif size < MAX_STACK_BYTES:
+            note(
+                f"The samples of {choice.name} saw only {size >> 10} KB of the stack, because more "
+                f"would overrun the card's buffers. {remedy}"
+            )

@@ -40,7 +40,7 @@ class Ring:
         except OSError:
             os.close(self.descriptor)
             raise
-        self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         self._tail = 0
 
     def receive_from(self, event: int) -> None:
@@ -50,12 +50,12 @@ class Ring:
     @contextmanager
     def take(self) -> Iterator[bytes | memoryview]:
         """Gives all the whole records that are waiting. Linux may overwrite them afterwards."""
-        head = ring_library.cardprof_load_acquire(self._address + _HEAD_OFFSET)
+        head = ring_library.cardprof_load_acquire(self.address + _HEAD_OFFSET)
         start, size = self._tail % self.size, head - self._tail
         with memoryview(self._memory)[mmap.PAGESIZE :] as data, data[start : start + size] as first:
             yield first if len(first) == size else b"".join((first, data[: size - len(first)]))
         self._tail = head
-        ring_library.cardprof_store_release(self._address + _TAIL_OFFSET, head)
+        ring_library.cardprof_store_release(self.address + _TAIL_OFFSET, head)
 
     def close(self) -> None:
         self._memory.close()

@@ -1,6 +1,9 @@
-"""Copies the rings of samples and of context switches into the spool, in bulk and unread."""
+"""Copies the rings of samples and of context switches into the spool, in bulk."""
+
+from collections.abc import Iterator
 
 from cardprof.agent.perf import event_trial
+from cardprof.agent.perf.event_attributes import is_sparse
 from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.common import chunks, sample_clock
 from cardprof.common.perf_records import count_samples, records_in
@@ -16,7 +19,11 @@ class Samples(Source):
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
         events = context.events
-        self.descriptors = [ring.descriptor for ring in events.sample_rings + events.switch_rings]
+        self.descriptors = [
+            *(reader.descriptor for reader in events.filters or events.sample_rings),
+            *(ring.descriptor for ring in events.switch_rings),
+        ]
+        self._is_sparse = is_sparse(context.plan)
         self._events, self._spool, self._journal = events, context.spool, context.journal
         self._dropped = [0] * len(events.descriptions)
         self._dropped_switches = 0
@@ -24,6 +31,7 @@ class Samples(Source):
     def describe(self, header: Header) -> None:
         header.events.extend(self._events.descriptions)
         header.max_stack = event_trial.setting("perf_event_max_stack")
+        header.has_sparse_stacks = self._is_sparse
         header.has_switches = bool(self._events.switch_rings)
 
     def drain(self) -> None:
@@ -32,26 +40,50 @@ class Samples(Source):
             self._copy_rings()
 
     def stop(self, end_ns: int) -> None:
-        self._copy_rings()
+        if self._events.filters:  # Their outputs may be too full for what is still in the rings.
+            self._copy_rings()
+        self._copy_rings(is_last=True)
 
-    def _copy_rings(self) -> None:
-        complete_ns = min(sample_clock.now_ns(), self.context.complete_ns()) - PUBLISHING_NS
-        any_data = False
-        for ring in self._events.sample_rings:
-            with ring.take() as data:
-                is_last = ring is self._events.sample_rings[-1]
-                if len(data) or (is_last and any_data):
-                    any_data = True
-                    chunk = chunks.pack(Chunk.SAMPLES, data, ring.cpu)
-                    chunk.watermark_ns = max(complete_ns, 0) if is_last else 0
-                    if not self._journal.add_samples(chunk):
-                        count_samples(data, self._events.descriptions, self._dropped)
+    def _copy_rings(self, is_last: bool = False) -> None:
+        events = self._events
+        times = [sample_clock.now_ns(), self.context.complete_ns()]
+        times += [flush() for flush in events.before_watermark]
+        has_data = False
+        for number, data in enumerate(self._samples(times, is_last), 1):
+            has_data |= len(data) > 0
+            if has_data and number == len(events.filters or events.sample_rings):
+                self._spool_samples(data, max(min(times) - PUBLISHING_NS, 0))
+            elif len(data):
+                self._spool_samples(data, 0)
         for ring in self._events.switch_rings:
             with ring.take() as data:
                 if len(data) and not self._spool.append(
                     chunks.pack(Chunk.SWITCHES, data, ring.cpu)
                 ):
                     self._dropped_switches += sum(1 for _ in records_in(data))
+
+    def _samples(self, times: list[int], is_last: bool) -> Iterator[bytes | memoryview]:
+        """Yields each filter's or ring's records, and adds to `times` how far they are complete."""
+        for running in self._events.filters:
+            filtered = running.take(is_last)
+            times.append(filtered.complete_ns)
+            if filtered.has_seen_32_bits:
+                self._journal.note(
+                    "The stacks of 32-bit processes follow frame pointers, and are marked as cut."
+                )
+            yield filtered.data
+        if not self._events.filters:
+            for ring in self._events.sample_rings:
+                with ring.take() as data:
+                    yield data
+
+    def _spool_samples(self, data: bytes | memoryview, watermark_ns: int) -> None:
+        chunk = chunks.pack(Chunk.SAMPLES, data)
+        chunk.watermark_ns = watermark_ns
+        if self._is_sparse:
+            chunk.version = chunks.SPARSE_VERSION
+        if not self._journal.add_samples(chunk):
+            count_samples(data, self._events.descriptions, self._dropped)
 
     def losses(self) -> Losses:
         losses = self._events.losses()

@@ -76,6 +76,7 @@ class Announcements:
         stream = self._stream(key, announcement.way, announcement.pid, window, shift_ns)
         stream.window, stream.problem = window, announcement.problem or stream.problem
         self._read(stream, lambda: stream.reader.feed(announcement.data, window))
+        self._code_store.flush()  # Unwinding reads the code.
         if isinstance(stream.reader, JitdumpReader) and stream.reader.is_behind:
             self._behind[key] = stream
         else:

@@ -17,8 +17,8 @@ from cardprof.results.index.rows import COLUMNS, Columns, Decoded
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.python.codes import PythonCodes
 from cardprof.symbols.model import Kind, Module
-from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS, Rule
-from cardprof.symbols.unwind.unwinder import FRAME_POINTER, Unwinder
+from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS
+from cardprof.symbols.unwind.unwinder import Guidance, Unwinder
 
 _SMALLEST_RECORD = 8
 _COLUMN_TYPES: dict[str, Any] = COLUMNS | {"move": native.MOVE}
@@ -43,7 +43,7 @@ class Decoder:
         self.held_bytes = 0
         self._unwinder = unwinder
         self._module_list = list(self.modules)
-        self._rules: dict[object, int] = {}
+        self._rules: dict[Guidance, int] = {}
         self._held: list[Batch] = []
         self._failure: BaseException | None = None
         self._handle: int | None = None
@@ -58,8 +58,9 @@ class Decoder:
         self._questions = native.Questions(
             native.AskThread(self._guarded(self._answer_thread)),
             native.AskPlace(self._guarded(self._answer_region)),
-            native.AskPlace(self._guarded(self._answer_rule)),
+            native.AskRule(self._guarded(self._answer_rule)),
         )
+        self._unwinder.architecture = header.architecture
         machine = native.MACHINES.get(header.architecture, 0)
         self._handle = self._checked(native.new_decoder(self._questions, machine, header.max_stack))
         self.close = free = weakref.finalize(self, native.free_decoder, self._handle)
@@ -143,24 +144,24 @@ class Decoder:
         number, is_unmapped = self._module_number(owner.module), owner.module.kind == Kind.UNMAPPED
         return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
 
-    def _answer_rule(self, number: int, offset: int) -> int:
+    def _answer_rule(self, number: int, offset: int, is_return: int) -> int:
         module = self._module_list[number]
         if module.kind == Kind.FILE and number not in self.unwound:
             self.unwound[number] = self._unwinder.table_count(module)
-        rule = self._unwinder.rule(module, offset)
-        if rule not in self._rules:
-            self._rules[rule] = native.add_rule(self._handle, _packed(rule))
-        return self._rules[rule]
+        guidance = self._unwinder.guidance(module, offset, bool(is_return))
+        if guidance not in self._rules:
+            self._rules[guidance] = native.add_rule(self._handle, _packed(guidance))
+        return self._rules[guidance]
 
-    def _guarded(self, answer: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    def _guarded(self, answer: Callable[..., int]) -> Callable[..., int]:
         """Wraps a callback so that its exception ends the decoding, and `_checked` raises it.
 
         ctypes would only print the exception and carry on.
         """
 
-        def guarded(first: int, second: int) -> int:
+        def guarded(*question: int) -> int:
             try:
-                return answer(first, second)
+                return answer(*question)
             except BaseException as error:
                 self._failure = error
                 return 0
@@ -198,19 +199,13 @@ def _split(
     return np.concatenate(records)[order], all_times[order], rest
 
 
-def _packed(rule: object) -> native.Rule:
+def _packed(guidance: Guidance) -> native.Rule:
     """Returns one of the unwinder's answers as a `struct rule`."""
-    if not isinstance(rule, Rule):
-        return native.Rule(
-            native.RULE_FRAME_POINTER if rule == FRAME_POINTER else native.RULE_UNKNOWN
-        )
-    saves = [native.Save(target, *place) for target, place in rule.saves]
-    return native.Rule(
-        kind=native.RULE_TABLE,
-        cfa_register=rule.cfa.base,
-        cfa_is_in_memory=rule.cfa.kind == IN_MEMORY,
-        is_signal_frame=rule.is_signal_frame,
-        cfa_offset=rule.cfa.offset,
-        count=len(saves),
-        saves=(native.Save * REGISTERS)(*saves),
-    )
+    packed = native.Rule(guidance.method, call=guidance.call, starts_thread=guidance.starts_thread)
+    if rule := guidance.rule:
+        packed.cfa_register, packed.cfa_offset = rule.cfa.base, rule.cfa.offset
+        packed.cfa_is_in_memory, packed.cfa_addend = rule.cfa.kind == IN_MEMORY, rule.cfa_addend
+        packed.is_signal_frame, packed.count = rule.is_signal_frame, len(rule.saves)
+        saves = [native.Save(target, *place) for target, place in rule.saves]
+        packed.saves = (native.Save * REGISTERS)(*saves)
+    return packed

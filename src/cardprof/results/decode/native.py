@@ -13,7 +13,6 @@ from cardprof.common.native import native_path
 LINUX_SPACE, GUEST_SPACE = 0, 1
 ROOT_NODE, CUT_NODE = 0, 1  # The empty stack, and the one that has only the mark of a cut.
 MACHINES = {"x86_64": 1, "aarch64": 2}
-RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER = range(3)
 
 NODE = np.dtype([("parent", "<u4"), ("label", "<u4")])
 LOCATION = np.dtype([("module", "<u8"), ("offset", "<u8")])
@@ -29,12 +28,13 @@ DECODED_COLUMNS = ("time", "period", "move", "location", "thread", "cpu", "event
 
 AskThread = ctypes.CFUNCTYPE(c_uint64, c_uint32, c_uint32)
 AskPlace = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint64)
+AskRule = ctypes.CFUNCTYPE(c_uint32, c_uint32, c_uint64, c_int)
 
 
 class Questions(ctypes.Structure):
     """The callbacks through which C asks Python."""
 
-    _fields_ = (("thread", AskThread), ("region", AskPlace), ("rule", AskPlace))
+    _fields_ = (("thread", AskThread), ("region", AskPlace), ("rule", AskRule))
 
 
 class Save(ctypes.Structure):
@@ -51,7 +51,10 @@ class Rule(ctypes.Structure):
         ("cfa_register", c_uint8),
         ("cfa_is_in_memory", c_uint8),
         ("is_signal_frame", c_uint8),
+        ("call", c_uint8),
+        ("starts_thread", c_uint8),
         ("cfa_offset", c_int32),
+        ("cfa_addend", c_int32),
         ("count", c_uint32),
         ("saves", Save * 33),
     )

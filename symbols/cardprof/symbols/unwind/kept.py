@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -10,9 +11,19 @@ from msgspec import Struct
 from cardprof.common.atomic import write_atomically
 from cardprof.symbols.model import Module
 from cardprof.symbols.unwind.frame_table import Entry
+from cardprof.symbols.unwind.returns import Call
+from cardprof.symbols.unwind.rules import Rule, can_apply
 
 # An entry and the address in it. Without an entry, the code was known to have none.
 Answer = tuple[Entry | None, int]
+
+
+class Reading(NamedTuple):
+    """What the machine code at a location showed."""
+
+    call: Call = Call.UNKNOWN
+    rule: Rule | None = None  # For code without a table.
+    starts_thread: bool = False
 
 
 class _Stored(Struct, array_like=True):
@@ -20,10 +31,17 @@ class _Stored(Struct, array_like=True):
     table_count: int
     entries: list[Entry | None]
     answers: list[tuple[int, int, int]]  # An offset, its entry's number, and its address.
+    readings: list[tuple[int, bool, Reading]] = []  # The flag is set for a return address.
+
+
+class _Kept(NamedTuple):
+    table_count: int
+    answers: dict[int, Answer]
+    readings: dict[tuple[int, bool], Reading]
 
 
 class KeptEntries:
-    """The answers that unwind tables gave, by module key and offset.
+    """The answers that unwind tables and machine code gave, by module key and offset.
 
     Each module has the `Unwinder.table_count` of the best files that answered. Without a folder,
     nothing is saved.
@@ -34,38 +52,53 @@ class KeptEntries:
         self._has_changed = False
 
     @cached_property
-    def _modules(self) -> dict[bytes, tuple[int, dict[int, Answer]]]:
+    def _modules(self) -> dict[bytes, _Kept]:
         with suppress(OSError, IndexError, msgspec.DecodeError):
             content = self._path.read_bytes() if self._path else b"[]"
             return {
-                m.key: (m.table_count, {o: (m.entries[n], address) for o, n, address in m.answers})
+                m.key: _Kept(
+                    m.table_count,
+                    {offset: (m.entries[n], address) for offset, n, address in m.answers},
+                    {(o, flag): r for o, flag, r in m.readings if not r.rule or can_apply(r.rule)},
+                )
                 for m in msgspec.json.decode(content, type=list[_Stored])
             }
         return {}
 
+    def _of(self, module: Module) -> _Kept:
+        return self._modules.get(module.key) or _Kept(0, {}, {})
+
     def table_count(self, module: Module) -> int:
-        return self._modules.get(module.key, (0, {}))[0]
+        return self._of(module).table_count
 
     def get(self, module: Module, offset: int) -> Answer | None:
-        return self._modules.get(module.key, (0, {}))[1].get(offset)
+        return self._of(module).answers.get(offset)
 
     def put(self, module: Module, table_count: int, offset: int, answer: Answer) -> None:
-        earlier_count, answers = self._modules.get(key := module.key, (0, {}))
-        answers[offset] = answer
-        self._modules[key] = max(table_count, earlier_count), answers
+        kept = self._of(module)
+        kept.answers[offset] = answer
+        self._modules[module.key] = kept._replace(table_count=max(table_count, kept.table_count))
+        self._has_changed = True
+
+    def reading(self, module: Module, offset: int, is_return: bool) -> Reading:
+        return self._of(module).readings.get((offset, is_return), Reading())
+
+    def put_reading(self, module: Module, offset: int, is_return: bool, reading: Reading) -> None:
+        self._modules.setdefault(module.key, self._of(module)).readings[offset, is_return] = reading
         self._has_changed = True
 
     def save(self) -> None:
         if not (self._path and self._has_changed):
             return
         stored = []
-        for key, (table_count, answers) in self._modules.items():
+        for key, kept in self._modules.items():
             numbers: dict[Entry | None, int] = {}
             rows = [
                 (offset, numbers.setdefault(entry, len(numbers)), address)
-                for offset, (entry, address) in answers.items()
+                for offset, (entry, address) in kept.answers.items()
             ]
-            stored.append(_Stored(key, table_count, list(numbers), rows))
+            readings = [(*place, reading) for place, reading in kept.readings.items()]
+            stored.append(_Stored(key, kept.table_count, list(numbers), rows, readings))
         # JSON, because a number in an unwind table can be wider than MessagePack's.
         write_atomically(self._path, msgspec.json.encode(stored), durable=True)
         self._has_changed = False

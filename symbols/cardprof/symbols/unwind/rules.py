@@ -29,6 +29,19 @@ class Rule(NamedTuple):
     cfa: Place
     saves: tuple[tuple[int, Place], ...]
     is_signal_frame: bool = False
+    cfa_addend: int = 0  # For a CFA that is read from memory.
+
+
+def can_apply(rule: Rule) -> bool:
+    """Returns whether the rule's numbers fit the decoder's fields."""
+    places = (rule.cfa, *(place for _, place in rule.saves))
+    return (
+        rule.cfa.kind != UNDEFINED
+        and abs(rule.cfa_addend) < 1 << 31
+        and len(rule.saves) <= REGISTERS
+        and all(0 <= register < REGISTERS for register, _ in rule.saves)
+        and all(abs(place.offset) < 1 << 31 and 0 <= place.base <= FROM_CFA for place in places)
+    )
 
 
 _NOWHERE = Place(UNDEFINED)
@@ -59,13 +72,9 @@ class Rules:
         """Returns the rule at an address, or None if the table gives none that can be applied."""
         cfa, saves = self._rows[max(bisect_right(self._starts, address) - 1, 0)]
         cfa = _evaluate(cfa, [], address) if isinstance(cfa, bytes) else cfa
-        places = (cfa, *saves.values())
-        if cfa.kind == UNDEFINED or any(
-            abs(p.offset) >= 1 << 31 or p.base > FROM_CFA for p in places
-        ):
-            return None
         kept = tuple(sorted(pair for pair in saves.items() if pair[0] < REGISTERS))
-        return Rule(cfa, kept, self._entry.common.is_signal_frame)
+        rule = Rule(cfa, kept, self._entry.common.is_signal_frame)
+        return rule if can_apply(rule) else None
 
     def _advance(self, steps: int) -> None:
         self._starts.append(self._at)

@@ -1,6 +1,4 @@
 // Decodes samples, and offers Python the functions that change the decoder's state.
-#include <linux/perf_event.h>
-
 #include "sample.h"
 #include "sites.h"
 #include "unwind.h"
@@ -15,11 +13,12 @@ struct columns {
 
 EXPORT void cardprof_free_decoder(struct decoder *decoder) {
     struct table *tables[] = {&decoder->ids, &decoder->threads, &decoder->places,
-                              &decoder->locations};
+                              &decoder->locations, &decoder->unwinding.asked};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) free_table(tables[i]);
     void *arrays[] = {decoder->layouts.at, decoder->regions.at, decoder->rules.at,
                       decoder->event_of_id.at, decoder->thread_answers.at,
-                      decoder->region_of_place.at, decoder->rule_of_location.at, decoder->added.at};
+                      decoder->region_of_place.at, decoder->unwinding.rule_of_location.at,
+                      decoder->unwinding.answers.at, decoder->added.at};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
     munmap(decoder, sizeof *decoder);
 }
@@ -108,38 +107,6 @@ static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) 
     return *answer;
 }
 
-// Lists the frames, innermost first. Returns whether the outermost is among them.
-static int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
-                     struct frame *frames, uint32_t *count) {
-    uint32_t leaf_space = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
-                          : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
-    uint32_t space = leaf_space, size = 1, listed = 0, has_user_frames = 0;
-    const uint8_t *at = sample->chain, *end = at + 8 * sample->chain_size;
-    int is_return_address = 0;
-    frames[0] = (struct frame){.address = sample->ip, .space = leaf_space};
-    for (; at < end && size < MAX_FRAMES; at += 8) {
-        uint64_t entry = word_at(at);
-        if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
-            space = entry == (uint64_t)PERF_CONTEXT_KERNEL ? LINUX_SPACE
-                    : entry == (uint64_t)PERF_CONTEXT_USER ? process : GUEST_SPACE;
-            is_return_address = 0;
-            continue;
-        }
-        has_user_frames |= space == process;
-        // The chain starts with the sampled address again, or with where a precise event skidded.
-        // A return address may already be the next function's, so step back into the call.
-        if (entry && (listed || space != leaf_space))
-            frames[size++] = (struct frame){.address = entry - is_return_address, .space = space};
-        listed++, is_return_address = 1;
-    }
-    *count = size;
-    if (sample->registers && sample->stack_size && !has_user_frames) {
-        if (leaf_space == process) *count = 0;
-        return unwind(decoder, sample, process, frames, count);
-    }
-    return size < MAX_FRAMES && (!decoder->max_stack || listed < decoder->max_stack);
-}
-
 // Returns how these frames differ from the remembered stack `number`, and remembers them instead.
 // Successive samples of a thread share most of their stack, so only the rest is looked up.
 static struct move move_to(struct decoder *decoder, uint32_t number, const struct frame *frames,
@@ -158,9 +125,9 @@ static struct move move_to(struct decoder *decoder, uint32_t number, const struc
     uint32_t skipped = shared < last->skipped ? shared : last->skipped, kept = shared - skipped;
     for (uint32_t depth = shared; depth < size; depth++) {
         struct frame frame = last->frames[depth] = frames[size - 1 - depth];
-        struct site site = site_at(decoder, frame.space, frame.address);
+        struct site site = {.location = CUT_LOCATION};
+        if (frame.space != GAP_SPACE) site = site_at(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
-        // One that comes back into code had only an odd frame, as V8's have.
         if (depth == skipped && depth + 1 < size && decoder->regions.at[site.region].is_unmapped)
             skipped++;
         else
@@ -184,10 +151,10 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         if (!parse_sample(decoder, (const uint8_t *)(uintptr_t)records[row], &sample)) return 0;
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
-        int is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size);
+        int has_gap, is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size, &has_gap);
         out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
         out->location[row] = decoder->added.at[decoder->added.size - 1];
-        tally->cut += out->move[row].is_cut;
+        tally->cut += out->move[row].is_cut || has_gap;
         out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;
     }

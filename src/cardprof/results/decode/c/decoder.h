@@ -4,8 +4,10 @@
 // It knows nothing of mappings. It asks Python who owns an address, and remembers the answer (a
 // region) until Python retires it. Samples must therefore be decoded in order of time.
 //
-// Calls run one way: decoder.c > unwind.c > sites.c > table.c, and decoder.c, rings.c > sample.c.
+// Calls run one way: decoder.c > unwind.c > unwind_chain.c > unwind_rules.c > sites.c > table.c,
+// and decoder.c, rings.c > sample.c.
 #pragma once
+#include "../../../../../agent/shims/ring/sparse.h"
 #include "moves.h"
 #include "table.h"
 
@@ -13,6 +15,7 @@
 #define FROM_CFA 255
 
 enum { LINUX_SPACE, GUEST_SPACE };  // Processes' address spaces are numbered after these.
+#define GAP_SPACE UINT32_MAX        // Of a frame that only marks where callers may be missing.
 enum machine { OTHER_MACHINE, X86_64, AARCH64 };
 
 // Which fields one event's samples have.
@@ -27,11 +30,13 @@ struct region {
 };
 
 // How to get from a frame's registers to its caller's, in DWARF's register numbers.
-enum rule_kind { RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER };
+// symbols/unwind/ explains the first two, as Method and Call.
+enum rule_kind { RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER, RULE_INFERRED, RULE_GUESS };
+enum call_kind { CALL_UNKNOWN, NO_CALL, CALL_TO_TABLE, CALL_TO_ANYWHERE };
 enum save_kind { SAVE_UNDEFINED, SAVE_IN_MEMORY, SAVE_IS_VALUE };
 struct rule {
-    uint8_t kind, cfa_register, cfa_is_in_memory, is_signal_frame;
-    int32_t cfa_offset;
+    uint8_t kind, cfa_register, cfa_is_in_memory, is_signal_frame, call, starts_thread;
+    int32_t cfa_offset, cfa_addend;
     uint32_t count;
     struct save {
         uint8_t target, kind, base;
@@ -43,7 +48,7 @@ struct rule {
 struct questions {
     uint64_t (*thread)(uint32_t pid, uint32_t tid);          // space << 32 | thread
     uint32_t (*region)(uint32_t space, uint64_t address);    // From cardprof_add_region.
-    uint32_t (*rule)(uint32_t module, uint64_t offset);      // From cardprof_add_rule.
+    uint32_t (*rule)(uint32_t module, uint64_t offset, int is_return);  // From cardprof_add_rule.
 };
 
 struct tally {
@@ -67,6 +72,14 @@ struct stack {
     struct frame frames[MAX_FRAMES];  // Outermost first.
 };
 
+// What the unwind*.c files keep between samples.
+struct unwinding {
+    struct table asked;                // Locations, each as sampled or as before a return address.
+    ARRAY(uint32_t) answers;           // Their rules.
+    ARRAY(uint32_t) rule_of_location;  // The same, two for each location that has a number.
+    uint64_t words[MOST_COPIED_WORDS];  // The sparse stack that is being walked. Otherwise zeros.
+};
+
 #define REMEMBERED_SITES (1 << 19)
 
 struct decoder {
@@ -81,7 +94,9 @@ struct decoder {
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
     ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
-    ARRAY(uint32_t) rule_of_location;
+    struct unwinding unwinding;
+    // The stack pointer in each of the latest sample's frames, or 0 where it is not known.
+    uint64_t frame_tops[MAX_FRAMES];
     uint64_t generation;  // Grows whenever a region is retired.
     struct stack last[REMEMBERED_STACKS];
     struct known_site {

@@ -49,6 +49,19 @@ static uint64_t id_of(struct cursor cursor, uint64_t type) {
     return word_if(&cursor, type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID));
 }
 
+static void take_sparse_stack(struct cursor *in, struct sample *sample) {
+    struct sparse_stack head;
+    const uint8_t *at = take(in, 1, sizeof head);
+    if (!at) return;
+    memcpy(&head, at, sizeof head);
+    in->overran |= head.copied_words > MOST_COPIED_WORDS;
+    sample->is_sparse = 1, sample->abi = head.abi, sample->register_mask = head.register_mask;
+    if (head.register_mask) sample->registers = take(in, __builtin_popcountll(head.register_mask), 8);
+    sample->stack = take(in, sample->kept_count = head.kept_words, 8);
+    sample->stack_size = 8 * head.copied_words;
+    if ((sample->outer_count = head.outer_frames)) sample->outer = take(in, 1 + head.outer_frames, 8);
+}
+
 int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample) {
     struct perf_event_header header;
     memcpy(&header, record, sizeof header);
@@ -75,7 +88,10 @@ int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sa
     sample->chain_size = word_if(in, type & PERF_SAMPLE_CALLCHAIN);
     sample->chain = take(in, sample->chain_size, 8);
 
-    if (type & PERF_SAMPLE_REGS_USER) {
+    if (header.misc & SPARSE_SAMPLE) {
+        take_sparse_stack(in, sample);
+    } else if (type & PERF_SAMPLE_REGS_USER) {
+        sample->register_mask = layout->register_mask;
         const uint8_t *raw = type & PERF_SAMPLE_RAW ? take(in, 1, 4) : NULL;
         uint32_t raw_size = 0;
         if (raw) memcpy(&raw_size, raw, 4);

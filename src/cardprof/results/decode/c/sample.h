@@ -7,7 +7,11 @@ struct sample {
     uint32_t pid, tid, cpu, event;
     uint16_t mode;
     const uint8_t *chain, *registers, *stack;
-    uint64_t chain_size, stack_size;
+    uint64_t chain_size, stack_size, register_mask;
+    // In a sparse sample, `stack` has only the kept words. See agent/shims/ring/sparse.h.
+    int is_sparse;
+    const uint8_t *outer;
+    uint64_t kept_count, outer_count;
 };
 
 static inline uint64_t word_at(const uint8_t *at) {

@@ -2,24 +2,7 @@
 
 #include <linux/perf_event.h>
 
-#include "sites.h"
-
-#define NONE 255
-
-struct architecture {
-    uint8_t frame_pointer, stack_pointer, return_address, program_counter;
-    uint64_t address_mask;             // Removes arm64's pointer authentication code.
-    uint8_t dwarf_number[REGISTERS];  // By perf's register number.
-};
-
-static const struct architecture architectures[] = {
-    [X86_64] = {6, 7, 16, 16, UINT64_MAX,
-                {0, 3, 2, 1, 4, 5, 6, 7, 16, NONE, NONE, NONE, NONE, NONE, NONE, NONE, 8,
-                 9, 10, 11, 12, 13, 14, 15, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE}},
-    [AARCH64] = {29, 31, 30, 32, ((uint64_t)1 << 48) - 1,
-                 {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16,
-                  17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32}},
-};
+#include "unwind_chain.h"
 
 // A frame's registers.
 struct state {
@@ -27,10 +10,20 @@ struct state {
     uint64_t known;  // A bit for each register.
 };
 
-// The part of the stack that the sample holds.
+// The part of the stack that the sample holds. In a sparse one, 0 stands for a dropped word.
 struct memory {
     const uint8_t *bytes;
     uint64_t start, size;
+    int is_sparse;
+};
+
+// One walk up a stack.
+struct walk {
+    struct decoder *decoder;
+    const struct architecture *cpu;
+    uint32_t space;
+    struct memory stack;
+    struct state state;
 };
 
 static int is_known(const struct state *state, unsigned number) {
@@ -42,115 +35,261 @@ static void set(struct state *state, unsigned number, uint64_t value) {
     state->known |= (uint64_t)1 << number;
 }
 
+static void forget(struct state *state, unsigned number) { state->known &= ~((uint64_t)1 << number); }
+
 static int load(const struct memory *stack, uint64_t address, uint64_t *value) {
-    if (stack->size < 8 || address - stack->start > stack->size - 8) return 0;
-    *value = word_at(stack->bytes + (address - stack->start));
+    uint64_t offset = address - stack->start;
+    if (stack->size < 8 || offset > stack->size - 8 || (stack->is_sparse && offset % 8)) return 0;
+    *value = word_at(stack->bytes + offset);
+    return *value || !stack->is_sparse;
+}
+
+// What a step found of the caller's registers. They change the walk's only once it is believed.
+struct step {
+    uint64_t cfa, counter;
+    uint64_t values[REGISTERS], found;  // For each of the rule's saves.
+};
+
+static int find_cfa(const struct walk *walk, const struct rule *rule, uint64_t *cfa) {
+    const struct state *state = &walk->state;
+    if (is_known(state, rule->cfa_register)) {
+        *cfa = state->value[rule->cfa_register] + rule->cfa_offset;
+        if (rule->cfa_is_in_memory && !load(&walk->stack, *cfa, cfa)) return 0;
+        *cfa += rule->cfa_addend;
+        return 1;
+    }
+    // On arm64 a frame pointer does not give the caller's stack pointer, but the caller's own frame
+    // pointer points to where it saved the one before.
+    const struct architecture *cpu = walk->cpu;
+    const struct save *frame = save_of(rule, cpu->frame_pointer);
+    if (rule->cfa_register != cpu->stack_pointer || !is_known(state, cpu->frame_pointer) || !frame ||
+        frame->base != FROM_CFA || lacks_frame_pointer(cpu, rule))
+        return 0;
+    *cfa = state->value[cpu->frame_pointer] - frame->offset;
     return 1;
 }
 
-// Returns a location's unwind rule. Python is asked once for each location.
-static const struct rule *rule_at(struct decoder *decoder, uint32_t location) {
-    REACH(decoder->rule_of_location, location);
-    if (!decoder->rule_of_location.at[location]) {
-        size_t next = decoder->rules.size;
-        REACH(decoder->rules, next);
-        decoder->rules.size = next;
-        const uint64_t *key = decoder->locations.keys.at + 2 * (size_t)location;
-        uint32_t answer = decoder->ask.rule(key[0], key[1]);
-        if (!answer || answer >= decoder->rules.size) longjmp(out_of_memory, 1);
-        decoder->rule_of_location.at[location] = answer;
-    }
-    return &decoder->rules.at[decoder->rule_of_location.at[location]];
-}
-
-enum outcome { STUCK, STEPPED, OUTERMOST };
-
-static enum outcome by_frame_pointer(const struct architecture *cpu, const struct memory *stack,
-                                     struct state *state) {
-    uint64_t frame = state->value[cpu->frame_pointer], caller_frame, return_address;
-    if (!is_known(state, cpu->frame_pointer)) return STUCK;
-    if (!frame) return OUTERMOST;
-    if (!load(stack, frame, &caller_frame) || !load(stack, frame + 8, &return_address)) return STUCK;
-    set(state, cpu->frame_pointer, caller_frame);
-    set(state, cpu->return_address, return_address);
-    set(state, cpu->program_counter, return_address);
-    set(state, cpu->stack_pointer, frame + 16);
-    return STEPPED;
-}
-
-static enum outcome by_rule(const struct architecture *cpu, const struct memory *stack,
-                            const struct rule *rule, struct state *state) {
-    if (!is_known(state, rule->cfa_register)) return STUCK;
-    uint64_t cfa = state->value[rule->cfa_register] + rule->cfa_offset;
-    if (rule->cfa_is_in_memory && !load(stack, cfa, &cfa)) return STUCK;
-
-    uint64_t values[REGISTERS], found = 0;
-    int sets_counter = 0;
+static int step_by_rule(const struct walk *walk, const struct rule *rule, int is_return,
+                        struct step *step) {
+    const struct architecture *cpu = walk->cpu;
+    const struct state *state = &walk->state;
+    if (!find_cfa(walk, rule, &step->cfa)) return 0;
+    // Only a frame that was interrupted can have used no stack, or have its caller in a register.
+    uint64_t top = state->value[cpu->stack_pointer];
+    if (!rule->is_signal_frame && step->cfa < top + is_return) return 0;
+    int has_counter = !is_return && cpu->return_address != cpu->program_counter &&
+                      is_known(state, cpu->return_address);
+    unsigned source = rule->is_signal_frame && save_of(rule, cpu->program_counter)
+                          ? cpu->program_counter : cpu->return_address;
+    step->counter = state->value[cpu->return_address], step->found = 0;
     for (uint32_t i = 0; i < rule->count; i++) {
         const struct save *save = &rule->saves[i];
-        if (save->kind == SAVE_UNDEFINED && save->target == cpu->return_address) return OUTERMOST;
-        sets_counter |= save->target == cpu->program_counter;
-        if (save->kind == SAVE_UNDEFINED || (save->base != FROM_CFA && !is_known(state, save->base)))
-            continue;
-        uint64_t place = (save->base == FROM_CFA ? cfa : state->value[save->base]) + save->offset;
-        values[i] = place;
-        if (save->kind == SAVE_IS_VALUE || load(stack, place, &values[i])) {
-            found |= (uint64_t)1 << i;
-        } else if (place < stack->start && is_known(state, save->target)) {
+        int is_found = 0;
+        if (save->kind != SAVE_UNDEFINED && (save->base == FROM_CFA || is_known(state, save->base))) {
+            uint64_t place = save->base == FROM_CFA ? step->cfa : state->value[save->base];
+            step->values[i] = place += save->offset;
+            is_found = save->kind == SAVE_IS_VALUE || load(&walk->stack, place, &step->values[i]);
             // In an epilogue the slot has been popped, and the register holds its value again.
-            values[i] = state->value[save->target];
-            if (save->target != cpu->program_counter) found |= (uint64_t)1 << i;
+            if (!is_found && place < top && !is_return && save->target != cpu->program_counter) {
+                step->values[i] = state->value[save->target];
+                is_found = is_known(state, save->target);
+            }
         }
+        step->found |= (uint64_t)is_found << i;
+        if (save->target == source) has_counter = is_found, step->counter = is_found ? step->values[i] : 0;
     }
-    set(state, cpu->stack_pointer, cfa);
-    for (uint32_t i = 0; i < rule->count; i++) {
-        if (found >> i & 1)
-            set(state, rule->saves[i].target, values[i]);
-        else
-            state->known &= ~((uint64_t)1 << rule->saves[i].target);
-    }
-    unsigned source = sets_counter ? cpu->program_counter : cpu->return_address;
-    if (!is_known(state, source)) return STUCK;
-    set(state, cpu->program_counter, state->value[source]);
-    return STEPPED;
+    step->counter &= cpu->address_mask;
+    return has_counter;
 }
 
-int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
-           struct frame *frames, uint32_t *count) {
-    const struct architecture *cpu = &architectures[decoder->machine];
-    struct state state = {0};
-    uint64_t mask = decoder->layouts.at[sample->event].register_mask;
-    for (unsigned number = 0, index = 0; number < REGISTERS; number++) {
-        if (!(mask >> number & 1)) continue;
-        uint64_t value = word_at(sample->registers + 8 * index++);
-        if (cpu->dwarf_number[number] != NONE) set(&state, cpu->dwarf_number[number], value);
+static void take_step(struct walk *walk, const struct rule *rule, const struct step *step) {
+    set(&walk->state, walk->cpu->stack_pointer, step->cfa);
+    for (uint32_t i = 0; i < rule->count; i++) {
+        if (step->found >> i & 1)
+            set(&walk->state, rule->saves[i].target, step->values[i]);
+        else
+            forget(&walk->state, rule->saves[i].target);
     }
-    if (decoder->machine == OTHER_MACHINE || !is_known(&state, cpu->program_counter) ||
-        !is_known(&state, cpu->stack_pointer)) {
-        if (!*count) frames[(*count)++] = (struct frame){.address = sample->ip, .space = space};
+    set(&walk->state, walk->cpu->program_counter, step->counter);
+}
+
+// Returns whether code without a rule can have been called from this address.
+static int may_be_caller(const struct walk *walk, uint64_t address) {
+    enum call_kind call = call_before(walk->decoder, walk->space, address & walk->cpu->address_mask);
+    return call != NO_CALL && call != CALL_TO_TABLE;
+}
+
+// Returns whether a return address lies between the stack pointer and the frame pointer. The frame
+// pointer may then be a caller's, and following it would skip that caller.
+static int may_skip_caller(const struct walk *walk, uint64_t counter, int is_return) {
+    const struct architecture *cpu = walk->cpu;
+    const struct state *state = &walk->state;
+    uint64_t value = state->value[cpu->return_address];
+    if (!is_return && cpu->return_address != cpu->program_counter &&
+        is_known(state, cpu->return_address) && (value & cpu->address_mask) != counter &&
+        may_be_caller(walk, value))
+        return 1;
+    uint64_t at = state->value[cpu->stack_pointer];
+    if (at < walk->stack.start) return 1;
+    for (; at < state->value[cpu->frame_pointer]; at += 8)
+        if (load(&walk->stack, at, &value) && value - walk->stack.start > walk->stack.size &&
+            value > NO_CODE && may_be_caller(walk, value))
+            return 1;
+    return 0;
+}
+
+// Steps to the frame that the frame pointer leads to, if what it finds can be a return address.
+static int follow_frame_pointer(struct walk *walk, int is_trusted, int is_return,
+                                struct frames *frames) {
+    const struct architecture *cpu = walk->cpu;
+    struct state *state = &walk->state;
+    uint64_t frame = state->value[cpu->frame_pointer], counter, caller_frame;
+    if (!is_known(state, cpu->frame_pointer) || frame < state->value[cpu->stack_pointer] ||
+        !load(&walk->stack, frame + 8, &counter) || !(counter &= cpu->address_mask) ||
+        call_before(walk->decoder, walk->space, counter) == NO_CALL)
         return 0;
-    }
+    if (!is_trusted && may_skip_caller(walk, counter, is_return)) add_gap(walk->decoder, frames);
+    state->known = 0;
+    if (load(&walk->stack, frame, &caller_frame)) set(state, cpu->frame_pointer, caller_frame);
+    set(state, cpu->program_counter, counter);
+    set(state, cpu->stack_pointer, frame + 16);
+    if (walk->decoder->machine == AARCH64) forget(state, cpu->stack_pointer);  // It is a bound.
+    return 1;
+}
 
-    struct memory stack = {sample->stack, state.value[cpu->stack_pointer], sample->stack_size};
-    for (int is_return_address = 0; *count < MAX_FRAMES;) {
-        uint64_t counter = state.value[cpu->program_counter] & cpu->address_mask;
-        uint64_t top = state.value[cpu->stack_pointer];
-        if (!counter && is_return_address) return 1;
-        // A precise event's address is better than the registers', which have skidded.
-        uint64_t address = *count ? counter - is_return_address : sample->ip;
-        frames[(*count)++] = (struct frame){.address = address, .space = space};
-        if (sample->abi != PERF_SAMPLE_REGS_ABI_64) return 0;
+// Goes on with the frames that Linux found beyond the copy, if there are any.
+static int follow_outer_frames(struct walk *walk, const struct sample *sample, int is_return,
+                               struct frames *frames) {
+    const struct architecture *cpu = walk->cpu;
+    if (!sample->outer_count || is_full(frames)) return 0;
+    uint64_t frame = word_at(sample->outer);
+    if (frame < walk->state.value[cpu->stack_pointer]) return 0;
+    struct frame last = frames->at[frames->count - 1];
+    if (!is_known(&walk->state, cpu->frame_pointer) || walk->state.value[cpu->frame_pointer] != frame ||
+        rule_at(walk->decoder, walk->space, last.address, is_return)->kind == RULE_GUESS)
+        add_gap(walk->decoder, frames);
+    return follow_chain(walk->decoder, walk->space, sample->outer + 8, sample->outer_count, frames,
+                        is_return);
+}
 
-        struct site site = site_at(decoder, space, counter - is_return_address);
-        const struct rule *rule = rule_at(decoder, site.location);
-        enum outcome outcome = rule->kind == RULE_TABLE ? by_rule(cpu, &stack, rule, &state)
-                               : rule->kind == RULE_FRAME_POINTER ? by_frame_pointer(cpu, &stack, &state)
-                               : STUCK;
-        if (outcome != STEPPED) return outcome == OUTERMOST;
-        // Only a frame that was interrupted can have used no stack.
-        if (!rule->is_signal_frame && state.value[cpu->stack_pointer] < top + is_return_address)
-            return 0;
-        is_return_address = !rule->is_signal_frame;
+// Appends the callers of the frame whose registers the walk has. Returns whether it found them all.
+static int walk_up(struct walk *walk, const struct sample *sample, struct frames *frames) {
+    struct decoder *decoder = walk->decoder;
+    const struct architecture *cpu = walk->cpu;
+    uint64_t *registers = walk->state.value;
+    const struct rule *rule = rule_at(decoder, walk->space, registers[cpu->program_counter], 0);
+    for (int is_return = 0; !is_full(frames);) {
+        size_t number = rule - decoder->rules.at;
+        const struct rule *next = NULL;
+        int is_next_return = !rule->is_signal_frame;
+        struct step step;
+        if (rule->kind == RULE_TABLE || rule->kind == RULE_INFERRED) {
+            if (step_by_rule(walk, rule, is_return, &step)) {
+                if (!step.counter) return rule->kind == RULE_TABLE;
+                next = rule_at(decoder, walk->space, step.counter - is_next_return, is_next_return);
+                rule = &decoder->rules.at[number];
+                if (is_next_return && next->call == NO_CALL) next = NULL;
+            } else if (is_outermost(cpu, rule)) {
+                return 1;
+            }
+        }
+        if (next) {
+            take_step(walk, rule, &step);
+        } else if (rule->kind != RULE_TABLE &&
+                   follow_frame_pointer(walk, rule->kind == RULE_FRAME_POINTER, is_return, frames)) {
+            next = rule_at(decoder, walk->space, registers[cpu->program_counter] - 1, 1);
+        } else {
+            return follow_outer_frames(walk, sample, is_return, frames);
+        }
+        rule = next, is_return = is_next_return;
+        add_frame(decoder, frames, walk->space, registers[cpu->program_counter] - is_return,
+                  registers[cpu->stack_pointer]);
     }
     return 0;
+}
+
+// Writes a sparse stack's words to their places in `words`, or clears those places again.
+static void spread(const struct sample *sample, uint64_t *words, uint64_t mask) {
+    for (uint64_t i = 0, place = 0; i < sample->kept_count; i++, place++) {
+        uint64_t kept = word_at(sample->stack + 8 * i);
+        if ((place += kept >> VALUE_BITS) >= MOST_COPIED_WORDS) break;
+        words[place] = kept & mask;
+    }
+}
+
+// Appends the user frames from a sample's registers and stack.
+static int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
+                  struct frames *frames) {
+    const struct architecture *cpu = &architectures[decoder->machine];
+    struct walk walk = {.decoder = decoder, .cpu = cpu, .space = space};
+    for (unsigned number = 0, index = 0; number < REGISTERS; number++) {
+        if (!(sample->register_mask >> number & 1)) continue;
+        uint64_t value = word_at(sample->registers + 8 * index++);
+        if (cpu->dwarf_number[number] != NO_REGISTER) set(&walk.state, cpu->dwarf_number[number], value);
+    }
+    if (!is_known(&walk.state, cpu->program_counter) || !is_known(&walk.state, cpu->stack_pointer))
+        return 0;
+    uint64_t top = walk.state.value[cpu->stack_pointer];
+    // A precise event's address is better than the registers', which have skidded.
+    if (frames->at[0].space == space)
+        decoder->frame_tops[0] = top;
+    else
+        add_frame(decoder, frames, space, walk.state.value[cpu->program_counter], top);
+    if (sample->abi != PERF_SAMPLE_REGS_ABI_64) return 0;
+
+    uint64_t *words = decoder->unwinding.words;
+    walk.stack = (struct memory){sample->stack, top, sample->stack_size, sample->is_sparse};
+    if (sample->is_sparse) walk.stack.bytes = (const uint8_t *)words;
+    spread(sample, words, VALUE_MASK);
+    int is_whole = walk_up(&walk, sample, frames);
+    spread(sample, words, 0);
+    return is_whole;
+}
+
+// Appends the frames of the sample's call chain. Returns whether they include the outermost, and
+// sets whether any is the user's.
+static int read_chain(struct decoder *decoder, const struct sample *sample, uint32_t process,
+                      struct frames *frames, int *has_user_frames) {
+    uint32_t leaf_space = frames->at[0].space, space = leaf_space, listed = 0;
+    const uint8_t *at = sample->chain, *end = at + 8 * sample->chain_size;
+    int is_return = 0;
+    for (; at < end && !is_full(frames); at += 8) {
+        uint64_t entry = word_at(at);
+        if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
+            space = entry == (uint64_t)PERF_CONTEXT_KERNEL ? LINUX_SPACE
+                    : entry == (uint64_t)PERF_CONTEXT_USER ? process : GUEST_SPACE;
+            is_return = 0;
+            continue;
+        }
+        *has_user_frames |= space == process;
+        // The chain starts with the sampled address again, or with where a precise event skidded.
+        // A return address may already be the next function's, so step back into the call.
+        if (entry && (listed || space != leaf_space)) add_frame(decoder, frames, space, entry - is_return, 0);
+        listed++, is_return = 1;
+        if (space == process && decoder->machine != OTHER_MACHINE && frames->at[frames->count - 1].space == space) {
+            size_t size = 0;
+            for (at += 8; at + 8 * size < end && word_at(at + 8 * size) < (uint64_t)PERF_CONTEXT_MAX;) size++;
+            int is_whole = follow_chain(decoder, space, at, size, frames, 0);
+            return is_whole && (!decoder->max_stack || listed + size < decoder->max_stack);
+        }
+    }
+    return !is_full(frames) && (!decoder->max_stack || listed < decoder->max_stack);
+}
+
+int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
+              struct frame *at, uint32_t *count, int *has_gap) {
+    uint32_t leaf_space = sample->mode == PERF_RECORD_MISC_KERNEL ? LINUX_SPACE
+                          : sample->mode > PERF_RECORD_MISC_USER  ? GUEST_SPACE : process;
+    struct frames frames = {.at = at};
+    int has_user_frames = 0;
+    add_frame(decoder, &frames, leaf_space, sample->ip, 0);
+    int is_whole = read_chain(decoder, sample, process, &frames, &has_user_frames);
+    if (sample->registers && !has_user_frames)
+        is_whole = decoder->machine != OTHER_MACHINE && !is_full(&frames) &&
+                   unwind(decoder, sample, process, &frames);
+    else if (sample->abi == PERF_SAMPLE_REGS_ABI_32)
+        is_whole = 0;
+    if (at[frames.count - 1].space == GAP_SPACE) frames.count--, is_whole = 0;
+    *count = frames.count, *has_gap = frames.has_gap;
+    return is_whole;
 }

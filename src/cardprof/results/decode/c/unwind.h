@@ -1,7 +1,9 @@
-// Walks a sampled stack with the rules that symbols/unwind/rules.py reads from the binaries.
+// Finds a sample's frames, with the rules that symbols/unwind/ reads from the binaries.
 #pragma once
 #include "sample.h"
 
-// Appends the user frames, innermost first. Returns whether it reached the outermost.
-int unwind(struct decoder *decoder, const struct sample *sample, uint32_t space,
-           struct frame *frames, uint32_t *count);
+// Lists the frames, innermost first, and fills the decoder's `frame_tops`. Returns whether the
+// outermost is among them. A frame in GAP_SPACE marks where callers may be missing; it is never
+// the first or the last.
+int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
+              struct frame *frames, uint32_t *count, int *has_gap);

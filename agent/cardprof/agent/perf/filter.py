@@ -1,0 +1,84 @@
+"""Drives the filter of agent/shims/ring/, which keeps the program's data out of samples."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import NamedTuple
+
+from cardprof.agent.perf.ring import Ring
+from cardprof.common import sample_clock
+from cardprof.common.errors import CardprofError
+from cardprof.common.native import native_path
+from cardprof.common.perf_abi import Sample
+
+_BEFORE_TASK = Sample.IDENTIFIER | Sample.IP
+_BEFORE_CHAIN = (
+    _BEFORE_TASK | Sample.TID | Sample.TIME | Sample.STREAM_ID | Sample.CPU | Sample.PERIOD
+)
+
+
+class _Output(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_uint64) for name in ("size", "complete_ns", "has_seen_32_bits")),
+    )
+
+
+_library = ctypes.CDLL(native_path("libcardprof_ring.so"), use_errno=True)
+_library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int)
+_library.cardprof_new_filter.restype = c_void_p
+_library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int)
+_library.cardprof_take_samples.argtypes = (c_void_p, c_int, ctypes.POINTER(_Output))
+_library.cardprof_free_filter.argtypes = (c_void_p,)
+
+
+class Filtered(NamedTuple):
+    """The records that a filter has written since they were last taken."""
+
+    data: memoryview  # It is valid until the next are taken.
+    complete_ns: int  # No sample that was in the rings at this time is still there.
+    has_seen_32_bits: bool  # Whether a 32-bit process has been sampled so far.
+
+
+class Filter:
+    """A thread in C that empties some sample rings. `descriptor` is readable when much waits.
+
+    Every sample must have a call chain, at the place that `sample_type` gives it. The rings must
+    stay open until the filter is closed.
+    """
+
+    def __init__(self, rings: Sequence[Ring], side_band: Sequence[Ring], sample_type: int) -> None:
+        self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        pages = (c_void_p * len(side_band))(*(ring.address for ring in side_band))
+        task, chain = (1 + (sample_type & f).bit_count() for f in (_BEFORE_TASK, _BEFORE_CHAIN))
+        self.handle = _library.cardprof_new_filter(pages, len(pages), task, chain, self.descriptor)
+        if not self.handle or not all(
+            _library.cardprof_filter_ring(self.handle, ring.address, ring.descriptor)
+            for ring in rings
+        ):
+            cause = os.strerror(ctypes.get_errno())
+            self.close()
+            raise CardprofError(
+                f"the agent cannot start a thread to read samples ({cause}); raise its limits on "
+                "threads, memory and open files"
+            )
+
+    def take(self, is_last: bool = False) -> Filtered:
+        """Returns the records so far. If `is_last`, it first empties the rings itself."""
+        with suppress(BlockingIOError):
+            os.eventfd_read(self.descriptor)
+        output = _Output()
+        _library.cardprof_take_samples(self.handle, is_last, output)
+        return Filtered(
+            memoryview((ctypes.c_char * output.size).from_address(output.data)).cast("B"),
+            output.complete_ns - sample_clock.OWN_SHIFT_NS,
+            bool(output.has_seen_32_bits),
+        )
+
+    def close(self) -> None:
+        if self.handle:
+            _library.cardprof_free_filter(self.handle)
+            self.handle = None
+        os.close(self.descriptor)
