@@ -21,7 +21,13 @@ def shortfall(event: EventSummary, lost: int, tasks: int) -> Iterator[str]:
     if missing < max(_LEAST_SHORTFALL * whole, _FEWEST_PERIODS * period):
         return
     fact = f"{percent(missing / whole)} of what {event.name} counted is in no sample"
-    if tasks * period >= missing / 2:
+    if event.lost is None:
+        yield (
+            f"{fact}. Linux before 6.0 cannot count all the samples that it drops, so how much of "
+            f"that was lost is unknown. A {'longer period' if event.period else 'lower -F'} loses "
+            "fewer."
+        )
+    elif tasks * period >= missing / 2:
         yield (
             f"{fact}: {counted(tasks, 'thread')} ran, and the last, unfinished period of each "
             "gives no sample. --all has no such gaps, and a "
