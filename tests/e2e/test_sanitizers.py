@@ -1,4 +1,4 @@
-"""The C decoder, under AddressSanitizer and UndefinedBehaviorSanitizer, on damaged recordings."""
+"""The C that reads samples, under the address and behaviour sanitizers, on damaged recordings."""
 
 import os
 import subprocess
@@ -15,10 +15,15 @@ pytestmark = pytest.mark.slow
 
 def test_no_recording_makes_the_decoder_misbehave(compile_c, tmp_path):
     checks = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    sources = (needs.ROOT / "src/cardprof/results/decode/c").glob("*.c")
-    decoder = compile_c("", *sources, "-shared", "-fPIC", *checks, name="decoder.so")
+    sources = needs.ROOT.glob("src/cardprof/*/*/c/*.c")
+    headers = f"-I{needs.ROOT}/src/cardprof/results/decode/c"
+    decoder = compile_c("", *sources, headers, "-shared", "-fPIC", *checks, name="decoder.so")
     program = compile_c("deep.c", "-O2", "-fomit-frame-pointer")
-    styles = {"fp": "-g -e page-faults -s", "dwarf": "--call-graph dwarf,512", "zstd": "-g -z"}
+    styles = {
+        "fp": "-g -e {page-faults,task-clock}:S -s",
+        "dwarf": "--call-graph dwarf,512",
+        "zstd": "-g -z",
+    }
     for name, options in styles.items():
         perf(
             tmp_path,

@@ -12,7 +12,9 @@ from cardprof.analysis.notes.wording import quoted_path
 from cardprof.cli import options, tables
 from cardprof.cli.render import printing
 from cardprof.cli.render.progress import Progress
+from cardprof.common.errors import CardprofError
 from cardprof.common.text import counted
+from cardprof.formats.perf_data.container import HEADER_FILE
 from cardprof.formats.perf_data.importer import Importer
 from cardprof.host.home import Home
 from cardprof.host.settings import Settings
@@ -33,9 +35,17 @@ from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
 def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Path | None) -> None:
     """Make a result from a perf.data file.
 
-    If PERF_DATA is -, the output of `perf record -o -` is read from standard input.
+    PERF_DATA may also be the folder that `perf record --threads` writes. If it is -, the output of
+    `perf record -o -` is read from standard input.
     """
     search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
+    if source.is_dir():
+        if not (source / HEADER_FILE).is_file():
+            raise CardprofError(
+                f"{source} is a folder, but not one that `perf record --threads` wrote; give the "
+                "path of a perf.data file"
+            )
+        source /= HEADER_FILE
     file: BinaryIO = sys.stdin.buffer if str(source) == "-" else source.open("rb")
     with file, Progress() as progress:
         importer = Importer(file, str(source))

@@ -1,25 +1,31 @@
 """Gets the records out of a perf.data, whatever its form, in blocks of whole records."""
 
-import ctypes
+import math
 import os
+import re
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
 import zstandard
 
 from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.perf_records import RECORD_HEAD
 from cardprof.formats.perf_data.metadata import Metadata
-from cardprof.results.decode import native
+from cardprof.formats.perf_data.rewriter import list_records
 from cardprof.results.index.indexer import MAX_EVENTS
 
+HEADER_FILE = "data"  # In the folder form.
 _MAGIC = b"PERFILE2"
 _PIPE_HEADER_BYTES = 16
 _BLOCK_BYTES = 1 << 20
 _MAX_SECTION_BYTES = 256 << 20
-_PAYLOAD_SIZES = {66: "<I", 71: "<Q"}  # Tracing data and AUX traces follow their record.
+HARDWARE_TRACE = 71
+_PAYLOAD_SIZES = {
+    66: "<I",
+    HARDWARE_TRACE: "<Q",
+}  # Tracing data and AUX traces follow their record.
 _COMPRESSED, _COMPRESSED_WITH_SIZE = 81, 83
 _ZSTD_STEP = 512  # zstd can expand this to 16 MiB at most.
 
@@ -28,8 +34,7 @@ class Block(NamedTuple):
     """A run of whole records."""
 
     data: bytes
-    others: list[bytes]  # Its records that are not samples.
-    last_sample: bytes  # Empty if it has no sample.
+    others: list[bytes]  # Its records, less samples, deferred chains and context switches.
 
 
 class _Splitter:
@@ -44,14 +49,10 @@ class _Splitter:
         while True:
             skipped = min(self._skip, len(self.rest))
             data, self._skip = self.rest[skipped:], self._skip - skipped
-            offsets = np.empty(len(data) // RECORD_HEAD.size, np.uint32)
-            whole, last = ctypes.c_size_t(), ctypes.c_ssize_t()
-            count = native.split(data, len(data), offsets.ctypes.data, whole, last)
-            self.rest = data[whole.value :]
-            if whole.value:
-                others = [_record_at(data, at) for at in offsets[:count].tolist()]
-                last_sample = _record_at(data, last.value) if last.value >= 0 else b""
-                yield Block(data[: whole.value], others, last_sample)
+            whole, others = list_records(data)
+            self.rest = data[whole:]
+            if whole:
+                yield Block(data[:whole], others)
             if len(self.rest) < 16:
                 return
             kind, _, size = RECORD_HEAD.unpack_from(self.rest)
@@ -59,19 +60,19 @@ class _Splitter:
                 raise DamagedFile("a record has an impossible size")
             if kind not in _PAYLOAD_SIZES:
                 return
+            yield Block(b"", [self.rest[:16]])
             self._skip = size + struct.unpack_from(_PAYLOAD_SIZES[kind], self.rest, 8)[0]
-
-
-def _record_at(data: bytes, at: int) -> bytes:
-    return data[at : at + RECORD_HEAD.unpack_from(data, at)[2]]
 
 
 class Container:
     """An open perf.data. What its header says goes into `metadata` at once."""
 
     def __init__(self, file: BinaryIO, name: str, metadata: Metadata) -> None:
+        """`name` is the file's path, if it has one."""
         self._file = file
-        self._bytes_left = float("inf")
+        self._parts: list[Path] = []
+        self.lacks_parts = False  # It says that it is in the folder form, but has no parts.
+        self._bytes_left = math.inf
         self._damage = ""
         head = file.read(_PIPE_HEADER_BYTES)
         if head[:8] == _MAGIC[::-1]:
@@ -88,10 +89,19 @@ class Container:
             self._read_header(metadata)
         except (struct.error, DamagedFile):
             raise CardprofError(f"the header of {name} is truncated or damaged") from None
-        if metadata.is_directory_form:
-            raise CardprofError(
-                f"{name} was recorded with --threads; join it with `perf inject -o FILE`"
-            )
+        # `perf inject` joins the parts into one file, but leaves this mark on it.
+        self.lacks_parts = metadata.is_directory_form
+        if metadata.is_directory_form and Path(name).name == HEADER_FILE:
+            self._find_parts(Path(name).parent)
+
+    def _find_parts(self, folder: Path) -> None:
+        matches = (re.fullmatch(r"data\.([0-9]+)", path.name) for path in folder.iterdir())
+        by_number = {int(match[1]): folder / match[0] for match in matches if match}
+        self._parts = [path for _, path in sorted(by_number.items()) if path.is_file()]
+        self.lacks_parts = not self._parts
+        missing = next((n for n in range(len(by_number)) if n not in by_number), None)
+        if missing is not None:
+            self._damage = f"its part data.{missing} is missing"
 
     def _section(self, offset: int, size: int) -> bytes:
         if size > _MAX_SECTION_BYTES or offset + size > os.fstat(self._file.fileno()).st_size:
@@ -125,31 +135,45 @@ class Container:
     def blocks(self) -> Iterator[Block]:
         """Yields all records, with compressed ones expanded.
 
-        If the file is cut short or damaged, it raises DamagedFile after the last whole record.
+        If a file is cut short or damaged, it raises DamagedFile after the last whole record of all.
         """
-        outer, inner = _Splitter(), _Splitter()
-        expander = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
-        while data := self._file.read(int(min(_BLOCK_BYTES, self._bytes_left))):
-            self._bytes_left -= len(data)
-            for block in outer.blocks(data):
-                parts, size = [], 0
-                for packed in map(_compressed_part, block.others):
-                    for at in range(0, len(packed), _ZSTD_STEP):
-                        try:
-                            parts.append(expander.decompress(packed[at : at + _ZSTD_STEP]))
-                        except zstandard.ZstdError as error:
-                            yield from inner.blocks(b"".join(parts))
-                            raise DamagedFile("its compressed records are damaged") from error
-                        if (size := size + len(parts[-1])) >= _BLOCK_BYTES:
-                            yield from inner.blocks(b"".join(parts))
-                            parts, size = [], 0
-                yield from inner.blocks(b"".join(parts))
-                if not block.last_sample and any(map(_compressed_part, block.others)):
-                    kept = [record for record in block.others if not _compressed_part(record)]
-                    block = Block(b"".join(kept), kept, b"")
-                yield block
-        if outer.rest or inner.rest or self._damage:
-            raise DamagedFile(self._damage or "it is truncated")
+        try:
+            yield from _blocks_in(self._file, self._bytes_left)
+        except DamagedFile as error:
+            self._damage = self._damage or str(error)
+        for part in self._parts:
+            try:
+                with part.open("rb") as file:
+                    yield from _blocks_in(file, math.inf)
+            except DamagedFile as error:
+                self._damage = self._damage or f"in its part {part.name}, {error}"
+        if self._damage:
+            raise DamagedFile(self._damage)
+
+
+def _blocks_in(file: BinaryIO, bytes_left: float) -> Iterator[Block]:
+    """Yields the records in the file's next bytes. Those that are compressed form one stream."""
+    outer, inner = _Splitter(), _Splitter()
+    expander = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
+    while data := file.read(int(min(_BLOCK_BYTES, bytes_left))):
+        bytes_left -= len(data)
+        for block in outer.blocks(data):
+            # First, because a pipe describes its events in records that are not compressed.
+            yield block
+            pieces, size = [], 0
+            for packed in map(_compressed_part, block.others):
+                for at in range(0, len(packed), _ZSTD_STEP):
+                    try:
+                        pieces.append(expander.decompress(packed[at : at + _ZSTD_STEP]))
+                    except zstandard.ZstdError as error:
+                        yield from inner.blocks(b"".join(pieces))
+                        raise DamagedFile("its compressed records are damaged") from error
+                    if (size := size + len(pieces[-1])) >= _BLOCK_BYTES:
+                        yield from inner.blocks(b"".join(pieces))
+                        pieces, size = [], 0
+            yield from inner.blocks(b"".join(pieces))
+    if outer.rest or inner.rest:
+        raise DamagedFile("it is truncated")
 
 
 def _compressed_part(record: bytes) -> bytes:

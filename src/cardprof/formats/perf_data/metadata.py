@@ -9,11 +9,14 @@ from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Event, Header
 
 _BUILD_IDS, _HOSTNAME, _RELEASE, _VERSION, _ARCHITECTURE, _CPUS = range(2, 8)
-_COMMAND, _EVENT_NAMES, _DIRECTORY_FORM = 11, 12, 24
+_COMMAND, _EVENT_NAMES, _DIRECTORY_FORM, _CPU_CAPABILITIES, _PMU_CAPABILITIES = 11, 12, 24, 28, 31
 _MISC_ID_HAS_SIZE = 1 << 15
 _TRAILER = (Sample.TID, Sample.TIME, Sample.ID, Sample.STREAM_ID, Sample.CPU, Sample.IDENTIFIER)
 _CLOCK_MONOTONIC = 1
 _USUAL_MAX_STACK = 127
+_MAX_DEFERRED_STACK = 510  # What fits in the page in which Linux collects a deferred chain.
+_DEFER_CALLCHAIN = 1 << 38  # Among an event's flags.
+_HAS_BRANCHES, _BRANCHES_ARE_CALLS = 1 << 11, 1 << 11  # In sample_type, in branch_sample_type.
 
 
 @dataclass
@@ -23,6 +26,9 @@ class Metadata:
     header: Header = field(default_factory=lambda: Header(target=Header.IMPORT, recorder="perf"))
     build_ids: dict[bytes, str] = field(default_factory=dict)
     is_directory_form: bool = False
+    defers_chains: bool = False
+    has_branch_stacks: bool = False  # As `--call-graph lbr` records them.
+    branch_depth: int = 0  # How many branch records the CPU has. 0 if the file does not say.
     damaged_features: int = 0
     _types: dict[int, int] = field(default_factory=dict)  # Each event id's sample_type.
     _first: Attributes = field(default_factory=Attributes)
@@ -37,6 +43,10 @@ class Metadata:
             self.header.foreign_clock = (
                 not parsed.flags & Flag.USE_CLOCKID or parsed.clock != _CLOCK_MONOTONIC
             )
+        if parsed.flags & _DEFER_CALLCHAIN:
+            self.defers_chains, self.header.max_stack = True, _MAX_DEFERRED_STACK
+        if parsed.sample_type & _HAS_BRANCHES and parsed.branch_sample_type & _BRANCHES_ARE_CALLS:
+            self.has_branch_stacks = True
         self.header.events.append(
             Event(name=_plain_name(parsed), attributes=attributes, ids=numbers)
         )
@@ -78,6 +88,12 @@ class Metadata:
                     header.command.append(word)
             elif feature == _EVENT_NAMES:
                 self._read_event_names(data)
+            elif feature == _CPU_CAPABILITIES:
+                self._read_capabilities(data, 0)
+            elif feature == _PMU_CAPABILITIES:
+                at = 4
+                for _ in range(struct.unpack_from("<I", data)[0]):
+                    at = _string(data, self._read_capabilities(data, at))[1]  # The PMU's name.
             self.is_directory_form |= feature == _DIRECTORY_FORM
         except (struct.error, IndexError):
             self.damaged_features += 1
@@ -91,6 +107,16 @@ class Metadata:
             event.name = text(name) or event.name
             at += 8 * id_count
 
+    def _read_capabilities(self, data: bytes, at: int) -> int:
+        """Reads one PMU's pairs of a name and a value, and returns the offset of what follows."""
+        (count,), at = struct.unpack_from("<I", data, at), at + 4
+        for _ in range(count):
+            name, at = _string(data, at)
+            value, at = _string(data, at)
+            if name == b"branches" and value.isdigit() and len(value) < 5:
+                self.branch_depth = min(self.branch_depth or int(value), int(value))
+        return at
+
     def trailer(self, record: bytes) -> tuple[int, int]:
         """Returns the time and the event id at the end of a record. Each is 0 if it is absent."""
         if not self._first.flags & Flag.SAMPLE_ID_ALL:
@@ -102,14 +128,6 @@ class Metadata:
         values = struct.unpack(f"<{len(present)}Q", record[len(record) - 8 * len(present) :])
         words = dict(zip(present, values, strict=True))
         return words.get(Sample.TIME, 0), words.get(Sample.IDENTIFIER) or words.get(Sample.ID, 0)
-
-    def sample_time_ns(self, sample: bytes) -> int:
-        """Returns a sample's time, or 0 if its event records none."""
-        layout = self._first.sample_type
-        if layout & Sample.IDENTIFIER:
-            layout = self._types.get(int.from_bytes(sample[8:16], "little"), layout)
-        at = 8 + 8 * (layout & (Sample.IDENTIFIER | Sample.IP | Sample.TID)).bit_count()
-        return int.from_bytes(sample[at : at + 8], "little") if layout & Sample.TIME else 0
 
 
 def _string(data: bytes, at: int) -> tuple[bytes, int]:

@@ -1,17 +1,20 @@
 """What an import can still learn when the perf.data was recorded on this very machine."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from cardprof.common.chunks import PART_BYTES
-from cardprof.common.elf_identity import build_id_in_notes, identity_of
+from cardprof.common.elf_identity import ElfHeaders, build_id_in_notes, identity_of
 from cardprof.common.errors import DamagedFile
 from cardprof.common.side_band import JITDUMP_PATH, Mapped
 from cardprof.proto.raw_pb2 import Announcement, FilePart, Header, Mapping, Record
 from cardprof.symbols.jit.events import UNKNOWN_NS
 
+VDSO = b"[vdso]"
 _SLACK_S = 2
 
 
@@ -22,6 +25,7 @@ class ThisMachine:
         system = os.uname()
         names = os.fsencode(system.nodename), os.fsencode(system.release)
         self._recorded_here = (header.hostname, header.linux_release) == names
+        self._runs_this_linux, self._has_given_vdso = self._recorded_here, False
         self._written_s = written_s
         self._identities: dict[tuple[bytes, int], str] = {}
 
@@ -48,7 +52,9 @@ class ThisMachine:
         """Yields the parts of /proc/kallsyms, if Linux is the same build at the same address."""
         with suppress(OSError):
             build_id = build_id_in_notes(Path("/sys/kernel/notes").read_bytes())
-            if image.identity == build_id or (self._recorded_here and not image.identity):
+            if image.identity:
+                self._runs_this_linux = image.identity == build_id
+            if self._runs_this_linux:
                 listing = Path("/proc/kallsyms").read_bytes()
                 anchors = (
                     b"%016x %c %s\n" % (image.anchor_address, kind, image.anchor.encode())
@@ -58,6 +64,31 @@ class ThisMachine:
                     for at in range(0, len(listing), PART_BYTES):
                         data = listing[at : at + PART_BYTES]
                         yield Record(file_part=FilePart(identity="kallsyms", offset=at, data=data))
+
+    def vdso(self, mapping: Mapping) -> Iterator[Record]:
+        """Gives a mapping of the vDSO its identity, and yields the file once, if it is ours.
+
+        The vDSO is a part of Linux, and all 64-bit processes of one Linux have the same. It is in
+        no file, and perf neither identifies nor keeps it when it records with `--buildid-mmap`.
+        """
+        identity, content = self._vdso
+        if not mapping.identity and self._runs_this_linux and mapping.start >= 1 << 32:
+            mapping.identity = identity
+        if identity and mapping.identity == identity and not self._has_given_vdso:
+            self._has_given_vdso = True
+            yield Record(file_part=FilePart(identity=identity, data=content))
+
+    @cached_property
+    def _vdso(self) -> tuple[str, bytes]:
+        """The build id and the content of this process's vDSO. Both are empty if it has none."""
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            if line.split()[5:] == [VDSO]:
+                start, end = (int(bound, 16) for bound in line.split()[0].split(b"-"))
+                content = ctypes.string_at(start, end - start)
+                break
+        else:
+            return "", b""
+        return ElfHeaders(lambda size, at: content[at : at + size]).build_id(), content
 
     def announcements(self, memory: list[Mapping], duration_s: float) -> Iterator[Record]:
         """Yields the jitdumps and perf maps that were last written during the recording."""

@@ -27,7 +27,8 @@ def describe_start(summary: Summary, header: Header) -> None:
 
 
 def describe_end(summary: Summary, end: End) -> None:
-    summary.duration_ns = max(end.time_ns - summary.start_ns, summary.duration_ns)
+    if summary.start_ns:  # An import has none yet. It lasts from its first sample to its last.
+        summary.duration_ns = max(end.time_ns - summary.start_ns, summary.duration_ns)
     summary.stopped_by, summary.cut_short = end.stopped_by, end.cut_short
     summary.exit_code = end.exit_code if end.HasField("exit_code") else None
     summary.signal = end.signal if end.HasField("signal") else None
