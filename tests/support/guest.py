@@ -21,12 +21,12 @@ _LINUX_OPTIONS = (
 )
 
 
-def image():
-    """Built once for each form of the recipe."""
+def built(name):
+    """The folder that the script `build-NAME` fills. It runs once for each form of the recipe."""
     needs.tool("qemu-system-aarch64")
     files = sorted(path for path in RECIPE.rglob("*") if path.is_file())
     recipe = b"".join(bytes(path.relative_to(RECIPE)) + path.read_bytes() for path in files)
-    folder = needs.TOOLS / f"card-{hashlib.sha256(recipe).hexdigest()[:12]}"
+    folder = needs.TOOLS / f"card-{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
     needs.root()
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
@@ -34,7 +34,7 @@ def image():
         if not (folder / "complete").exists():
             for tool in ("mmdebstrap", "depmod", "cpio", "mke2fs", "ssh", "systemd-sysusers"):
                 needs.tool(tool)
-            subprocess.run([RECIPE / "build-image", folder], check=True)
+            subprocess.run([RECIPE / f"build-{name}", folder], check=True)
             (folder / "complete").touch()
     return folder
 
@@ -53,8 +53,9 @@ class Guest(Machine):
     name = "arm"
     settings = ("--set=listen=0.0.0.0:50051", "--set=allow_attach=true", "--set=allow_all=true")
 
-    def __init__(self, folder):
-        self.image, self.folder = image(), folder
+    def __init__(self, folder, old_linux=False):
+        self.image, self.folder = built("image"), folder
+        self._linux = built("old-linux") if old_linux else self.image
         self._ports = dict(zip((22, 50051, 50052), _free_ports(3), strict=True))
         self.address = f"127.0.0.1:{self._ports[50051]}"
         self.spare_address = f"127.0.0.1:{self._ports[50052]}"
@@ -74,7 +75,7 @@ class Guest(Machine):
                 *("setpriv", "--pdeathsig", "KILL", "qemu-system-aarch64", "-nodefaults"),
                 *("-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "1024"),
                 *(("-icount", f"shift={icount}") if icount else ()),
-                *("-kernel", self.image / "vmlinuz", "-initrd", self.image / "initramfs"),
+                *("-kernel", self._linux / "vmlinuz", "-initrd", self._linux / "initramfs"),
                 *("-append", _LINUX_OPTIONS, "-device", "virtio-rng-pci"),
                 *("-drive", f"file={self.image}/disk,format=raw,if=virtio,snapshot=on"),
                 *("-netdev", f"user,id=link,restrict=on,{','.join(forwards)}"),
