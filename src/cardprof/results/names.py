@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,9 +16,10 @@ from cardprof.common.errors import DamagedFile
 from cardprof.results import checksummed, variants
 from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, NAMES
+from cardprof.results.index.callers import callers_of
 from cardprof.results.index.index import Index
 from cardprof.results.trace.arrays import groups
-from cardprof.symbols.model import Attempt, Explanation, Function, Module, SourceFrame
+from cardprof.symbols.model import Attempt, Explanation, Function, Module, Rank, SourceFrame
 
 if TYPE_CHECKING:
     from cardprof.symbols.search.search import Search
@@ -113,13 +115,16 @@ def resolve_names(index: Index, search: "Search", progress: Progress, kept: Foun
     )
     known = np.array([functions.setdefault(f, len(functions)) if f else -1 for f in only_functions])
     numbers = np.maximum(known, 0).astype(np.uint32)[modules]
-    for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)[modules]):
-        progress(f"naming {module.name}")
-        representatives = rows[namer.representatives(module, offsets)]
-        named = rows[is_named := representatives == rows]
-        found = namer.functions(module, offsets[is_named], index.self_samples[named] == 0)
-        numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
-        numbers[rows] = numbers[representatives]
+    with closing(namer):
+        for module, rows, offsets in _by_module(index, index.is_in_a_stack & (known < 0)[modules]):
+            progress(f"naming {module.name}")
+            representatives = rows[namer.representatives(module, offsets)]
+            named = rows[is_named := representatives == rows]
+            callers = partial(callers_of, index, rows, representatives)
+            is_only_caller = index.self_samples[named] == 0
+            found = namer.functions(module, offsets[is_named], is_only_caller, callers)
+            numbers[named] = [functions.setdefault(function, len(functions)) for function in found]
+            numbers[rows] = numbers[representatives]
     values = list(functions)
     kept.exchange(NAMES, index, values, numbers, namer.ranks)
     variants.mark_sampled(index, values, numbers)
@@ -132,10 +137,17 @@ def resolve_names(index: Index, search: "Search", progress: Progress, kept: Foun
     return names
 
 
-def resolve_lines(index: Index, search: "Search", progress: Progress, kept: FoundFolder) -> Lines:
+def resolve_lines(
+    index: Index, names: Names, search: "Search", progress: Progress, kept: FoundFolder
+) -> Lines:
     """Gives each location the lines that the search finds or that were kept, and stores them."""
-    values, numbers, problems = _find_lines(index, index.is_in_a_stack, search, progress)
-    supplied = kept.exchange(LINES, index, values, numbers, {})
+    from cardprof.results import program_files  # Opening a result does not need it.
+
+    values, numbers, problems, ranks = _find_lines(
+        index, names, index.is_in_a_stack, search, progress
+    )
+    supplied = kept.exchange(LINES, index, values, numbers, ranks)
+    values = program_files.renamed(values, numbers, names.functions, names.function_of_location)
     left = dict(item for key, some in problems if key not in supplied for item in some.items())
     lines = Lines(index.summary.stamp, values, numbers.tobytes(), left)
     with suppress(OSError):  # A read-only result only has to do this again.
@@ -144,7 +156,12 @@ def resolve_lines(index: Index, search: "Search", progress: Progress, kept: Foun
 
 
 def keep_new_lines(
-    index: Index, search: "Search", progress: Progress, kept: FoundFolder, is_rebuilt: bool
+    index: Index,
+    names: Names,
+    search: "Search",
+    progress: Progress,
+    kept: FoundFolder,
+    is_rebuilt: bool,
 ) -> None:
     """Reads and keeps the lines that only the user's files give, since those may soon be gone.
 
@@ -165,28 +182,39 @@ def keep_new_lines(
             with suppress(DamagedFile, OSError):  # A command that shows lines reports this.
                 is_wanted[rows] = holders.has_lines_from_user(module, offsets, local)
         if is_wanted.any():
-            values, numbers, _ = _find_lines(index, is_wanted, local, progress)
-            kept.exchange(LINES, index, values, numbers, {})
+            found = _find_lines(index, names, is_wanted, local, progress)
+            kept.exchange(LINES, index, found.chains, found.numbers, found.ranks)
+
+
+class _FoundLines(NamedTuple):
+    chains: list[tuple[SourceFrame, ...]]  # The distinct ones.
+    numbers: NDArray[np.uint32]  # For each location, its chain.
+    problems: list[tuple[bytes, dict[str, str]]]  # With the key of the module that has them.
+    ranks: dict[bytes, Rank]
 
 
 def _find_lines(
-    index: Index, is_wanted: NDArray[np.bool_], search: "Search", progress: Progress
-) -> tuple[list[tuple[SourceFrame, ...]], NDArray[np.uint32], list[tuple[bytes, dict[str, str]]]]:
-    """Returns the distinct chains, each location's number among them, and the problems."""
+    index: Index, names: Names, is_wanted: NDArray[np.bool_], search: "Search", progress: Progress
+) -> _FoundLines:
     from cardprof.symbols.dwarf.lines import LineFinder
+    from cardprof.symbols.naming.spellings import is_singled_out
 
+    is_folded = np.array(list(map(is_singled_out, names.functions)), bool)
     finder = LineFinder(search)
     chains: dict[tuple[SourceFrame, ...], int] = {(): 0}
-    problems: list[tuple[bytes, dict[str, str]]] = []  # With the key of the module that has them.
+    problems: list[tuple[bytes, dict[str, str]]] = []
     numbers = np.zeros(len(index.locations), np.uint32)
     try:
         for module, rows, offsets in _by_module(index, is_wanted):
             progress(f"reading the lines of {module.name}")
+            functions = names.function_of_location[rows]
+            folded = np.flatnonzero(is_folded[functions]).tolist()
+            meant = {int(offsets[n]): names.functions[functions[n]].name for n in folded}
             numbers[rows] = [
-                chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets)
+                chains.setdefault(c, len(chains)) for c in finder.chains(module, offsets, meant)
             ]
             problems.append((module.key, finder.problems))
             finder.problems = {}
     finally:
         finder.close()
-    return list(chains), numbers, problems
+    return _FoundLines(list(chains), numbers, problems, finder.ranks)

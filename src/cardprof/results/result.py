@@ -230,7 +230,7 @@ class Result:
             self.folder.reload()
             with self.search_for(card.index) as search:
                 kept = self._kept(self._number(card.index))
-                lines = names.resolve_lines(card.index, search, self.progress, kept)
+                lines = names.resolve_lines(card.index, card.names, search, self.progress, kept)
         host_cache.tidy(self._cache)
         return lines
 
@@ -260,7 +260,7 @@ class Result:
                 card.names = name_new_index(card.index, search, self.progress, kept)
             else:
                 card.names = names.resolve_names(index, search, self.progress, kept)
-            names.keep_new_lines(card.index, search, self.progress, kept, is_rebuilt)
+            names.keep_new_lines(card.index, card.names, search, self.progress, kept, is_rebuilt)
 
     def _hold(self, entry: Path) -> None:
         self._has_grown_cache |= self._holds.enter_context(host_cache.holding(entry))

@@ -21,6 +21,7 @@ class Way(enum.Enum):
     PERF_MAP = "perf map"
     GDB = "GDB's JIT interface"
     JVMTI = "JVMTI"
+    LAUNCH = "the OpenCL layer"  # It tells only when a kernel ran, and not where its code was.
     GPU = "the GPU's driver"
 
 
@@ -37,6 +38,7 @@ class CodeLoad(Struct, eq=False, omit_defaults=True):
     eh_frame: bytes = b""
     object_identity: str = ""
     section: int = 0
+    is_any_kernel: bool = False  # Its symbols are the same for every kernel, as llvmpipe's are.
     vendor: str = ""  # Of the GPU, if the way is that.
     jitdump_lines: bytes = b""  # In place of `lines`: the byte order as < or >, and the record.
     line_shift: int = 0  # What the writer added to each address in `jitdump_lines`.

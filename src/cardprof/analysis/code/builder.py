@@ -112,7 +112,7 @@ class Builder:
         if not len(addresses):
             return
         try:
-            listing.frames = listing.code.chains(self._lines, addresses)
+            listing.frames = listing.code.chains_in(listing.function, self._lines, addresses)
         except (DamagedFile, OSError) as error:
             listing.no_lines = f"its DWARF is damaged: {error}; give a whole copy with --search-dir"
             return

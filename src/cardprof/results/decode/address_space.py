@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cardprof.common.text import text
 from cardprof.results.decode.intervals import Intervals
-from cardprof.symbols.model import Kind, Module, ProcessFacts
+from cardprof.symbols.model import CodeLoad, Kind, Module, ProcessFacts, Way
+from cardprof.symbols.naming import spellings
 
 
 class Owner(NamedTuple):
@@ -36,6 +38,9 @@ class AddressSpace:
         self._loads: Intervals[Owner] = Intervals()
         self._rough_loads: Intervals[Owner] = Intervals()
         self._fileless_modules: dict[Kind, Module] = {}
+        # The kernels that are running, of a runtime that does not say where their code is.
+        self._kernels: list[Owner] = []
+        self._nameless: list[tuple[int, int]] = []  # The regions that such a kernel would take.
         # The first file to be mapped. Unlike a library, it never frees its addresses for a JIT.
         self._program: Module | None = None
         self._program_ranges: frozenset[range] = frozenset()
@@ -55,6 +60,14 @@ class AddressSpace:
 
         `saved` holds the objects that the user supplied, which count only in anonymous memory.
         """
+        start, end, owner = self._placed_at(address, saved)
+        if owner and _lacks_a_name(owner.module):
+            self._nameless.append((start, end))
+            if self._kernels:
+                return start, end, _one_of(self._kernels)
+        return start, end, owner
+
+    def _placed_at(self, address: int, saved: Intervals[Owner]) -> tuple[int, int, Owner | None]:
         start, end, mapped = self._mappings.at(address)
         if mapped and mapped.module.identity:
             return start, end, mapped
@@ -120,15 +133,46 @@ class AddressSpace:
         if not all(other is owner or _alike(other, owner) for _, _, other in others):
             self._put(self._rough_loads, time_ns, start, end, owner)
 
+    def begin_kernel(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        """Gives a kernel all run-time code without a name, until `end_kernel`."""
+        self._kernels.append(owner)
+        self._retire_nameless(time_ns)
+
+    def end_kernel(self, time_ns: int, start: int, end: int, owner: Owner) -> None:
+        self._kernels = [kernel for kernel in self._kernels if kernel is not owner]
+        self._retire_nameless(time_ns)
+
+    def _retire_nameless(self, time_ns: int) -> None:
+        while self._nameless:
+            self._retire_regions(time_ns, *self._nameless.pop())
+
     def _put(
         self, layer: Intervals[Owner], time_ns: int, start: int, end: int, owner: Owner | None
     ) -> list[tuple[int, int, Owner]]:
         """Changes a range of one layer and retires its regions. Returns what the range covered."""
+        self._retire_regions(time_ns, start, end)
+        return layer.put(start, end, owner)
+
+    def _retire_regions(self, time_ns: int, start: int, end: int) -> None:
         for region_start, region_end, region in self.regions.overlapping(start, end):
             self.regions.put(region_start, region_end, None)
             self._retire(region)
             self._forgotten_until_ns = max(self._forgotten_until_ns, time_ns)
-        return layer.put(start, end, owner)
+
+
+def _lacks_a_name(module: Module) -> bool:
+    if module.load:
+        return module.load.is_any_kernel
+    return module.kind in (Kind.UNANNOUNCED, Kind.AMBIGUOUS)
+
+
+def _one_of(kernels: list[Owner]) -> Owner:
+    """Returns the running kernel. If several queues run different ones, it is named after all."""
+    names = {kernel.module.load.name for kernel in kernels if kernel.module.load}
+    if len(names) == 1:
+        return kernels[0]
+    name = spellings.of_folded(map(text, names))
+    return Owner(Module(Kind.JIT, load=CodeLoad(Way.LAUNCH, 0, name.encode())))
 
 
 def _alike(one: Owner, other: Owner) -> bool:

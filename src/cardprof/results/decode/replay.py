@@ -17,7 +17,7 @@ from cardprof.results.decode.mapped_files import LINUX_KINDS, MappedFiles
 from cardprof.results.decode.past import Change, Changed, Past
 from cardprof.results.index.summary import Thread
 from cardprof.results.process_history import Image, ProcessHistory
-from cardprof.symbols.jit.events import UNKNOWN_NS, Appeared, Event, Loaded, Unloaded
+from cardprof.symbols.jit.events import UNKNOWN_NS, Appeared, Event, KernelRun, Loaded, Unloaded
 from cardprof.symbols.model import Kind, Module, ProcessFacts
 
 # The address spaces that belong to no process, and what an address with no owner counts as there.
@@ -96,6 +96,11 @@ class Replay:
         """Takes an announcement of run-time code. `pid` is 0 for a saved object of no process."""
         if isinstance(event, Unloaded):
             self._change(AddressSpace.load, pid, event.time_ns, event.start, event.size, None)
+            return
+        if isinstance(event, KernelRun):
+            anywhere = 0, END_OF_MEMORY, Owner(Module(Kind.JIT, load=event.load))
+            self._change(AddressSpace.begin_kernel, pid, event.start_ns, *anywhere)
+            self._change(AddressSpace.end_kernel, pid, event.end_ns, *anywhere)
             return
         start, size = event.start, event.load.size
         owner = Owner(Module(Kind.JIT, start=start, load=event.load), start)

@@ -83,8 +83,8 @@ class Kept(Generic[Value]):
         return [self._values[number_at[at]] if at in number_at else None for at in offsets.tolist()]
 
     def keys(self) -> set[bytes]:
-        """Returns the keys of the modules for which any value is kept."""
-        return set(self._entries)
+        """Returns the keys of the modules whose kept values are from a complete source."""
+        return {key for key, entry in self._entries.items() if entry.rank >= Rank.FULL}
 
     def write(self, folder: Path) -> None:
         """Writes the CRC-32 of what follows, and then the values and the tables as MessagePack."""
@@ -110,7 +110,7 @@ class Kept(Generic[Value]):
         """Takes in what an overlay has found, and gives the overlay what it lacks or has poorer.
 
         The overlay is `values`, and `numbers` for each location. Both are changed in place. A key
-        without a rank has the highest. Returns the keys for which the overlay got values.
+        without a rank has FULL. Returns the keys for which the overlay got values.
         """
         first_new = len(self._values)
         self._values += values

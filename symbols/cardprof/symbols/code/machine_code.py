@@ -21,9 +21,10 @@ from cardprof.symbols.elf.elf_file import ElfFile, string_at
 from cardprof.symbols.elf.layout import segment_spans
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol, functions_of
 from cardprof.symbols.jit import code_store
-from cardprof.symbols.model import CodeLoad, Kind, Module, Way
+from cardprof.symbols.model import CodeLoad, Function, Kind, Module, Way
 from cardprof.symbols.naming import reasons
 from cardprof.symbols.naming.demangle import demangle
+from cardprof.symbols.naming.spellings import is_singled_out
 from cardprof.symbols.search import holders
 from cardprof.symbols.search.firmware import Firmware
 from cardprof.symbols.search.holders import Need
@@ -94,6 +95,12 @@ class Code:
             return [()] * len(addresses)
         return finder.read(self.debug_file, self.debug_addresses(addresses))
 
+    def chains_in(
+        self, function: Function, finder: LineFinder, addresses: Addresses
+    ) -> list[Chain]:
+        """Returns the frames that are this function's, since others may share its code."""
+        return self.chains(finder, addresses)
+
     def _set_file(self, file: ElfFile) -> None:
         self.file, machine = file, file.headers.machine
         self.architecture = ARCHITECTURE_OF_ELF.get(machine, f"ELF machine {machine}")
@@ -146,11 +153,22 @@ class Linked(Code):
         return demangle(self._slots.get(address, b""))
 
     @cached_property
+    def _with_lines(self) -> Binary:
+        if not self._search:
+            return self._binary
+        return Binary(self._module, holders.files_of(self._module, self._search, Need.LINES))
+
+    @property
     def debug_file(self) -> ElfFile | None:
-        found = self._binary.found
-        if self._search:
-            found = holders.files_of(self._module, self._search, Need.LINES)
-        return found.dwarf if self._binary.spans else None
+        return self._with_lines.found.dwarf if self._binary.spans else None
+
+    def chains_in(
+        self, function: Function, finder: LineFinder, addresses: Addresses
+    ) -> list[Chain]:
+        if not self._binary.spans:
+            return [()] * len(addresses)
+        meant = dict.fromkeys(addresses.tolist(), function.name) if is_singled_out(function) else {}
+        return finder.in_program(self._with_lines, addresses, meant)
 
 
 class Moved(Linked):

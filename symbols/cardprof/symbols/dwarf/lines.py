@@ -99,7 +99,7 @@ class LineFinder:
                 return announced(code_store.whole(load, self._search.places.result_files), offsets)
             case holders.Program(binary) if binary.found.dwarf or binary.go_table:
                 by_address = {binary.address(offset): name for offset, name in meant.items()}
-                return self._in_program(binary, binary.addresses(offsets), by_address)
+                return self.in_program(binary, binary.addresses(offsets), by_address)
             case holders.LinuxImage(file, base):
                 return self.read(file, offsets + np.uint64(base))
             case holders.Section(file, number, start) if file.has_dwarf:
@@ -111,7 +111,7 @@ class LineFinder:
                 return self.read(file, holder.link_addresses(offsets))
         return None
 
-    def _in_program(
+    def in_program(
         self, binary: Binary, addresses: Addresses, meant: dict[int, str]
     ) -> list[Chain]:
         """Returns the frames from Go's table where it has them, and from DWARF for the rest."""

@@ -16,10 +16,15 @@ MAX_SOURCE_BYTES = 16 << 20
 NEWER = "newer-source"
 PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
 
-# What Intel's runtime and PoCL call that text.
-_PROGRAM_NAMES = re.compile(r"\d+|tempfile[-_].*\.cl|<stdin>")
+# What Intel's runtime and PoCL call that text, and what tables do.
+_PROGRAM_NAMES = re.compile(r"\d+|tempfile[-_].*\.cl|<stdin>|<program.*>")
 _LINE_DIRECTIVE = re.compile(r'\s*#\s*(?:line\s+)?(\d{1,9})(?:\s+"([^"]*)")?[\s\d]*')
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def is_program(path: str) -> bool:
+    """Returns whether a path only stands for the text of an OpenCL program."""
+    return bool(_PROGRAM_NAMES.fullmatch(os.path.basename(path)))
 
 
 @dataclass
@@ -73,8 +78,8 @@ class SourceFinder:
                 found.note = f"{name} has changed since. It is shown as it was compiled."
             return found
         parts = _numbered(_read(captured.program) or b"") if captured.program else {}
-        if _PROGRAM_NAMES.fullmatch(name) or _nearest(path, [captured.program_name]):
-            shown = PROGRAM if _PROGRAM_NAMES.fullmatch(name) else name
+        if is_program(path) or _nearest(path, [captured.program_name]):
+            shown = PROGRAM if is_program(path) else name
             missing = (
                 "The program's source was not captured, as when it is built from a binary or "
                 "before the recording. Give it with `--source FILE`."

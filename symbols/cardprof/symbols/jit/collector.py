@@ -8,6 +8,7 @@ from cardprof.symbols.jit import java
 from cardprof.symbols.jit.events import (
     MAX_RECORD_BYTES,
     Event,
+    KernelRun,
     Loaded,
     ReaderContext,
     Unloaded,
@@ -16,7 +17,7 @@ from cardprof.symbols.jit.events import (
 from cardprof.symbols.jit.gdb import code_sections, without_addresses
 from cardprof.symbols.model import CodeLoad, Way
 
-_METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD, _GDB_OBJECT = range(1, 6)
+_METHOD, _METHOD_UNLOAD, _OBJECT, _RANGE_UNLOAD, _GDB_OBJECT, _KERNEL_RUN = range(1, 7)
 _HEAD = struct.Struct("<IIQ")
 _METHOD_FIELDS = struct.Struct("<QIIIII4x")
 _SECTION_FIELDS = struct.Struct("<4Q")
@@ -29,6 +30,7 @@ class CollectorReader:
         self._buffer = bytearray()
         self._ranges: dict[int, dict[int, int]] = {}  # A method may be announced in several parts.
         self._method_at: dict[int, int] = {}
+        self._busy_until_ns: dict[int, int] = {}  # By queue.
         self._java = java.JavaCode()
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
@@ -59,6 +61,12 @@ class CollectorReader:
                     yield Unloaded(time_ns, start, size)
         elif kind == _RANGE_UNLOAD:
             yield Unloaded(time_ns, *_SECTION_FIELDS.unpack_from(body)[:2])
+        elif kind == _KERNEL_RUN:
+            enqueued_ns, queue = struct.unpack_from("<QQ", body)
+            start_ns = min(max(enqueued_ns, self._busy_until_ns.get(queue, 0)), time_ns)
+            self._busy_until_ns[queue] = time_ns
+            if name := body[16:]:
+                yield KernelRun(start_ns, time_ns, CodeLoad(Way.LAUNCH, 0, name))
         elif kind in java.KINDS:
             yield from self._java.record(kind, body, time_ns)
         elif kind in (_OBJECT, _GDB_OBJECT):

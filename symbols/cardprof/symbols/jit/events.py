@@ -45,7 +45,16 @@ class Appeared:
     may_be_delayed: bool  # Whether the code can have run long before it was announced.
 
 
-Event = Loaded | Unloaded | Appeared
+@dataclass
+class KernelRun:
+    """Between these times, the code that nothing else names was that of one kernel."""
+
+    start_ns: int
+    end_ns: int
+    load: CodeLoad
+
+
+Event = Loaded | Unloaded | Appeared | KernelRun
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from cardprof.symbols.jit.events import MAX_RECORD_BYTES, Appeared, Event, Reade
 from cardprof.symbols.model import CodeLoad, Way
 
 _SECTION_TABLE_FIELD, _SECTION_BYTES, _ADDRESS_FIELD = 40, 64, 16
+_LLVMPIPE_ENTRY = b"cs_co_variant"
 
 
 def code_sections(image: bytes) -> list[tuple[int, Section]]:
@@ -56,6 +57,7 @@ class GdbReader:
             identity = self._context.keep_object(image) if placed else ""
             for n, section in placed:
                 load = CodeLoad(Way.GDB, section.size, object_identity=identity, section=n)
+                load.is_any_kernel = _LLVMPIPE_ENTRY in image
                 yield Appeared(window, section.address, load, may_be_delayed=False)
 
     def finish(self, window: Window) -> Iterator[Event]:

@@ -19,13 +19,16 @@ class PerfMapReader:
         self.note = ""
         self._rest = b""
         self._size = self._malformed = 0
+        self._has_code = self._has_zeros = False
 
     def feed(self, data: bytes, window: Window) -> Iterator[Event]:
         self._size += len(data)
+        self._has_zeros |= b"\0" in data
         *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
         self._rest = rest[:_MAX_LINE_BYTES]
         for line in lines:
             if match := _LINE.match(line):
+                self._has_code = True
                 name = match[3][:_MAX_LINE_BYTES].rstrip()
                 load = CodeLoad(Way.PERF_MAP, int(match[2], 16), name)
                 yield Appeared(window, int(match[1], 16), load, may_be_delayed=True)
@@ -38,3 +41,7 @@ class PerfMapReader:
         # instead, and then its last name may be only the start of one.
         if self._size % _STDIO_BLOCK and _LINE.match(self._rest):
             yield from self.feed(b"\n", window)
+        if not self._has_code and (self._malformed or self._rest.strip()):
+            self.note = "no line of it could be read as START SIZE NAME"
+            if self._has_zeros:
+                self.note += "; if it is in UTF-16, save it as UTF-8"

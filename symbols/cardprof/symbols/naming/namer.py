@@ -35,7 +35,7 @@ from cardprof.symbols.search.holders import Need
 from cardprof.symbols.search.search import DAMAGED, Found, Search
 
 # Language virtual machines use the other ways, for code that is the application itself.
-_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.GPU)
+_KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.LAUNCH, Way.GPU)
 
 
 def only_function(module: Module) -> Function | None:

@@ -139,9 +139,8 @@ def _unannounced(facts: ProcessFacts) -> tuple[str, str]:
             "not announced: the collector loaded, but nothing was announced",
             f"{how_to_enable}; {saved}",
         )
-    reason = (
-        "not announced: the collector never loaded, and no jitdump, perf map or GDB object appeared"
-    )
+    reason = "not announced: the collector never loaded, and no jitdump, perf map or GDB object "
+    reason += "could be read" if facts.problems else "appeared"
     if facts.was_injected:
         return (
             reason,
