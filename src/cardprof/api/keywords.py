@@ -55,6 +55,8 @@ class Kernels(Filters, total=False):
     api: bool
     transfers: bool
     instances: bool
+    tasks: bool
+    group_by: Names
     devices: bool
     bandwidth: bool
     builds: bool

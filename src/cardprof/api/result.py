@@ -56,7 +56,7 @@ class Result:
 
     def kernels(
         self,
-        view: Literal["api", "transfers", "instances", "devices", "bandwidth", "builds"]
+        view: Literal["api", "transfers", "instances", "tasks", "devices", "bandwidth", "builds"]
         | None = None,
         **flags: Unpack[keywords.Kernels],
     ) -> Table:

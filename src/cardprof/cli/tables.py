@@ -40,7 +40,7 @@ def _flag(name: str, option: Option) -> click.Option:
         return click.Option(names, is_flag=True, help=option.help)
     complete: Any = None
     if name == "group_by":
-        complete = completion.of_keys
+        complete = partial(completion.of_keys, option.choices)
     elif name in FILTERS:
         complete = completion.of_filter
     elif option.choices:

@@ -2,6 +2,7 @@
 
 from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.table import Table
+from cardprof.common.errors import UsageError
 from cardprof.queries.request import (
     Comparison,
     FileRequest,
@@ -18,6 +19,9 @@ def answer(result: Result | None, request: Request) -> Table:
     The notes about the recording and its losses are added here, so that no table can lack them.
     Only a FileRequest goes without a result. The caller must report the table's `failures`.
     """
+    if isinstance(request, FilteredRequest) and (refused := request.inapplicable_filters()):
+        others = ", ".join(f"--{name}" for name in request.applicable_filters())
+        raise UsageError(f"--{refused[0]} cannot narrow this table; use --time, {others}")
     if isinstance(request, FileRequest):
         table = request.table()
     else:

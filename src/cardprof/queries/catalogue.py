@@ -37,6 +37,7 @@ TABLES = {
     "api": Entry("trace.ApiCalls", "kernels", "api"),
     "transfers": Entry("trace.Transfers", "kernels", "transfers"),
     "launches": Entry("trace.Launches", "kernels", "instances"),
+    "tasks": Entry("trace.Tasks", "kernels", "tasks"),
     "devices": Entry("trace.Devices", "kernels", "devices"),
     "counted_paths": Entry("trace.Bandwidth", "kernels", "bandwidth"),
     "builds": Entry("trace.Builds", "kernels", "builds"),

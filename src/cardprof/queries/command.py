@@ -39,6 +39,9 @@ class Command:
         """Returns the class of the request that some flags ask for, or raises UsageError."""
         names = [name for name, value in given.items() if self._is_set(name, value)]
         flagged = [entry for entry in self._entries if entry.flag in names]
+        # One table's flag may be an option of another, as --instances is of --transfers.
+        taken = {name for e in flagged for name in _accepted(e) if name != e.flag}
+        flagged = [entry for entry in flagged if entry.flag not in taken]
         if len(flagged) > 1:
             first, second = (spelt_flag(entry.flag) for entry in flagged[:2])
             raise UsageError(f"give {first} or {second}, not both")

@@ -24,7 +24,8 @@ def _read_time(given: Any) -> tuple[float, float]:
 
 _KEY_HELP = {
     "card": "Select what was recorded on this card. This filter and those below it that take a "
-    "NAME, apart from --event, may be repeated and may hold the wildcards * and ?.",
+    "NAME, apart from --event, may be repeated and may hold the wildcards * and ?, unless it is "
+    "exactly a name that there is. A filter that cannot narrow a table is an error.",
     "process": "Select the process with this name or id.",
     "thread": "Select the thread with this name or id.",
     "cpu": "Select the samples that were taken on the CPU with this number.",
@@ -36,7 +37,9 @@ _KEY_HELP = {
     "or [Dynamic] for all code that was compiled at run time.",
     "category": "Select the samples whose innermost function is in this category, such as kernels, "
     "runtime or application.",
-    "function": "Select the samples whose innermost function has this name.",
+    "function": "Select the samples whose innermost function has this name. `NAME [WHERE]`, as a "
+    "table shows it, chooses among namesakes. In `kernels`, this filter and --module, --category "
+    "and --line select by the innermost frame of your own code in a launch's stack.",
     "line": "Select the samples on this source line, given as FILE:LINE, or in this FILE.",
 }
 
@@ -46,9 +49,12 @@ def _filter(key: str) -> Option:
     return Option(help, read_text, "NAME", (), repeats=True)
 
 
+# The filters that narrow anything that a thread did at some time.
+OF_SPANS = ("card", "process", "thread", "task", "frame", "kernel")
 FILTERS = {key: _filter(key) for key in KEYS} | {
     "time": Option(
-        "Select this span, in seconds since the recording began. Either end may be left out.",
+        "Select this span, in seconds since the recording began. Either end may be left out. "
+        "Sums count only the time inside it.",
         _read_time,
         "FROM:TO",
     ),

@@ -140,15 +140,18 @@ def percentage(help: str) -> Any:
     return parsed("PERCENT", parse, help)
 
 
-def keys() -> Any:
+def keys(
+    known: Sequence[str] = KEYS, default: tuple[str, ...] = ("function",), help: str = ""
+) -> Any:
     """Returns the field for --group-by, which takes a list of keys or one text with commas."""
 
     def read(given: Any) -> tuple[str, ...]:
         listed = ",".join(map(read_text, given if isinstance(given, list | tuple) else [given]))
         chosen = [key.strip().lower() for key in listed.split(",")]
-        if unknown := [key for key in chosen if key not in KEYS]:
-            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(KEYS)}")
+        if unknown := [key for key in chosen if key not in known]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return tuple(dict.fromkeys(chosen))
 
-    help = f"Group the rows by any of these keys: {', '.join(KEYS)}. The default is function."
-    return Option(help, read, "KEY,KEY...", ("function",)).field()
+    listed = f"Group the rows by any of these keys: {', '.join(known)}."
+    help = f"{listed} {help or f'The default is {default[0]}.'}"
+    return Option(help, read, "KEY,KEY...", default, known).field()

@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from cardprof.analysis.select.keys import KEYS
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Table
 from cardprof.queries import options
@@ -47,6 +49,15 @@ class FilteredRequest(ResultRequest):
 
     selection: Selection = field(default_factory=Selection)
     top: int | None = options.number("N", int, 0, math.inf, _TOP_HELP)
+
+    def applicable_filters(self) -> Collection[str]:
+        """Returns the filters that can narrow this table, apart from --time, which narrows all."""
+        return (*KEYS, "event")
+
+    def inapplicable_filters(self) -> list[str]:
+        """Returns the selection's filters that cannot narrow this table. `answer` refuses them."""
+        given = [*self.selection.patterns, *(["event"] if self.selection.event else [])]
+        return [name for name in given if name not in self.applicable_filters()]
 
 
 @dataclass(frozen=True, kw_only=True)

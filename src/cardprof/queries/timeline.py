@@ -1,11 +1,12 @@
 """What happened over time: the tracks of `timeline`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from cardprof.analysis.table import Table
-from cardprof.analysis.timeline import tracks
+from cardprof.analysis.timeline import cpu_time, tracks
 from cardprof.common.errors import UsageError
-from cardprof.queries import options
+from cardprof.queries import filters, options
 from cardprof.queries.request import FilteredRequest
 from cardprof.results.result import Result
 
@@ -38,6 +39,11 @@ class Timeline(FilteredRequest):
             raise UsageError(
                 f"the {self.track} track has no view {self.view}; use {', '.join(views)}"
             )
+
+    def applicable_filters(self) -> Collection[str]:
+        if self.track == "utilisation":
+            return cpu_time.FILTERS
+        return (*filters.OF_SPANS, "event") if self.track == "counters" else filters.OF_SPANS
 
     def table(self, result: Result) -> Table:
         views = tracks.views(self.track)

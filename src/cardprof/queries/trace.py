@@ -1,50 +1,104 @@
 """What a trace holds: kernels, transfers, API calls, devices and builds."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from cardprof.analysis.gpu.paths import paths
 from cardprof.analysis.table import Table
-from cardprof.analysis.trace import devices, kernels, memory_paths
-from cardprof.common.errors import CardprofError
+from cardprof.analysis.trace import devices, instances, kernels, memory_paths, tasks, trace_keys
+from cardprof.common.errors import CardprofError, UsageError
 from cardprof.formats.text_table import DEFAULT_ROWS
-from cardprof.queries import options
+from cardprof.queries import filters, options
 from cardprof.queries.request import FilteredRequest
 from cardprof.results.result import Result
+
+_OF_CALLS = (*filters.OF_SPANS, *trace_keys.OF_CODE)
+_OF_TRANSFERS = tuple(key for key in _OF_CALLS if key != "kernel")
+
+
+def _keys() -> Any:
+    return options.keys(
+        tuple(trace_keys.KEYS),
+        (),
+        "The default is kernel, which keeps apart the kernels of one name that were built "
+        "differently; name merges them. The keys line, function, module and category are of the "
+        "innermost frame of your own code in the call's stack. The rows of --transfers and --api "
+        "always keep the call's name too.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Traced(FilteredRequest):
     text_defaults = (("top", DEFAULT_ROWS),)
+    narrowed_by: ClassVar[tuple[str, ...]] = filters.OF_SPANS
+
+    def applicable_filters(self) -> Collection[str]:
+        return self.narrowed_by
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernels(_Traced):
     """Show how long kernels, transfers and API calls took."""
 
+    narrowed_by = _OF_CALLS
+
+    group_by: tuple[str, ...] = _keys()
+
     def table(self, result: Result) -> Table:
-        return kernels.kernels(result, self.selection)
+        return kernels.kernels(result, self.selection, self.group_by or (trace_keys.KERNEL,))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ApiCalls(_Traced):
+class _SummedOrListed(_Traced):
+    grouped_by: ClassVar[tuple[str, ...]]
+
+    group_by: tuple[str, ...] = _keys()
+    instances: bool = options.switch("List each one.")
+
+    def __post_init__(self) -> None:
+        if self.instances and self.group_by:
+            raise UsageError("--group-by does not go with --instances")
+        if unknown := [key for key in self.group_by if key not in self.grouped_by]:
+            raise UsageError(
+                f"this table cannot be grouped by {unknown[0]}; use {', '.join(self.grouped_by)}"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiCalls(_SummedOrListed):
     """Show the time in each OpenCL or CUDA function instead of in each kernel."""
 
+    narrowed_by = _OF_CALLS
+    grouped_by = trace_keys.OF_CALLS
+
     def table(self, result: Result) -> Table:
-        return kernels.api(result, self.selection)
+        if self.instances:
+            return instances.calls(result, self.selection)
+        return kernels.api(result, self.selection, self.group_by)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfers(_Traced):
+class Transfers(_SummedOrListed):
     """Show the copies, fills and maps of memory instead of the kernels."""
 
+    narrowed_by = _OF_TRANSFERS
+    grouped_by = trace_keys.OF_TRANSFERS
+
     def table(self, result: Result) -> Table:
-        return kernels.transfers(result, self.selection)
+        if self.instances:
+            return instances.transfers(result, self.selection)
+        return kernels.transfers(result, self.selection, self.group_by)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launches(_Traced):
-    """List each launch of a kernel, and mark the outliers."""
+    """List each launch of a kernel, and mark the outliers. With --transfers or --api, list each
+    transfer or call.
+    """
+
+    narrowed_by = _OF_CALLS
 
     most_launches: int | None = options.number(
         "N", int, 1, math.inf, "Refuse to list more launches.", is_internal=True
@@ -58,7 +112,17 @@ class Launches(_Traced):
                     f"there are {count:,} launches, and this list takes {self.most_launches:,}; "
                     "select a shorter time, or use `cardprof kernels --instances`"
                 )
-        return kernels.instances(result, self.selection)
+        return instances.launches(result, self.selection)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tasks(_Traced):
+    """Show how long the tasks and ranges of each name took, and the device's time inside them."""
+
+    narrowed_by = tuple(key for key in filters.OF_SPANS if key != "kernel")
+
+    def table(self, result: Result) -> Table:
+        return tasks.tasks(result, self.selection)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +152,8 @@ class Builds(_Traced):
 @dataclass(frozen=True, kw_only=True)
 class TransferPaths(_Traced):
     """Show the bandwidth of the traced transfers in each direction."""
+
+    narrowed_by = _OF_TRANSFERS
 
     def table(self, result: Result) -> Table:
         return memory_paths.transfer_paths(result, self.selection)

@@ -31,6 +31,7 @@ class Variant:
     recipe: Hashable = None  # None if nothing is known.
     label: str = field(default="", compare=False)
     build: int | None = field(default=None, compare=False)  # The first with this recipe.
+    options: str = field(default="", compare=False)
 
 
 def of_commands(commands: Columns, lists: Lists) -> tuple[Array, list[Variant]]:
@@ -43,8 +44,10 @@ def of_commands(commands: Columns, lists: Lists) -> tuple[Array, list[Variant]]:
     def number(variant: Variant) -> int:
         return numbers.setdefault(variant, len(numbers))
 
-    recipes = enumerate(_recipes(lists.builds))
-    of_build = [number(Variant(recipe, f"build {n}", n)) for n, recipe in recipes]
+    of_build = [
+        number(Variant(recipe, f"build {n}", n, lists.builds[n].options))
+        for n, recipe in enumerate(_recipes(lists.builds))
+    ]
     of_shape = [
         number(Variant(shape.registers, f"{shape.registers} registers")) if shape.registers else 0
         for shape in lists.shapes

@@ -1,6 +1,7 @@
 """Answers the page's questions, each with the request of its name in the catalogue."""
 
 import json
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -87,8 +88,8 @@ class Answers:
             fields["selection"] = selection
         if issubclass(kind, Comparison):
             request = command.build(kind, given, after=self._result, **fields)
-            return answer(self._baseline, request)
-        return answer(self._result, command.build(kind, _LIMITS | given, **fields))
+            return _with_what_applies(self._baseline, request)
+        return _with_what_applies(self._result, command.build(kind, _LIMITS | given, **fields))
 
     def _about(self) -> Row:
         """Returns what the page needs before it shows any view."""
@@ -115,6 +116,20 @@ class Answers:
             "tables": list(self.plain_tables().items()),
             "recording_notes": recording_notes(result),
         }
+
+
+def _with_what_applies(result: Result | None, request: Request) -> Table:
+    """Answers without the filters that cannot narrow the table, since all views share them."""
+    if not (isinstance(request, FilteredRequest) and (left := request.inapplicable_filters())):
+        return answer(result, request)
+    selection = request.selection
+    patterns = {key: names for key, names in selection.patterns.items() if key not in left}
+    event = None if "event" in left else selection.event
+    selection = replace(selection, patterns=patterns, event=event)
+    table = answer(result, replace(request, selection=selection))
+    unused = [key for key in left if key != "event"]
+    table.notes[:0] = [f"The filter by {key} cannot narrow this table." for key in unused]
+    return table
 
 
 def encoded(content: object) -> bytes:

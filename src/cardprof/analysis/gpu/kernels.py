@@ -1,10 +1,12 @@
 """Adds a GPU's counters to the table of kernels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from cardprof.analysis.gpu import attribution, readings
-from cardprof.analysis.gpu.attribution import Attributed
+from cardprof.analysis.gpu.attribution import Attributed, Part
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
@@ -21,28 +23,48 @@ _SHOWN = [
 ]
 
 
-def extend(table: Table, chosen: list[Traced]) -> None:
-    """Adds columns and notes to a table of the `chosen` launches, if counters were read."""
-    devices = [gpu for traced in chosen for gpu in readings.of_card(traced.card)]
-    if not (devices and table.rows):
+def extend(table: Table, launches: list[list[Traced]], names: list[Column]) -> None:
+    """Adds columns and notes to a table of kernels, if counters were read.
+
+    `launches` are those of each row, and `names` the columns that say what a row is.
+    """
+    cards = {id(traced.card): traced.card for parts in launches for traced in parts}
+    devices = [gpu for card in cards.values() for gpu in readings.of_card(card)]
+    if not devices:
         return
-    kernels = attribution.attributed(chosen)
+    kernels = list(map(_together, launches))
     asked = dict.fromkeys(
         metric for gpu in devices for metric in gpu.vendor.metrics.asked_for(gpu.device.metrics)
     )
-    for row in table.rows:
-        kernel = kernels[row["name"]]
+    for row, kernel in zip(table.rows, kernels, strict=True):
         metrics = (kernel.parts[0].readings if kernel.parts else devices[0]).vendor.metrics
         row |= counters(kernel, metrics) | {m: _asked(kernel, m, metrics) for m in asked}
-    has_problem = any(kernel.problem for kernel in kernels.values())
+    has_problem = any(kernel.problem for kernel in kernels)
     table.columns = [
         *(column for column in table.columns if column.key in _KEPT),
         *([Column(metric, metric, Unit.DECIMAL) for metric in asked] or _SHOWN),
         Column("measured_share", "Measured", Unit.SHARE),
         *([Column("not_attributed", "Why not")] if has_problem else []),
-        table.columns[-1],
+        *names,
     ]
     table.notes += _notes(kernels, devices)
+
+
+def _together(launches: list[Traced]) -> Attributed:
+    """Returns the counters of some launches, which may be of several kernels."""
+    kernels = attribution.attributed(launches).values()
+    by_device: dict[int, list[Part]] = defaultdict(list)
+    for part in (part for kernel in kernels for part in kernel.parts):
+        by_device[id(part.readings)].append(part)
+    parts = [
+        Part(
+            alike[0].readings,
+            np.concatenate([part.starts for part in alike]),
+            np.concatenate([part.ends for part in alike]),
+        )
+        for alike in by_device.values()
+    ]
+    return Attributed("", parts, sum(k.total_ns for k in kernels), sum(k.count for k in kernels))
 
 
 def counters(kernel: Attributed, metrics: Metrics) -> Row:
@@ -77,12 +99,12 @@ def _asked(kernel: Attributed, metric: str, metrics: Metrics) -> float | None:
     return kernel.mean(metric) if metrics.is_ratio(metric) else kernel.a_launch(metric)
 
 
-def _notes(kernels: dict[str, Attributed], devices: list[readings.Readings]) -> Iterator[str]:
+def _notes(kernels: list[Attributed], devices: list[readings.Readings]) -> Iterator[str]:
     yield (
         "Counts are for one launch, from the readings that hold no other command. Measured is the "
         "share of a kernel's time in those."
     )
-    problems = Counter(kernel.problem for kernel in kernels.values() if kernel.problem)
+    problems = Counter(kernel.problem for kernel in kernels if kernel.problem)
     for problem, count in problems.items():
         least = ""
         if problem != attribution.SHARED:

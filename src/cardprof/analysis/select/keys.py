@@ -17,7 +17,7 @@ from cardprof.results.result import Card
 from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
 
 Values = tuple[Any, ...]
-_NO_LINE = SourceFrame("", "", 0)
+NO_LINE = SourceFrame("", "", 0)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ SAMPLE_KEYS = {
     ),
     "task": _span_key("task", Column("task_domain", "Domain")),
     "frame": _span_key("frame", Column("frame_domain", "Domain")),
-    "kernel": _span_key("kernel"),
+    "kernel": _span_key("kernel", Column("variant", "Variant")),
 }
 CODE_KEYS = {
     "module": CodeKey((_MODULE,), lambda function, _: (function.module,)),
@@ -136,10 +136,10 @@ def _label(card: Card, keys: Sequence[str], inline: bool) -> Labels:
         each = np.arange(len(function_of) + 1, dtype=np.uint32)
         if tuple(keys) == ("function",):
             by_function = [
-                None if f.module == CUT_STACK else readers[0](f, _NO_LINE) for f in functions
+                None if f.module == CUT_STACK else readers[0](f, NO_LINE) for f in functions
             ]
             return Labels(each, function_of, by_function)
-        chains = np.array([number(function, _NO_LINE) for function in functions], np.uint32)
+        chains = np.array([number(function, NO_LINE) for function in functions], np.uint32)
         return Labels(each, chains[function_of], list(numbers))
 
     labels: list[int] = []
@@ -147,7 +147,7 @@ def _label(card: Card, keys: Sequence[str], inline: bool) -> Labels:
     for function_number, chain in zip(
         function_of.tolist(), card.lines.chain_of_location.tolist(), strict=True
     ):
-        function, frames = functions[function_number], card.lines.chains[chain] or (_NO_LINE,)
+        function, frames = functions[function_number], card.lines.chains[chain] or (NO_LINE,)
         labels.append(number(function, frames[-1] if inline else frames[0]))
         for frame in reversed(frames[:-1]) if inline else ():
             name = frame.function or f"inlined in {function.name}"

@@ -1,12 +1,11 @@
 """Which samples a table is about."""
 
 import difflib
-import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -18,10 +17,14 @@ from cardprof.analysis.select.window import Window
 from cardprof.analysis.sums.sums import amounts
 from cardprof.common.errors import CardprofError
 from cardprof.results.index.summary import DerivedEvent
-from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import within
+from cardprof.results.result import Result
+from cardprof.results.trace.arrays import Array, within
+from cardprof.symbols.naming.spellings import names_of
 
-_NEVER_NS = 1 << 62
+Matcher = Callable[[Values | None], bool]
+_MOST_SUGGESTIONS = 5
+_LONGEST_SUGGESTION = 100
+_PARTS_OF_A_NAME = re.compile(r"\w{3,}")
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,13 @@ class Selected:
 
 
 def spellings(key: str, values: Values) -> list[str]:
-    """Returns the names that a user may type to match these values of a key."""
-    if key == "function":  # C++ functions also answer without their parameters.
-        return [values[1], values[1].partition("(")[0] or values[1]]
+    """Returns the names that a user may type to match these values of a key, the plainest first."""
+    if key == "function":
+        _, name, where = values
+        names = names_of(name)
+        return [*names, *(f"{each} [{where}]" for each in names if where)]
+    if key == "kernel" and values[0]:
+        return [*names_of(values[0]), *(f"{values[0]} [{each}]" for each in values[1:] if each)]
     if key == "line":
         file = values[0] or ""
         files = [file, file.rpartition("/")[2]]
@@ -87,8 +94,29 @@ def spellings(key: str, values: Values) -> list[str]:
     return [str(value) for value in values if value is not None or key not in span_labels.KINDS]
 
 
+def matcher(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> Matcher:
+    """Returns what tells whether a filter keeps some values of a key. `known` are all there are.
+
+    A pattern that is exactly the name of something has no wildcards, so that the star in
+    `f(float*)` does not also select `f(float*, int)`.
+    """
+    literal: set[str] = set()
+    if starred := {pattern for pattern in patterns if "*" in pattern or "?" in pattern}:
+        names = (name for values in known if values for name in spellings(key, values))
+        literal = starred.intersection(names)
+    others = [pattern for pattern in patterns if pattern not in literal]
+    if not literal:
+        return lambda values: matches(key, values, others)
+
+    def is_wanted(values: Values | None) -> bool:
+        is_named = values is not None and not literal.isdisjoint(spellings(key, values))
+        return is_named or matches(key, values, others)
+
+    return is_wanted
+
+
 def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
-    """Returns whether any pattern matches these values of a key."""
+    """Returns whether any pattern matches these values of a key, with * and ? as wildcards."""
     if values is None:
         return False
     names = spellings(key, values)
@@ -105,11 +133,38 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 def no_match(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> str:
     """Returns the note that nothing matches, with some known names to try."""
-    names = {name for values in known if values for name in spellings(key, values)[:1]}
-    near = difflib.get_close_matches(patterns[0], names, 3) or sorted(names)[:5]
-    return f"No {key} matches {' or '.join(patterns)}." + (
-        f" Try {', '.join(near)}." if near else ""
-    )
+    names = {_shown(key, values) for values in known if values} - {"", "None"}
+    near = [
+        name if len(name) <= _LONGEST_SUGGESTION else name[:_LONGEST_SUGGESTION] + "*"
+        for name in _nearest(patterns[0], names) or sorted(names)[:_MOST_SUGGESTIONS]
+    ]
+    sentence = f"No {key} matches {' or '.join(patterns)}."
+    return f"{sentence} Try {', '.join(dict.fromkeys(near))}." if near else sentence
+
+
+def _shown(key: str, values: Values) -> str:
+    names = spellings(key, values)
+    if key == "line" and values[0]:
+        return names[-1]
+    return names[0] if names else ""
+
+
+def _nearest(typed: str, names: set[str]) -> list[str]:
+    """Returns the names that contain what was typed, or else look like it, the likeliest first."""
+    words = typed.casefold().strip("*").split("*")
+    by_length = sorted(names, key=lambda name: (len(name), name))
+    found = [name for name in by_length if all(word in name.casefold() for word in words)]
+    if not found:
+        found = difflib.get_close_matches(typed, names, _MOST_SUGGESTIONS)
+    if not found:  # A slip in one part of a long name, such as `gmem` for `cutlass::gemm<...>`.
+        holders = {
+            part: name
+            for name in reversed(by_length)
+            for part in _PARTS_OF_A_NAME.findall(name.casefold())
+        }
+        parts = difflib.get_close_matches(typed.casefold(), holders, _MOST_SUGGESTIONS, 0.7)
+        found = [holders[part] for part in parts]
+    return found[:_MOST_SUGGESTIONS]
 
 
 def event_names(result: Result) -> list[str]:
@@ -141,66 +196,67 @@ def select(result: Result, selection: Selection) -> Selected:
             raise CardprofError(f"this result has no event {event}; it has {', '.join(known)}")
         event = bare[0]
     cards, notes = [], []
-    seen: dict[str, list[Values | None]] = {key: [] for key in selection.patterns}
     for card in result.cards:
-        time_ns = selection.time_ns
+        window = Window.of(card, selection.time_ns)
         if any(derived.name == event for derived in card.index.summary.derived):
-            window = Window.of(card, time_ns)
-            card = card.derived(event, (window.first_ns, window.end_ns) if time_ns else None)
-            time_ns = None  # Its rows are clipped already.
+            bounds = None if window.is_everything else (window.first_ns, window.end_ns)
+            card, window = card.derived(event, bounds), Window()  # Its rows are clipped already.
         sampled = card.index.summary.events
         if any(is_chosen := [summary.name == event for summary in sampled]):
-            samples = Samples(card, _span(card, time_ns), {"event": np.array(is_chosen)})
-            _narrow(samples, selection, seen)
-            cards.append(samples)
+            span = np.searchsorted(card.index.columns["time"], [window.first_ns, window.end_ns])
+            cards.append(Samples(card, slice(*span.tolist()), {"event": np.array(is_chosen)}))
+            _leave_out_pauses(cards[-1])
         elif sampled:
             notes.append(
                 f"{card.entry.name} is left out: it did not record {event}. Try --event "
                 f"{sampled[0].name}."
             )
     for key, patterns in selection.patterns.items():
-        if not any(matches(key, values, patterns) for values in seen[key]):
-            notes.append(no_match(key, patterns, seen[key]))
+        filters = [_filter(samples, key, selection.inline) for samples in cards]
+        known_values = [values for of_card, _ in filters for values in of_card]
+        is_wanted = matcher(key, patterns, known_values)
+        for _, narrow in filters:
+            narrow(is_wanted)
+        if not any(map(is_wanted, known_values)):
+            notes.append(no_match(key, patterns, known_values))
     return Selected(event, cards, notes)
 
 
-def _span(card: Card, time_ns: tuple[float, float] | None) -> slice:
-    times = card.index.columns["time"]
-    if not time_ns:
-        return slice(0, len(times))
-    # Whole numbers, or numpy would convert every time to compare it.
-    bounds = [math.ceil(min(max(card.to_column_ns(t), -_NEVER_NS), _NEVER_NS)) for t in time_ns]
-    first, end = np.searchsorted(times, bounds).tolist()
-    return slice(min(first, end) if time_ns[0] > 0 else 0, end)
-
-
-def _narrow(samples: Samples, selection: Selection, seen: dict[str, list[Values | None]]) -> None:
-    """Applies the selection's patterns to `samples`, and adds each key's values to `seen`."""
-    card, masks = samples.card, []
-    moments = Moments.of_samples(card, samples.span)
+def _leave_out_pauses(samples: Samples) -> None:
+    card = samples.card
     # A device's commands have pauses of their own, and those are left out already.
     is_work = "command" in card.index.columns and card.index.columns["command"].max(initial=-1) >= 0
     if (paused := card.index.summary.paused) and not is_work:
-        masks.append(~within(paused, moments.times))
-    for key, patterns in selection.patterns.items():
-        is_wanted = partial(matches, key, patterns=patterns)
-        if key in span_labels.KINDS:
-            known = span_labels.KINDS[key](card)
-            seen[key] += known.values
-            masks.append(known.cover(moments, is_wanted))
-            continue
-        values: Sequence[Values | None]
-        if key in keys.CODE_KEYS:
-            labels = keys.label(card, [key], selection.inline)
-            column, values = "location", labels.values
-            table = np.array(list(map(is_wanted, values)), bool)[labels.innermost]
-        else:
-            numbers, values = keys.SAMPLE_KEYS[key].read(card)
-            column = keys.SAMPLE_KEYS[key].column or ""
-            table = np.array(list(map(is_wanted, values)), bool)
-        seen[key] += values
+        _keep(samples, ~within(paused, Moments.of_samples(card, samples.span).times))
+
+
+def _keep(samples: Samples, mask: Array) -> None:
+    samples.mask = mask if samples.mask is None else samples.mask & mask
+
+
+def _filter(
+    samples: Samples, key: str, inline: bool
+) -> tuple[Sequence[Values | None], Callable[[Matcher], None]]:
+    """Returns the values that a key has on one card, and what narrows `samples` to some of them."""
+    card = samples.card
+    if key in span_labels.KINDS:
+        spans, moments = span_labels.KINDS[key](card), Moments.of_samples(card, samples.span)
+        return spans.values, lambda is_wanted: _keep(samples, spans.cover(moments, is_wanted))
+    values: Sequence[Values | None]
+    if key in keys.CODE_KEYS:
+        labels = keys.label(card, [key], inline)
+        column, numbers, values = "location", labels.innermost, labels.values
+    else:
+        numbers, values = keys.SAMPLE_KEYS[key].read(card)
+        column = keys.SAMPLE_KEYS[key].column or ""
+
+    def narrow(is_wanted: Matcher) -> None:
+        table = np.array(list(map(is_wanted, values)), bool)
+        if column == "location":
+            table = table[numbers]
         if column:
             samples.wanted[column] = table & samples.wanted.get(column, True)
         else:
-            masks.append(table[numbers[samples.span]])
-    samples.mask = reduce(np.logical_and, masks) if masks else None
+            _keep(samples, table[numbers[samples.span]])
+
+    return values, narrow

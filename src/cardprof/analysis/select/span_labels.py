@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cardprof.results import variants
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array, groups, innermost, runs
@@ -84,7 +85,7 @@ class LabelledSpans:
         if moments.launches and (self.are_launches or self.of_launches):
             each = self.label(self.of_launches())[0] if self.of_launches else self.labels
             labels[moments.launches[0]] = np.append(each, 0)[moments.launches[1]]
-        return labels, self.values if self.is_nested else [*self.values, (SEVERAL,)]
+        return labels, self.values if self.is_nested else [*self.values, (SEVERAL, None)]
 
     def cover(self, moments: Moments, is_wanted: Callable[[Values], bool]) -> Array:
         """Returns whether each moment is in any wanted span, however deeply nested."""
@@ -111,6 +112,20 @@ class LabelledSpans:
         of_launches = np.append(self.labels[first:], 0)
         others = replace(self, labels=self.labels[:first], first_launch=None)
         return others, of_launches[np.minimum(commands, len(of_launches) - 1)]
+
+    def sums(self, moments: Moments, weights: Array) -> Array:
+        """Returns for each label the weight of the moments that its spans hold, however deeply."""
+        sums = np.zeros(len(self.values), np.int64)
+        for spans, rows in self._by_owner(np.arange(len(self.labels)), moments):
+            rows = rows[np.argsort(moments.times[rows], kind="stable")]
+            before = np.append(0, np.cumsum(weights[rows]))
+            first, end = (
+                np.searchsorted(moments.times[rows], edges[spans])
+                for edges in (self.starts, self.ends)
+            )
+            first = first_uncovered(self.labels[spans], first, end)
+            np.add.at(sums, self.labels[spans], before[end] - before[first])
+        return sums
 
     def without_domain(self, domain: str) -> "LabelledSpans":
         """Returns a copy in which the spans of this domain have no label."""
@@ -148,6 +163,22 @@ class LabelledSpans:
         if self.is_per_thread:
             return np.array([t.pid << 32 | t.tid for t in threads], np.uint64)
         return np.array([t.pid for t in threads], np.uint64)
+
+
+def first_uncovered(kinds: Array, starts: Array, ends: Array) -> Array:
+    """Returns where each span's new part starts: the part that no earlier one of its kind holds.
+
+    From there to their ends, the spans of a kind hold each moment once, even in a recursion.
+    """
+    order = np.lexsort((-ends, starts, kinds))
+    edges, ranks = np.unique(np.append(starts[order], ends[order]), return_inverse=True)
+    # Each kind gets a range of numbers above that of the last, so that one pass serves all.
+    floors = kinds[order].astype(np.int64) * len(edges)
+    first, end = floors + ranks[: len(order)], floors + ranks[len(order) :]
+    first[1:] = np.clip(np.maximum.accumulate(end)[:-1], first[1:], end[1:])
+    uncovered = np.empty_like(starts)
+    uncovered[order] = edges[first - floors]
+    return uncovered
 
 
 def _labelled(
@@ -212,14 +243,8 @@ def frames(card: Card) -> LabelledSpans:
 
 def kernels(card: Card) -> LabelledSpans:
     commands, lists = card.index.trace.table("commands"), card.index.trace.lists
-    starts, ends, threads, names = (
-        commands[name][launch_rows(card)] for name in ("start", "end", "thread", "name")
-    )
-    labels = np.zeros(len(names), np.int64)
-    values: list[Values] = [(None,)]
-    for run in runs(names):
-        labels[run] = len(values)
-        values.append((lists.texts[names[run.start]],))
+    starts, ends, threads = (commands[n][launch_rows(card)] for n in ("start", "end", "thread"))
+    labels, values = as_kernels(card, {n: c[launch_rows(card)] for n, c in commands.items()})
     return LabelledSpans(
         starts,
         ends,
@@ -245,4 +270,39 @@ def as_frames(card: Card, table: Columns) -> tuple[Array, list[Values]]:
     """Labels the rows of a table as frames are labelled."""
     texts = [*card.index.trace.lists.texts, LAUNCHES]
     domains = table.get("domain", np.full(len(table["name"]), len(texts) - 1))
-    return _labelled(texts, table["name"], domains, table["is_slow"])
+    labels, values = _labelled(texts, table["name"], domains, table["is_slow"])
+    if "purpose" in table:  # Of all commands, only launches are frames.
+        labels[table["purpose"] != Purpose.KERNEL] = 0
+    return labels, values
+
+
+def as_kernels(card: Card, table: Columns) -> tuple[Array, list[Values]]:
+    """Labels each command with its kernel's name, and with its variant if the name has several.
+
+    The label 0 is for the commands that are no launches.
+    """
+    lists, labels = card.index.trace.lists, np.zeros(len(table["name"]), np.int64)
+    numbers: dict[Values, int] = {(None, None): 0}
+    of_row, known = variants.of_commands(table, lists)
+    for run in runs(table["purpose"], table["name"]):
+        if table["purpose"][run.start] != Purpose.KERNEL:
+            continue
+        name = lists.texts[table["name"][run.start]]
+        if name not in names_with_variants(card):
+            labels[run] = numbers.setdefault((name, None), len(numbers))
+            continue
+        for number in np.unique(of_row[run]).tolist():
+            values = name, known[number].label or None
+            labels[run][of_row[run] == number] = numbers.setdefault(values, len(numbers))
+    return labels, list(numbers)
+
+
+def names_with_variants(card: Card) -> set[str]:
+    """Returns the names that stand for several kernels."""
+    card = card.whole
+    if names_with_variants not in card.remembered:
+        commands, lists = card.index.trace.table("commands"), card.index.trace.lists
+        names = np.unique(commands["name"][variants.namesakes(commands, lists)[0] > 0])
+        card.remembered[names_with_variants] = {lists.texts[name] for name in names.tolist()}
+    found: set[str] = card.remembered[names_with_variants]
+    return found

@@ -1,26 +1,26 @@
 """What each device spent its time on, and what the program built for it."""
 
+from collections.abc import Collection
+from functools import partial
+
 import numpy as np
 
+from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
-from cardprof.analysis.table import Column, Row, Table, Unit, percent
+from cardprof.analysis.select.spans import chosen_cards
+from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.analysis.trace import trace_cells, trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
+from cardprof.results.gaps import gaps
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import groups
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns
 from cardprof.symbols.search.store import ResultFiles
 
 _USES = ("compute", "transfer", "synchronisation", "idle")
-# Any narrower selection would make the rest of the device's work look like idleness.
-_WHOLE_DEVICE_KEYS = ("card",)
-
-
-def _of_whole_devices(selection: Selection) -> Selection:
-    patterns = {k: v for k, v in selection.patterns.items() if k in _WHOLE_DEVICE_KEYS}
-    return Selection(patterns, selection.time_ns)
 
 
 def _commands(card: Card) -> Columns:
@@ -28,33 +28,97 @@ def _commands(card: Card) -> Columns:
 
 
 def devices(result: Result, selection: Selection) -> Table:
-    """Returns how each device spent the time from its first command to its last.
+    """Returns how each device spent the selected time between its first command and its last.
 
-    Time that commands share counts once.
+    Time that commands share counts once, for the one that started first. A filter keeps the time
+    of the commands that it selects, and of the gaps that belong to them.
     """
-    chosen, notes = trace_cells.select(result, _of_whole_devices(selection), _commands)
-    if selection.patterns.keys() - _WHOLE_DEVICE_KEYS:
-        notes.append("Only --card and --time narrow this table, since it is of whole devices.")
+    chosen, notes = trace_cells.select(result, selection, _commands, trace_rows.OF_COMMANDS)
+    if is_narrow := bool(selection.patterns.keys() - {"card"}):
+        read = partial(_gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
+        idle = list(
+            map(_idle_ns, trace_rows.select(result, selection, read, trace_rows.OF_COMMANDS)[0])
+        )
+    else:
+        cards = chosen_cards(result, selection)
+        chosen = [traced for traced in chosen if any(traced.card is card for card in cards)]
+    rows = []
+    for number, traced in enumerate(chosen):
+        for device, (first_ns, last_ns) in _lifetimes(traced.card).items():
+            busy = _busy_ns(traced, device)
+            if is_narrow:
+                span_ns = sum(busy) + idle[number].get(device, 0)
+            else:
+                span_ns = int(traced.window.inside_ns(np.array(first_ns), np.array(last_ns)))
+            if span_ns:
+                row = {"card": traced.card.entry.name, "device": traced.lists.texts[device]}
+                times = zip(_USES, [*busy, span_ns - sum(busy)], strict=True)
+                rows.append(row | {f"{use}_ns": ns for use, ns in times} | {"span_ns": span_ns})
+    if not rows:
+        notes.append(
+            "A device's time runs from its first command to its last, and none of that is selected."
+            if any(len(_commands(card)["start"]) for card in result.cards)
+            else "No command was traced."
+        )
+    elif is_narrow:
+        notes.append(
+            "Busy time is that of the selected commands. Idle time belongs to the thread that "
+            "enqueued the next command, and to the task or frame that this thread was in."
+        )
     columns = [Column(f"{use}_ns", use.capitalize(), Unit.NANOSECONDS) for use in _USES]
-    rows = [row for traced in chosen for row in _device_rows(traced)]
     return Table([*columns, Column("device", "Device")], rows, notes)
 
 
-def _device_rows(traced: Traced) -> list[Row]:
-    numbers, rows = traced["device"], []
-    is_single = len(numbers) and numbers.min() == numbers.max()
-    for number in (numbers[:1] if is_single else np.unique(numbers)).tolist():
-        on_device = slice(None) if is_single else numbers == number
-        firsts = np.array([Purpose.KERNEL + 1, Purpose.SYNCHRONISE], np.uint8)
-        parts = np.split(
-            traced["exclusive"][on_device], np.searchsorted(traced["purpose"][on_device], firsts)
-        )
-        busy = [int(part.sum()) for part in parts]
-        span = int(traced["end"][on_device].max() - traced["start"][on_device].min())
-        times = {f"{use}_ns": n for use, n in zip(_USES, [*busy, span - sum(busy)], strict=True)}
-        names = {"card": traced.card.entry.name, "device": traced.lists.texts[number]}
-        rows.append(names | times | {"span_ns": span})
-    return rows
+def _lifetimes(card: Card) -> dict[int, tuple[int, int]]:
+    """Returns the start of each device's first command, and the end of its last."""
+    if _lifetimes not in card.remembered:
+        table = _commands(card)
+        used = np.flatnonzero(np.bincount(table["device"])).tolist()
+        masks = {n: table["device"] == n if len(used) > 1 else slice(None) for n in used}
+        card.remembered[_lifetimes] = {
+            device: (int(table["start"][mask].min()), int(table["end"][mask].max()))
+            for device, mask in masks.items()
+        }
+    found: dict[int, tuple[int, int]] = card.remembered[_lifetimes]
+    return found
+
+
+def _busy_ns(traced: Traced, device: int) -> list[int]:
+    """Returns the time in which a device computed, transferred and synchronised."""
+    if len(_lifetimes(traced.card)) > 1:
+        traced = traced.part(np.flatnonzero(traced["device"] == device))
+    times = traced["exclusive"]
+    if not traced.window.is_everything:  # The time that only a command has is the last of it.
+        times = traced.window.inside_ns(traced["end"] - times, traced["end"])
+    firsts = np.array([Purpose.KERNEL + 1, Purpose.SYNCHRONISE], np.uint8)
+    return [int(part.sum()) for part in np.split(times, np.searchsorted(traced["purpose"], firsts))]
+
+
+def _gap_rows(card: Card, cutting_keys: Collection[str]) -> Columns:
+    """Returns the gaps as a table of the commands that ended them, so that they can be selected.
+
+    Gaps are cut where a span of `cutting_keys` begins or ends. A piece is in the span that its
+    thread was in at that time, or in the command's own if that had been enqueued by then.
+    """
+    commands = _commands(card)
+    starts, ends, rows = gaps(commands)
+    if spans := [span_labels.KINDS[key](card) for key in cutting_keys]:
+        edges = np.unique(np.concatenate([e for each in spans for e in (each.starts, each.ends)]))
+        first, end = np.searchsorted(edges, starts, "right"), np.searchsorted(edges, ends)
+        gap = np.repeat(np.arange(len(starts)), end - first + 1)
+        following = first[gap] + np.arange(len(gap)) - np.searchsorted(gap, gap)
+        edges = np.append(edges, 0)  # The pieces that would read this have the gap's own edge.
+        starts = np.where(following == first[gap], starts[gap], edges[following - 1])
+        ends, rows = np.where(following == end[gap], ends[gap], edges[following]), rows[gap]
+    order = np.argsort(rows, kind="stable")
+    table = {name: column[rows[order]] for name, column in commands.items()}
+    moments = np.minimum(starts[order], table["enqueued"])
+    return table | {"start": starts[order], "end": ends[order], "enqueued": moments}
+
+
+def _idle_ns(pieces: Traced) -> dict[int, int]:
+    times, numbers = pieces.window.inside_ns(pieces["start"], pieces["end"]), pieces["device"]
+    return {int(numbers[rows[0]]): int(times[rows].sum()) for rows in groups(numbers)}
 
 
 def build_rows(card: Card) -> Columns:
@@ -110,15 +174,17 @@ def builds(result: Result, selection: Selection) -> Table:
 
 def sentences(result: Result, selection: Selection) -> list[str]:
     """Returns the notes on each device's use, and on the time that builds took."""
-    selection, said = _of_whole_devices(selection), []
+    on_cards = {key: names for key, names in selection.patterns.items() if key == "card"}
+    scope = "" if on_cards == selection.patterns else " with all its work,"
+    selection, said = Selection(on_cards, selection.time_ns), []
     for row in devices(result, selection).rows:
         shares = (f"{use} {percent(row[f'{use}_ns'] / (row['span_ns'] or 1))}" for use in _USES)
         card = f"{row['card']}: " if len(result.cards) > 1 else ""
         said.append(
-            f"{card}{row['device']}, over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."
+            f"{card}{row['device']},{scope} over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."
         )
     chosen, _ = trace_rows.select(result, selection, build_rows)
     if count := sum(len(traced["start"]) for traced in chosen):
-        seconds = sum(int((traced["end"] - traced["start"]).sum()) for traced in chosen) / 1e9
+        seconds = sum(int(t.window.inside_ns(t["start"], t["end"]).sum()) for t in chosen) / 1e9
         said.append(f"Apart from that, {counted(count, 'build')} took {seconds:.3f} s.")
     return said

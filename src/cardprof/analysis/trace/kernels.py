@@ -1,13 +1,17 @@
-"""Statistics of kernels, transfers and API calls, and the list of launches."""
+"""Statistics of kernels, transfers and API calls."""
+
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
-from cardprof.analysis.select.span_labels import Moments
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.trace import devices, trace_groups, trace_rows
+from cardprof.analysis.trace import devices, trace_groups, trace_keys, trace_rows
+from cardprof.analysis.trace.trace_groups import Group, Grouped
+from cardprof.analysis.trace.trace_keys import spelt
 from cardprof.common import vendors
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
@@ -15,16 +19,22 @@ from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns, Shape
 
-_TIMES = [
+TIMES = [
     Column("count", "Count", Unit.COUNT),
     *(
         Column(f"{name.lower()}_ns", name, Unit.NANOSECONDS)
         for name in ("Total", "Min", "Mean", "P95", "Max")
     ),
 ]
-_DELAY = Column("queue_delay_ns", "Queued", Unit.NANOSECONDS)
-_SIZES = Column("work_sizes", "Global/local")
-_LAUNCH_LABELLERS = {"kernel": trace_rows.by_name, "frame": span_labels.as_frames}
+DELAY = Column("queue_delay_ns", "Queued", Unit.NANOSECONDS)
+SIZES = Column("work_sizes", "Global/local")
+CALL = Column("name", "Call")
+OF_TRANSFER = [
+    Column("bytes", "Bytes", Unit.COUNT),
+    Column("bytes_per_second", "Bandwidth", Unit.BYTES_A_SECOND),
+    Column("direction", "Direction"),
+]
+COMMAND_LABELLERS = trace_rows.OF_COMMANDS | trace_keys.OF_CODE
 _MOST_SHAPES = 3
 
 
@@ -33,65 +43,132 @@ def launches(card: Card) -> Columns:
     return {name: column[rows] for name, column in card.index.trace.table("commands").items()}
 
 
-def _transfers(card: Card) -> Columns:
+def transfer_rows(card: Card) -> Columns:
     table = card.index.trace.table("commands")
     last = np.searchsorted(table["purpose"], np.uint8(Purpose.SYNCHRONISE))
     return {name: c[span_labels.launch_rows(card).stop : last] for name, c in table.items()}
 
 
-def _calls(card: Card) -> Columns:
+def calls(card: Card) -> Columns:
     return card.index.trace.table("calls")
-
-
-def spelt(shape: Shape) -> str:
-    """Returns a launch's global and local sizes as text, such as `1024x8/64x1`."""
-    whole, local = ("x".join(map(str, sizes)) for sizes in (shape.global_size, shape.local_size))
-    return f"{whole}/{local or 'auto'}"
 
 
 def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
     total = sum(row["total_ns"] for row in rows) or 1
-    rows = [row | {"share": row["total_ns"] / total} for row in rows]
-    rows.sort(key=lambda row: -row["total_ns"])
-    return Table([Column("share", "Share", Unit.SHARE), *_TIMES, *columns], rows, notes)
+    for row in rows:
+        row["share"] = row["total_ns"] / total
+    ranked = sorted(rows, key=lambda row: -row["total_ns"])
+    return Table([Column("share", "Share", Unit.SHARE), *TIMES, *columns], ranked, notes)
 
 
-def _nothing(result: Result, selection: Selection, what: str) -> list[str]:
+def nothing(result: Result, selection: Selection, what: str) -> str:
     """Returns the note that says why a table has no rows."""
-    if any(len(card.index.trace.table("calls")["start"]) for card in result.cards):
-        return [f"There are no {what}{' in this selection' if selection.is_partial else ''}."]
+    if any(len(calls(card)["start"]) for card in result.cards):
+        return f"There are no {what}{' in this selection' if selection.is_partial else ''}."
     apis = " or ".join(["OpenCL", *(vendor.api_title for vendor in vendors.every())])
-    return [f"No {apis} call was traced."]
+    return f"No {apis} call was traced."
 
 
-def kernels(result: Result, selection: Selection) -> Table:
-    """Returns the statistics of each kernel's launches, with a GPU's counters if it has any."""
-    groups, notes = trace_groups.by_name(result, selection, launches, _LAUNCH_LABELLERS)
-    rows: list[Row] = []
-    for name, group in groups:
-        shapes = group.shapes()
-        sizes = ", ".join(map(spelt, shapes[:_MOST_SHAPES]))
-        if len(shapes) > _MOST_SHAPES:
-            sizes += f" and {len(shapes) - _MOST_SHAPES:,} more"
-        extra = {"work_sizes": sizes, "outliers": int(group["is_slow"].sum())}
-        rows.append({"name": name} | group.times() | group.delay() | extra | _sizes(shapes[0]))
-    notes += (
-        devices.sentences(result, selection) if rows else _nothing(result, selection, "launches")
+def edge_notes(groups: list[Group], noun: str, plural: str) -> list[str]:
+    """Returns the note on what crosses an edge of the window, if anything does."""
+    count = sum(len(traced["start"]) for group in groups for traced in group.cut)
+    if not count:
+        return []
+    crossing = f"1 {noun} crosses" if count == 1 else f"{count:,} {plural} cross"
+    return [
+        f"{crossing} an edge of --time. Total is only the time inside; Count, Min, Mean, P95 and "
+        f"Max are of whole {plural}."
+    ]
+
+
+def _notes(
+    result: Result, selection: Selection, grouped: Grouped, noun: str, plural: str
+) -> list[str]:
+    """Returns the notes that every table of statistics has."""
+    notes = grouped.notes + edge_notes(grouped.groups, noun, plural)
+    if not grouped.groups:
+        return [*notes, nothing(result, selection, plural)]
+    code = [key for key in ("module", "category", "file") if key in grouped.groups[0].cells]
+    if not code:
+        return notes
+    notes.append(
+        f"A {noun}'s place is the innermost frame of its stack that is not in an installed "
+        "package, the standard library or a system library."
     )
+    unplaced = [group for group in grouped.groups if group.cells[code[0]] is None]
+    if count := sum(int(group["count"].sum()) for group in unplaced):
+        cause = "no such frame was recorded"
+        if code == ["file"]:
+            cause += ", or its code has no lines. Compile it with -g, or use --group-by function"
+        notes.append(f"A dash stands for {count:,} {noun if count == 1 else plural}: {cause}.")
+    return notes
+
+
+def kernels(
+    result: Result, selection: Selection, group_by: Sequence[str] = (trace_keys.KERNEL,)
+) -> Table:
+    """Returns the statistics of each group of launches, with a GPU's counters if it has any."""
+    has_gpu = any(card.index.summary.gpu for card in result.cards)
+    grouped = trace_groups.by_keys(
+        result, selection, launches, COMMAND_LABELLERS, group_by, allow_cells=not has_gpu
+    )
+    rows = [_kernel_row(group) for group in grouped.groups]
+    notes = _notes(result, selection, grouped, "launch", "launches")
+    names = [column for column in grouped.columns if column.key != "variant"]
+    if trace_keys.KERNEL in group_by and _label_variants(result, rows):
+        names.append(Column("variant", "Variant"))
+        notes.append(
+            "Kernels of one name that were built differently have a row each. --group-by name "
+            "merges them, and --builds lists the builds."
+        )
+    if {trace_keys.KERNEL, trace_keys.NAME}.isdisjoint(group_by):
+        names.append(Column("kernel_names", "Kernels"))
+    else:
+        names.append(Column("name", "Kernel"))
+    if rows:
+        notes += devices.sentences(result, selection)
     if slow := sum(row["outliers"] for row in rows):
         notes.append(
             f"Found {counted(slow, 'outlier')}; `cardprof kernels {quoted_path(result)} "
             "--instances` marks them."
         )
-    table = _ranked([_DELAY, _SIZES, Column("name", "Kernel")], rows, notes)
-    if any(card.index.summary.gpu for card in result.cards):
+    more = [] if "work_sizes" in group_by or names[-1].key != "name" else [SIZES]
+    table = _ranked([DELAY, *more, *names], rows, notes)
+    if has_gpu:
         from cardprof.analysis.gpu.kernels import extend
 
-        extend(table, trace_rows.select(result, selection, launches, _LAUNCH_LABELLERS)[0])
+        parts = {id(row): group.parts for row, group in zip(rows, grouped.groups, strict=True)}
+        extend(table, [parts[id(row)] for row in table.rows], names)
     return table
 
 
-def _sizes(shape: Shape) -> Row:
+def _kernel_row(group: Group) -> Row:
+    names, shapes = group.names(), group.shapes()
+    row: Row = {"name": names[0] if len(names) == 1 else None} | group.times() | group.delay()
+    row["work_sizes"] = _first_few(list(dict.fromkeys(map(spelt, shapes))), _MOST_SHAPES)
+    row |= {"outliers": int(group["is_slow"].sum()), "kernel_names": _first_few(names, 1)}
+    return row | sizes(shapes[0]) | group.cells
+
+
+def _first_few(names: list[str], most: int) -> str:
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def _label_variants(result: Result, rows: list[Row]) -> bool:
+    """Replaces the rows' variants by labels where a name has several, and returns if any has."""
+    distinct = Counter(name for name, _ in {(row["name"], row["variant"]) for row in rows})
+    several = {name for name, count in distinct.items() if count > 1}
+    several = several.union(*map(span_labels.names_with_variants, result.cards))
+    for row in rows:
+        variant = row["variant"]
+        row["variant"] = variant.label or None if row["name"] in several else None
+        row.setdefault("build", variant.build)
+    return any(row["variant"] for row in rows)
+
+
+def sizes(shape: Shape) -> Row:
+    """Returns the keys of a row that say how large a launch was."""
     row: Row = {
         "global_size": list(shape.global_size),
         "local_size": list(shape.local_size) or None,
@@ -100,74 +177,40 @@ def _sizes(shape: Shape) -> Row:
     return row | (resources if shape.registers else {})
 
 
-def transfers(result: Result, selection: Selection) -> Table:
+def transfer_facts(purpose: int, size: int, duration_ns: int) -> Row:
+    """Returns the direction and the bandwidth of one or more transfers."""
+    # A mapping may move nothing at all.
+    has_rate = duration_ns and purpose not in (Purpose.MAP, Purpose.UNMAP, Purpose.MIGRATE)
+    return {
+        "direction": Purpose(purpose).name.lower().replace("_", " "),
+        "bytes": size,
+        "bytes_per_second": round(size / duration_ns * 1e9) if has_rate else None,
+    }
+
+
+def transfers(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> Table:
     """Returns the statistics and the bandwidth of each kind of transfer."""
-    groups, notes = trace_groups.by_name(result, selection, _transfers)
+    keys = list(dict.fromkeys([trace_keys.NAME, *group_by]))
+    grouped = trace_groups.by_keys(result, selection, transfer_rows, COMMAND_LABELLERS, keys)
     rows: list[Row] = []
-    for name, group in groups:
-        row, size = group.times() | group.delay(), int(group["bytes"].sum())
-        purpose = Purpose(group["purpose"][0])
-        # A mapping may move nothing at all.
-        has_rate = row["total_ns"] and purpose not in (Purpose.MAP, Purpose.UNMAP, Purpose.MIGRATE)
-        rate = round(size / row["total_ns"] * 1e9) if has_rate else None
-        direction = purpose.name.lower().replace("_", " ")
-        rows.append({"name": name, "direction": direction, "bytes": size} | row)
-        rows[-1]["bytes_per_second"] = rate
-    columns = [
-        Column("bytes", "Bytes", Unit.COUNT),
-        Column("bytes_per_second", "Bandwidth", Unit.BYTES_A_SECOND),
-        Column("direction", "Direction"),
-        Column("name", "Call"),
-    ]
-    return _ranked(
-        columns, rows, notes + ([] if rows else _nothing(result, selection, "transfers"))
-    )
+    for group in grouped.groups:
+        row: Row = {"name": group.names()[0]} | group.times() | group.delay() | group.cells
+        rows.append(
+            row | transfer_facts(group["purpose"][0], group.bytes_inside(), row["total_ns"])
+        )
+    notes = _notes(result, selection, grouped, "transfer", "transfers")
+    return _ranked([*OF_TRANSFER, *grouped.columns, CALL], rows, notes)
 
 
-def api(result: Result, selection: Selection) -> Table:
+def api(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> Table:
     """Returns the statistics and the errors of each API function."""
-    groups, notes = trace_groups.by_name(result, selection, _calls)
+    keys = list(dict.fromkeys([trace_keys.NAME, *group_by]))
+    grouped = trace_groups.by_keys(result, selection, calls, trace_keys.OF_CODE, keys)
     rows: list[Row] = []
-    for name, group in groups:
+    for group in grouped.groups:
         has_failed = (statuses := group["status"]) < 0
         kinds = [error_name(status) for status in np.unique(statuses[has_failed]).tolist()]
         errors = {"errors": int(group["count"][has_failed].sum()), "error_names": kinds}
-        rows.append({"name": name} | group.times() | errors)
-    columns = [Column("errors", "Errors", Unit.COUNT), Column("name", "Call")]
-    return _ranked(columns, rows, notes + ([] if rows else _nothing(result, selection, "calls")))
-
-
-def instances(result: Result, selection: Selection) -> Table:
-    """Returns a row for each launch, in order of their starts."""
-    chosen, notes = trace_rows.select(result, selection, launches, _LAUNCH_LABELLERS)
-    rows: list[Row] = []
-    for traced in chosen:
-        shapes = [_sizes(shape) | {"work_sizes": spelt(shape)} for shape in traced.lists.shapes]
-        names = ("enqueued", "queued", "submitted")
-        times = zip(*(traced.session_ns(traced[name]).tolist() for name in names), strict=True)
-        moments = Moments(traced["enqueued"], traced["thread"], traced.lists.threads)
-        labels, tasks = span_labels.tasks(traced.card).label(moments)
-        listed = traced.listed("shape", "device", "queue", "build", "is_slow")
-        for (row, (shape, device, queue, build, is_slow)), (
-            enqueued,
-            queued,
-            submitted,
-        ), task in zip(listed, times, labels.tolist(), strict=True):
-            row |= {"enqueued_ns": enqueued, "queued_ns": queued, "submitted_ns": submitted}
-            row |= {"queue_delay_ns": row["start_ns"] - queued, "outlier": is_slow}
-            row |= {"device": traced.lists.texts[device], "queue": queue, "task": tasks[task][0]}
-            rows.append(row | {"build": build if build >= 0 else None} | shapes[shape])
-    rows.sort(key=lambda row: row["start_ns"])
-    columns = [
-        Column("start_ns", "Start", Unit.MOMENT),
-        Column("duration_ns", "Duration", Unit.NANOSECONDS),
-        Column("outlier", "Outlier", Unit.FLAG),
-        _DELAY,
-        Column("queue", "Queue", Unit.NUMBER),
-        _SIZES,
-        *([Column("task", "Launched in")] if any(row["task"] for row in rows) else []),
-        Column("name", "Kernel"),
-    ]
-    if any(row["outlier"] for row in rows) and "frame" not in selection.patterns:
-        notes.append(f"--frame '*{span_labels.SLOW}' lists only the outliers.")
-    return Table(columns, rows, notes + ([] if rows else _nothing(result, selection, "launches")))
+        rows.append({"name": group.names()[0]} | group.times() | errors | group.cells)
+    notes = _notes(result, selection, grouped, "call", "calls")
+    return _ranked([Column("errors", "Errors", Unit.COUNT), *grouped.columns, CALL], rows, notes)

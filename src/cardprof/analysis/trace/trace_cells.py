@@ -4,15 +4,14 @@ Rows are cut into blocks by their start, and the rows of a block that no table t
 summed into a cell. A selection then reads cells, and the rows of the blocks that its edges cut.
 """
 
-import math
 from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import compact
 from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.select.window import Window
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Labeller, Reader, Traced
 from cardprof.results.result import Card, Result
@@ -20,7 +19,7 @@ from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.tables import Columns
 
 BLOCK_ROWS = 2048
-_KEYS = ("purpose", "name", "thread", "device", "shape", "status")
+_KEYS = ("purpose", "name", "thread", "device", "shape", "build", "status")
 _Getter = Callable[[str], Array]
 
 
@@ -63,8 +62,6 @@ class _Blocks:
         size = len(self._order)
         firsts, ends = np.arange(0, size, BLOCK_ROWS), table["end"][self._order]
         self._starts = table["start"][self._order[firsts]]
-        self._last_starts = table["start"][self._order[np.minimum(firsts + BLOCK_ROWS, size) - 1]]
-        self._first_ends = np.minimum.reduceat(ends, firsts)
         self._ends = np.maximum.reduceat(ends, firsts)
 
         numbers = np.empty(size, np.int64)
@@ -82,10 +79,10 @@ class _Blocks:
             for name, column in _as_cells(table, order).items()
         }
 
-    def around(self, first_ns: float, last_ns: float) -> Columns:
-        """Cells that each lie wholly within this time or wholly outside, in the table's order."""
-        is_inside = (self._first_ends >= first_ns) & (self._last_starts < last_ns)
-        is_cut = ~is_inside & (self._ends >= first_ns) & (self._starts < last_ns)
+    def around(self, window: Window) -> Columns:
+        """Returns cells in the table's order. Any that meets the window's edge is a single row."""
+        is_inside = (self._starts >= window.first_ns) & (self._ends < window.end_ns)
+        is_cut = ~is_inside & (self._ends >= window.first_ns) & (self._starts < window.end_ns)
         rows = [self._order[n * BLOCK_ROWS :][:BLOCK_ROWS] for n in np.flatnonzero(is_cut)]
         single = _as_cells(self._table, np.concatenate([self._order[:0], *rows]))
         whole = np.flatnonzero(~is_cut[self._block_of_cell])
@@ -112,7 +109,7 @@ def select(
     `read` is a key of the cache, so it must be the same object each time, and not a new lambda.
     """
     by_name = {key for key, labeller in (labellers or {}).items() if labeller is trace_rows.by_name}
-    needs_rows = (selection.patterns.keys() & span_labels.KINDS.keys()) - by_name
+    needs_rows = selection.patterns.keys() - trace_rows.OF_ALL.keys() - by_name
     if result not in _kept or needs_rows or not selection.is_partial:
         return trace_rows.select(result, selection, read, labellers)
 
@@ -121,12 +118,6 @@ def select(
             return table
         if (key := (id(card), read)) not in _kept[result]:
             _kept[result][key] = _Blocks(table)
-        return _kept[result][key].around(*bounds(card, selection))
+        return _kept[result][key].around(Window.of(card, selection.time_ns))
 
     return trace_rows.select(result, selection, cells, labellers)
-
-
-def bounds(card: Card, selection: Selection) -> tuple[float, float]:
-    """Returns the selected time on the card's clock."""
-    first_ns, last_ns = map(card.to_column_ns, selection.time_ns or (-math.inf, math.inf))
-    return first_ns, last_ns

@@ -1,50 +1,68 @@
-"""Statistics of the selected commands or calls that share a name."""
+"""Statistics of the selected commands or calls that share the values of some keys."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
+from cardprof.analysis.select.keys import Values
+from cardprof.analysis.select.samples import distinct, grouped
 from cardprof.analysis.select.selection import Selection
-from cardprof.analysis.table import Row
-from cardprof.analysis.trace import trace_cells
+from cardprof.analysis.table import Column, Row
+from cardprof.analysis.trace import trace_cells, trace_keys, trace_rows
 from cardprof.analysis.trace.trace_rows import Labeller, Reader, Traced
 from cardprof.results.result import Result
-from cardprof.results.trace.arrays import Array, runs
+from cardprof.results.trace.arrays import Array, groups, runs
 from cardprof.results.trace.tables import Shape
 
+_KEYS_OF_CELLS = {trace_keys.NAME, trace_keys.KERNEL, "card"}
 
-def _column(traced: Traced, run: slice, name: str) -> Array:
+
+def _column(traced: Traced, name: str) -> Array:
     if name not in traced.table:
-        return trace_cells.MEASURES[name](partial(_column, traced, run))
-    return traced.table[name][run if isinstance(traced.rows, slice) else traced.rows[run]]
+        return trace_cells.MEASURES[name](partial(_column, traced))
+    return traced[name]
 
 
 @dataclass
 class Group:
-    """Rows or cells with one name, on one or more cards."""
+    """The rows or cells behind one row of a table. Each part is of one card and one name."""
 
-    parts: list[tuple[Traced, slice]]
+    parts: list[Traced]
     read: Reader
-    selection: Selection
+    cells: Row  # The values of the keys.
 
     def __getitem__(self, name: str) -> Array:
-        columns = [_column(traced, run, name) for traced, run in self.parts]
+        columns = [_column(traced, name) for traced in self.parts]
         return columns[0] if len(columns) == 1 else np.concatenate(columns)
 
+    def names(self) -> list[str]:
+        """Returns the names in the group, those with the most time first."""
+        times: Counter[str] = Counter()
+        for traced in self.parts:
+            name = traced.lists.texts[traced.part(slice(1))["name"][0]]
+            times[name] += int(_column(traced, "duration").sum()) if len(self.parts) > 1 else 0
+        return [name for name, _ in times.most_common()]
+
     def times(self) -> Row:
-        """Returns the count, and the statistics of the durations."""
+        """Returns the time inside the window, and the statistics of the whole durations."""
         count, total = int(self["count"].sum()), int(self["duration"].sum())
         spread = max(float(self["squares"].sum()) - total * total / count, 0)
         beyond = count - -(-95 * count // 100)
-        longest = np.concatenate([self._longest(*part, beyond + 1) for part in self.parts])
+        longest = np.concatenate([self._longest(part, beyond + 1) for part in self.parts])
         longest.sort(kind="stable")
+        outside_ns, earlier = 0, 0
+        for traced in self.cut:
+            starts, ends = traced["start"], traced["end"]
+            outside_ns += int((ends - starts - traced.window.inside_ns(starts, ends)).sum())
+            earlier += int((starts < traced.window.first_ns).sum())
         return {
             "count": count,
-            "total_ns": total,
+            "started": count - earlier,
+            "total_ns": total - outside_ns,
             "min_ns": int(self["shortest"].min()),
             "mean_ns": round(total / count),
             "deviation_ns": round(math.sqrt(spread / (count - 1))) if count > 1 else 0,
@@ -52,24 +70,40 @@ class Group:
             "max_ns": int(longest[-1]),
         }
 
-    def _longest(self, traced: Traced, run: slice, wanted: int) -> Array:
-        """Returns at least the `wanted` longest durations, or else all.
+    @cached_property
+    def cut(self) -> list[Traced]:
+        """The rows that cross an edge of the window. No cell of several rows does."""
+        return [
+            traced.part(np.flatnonzero(traced.window.cuts(traced["start"], traced["end"])))
+            for traced in self.parts
+            if not traced.window.is_everything
+        ]
+
+    def bytes_inside(self) -> int:
+        """Returns the bytes that were moved inside the window, taking each transfer as even."""
+        return sum(
+            int(traced.window.amounts_inside(traced["bytes"], traced["start"], traced["end"]).sum())
+            for traced in self.parts
+        )
+
+    def _longest(self, traced: Traced, wanted: int) -> Array:
+        """Returns at least the `wanted` longest durations of a part, or else all.
 
         The rows of one name are in order of duration, so these are the last.
         """
         if "count" not in traced.table:
-            return _column(traced, slice(max(run.stop - wanted, run.start), run.stop), "duration")
+            return _column(traced.part(slice(-wanted, None)), "duration")
         table = self.read(traced.card)
-        first_ns, last_ns = trace_cells.bounds(traced.card, self.selection)
-        is_chosen = np.zeros(len(traced.lists.threads), bool)
-        is_chosen[_column(traced, run, "thread")] = True
-        floor, stop = _column(traced, run, "row").min(), _column(traced, run, "last_row").max() + 1
+        chosen = {n: np.unique(traced[n]) for n in ("thread", "build", "shape") if n in table}
+        floor, stop = traced["row"].min(), traced["last_row"].max() + 1
         found: list[Array] = []
         step = 2 * wanted + 256
         while wanted > 0 and stop > floor:
             rows = slice(max(stop - step, floor), stop)
             starts, ends = table["start"][rows], table["end"][rows]
-            is_kept = (ends >= first_ns) & (starts < last_ns) & is_chosen[table["thread"][rows]]
+            is_kept = traced.window.touches(starts, ends)
+            for name, values in chosen.items():
+                is_kept &= np.isin(table[name][rows], values)
             found.insert(0, (ends - starts)[is_kept])
             wanted, stop = wanted - len(found[0]), rows.start
             step += step // 4
@@ -81,24 +115,67 @@ class Group:
     def shapes(self) -> list[Shape]:
         """Returns the shapes of the launches, the most used first."""
         counts: Counter[Shape] = Counter()
-        for traced, run in self.parts:
-            weights = _column(traced, run, "count") if "count" in traced.table else None
-            uses = np.bincount(_column(traced, run, "shape"), weights)
+        for traced in self.parts:
+            weights = traced["count"] if "count" in traced.table else None
+            uses = np.bincount(traced["shape"], weights)
             counts.update({traced.lists.shapes[n]: int(uses[n]) for n in np.flatnonzero(uses)})
         return [shape for shape, _ in counts.most_common()]
 
 
-def by_name(
+@dataclass
+class Grouped:
+    """The selected rows in groups, the columns that tell those apart, and the selection's notes."""
+
+    groups: list[Group]
+    columns: list[Column]
+    notes: list[str]
+
+
+def by_keys(
     result: Result,
     selection: Selection,
     read: Reader,
-    labellers: Mapping[str, Labeller] | None = None,
-) -> tuple[Iterator[tuple[str, Group]], list[str]]:
-    """Returns the selected rows in a group for each name, and the selection's notes."""
-    chosen, notes = trace_cells.select(result, selection, read, labellers)
-    parts: dict[str, list[tuple[Traced, slice]]] = defaultdict(list)
+    labellers: Mapping[str, Labeller],
+    group_by: Sequence[str],
+    allow_cells: bool = True,
+) -> Grouped:
+    """Groups the selected rows of the table that `read` gives by some of `trace_keys.KEYS`."""
+    if len(result.cards) > 1 and any(trace_keys.KEYS[key].is_of_one_card for key in group_by):
+        group_by = list(dict.fromkeys(["card", *group_by]))
+    can_use_cells = allow_cells and _KEYS_OF_CELLS.issuperset(group_by)
+    select = trace_cells.select if can_use_cells else trace_rows.select
+    chosen, notes = select(result, selection, read, labellers)
+    keys = [trace_keys.KEYS[key] for key in group_by]
+    columns = [column for key in keys for column in key.columns]
+    is_by_name = not {trace_keys.NAME, trace_keys.KERNEL}.isdisjoint(group_by)
+    parts: dict[tuple[str, Values], list[Traced]] = defaultdict(list)
     for traced in chosen:
-        names, *purposes = (traced[key] for key in ("name", "purpose") if key in traced.table)
-        for run in runs(names, *purposes):
-            parts[traced.lists.texts[names[run.start]]].append((traced, run))
-    return ((name, Group(alike, read, selection)) for name, alike in parts.items()), notes
+        for name, values, part in _split(traced, keys):
+            parts[name if is_by_name else "", values].append(part)
+    found = [
+        Group(alike, read, {c.key: value for c, value in zip(columns, values, strict=True)})
+        for (_, values), alike in parts.items()
+    ]
+    return Grouped(found, list(dict.fromkeys(columns)), notes)
+
+
+def _split(traced: Traced, keys: list[trace_keys.TraceKey]) -> Iterator[tuple[str, Values, Traced]]:
+    """Yields the rows of each name and combination of values, in their present order."""
+    names, *purposes = (traced[key] for key in ("name", "purpose") if key in traced.table)
+    if not len(names):
+        return
+    labels = [key.read(traced.card, traced.table) for key in keys]
+    if len(labels) == 1:  # Combining is the slow part, and most tables need none.
+        renumbered, values = distinct(labels[0][1])
+        numbers = labels[0][0][traced.rows]
+        if len(values) < len(renumbered):
+            numbers = renumbered[numbers]
+    else:
+        numbers, values = grouped(len(names), [(n[traced.rows], list(v)) for n, v in labels])
+    for run in runs(names, *purposes):
+        name, part = traced.lists.texts[names[run.start]], traced.part(run)
+        if numbers[run].min() == numbers[run].max():
+            yield name, values[numbers[run.start]], part
+            continue
+        for places in groups(numbers[run]):
+            yield name, values[numbers[run][places[0]]], part.part(places)

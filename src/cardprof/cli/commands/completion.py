@@ -1,7 +1,7 @@
 """`cardprof completion`, and the values that a shell offers for flags."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,10 +39,10 @@ def _offered(names: Iterable[str], typed: str) -> list[str]:
     return sorted({name for name in names if name.startswith(typed) and _HARMLESS.fullmatch(name)})
 
 
-def of_keys(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+def of_keys(known: Sequence[str], _: click.Context, __: click.Parameter, typed: str) -> list[str]:
     """Returns the completions of --group-by, whose keys are separated by commas."""
     done = typed.split(",")[:-1]
-    return _offered((",".join([*done, key]) for key in keys.KEYS if key not in done), typed)
+    return _offered((",".join([*done, key]) for key in known if key not in done), typed)
 
 
 def _names(result: Result, key: str) -> Iterator[str]:

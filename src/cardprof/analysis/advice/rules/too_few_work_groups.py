@@ -9,7 +9,7 @@ from cardprof.analysis.advice.finding import Finding, duration
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
-from cardprof.analysis.trace import kernels
+from cardprof.analysis.trace import kernels, trace_keys
 from cardprof.common.text import counted
 
 _SHORTEST_NS = 100_000  # A shorter launch ends before further threads have woken.
@@ -43,7 +43,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield Finding(
             name,
             share,
-            f"Its sizes, {kernels.spelt(worst.shape)}, make "
+            f"Its sizes, {trace_keys.spelt(worst.shape)}, make "
             f"{at_most}{counted(worst.groups, 'work-group')} for "
             f"{cpus:,} cores, and a core runs a whole group. Such launches took "
             f"{duration(alone_ns)}, {percent(share)} of the elapsed time.",

@@ -1,0 +1,108 @@
+"""Finds the user's own frame in a stack: the innermost one that is not in installed code."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from cardprof.analysis.profile.categories import APPLICATION, category_of
+from cardprof.analysis.select.keys import NO_LINE
+from cardprof.common.text import text
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array
+from cardprof.symbols.model import DYNAMIC, Function, Kind, Module, SourceFrame
+
+# How much a frame looks like the user's. A program that is itself an installed Python package has
+# only frames of packages.
+_NOT, _OF_A_PACKAGE, _USERS = range(3)
+
+_PACKAGE = re.compile(r"/(site|dist)-packages/")
+_STANDARD_OR_GENERATED = re.compile(
+    r"/lib(64)?/python3[.\dt]*(/|\.zip)|/torchinductor_[^/]*/"
+    r"|^<(?!(string|stdin|python-input-\d+|ipython-input-.*)>$)"
+)
+_INSTALLED_HEADER = re.compile(r"^/(usr|opt|nix/store)/(.*/)?include/|/include/c\+\+/|^/rustc/")
+_INSTALLED_LIBRARY = re.compile(
+    r"(^/(usr/|lib|nix/store/)|^/opt/.*/lib|/(\w*conda\w*|\w*mamba\w*|miniforge\w*|envs)/.*lib/)"
+    r".*\.so\b"
+)
+# What a compiler or a statically linked runtime puts between a program and its driver.
+_GLUE = re.compile(r"(\w+ )?(__device_stub_|__wrapper__device_stub_)|_start$")
+
+
+@dataclass(frozen=True)
+class UserFrame:
+    """The place in the user's code that a stack went through last."""
+
+    function: Function  # It may be one that was inlined.
+    source: SourceFrame  # NO_LINE if the code has no lines.
+
+
+def user_frames(card: Card, nodes: Array) -> tuple[Array, list[UserFrame | None]]:
+    """Returns a number for each of these stacks, and the user's frame that each number stands for.
+
+    It skips installed packages, the standard library, system libraries and their headers. The
+    number 0 stands for None: the stack has no other frame. This needs the card's lines, which the
+    first use may have to read.
+    """
+    card = card.whole
+    parents, labels = card.index.nodes["parent"], card.index.nodes["label"]
+    ranks, found = np.full(len(card.index.locations), -1, np.int8), {}
+    stacks, places = np.unique(nodes, return_inverse=True)
+    best, best_ranks = np.full(len(stacks), -1), np.full(len(stacks), _NOT)
+    at, seeking = stacks.copy(), np.flatnonzero(stacks)
+    while len(seeking):
+        locations = labels[at[seeking]]
+        for location in np.unique(locations[ranks[locations] < 0]).tolist():
+            ranks[location], found[location] = _judged(card, location)
+        is_better = ranks[locations] > best_ranks[seeking]
+        best[seeking[is_better]] = locations[is_better]
+        best_ranks[seeking[is_better]] = ranks[locations[is_better]]
+        at[seeking] = parents[at[seeking]]
+        seeking = seeking[(at[seeking] > 0) & (best_ranks[seeking] < _USERS)]
+    numbers: dict[UserFrame | None, int] = {None: 0}
+    of_stack = [numbers.setdefault(found.get(n), len(numbers)) for n in best.tolist()]
+    return np.array(of_stack, np.int64)[places], list(numbers)
+
+
+def _judged(card: Card, location: int) -> tuple[int, UserFrame | None]:
+    """Returns how much a location looks like the user's, and its frame."""
+    module = card.index.modules[card.index.locations["module"][location]]
+    function = card.names.functions[card.names.function_of_location[location]]
+    if module.name == DYNAMIC or (module.kind == Kind.FILE and not _is_users(module, function)):
+        return _NOT, None
+    chain = card.lines.chains[card.lines.chain_of_location[location]]
+    if module.kind != Kind.FILE:  # Only an interpreter's frames have lines without a binary.
+        if not chain:
+            return _NOT, None
+        return _rank_of_script(chain[0].file), UserFrame(function, chain[0])
+    if not chain:
+        return _USERS, UserFrame(function, NO_LINE)
+    for frame in chain:
+        if _is_installed_source(frame.file) or _GLUE.match(frame.function):
+            continue
+        if frame is not chain[-1] and frame.function:
+            function = Function(frame.function, function.module)
+        return _USERS, UserFrame(function, frame)
+    return _NOT, None
+
+
+def _is_users(module: Module, function: Function) -> bool:
+    """Returns whether native code may be the user's. A program is, wherever it is installed."""
+    path = text(module.path)
+    if _PACKAGE.search(path) or _INSTALLED_LIBRARY.search(path) or _GLUE.match(function.name):
+        return False
+    return category_of(function) == APPLICATION
+
+
+@cache
+def _rank_of_script(path: str) -> int:
+    if _PACKAGE.search(path):
+        return _OF_A_PACKAGE
+    return _NOT if _STANDARD_OR_GENERATED.search(path) else _USERS
+
+
+@cache
+def _is_installed_source(path: str) -> bool:
+    return bool(_INSTALLED_HEADER.search(path) or _PACKAGE.search(path))
