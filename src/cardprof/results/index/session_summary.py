@@ -21,7 +21,7 @@ def describe_start(summary: Summary, header: Header) -> None:
     summary.jit_lines = header.jit_lines
     sample_types = [Attributes.parse(event.attributes).sample_type for event in header.events]
     if any(fields & Sample.STACK_USER for fields in sample_types):
-        summary.call_graph = "dwarf"
+        summary.call_graph = "sparse" if header.has_sparse_stacks else "dwarf"
     elif any(fields & Sample.CALLCHAIN for fields in sample_types):
         summary.call_graph = "fp"
 

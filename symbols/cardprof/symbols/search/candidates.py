@@ -65,6 +65,17 @@ class Places:
             if folder.serves(kind):
                 yield self.index_of(folder.path)
 
+    @property
+    def split_files(self) -> list[bytes]:
+        """The files of split DWARF in the search directories."""
+        return [
+            path
+            for index in dict.fromkeys([*self.indexes("runtime"), *self.indexes("firmware")])
+            for name, paths in index.by_name.items()
+            if name.endswith((b".dwo", b".dwp"))
+            for path in paths
+        ]
+
     def index_of(self, folder: str) -> DirectoryIndex:
         if folder not in self._indexes:
             self._indexes[folder] = DirectoryIndex(folder, self._cache.directory_indexes)

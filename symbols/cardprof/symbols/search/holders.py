@@ -99,12 +99,15 @@ def files_of(module: Module, search: Search, need: Need) -> Found:
 
 
 def has_lines_from_user(module: Module, offsets: Addresses, search: Search) -> bool:
-    """Returns whether a search directory or a firmware image has DWARF for these offsets."""
+    """Returns whether a search directory or a firmware image has lines for these offsets."""
     places = search.places
     for _, holder in parts(module, offsets, search, Need.LINES):
         match holder:
             case Program(Binary(found=Found(dwarf=ElfFile() as file))):
-                return places.is_in_a_search_directory(file.path)
+                may_be_split = bool(file.section(b".debug_addr") and places.split_files)
+                return may_be_split or places.is_in_a_search_directory(file.path)
+            case Program(binary) if binary.go_table and binary.found.code:
+                return places.is_in_a_search_directory(binary.found.code.path)
             case LinuxImage(file) | Section(file):
                 return places.is_in_a_search_directory(file.path)
             case Firmware(elf_file=ElfFile(has_dwarf=True)):
