@@ -57,7 +57,7 @@ def choose(plan: Plan, read_format: int, note: Note) -> list[Choice]:
     sampled = {choice.name for choice in choices if not choice.is_counted}
     if needs_default and not (leading and sampled.intersection(leading.events)):
         choices[:0] = [c for c in _default(builder, note) if c.name not in sampled]
-    if plan.waits:
+    if plan.waits and builder.sees_linux:
         choices += builder.build(_WAITS, counted=False)
     choices.sort(key=lambda choice: choice.is_counted)
     if len({choice.name for choice in choices}) > MAX_EVENTS:

@@ -18,7 +18,7 @@ from cardprof.results.process_history import ProcessHistory
 from cardprof.results.python.codes import PythonCodes
 from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS
-from cardprof.symbols.unwind.unwinder import Guidance, Unwinder
+from cardprof.symbols.unwind.unwinder import Guidance, Question, Unwinder
 
 _SMALLEST_RECORD = 8
 _COLUMN_TYPES: dict[str, Any] = COLUMNS | {"move": native.MOVE}
@@ -144,11 +144,11 @@ class Decoder:
         number, is_unmapped = self._module_number(owner.module), owner.module.kind == Kind.UNMAPPED
         return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
 
-    def _answer_rule(self, number: int, offset: int, is_return: int) -> int:
+    def _answer_rule(self, number: int, offset: int, question: int) -> int:
         module = self._module_list[number]
         if module.kind == Kind.FILE and number not in self.unwound:
             self.unwound[number] = self._unwinder.table_count(module)
-        guidance = self._unwinder.guidance(module, offset, bool(is_return))
+        guidance = self._unwinder.guidance(module, offset, Question(question))
         if guidance not in self._rules:
             self._rules[guidance] = native.add_rule(self._handle, _packed(guidance))
         return self._rules[guidance]

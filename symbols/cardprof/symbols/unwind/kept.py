@@ -31,13 +31,13 @@ class _Stored(Struct, array_like=True):
     table_count: int
     entries: list[Entry | None]
     answers: list[tuple[int, int, int]]  # An offset, its entry's number, and its address.
-    readings: list[tuple[int, bool, Reading]] = []  # The flag is set for a return address.
+    readings: list[tuple[int, int, Reading]] = []  # By offset and question.
 
 
 class _Kept(NamedTuple):
     table_count: int
     answers: dict[int, Answer]
-    readings: dict[tuple[int, bool], Reading]
+    readings: dict[tuple[int, int], Reading]
 
 
 class KeptEntries:
@@ -59,7 +59,11 @@ class KeptEntries:
                 m.key: _Kept(
                     m.table_count,
                     {offset: (m.entries[n], address) for offset, n, address in m.answers},
-                    {(o, flag): r for o, flag, r in m.readings if not r.rule or can_apply(r.rule)},
+                    {
+                        (o, question): r
+                        for o, question, r in m.readings
+                        if not r.rule or can_apply(r.rule)
+                    },
                 )
                 for m in msgspec.json.decode(content, type=list[_Stored])
             }
@@ -80,11 +84,11 @@ class KeptEntries:
         self._modules[module.key] = kept._replace(table_count=max(table_count, kept.table_count))
         self._has_changed = True
 
-    def reading(self, module: Module, offset: int, is_return: bool) -> Reading:
-        return self._of(module).readings.get((offset, is_return), Reading())
+    def reading(self, module: Module, offset: int, question: int) -> Reading:
+        return self._of(module).readings.get((offset, question), Reading())
 
-    def put_reading(self, module: Module, offset: int, is_return: bool, reading: Reading) -> None:
-        self._modules.setdefault(module.key, self._of(module)).readings[offset, is_return] = reading
+    def put_reading(self, module: Module, offset: int, question: int, reading: Reading) -> None:
+        self._modules.setdefault(module.key, self._of(module)).readings[offset, question] = reading
         self._has_changed = True
 
     def save(self) -> None:

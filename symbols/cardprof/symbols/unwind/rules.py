@@ -32,6 +32,13 @@ class Rule(NamedTuple):
     cfa_addend: int = 0  # For a CFA that is read from memory.
 
 
+# By architecture: the rule of a frame that has no caller.
+OUTERMOST = {
+    "x86_64": Rule(Place(IS_VALUE, 7), ((16, Place(UNDEFINED)),)),
+    "aarch64": Rule(Place(IS_VALUE, 31), ((30, Place(UNDEFINED)),)),
+}
+
+
 def can_apply(rule: Rule) -> bool:
     """Returns whether the rule's numbers fit the decoder's fields."""
     places = (rule.cfa, *(place for _, place in rule.saves))

@@ -13,6 +13,7 @@ from cardprof.symbols.elf.binary import Binary
 from cardprof.symbols.jit import code_store
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.search.search import Search
+from cardprof.symbols.unwind import go
 from cardprof.symbols.unwind.code_reader import ARCHITECTURES, CodeReader
 from cardprof.symbols.unwind.frame_table import Entry, FrameTable
 from cardprof.symbols.unwind.kept import Answer, Reading
@@ -21,10 +22,11 @@ from cardprof.symbols.unwind.rules import (
     FROM_CFA,
     IN_MEMORY,
     IS_VALUE,
-    UNDEFINED,
+    OUTERMOST,
     Place,
     Rule,
     Rules,
+    can_apply,
 )
 
 _RUN_TIME_CODE = (Kind.UNANNOUNCED, Kind.AMBIGUOUS, Kind.REPLACED)
@@ -33,10 +35,6 @@ _VIRTUAL_MACHINES = frozenset({"node", "Java"})
 _WAYS_OF_VIRTUAL_MACHINES = (Way.JVMTI, Way.JITDUMP, Way.PERF_MAP)
 _PYTHON_TRAMPOLINE = b"py::"
 _X86_TRAMPOLINE_RULE = Rule(Place(IS_VALUE, 7, 16), ((16, Place(IN_MEMORY, FROM_CFA, -8)),))
-_OUTERMOST = {
-    "x86_64": Rule(Place(IS_VALUE, 7), ((16, Place(UNDEFINED)),)),
-    "aarch64": Rule(Place(IS_VALUE, 31), ((30, Place(UNDEFINED)),)),
-}
 _ENTRY_CODE_BYTES = 128
 _C_LIBRARIES = (b"libc.so", b"libc-", b"libpthread")
 _THREAD_STARTERS = (b"start_thread", b"__libc_start_call_main", b"__libc_start_main")
@@ -52,6 +50,14 @@ class Method(enum.IntEnum):
     FRAME_POINTER = 2  # The code is known to keep one.
     INFERRED = 3
     GUESS = 4  # The code has no table, and may or may not keep a frame pointer.
+
+
+class Question(enum.IntEnum):
+    """Why the decoder asks about a location. These are its `enum question`."""
+
+    INTERRUPTED = 0
+    BEFORE_RETURN_ADDRESS = 1
+    WITHOUT_FRAME_POINTER = 2  # Its rule needs the frame pointer, which a blocked thread hides.
 
 
 class Guidance(NamedTuple):
@@ -79,8 +85,11 @@ class Unwinder:
         """
         return max(self._count_in_files(module), self._kept.table_count(module))
 
-    def guidance(self, module: Module, offset: int, is_return: bool) -> Guidance:
-        """Returns what is known of a location, which is sampled or is before a return address."""
+    def guidance(self, module: Module, offset: int, question: Question) -> Guidance:
+        """Returns what is known of a location."""
+        is_return = question == Question.BEFORE_RETURN_ADDRESS
+        if question == Question.WITHOUT_FRAME_POINTER:
+            return self._measured(module, offset)
         if self.architecture not in ARCHITECTURES:
             return Guidance(Method.UNKNOWN)
         if module.kind == Kind.FILE:
@@ -96,20 +105,42 @@ class Unwinder:
             return Guidance(Method.UNKNOWN)
         entry, address = answer
         rule = self._rule_in(entry, address) if entry else None
-        reading = self._kept.reading(module, offset, is_return)
+        reading = self._kept.reading(module, offset, int(is_return))
         if (is_return or not rule) and (reader := self._reader(module)):
             with suppress(DamagedFile, OSError):
                 reading = self._read_file(module, reader, offset, is_return, bool(rule))
-                self._kept.put_reading(module, offset, is_return, reading)
+                self._kept.put_reading(module, offset, int(is_return), reading)
         return _combined(module, rule, reading)
+
+    def _measured(self, module: Module, offset: int) -> Guidance:
+        """Returns the table's rule, counted from the stack pointer if the frame's size is fixed."""
+        from cardprof.symbols.unwind import frame_size  # Its library is slow to import.
+
+        answer = self._answer(module, offset) if module.kind == Kind.FILE else None
+        if not (answer and (entry := answer[0]) and (rule := self._rule_in(entry, answer[1]))):
+            return Guidance(Method.UNKNOWN)
+        reading = self._kept.reading(module, offset, Question.WITHOUT_FRAME_POINTER)
+        with suppress(DamagedFile, OSError):
+            if file := self._binary(module).found.code:
+                inside = answer[1] - entry.start
+                size = min(entry.end - entry.start, frame_size.LONGEST_FUNCTION)
+                measured = frame_size.frame_size(file.read(offset - inside, size), inside)
+                if measured and can_apply(found := rule._replace(cfa=Place(IS_VALUE, 7, measured))):
+                    reading = Reading(rule=found)
+                    self._kept.put_reading(module, offset, Question.WITHOUT_FRAME_POINTER, reading)
+        return Guidance(Method.TABLE, reading.rule or rule)
 
     def _read_file(
         self, module: Module, reader: CodeReader, offset: int, is_return: bool, has_table: bool
     ) -> Reading:
-        binary, reading = self._binary(module), reader.reading(offset, is_return, has_table)
+        binary = self._binary(module)
         address = binary.address(offset)
+        table = binary.go_table
+        if table and (of_go := go.reading(table, self.architecture, address, is_return)):
+            return of_go
+        reading = reader.reading(offset, is_return, has_table)
         if not (has_table or reading.rule) and _is_entry_code(binary, address):
-            return reading._replace(rule=_OUTERMOST[self.architecture])
+            return reading._replace(rule=OUTERMOST[self.architecture])
         if reading.call == Call.TO_ANYWHERE and module.file_name.startswith(_C_LIBRARIES):
             return reading._replace(starts_thread=_starts_thread(binary, address))
         return reading

@@ -3,9 +3,6 @@
 
 #include "sample.h"
 
-#define PERF_TRACING_DATA 66
-#define PERF_AUXTRACE 71
-
 #define SMALLEST_SWITCH 24
 enum { TURN_BEGAN, TURN_EXECUTED, TURN_BLOCKED, TURN_PREEMPTED, TURN_EXITED, TURN_LOST };
 struct turn {
@@ -43,26 +40,6 @@ EXPORT size_t cardprof_scan(const struct decoder *decoder, const uint8_t *data, 
             lost[event < decoder->layouts.size ? event : decoder->layouts.size] += word_at(record + 16);
         }
     }
-    return count;
-}
-
-// For imports: lists the records that are not samples, so that Python reads only those. Returns
-// their number, and sets how many bytes are whole records and where the last sample starts.
-EXPORT size_t cardprof_split(const uint8_t *data, size_t size, uint32_t *others, size_t *whole,
-                             ptrdiff_t *last_sample) {
-    size_t count = 0, at = 0;
-    struct perf_event_header header;
-    for (*last_sample = -1; size - at >= sizeof header; at += header.size) {
-        memcpy(&header, data + at, sizeof header);
-        // These two of perf's own are followed by data that their size leaves out.
-        int has_payload = header.type == PERF_TRACING_DATA || header.type == PERF_AUXTRACE;
-        if (header.size < sizeof header || header.size > size - at || has_payload) break;
-        if (header.type == PERF_RECORD_SAMPLE)
-            *last_sample = at;
-        else
-            others[count++] = at;
-    }
-    *whole = at;
     return count;
 }
 

@@ -2,6 +2,8 @@
 
 #include <linux/perf_event.h>
 
+#include "../../../../../agent/shims/waits/record.h"
+
 // Newer than the oldest headers that we build with.
 #define FORMAT_LOST (1u << 4)
 #define BRANCH_HW_INDEX (1u << 17)
@@ -62,12 +64,24 @@ static void take_sparse_stack(struct cursor *in, struct sample *sample) {
     if ((sample->outer_count = head.outer_frames)) sample->outer = take(in, 1 + head.outer_frames, 8);
 }
 
+// Parses a stack that the agent read from outside. It has no period and no CPU, so those two
+// columns carry its other fields.
+static int parse_read(struct cursor *in, struct sample *sample) {
+    sample->event = READ_EVENT, sample->ip = word_if(in, 1);
+    uint64_t task = word_if(in, 1);
+    sample->pid = task, sample->tid = task >> 32, sample->time = word_if(in, 1);
+    sample->period = word_if(in, 1), sample->cpu = word_if(in, 1);
+    take_sparse_stack(in, sample);
+    return !in->overran;
+}
+
 int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample) {
     struct perf_event_header header;
     memcpy(&header, record, sizeof header);
     struct cursor cursor = {record + sizeof header, record + header.size, 0}, *in = &cursor;
     if (!decoder->layouts.size) return 0;
     *sample = (struct sample){.mode = header.misc & PERF_RECORD_MISC_CPUMODE_MASK};
+    if (header.misc & READ_SAMPLE) return parse_read(in, sample);
     if (decoder->layouts.size > 1)
         sample->event = event_of(decoder, id_of(cursor, decoder->layouts.at[0].sample_type));
     if (sample->event >= decoder->layouts.size) return 0;

@@ -172,6 +172,20 @@ static int follow_outer_frames(struct walk *walk, const struct sample *sample, i
                         is_return);
 }
 
+// Returns the rule, or one that does without the frame pointer if that is needed and unknown.
+static const struct rule *usable_rule(struct walk *walk, const struct rule *rule, int is_return) {
+    struct decoder *decoder = walk->decoder;
+    const struct architecture *cpu = walk->cpu;
+    if (rule->cfa_register != cpu->frame_pointer || is_known(&walk->state, cpu->frame_pointer) ||
+        decoder->machine != X86_64 || rule->kind != RULE_TABLE || rule->cfa_is_in_memory)
+        return rule;
+    uint64_t address = walk->state.value[cpu->program_counter] - is_return;
+    size_t location = site_at(decoder, walk->space, address).location;
+    const uint64_t *key = decoder->locations.keys.at + 2 * location;
+    uint32_t measured = ask_for_rule(decoder, key[0], key[1], WITHOUT_FRAME_POINTER);
+    return &decoder->rules.at[measured];
+}
+
 // Appends the callers of the frame whose registers the walk has. Returns whether it found them all.
 static int walk_up(struct walk *walk, const struct sample *sample, struct frames *frames) {
     struct decoder *decoder = walk->decoder;
@@ -179,6 +193,7 @@ static int walk_up(struct walk *walk, const struct sample *sample, struct frames
     uint64_t *registers = walk->state.value;
     const struct rule *rule = rule_at(decoder, walk->space, registers[cpu->program_counter], 0);
     for (int is_return = 0; !is_full(frames);) {
+        rule = usable_rule(walk, rule, is_return);
         size_t number = rule - decoder->rules.at;
         const struct rule *next = NULL;
         int is_next_return = !rule->is_signal_frame;
@@ -270,7 +285,9 @@ static int read_chain(struct decoder *decoder, const struct sample *sample, uint
             size_t size = 0;
             for (at += 8; at + 8 * size < end && word_at(at + 8 * size) < (uint64_t)PERF_CONTEXT_MAX;) size++;
             int is_whole = follow_chain(decoder, space, at, size, frames, 0);
-            return is_whole && (!decoder->max_stack || listed + size < decoder->max_stack);
+            // An import ends a chain with one more part to say that it is cut.
+            return is_whole && at + 8 * size == end &&
+                   (!decoder->max_stack || listed + size < decoder->max_stack);
         }
     }
     return !is_full(frames) && (!decoder->max_stack || listed < decoder->max_stack);

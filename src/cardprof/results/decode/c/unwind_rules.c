@@ -11,15 +11,15 @@ const struct architecture architectures[] = {
                   17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32}},
 };
 
-uint32_t ask_for_rule(struct decoder *decoder, uint32_t module, uint64_t offset, int is_return) {
+uint32_t ask_for_rule(struct decoder *decoder, uint32_t module, uint64_t offset, int question) {
     struct unwinding *unwinding = &decoder->unwinding;
-    uint32_t asked = intern(&unwinding->asked, 2, (uint64_t)is_return << 32 | module, offset);
+    uint32_t asked = intern(&unwinding->asked, 2, (uint64_t)question << 32 | module, offset);
     REACH(unwinding->answers, asked);
     if (!unwinding->answers.at[asked]) {
         size_t next = decoder->rules.size;
         REACH(decoder->rules, next);
         decoder->rules.size = next;
-        uint32_t answer = decoder->ask.rule(module, offset, is_return);
+        uint32_t answer = decoder->ask.rule(module, offset, question);
         if (!answer || answer >= decoder->rules.size) longjmp(out_of_memory, 1);
         unwinding->answers.at[asked] = answer;
     }
@@ -30,7 +30,7 @@ enum call_kind call_before(struct decoder *decoder, uint32_t space, uint64_t add
     uint32_t number = region_at(decoder, space, address - 1);
     struct region region = decoder->regions.at[number];
     if (region.is_unmapped) return NO_CALL;
-    number = ask_for_rule(decoder, region.module, address - 1 - region.bias, 1);
+    number = ask_for_rule(decoder, region.module, address - 1 - region.bias, BEFORE_RETURN_ADDRESS);
     return decoder->rules.at[number].call;
 }
 

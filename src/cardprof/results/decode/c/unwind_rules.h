@@ -12,8 +12,11 @@ struct architecture {
 
 extern const struct architecture architectures[];
 
+// Why Python is asked about a location. The first two are the values of `is_return`.
+enum question { INTERRUPTED, BEFORE_RETURN_ADDRESS, WITHOUT_FRAME_POINTER };
+
 // Returns the number of a location's rule. A rule moves when the next is added.
-uint32_t ask_for_rule(struct decoder *decoder, uint32_t module, uint64_t offset, int is_return);
+uint32_t ask_for_rule(struct decoder *decoder, uint32_t module, uint64_t offset, int question);
 
 // Returns the rule of a frame. The address of a caller is the byte before its return address.
 ALWAYS_INLINE const struct rule *rule_at(struct decoder *decoder, uint32_t space, uint64_t address,
