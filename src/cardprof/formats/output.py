@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
+from cardprof.analysis.notes import derived
 from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.select.selection import Selected, Selection, event_names
 from cardprof.common.atomic import replacing
@@ -37,6 +38,10 @@ def notes_on(result: Result, selection: Selection, selected: Selected) -> list[s
     """Returns an export's notes, for its file if the format has a place. The last is the count."""
     others = [name for name in event_names(result) if name != selected.event]
     exported = f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
+    notes = [*recording_notes(result), *selected.notes]
+    if selected.derived:
+        exported = f"Exported {derived.amount(selected)}."
+        notes += [*derived.of_event(selected), *derived.gap_notes(result, selected)]
     if others and not selection.event:
         exported += f" --event chooses {', '.join(others)}."
-    return [*recording_notes(result), *selected.notes, exported]
+    return [*notes, exported]

@@ -17,7 +17,7 @@ from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.queries import options
 from cardprof.queries.request import FileRequest, FilteredRequest, Request
 from cardprof.results.result import Result, new_search
-from cardprof.symbols.model import Function
+from cardprof.symbols.model import DEVICE, Function
 
 _UNUSED_BY_THE_PAGE = ("function", "module", "build", "bytes", "period", "skid_from")
 
@@ -149,7 +149,7 @@ class SourceAndAssembly(FilteredRequest):
         return Table([], [row], list(filter(None, notes)), found.failures)
 
     def _annotation(self, result: Result) -> Annotation:
-        if self.module:
+        if self.module and self.module != DEVICE:  # A launch's code is found by its name.
             # A link gives only names. The result's own Function also says if it is a kernel.
             names = self.function, self.module, self.where
             known = (function for card in result.cards for function in card.names.functions)

@@ -19,7 +19,7 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.text import counted
 from cardprof.results.result import Result
 from cardprof.symbols.code.program_binary import MAX_BINARY_BYTES
-from cardprof.symbols.model import Function
+from cardprof.symbols.model import DEVICE, Function
 from cardprof.symbols.search.search import Search
 
 
@@ -151,7 +151,8 @@ def of_all_kernels(
         return not patterns or matches("function", ("", name, ""), patterns)
 
     with Reader(result, selection, program_source) as reader:
-        functions = {f: 0 for card in reader.cards for f in card.names.functions if f.is_kernel}
+        known = (function for card in reader.cards for function in card.names.functions)
+        functions = {f: 0 for f in known if f.is_kernel and f.module != DEVICE}
         chosen = (f for f in functions if wanted(f.name) and not as_ir)
         sampled, failures = [], []
         for listings in map(reader.listings, chosen):

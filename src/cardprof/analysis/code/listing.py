@@ -26,6 +26,8 @@ class Counts:
     whole: float  # The weight of all selected samples, in whichever function.
     time_ns: NDArray[np.float64] | None = None  # The CPU time that they stand for, if known.
     may_skid: bool = True
+    noun: str = "sample"  # What is counted.
+    has_callees: bool = False  # A call counts for all that happens under it.
 
     @cached_property
     def shares(self) -> NDArray[np.float64]:

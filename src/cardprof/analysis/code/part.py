@@ -60,11 +60,13 @@ class Lines:
         sentence = f"{which}: {counted(len(rows), 'instruction')}"
         if listing.events:
             sentence += (
-                f", {counted(int(counts.samples[rows].sum()), 'sample')}, "
+                f", {counted(int(counts.samples[rows].sum()), counts.noun)}, "
                 f"{percent(listing.share(rows))} of the function, "
                 f"{percent(counts.weights[rows].sum() / counts.whole)} of all"
             )
         if counts.time_ns is not None:
             sentence += f", {counts.time_ns[rows].sum() / 1e6:,.1f} ms of CPU time"
+        if counts.has_callees:
+            return f"{sentence}, {counts.weights[rows].sum() / 1e6:,.1f} ms."
         calls = any(listing.instructions[row].flow == Flow.CALL for row in rows)
         return sentence + (", without the functions that they call." if calls else ".")

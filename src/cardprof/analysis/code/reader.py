@@ -23,13 +23,14 @@ from cardprof.analysis.select.selection import (
     no_match,
     select,
 )
+from cardprof.analysis.sums import callers
 from cardprof.common.errors import CardprofError
 from cardprof.results.result import Card, Result
 from cardprof.symbols.code import machine_code as codes
 from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
-from cardprof.symbols.model import CUT_STACK, Function, Module
+from cardprof.symbols.model import CUT_STACK, DEVICE, Function, Module
 
 _PRECISE = re.compile(r"[:/][ukhGHID]*[pP][ukhGHIDpP]*$")
 _MOST_CHOICES = 12
@@ -127,12 +128,20 @@ class Reader:
             lambda module: module != CUT_STACK and matches("module", (module,), modules)
         )
         known = [function for card in self.cards for function in card.names.functions]
+        on_device = {function.name for function in known if function.module == DEVICE}
+        known = [function for function in known if function.module != DEVICE]
         found = [f for f in known if f.name in name and spelled(f) == name and is_allowed(f.module)]
         if not found:
             known = [f for f in known if is_allowed(f.module)]
             found = [f for f in known if matches("function", (f.module, f.name, f.where), [name])]
         # A GPU's kernel may have a namesake on the CPU, which launches it.
         found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
+        is_launched = self.selected.derived and name in on_device
+        if is_launched and not (found := [f for f in found if not f.is_kernel]):
+            raise CardprofError(
+                f"{self.selected.event} has one time for the whole of {name}; annotate a function "
+                "that launches it, or leave out --event to see the samples in its code"
+            )
         choices = list({(f.module, f.name, f.where): f for f in found}.values())
         if not choices:
             raise Unknown(name, {function.name for function in known})
@@ -183,12 +192,18 @@ class Reader:
         ]
 
     def _sum(self, selected: Selected, card: Card) -> NDArray[np.float64]:
-        """Two rows: each location's samples, and their weight."""
+        """Returns two rows: each location's samples, and their weight.
+
+        A derived event happens under a function's calls, so there the callees are included.
+        """
         if (key := (selected.event, id(card))) not in self._sums:
             sums = self._sums[key] = np.zeros((2, len(card.index.locations)))
-            for samples in (each for each in selected.cards if each.card is card):
-                locations, counts, periods = samples.by_location
-                sums[:, locations] = counts, periods
+            for samples in (each for each in selected.cards if each.card.whole is card):
+                if selected.derived:
+                    sums[:] = callers.by_location(samples, card.names.function_of_location)
+                else:
+                    locations, counts, periods = samples.by_location
+                    sums[:, locations] = counts, periods
         return self._sums[key]
 
     def _weight(self, parts: Sequence[tuple[Card, Locations, object]]) -> float:
@@ -270,8 +285,9 @@ class Reader:
         sums = np.zeros((2, len(listing.instructions)))
         for card, locations, rows in build.rows_in(listing):
             np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
-        whole = sum(float(self._sum(selected, each.card)[1].sum()) for each in selected.cards)
-        counts = Counts(sums[0].astype(np.int64), sums[1], whole or 1.0)
+        counts = Counts(sums[0].astype(np.int64), sums[1], selected.weight)
+        if selected.derived:
+            return replace(counts, may_skid=False, noun=selected.derived.noun, has_callees=True)
         counts.may_skid = not (selected.is_gpu or _PRECISE.search(selected.event))
         for event in build.card.index.summary.events:
             if event.name == selected.event and event.is_time:

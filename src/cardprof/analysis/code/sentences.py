@@ -20,7 +20,9 @@ def title(listing: Listing, builds: int) -> list[str]:
     if builds > 1:
         first += f", build {listing.build} of {builds}"
     if listing.events:
-        first += f": {counted(head['samples'], 'sample')} of {next(iter(listing.events))}"
+        first += (
+            f": {counted(head['samples'], listing.counts.noun)} of {next(iter(listing.events))}"
+        )
         first += f", {percent(head['share'])} of all"
     facts = [
         head["size"] is not None and counted(head["size"], "byte"),
@@ -48,8 +50,9 @@ def hottest_loop(listing: Listing) -> str:
     best = loops[0]
     at = f" at {best['place']}" if best["place"] else ""
     vectors = "" if listing.architecture.startswith("sm_") else f", {best['vectors']}"
+    whole = "this time" if listing.counts.has_callees else "these samples"
     sentence = (
-        f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of these samples "
+        f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of {whole} "
         f"({counted(best['instructions'], 'instruction')} from {best['address']:#x}{vectors})."
     )
     copies = [loop for loop in loops if at and loop["place"] == best["place"] and loop["samples"]]
@@ -99,6 +102,8 @@ def notes(listing: Listing) -> list[str]:
     said += missing[:_MOST_FILES]
     if len(missing) > _MOST_FILES:
         said.append(f"No source for {counted(len(missing) - _MOST_FILES, 'more file')}.")
-    if listing.events and listing.origin.ran is None and not listing.counts.samples.any():
+    if listing.events and listing.counts.has_callees:
+        said.append(f"Each call has all the {next(iter(listing.events))} that arose under it.")
+    elif listing.events and listing.origin.ran is None and not listing.counts.samples.any():
         said.append("No selected sample is in this function itself.")
     return said + _on_skid(listing)

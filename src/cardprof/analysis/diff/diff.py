@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardprof.analysis.diff import diff_names, diff_noise
+from cardprof.analysis.diff import diff_names, diff_noise, diff_spread
 from cardprof.analysis.diff.diff_noise import Share
+from cardprof.analysis.notes import derived
+from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.profile.hotspots import hotspots
 from cardprof.analysis.select.keys import Values
@@ -32,6 +34,7 @@ class _Sum:
     samples: int = 0
     period: int = 0
     share: float = 0
+    variance: float = 0  # Of the period, if that is measured.
 
 
 class _Side:
@@ -41,8 +44,13 @@ class _Side:
         self.result, self.selection = result, selection
         self.selected = select(result, selection)
         if not self.selected.count:
-            why = " ".join(self.selected.notes) or "Record for longer, or raise -F."
-            raise CardprofError(f"{quoted_path(result)} has no samples to compare. {why}")
+            fix = "Select more." if self.selected.derived else "Record for longer, or raise -F."
+            raise CardprofError(
+                f"{quoted_path(result)} has no {noun_of(self.selected)}s to compare. "
+                + (" ".join(self.selected.notes) or fix)
+            )
+        self.is_measured = bool(self.selected.derived and self.selected.derived.is_exact)
+        self.variance = 0.0  # Of all measured time. `sums` finds it.
         squares = sum(
             float((np.square(s.column("period"), dtype=np.float64) / s.column("count")).sum())
             for s in self.selected.cards
@@ -59,7 +67,18 @@ class _Side:
                 total.samples += row["samples"]
                 total.period += row["period"]
                 total.share += row["share"]
+        for samples in self.selected.cards if self.is_measured else ():
+            for row, variance in diff_spread.variances(samples, group_by, self.selection.inline):
+                sums[matcher.values(row)].variance += variance
+                self.variance += variance
         return sums
+
+    def variance_of(self, row: _Sum, absolute: bool) -> float:
+        """Returns the variance of a row's measured time, or of its share."""
+        if absolute:
+            return row.variance
+        whole = self.selected.weight, self.variance
+        return diff_noise.variance_of_share(row.share, row.variance, *whole)
 
 
 def _like_events(before: Result, after: Result, selection: Selection) -> list[Selection]:
@@ -111,17 +130,25 @@ def diff(
         row |= {"before_period": a.period, "after_period": b.period}
         if absolute:
             chance = diff_noise.of_amounts(a.period, b.period, (old.step, new.step), reach)
-            row |= _judged(a.period, b.period, chance, allowance * a.period)
+            compared: tuple[float, float] = a.period, b.period
+            allowed = allowance * a.period
         else:
             shares = Share(a.share, old.effective_count), Share(b.share, new.effective_count)
             chance = diff_noise.of_shares(*shares, reach)
-            row |= _judged(a.share, b.share, chance, diff_noise.between_runs(*shares, allowance))
-        rows.append(row)
+            compared, allowed = (a.share, b.share), diff_noise.between_runs(*shares, allowance)
+        if old.is_measured:  # Then whether a row exists at all is no matter of chance.
+            variance = old.variance_of(a, absolute) + new.variance_of(b, absolute)
+            chance = reach * math.sqrt(variance) if a.samples and b.samples else 0
+            whole = old.selected.weight if absolute else 1
+            chance = max(chance, diff_noise.NEGLIGIBLE_SHARE * whole)
+        rows.append(row | _judged(*compared, chance, allowed))
 
     event = old.selected.event
-    is_time = any(
-        e.is_time for c in before.cards for e in c.index.summary.events if e.name == event
-    )
+    summaries = (samples.card.index.summary for samples in old.selected.cards)
+    is_time = any(e.is_time for summary in summaries for e in summary.events if e.name == event)
+    extent = f"{old.selected.count:,} to {counted(new.selected.count, 'sample')}"
+    if old.selected.derived:
+        extent = f"{derived.time_of(old.selected)} to {derived.time_of(new.selected)}"
     amount = Unit.NANOSECONDS if is_time else Unit.COUNT
     if absolute:
         measures = [*_pair("period", amount), Column("change", "Change", amount)]
@@ -132,8 +159,7 @@ def diff(
         *dict.fromkeys(old.selected.notes + new.selected.notes),
         *matcher.notes,
         f"In all, {event} changed by {new.selected.weight / old.selected.weight - 1:+.1%}, from "
-        f"{old.selected.count:,} to {counted(new.selected.count, 'sample')}."
-        + ("" if absolute else " Shares hide that; --absolute compares the amounts."),
+        f"{extent}." + ("" if absolute else " Shares hide that; --absolute compares the amounts."),
     ]
     if any(row.get("function") == diff_names.UNNAMED for row in rows):
         notes.append(
@@ -203,7 +229,7 @@ def _table(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
     rows.sort(key=lambda row: (not row["significant"], -abs(row["change"]), -row["change"]))
     if any(row["verdict"] == "unsure" for row in rows):
         notes.append(
-            "'unsure' marks a change that sampling alone does not explain, but that two runs of "
+            "'unsure' marks a change that chance alone does not explain, but that two runs of "
             "one program can show. On a quiet machine, lower --noise."
         )
     changed = sum(row["significant"] for row in rows)

@@ -4,6 +4,9 @@ There are two causes. Sampling's part follows from the counts, and shrinks as th
 machine's part does neither: caches, clock speed and a busy sibling core slow one kind of work more
 than another. One pair of runs cannot measure that, so it is an allowance, which bench/diff_noise.py
 puts to the test. A change counts only if it exceeds both.
+
+Times that are measured, such as device-time, have no sampling. In its place stands how much the
+times with one stack differ among themselves (diff_spread.py).
 """
 
 import math
@@ -12,6 +15,8 @@ from statistics import NormalDist
 
 SHARE_ALLOWANCE = 0.08  # For a share of one half.
 AMOUNT_ALLOWANCE = 0.15  # Of the amount before.
+# Of all measured time. Commands of a few microseconds vary tenfold, and matter to nobody.
+NEGLIGIBLE_SHARE = 0.001
 _FALSE_ALARMS = 0.01  # For a whole table, however many rows it has.
 
 
@@ -60,6 +65,11 @@ def of_means(deviation: tuple[float, float], counts: tuple[int, int], reach: flo
     widened = math.sqrt(freedom * math.expm1(reach**2 / (freedom - 0.5)))
     error = math.sqrt(sum(d * d / n for d, n in zip(deviation, counts, strict=True)))
     return widened * error
+
+
+def variance_of_share(share: float, variance: float, whole: float, of_whole: float) -> float:
+    """Returns the variance of a share of measured time, from those of its time and of the whole."""
+    return ((1 - share) ** 2 * variance + share**2 * max(of_whole - variance, 0)) / whole**2
 
 
 def _spread(share: float) -> float:

@@ -33,11 +33,18 @@ def of_samples(
     table: Table, before: Result, after: Result, selection: Selection, limit: float
 ) -> list[str]:
     """Returns the reasons why a table of `diff.diff` fails."""
-    event = select(before, Selection(event=selection.event)).event
+    selected = select(before, Selection(event=selection.event))
     is_shares = any(c.key == "change" and c.unit == Unit.CHANGE for c in table.columns)
-    reasons = _incomplete(
-        before, after, selection, limit, lambda card, most: _sample_losses(card, event, most)
-    )
+
+    def losses(card: Card, tolerated: float) -> Iterator[str]:
+        if not selected.derived:
+            yield from _sample_losses(card, selected.event, tolerated)
+            return
+        yield from _trace_losses(card, tolerated)
+        if not selected.derived.is_exact and (events := card.index.summary.events):
+            yield from _sample_losses(card, events[0].name, tolerated)
+
+    reasons = _incomplete(before, after, selection, limit, losses)
     if programs := sorted(_unsampled_programs(before) ^ _unsampled_programs(after)):
         reasons.append(
             "the runs cannot pass --fail-above, because in one of them Linux sampled nothing of "

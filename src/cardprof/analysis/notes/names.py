@@ -27,11 +27,13 @@ def rejection_notes(result: Result, except_paths: Collection[str] = ()) -> list[
     ]
 
 
-def missing_line_notes(result: Result) -> list[str]:
+def missing_line_notes(result: Result, only: Collection[str] | None = None) -> list[str]:
+    """Returns the notes on modules without lines, or on those of them that `only` has."""
     by_problem: dict[str, list[str]] = {}
     for card in result.cards:
         for module, problem in card.lines.problems.items():
-            by_problem.setdefault(problem, []).append(module)
+            if only is None or module in only:
+                by_problem.setdefault(problem, []).append(module)
     notes = []
     for problem, modules in by_problem.items():
         note = f"No lines for {some(modules)}: {problem}."

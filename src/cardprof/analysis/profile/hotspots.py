@@ -4,19 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cardprof.analysis.notes.samples import sample_notes
+from cardprof.analysis.notes.samples import noun_of, sample_notes
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
-from cardprof.analysis.select.selection import Selection, comparable_events, select
+from cardprof.analysis.select.selection import Selected, Selection, comparable_events, select
 from cardprof.analysis.sums.sums import sums
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.results.result import Result
 
-MEASURES = [
-    Column("share", "Self", Unit.SHARE),
-    Column("total_share", "Total", Unit.SHARE),
-    Column("samples", "Samples", Unit.COUNT),
-]
+
+def measures_of(selected: Selected) -> list[Column]:
+    """Returns the columns that say how much of the selected event a row has."""
+    shares = [Column("share", "Self", Unit.SHARE), Column("total_share", "Total", Unit.SHARE)]
+    count = Column("samples", f"{noun_of(selected).capitalize()}s", Unit.COUNT)
+    if selected.derived:
+        return [*shares, Column("total_period", "Total time", Unit.NANOSECONDS), count]
+    return [*shares, count]
 
 
 def hotspots(
@@ -51,12 +54,15 @@ def hotspots(
     shares = [(amount[order] / selected.weight).tolist() for amount in amounts]
     measures = [counts[order].astype(np.int64).tolist(), *shares]
     measures.append(map(int, weights[order].tolist()))
+    if totals and selected.derived:
+        names.append("total_period")
+        measures.append(map(int, wholes[order].tolist()))
     row_values = list(added)
     table_rows = [
         dict(zip(names, row_values[n] + figures, strict=True))
         for n, figures in zip(order.tolist(), zip(*measures, strict=True), strict=True)
     ]
-    columns = [c for c in MEASURES if c.key in names] + list(
+    columns = [c for c in measures_of(selected) if c.key in names] + list(
         dict.fromkeys(keys.columns_of(group_by))
     )
     table = Table(columns, table_rows, sample_notes(result, selection, selected, group_by))

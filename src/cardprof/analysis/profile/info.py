@@ -7,7 +7,9 @@ import msgspec
 from cardprof.analysis.notes import card_context
 from cardprof.analysis.notes.losses import lost_samples
 from cardprof.analysis.notes.samples import cut_stack_notes
+from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, event_names, matches, select
+from cardprof.analysis.sums.sums import amounts
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.results.index.summary import CounterSummary, Total
 from cardprof.results.result import Card, Result
@@ -30,8 +32,8 @@ def info(result: Result, selection: Selection) -> Table:
     wanted = selection.patterns.get("card", ["*"])
     events = event_names(result)
     counters = {counter.name for card in result.cards for counter in card.index.summary.counters}
+    is_counted = selection.event in counters
     if selection.event:
-        is_counted = selection.event in counters
         events = [selection.event if is_counted else select(result, selection).event]
     for card in (c for c in result.cards if matches("card", (c.entry.name,), wanted)):
         for number, event in enumerate(card.index.summary.events):
@@ -42,6 +44,8 @@ def info(result: Result, selection: Selection) -> Table:
             for counter in card.index.summary.counters
             if selection.event in (None, counter.name)
         ]
+    if selection.event and not is_counted and (selected := select(result, selection)).derived:
+        rows += [_derived_row(samples, selected.event, selection) for samples in selected.cards]
     notes = [sentence for card in result.cards for sentence in _described(card)]
     if any(row["lost"] is None for row in rows):
         notes.append(
@@ -79,6 +83,12 @@ def _row(card: Card, number: int, selection: Selection) -> Row:
         "unit": "ns" if event.is_time else None,
         **_of_session(card, event.total, selection),
     }
+
+
+def _derived_row(samples: Samples, event: str, selection: Selection) -> Row:
+    count, weight_ns = amounts(samples)
+    row = _counter_row(samples.card, CounterSummary(event, "ns", 1), selection)
+    return row | {"samples": count, "mode": "derived", "count": int(weight_ns)}
 
 
 def _counter_row(card: Card, counter: CounterSummary, selection: Selection) -> Row:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cardprof.analysis.notes.samples import sample_notes
-from cardprof.analysis.profile.hotspots import MEASURES
+from cardprof.analysis.profile.hotspots import measures_of
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import Array, compact
@@ -42,6 +42,8 @@ def _of_all_cards(
     """
     spanned = sum(samples.span.stop - samples.span.start for samples in selected.cards)
     step = min(selected.count, spanned) // most_rows + 1 if most_rows else 1
+    if selected.derived:  # One row may outweigh all others, so none can stand for its neighbours.
+        step = 1
     labels: dict[Values | None, int] = {}
     groups: dict[Values, int] = {}
     trees, parts = [np.zeros(1, native.NODE)], [[np.empty(0, np.uint32)] * 4]
@@ -185,11 +187,14 @@ def _table(
             cells = folded.group_values[group] + (cut if values is None else values)
             row: Row = {"depth": depth, **dict(zip(names, cells, strict=True))}
             row.update(samples=int(count), share=weight / whole, total_share=total / whole)
+            if selected.derived:
+                row.update(period=int(weight), total_period=int(total))
             rows.append(row)
             due += [(depth + 1, child) for child in children.get(node, ())]
     notes = sample_notes(result, selection, selected, group_by)
     if len(shown) < len(branches.totals) - 1:
         notes.insert(0, f"Branches under {least:.1%} are left out; --min-share 0 shows them.")
-    if all(samples.card.index.summary.call_graph == "none" for samples in selected.cards):
+    has_no_stacks = all(s.card.index.summary.call_graph == "none" for s in selected.cards)
+    if has_no_stacks and not (selected.derived and selected.derived.is_exact):
         notes.insert(0, "This result has no call stacks; record with --call-graph fp or dwarf.")
-    return Table(MEASURES + list(dict.fromkeys(outer + inner)), rows, notes)
+    return Table(measures_of(selected) + list(dict.fromkeys(outer + inner)), rows, notes)

@@ -73,9 +73,10 @@ def print_findings(rows: list[Row], has_cards: bool, out: TextIO) -> None:
 
 def _print_reasons(table: Table) -> None:
     lines = []
+    noun = next(c.title for c in table.columns if c.key == "samples").lower().removesuffix("s")
     for row in table.rows:
         lines.append(
-            f"{percent(row['share'])} ({counted(row['samples'], 'sample')}) in {row['module']}"
+            f"{percent(row['share'])} ({counted(row['samples'], noun)}) in {row['module']}"
         )
         lines.append(f"  reason  {row['reason']}")
         lines += [f"  tried   {tried['path']}: {tried['verdict']}" for tried in row["tried"]]

@@ -28,7 +28,7 @@ class _Measures:
         self._titles: list[str] = []
         if listing.counts.samples.any() or self._others:
             shares = ["Share", "Total"] if with_total else ["Share"]
-            self._titles = [*shares, "Samples", *self._others]
+            self._titles = [*shares, f"{listing.counts.noun.capitalize()}s", *self._others]
 
     def _joined(self, cells: Sequence[str]) -> str:
         pairs = zip(cells, self._titles, strict=False)

@@ -1,4 +1,7 @@
-"""Folded stacks, as flame graph tools read them: `outer;inner SAMPLES`, one stack a line."""
+"""Folded stacks, as flame graph tools read them: `outer;inner SAMPLES`, one stack a line.
+
+A derived event, such as device-time, has nanoseconds in the place of SAMPLES.
+"""
 
 from pathlib import Path
 
@@ -25,12 +28,13 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             folded = fold(samples, ["function"], selection.inline)
             names = [_escaped(frame.name) for frame in frames_of(folded.labels)]
             root = f"{_escaped(samples.card.entry.name)};" if len(result.cards) > 1 else ""
-            for stack, count in zip(paths(folded.tree, folded.leaves), folded.counts, strict=True):
-                file.write(f"{root}{';'.join([names[n] for n in stack])} {count:.0f}\n".encode())
+            amounts = folded.weights if selected.derived else folded.counts
+            for stack, amount in zip(paths(folded.tree, folded.leaves), amounts, strict=True):
+                file.write(f"{root}{';'.join([names[n] for n in stack])} {amount:.0f}\n".encode())
             errors = folded.weights / selected.weight - folded.counts / max(selected.count, 1)
             misweighed += float(abs(errors).sum()) / 2
     notes = output.notes_on(result, selection, selected)
-    if misweighed > _TOLERATED_ERROR:
+    if misweighed > _TOLERATED_ERROR and not selected.derived:
         notes.append(
             f"These are counts of samples whose periods differ, so shares may be {misweighed:.0%} "
             "off those of `report`. pprof and speedscope keep the periods."

@@ -12,6 +12,7 @@ import numpy as np
 
 from cardprof.analysis.notes.losses import lost_samples
 from cardprof.analysis.notes.recording import recording_notes
+from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.profile.frames import SampleStacks, path_batches
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.samples import Samples
@@ -165,7 +166,9 @@ def _chosen(card: Card, selection: Selection) -> Samples:
     """Returns a card's selected samples: those of all events, unless one is asked for."""
     events = card.index.summary.events
     of_one_event = replace(selection, event=selection.event or (events[0].name if events else None))
-    samples = next((s for s in select(card.result, of_one_event).cards if s.card is card), None)
+    samples = next(
+        (s for s in select(card.result, of_one_event).cards if s.card.whole is card), None
+    )
     if samples and not selection.event:
         samples.wanted.pop("event")
     return samples or Samples(card, slice(0, 0))
@@ -193,4 +196,4 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             )
         _write_table(path, "sessions", card, _session(card))
     session = result.folder.manifest.session
-    return [*notes, f"Exported {counted(count, 'sample')} as {session}."]
+    return [*notes, f"Exported {counted(count, noun_of(selected))} as {session}."]

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.profile.frames import SampleStacks, paths
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import Samples
@@ -17,7 +18,7 @@ from cardprof.analysis.timeline import tracks
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.errors import CardprofError
-from cardprof.common.text import printable
+from cardprof.common.text import counted, printable
 from cardprof.formats import output, wire
 from cardprof.proto import perfetto_pb2 as pb
 from cardprof.proto.perfetto_pb2 import TracePacket, TrackDescriptor, TrackEvent
@@ -78,7 +79,7 @@ class _CardWriter:
     def samples(self, samples: Samples, inline: bool) -> None:
         stacks = SampleStacks.of(samples, inline)
         self._define(stacks)
-        known, threads = self._card.index.summary.threads, samples.column("thread")
+        known, threads = samples.card.index.summary.threads, samples.column("thread")
         for number in np.flatnonzero(np.bincount(threads)).tolist():
             self._thread(known[number])
         pids = np.array([thread.pid + self._first_pid for thread in known])
@@ -273,8 +274,8 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     selected = select(result, selection)
     if selected.count > MAX_SAMPLES:
         raise CardprofError(
-            f"{selected.count:,} samples are over Perfetto's limit of {MAX_SAMPLES:,}; narrow the "
-            "export with --time, or use pprof"
+            f"{counted(selected.count, noun_of(selected))} are over Perfetto's limit of "
+            f"{MAX_SAMPLES:,}; narrow the export with --time, or use pprof"
         )
 
     def traced(table: str, labellers: dict[str, trace_rows.Labeller]) -> list[Traced]:
@@ -286,11 +287,17 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     commands = traced("commands", {"kernel": trace_rows.by_name, "frame": by_frame})
     calls, spans = traced("calls", {}), traced("spans", {"task": by_frame, "frame": by_frame})
     notes = output.notes_on(result, selection, selected)
+    if selected.derived:
+        notes.insert(
+            -1,
+            f"Perfetto's flame graph counts each {selected.derived.noun} once, however long it is. "
+            "pprof, speedscope and folded weigh them by time.",
+        )
     with output.created(path) as file:
         writers = {}
         for number, card in enumerate(result.cards):
             writer = writers[card.entry.name] = _CardWriter(file, card, number, selected.event)
-            for samples in (samples for samples in selected.cards if samples.card is card):
+            for samples in (samples for samples in selected.cards if samples.card.whole is card):
                 writer.samples(samples, selection.inline)
             if number == 0:
                 writer.notes(notes[:-1])

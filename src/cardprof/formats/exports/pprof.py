@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.profile.frames import Frame, frames_of, paths
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
@@ -74,7 +75,7 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     selected, writer = select(result, selection), _Writer()
     notes, rest, strings = output.notes_on(result, selection, selected), writer.rest, writer.strings
     unit = "nanoseconds" if output.is_time(selected) else "count"
-    rest.sample_type.add(type=strings["samples"], unit=strings["count"])
+    rest.sample_type.add(type=strings[f"{noun_of(selected)}s"], unit=strings["count"])
     rest.sample_type.add(type=strings[selected.event], unit=strings[unit])
     rest.time_nanos = int(result.folder.manifest.created.timestamp() * 1e9)
     rest.duration_nanos = max((card.index.summary.duration_ns for card in result.cards), default=0)

@@ -69,7 +69,9 @@ def _lanes(card: Card, event: str | None) -> list[Lane]:
     """Returns all of a card's lanes. With a GPU's samples go the CPU's, and the other way round."""
     if Lane not in card.remembered:
         card.remembered[Lane] = [*sampled.of_switches(card), *traced.of_trace(card)]
-    chosen = select(card.result, Selection(event=event)).event
+    selected = select(card.result, Selection(event=event))
+    # A derived event's time is in the lanes of the queues and threads.
+    chosen = (select(card.result, Selection()) if selected.derived else selected).event
     events = [summary for summary in card.index.summary.events if summary.samples]
     is_gpu = any(summary.is_gpu for summary in events if summary.name == chosen)
     others = [summary.name for summary in events if summary.is_gpu != is_gpu]
