@@ -27,7 +27,8 @@ endfunction()
 # Lets a shim take the stacks of calls, as stack/stack.h describes.
 function(add_stacks name)
   target_sources(${name} PRIVATE
-    ../stack/stack.c ../stack/unwind.c ../stack/code.c ../stack/eh_frame.c)
+    ../stack/stack.c ../stack/merge.c ../stack/unwind.c ../stack/code.c ../stack/eh_frame.c)
+  target_link_libraries(${name} PRIVATE python_frames)
   # The walk starts in the shim's own frames.
   target_compile_options(${name} PRIVATE -fasynchronous-unwind-tables)
 endfunction()

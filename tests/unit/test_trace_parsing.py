@@ -17,6 +17,7 @@ from cardprof.analysis.select.span_labels import SEVERAL, LabelledSpans, Moments
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
 from cardprof.results.process_history import ProcessHistory
+from cardprof.results.python.codes import PythonCodes
 from cardprof.results.trace import records, tables
 from cardprof.results.trace.arrays import innermost
 from cardprof.results.trace.commands import offsets_ns
@@ -39,8 +40,8 @@ COMMANDS = st.tuples(SMALL, st.integers(0, 4), *[WORD] * 5, LONG, *[TIME] * 6, *
 TEXTS = st.tuples(SMALL, st.binary(max_size=9), SMALL, st.booleans()).map(
     lambda f: struct.pack("<4I", f[0], len(f[1]) + f[2] * f[3], f[2] * f[3], len(f[1])) + f[1]
 )
-STACKS = st.tuples(SMALL, SMALL, TIME, st.integers(0, 4), st.lists(LONG, max_size=4)).map(
-    lambda f: struct.pack(f"<IIQII{len(f[4])}Q", *f[:3], len(f[4]), f[3], *f[4])
+STACKS = st.tuples(SMALL, SMALL, TIME, st.integers(0, 4), st.lists(LONG, max_size=6)).map(
+    lambda f: struct.pack(f"<IIQII{len(f[4])}Q", *f[:3], len(f[4]) // 2, f[3], *f[4])
 )
 PARTS = st.one_of(
     st.builds(Trace, lane=st.just(lane), tid=SMALL, data=st.lists(each, max_size=12).map(b"".join))
@@ -63,7 +64,8 @@ def test_any_records_give_sound_tables(parts, api):
             nodes.extend(parents)
             return np.arange(len(nodes) - len(parents), len(nodes))
 
-        indexer.finish(summary, Tree(lambda module, offset: 1, extend, lambda image: None))
+        tree = Tree(lambda module, offset: 1, extend, lambda image: None, PythonCodes())
+        indexer.finish(summary, tree)
         trace = tables.Trace(folder / "trace", len(nodes))
         for table in map(trace.table, tables.SCHEMAS):
             assert (table["start"] <= table["end"]).all() and (table["start"] >= 0).all()

@@ -149,7 +149,7 @@ int trace_text(text_id id, const void *data, size_t size) {
     return 1;
 }
 
-int trace_stack(const struct trace_stack *stack, const uint64_t *frames) {
+int trace_stack(const struct trace_stack *stack, const struct trace_frame *frames) {
     return append(LANE_STACKS, stack, sizeof *stack, frames, stack->count * sizeof *frames);
 }
 

@@ -56,6 +56,7 @@ enum event_kind {
                     // logarithm. It comes after the samples that were read at its time.
     EVENT_PROBLEM,  // type and detail: as the GPU's vendor defines them. name: what else is known.
     EVENT_COLLECTED,  // The log has the commands of all calls that returned before this.
+    EVENT_PYTHON_CODE,  // name: a description, as python/frames.h defines it.
 };
 enum call_type {
     CALL_PLAIN,
@@ -147,8 +148,12 @@ struct trace_text {
 // Why a stack has no further frames.
 enum stack_end { STACK_WHOLE, STACK_NO_RULE, STACK_TOO_DEEP, STACK_TURNED_OFF };
 
-// A call's name with the stack that made it. Followed by `count` frames of 8 bytes, innermost
-// first. A native frame is an address within its call instruction.
+struct trace_frame {
+    uint64_t place;  // An address within the call instruction, or a key of python/frames.h.
+    uint32_t line, is_python;
+};
+
+// A call's name with the stack that made it. Followed by `count` frames, innermost first.
 struct trace_stack {
     uint32_t id;  // Stacks are numbered apart from texts.
     text_id name;
@@ -168,7 +173,7 @@ int trace_event(struct trace_event event);
 int trace_command(const struct trace_command *command);
 int trace_samples(const struct trace_samples *samples);
 int trace_text(text_id id, const void *data, size_t size);
-int trace_stack(const struct trace_stack *stack, const uint64_t *frames);
+int trace_stack(const struct trace_stack *stack, const struct trace_frame *frames);
 void trace_misuse(void);
 
 // Sets a function that runs in a forked child before its first record.

@@ -8,13 +8,12 @@
 #include <sys/mman.h>
 
 #include "code.h"
-#include "unwind.h"
+#include "merge.h"
 
 #define SWITCH_VARIABLE "CARDPROF_LAUNCH_STACKS"
 #define WALKERS 256
 #define STACK_SETS 4096
 #define STACKS_A_SET 4
-#define MAX_FRAMES MAX_NATIVE_FRAMES
 
 // All that taking a stack needs. Threads borrow walkers, so that a short-lived thread finds the
 // rules that others have learnt, and a signal handler never finds one half changed.
@@ -25,7 +24,8 @@ struct walker {
         uint64_t hash;
         text_id id;
     } logged[STACK_SETS][STACKS_A_SET];
-    uint64_t frames[MAX_FRAMES];
+    struct trace_frame frames[MAX_FRAMES];
+    struct merger merger;
 };
 
 static struct slot {
@@ -61,14 +61,15 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 
 // Stacks are told apart by this hash alone. Among a million, two are mistaken for each other in one
 // of thirty million recordings.
-static uint64_t hash_of(const struct trace_stack *stack, const uint64_t *frames) {
+static uint64_t hash_of(const struct trace_stack *stack, const struct trace_frame *frames) {
     uint64_t hash = mix(mix(log_number, 0), (uint64_t)stack->name << 32 | stack->end);
-    for (size_t i = 0; i < stack->count; i++) hash = mix(hash, frames[i]);
+    for (size_t i = 0; i < stack->count; i++)
+        hash = mix(hash, frames[i].place + ((uint64_t)frames[i].line << 40));
     return mix(hash, stack->count);
 }
 
 SELDOM static text_id log_stack(struct logged set[STACKS_A_SET], uint64_t hash,
-                                struct trace_stack *stack, const uint64_t *frames) {
+                                struct trace_stack *stack, const struct trace_frame *frames) {
     stack->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
     stack->monotonic_ns = monotonic_ns();
     if (!trace_stack(stack, frames)) return 0;
@@ -80,10 +81,9 @@ SELDOM static text_id log_stack(struct logged set[STACKS_A_SET], uint64_t hash,
 static text_id walk(struct walker *walker, text_id name) {
     struct trace_stack stack = {.name = name, .end = STACK_TURNED_OFF};
     if (!is_turned_off) {
-        struct unwinder *native = &walker->unwinder;
-        unwind(native);
-        stack.end = native->end, stack.count = native->count;
-        for (size_t i = 0; i < native->count; i++) walker->frames[i] = native->frames[i].address;
+        unwind(&walker->unwinder);
+        stack.end = walker->unwinder.end;
+        stack.count = merge_frames(&walker->merger, log_number, &walker->unwinder, walker->frames);
     }
     uint64_t hash = hash_of(&stack, walker->frames);
     struct logged *set = walker->logged[hash % STACK_SETS];

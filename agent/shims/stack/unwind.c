@@ -146,12 +146,13 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
     for (int steps = 0; steps < MAX_NATIVE_FRAMES; steps++) {
         struct known_rule *known = rule_at(unwinder, now.pc);
         const struct rule *rule = &known->rule;
-        uintptr_t address = now.pc;
         // A wrong frame pointer is an outer frame's, and would skip the real caller.
         if (follows_guess && rule->follows_direct_call) {
             end = STACK_NO_RULE;
             break;
         }
+        if (rule->owner == OWNER_PROGRAM || (rule->owner == OWNER_GO_BETWEEN && count))
+            unwinder->addresses[count] = now.pc, unwinder->stack_pointers[count++] = now.sp;
         if (__builtin_expect(rule->kind == RULE_TABLE || rule->kind == RULE_GUESS, 1)) {
             now = step(&memory, rule, now);
             if (now.pc) now.pc--;
@@ -160,8 +161,6 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
         } else {
             now.pc = 0;
         }
-        if (rule->owner == OWNER_PROGRAM || (rule->owner == OWNER_GO_BETWEEN && count))
-            unwinder->frames[count++] = (struct native_frame){address, now.sp};
         if ((follows_guess = rule->kind == RULE_GUESS)) {
             latest_guess = known;
             if (sure_count == SIZE_MAX) sure_count = count;

@@ -8,11 +8,6 @@
 #define MAX_NATIVE_FRAMES 1024
 #define RULE_SETS 4096
 
-struct native_frame {
-    uintptr_t address;  // Within the call, or of the instruction that a signal interrupted.
-    uintptr_t top;      // The frame's variables lie below this, and above its callee's top.
-};
-
 // It starts zeroed, and serves one walk at a time.
 struct unwinder {
     // The rules that were used lately, two for each cache line, the newer first.
@@ -24,7 +19,8 @@ struct unwinder {
     // The outcome, innermost first.
     size_t count;
     enum stack_end end;
-    struct native_frame frames[MAX_NATIVE_FRAMES];
+    // An address is within a call, or that of the instruction that a signal interrupted.
+    uint64_t addresses[MAX_NATIVE_FRAMES], stack_pointers[MAX_NATIVE_FRAMES];
 };
 
 // Lists the callers' frames, without the shim's, and without the innermost if they are a

@@ -192,7 +192,8 @@ class Indexer:
         session_summary.describe_losses(summary, decoder.lost.tolist(), self._losses, self.has_end)
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
-        self._trace.finish(summary, Tree(decoder.location, self._rows.extend, self._replay.past))
+        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
+        self._trace.finish(summary, tree)
         self._gpu.finish(self._trace, decoder, self._rows)
         if work := device_time.rows(
             self._trace.commands, self._trace.lists, decoder.location, self._rows

@@ -112,7 +112,7 @@ class TraceIndexer:
             events, tids = events[is_sound], tids[is_sound]
         events["time"] -= context.start_ns
         kinds = events["kind"]
-        stacks = Stacks(log, tree, tree.past_of(self._image(log)))
+        stacks = Stacks(log, events, tree, tree.past_of(self._image(log)))
         stack_ids = stacks.split_names(events)
 
         controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]

@@ -40,6 +40,7 @@ SAMPLES = np.dtype(
 CHECKSUM_PREFIX = "crc32:"
 TEXT_PART = struct.Struct("<4I")  # id, total, offset, size
 STACK = struct.Struct("<IIqII")  # id, name, time, count, end
+FRAME = np.dtype([("place", "<u8"), ("line", "<u4"), ("is_python", "<u4")])
 MAX_NAME_BYTES, MAX_TEXT_BYTES = 4096, 64 << 20
 HOST_SCOPE, DEVICE_SCOPE = 1, 2
 
@@ -61,6 +62,7 @@ class Kind(enum.IntEnum):
     SAMPLED = 14
     PROBLEM = 15
     COLLECTED = 16
+    PYTHON_CODE = 17
 
 
 class CallType(enum.IntEnum):

@@ -1,7 +1,7 @@
 """Puts the stacks of one log's calls into the index's tree. agent/shims/stack/ writes them.
 
-A logged stack is a list of addresses. Other code may come to lie at those, so a stack has a
-*version* for each stretch of time in which its addresses kept their meaning.
+A logged stack has Python frames and addresses. Other code may come to lie at those, so a stack has
+a *version* for each stretch of time in which its addresses kept their meaning.
 """
 
 from collections.abc import Callable
@@ -14,13 +14,16 @@ from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.decode.native import CUT_NODE, ROOT_NODE
 from cardprof.results.decode.past import Changed, Past
 from cardprof.results.process_history import Image
+from cardprof.results.python.codes import PythonCodes
+from cardprof.results.trace import records
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.log import Log
-from cardprof.results.trace.records import STACK, StackEnd
+from cardprof.results.trace.records import FRAME, STACK, StackEnd
 from cardprof.symbols.model import Explanation, Kind, Module
 
 NO_STACK = "[no launch stack]"
 _HEADER_WORDS = STACK.size // 8
+_FRAME_WORDS = FRAME.itemsize // 8
 _UNKNOWN = -1
 _END_OF_TIME = 1 << 62
 _NOWHERE = Module(Kind.UNMAPPED)
@@ -51,6 +54,7 @@ class Tree:
     locate: Callable[[Module, int], int]
     extend: Callable[[Array, Array, Array], Array]  # As RowWriter's.
     past_of: Callable[[Image], Past | None]
+    python: PythonCodes
     _marks: dict[Explanation, int] = field(default_factory=dict)
 
     def marked(self, why: Explanation) -> int:
@@ -76,10 +80,10 @@ def _parsed(words: Array, log: Log) -> list[_Logged]:
     while at + _HEADER_WORDS <= len(words):
         number, name, time_ns, count, end = STACK.unpack_from(words.data, 8 * at)
         first = at + _HEADER_WORDS
-        if not number or first + count > len(words) or end > max(StackEnd):
+        if not number or first + count * _FRAME_WORDS > len(words) or end > max(StackEnd):
             break
-        at = first + count
-        stacks[number] = _Logged(number, name, time_ns, end, words[first:at][::-1])
+        at = first + count * _FRAME_WORDS
+        stacks[number] = _Logged(number, name, time_ns, end, words[first:at].view(FRAME)[::-1])
     if at < len(words):
         log.tally["damaged"] += 1
     return sorted(stacks.values(), key=lambda stack: stack.time_ns)
@@ -88,8 +92,10 @@ def _parsed(words: Array, log: Log) -> list[_Logged]:
 class Stacks:
     """One log's stacks."""
 
-    def __init__(self, log: Log, tree: Tree, past: Past | None) -> None:
+    def __init__(self, log: Log, events: Array, tree: Tree, past: Past | None) -> None:
         self._tree = tree
+        for text in events["name"][events["kind"] == records.Kind.PYTHON_CODE].tolist():
+            tree.python.describe(log.content(text) or b"")
         self._logged = _parsed(log.take(Trace.STACKS)[0], log)
         ids = np.array([stack.id for stack in self._logged], np.int64)
         self._order = np.argsort(ids)
@@ -150,11 +156,19 @@ class _Versions:
         self._tree, self._past = tree, past
         self._firsts: list[int] = []  # Each stack's first version.
         self._later: dict[int, list[tuple[int, int]]] = {}  # By stack: times and versions.
-        frames = np.concatenate([np.empty(0, np.uint64), *(stack.frames for stack in logged)])
-        # A frame is known by its address's place among the distinct ones.
-        self._addresses, self._frames = np.unique(frames, return_inverse=True)
+        frames = np.concatenate([np.empty(0, FRAME), *(stack.frames for stack in logged)])
         self._bounds = np.cumsum([0, *(len(stack.frames) for stack in logged)])
-        self._location_now = np.full(len(self._addresses), _UNKNOWN)
+        # A frame is known by its number among the distinct ones, of which the native come first.
+        is_python = frames["is_python"] != 0
+        self._addresses, native = np.unique(frames["place"][~is_python], return_inverse=True)
+        keys, codes = np.unique(frames["place"][is_python], return_inverse=True)
+        lines, python = np.unique(codes << 32 | frames["line"][is_python], return_inverse=True)
+        self._frames = np.empty(len(frames), np.intp)
+        self._frames[~is_python], self._frames[is_python] = native, python + len(self._addresses)
+        modules = list(map(tree.python.module, keys.tolist()))
+        of_python = [tree.locate(modules[n >> 32], n & 0xFFFFFFFF) for n in lines.tolist()]
+        self._location_now = np.array([_UNKNOWN] * len(self._addresses) + of_python, np.int64)
+        self._is_interpreter = np.zeros(len(self._location_now), bool)
 
         changes = past.rewind()[::-1] if past and logged else []
         for place, stack in enumerate(logged):
@@ -180,15 +194,18 @@ class _Versions:
         frames = self._frames[self._bounds[place] : self._bounds[place + 1]]
         for frame in frames[self._location_now[frames] == _UNKNOWN].tolist():
             self._location_now[frame] = self._location(frame)
+        if (frames >= len(self._addresses)).any():  # Python's frames stand for its interpreter's.
+            frames = frames[~self._is_interpreter[frames]]
         self.stacks.append(place)
         self.locations.append(self._location_now[frames])
         return len(self.stacks) - 1
 
     def _location(self, frame: int) -> int:
+        """Returns a native frame's present location, and notes whether it is the interpreter's."""
         address = int(self._addresses[frame])
-        return self._tree.locate(
-            *(self._past.place(address) if self._past else (_NOWHERE, address))
-        )
+        module, offset = self._past.place(address) if self._past else (_NOWHERE, address)
+        self._is_interpreter[frame] = self._tree.python.hides(module)
+        return self._tree.locate(module, offset)
 
     def _apply(self, changed: Changed) -> None:
         """Applies a change, and makes new versions of the stacks so far that it affects."""
