@@ -20,7 +20,14 @@ struct log_header {
     uint64_t consumed;  // Moved by the agent that launched the process, and by no other.
 };
 
-enum log_kind { LOG_METHOD = 1, LOG_METHOD_UNLOAD, LOG_OBJECT, LOG_RANGE_UNLOAD, LOG_GDB_OBJECT };
+enum log_kind {
+    LOG_METHOD = 1,
+    LOG_METHOD_UNLOAD,
+    LOG_OBJECT,
+    LOG_RANGE_UNLOAD,
+    LOG_GDB_OBJECT,
+    LOG_KERNEL_RUN,
+};
 
 struct log_record {
     uint32_t kind;
@@ -39,6 +46,11 @@ struct log_method {
 // LOG_GDB_OBJECT is as LOG_OBJECT, for an object that came through GDB's JIT interface.
 struct log_section {
     uint64_t address, size, file_offset, object_size;
+};
+
+// A kernel whose code is never announced has just ended. Its name follows.
+struct log_kernel_run {
+    uint64_t enqueued_ns, queue;
 };
 
 struct log_part {

@@ -141,6 +141,8 @@ __attribute__((flatten)) void enqueue(struct call *call) {
         .correlation = call->stack,
     };
     if (shape->purpose == KERNEL) describe_kernel(call, &command);
+    if (queue->is_llvmpipe && shape->purpose == KERNEL && call->number != AT_clEnqueueNativeKernel)
+        log_when_run(held, call->a[1], &command);
     if (shape->purpose == MAP || shape->purpose == UNMAP) follow_mapping(call, &command);
     int is_blocking = shape->blocking && (uint32_t)call->a[shape->blocking];
     if (pending_add(queue, held, event != NULL, &command) && is_blocking) pending_collect(queue);

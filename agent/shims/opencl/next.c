@@ -1,5 +1,6 @@
 // Makes calls into the next layer, or into the loader: the program's calls, and the shim's own.
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim.h"
 
@@ -50,4 +51,14 @@ char *ask_whole(enum call_number query, word object, word device, word what, siz
     if (answer && !(int32_t)invoke(next[query], a)) return answer;
     free(answer);
     return NULL;
+}
+
+int is_of_platform(word device, const char *text) {
+    word platform = 0;
+    size_t size;
+    if (ASK_FOR(clGetDeviceInfo, platform, device, OCL_DEVICE_PLATFORM)) return 0;
+    char *name = ask_whole(AT_clGetPlatformInfo, platform, 0, OCL_PLATFORM_NAME, &size);
+    int found = name && strstr(name, text);
+    free(name);
+    return found;
 }

@@ -13,15 +13,7 @@
 #define WORD "overloadable"
 #define MACRO "-D" WORD "=" WORD ",nodebug"
 
-int is_pocl(word device) {
-    word platform = 0;
-    size_t size;
-    if (ASK_FOR(clGetDeviceInfo, platform, device, OCL_DEVICE_PLATFORM)) return 0;
-    char *name = ask_whole(AT_clGetPlatformInfo, platform, 0, OCL_PLATFORM_NAME, &size);
-    int found = name && strstr(name, "Portable Computing Language");
-    free(name);
-    return found;
-}
+int is_pocl(word device) { return is_of_platform(device, "Portable Computing Language"); }
 
 // Sets the int at `breaks` if the text has the macro's word anywhere but in `__attribute__((`.
 static void check_text(void *breaks, const char *path, const char *text, size_t size) {

@@ -28,6 +28,7 @@ SELDOM static struct queue *describe(word handle) {
     size_t size;
     char *text = ask_whole(AT_clGetDeviceInfo, device, 0, OCL_DEVICE_NAME, &size);
     text_id device_name = name_id(text);
+    int on_llvmpipe = is_llvmpipe(device, text);
     free(text);
 
     objects_lock();
@@ -43,6 +44,7 @@ SELDOM static struct queue *describe(word handle) {
         object_put(OBJECT_DEVICE, device, (struct note){queue->device, 0});
         queue->number = ++queue_count, queue->device_name = device_name;
         queue->is_out_of_order = properties & OCL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
+        queue->is_llvmpipe = on_llvmpipe;
         free(queue->asked);
         queue->asked = NULL, queue->asked_size = queue->hides_profiling = 0;
     }

@@ -39,6 +39,12 @@ text_id call_name(enum call_number number);
 // A query's whole answer, followed by a NUL, for the caller to free. NULL if there is none.
 // `device` is 0 for the queries that take none.
 char *ask_whole(enum call_number query, word object, word device, word what, size_t *size);
+// Returns whether the name of the device's platform has this text in it.
+int is_of_platform(word device, const char *text);
+
+// llvmpipe.c
+int is_llvmpipe(word device, const char *device_name);
+void log_when_run(word event, word kernel, const struct trace_command *command);
 
 // objects.c: the shim's notes on the program's handles. All need the lock.
 enum object_kind { OBJECT_QUEUE, OBJECT_DEVICE, OBJECT_KERNEL, OBJECT_EVENT, OBJECT_MAPPING };
@@ -60,7 +66,7 @@ struct queue {
     struct pending *first, *last;
     uint32_t number, device, enqueued;
     text_id device_name;
-    int is_out_of_order, hides_profiling;
+    int is_out_of_order, hides_profiling, is_llvmpipe;
     word *asked;  // The program's list of properties, if the runtime was given another.
     size_t asked_size;
 };

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from cardprof.analysis.notes.wording import quoted_path, some
 from cardprof.analysis.table import percent
 from cardprof.results.result import Result
-from cardprof.symbols.model import DYNAMIC, GPU_CODE
+from cardprof.symbols.model import DYNAMIC, GPU_CODE, NO_SPLIT_UNIT
 
 
 def naming_note(result: Result, unnamed_share: float) -> str:
@@ -36,6 +36,12 @@ def missing_line_notes(result: Result, only: Collection[str] | None = None) -> l
                 by_problem.setdefault(problem, []).append(module)
     notes = []
     for problem, modules in by_problem.items():
+        if problem.startswith(NO_SPLIT_UNIT):
+            notes.append(
+                f"No inlined frames for {some(modules)}: {problem}. Give `cardprof resolve` its "
+                "folder with `--search-dir runtime=DIR`."
+            )
+            continue
         note = f"No lines for {some(modules)}: {problem}."
         if set(modules) - {GPU_CODE, DYNAMIC}:
             note += " Compile with -g, or give `cardprof resolve` the debug files."
