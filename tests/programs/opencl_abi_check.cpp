@@ -36,5 +36,10 @@ static_assert(CL_PROFILING_COMMAND_START == OCL_PROFILING_COMMAND_QUEUED + 2);
 static_assert(agrees(clEnqueueMemcpyINTEL_fn(), 8, STATUS_RETURNED));
 static_assert(agrees(clEnqueueMemFillINTEL_fn(), 8, STATUS_RETURNED));
 static_assert(agrees(clEnqueueMemsetINTEL_fn(), 7, STATUS_RETURNED));
+static_assert(agrees(clCreateCommandBufferKHR_fn(), 4, STATUS_LAST));
+static_assert(agrees(clRetainCommandBufferKHR_fn(), 1, STATUS_RETURNED));
+static_assert(agrees(clReleaseCommandBufferKHR_fn(), 1, STATUS_RETURNED));
+static_assert(agrees(clCommandNDRangeKernelKHR_fn(), 12, STATUS_RETURNED));
+static_assert(agrees(clEnqueueCommandBufferKHR_fn(), 6, STATUS_RETURNED));
 
 int main() {}

@@ -110,6 +110,7 @@ enum command_purpose {
 };
 
 struct trace_command {
+    // A KERNEL without dimensions is a run of an OpenCL command buffer, with size[0] launches.
     uint8_t purpose, dimensions;
     int16_t status;  // Negative if it failed, or if the runtime gave no times.
     text_id name, device_name;

@@ -22,6 +22,11 @@ enum call_number {
     AT_clEnqueueMemcpyINTEL = DISPATCH_ENTRIES,
     AT_clEnqueueMemFillINTEL,
     AT_clEnqueueMemsetINTEL,
+    AT_clCreateCommandBufferKHR,
+    AT_clRetainCommandBufferKHR,
+    AT_clReleaseCommandBufferKHR,
+    AT_clCommandNDRangeKernelKHR,
+    AT_clEnqueueCommandBufferKHR,
     CALL_COUNT
 };
 

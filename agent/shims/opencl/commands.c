@@ -115,6 +115,20 @@ static void follow_mapping(const struct call *call, struct trace_command *comman
     objects_unlock();
 }
 
+struct trace_command command_of(const struct call *call, const struct queue *queue,
+                                enum command_purpose purpose) {
+    return (struct trace_command){
+        .purpose = purpose,
+        .name = call_name(call->number),
+        .device_name = queue->device_name,
+        .device = queue->device,
+        .queue = queue->number,
+        .tid = trace_tid(),
+        .enqueued_ns = call->start_ns,
+        .correlation = call->stack,
+    };
+}
+
 __attribute__((flatten)) void enqueue(struct call *call) {
     const struct shape *shape = &shapes[call->number];
     word own_event = 0, *event = (word *)call->a[shape->event];
@@ -129,21 +143,12 @@ __attribute__((flatten)) void enqueue(struct call *call) {
     word held = event ? *event : own_event;
     if (!queue || !held || (event && ASK(clRetainEvent, held))) return;
 
-    struct trace_command command = {
-        .purpose = shape->purpose,
-        .name = call_name(call->number),
-        .device_name = queue->device_name,
-        .device = queue->device,
-        .queue = queue->number,
-        .tid = trace_tid(),
-        .enqueued_ns = call->start_ns,
-        .size = {bytes_of(call, shape)},
-        .correlation = call->stack,
-    };
+    struct trace_command command = command_of(call, queue, shape->purpose);
+    command.size[0] = bytes_of(call, shape);
     if (shape->purpose == KERNEL) describe_kernel(call, &command);
     if (queue->is_llvmpipe && shape->purpose == KERNEL && call->number != AT_clEnqueueNativeKernel)
         log_when_run(held, call->a[1], &command);
     if (shape->purpose == MAP || shape->purpose == UNMAP) follow_mapping(call, &command);
     int is_blocking = shape->blocking && (uint32_t)call->a[shape->blocking];
-    if (pending_add(queue, held, event != NULL, &command) && is_blocking) pending_collect(queue);
+    if (pending_add(queue, held, event != NULL, 0, &command) && is_blocking) pending_collect(queue);
 }

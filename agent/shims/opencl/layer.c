@@ -32,6 +32,11 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clLinkProgram] = build_program,
     [AT_clGetProgramBuildInfo] = get_build_info,
     [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
+    [AT_clCreateCommandBufferKHR] = create_command_buffer,
+    [AT_clRetainCommandBufferKHR] = retain_command_buffer,
+    [AT_clReleaseCommandBufferKHR] = release_command_buffer,
+    [AT_clCommandNDRangeKernelKHR] = record_kernel,
+    [AT_clEnqueueCommandBufferKHR] = enqueue_command_buffer,
 };
 
 static word traced(struct call *call) {

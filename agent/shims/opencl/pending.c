@@ -13,12 +13,21 @@
 struct pending {
     struct pending *previous, *next;
     struct queue *queue;
-    word event;
+    word event, opening;
     int is_shared, is_taken;  // The thread that has taken it is the only one that may unlink it.
     struct trace_command command;
 };
 
 static size_t pending_count;  // Changed under the lock, and read without it.
+
+SELDOM static int32_t start_after_opening(struct pending *pending) {
+    uint64_t *times = pending->command.device_ns, opened = 0;
+    int32_t error =
+        ASK_FOR(clGetEventProfilingInfo, times[0], pending->opening, OCL_PROFILING_COMMAND_QUEUED)
+            ?: ASK_FOR(clGetEventProfilingInfo, opened, pending->opening, OCL_PROFILING_COMMAND_END);
+    if (opened && opened < times[2]) times[2] = opened;
+    return error;
+}
 
 static int record_if_ended(struct pending *pending) {
     struct trace_command *command = &pending->command;
@@ -36,6 +45,7 @@ static int record_if_ended(struct pending *pending) {
     for (int i = 0; i < 3 && !error; i++)
         error = ASK_FOR(clGetEventProfilingInfo, times[i], pending->event,
                         OCL_PROFILING_COMMAND_QUEUED + i);
+    if (pending->opening && !error) error = start_after_opening(pending);
     command->status = error, command->seen_ns = monotonic_ns();
     trace_command(command);
     return 1;
@@ -66,11 +76,16 @@ static void sweep(struct queue *queue, int is_thorough, struct pending **ended) 
         if (!try_one(pending, &pending, ended) && !(is_thorough && queue->is_out_of_order)) break;
 }
 
+static void release_events(word event, word opening) {
+    ASK(clReleaseEvent, event);
+    if (opening) ASK(clReleaseEvent, opening);
+}
+
 static void unlock_and_release(struct pending *ended) {
     objects_unlock();
     for (struct pending *pending; (pending = ended); free(pending)) {
         ended = pending->next;
-        ASK(clReleaseEvent, pending->event);
+        release_events(pending->event, pending->opening);
     }
 }
 
@@ -98,14 +113,14 @@ void pending_collect_event(word event) {
 // Registered this late so that it runs before the runtime's own exit handlers.
 static void register_exit(void) { atexit(collect_at_exit); }
 
-int pending_add(struct queue *queue, word event, int is_shared,
+int pending_add(struct queue *queue, word event, int is_shared, word opening,
                 const struct trace_command *command) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_exit);
     struct pending *pending = malloc(sizeof *pending), *ended = NULL;
-    if (!pending) return ASK(clReleaseEvent, event), 0;
+    if (!pending) return release_events(event, opening), 0;
     objects_lock();
-    *pending = (struct pending){queue->last, NULL, queue, event, is_shared, 0, *command};
+    *pending = (struct pending){queue->last, NULL, queue, event, opening, is_shared, 0, *command};
     *(queue->last ? &queue->last->next : &queue->first) = pending;
     queue->last = pending;
     if (is_shared) object_put(OBJECT_EVENT, event, (struct note){(word)pending, 0});

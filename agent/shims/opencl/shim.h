@@ -6,10 +6,15 @@
 #include "stack/stack.h"
 
 // The extensions that are traced, in the form of calls.h.
-#define EXTENSIONS                               \
-    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED)  \
-    CALL(, clEnqueueMemFillINTEL, 8, RETURNED) \
-    CALL(, clEnqueueMemsetINTEL, 7, RETURNED)
+#define EXTENSIONS                                  \
+    CALL(, clEnqueueMemcpyINTEL, 8, RETURNED)       \
+    CALL(, clEnqueueMemFillINTEL, 8, RETURNED)      \
+    CALL(, clEnqueueMemsetINTEL, 7, RETURNED)       \
+    CALL(, clCreateCommandBufferKHR, 4, LAST)       \
+    CALL(, clRetainCommandBufferKHR, 1, RETURNED)   \
+    CALL(, clReleaseCommandBufferKHR, 1, RETURNED)  \
+    CALL(, clCommandNDRangeKernelKHR, 12, RETURNED) \
+    CALL(, clEnqueueCommandBufferKHR, 6, RETURNED)
 
 // One call by the program. A hook may change the arguments before it passes the call on.
 struct call {
@@ -47,7 +52,14 @@ int is_llvmpipe(word device, const char *device_name);
 void log_when_run(word event, word kernel, const struct trace_command *command);
 
 // objects.c: the shim's notes on the program's handles. All need the lock.
-enum object_kind { OBJECT_QUEUE, OBJECT_DEVICE, OBJECT_KERNEL, OBJECT_EVENT, OBJECT_MAPPING };
+enum object_kind {
+    OBJECT_QUEUE,
+    OBJECT_DEVICE,
+    OBJECT_KERNEL,
+    OBJECT_EVENT,
+    OBJECT_MAPPING,
+    OBJECT_COMMAND_BUFFER,
+};
 struct note {
     word first, second;
 };
@@ -76,7 +88,8 @@ hook create_queue, create_queue_with_properties, get_queue_info, get_profiling_i
 
 // pending.c: commands whose times are still to come.
 // It takes over one reference to the event. `is_shared` says that the program has one too.
-int pending_add(struct queue *queue, word event, int is_shared,
+// If `opening` is not 0, it takes that event over too, and the command starts when that one ends.
+int pending_add(struct queue *queue, word event, int is_shared, word opening,
                 const struct trace_command *command);
 // Records the commands that have ended. `queue` is searched even past those that have not.
 void pending_collect(struct queue *queue);
@@ -87,10 +100,17 @@ hook collect_and_get_queue_info, get_profiling_info_and_collect;
 // commands.c
 int is_command(enum call_number number);
 hook enqueue, release_kernel;
+// Returns a command with what every call that enqueues on this queue knows of it.
+struct trace_command command_of(const struct call *call, const struct queue *queue,
+                                enum command_purpose purpose);
 
 // pocl_lines.c
 int is_pocl(word device);
 hook build_with_lines, get_build_info;
+
+// command_buffers.c
+hook create_command_buffer, retain_command_buffer, release_command_buffer;
+hook record_kernel, enqueue_command_buffer;
 
 // builds.c
 hook create_program, build_program;

@@ -23,6 +23,7 @@ from cardprof.results.trace.records import (
     CallType,
     CounterType,
     Kind,
+    Purpose,
     SpanType,
 )
 from cardprof.results.trace.stacks import Stacks, Tree
@@ -57,6 +58,7 @@ class TraceIndexer:
         self._controls: list[tuple[int, int, int]] = []
         self._thread_names: dict[tuple[int, int], str] = {}
         self._callers: set[Image] = set()  # Of OpenCL.
+        self._buffer_runs = self._buffered_launches = 0
         self._pids_by_note: dict[str, list[int]] = defaultdict(list)
         # For placing a GPU's samples, and for the derived events.
         self.sampled: list[gpu_log.SampledLog] = []
@@ -102,6 +104,7 @@ class TraceIndexer:
         self.lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
         tables.write(self._folder, finished, self.lists)
         summary.has_trace, summary.trace_losses = True, dict(tally)
+        summary.notes += notes.on_command_buffers(self._buffer_runs, self._buffered_launches)
         summary.call_notes += notes.on_failures(finished["calls"], self.lists)
 
     def _read(self, log: Log, summary: Summary, tree: Tree) -> None:
@@ -134,6 +137,9 @@ class TraceIndexer:
             of_commands = np.append(stack_ids, 0)[call_rows]
             gpus = self._read_gpu_log(vendor, context, events, tids, raw)
         else:
+            runs = raw[(raw["purpose"] == Purpose.KERNEL) & (raw["dimensions"] == 0)]
+            self._buffer_runs += len(runs)
+            self._buffered_launches += int(runs["size"][:, 0].sum())
             timeless = commands.discard_placeholders(context, raw)
             summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
         nodes = stacks.nodes(of_commands, raw["enqueued"])

@@ -43,6 +43,16 @@ def on_tally(tally: Counter[str]) -> Iterator[str]:
             yield f"{count:,} {several} were {fate}."
 
 
+def on_command_buffers(runs: int, launches: int) -> Iterator[str]:
+    """Yields the note on the launches that have no row of their own, if any buffer ran."""
+    if runs:
+        yield (
+            f"{counted(launches, 'kernel')} ran in {counted(runs, 'run')} of OpenCL command "
+            "buffers. The runtime times only a whole run, so each run is shown as one launch, "
+            "named after its kernels, and includes its copies."
+        )
+
+
 def on_failures(calls: Columns, lists: Lists) -> Iterator[str]:
     """Yields a note on the calls that failed, and one on the builds that did."""
     failed = calls["status"] < 0
