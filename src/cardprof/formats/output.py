@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from cardprof.analysis.notes import derived
 from cardprof.analysis.notes.recording import recording_notes
+from cardprof.analysis.profile import derived_notes
 from cardprof.analysis.select.selection import Selected, Selection, event_names
 from cardprof.common.atomic import replacing
 from cardprof.common.errors import CardprofError
@@ -40,8 +40,8 @@ def notes_on(result: Result, selection: Selection, selected: Selected) -> list[s
     exported = f"Exported {counted(selected.count, 'sample')} of {selected.event or 'no event'}."
     notes = [*recording_notes(result), *selected.notes]
     if selected.derived:
-        exported = f"Exported {derived.amount(selected)}."
-        notes += [*derived.of_event(selected), *derived.gap_notes(result, selected)]
+        exported = f"Exported {derived_notes.amount(selected)}."
+        notes += [*derived_notes.of_event(selected), *derived_notes.gap_notes(result, selected)]
     if others and not selection.event:
         exported += f" --event chooses {', '.join(others)}."
     return [*notes, exported]

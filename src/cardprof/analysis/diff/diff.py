@@ -9,9 +9,9 @@ import numpy as np
 
 from cardprof.analysis.diff import diff_names, diff_noise, diff_spread
 from cardprof.analysis.diff.diff_noise import Share
-from cardprof.analysis.notes import derived
 from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.notes.wording import quoted_path
+from cardprof.analysis.profile import derived_notes
 from cardprof.analysis.profile.hotspots import hotspots
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.selection import Selection, event_names, select
@@ -148,7 +148,7 @@ def diff(
     is_time = any(e.is_time for summary in summaries for e in summary.events if e.name == event)
     extent = f"{old.selected.count:,} to {counted(new.selected.count, 'sample')}"
     if old.selected.derived:
-        extent = f"{derived.time_of(old.selected)} to {derived.time_of(new.selected)}"
+        extent = f"{derived_notes.time_of(old.selected)} to {derived_notes.time_of(new.selected)}"
     amount = Unit.NANOSECONDS if is_time else Unit.COUNT
     if absolute:
         measures = [*_pair("period", amount), Column("change", "Change", amount)]

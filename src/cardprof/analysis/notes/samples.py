@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from cardprof.analysis.notes import derived
 from cardprof.analysis.notes.losses import lost_samples
 from cardprof.analysis.notes.names import missing_line_notes, naming_note
 from cardprof.analysis.notes.wording import for_each_card, was_or_were
+from cardprof.analysis.profile import derived_notes
 from cardprof.analysis.profile.unnamed import unnamed
 from cardprof.analysis.select.selection import Selected, Selection, event_names
 from cardprof.analysis.sums.sums import sums
@@ -28,12 +28,15 @@ def sample_notes(
     scope = "Shares are of the selected" if selection.is_partial else "Shares are of all"
     choice = f" --event chooses {', '.join(others)}." if others else ""
     if selected.derived:
-        notes += [f"{scope} {derived.amount(selected)}.{choice}", *derived.of_event(selected)]
+        notes += [
+            f"{scope} {derived_notes.amount(selected)}.{choice}",
+            *derived_notes.of_event(selected),
+        ]
         if selection.inline or "line" in keys:
             by_module = (sums(samples, ["module"], totals=True) for samples in selected.cards)
             modules = {values[0] for summed in by_module for values, *_ in summed.entries()}
             notes += missing_line_notes(result, modules)
-        return notes + derived.gap_notes(result, selected)
+        return notes + derived_notes.gap_notes(result, selected)
     notes.append(
         f"{scope} {counted(selected.count, 'sample')} of {selected.event}.{choice}"
         if selected.count or selection.is_partial
