@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cardprof.results import variants
+from cardprof.results.outliers import slow_commands
 from cardprof.results.trace import gpu_log
-from cardprof.results.trace.arrays import Array, groups, outliers, translated
+from cardprof.results.trace.arrays import Array, groups, translated
 from cardprof.results.trace.context import Context, numbered
 from cardprof.results.trace.log import LOST_NAME, NO_NAME
 from cardprof.results.trace.records import Purpose
@@ -19,9 +19,6 @@ _LONGEST_NS = 1 << 50
 _DEVICE_TIMES = ("queued", "submitted", "start", "end")
 _COARSEST_TICK_NS = 20_000_000
 _YOUNGEST_CLOCK_NS = 1000  # Even a clock that starts with its context is older at the first end.
-_FEWEST_ALIKE = 8  # So many launches of like duration are a cluster, if they are not rare too.
-_RARE_SHARE = 0.01
-_LIKE_DURATION = 1.25
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -167,26 +164,6 @@ def completed(table: Columns, lists: Lists) -> Columns:
         rows = rows[np.argsort(starts[rows], kind="stable")]
         busy_until = np.maximum.accumulate(np.concatenate([starts[rows[:1]], ends[rows[:-1]]]))
         table["exclusive"][rows] = np.maximum(ends[rows] - np.maximum(starts[rows], busy_until), 0)
-    table["is_slow"] = _outliers(table, lists)
+    table["is_slow"] = slow_commands(table, lists)
     order = np.lexsort((ends - starts, table["name"], table["purpose"]))
     return {name: column[order] for name, column in table.items()}
-
-
-def _outliers(table: Columns, lists: Lists) -> Array:
-    """Returns which commands took unusually long for their code, sizes, device and stack.
-
-    Even so, one call may serve problems of several sizes, and each of those makes a cluster.
-    """
-    like = variants.of_commands(table, lists)[0].astype(np.uint64)
-    for name in ("name", "shape", "device", "bytes", "node"):
-        like = (like ^ like >> np.uint64(29)) * _MIX + table[name]
-    durations = table["end"] - table["start"]
-    is_slow = outliers(like, durations)
-    suspects = np.flatnonzero(np.isin(like, np.unique(like[is_slow])))
-    for places in groups(like[suspects]):
-        rows = suspects[places]
-        slow, ordered = rows[is_slow[rows]], np.sort(durations[rows])
-        first = np.searchsorted(ordered, durations[slow] / _LIKE_DURATION)
-        end = np.searchsorted(ordered, durations[slow] * _LIKE_DURATION, "right")
-        is_slow[slow] = end - first < max(_FEWEST_ALIKE, _RARE_SHARE * len(rows))
-    return is_slow
