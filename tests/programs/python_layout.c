@@ -47,6 +47,7 @@ int main(void) {
     FIELD(frame_locals, PyFrameObject, f_localsplus);
     FIELD(code_name, PyCodeObject, co_name);
     FIELD(code_variables, PyCodeObject, co_varnames);
+    FIELD(code_bytes, PyCodeObject, co_code);
     FIELD(type_dict, PyTypeObject, tp_dict);
     FIELD(type_mro, PyTypeObject, tp_mro);
     FIELD(dict_keys, PyDictObject, ma_keys);

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -32,8 +33,7 @@ size_t shared_file_room(size_t header_size, size_t size, size_t least) {
 }
 
 // Sends the file to the agent's socket. Linux queues the message, so this does not wait.
-static void post(int file) {
-    const char *session = getenv(SESSION_VARIABLE);
+static void post(const char *session, int file) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = session ? strlen(session) : 0;
     if (!length || length >= sizeof address.sun_path) return;
@@ -63,15 +63,15 @@ static void post(int file) {
 // Returns a new memfd, or -1. It never takes the number of a closed standard stream: the program's
 // output would then overwrite it, and a daemon could not put /dev/null there.
 static int new_memory_file(const char *name) {
-    int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int file = syscall(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);  // glibc 2.27 has it.
     if (file < 0 || file > STDERR_FILENO) return file;
     int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     close(file);
     return moved;
 }
 
-void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
-    int file = new_memory_file(name);
+// Maps and posts a new file, or closes it and returns NULL.
+static void *share(const char *session, int file, size_t size, const void *header, size_t header_size) {
     if (file < 0) return NULL;
     void *memory = MAP_FAILED;
     if (!ftruncate(file, size))
@@ -84,9 +84,22 @@ void *shared_file_create(const char *name, size_t size, const void *header, size
     madvise(memory, size, MADV_DONTDUMP);
     madvise(memory, size, MADV_DONTFORK);
     memcpy(memory, header, header_size);
-    post(file);
-    // Only executable mappings reach the side band. The file stays open for the agent to find.
+    post(session, file);
+    // Only executable mappings reach the side band.
     void *beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
     if (beacon != MAP_FAILED) madvise(beacon, 1, MADV_DONTFORK);
+    return memory;
+}
+
+void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
+    // The file stays open for the agent to find.
+    return share(getenv(SESSION_VARIABLE), new_memory_file(name), size, header, header_size);
+}
+
+void *shared_file_post(const char *session, const char *name, size_t size, const void *header,
+                       size_t header_size) {
+    int file = new_memory_file(name);
+    void *memory = share(session, file, size, header, header_size);
+    if (memory) close(file);
     return memory;
 }

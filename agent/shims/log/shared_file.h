@@ -21,6 +21,11 @@ size_t shared_file_room(size_t header_size, size_t size, size_t least);
 // Returns new shared memory that starts with `header`, or NULL. Children do not inherit it.
 void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size);
 
+// Does the same, but leaves no descriptor in the program. An agent without privileges then gets the
+// file only through the socket of this session.
+void *shared_file_post(const char *session, const char *name, size_t size, const void *header,
+                       size_t header_size);
+
 // How far a time namespace puts this process's clock ahead. See common/sample_clock.py.
 extern int64_t clock_shift_ns __attribute__((visibility("hidden")));
 

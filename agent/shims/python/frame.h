@@ -10,6 +10,7 @@ enum python_gap {
     PYTHON_IN_LINUX,
     PYTHON_NO_SIGNAL,
     PYTHON_SIGNAL_TAKEN,
+    PYTHON_OTHER_EVENT,
     PYTHON_FIRST_KEY = 256,
 };
 
@@ -19,7 +20,9 @@ struct python_frame {
     // comes just inside the outermost native frame whose stack pointer is not above this. It is 0
     // under CPython 3.9, until `python_pair_frames` has set it.
     uint64_t stack_address;
-    uint32_t line, unused;
+    uint32_t line;
+    // Set in an innermost frame that is known from another instant. C may since have called Python.
+    uint32_t may_lack_callees;
 };
 
 // The code of _PyEval_EvalFrameDefault.

@@ -57,8 +57,10 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
             gap = PYTHON_UNREADABLE;
             break;
         }
-        if (details)
-            details[count] = (struct python_details){address, version >= 11 ? instruction : 0, place.is_method};
+        if (details && layout->code_bytes)
+            instruction = fetch_word(walker, code + layout->code_bytes) + BYTES_DATA +
+                          (int32_t)instruction * (version == 10 ? 2 : 1);
+        if (details) details[count] = (struct python_details){address, instruction, place.is_method};
         frames[count++] = (struct python_frame){place.key, version < 12 ? call : 0, place.line, 0};
         if (version == 10 || (version == 11 && frame[layout->frame_entry]))
             call = fetch_word(walker, call + layout->call_previous);
@@ -70,6 +72,14 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
         frames[count++] = (struct python_frame){.key = gap};
     }
     return count;
+}
+
+uint32_t python_tid_of(struct python_walker *walker, uint64_t state) {
+    const struct python_layout *layout = walker->layout;
+    uint64_t place = state + layout->thread_tid;
+    if (!layout->thread_tid) place = fetch_word(walker, state + layout->thread_pthread) + PTHREAD_TID;
+    uint32_t tid;
+    return fetch(walker, &tid, place, sizeof tid) ? tid : 0;
 }
 
 size_t python_threads(struct python_walker *walker, struct python_thread *threads, size_t room) {
@@ -86,11 +96,8 @@ size_t python_threads(struct python_walker *walker, struct python_thread *thread
          interpreter = fetch_word(walker, interpreter + next)) {
         for (uint64_t state = fetch_word(walker, interpreter + head); state && count < room && steps++ < MOST_STEPS;
              state = fetch_word(walker, state + layout->thread_next)) {
-            uint64_t place = layout->thread_tid ? state + layout->thread_tid
-                                                : fetch_word(walker, state + layout->thread_pthread) + PTHREAD_TID;
-            uint32_t tid;
-            if (fetch(walker, &tid, place, sizeof tid) && tid)
-                threads[count++] = (struct python_thread){tid, state};
+            uint32_t tid = python_tid_of(walker, state);
+            if (tid) threads[count++] = (struct python_thread){tid, state};
         }
     }
     return count;

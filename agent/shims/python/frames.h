@@ -31,6 +31,7 @@ struct python_interpreter {
     uint64_t version;               // The minor one, such as 11.
     uint64_t runtime, code_type;    // _PyRuntime and PyCode_Type.
     struct python_evaluator evaluator;
+    uint64_t runtime_size;  // Only the agent knows it.
 };
 
 #define PYTHON_CACHE_SIZE 4096
@@ -62,7 +63,7 @@ int python_open(struct python_walker *walker, const struct python_interpreter *i
 // Lists a thread's frames, innermost first, and returns their number. If the list would not be
 // whole, its last frame has one of the keys of enum python_gap. `details` may be NULL.
 struct python_details {
-    uint64_t frame, instruction;  // Their addresses. The second is 0 before 3.11.
+    uint64_t frame, instruction;  // Their addresses.
     uint32_t is_method;           // Its first parameter is called `self`.
 };
 size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct python_frame *frames,
@@ -79,6 +80,9 @@ struct python_thread {
     uint64_t tid, state;
 };
 size_t python_threads(struct python_walker *walker, struct python_thread *threads, size_t room);
+
+// Returns the tid of the thread that has this state, or 0.
+uint32_t python_tid_of(struct python_walker *walker, uint64_t thread_state);
 
 // The rest is for the walker's own process (this_process.c).
 

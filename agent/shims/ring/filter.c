@@ -34,6 +34,8 @@ struct filter {
     struct sample_layout layout;
     struct sample_ring *rings;
     size_t ring_count;
+    struct filter_hooks hooks;
+    struct sample_ring hooks_ring;
     // The filter fills one buffer while its reader has the other.
     uint8_t *filling, *taken;
     size_t filled_bytes, taken_bytes;
@@ -63,7 +65,9 @@ static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_
         if (header.type != PERF_RECORD_SAMPLE) {
             for (unsigned i = 0; i < header.size / 8u; i++) *out++ = word(record, i);
         } else if (word(record, filter->layout.task + 1) < before) {
-            out = keep_sample(&filter->map, filter->layout, record, out, &abi);
+            uint64_t *start = out;
+            out = keep_sample(&filter->map, filter->layout, record, start, &abi);
+            if (filter->hooks.context) out = filter->hooks.amend(filter->hooks.context, record, start, out);
         } else {
             break;
         }
@@ -87,12 +91,17 @@ static void do_round(struct filter *filter) {
     uint64_t settled = newest_change_time(map);
     for (size_t i = 0; i < filter->ring_count; i++)
         filter->rings[i].head = head_of(&filter->rings[i].ring);
+    if (filter->hooks.context) {
+        filter->hooks.fill_ring(filter->hooks.context);
+        filter->hooks_ring.head = head_of(&filter->hooks_ring.ring);
+    }
     read_changes(map);
     while (has_room(filter)) {
         uint64_t change_time = oldest_change_time(map);
         int are_empty = 1;
         for (size_t i = 0; i < filter->ring_count; i++)
             are_empty &= empty_ring(filter, &filter->rings[i], change_time);
+        are_empty &= empty_ring(filter, &filter->hooks_ring, change_time);
         if (are_empty && change_time > settled) {
             filter->complete_ns = now.tv_sec * 1000000000ull + now.tv_nsec;
             break;
@@ -198,6 +207,15 @@ EXPORT int cardprof_filter_ring(struct filter *filter, void *page, int descripto
     }
     pthread_mutex_unlock(&filter->lock);
     return rings && watch(filter, descriptor);
+}
+
+// Sets the filter's hooks. With no context it has none, and then uses the old ones no more.
+EXPORT void cardprof_set_hooks(struct filter *filter, const struct filter_hooks *hooks) {
+    pthread_mutex_lock(&filter->lock);
+    filter->hooks = *hooks;
+    filter->hooks_ring = (struct sample_ring){0};
+    if (hooks->context) filter->hooks_ring.ring = ring_at(hooks->page);
+    pthread_mutex_unlock(&filter->lock);
 }
 
 // Hands over the records so far, which stay valid until the next call.

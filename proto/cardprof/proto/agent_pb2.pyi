@@ -289,6 +289,8 @@ class Plan(_message.Message):
     GPU_FIELD_NUMBER: _builtins.int
     JIT_LINES_FIELD_NUMBER: _builtins.int
     GRACE_S_FIELD_NUMBER: _builtins.int
+    NO_PYTHON_FRAMES_FIELD_NUMBER: _builtins.int
+    INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -311,6 +313,9 @@ class Plan(_message.Message):
     """Also set the variables that give lines but change the generated code."""
     grace_s: _builtins.float
     """How long a launched program has between an unattended stop and SIGKILL. Absent means 120."""
+    no_python_frames: _builtins.bool
+    interpreter_frames: _builtins.bool
+    """Keep CPython's own C frames between the Python frames."""
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -349,10 +354,12 @@ class Plan(_message.Message):
         gpu: _raw_pb2.GpuSampling | None = ...,
         jit_lines: _builtins.bool = ...,
         grace_s: _builtins.float | None = ...,
+        no_python_frames: _builtins.bool = ...,
+        interpreter_frames: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_s: _TypeAlias = _typing.Literal["grace_s"]  # noqa: Y015
     _WhichOneofArgType__grace_s: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s"]  # noqa: Y015

@@ -29,6 +29,8 @@ def record(
     env: Mapping[str, str] | None = None,
     no_inject: bool = False,
     jit_lines: bool = False,
+    no_python_frames: bool = False,
+    interpreter_frames: bool = False,
     pid: int | None = None,
     all: bool = False,
 ) -> Result:
@@ -55,6 +57,8 @@ def record(
         variables=tuple(f"{name}={value}" for name, value in (env or {}).items()),
         no_inject=no_inject,
         jit_lines=jit_lines,
+        no_python_frames=no_python_frames,
+        interpreter_frames=interpreter_frames,
         pid=pid,
         all_processes=all,
         is_host_command=bool(command and (pid or all)),

@@ -39,6 +39,8 @@ def plan_of(request: Request) -> Plan:
         grace_s=request.grace_s,
         no_inject=request.no_inject,
         jit_lines=request.jit_lines,
+        no_python_frames=request.no_python_frames,
+        interpreter_frames=request.interpreter_frames,
         starts_paused=request.start_paused,
     )
     if request.pid:

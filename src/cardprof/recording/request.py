@@ -36,6 +36,8 @@ class Request:
     variables: tuple[str, ...] = ()
     no_inject: bool = False
     jit_lines: bool = False
+    no_python_frames: bool = False
+    interpreter_frames: bool = False
     start_paused: bool = False
     detach: bool = False
     pid: int | None = None

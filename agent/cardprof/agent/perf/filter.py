@@ -26,12 +26,25 @@ class _Output(ctypes.Structure):
     )
 
 
+class Hooks(ctypes.Structure):
+    """The `struct filter_hooks` of filter.h."""
+
+    _fields_ = tuple((name, c_void_p) for name in ("context", "page", "fill_ring", "amend"))
+
+
 _library = ctypes.CDLL(native_path("libcardprof_ring.so"), use_errno=True)
 _library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int)
 _library.cardprof_new_filter.restype = c_void_p
 _library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int)
 _library.cardprof_take_samples.argtypes = (c_void_p, c_int, ctypes.POINTER(_Output))
+_library.cardprof_set_hooks.argtypes = (c_void_p, ctypes.POINTER(Hooks))
 _library.cardprof_free_filter.argtypes = (c_void_p,)
+
+
+def fields_of(sample_type: int) -> tuple[int, int]:
+    """Returns which words of a sample hold its pid and tid, and the size of its call chain."""
+    task, chain = (1 + (sample_type & f).bit_count() for f in (_BEFORE_TASK, _BEFORE_CHAIN))
+    return task, chain
 
 
 class Filtered(NamedTuple):
@@ -52,7 +65,7 @@ class Filter:
     def __init__(self, rings: Sequence[Ring], side_band: Sequence[Ring], sample_type: int) -> None:
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         pages = (c_void_p * len(side_band))(*(ring.address for ring in side_band))
-        task, chain = (1 + (sample_type & f).bit_count() for f in (_BEFORE_TASK, _BEFORE_CHAIN))
+        task, chain = fields_of(sample_type)
         self.handle = _library.cardprof_new_filter(pages, len(pages), task, chain, self.descriptor)
         if not self.handle or not all(
             _library.cardprof_filter_ring(self.handle, ring.address, ring.descriptor)
@@ -64,6 +77,10 @@ class Filter:
                 f"the agent cannot start a thread to read samples ({cause}); raise its limits on "
                 "threads, memory and open files"
             )
+
+    def set_hooks(self, hooks: Hooks) -> None:
+        """Lets C code add and change samples. Empty hooks end that."""
+        _library.cardprof_set_hooks(self.handle, hooks)
 
     def take(self, is_last: bool = False) -> Filtered:
         """Returns the records so far. If `is_last`, it first empties the rings itself."""

@@ -23,7 +23,10 @@ class Interpreter(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_uint64)
-        for name in ("version", "runtime", "code_type", "evaluator_start", "evaluator_size")
+        for name in (
+            *("version", "runtime", "code_type", "evaluator_start", "evaluator_size"),
+            "runtime_size",
+        )
     )
 
 
@@ -64,10 +67,9 @@ def _in_file(file: int, mapping: Mapping, name: str) -> Interpreter | None:
     if (version := _minor_version(file, headers, name)) not in KNOWN_VERSIONS:
         return None
     bias = mapping.start - mapping.file_offset + code.offset - code.address
-    evaluator = found[-1]
-    return Interpreter(
-        version, *(bias + span.start for span in found), evaluator.stop - evaluator.start
-    )
+    addresses = (bias + span.start for span in found)
+    runtime_size, _, evaluator_size = (span.stop - span.start for span in found)
+    return Interpreter(version, *addresses, evaluator_size, runtime_size)
 
 
 def _minor_version(file: int, headers: ElfHeaders, name: str) -> int:

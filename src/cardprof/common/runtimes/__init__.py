@@ -14,7 +14,8 @@ COLLECTOR_VARIABLES = ("INTEL_LIBITTNOTIFY64", "INTEL_JIT_PROFILER64")
 # Shims map their logs as code, so that the side band shows the agent where they are.
 COLLECTOR_LOG = b"/memfd:cardprof-code-log"
 TRACE_LOG = b"/memfd:cardprof-trace-"  # And the session's name.
-SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG)
+PYTHON_LOG = b"/memfd:cardprof-python-"  # Likewise.
+SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG, PYTHON_LOG)
 SESSION_VARIABLE = "CARDPROF_SESSION"
 KEEP_BINARIES_VARIABLE = "CARDPROF_KEEP_BINARIES"  # Also from a runtime that must compile them.
 

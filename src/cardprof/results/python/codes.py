@@ -38,6 +38,11 @@ _GAPS = {
         "sending it",
         "leave SIGURG alone in the program",
     ),
+    6: (
+        "other event: only the first event's samples have the Python frames of their own instant, "
+        "and only if it is cycles or a clock, at up to 10,000 Hz",
+        "record again with the default event and rate",
+    ),
 }
 _UNDESCRIBED = (
     "lost: the record with this Python function's name is missing",

@@ -1,4 +1,5 @@
 // Decodes samples, and offers Python the functions that change the decoder's state.
+#include "python.h"
 #include "sample.h"
 #include "sites.h"
 #include "unwind.h"
@@ -54,9 +55,9 @@ EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layo
 // The next two run inside a callback, across which nothing may jump. They cannot fail, because the
 // C code that asked has already made room.
 EXPORT uint32_t cardprof_add_region(struct decoder *decoder, uint64_t first, uint64_t last,
-                                    uint64_t bias, uint32_t module, int is_unmapped) {
+                                    uint64_t bias, uint32_t module, int flags) {
     decoder->regions.at[decoder->regions.size] =
-        (struct region){first, last, bias, module, 0, is_unmapped, 1};
+        (struct region){first, last, bias, module, 0, !!(flags & REGION_UNMAPPED), !!(flags & REGION_FOLDED), 1};
     return decoder->regions.size++;
 }
 
@@ -126,7 +127,10 @@ static struct move move_to(struct decoder *decoder, uint32_t number, const struc
     for (uint32_t depth = shared; depth < size; depth++) {
         struct frame frame = last->frames[depth] = frames[size - 1 - depth];
         struct site site = {.location = CUT_LOCATION};
-        if (frame.space != GAP_SPACE) site = site_at(decoder, frame.space, frame.address);
+        if (is_python(frame))
+            site.location = python_location(decoder, frame);
+        else if (frame.space != GAP_SPACE)
+            site = site_at(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         if (depth == skipped && depth + 1 < size && decoder->regions.at[site.region].is_unmapped)
             skipped++;
@@ -152,6 +156,7 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
         int has_gap, is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size, &has_gap);
+        is_whole = merge_python_frames(decoder, (const uint8_t *)(uintptr_t)records[row], frames, &size, is_whole);
         out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
         out->location[row] = decoder->added.at[decoder->added.size - 1];
         tally->cut += out->move[row].is_cut || has_gap;

@@ -5,7 +5,7 @@
 // region) until Python retires it. Samples must therefore be decoded in order of time.
 //
 // Calls run one way: decoder.c > unwind.c > unwind_chain.c > unwind_rules.c > sites.c > table.c,
-// and decoder.c, rings.c > sample.c.
+// decoder.c > python.c > sites.c, and decoder.c, rings.c > sample.c.
 #pragma once
 #include "../../../../../agent/shims/ring/sparse.h"
 #include "moves.h"
@@ -23,10 +23,11 @@ struct layout {
     uint64_t sample_type, read_format, branch_sample_type, register_mask, period;
 };
 
+enum region_flag { REGION_UNMAPPED = 1, REGION_FOLDED = 2 };
 struct region {
     uint64_t first, last, bias;  // A location's offset is its address minus the bias.
     uint32_t module;
-    uint32_t space : 30, is_unmapped : 1, is_live : 1;
+    uint32_t space : 29, is_unmapped : 1, is_folded : 1, is_live : 1;
 };
 
 // How to get from a frame's registers to its caller's, in DWARF's register numbers.

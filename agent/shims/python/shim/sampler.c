@@ -1,0 +1,155 @@
+// The signal handler, which logs the interrupted thread's registers, stack and Python frames.
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "log/shared_file.h"
+#include "shim.h"
+
+#define PAGE_BYTES 4096  // No machine's pages are smaller.
+#define CHECKED_PAGES 256
+#define LARGEST_SAMPLE \
+    (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + PYTHON_STACK_BYTES)
+
+extern void *__libc_stack_end;
+
+// What a handler needs to write to one of the log's lanes.
+struct lane {
+    char is_busy, is_open;
+    unsigned number;
+    uint64_t checked[CHECKED_PAGES];  // Pages that were readable during this sample.
+    struct python_frame frames[PYTHON_MAX_FRAMES];
+    struct python_details details[PYTHON_MAX_FRAMES];
+    struct python_walker walker;
+};
+
+static struct lane *lanes;
+
+// Returns whether the page can be read. Linux reads this call's mask before it rejects the first
+// argument, so the call changes nothing. No sandbox forbids it, and it costs less than any other.
+static int is_readable(struct lane *lane, uint64_t page) {
+    uint64_t *checked = &lane->checked[page % CHECKED_PAGES];
+    if (*checked == page) return page != 0;
+    if (syscall(SYS_rt_sigprocmask, -1, page * PAGE_BYTES, NULL, 8) && errno != EINVAL) return 0;
+    *checked = page;
+    return page != 0;
+}
+
+static int read_checked(void *lane, void *to, uint64_t address, size_t size) {
+    if (address + size < address) return 0;
+    for (uint64_t page = address / PAGE_BYTES; page * PAGE_BYTES < address + size; page++)
+        if (!is_readable(lane, page)) return 0;
+    memcpy(to, (const void *)(uintptr_t)address, size);
+    return 1;
+}
+
+static uint64_t room_in(unsigned number) {
+    const struct python_cursor *cursor = &python_log->cursors[number];
+    uint64_t used = cursor->written - __atomic_load_n(&cursor->consumed, __ATOMIC_ACQUIRE);
+    return used < PYTHON_LANE_BYTES ? PYTHON_LANE_BYTES - used : 0;
+}
+
+static void publish(struct lane *lane, struct python_record *record, uint32_t kind, size_t size) {
+    uint64_t *written = &python_log->cursors[lane->number].written;
+    *record = (struct python_record){kind, size};
+    __atomic_store_n(written, *written + sizeof *record + (size + 7) / 8 * 8, __ATOMIC_RELEASE);
+}
+
+// Returns where a record of at most `size` bytes can be written, or NULL.
+static struct python_record *reserve(struct lane *lane, size_t size) {
+    uint8_t *ring = python_log->lanes[lane->number];
+    size_t at = python_log->cursors[lane->number].written % PYTHON_LANE_BYTES / 8 * 8;
+    size_t left = PYTHON_LANE_BYTES - at;
+    if (room_in(lane->number) < size + (left < size ? left : 0)) return NULL;
+    if (left >= size) return (struct python_record *)(ring + at);
+    publish(lane, (struct python_record *)(ring + at), PYTHON_PADDING, left - sizeof(struct python_record));
+    return (struct python_record *)ring;
+}
+
+static int log_description(void *lane, const void *description, size_t size) {
+    struct python_record *record = reserve(lane, sizeof *record + size + 7);
+    if (!record) return 0;
+    memcpy(record + 1, description, size);
+    publish(lane, record, PYTHON_DESCRIPTION, size);
+    return 1;
+}
+
+static int open_walker(struct lane *lane) {
+    lane->number = lane - lanes;
+    return lane->is_open =
+               python_open(&lane->walker, &this_interpreter, read_checked, log_description, lane);
+}
+
+int prepare_sampler(void) {
+    size_t size = PYTHON_LANES * sizeof *lanes;
+    if (lanes) munmap(lanes, size);
+    lanes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (lanes == MAP_FAILED) lanes = NULL;
+    if (lanes) madvise(lanes, size, MADV_NOHUGEPAGE);
+    return lanes && open_walker(lanes);
+}
+
+static struct lane *take_lane(void) {
+    for (unsigned number = 0; number < PYTHON_LANES; number++)
+        if (room_in(number) > 3 * LARGEST_SAMPLE &&
+            !__atomic_test_and_set(&lanes[number].is_busy, __ATOMIC_ACQUIRE))
+            return &lanes[number];
+    return NULL;
+}
+
+static void copy_registers(uint64_t *to, const mcontext_t *from) {
+#ifdef __aarch64__
+    memcpy(to, from->regs, sizeof from->regs);
+    to[PYTHON_SP] = from->sp, to[PYTHON_PC] = from->pc;
+#else
+    static const uint8_t order[PYTHON_REGISTERS] = {
+        REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_RIP,
+        REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
+    for (int i = 0; i < PYTHON_REGISTERS; i++) to[i] = from->gregs[order[i]];
+#endif
+}
+
+// Copies the stack from `start` upwards, and returns how many bytes that was.
+static size_t copy_stack(struct lane *lane, void *to, uint64_t start) {
+    // glibc keeps a thread's own structure just above its stack.
+    uint64_t thread = (uintptr_t)pthread_self();
+    uint64_t end = start < thread ? thread : (uintptr_t)__libc_stack_end + 64;
+    if (end - start <= PYTHON_STACK_BYTES && read_checked(lane, to, start, end - start))
+        return end - start;
+    // This may be a coroutine's stack, beside memory that another thread can free at any moment.
+    struct iovec local = {to, PYTHON_STACK_BYTES}, remote = {(void *)start, PYTHON_STACK_BYTES};
+    ssize_t size = process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
+    return size > 0 ? size : 0;
+}
+
+static void log_sample(struct lane *lane, int timer, const ucontext_t *context) {
+    uint64_t time_ns = monotonic_ns();
+    memset(lane->checked, 0, sizeof lane->checked);
+    if (!lane->is_open && !open_walker(lane)) return;
+    size_t count = python_walk(&lane->walker, python_this_thread(), lane->frames, lane->details,
+                               PYTHON_MAX_FRAMES);
+    struct python_record *record = reserve(lane, LARGEST_SAMPLE);
+    if (!record) return;
+    struct python_sample *sample = (struct python_sample *)(record + 1);
+    sample->time_ns = time_ns, sample->timer = timer, sample->cpu = sched_getcpu();
+    sample->frame_count = count, sample->innermost_frame = count ? lane->details[0].frame : 0;
+    copy_registers(sample->registers, &context->uc_mcontext);
+    uint64_t *at = mempcpy(sample + 1, lane->frames, count * sizeof *lane->frames);
+    for (size_t i = 0; i < count; i++) *at++ = lane->details[i].instruction;
+    size_t size = sample->stack_size = copy_stack(lane, at, sample->registers[PYTHON_SP]) / 8 * 8;
+    if (size) publish(lane, record, PYTHON_SAMPLE, (uint8_t *)at + size - (uint8_t *)sample);
+}
+
+void take_sample(int signal, siginfo_t *info, void *context) {
+    (void)signal;
+    struct lane *lane = info->si_code == POLL_IN && python_log ? take_lane() : NULL;
+    if (!lane) return;
+    int saved = errno;
+    log_sample(lane, info->si_fd, context);
+    errno = saved;
+    __atomic_clear(&lane->is_busy, __ATOMIC_RELEASE);
+}
