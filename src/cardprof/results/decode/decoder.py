@@ -21,6 +21,8 @@ from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS
 from cardprof.symbols.unwind.unwinder import Guidance, Question, Unwinder
 
 _SMALLEST_RECORD = 8
+_PYTHON_SPACE = (1 << 29) - 1  # Its addresses are keys. See c/python.h.
+_REGION_UNMAPPED, _REGION_FOLDED = 1, 2
 _COLUMN_TYPES: dict[str, Any] = COLUMNS | {"move": native.MOVE}
 
 
@@ -60,6 +62,7 @@ class Decoder:
             native.AskPlace(self._guarded(self._answer_region)),
             native.AskRule(self._guarded(self._answer_rule)),
         )
+        self.python.shows_interpreter = header.interpreter_frames
         self._unwinder.architecture = header.architecture
         machine = native.MACHINES.get(header.architecture, 0)
         self._handle = self._checked(native.new_decoder(self._questions, machine, header.max_stack))
@@ -132,6 +135,8 @@ class Decoder:
         return space << 32 | thread
 
     def _answer_region(self, space: int, address: int) -> int:
+        if space == _PYTHON_SPACE:
+            return self._add_region(address, address + 1, Owner(self.python.module(address)))
         return self.replay.region(space, address, self._add_region)
 
     def _module_number(self, module: Module) -> int:
@@ -141,8 +146,11 @@ class Decoder:
         return self.modules[module]
 
     def _add_region(self, start: int, end: int, owner: Owner) -> int:
-        number, is_unmapped = self._module_number(owner.module), owner.module.kind == Kind.UNMAPPED
-        return int(native.add_region(self._handle, start, end - 1, owner.bias, number, is_unmapped))
+        number = self._module_number(owner.module)
+        flags = _REGION_UNMAPPED if owner.module.kind == Kind.UNMAPPED else 0
+        if self.python.hides(owner.module):
+            flags |= _REGION_FOLDED
+        return int(native.add_region(self._handle, start, end - 1, owner.bias, number, flags))
 
     def _answer_rule(self, number: int, offset: int, question: int) -> int:
         module = self._module_list[number]

@@ -150,6 +150,8 @@ class Indexer:
                     self._trace.add(record.trace)
                 case "gpu_readings":
                     self._gpu.add(record.gpu_readings)
+                case "python_codes":
+                    self._decoder.python.describe(record.python_codes)
                 case "announcement":
                     self._announcements.add(record.announcement)
                 case "clocks":
@@ -201,6 +203,7 @@ class Indexer:
             derived.write(self._folder, summary, *work)
         self._rows.finish(decoder.locations())
         decoder.close()
+        decoder.python.tell_namesakes_apart()
         modules = list(dict.fromkeys([*decoder.modules, *self._replay.files.made_at_run_time]))
         (self._folder / "modules").write_bytes(msgspec.msgpack.encode(modules))
         threads = session_summary.all_threads(self._history)
