@@ -55,7 +55,8 @@ class Annotation:
         """Returns one of `tables.VIEWS` for all the listings. With `top`, the hottest is first."""
         whole = Table([], [])
         for listing in self.listings:
-            table = tables.VIEWS[view](listing, lines.rows(listing) if lines else None)
+            shown = "source" if listing.is_python and view in ("mixed", "assembly") else view
+            table = tables.VIEWS[shown](listing, lines.rows(listing) if lines else None)
             whole.columns = table.columns
             head = tables.header(listing) if with_headers else {}
             whole.rows += [head | row for row in table.rows] if head else table.rows

@@ -23,7 +23,7 @@ from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.dwarf.sources import Captured, Evidence, SourceFinder
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import Symbol
-from cardprof.symbols.model import Function, Kind, Module, Way
+from cardprof.symbols.model import Function, Kind, Module, SourceFrame, Way
 from cardprof.symbols.search.search import Search
 
 MAX_FUNCTION_BYTES = 8 << 20
@@ -95,6 +95,23 @@ class Builder:
         elif len(content) < end - start:
             listing.notes.append(f"Only {len(content):,} of its {end - start:,} bytes are known.")
         listing.notes += filter(None, [code.caveat])
+        return listing
+
+    def python_listing(
+        self, function: Function, module: Module, lines: Sequence[int], ran_here: bool
+    ) -> Listing:
+        """Returns a Python function's listing of these lines, with its source and no samples.
+
+        A card may name any path, so only a recording of this machine leads to its Python files.
+        """
+        path = text(module.path)
+        rows = [Instruction(line, b"", "", "", Flow.UNKNOWN) for line in lines]
+        listing = Listing(function, "", Code(), "", rows, is_python=True)
+        listing.frames = [(SourceFrame("", path, line),) for line in lines]
+        evidence = Evidence(trusts_paths=ran_here and path.endswith(".py"))
+        if self._result:
+            evidence.built_before = self._result.manifest.created.timestamp()
+        self.add_sources(listing, Captured(), evidence)
         return listing
 
     def add_lines(

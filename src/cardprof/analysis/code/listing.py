@@ -73,6 +73,7 @@ class Listing:
     stalls: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # Samples by reason and row.
     findings: dict[int, list[str]] = field(default_factory=dict)  # By address.
     intermediate: list[str] = field(default_factory=list)  # Lines of IR, in place of instructions.
+    is_python: bool = False  # Each row then stands for a line, and its address is that line.
     no_code: str = ""  # The reason, and the fix.
     no_lines: str = ""
     notes: list[str] = field(default_factory=list)
@@ -105,7 +106,7 @@ class Listing:
 
     @cached_property
     def _flow(self) -> tuple[list[Block], list[Loop]]:
-        if self.no_code:
+        if self.no_code or self.is_python:
             return [], []
         blocks = flow.blocks_of(self.instructions, self._linked)
         return blocks, flow.loops_of(self.instructions, blocks)

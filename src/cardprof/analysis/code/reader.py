@@ -1,5 +1,6 @@
 """Makes the listings of a result's functions."""
 
+import os
 import re
 import shlex
 from collections import defaultdict
@@ -30,7 +31,7 @@ from cardprof.symbols.code import machine_code as codes
 from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
-from cardprof.symbols.model import CUT_STACK, DEVICE, Function, Module
+from cardprof.symbols.model import CUT_STACK, DEVICE, Function, Kind, Module
 
 _PRECISE = re.compile(r"[:/][ukhGHID]*[pP][ukhGHIDpP]*$")
 _MOST_CHOICES = 12
@@ -93,7 +94,7 @@ class Reader:
         self._builders: dict[int, Builder] = {}
         self._programs: dict[int, Programs] = {}
         self._codes: dict[str, Code] = {}
-        self._sums: dict[tuple[str, int], NDArray[np.float64]] = {}
+        self._sums: dict[tuple[str, int, bool], NDArray[np.float64]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -191,15 +192,17 @@ class Reader:
             *(select(self.result, replace(self.selection, event=name)) for name in others),
         ]
 
-    def _sum(self, selected: Selected, card: Card) -> NDArray[np.float64]:
+    def _sum(
+        self, selected: Selected, card: Card, with_callees: bool = False
+    ) -> NDArray[np.float64]:
         """Returns two rows: each location's samples, and their weight.
 
-        A derived event happens under a function's calls, so there the callees are included.
+        A derived event happens under a function's calls, so there the callees are always included.
         """
-        if (key := (selected.event, id(card))) not in self._sums:
+        if (key := (selected.event, id(card), with_callees)) not in self._sums:
             sums = self._sums[key] = np.zeros((2, len(card.index.locations)))
             for samples in (each for each in selected.cards if each.card.whole is card):
-                if selected.derived:
+                if selected.derived or with_callees:
                     sums[:] = callers.by_location(samples, card.names.function_of_location)
                 else:
                     locations, counts, periods = samples.by_location
@@ -235,7 +238,9 @@ class Reader:
             addresses = code.addresses(offsets)
             symbols = code.symbols(addresses)
             for symbol in dict.fromkeys(symbols):
-                key = (code.identity or id(module), symbol and symbol.start)
+                # Each card has a module of its own for one Python function.
+                identity = module.path if module.kind == Kind.PYTHON else code.identity
+                key = (identity or id(module), symbol and symbol.start)
                 build = builds.setdefault(key, _Build(card, module, code, symbol))
                 in_symbol = np.array([other == symbol for other in symbols], bool)
                 build.parts.append((card, locations[in_symbol], addresses[in_symbol]))
@@ -249,6 +254,8 @@ class Reader:
 
     def _listing(self, function: Function, build: _Build, number: int, with_lines: bool) -> Listing:
         builder, card = self.builder(build.card), build.card
+        if build.module.kind == Kind.PYTHON:
+            return self._python_listing(function, build, number)
         sampled = [at[c.index.self_samples[places] > 0] for c, places, at in build.parts]
         listing = builder.listing(
             function,
@@ -271,6 +278,14 @@ class Reader:
             )
         return listing
 
+    def _python_listing(self, function: Function, build: _Build, number: int) -> Listing:
+        lines = np.unique(np.concatenate([at for _, _, at in build.parts])).tolist()
+        ran_here = build.card.index.summary.hostname == os.uname().nodename
+        listing = self.builder(build.card).python_listing(function, build.module, lines, ran_here)
+        listing.build = number
+        listing.events = {each.event: self._counts(each, build, listing) for each in self._events}
+        return listing
+
     def _kept_lines(self, build: _Build, listing: Listing) -> dict[int, Chain]:
         """Returns, by row, the lines that the result has kept from earlier searches."""
         kept: dict[int, Chain] = {}
@@ -284,10 +299,12 @@ class Reader:
     def _counts(self, selected: Selected, build: _Build, listing: Listing) -> Counts:
         sums = np.zeros((2, len(listing.instructions)))
         for card, locations, rows in build.rows_in(listing):
-            np.add.at(sums.T, rows, self._sum(selected, card).T[locations])
+            np.add.at(sums.T, rows, self._sum(selected, card, listing.is_python).T[locations])
         counts = Counts(sums[0].astype(np.int64), sums[1], selected.weight)
         if selected.derived:
             return replace(counts, may_skid=False, noun=selected.derived.noun, has_callees=True)
+        if listing.is_python:  # Most of a line's time is spent in what it calls.
+            return replace(counts, may_skid=False, has_callees=True)
         counts.may_skid = not (selected.is_gpu or _PRECISE.search(selected.event))
         for event in build.card.index.summary.events:
             if event.name == selected.event and event.is_time:

@@ -155,6 +155,6 @@ def lines(listing: Listing, view: str, only: Collection[int] | None) -> Iterator
             yield from ("", "The whole function:")
     elif listing.instructions:
         yield ""
-    has_source = view == "source" and listing.sources
+    has_source = listing.is_python or (view == "source" and listing.sources)
     body = source(listing, only) if has_source else assembly(listing, only, view == "mixed")
     yield from map(printable, body)
