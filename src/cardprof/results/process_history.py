@@ -38,6 +38,16 @@ class NamedThread(NamedTuple):
     name: bytes
 
 
+class Life(NamedTuple):
+    """One thread in one image. An exec ends a life, and begins another."""
+
+    pid: int
+    tid: int
+    start_ns: int  # It is 0 for a thread that ran before the recording began.
+    end_ns: int  # It is later than any record if the end was not seen.
+    began_by: int | None  # Task.FORK or Task.EXEC, if that was seen.
+
+
 class _Change(NamedTuple):
     """A Task record. Like images, changes sort by their moment."""
 
@@ -183,6 +193,20 @@ class ProcessHistory:
         """Yields, for each tid, the last thread that had it, under its last name."""
         for tid, changes in self._thread_changes.items():
             yield NamedThread(changes[-1].pid, tid, self._name_before(tid, _NEVER))
+
+    def lives(self) -> Iterator[Life]:
+        """Yields every life, in no particular order."""
+        for pid, changes in self._process_changes.items():
+            living: dict[int, Life] = {}
+            for time_ns, _, kind, _, tid, _, _ in changes:
+                if kind != _NAME:
+                    ending = list(living) if kind == _EXEC else living.keys() & {tid}
+                    yield from (living.pop(other)._replace(end_ns=time_ns) for other in ending)
+                if kind in (_FORK, _EXEC):
+                    living[tid] = Life(pid, tid, time_ns, _NEVER[0], kind)
+                elif kind == _NAME and self._thread_changes[tid][0].time_ns == time_ns:
+                    living.setdefault(tid, Life(pid, tid, 0, _NEVER[0], None))
+            yield from living.values()
 
     def thread_count(self) -> int:
         """Returns how many threads were seen. A tid that was reused counts each time."""

@@ -1,6 +1,7 @@
 """Stores the rows of derived events, and reads them as if they were an index's only samples.
 
 A row is a stretch of time with a thread and a stack. Its weight is its length in nanoseconds.
+The rows of `wall-time` and `device-idle` are so many that they are worked out only when asked for.
 """
 
 from functools import cached_property
@@ -15,6 +16,7 @@ from cardprof.common.errors import DamagedFile
 from cardprof.results.index.index import Index
 from cardprof.results.index.rows import COLUMNS, DEFAULTS, SELF_SUM, Columns
 from cardprof.results.index.summary import DerivedEvent, EventSummary, Summary
+from cardprof.results.waits.store import DEVICE_IDLE, WALL_TIME
 
 NO_COMMAND = -1
 _STORED = {name: COLUMNS[name] for name in ("time", "period", "node", "thread")} | {
@@ -42,6 +44,13 @@ def _file_name(number: int, column: str) -> str:
 
 def write(folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches) -> None:
     """Adds a derived event to the index that is being built in `folder`."""
+    for name, column in _columns(rows).items():
+        (folder / _file_name(len(summary.derived), name)).write_bytes(column.data)
+    summary.derived.append(event)
+
+
+def _columns(rows: Stretches) -> Columns:
+    """Returns the rows as they are stored, in order of time."""
     columns = {
         "time": rows.starts,
         "period": rows.weights,
@@ -53,34 +62,36 @@ def write(folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches) 
     if rows.commands is not None:
         columns["command"] = rows.commands
     order = np.argsort(rows.starts, kind="stable")
-    for name, kind in _STORED.items():
-        path = folder / _file_name(len(summary.derived), name)
-        path.write_bytes(np.asarray(columns[name], kind)[order].data)
-    summary.derived.append(event)
+    return {name: np.asarray(columns[name], kind)[order] for name, kind in _STORED.items()}
 
 
 class DerivedIndex(Index):
     """An index whose only event is a derived one. All but its rows is the sampled index's.
 
-    Beside the usual columns it has `moment` and `command`, as `Stretches` explains them.
+    Beside the usual columns it has `moment` and `command`, as `Stretches` explains them. Its
+    `nodes` begin with the sampled index's, and may have more.
     """
 
-    def __init__(self, sampled: Index, event: DerivedEvent, stored: Columns) -> None:
+    def __init__(
+        self, sampled: Index, event: DerivedEvent, stored: Columns, nodes: NDArray[np.void]
+    ) -> None:
         self._sampled, self.event, self._stored = sampled, event, stored
         self.folder, self._maps = sampled.folder, []
-        self.derived = sampled.derived / f"event{sampled.summary.derived.index(event)}"
+        number = [other.name for other in sampled.summary.derived].index(event.name)
+        self.derived = sampled.derived / f"event{number}"
         size = len(stored["time"])
         self.columns = stored | {
             name: np.full(size, DEFAULTS.get(name, 0), COLUMNS[name])
             for name in ("cpu", "event", "count", "stall")
         }
-        self.columns["location"] = sampled.nodes["label"][stored["node"]]
+        self.columns["location"] = nodes["label"][stored["node"]]
         weight = float(stored["period"].sum())
         only = EventSummary(event.name, True, 0, samples=size, lost=0, weight=weight)
         self.summary = replace(
             sampled.summary, rows=size, events=[only], threads=event.threads, stalls=[]
         )
-        self.nodes, self.locations = sampled.nodes, sampled.locations
+        self.summary.derived = [event]
+        self.nodes, self.locations = nodes, sampled.locations
         self.is_in_a_stack, self.turns = sampled.is_in_a_stack, sampled.turns
         self._counts, self.trace, self.modules = sampled._counts, sampled.trace, sampled.modules
 
@@ -90,13 +101,18 @@ class DerivedIndex(Index):
         number, event = next(
             (n, event) for n, event in enumerate(sampled.summary.derived) if event.name == name
         )
+        if name in (WALL_TIME, DEVICE_IDLE):
+            from cardprof.results.waits.events import work_out
+
+            event, rows, added = work_out(sampled, event)
+            return cls(sampled, event, _columns(rows), np.concatenate([sampled.nodes, added]))
         try:
             stored = {c: sampled.mapped(_file_name(number, c), kind) for c, kind in _STORED.items()}
         except (OSError, ValueError):
             stored = {}
         if not (stored and _is_sound(stored, sampled, event)):
             raise DamagedFile(f"{sampled.folder} is damaged; remove it, and it will be rebuilt")
-        return cls(sampled, event, stored)
+        return cls(sampled, event, stored, sampled.nodes)
 
     def clipped(self, first_ns: int, last_ns: int) -> "DerivedIndex":
         """Returns the parts of the rows that lie from `first_ns` until before `last_ns`."""
@@ -106,7 +122,7 @@ class DerivedIndex(Index):
         part = {name: column[rows] for name, column in self._stored.items()}
         part["time"] = np.maximum(part["time"], first_ns)
         part["period"] = (np.minimum(ends[rows], last_ns) - part["time"]).astype(COLUMNS["period"])
-        index = DerivedIndex(self._sampled, self.event, part)
+        index = DerivedIndex(self._sampled, self.event, part, self.nodes)
         index.is_stored = False
         return index
 

@@ -26,6 +26,7 @@ from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace import device_time
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.results.trace.stacks import Tree
+from cardprof.results.waits.indexer import WaitIndexer
 from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search.search import Search
@@ -66,6 +67,7 @@ class Indexer:
         self._rows = RowWriter(folder, self.summary)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
         self._gpu = GpuIndexer(folder, self.summary)
+        self._waits = WaitIndexer(folder, self.summary, self._history)
 
     @classmethod
     def rebuild(cls, raw: Path, folder: Path, search: Search) -> Index:
@@ -152,6 +154,8 @@ class Indexer:
                     self._gpu.add(record.gpu_readings)
                 case "python_codes":
                     self._decoder.python.describe(record.python_codes)
+                case "wait_reading":
+                    self._waits.describe(record.wait_reading)
                 case "announcement":
                     self._announcements.add(record.announcement)
                 case "clocks":
@@ -201,6 +205,7 @@ class Indexer:
             self._trace.commands, self._trace.lists, decoder.location, self._rows
         ):
             derived.write(self._folder, summary, *work)
+        self._waits.finish(self._trace, decoder.location, self._rows)
         self._rows.finish(decoder.locations())
         decoder.close()
         decoder.python.tell_namesakes_apart()

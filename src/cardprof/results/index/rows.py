@@ -23,6 +23,7 @@ COLUMNS = {
     "stall": "<u1",  # An index into Summary.stalls, plus one.
 }
 UNKNOWN_CPU = 0xFFFF
+READ_EVENT = 0xFFFF  # The decoder gives it to a stack that the agent read from outside.
 DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
 _SUMS_PER_WRITE = 1 << 15  # So few stay in the CPU's cache, and need no new pages.
@@ -49,6 +50,7 @@ class RowWriter:
         self._latest_ns, self._is_in_order = -(1 << 63), True
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
         self._is_in_a_stack = np.zeros(0, bool)
+        self.reads: list[Columns] = []  # They have stacks in the tree, but are no samples.
         self._tree = CallTree()
         self.close = self._tree.close
         for name in (*COLUMNS, "nodes"):
@@ -56,7 +58,11 @@ class RowWriter:
 
     def add(self, decoded: Decoded) -> None:
         """Writes decoded samples, and adds their stacks to the tree."""
-        self._write(decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)})
+        columns = decoded.columns | {"node": self._tree.add(decoded.moves, decoded.frames)}
+        if (is_read := columns["event"] == READ_EVENT).any():
+            self.reads.append({name: column[is_read] for name, column in columns.items()})
+            columns = {name: column[~is_read] for name, column in columns.items()}
+        self._write(columns)
 
     def add_stackless(self, columns: Columns) -> None:
         """Writes samples that have a location, but no stack from the decoder.
