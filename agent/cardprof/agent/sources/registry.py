@@ -8,6 +8,7 @@ from cardprof.agent.sources.python_perf import PythonPerf
 from cardprof.agent.sources.samples import Samples
 from cardprof.agent.sources.source import Source
 from cardprof.agent.sources.trace_logs import TraceLogs
+from cardprof.agent.sources.waits import Waits
 
 SOURCES: tuple[type[Source], ...] = (
     LinuxImage,
@@ -15,6 +16,7 @@ SOURCES: tuple[type[Source], ...] = (
     Samples,
     PythonPerf,
     TraceLogs,
+    Waits,
     Announcements,
     GpuSampling,
 )

@@ -1,7 +1,7 @@
 """What a source of data is given, and when it is called."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cardprof.agent.launch.injection import Injection
 from cardprof.agent.launch.launcher import Surroundings
@@ -27,6 +27,8 @@ class SessionContext:
     environment: dict[bytes, bytes]  # That of a launched program.
     # Returns the time before which every mapping is in the spool. No watermark may be later.
     complete_ns: Callable[[], int]
+    # The tids that have called a device's API, oldest first. Only process listeners may use it.
+    device_threads: dict[int, None] = field(default_factory=dict)
 
 
 class Source:

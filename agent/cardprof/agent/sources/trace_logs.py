@@ -13,6 +13,7 @@ from cardprof.common.side_band import Mapped
 from cardprof.proto.raw_pb2 import Mapping, Record, Trace
 
 _TID_IN_NAMESPACE = re.compile(rb"^NSpid:.*\t(\d+)$", re.M)
+_ANNOTATIONS_API = "itt"  # Every other API that has a log is that of a device.
 _QUIET_INTERVAL_S, _BUSY_INTERVAL_S = 0.1, 0.01
 
 
@@ -22,6 +23,7 @@ class TraceLogs(Source, ProcessListener):
         self._journal = context.journal
         self._logs: dict[int, list[tuple[TraceLog, Trace]]] = {}  # By pid, with the totals sent.
         self._numbers = itertools.count()
+        self._card_tids: dict[int, dict[int, int]] = {}  # For each process in a pid namespace.
 
     def drain(self) -> None:
         logs = [pair for pairs in self._logs.values() for pair in pairs]
@@ -60,6 +62,7 @@ class TraceLogs(Source, ProcessListener):
         for log, totals in self._logs.pop(process.pid, ()):
             self._read(log, totals)
             log.close()
+        self._card_tids.pop(process.pid, None)
 
     def _record_namespace_tids(self, process: Process, tids: list[int]) -> None:
         """Records these threads' numbers in their pid namespace, which are what a shim writes."""
@@ -67,6 +70,7 @@ class TraceLogs(Source, ProcessListener):
             return
         found = {tid: _TID_IN_NAMESPACE.search(process.read(f"task/{tid}/status")) for tid in tids}
         card_tids = {int(match[1]): tid for tid, match in found.items() if match}
+        self._card_tids.setdefault(process.pid, {}).update(card_tids)
         for _, totals in self._logs[process.pid]:
             record = Record(trace=totals)
             record.trace.tids.update(card_tids)
@@ -81,6 +85,9 @@ class TraceLogs(Source, ProcessListener):
                 part.stream, part.lane, part.tid = totals.stream, Trace.Lane.ValueType(lane), tid
                 part.data, part.seen_ns = data, sample_clock.now_ns()
                 self._journal.add(record)
+                if lane == Trace.EVENTS and totals.api != _ANNOTATIONS_API:
+                    card_tid = self._card_tids.get(totals.pid, {}).get(tid, tid)
+                    self.context.device_threads.setdefault(card_tid)
         except OSError as error:
             totals.problem = error.strerror or str(error)
         totals.dropped, totals.misused, totals.damaged = log.dropped, log.misused, log.damaged

@@ -49,8 +49,8 @@ def write(folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches) 
     summary.derived.append(event)
 
 
-def _columns(rows: Stretches) -> Columns:
-    """Returns the rows as they are stored, in order of time."""
+def _columns(rows: Stretches, **more: NDArray[Any]) -> Columns:
+    """Returns the rows as they are stored, with any more columns, in order of time."""
     columns = {
         "time": rows.starts,
         "period": rows.weights,
@@ -62,7 +62,8 @@ def _columns(rows: Stretches) -> Columns:
     if rows.commands is not None:
         columns["command"] = rows.commands
     order = np.argsort(rows.starts, kind="stable")
-    return {name: np.asarray(columns[name], kind)[order] for name, kind in _STORED.items()}
+    stored = {name: np.asarray(columns[name], kind) for name, kind in _STORED.items()}
+    return {name: column[order] for name, column in (stored | more).items()}
 
 
 class DerivedIndex(Index):
@@ -104,8 +105,10 @@ class DerivedIndex(Index):
         if name in (WALL_TIME, DEVICE_IDLE):
             from cardprof.results.waits.events import work_out
 
-            event, rows, added = work_out(sampled, event)
-            return cls(sampled, event, _columns(rows), np.concatenate([sampled.nodes, added]))
+            event, rows, more, added = work_out(sampled, event)
+            return cls(
+                sampled, event, _columns(rows, **more), np.concatenate([sampled.nodes, added])
+            )
         try:
             stored = {c: sampled.mapped(_file_name(number, c), kind) for c, kind in _STORED.items()}
         except (OSError, ValueError):

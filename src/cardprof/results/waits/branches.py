@@ -23,6 +23,10 @@ class Branches:
     def added(self) -> Array:
         return np.array(self._added, native.NODE)
 
+    def has(self, mark: Mark) -> bool:
+        """Returns whether any new stack has this mark."""
+        return any(label == self._location_of_mark[mark] for _, label in self._added)
+
     def alone(self, mark: Mark) -> np.uint32:
         """Returns the stack whose only frame is this mark."""
         return np.uint32(self._child(ROOT_NODE, self._location_of_mark[mark]))

@@ -12,6 +12,7 @@ from cardprof.results.index.derived import Stretches
 from cardprof.results.index.index import Index
 from cardprof.results.index.summary import DerivedEvent, Thread
 from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.tables import Columns, Trace
 from cardprof.results.waits import notes, store
 from cardprof.results.waits.activity import NEVER_NS, READ, Activity, Recorded
 from cardprof.results.waits.branches import Branches
@@ -27,6 +28,7 @@ _CYCLES = re.compile(r"(^|/)((cpu|ref)[-_])?cycles($|[:/,])", re.I)
 class WorkedOut(NamedTuple):
     event: DerivedEvent  # With its threads and notes.
     rows: Stretches
+    more_columns: Columns  # For idle time, `ended_by` has the command that ended each row's gap.
     added_nodes: Array  # They are numbered on from the index's.
 
 
@@ -36,34 +38,35 @@ def work_out(index: Index, event: DerivedEvent) -> WorkedOut:
     marks = {mark: facts.location_of_mark[mark.name] for mark in Mark}
     activity, branches = Activity(recorded), Branches(index.nodes, marks)
     if event.name == store.WALL_TIME:
-        threads, (rows, said) = facts.threads, _wall_time(activity, branches, facts.threads)
-    else:
-        threads, (rows, said) = index.trace.lists.threads, _device_idle(activity, branches, index)
-    return WorkedOut(replace(event, threads=threads, notes=said), rows, branches.added)
+        return _wall_time(event, activity, branches, facts.threads)
+    return _device_idle(event, activity, branches, index.trace)
 
 
 def _wall_time(
-    activity: Activity, branches: Branches, threads: list[Thread]
-) -> tuple[Stretches, list[str]]:
+    event: DerivedEvent, activity: Activity, branches: Branches, threads: list[Thread]
+) -> WorkedOut:
     axis = activity.axis
     lives = np.arange(len(axis.lives))
-    unsampled = np.full(len(lives), branches.alone(Mark.UNSAMPLED), np.uint32)
+    unsampled = np.full(len(lives), branches.alone(Mark.UNSAMPLED))
     charges = charge(activity, branches, Wanted(axis.places, lives, unsampled), by_calls=False)
     starts = charges.places.starts - axis.shifts[charges.stretches]
     rows = Stretches(starts, charges.places.lengths, charges.nodes, charges.stretches)
-    return rows, notes.on_wall_time(activity, branches, charges, threads)
+    said = notes.on_wall_time(activity, branches, charges, threads)
+    return WorkedOut(replace(event, threads=threads, notes=said), rows, {}, branches.added)
 
 
 def _device_idle(
-    activity: Activity, branches: Branches, index: Index
-) -> tuple[Stretches, list[str]]:
-    commands = index.trace.table("commands")
-    tids = _tids(index.trace.lists.threads, commands["thread"])
-    times, nodes, ending = device_idle(activity, branches, commands, tids)
+    event: DerivedEvent, activity: Activity, branches: Branches, trace: Trace
+) -> WorkedOut:
+    commands, threads = trace.table("commands"), trace.lists.threads
+    tids = _tids(threads, commands["thread"])
+    times, nodes, ended_by = device_idle(activity, branches, commands, tids)
     # Once its command is enqueued, a gap stays in the task in which that was done.
-    moments = np.minimum(times.starts, commands["enqueued"][ending])
-    rows = Stretches(times.starts, times.lengths, nodes, commands["thread"][ending], moments)
-    return rows, notes.on_device_idle(len(np.unique(commands["device"][ending])))
+    moments = np.minimum(times.starts, commands["enqueued"][ended_by])
+    rows = Stretches(times.starts, times.lengths, nodes, commands["thread"][ended_by], moments)
+    said = notes.on_device_idle(len(np.unique(commands["device"])), branches)
+    event = replace(event, threads=threads, notes=said)
+    return WorkedOut(event, rows, {"ended_by": ended_by}, branches.added)
 
 
 def _tids(threads: list[Thread], numbers: Array) -> Array:

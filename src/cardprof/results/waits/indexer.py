@@ -95,6 +95,5 @@ class WaitIndexer:
 
 
 def _module(mark: Mark) -> Module:
-    return Module(
-        Kind.MARK, mark.frame.encode(), why=Explanation(mark.frame, mark.reason, mark.fix)
-    )
+    why = Explanation(mark.frame, mark.reason, mark.fix) if mark.reason else None
+    return Module(Kind.MARK, mark.frame.encode(), why=why)

@@ -28,7 +28,7 @@ class Mark(enum.Enum):
         "[waiting, stack not recorded]",
         "not recorded: the stacks of waiting threads are read only once the program has called a "
         "device's API, unless --waits is given",
-        "Record with --waits.",
+        "Record with --waits, and without --call-graph none.",
     )
     REFUSED = (
         "[waiting, not allowed to read]",
@@ -53,30 +53,6 @@ class Mark(enum.Enum):
         "thread ran or waited",
         "Record without --no-utilisation.",
     )
-    FOR_THREAD = (
-        "[waiting for another thread]",
-        "another thread ended the wait: the frames that this one calls, if any, are what the "
-        "thread did meanwhile that left or held a CPU as the wait ended",
-        "Make that work quicker, or start it earlier.",
-    )
-    FOR_PROCESS = (
-        "[waiting for another process]",
-        "another process ended the wait: the frames that this one calls, if any, are what the "
-        "thread did meanwhile that left or held a CPU as the wait ended",
-        "Make that work quicker, start it earlier, or share it among more workers.",
-    )
-    FOR_GIL = (
-        "[waiting for the GIL]",
-        "another thread held Python's global lock: the frames that this one calls, if any, are "
-        "what the thread did meanwhile that left or held a CPU as the wait ended",
-        "Move that thread's work to another process, or to code that releases the GIL.",
-    )
-    LATENCY = (
-        "[launch latency]",
-        "already enqueued: the call that enqueues the next command had begun, but the device had "
-        "not started that command",
-        "Use fewer and larger commands, and flush the queue before the host turns to other work.",
-    )
     UNBORN = (
         "[launching thread not started]",
         "not started: the thread that made this launch did not exist yet",
@@ -87,6 +63,11 @@ class Mark(enum.Enum):
         "no stack: the recording has none for this call",
         "Record again, without --call-graph none.",
     )
+    # These stand for nothing unknown, so they have no reason.
+    FOR_THREAD = ("[waiting for another thread]",)
+    FOR_PROCESS = ("[waiting for another process]",)
+    FOR_GIL = ("[waiting for the GIL]",)
+    LATENCY = ("[launch latency]",)
 
-    def __init__(self, frame: str, reason: str, fix: str) -> None:
+    def __init__(self, frame: str, reason: str = "", fix: str = "") -> None:
         self.frame, self.reason, self.fix = frame, reason, fix

@@ -55,10 +55,17 @@ def on_wall_time(
     return notes
 
 
-def on_device_idle(devices: int) -> list[str]:
+def on_device_idle(devices: int, branches: Branches) -> list[str]:
     notes = ["Idle time is charged to what the thread of the device's next command did meanwhile."]
     if devices > 1:
         notes.append(f"The idle times of {devices} devices are added up.")
+    if branches.has(Mark.LATENCY):
+        notes.append(f"{Mark.LATENCY.frame} is the time after that command's call had begun.")
+    if any(map(branches.has, (Mark.FOR_THREAD, Mark.FOR_PROCESS, Mark.FOR_GIL))):
+        notes.append(
+            "Where it waited for another thread, its stack goes on with what that thread did "
+            "meanwhile. The context switches suggest which thread that was, but do not prove it."
+        )
     return notes
 
 
