@@ -4,6 +4,7 @@ from cardprof.agent.sources.announcements import Announcements
 from cardprof.agent.sources.counter_readings import CounterReadings
 from cardprof.agent.sources.gpu_sampling import GpuSampling
 from cardprof.agent.sources.linux_image import LinuxImage
+from cardprof.agent.sources.python_frames import PythonFrames
 from cardprof.agent.sources.python_perf import PythonPerf
 from cardprof.agent.sources.samples import Samples
 from cardprof.agent.sources.source import Source
@@ -14,6 +15,7 @@ SOURCES: tuple[type[Source], ...] = (
     LinuxImage,
     CounterReadings,
     Samples,
+    PythonFrames,
     PythonPerf,
     TraceLogs,
     Waits,
