@@ -1,4 +1,5 @@
 // Decodes samples, and offers Python the functions that change the decoder's state.
+#include "../../../../../agent/shims/waits/record.h"
 #include "python.h"
 #include "sample.h"
 #include "sites.h"
