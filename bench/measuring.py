@@ -17,6 +17,9 @@ from typing import Any
 
 import psutil
 
+from cardprof.common import chunks
+from cardprof.proto.raw_pb2 import Chunk
+
 HERE = Path(__file__).resolve().parent
 CARDPROF = str(Path(sys.executable).parent / "cardprof")
 PERF = ("perf", "--buildid-dir", "perf-cache")
@@ -64,6 +67,13 @@ def keep_only_raw_data(result: str) -> None:
     shutil.rmtree(Path(result, "index"))
     if (found := Path(result, "found")).exists():
         shutil.rmtree(found)
+
+
+def sample_bytes(result: Path | str) -> int:
+    """Returns how many bytes of a result's raw data hold its samples."""
+    with Path(result, "raw/0.chunks").open("rb") as file:
+        frames = chunks.read_frames(file)
+        return sum(len(frame) for chunk, frame in frames if chunk.source == Chunk.SAMPLES)
 
 
 def cpu_s(pid: int) -> float:

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from support import stacks
 from support.product import assert_three_to_one, wait_for
 
 pytest_plugins = ["support.card"]
@@ -62,6 +63,12 @@ def test_dwarf_unwinds_arm64_code_without_frame_pointers(cardprof, card, compile
         assert totals[caller] >= 0.99 * (totals["heavy"] + totals["light"])
 
 
+def test_the_default_gives_whole_stacks_on_arm64(cardprof, card, compile_for_card):
+    program = compile_for_card("stacks.c", *stacks.OPTIMISED, "-mbranch-protection=standard")
+    recording = cardprof.record("--card", card.name, "-F", 499, "--", program, *stacks.KINDS)
+    stacks.assert_whole_and_right(stacks.stacks_of(recording))
+
+
 def test_all_names_the_work_of_a_process_that_was_already_running(cardprof, card, compile_for_card):
     program = compile_for_card("three_to_one.c", name="bystander")
     card.run(f"systemd-run --unit bystander --uid ordinary {program} 1000000")
@@ -71,6 +78,8 @@ def test_all_names_the_work_of_a_process_that_was_already_running(cardprof, card
         card.run("systemctl stop bystander")
     assert_three_to_one(recording.by("function", "--process", "bystander"), within=0.08)
     assert len(recording.by("process")) > 1
+    totals = recording.by("function", "--process", "bystander", measure="total_share")
+    assert totals["_start"] >= 0.99 * (totals["heavy"] + totals["light"])
 
 
 def test_all_reaches_a_set_user_id_program(cardprof, card, compile_for_card):

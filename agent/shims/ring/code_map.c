@@ -95,6 +95,7 @@ static struct process *entry_of(struct code_map *map, uint32_t pid) {
     while (process && process->pid != pid) process = process->next;
     if (!process && (process = calloc(1, sizeof *process))) {
         *process = (struct process){.next = *bucket, .pid = pid, .version = ++map->last_version};
+        process->image = process->version;
         *bucket = process;
         map->process_count++;
     }
@@ -119,7 +120,7 @@ static void distrust_all(struct code_map *map) {
 static void start_afresh(struct code_map *map, struct process *process) {
     process->count = 0;
     process->is_known = 1, process->was_missing = 0;
-    process->version = ++map->last_version;
+    process->image = process->version = ++map->last_version;
 }
 
 void apply_oldest_change(struct code_map *map) {
@@ -133,6 +134,7 @@ void apply_oldest_change(struct code_map *map) {
     start_afresh(map, process);
     if (change.type == PERF_RECORD_FORK) {
         const struct process *parent = process_of(map, change.parent_pid);
+        process->image = parent->image;
         if (parent->count && make_room(process, parent->count)) {
             memcpy(process->ranges, parent->ranges, parent->count * sizeof *parent->ranges);
             process->count = parent->count;

@@ -6,6 +6,7 @@
 #pragma once
 #include <stddef.h>
 
+#include "low_code.h"
 #include "perf_ring.h"
 
 #define PAGE_BITS 12
@@ -22,6 +23,7 @@ struct process {
     int is_known;          // Whether its ranges are complete. If not, /proc is read.
     int was_missing;       // At the last sweep.
     uint64_t version;      // Changes with its ranges, and is no other process's.
+    uint64_t image;        // Changes with its program, and is shared with its forks.
     struct range *ranges;  // Sorted, and apart from one another.
     size_t count, room;
 };
@@ -43,6 +45,7 @@ struct code_map {
     struct known_page {
         uint64_t page, version : 63, is_code : 1;
     } pages[REMEMBERED_PAGES];
+    struct low_pages low_pages;
 };
 
 // Queues the changes that are new in the side band.

@@ -2,6 +2,13 @@
 
 #define ORDINARY_CHAIN_ENTRIES 2048  // A longer call chain would leave no room for a stack.
 
+// How many words into a ucontext_t its program counter is.
+#if defined(__aarch64__)
+#define SIGNAL_COUNTER_WORDS 55
+#else
+#define SIGNAL_COUNTER_WORDS 21
+#endif
+
 // Removes the code with which arm64 signs a return address.
 static inline uint64_t unsigned_address(uint64_t value) {
 #if defined(__aarch64__)
@@ -38,11 +45,28 @@ static inline uint64_t as_code(const struct sieve *sieve, uint64_t value) {
     return is_code(sieve->map, sieve->process, value) ? value : 0;
 }
 
+// Returns the return address that a word may stand for, or 0.
+static inline uint64_t as_return_address(const struct sieve *sieve, uint64_t value) {
+    const struct process *process = sieve->process;
+    if (!(value = as_code(sieve, value)) || value >> LOW_ADDRESS_BITS) return value;
+    return can_return_to(&sieve->map->low_pages, process->pid, process->image, value) ? value : 0;
+}
+
+// Returns whether a word of the stack is the program counter in a signal's frame, where it may be
+// any address in code. There it follows the stack pointer, in a ucontext_t with few flags and no link.
+static int is_in_signal_frame(const struct sieve *sieve, const struct copy *copy, uint64_t index) {
+    if (index < SIGNAL_COUNTER_WORDS) return 0;
+    uint64_t stack_pointer = word(copy->stack, index - 1), start = index - SIGNAL_COUNTER_WORDS;
+    uint64_t flags = word(copy->stack, start), link = word(copy->stack, start + 1);
+    return stack_pointer - sieve->stack_start <= sieve->stack_span && flags < 8 && !link &&
+           stack_pointer - sieve->stack_start > 8 * index;
+}
+
 // Returns what is kept of a word, or 0.
 static inline uint64_t kept(const struct sieve *sieve, uint64_t value) {
     if (value - sieve->stack_start <= sieve->stack_span || value == sieve->outer_frame)
         return value <= VALUE_MASK ? value : 0;
-    return as_code(sieve, value);
+    return as_return_address(sieve, value);
 }
 
 static uint64_t register_of(const struct copy *copy, unsigned number) {
@@ -58,7 +82,7 @@ static uint64_t find_outer_frames(struct sieve *sieve, const struct copy *copy) 
     for (; entry < copy->chain_size && frame >= sieve->stack_start && frame % 8 == 0; entry++) {
         uint64_t index = (frame - sieve->stack_start) / 8;
         if (index + 1 >= copy->stack_words) {
-            if (!as_code(sieve, word(copy->chain, entry))) break;
+            if (!as_return_address(sieve, word(copy->chain, entry))) break;
             sieve->outer_frame = frame;
             return entry;
         }
@@ -85,13 +109,16 @@ uint64_t *keep_stack(struct code_map *map, const struct process *process, const 
 
     uint64_t *first = at, next = 0, index = 0;
     for (; index < copy->stack_words && at < first + MOST_KEPT_WORDS; index++) {
-        uint64_t value = kept(&sieve, word(copy->stack, index));
+        uint64_t found = word(copy->stack, index), value = kept(&sieve, found);
+        if (!value && !(found >> LOW_ADDRESS_BITS) && as_code(&sieve, found) &&
+            is_in_signal_frame(&sieve, copy, index))
+            value = found;
         if (value) *at++ = (index - next) << VALUE_BITS | value, next = index + 1;
     }
     head.copied_words = index, head.kept_words = at - first;
 
     for (; outer < copy->chain_size && head.outer_frames < MOST_OUTER_FRAMES; outer++) {
-        uint64_t address = as_code(&sieve, word(copy->chain, outer));
+        uint64_t address = as_return_address(&sieve, word(copy->chain, outer));
         if (!address) break;
         if (!head.outer_frames++) *at++ = sieve.outer_frame;
         *at++ = address;
@@ -133,7 +160,7 @@ uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct 
     } else {
         struct sieve sieve = sieve_for(map, process);
         for (uint64_t i = user; i < size; i++) {
-            uint64_t address = i < user + 2 ? word(chain, i) : as_code(&sieve, word(chain, i));
+            uint64_t address = i < user + 2 ? word(chain, i) : as_return_address(&sieve, word(chain, i));
             *at++ = address ? address : NO_CODE;
         }
     }

@@ -261,13 +261,25 @@ static int unwind(struct decoder *decoder, const struct sample *sample, uint32_t
     return is_whole;
 }
 
+// Appends the rest of a chain, after the user's first frame. Returns whether the stack is whole.
+static int follow_user_chain(struct decoder *decoder, const uint8_t *at, const uint8_t *end,
+                             struct frames *frames, int is_return) {
+    size_t size = 0;
+    while (at + 8 * size < end && word_at(at + 8 * size) < (uint64_t)PERF_CONTEXT_MAX) size++;
+    int is_whole = follow_chain(decoder, frames->at[frames->count - 1].space, at, size, frames, is_return);
+    return is_whole && at + 8 * size == end;  // An import adds one more part to a cut chain.
+}
+
 // Appends the frames of the sample's call chain. Returns whether they include the outermost, and
 // sets whether any is the user's.
 static int read_chain(struct decoder *decoder, const struct sample *sample, uint32_t process,
                       struct frames *frames, int *has_user_frames) {
+    if (!sample->chain_size) return 1;
+    // An import's chain from branch records lists the calls themselves, and needs no checking.
+    int lists_calls = !!(decoder->layouts.at[sample->event].branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK);
     uint32_t leaf_space = frames->at[0].space, space = leaf_space, listed = 0;
     const uint8_t *at = sample->chain, *end = at + 8 * sample->chain_size;
-    int is_return = 0;
+    int is_return = 0, is_whole = 1;
     for (; at < end && !is_full(frames); at += 8) {
         uint64_t entry = word_at(at);
         if (entry >= (uint64_t)PERF_CONTEXT_MAX) {
@@ -279,18 +291,17 @@ static int read_chain(struct decoder *decoder, const struct sample *sample, uint
         *has_user_frames |= space == process;
         // The chain starts with the sampled address again, or with where a precise event skidded.
         // A return address may already be the next function's, so step back into the call.
-        if (entry && (listed || space != leaf_space)) add_frame(decoder, frames, space, entry - is_return, 0);
+        if (entry && (listed || space != leaf_space))
+            add_frame(decoder, frames, space, entry - is_return, 0);
         listed++, is_return = 1;
-        if (space == process && decoder->machine != OTHER_MACHINE && frames->at[frames->count - 1].space == space) {
-            size_t size = 0;
-            for (at += 8; at + 8 * size < end && word_at(at + 8 * size) < (uint64_t)PERF_CONTEXT_MAX;) size++;
-            int is_whole = follow_chain(decoder, space, at, size, frames, 0);
-            // An import ends a chain with one more part to say that it is cut.
-            return is_whole && at + 8 * size == end &&
-                   (!decoder->max_stack || listed + size < decoder->max_stack);
+        if (lists_calls && at + 8 < end) continue;
+        if (frames->at[frames->count - 1].space == process && decoder->machine != OTHER_MACHINE) {
+            is_whole = follow_user_chain(decoder, at + 8, end, frames, lists_calls);
+            listed += (end - at) / 8 - 1;
+            break;
         }
     }
-    return !is_full(frames) && (!decoder->max_stack || listed < decoder->max_stack);
+    return is_whole && !is_full(frames) && (!decoder->max_stack || listed < decoder->max_stack);
 }
 
 int frames_of(struct decoder *decoder, const struct sample *sample, uint32_t process,
