@@ -1,4 +1,7 @@
 include_directories(.)
+add_subdirectory(old_glibc)
+link_libraries(old_glibc)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)  # Nothing may load the stand-ins.
 
 add_executable(cardprof-launch launch/launch.c)
 install(TARGETS cardprof-launch DESTINATION cardprof/_native)

@@ -4,12 +4,6 @@
 
 #include "frames.h"
 
-#ifdef __x86_64__  // glibc 2.34 gave these new versions, which older cards lack.
-__asm__(".symver dlsym, dlsym@GLIBC_2.2.5\n.symver dladdr1, dladdr1@GLIBC_2.3.3");
-#elif defined __aarch64__
-__asm__(".symver dlsym, dlsym@GLIBC_2.17\n.symver dladdr1, dladdr1@GLIBC_2.17");
-#endif
-
 static void *(*state_of_this_thread)(void);
 
 int python_find(struct python_interpreter *interpreter) {
