@@ -38,7 +38,7 @@ def stacks(result):
     found = Counter()
     for stack, _, count in lines:
         frames = ("Linux" if name.startswith("[linux]") else name for name in stack.split(";"))
-        found[" ".join(frames).removeprefix("three_to_one ")] += int(count)
+        found[" ".join(frames).removeprefix("program ")] += int(count)
     return found
 
 
@@ -48,21 +48,41 @@ def assert_totals_agree(result, theirs, *functions):
         assert 0 < ours[function] == pytest.approx(theirs[function], abs=0.005), function
 
 
+# Its stacks are whole once they reach `start`, since the unwind table says that nothing calls that.
+SOURCE = """#include "spin.h"
+volatile int sink;
+APART void heavy(void) { sink = *(volatile char *)__builtin_frame_address(0); }
+APART void light(void) { sink = -*(volatile char *)__builtin_frame_address(0); }
+APART void work(void) { heavy(), light(); }
+APART int main(void) { work(); }
+APART void start(void) { __asm__(".cfi_undefined rip"); main(); }
+"""
+
+
+@pytest.fixture
+def program(compile_c):
+    needs.machine("x86_64")
+    return lambda *flags: compile_c(SOURCE, "-O0", "-fcf-protection=none", *flags)
+
+
 @both_perfs
-def test_branch_records_give_the_stacks(cardprof, compile_c, tmp_path, current):
-    data = PerfData(compile_c("three_to_one.c"), branch_depth=8)
-    main, work, heavy, light, stray = data.inside("main", "work", "heavy", "light", "_start")
-    for _ in range(6):  # Without frame pointers, the rest of Linux's own chain is nonsense.
-        data.add_sample(heavy, [USER, heavy, stray], [(work, heavy), (main, work)])
+def test_branch_records_give_the_stacks(cardprof, program, tmp_path, current):
+    data = PerfData(program("-fomit-frame-pointer"), branch_depth=8)
+    heavy, light, stray = data.inside("heavy", "light", "_start")
+    outer = [data.call("main", "work"), data.call("start", "main")]
+    for _ in range(5):  # Without frame pointers, the rest of Linux's own chain is nonsense.
+        data.add_sample(heavy, [USER, heavy, stray], [data.call("work", "heavy"), *outer])
     for _ in range(3):
         chain = [KERNEL, LINUX_ADDRESS, USER, light, stray]
-        data.add_sample(LINUX_ADDRESS, chain, [(work, light), (main, work)])
-    data.add_sample(work, [USER, work], [(work, work)] * 8)
+        data.add_sample(LINUX_ADDRESS, chain, [data.call("work", "light"), *outer])
+    data.add_sample(heavy, [USER, heavy], [data.call("work", "heavy")])
+    data.add_sample(heavy, [USER, heavy], [data.call("work", "heavy")] * 8)
     result = cardprof.import_(path := data.write(tmp_path / "perf.data"))
     assert stacks(result) == {
-        "main work heavy": 6,
-        "main work light Linux": 3,
-        "[cut stack]" + " work" * 9: 1,
+        "start main work heavy": 5,
+        "start main work light Linux": 3,
+        "[cut stack] work heavy": 1,
+        "[cut stack]" + " work" * 8 + " heavy": 1,
     }
     assert_totals_agree(result, total_shares(tmp_path, path, current), "main", "work", "heavy")
     assert "branch records" in result.notes()
@@ -83,43 +103,49 @@ def test_deferred_chains_are_joined_to_their_samples(cardprof, compile_c, tmp_pa
     assert not {"[guest]", "[unmapped]"} & set(result.by("module", measure="total_share"))
 
 
-def test_a_deferred_chain_is_found_anywhere_and_a_missing_one_cuts(cardprof, compile_c, tmp_path):
-    data = PerfData(compile_c("three_to_one.c"), DEFER_CALLCHAIN)
-    main, work, heavy, light = data.inside("main", "work", "heavy", "light")
+def chains(data):
+    """The user call chains of a sample in `heavy` and of one in `light`."""
+    outer = [data.return_to("main", "work"), data.return_to("start", "main")]
+    return ([*data.inside(f), data.return_to("work", f), *outer] for f in ("heavy", "light"))
+
+
+def test_a_deferred_chain_is_found_anywhere_and_a_missing_one_cuts(cardprof, program, tmp_path):
+    data = PerfData(program(), DEFER_CALLCHAIN)
+    heavy, light = chains(data)
     in_linux = [KERNEL, LINUX_ADDRESS, USER_DEFERRED]
-    data.add_deferred(1, [heavy, work, main])  # Another CPU's ring may be written first.
-    data.add_sample(heavy, [USER_DEFERRED, 1])
+    data.add_deferred(1, heavy)  # Another CPU's ring may be written first.
+    data.add_sample(heavy[0], [USER_DEFERRED, 1])
     data.add_sample(LINUX_ADDRESS, [*in_linux, 2])
     data.add_sample(LINUX_ADDRESS, [*in_linux, 2])
     data.add_sample(LINUX_ADDRESS, [*in_linux, 2], tid=PID + 1)
-    data.add_sample(light, [USER_DEFERRED, light])
+    data.add_sample(light[0], [USER_DEFERRED, light[1]])
     for _ in range(40):  # Over 2 MiB of other records.
         data.add(20, bytes(60000))
-    data.add_deferred(2, [light, work, main])
+    data.add_deferred(2, light)
     result = cardprof.import_(data.write(tmp_path / "perf.data"))
     assert stacks(result) == {
-        "main work heavy": 1,
-        "main work light Linux": 2,
+        "start main work heavy": 1,
+        "start main work light Linux": 2,
         "[cut stack] Linux": 1,
         "[cut stack] light": 1,
     }
     assert "For 2 samples, the recording lacks the deferred" in result.notes()
 
 
-def test_unknown_markers_and_records_are_counted_and_never_read(cardprof, compile_c, tmp_path):
-    data = PerfData(compile_c("three_to_one.c"))
-    main, work, heavy, light = data.inside("main", "work", "heavy", "light")
+def test_unknown_markers_and_records_are_counted_and_never_read(cardprof, program, tmp_path):
+    data = PerfData(program())
+    heavy, light = chains(data)
     unknown = 2**64 - 768
-    data.add_sample(heavy, [USER, heavy, work, unknown, light])
-    data.add_sample(heavy, [unknown, light])
-    data.add_sample(LINUX_ADDRESS, [KERNEL, LINUX_ADDRESS, unknown, light, USER, work, main])
-    data.add(50, words(light, main))
-    data.add(200, words(light, main))
+    data.add_sample(heavy[0], [USER, *heavy[:2], unknown, *light[1:]])
+    data.add_sample(heavy[0], [unknown, *light])
+    data.add_sample(LINUX_ADDRESS, [KERNEL, LINUX_ADDRESS, unknown, *heavy, USER, *light])
+    data.add(50, words(*light))
+    data.add(200, words(*light))
     result = cardprof.import_(data.write(tmp_path / "perf.data"))
     assert stacks(result) == {
         "[cut stack] work heavy": 1,
         "[cut stack] heavy": 1,
-        "main work Linux": 1,
+        "start main work light Linux": 1,
     }
     assert "In 3 call chains" in result.notes()
     assert "2 records of a type that cardprof does not know (50, 200)" in result.notes()

@@ -1,9 +1,11 @@
 """Writes perf.data files by hand, for what no machine here can record."""
 
+import re
 import struct
 
 from cardprof.common.perf_abi import Attributes, EventType, Flag, RecordType, Sample
 from cardprof.common.perf_records import RECORD_HEAD
+from support import needs
 from support.binaries import build_id, tool
 
 KERNEL, USER, USER_DEFERRED = (2**64 - n for n in (128, 512, 640))
@@ -14,7 +16,7 @@ PID = 4242
 _BASE = 0x55550000
 _FIELDS = Sample.IP | Sample.TID | Sample.TIME | Sample.CALLCHAIN | Sample.PERIOD
 _BRANCH_STACK, _USER_CALLS_WITH_INDEX = 1 << 11, 1 | 1 << 11 | 1 << 17
-_CPU_CAPABILITIES = 28
+_ARCHITECTURE, _CPU_CAPABILITIES = 6, 28
 
 
 def words(*values):
@@ -25,10 +27,16 @@ def _padded(text):
     return text + bytes(8 - len(text) % 8)
 
 
+def _string(text):
+    return struct.pack("<I", len(_padded(text))) + _padded(text)
+
+
 class PerfData:
     """A recording of one event in one process, which runs `program`."""
 
     def __init__(self, program, flags=0, branch_depth=0):
+        needs.machine("x86_64")
+        self._code = tool("objdump", "-d", "--no-show-raw-insn", program)
         self.records, self._time_ns, self._branch_depth = [], 10**9, branch_depth
         self._attributes = Attributes(
             type=EventType.HARDWARE,
@@ -50,7 +58,16 @@ class PerfData:
 
     def inside(self, *functions):
         """An address in each of these functions."""
-        return [self._starts[function] + 5 for function in functions]
+        return [self._starts[function] + 4 for function in functions]
+
+    def call(self, caller, callee):
+        """The branch record of a call: where it is, and where it goes."""
+        code = self._code.partition(f"<{caller}>:")[2]
+        address = re.search(rf"(\w+):\s+call +\w+ <{callee}>", code)[1]
+        return _BASE + int(address, 16), self._starts[callee]
+
+    def return_to(self, caller, callee):
+        return self.call(caller, callee)[0] + 5
 
     def add(self, kind, body, misc=IN_USER, tid=PID):
         """Adds a record that is not a sample."""
@@ -72,12 +89,15 @@ class PerfData:
 
     def write(self, path):
         data, event = b"".join(self.records), bytes(self._attributes) + words(0, 0)
-        start, features, sections = 104 + len(event), 0, b""
+        start, sections = 104 + len(event), {_ARCHITECTURE: _string(b"x86_64")}
         if self._branch_depth:
-            pair = map(_padded, (b"branches", b"%d" % self._branch_depth))
-            section = struct.pack("<I", 1) + b"".join(struct.pack("<I", len(s)) + s for s in pair)
-            features = 1 << _CPU_CAPABILITIES
-            sections = words(start + len(data) + 16, len(section)) + section
+            pair = _string(b"branches") + _string(b"%d" % self._branch_depth)
+            sections[_CPU_CAPABILITIES] = struct.pack("<I", 1) + pair
+        features, table = sum(1 << number for number in sections), b""
+        at = start + len(data) + 16 * len(sections)
+        for section in sections.values():
+            table += words(at, len(section))
+            at += len(section)
         head = words(104, len(event), 104, len(event), start, len(data), 0, 0, features, 0, 0, 0)
-        path.write_bytes(b"PERFILE2" + head + event + data + sections)
+        path.write_bytes(b"PERFILE2" + head + event + data + table + b"".join(sections.values()))
         return path

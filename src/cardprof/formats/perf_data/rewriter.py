@@ -69,7 +69,7 @@ def plain_attributes(recorded: bytes) -> bytes:
     """Returns the perf_event_attr that describes an event's samples once they are plain."""
     attributes = Attributes.parse(recorded)
     attributes.sample_type = _ALWAYS | attributes.sample_type & _IF_RECORDED
-    return bytes(attributes)
+    return bytes(attributes)  # Its branch_sample_type tells the decoder that a chain lists calls.
 
 
 class Rewriter:

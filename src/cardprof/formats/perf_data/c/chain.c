@@ -24,6 +24,7 @@ int keep_deferred(struct deferred_chains *deferred, const uint8_t *record, uint1
 // A chain as it is being built.
 struct builder {
     struct chain *chain;
+    uint64_t marker;  // The latest.
     int has_address, is_skipping, is_cut;
 };
 
@@ -47,7 +48,10 @@ static void add(struct builder *builder, uint64_t entry) {
         chain->had_unknown_marker |= builder->is_skipping;
     }
     if (builder->is_skipping || chain->size >= MAX_CHAIN - 2) return;  // Room to end it as cut.
-    builder->has_address |= !is_marker(entry);
+    if (is_marker(entry))
+        builder->marker = entry;
+    else
+        builder->has_address = 1;
     chain->at[chain->size++] = entry;
 }
 
@@ -77,8 +81,8 @@ static void add_branches(struct builder *builder, struct span calls, uint64_t ip
 // A chain's first address stands for the sample's own, so one without any gets that first.
 static void end_as_cut(struct builder *builder, const struct fields *sample) {
     struct chain *chain = builder->chain;
-    if (!builder->has_address) chain->at[0] = sample->ip, chain->size = 1;
-    chain->at[chain->size++] = USER;
+    if (!builder->has_address) chain->at[0] = sample->ip, chain->size = 1, builder->marker = 0;
+    if (builder->marker != USER) chain->at[chain->size++] = USER;
     chain->at[chain->size++] = NO_CODE;
 }
 
