@@ -76,5 +76,6 @@ class Diff(Filters, total=False):
 
 
 class Resolve(TypedDict, total=False):
+    assume: Paths
     reset_search_dirs: bool
     config: AnyPath | None

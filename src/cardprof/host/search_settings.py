@@ -62,12 +62,21 @@ class FirmwareImage(Struct, frozen=True, forbid_unknown_fields=True):
     link_address: int | None = None  # The address in the file that `start` corresponds to.
 
 
+class Assumption(Struct, frozen=True):
+    """The user's word for which file ran, where the recording has no build id."""
+
+    mapped: str  # The path in the recording.
+    file: str  # The path that the user gave. Only its last part travels in an archive.
+    build: str  # That file's identity, by which any copy of it and its debug file are found.
+
+
 class SearchSettings(Struct, frozen=True):
     """All that a user can say about where names come from. A result remembers it."""
 
     dirs: tuple[SearchDir, ...] = ()
     firmware: tuple[FirmwareImage, ...] = ()
     debuginfod: tuple[str, ...] = ()
+    assumed: tuple[Assumption, ...] = ()
 
     def then(self, later: "SearchSettings") -> "SearchSettings":
         """Returns settings that search these places first, and those of `later` after them."""
@@ -75,4 +84,5 @@ class SearchSettings(Struct, frozen=True):
             tuple(dict.fromkeys(self.dirs + later.dirs)),
             tuple(dict.fromkeys(self.firmware + later.firmware)),
             tuple(dict.fromkeys(self.debuginfod + later.debuginfod)),
+            tuple(dict.fromkeys(self.assumed + later.assumed)),
         )

@@ -33,15 +33,30 @@ class Resolve(ResultRequest):
         "Look in this folder for binaries, debug files and sources. KIND limits it to firmware, "
         "runtime, dynamic or source files. The flag may be repeated.",
     )
+    assume: tuple[Path, ...] = options.parsed(
+        "FILE",
+        Path,
+        "Take this program or library to be the one that ran, where the recording has no build id "
+        "for it. It must fit the recorded mappings, and every table then says that it is assumed. "
+        "The flag may be repeated.",
+        default=(),
+        repeats=True,
+        is_file=True,
+    )
     config: Path | None = options.file("Read this configuration file instead of the default one.")
     reset_search_dirs: bool = options.switch(
-        "Forget the directories that the result remembers, and the names that were found in them."
+        "Forget the directories and the assumed files that the result remembers, and the names "
+        "that were found in them."
     )
 
     def table(self, result: Result) -> Table:
         from cardprof.host.settings import Settings  # Only now, so that `why` starts quickly.
+        from cardprof.results import assumptions
 
-        given = SearchSettings(tuple(map(SearchDir.parse, self.search_dir)))
+        assumed = tuple(assumptions.assume(result, file) for file in self.assume)
+        earlier = () if self.reset_search_dirs else result.folder.manifest.search.assumed
+        assumptions.check_consistent(earlier + assumed)
+        given = SearchSettings(tuple(map(SearchDir.parse, self.search_dir)), assumed=assumed)
         configured = Settings.read(Home.of_user(), self.config).search
         before = Tally.of(result)
         result.resolve(given.then(configured), reset=self.reset_search_dirs)

@@ -124,7 +124,8 @@ def _drop_search_places(unpacked: Path, archive: Path) -> None:
 def portable(settings: SearchSettings) -> SearchSettings:
     """Returns the settings less what belongs to one machine. Firmware is then found by name."""
     images = (replace(image, file=os.path.basename(image.file)) for image in settings.firmware)
-    return SearchSettings(firmware=tuple(images))
+    assumed = (replace(one, file=os.path.basename(one.file)) for one in settings.assumed)
+    return SearchSettings(firmware=tuple(images), assumed=tuple(assumed))
 
 
 def pack(packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path]) -> None:

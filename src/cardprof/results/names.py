@@ -171,7 +171,8 @@ def keep_new_lines(
     from cardprof.symbols.search import holders
     from cardprof.symbols.search.search import Search
 
-    if not (search.places.settings.dirs or search.places.settings.firmware):
+    settings = search.places.settings
+    if not (settings.dirs or settings.firmware or settings.assumed):
         return
     done = set() if is_rebuilt else kept.read(LINES).keys()
     may_be_new = np.array([bool(key := module.key) and key not in done for module in index.modules])

@@ -219,9 +219,10 @@ class Result:
         if not os.access(self.folder.path, os.W_OK):
             raise CardprofError(f"{self.folder.path} is read-only; resolve a copy of it")
         with self.folder.changing() as manifest:
+            drops_assumptions = reset and bool(manifest.search.assumed)
             manifest.search = added if reset else added.then(manifest.search)
             for number, card in enumerate(self.cards):
-                self._resolve(number, card, reset)
+                self._resolve(number, card, reset, drops_assumptions)
         self._update_cache()
 
     def find_lines(self, card: Card) -> Lines:
@@ -241,7 +242,7 @@ class Result:
         kept = self._kept(self._number(card.index)).read(LINES)
         return [chain or () for chain in kept.at(module.key, offsets)]
 
-    def _resolve(self, number: int, card: Card, reset: bool) -> None:
+    def _resolve(self, number: int, card: Card, reset: bool, must_rebuild: bool) -> None:
         card.forget()
         folder, kept = card.index.folder, self._kept(number)
         # Another process may have rebuilt the index since it was opened.
@@ -254,7 +255,7 @@ class Result:
             names.restore_kept(index, kept)
         self.progress("reading the search directories")
         with self.search_for(index) as search:
-            if is_rebuilt := _is_worth_rebuilding(index, search, reset):
+            if is_rebuilt := must_rebuild or _is_worth_rebuilding(index, search, reset):
                 card.index = self._rebuild(number, folder, search)
                 index.close()
                 card.names = name_new_index(card.index, search, self.progress, kept)

@@ -13,7 +13,7 @@ from cardprof.common.elf_identity import HASH_PREFIX, VALID_IDENTITY
 from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
 from cardprof.host.cache_layout import DOWNLOADS
-from cardprof.host.search_settings import DirKind, SearchSettings
+from cardprof.host.search_settings import Assumption, DirKind, SearchSettings
 from cardprof.symbols.elf.elf_file import COMPRESSED_SUFFIXES
 from cardprof.symbols.model import Attempt, Kind, Module
 from cardprof.symbols.search import debuginfod
@@ -97,7 +97,20 @@ class Places:
         return local
 
     def is_in_a_search_directory(self, path: Path) -> bool:
-        return any(path.is_relative_to(folder.path) for folder in self.settings.dirs)
+        """Returns whether the user supplied the file, in a search directory or as an assumption."""
+        given = [folder.path for folder in self.settings.dirs]
+        return any(map(path.is_relative_to, given + [one.file for one in self.settings.assumed]))
+
+    def assumption(self, module: Module) -> Assumption | None:
+        """Returns what the user has vouched for, if the recording does not identify the module."""
+        if module.identity or module.kind != Kind.FILE:
+            return None
+        return next((one for one in self.settings.assumed if one.mapped == text(module.path)), None)
+
+    def namesakes(self, module: Module) -> Iterator[Path]:
+        """Yields the files in the search directories that have the module's name."""
+        for index in self.indexes(_dir_kind(module)):
+            yield from (Path(os.fsdecode(p)) for p in index.by_name.get(module.file_name, ()))
 
     def is_received(self, path: Path) -> bool:
         """Returns whether the file came from a card or a server, and is not the host's own."""
@@ -106,6 +119,9 @@ class Places:
     def nearby(self, module: Module) -> Iterator[Candidate]:
         """Yields the candidates that need no server, and no knowledge of the program's file."""
         identity = module.identity
+        for assumption in self.settings.assumed:
+            if assumption.build == identity and os.path.isabs(assumption.file):
+                yield Candidate.at(Path(assumption.file))
         yield Candidate.at(self.result_files.path(identity), True, "the result's own copy")
         for index in self.indexes(_dir_kind(module)):
             # By name first, so that a wrong build under the right name is reported.

@@ -7,15 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import replace
+
 from cardprof.common.elf_identity import HASH_PREFIX
 from cardprof.common.errors import DamagedFile
+from cardprof.common.text import text
 from cardprof.symbols.device_code import DeviceCode
 from cardprof.symbols.elf import elf_file
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.elf.symbol_table import SymbolTable, functions_of, has_local_functions
-from cardprof.symbols.model import Attempt, Module
+from cardprof.symbols.model import Attempt, Kind, Module
 from cardprof.symbols.search.candidates import Candidate, Places
 from cardprof.symbols.search.firmware import Firmware
+from cardprof.symbols.search.fit import misfit
 
 WRONG_BUILD, DAMAGED = "wrong build", "damaged"
 
@@ -27,6 +31,9 @@ class Found:
     files: list[ElfFile] = field(default_factory=list)  # All that match, best place first.
     attempts: list[Attempt] = field(default_factory=list)
     listings: list[Path] = field(default_factory=list)  # Used if no ELF file had symbols.
+    # For a module that the recording does not identify:
+    assumed_build: str = ""  # What the user has vouched for,
+    assumable: Path | None = None  # or else a file for which they could.
 
     @property
     def code(self) -> ElfFile | None:
@@ -96,6 +103,11 @@ class Search:
         key = (module.identity, module.path, with_dwarf)
         if key not in self._found:
             found = self._found[key] = Found()
+            if assumption := self.places.assumption(module):
+                found.assumed_build = assumption.build
+                module = replace(module, identity=assumption.build)
+            elif module.kind == Kind.FILE and not module.identity:
+                self._try_namesakes(module, found)
             seen: set[object] = set()
             has_symbols = has_dwarf = False
             for candidate in self._candidates(module, found):
@@ -105,6 +117,19 @@ class Search:
                     if found.code and has_symbols and (has_dwarf or not with_dwarf):
                         break
         return self._found[key]
+
+    def _try_namesakes(self, module: Module, found: Found) -> None:
+        """Notes which files of an unidentified module's name fit its mappings. None is used."""
+        for path in self.places.namesakes(module):
+            try:
+                problem = misfit(ElfFile(path), module)
+            except (OSError, DamagedFile):
+                continue
+            verdict = f"{WRONG_BUILD}: {problem}"
+            if not problem:
+                verdict = "unconfirmed: it fits the mappings, but nothing shows that it is what ran"
+                found.assumable = found.assumable or path
+            found.attempts.append(Attempt(text(bytes(path)), verdict))
 
     def _candidates(self, module: Module, found: Found) -> Iterator[Candidate]:
         """Yields the candidates in order. The later ones depend on what is `found` by then."""
