@@ -1,6 +1,5 @@
 """A GPU's counters over time."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from cardprof.analysis.gpu import readings
 from cardprof.analysis.gpu.readings import Readings
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
+from cardprof.analysis.select.window import Window
 from cardprof.analysis.table import Row
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import Array
@@ -70,11 +70,11 @@ def _of(gpu: Readings, firsts: Array, stop: int | None = None) -> Iterator[Serie
             yield made(path, "bytes/s", *rates)
 
 
-def selected(gpu: Readings, selection: Selection) -> slice:
+def _selected(gpu: Readings, selection: Selection) -> slice:
     """Returns the readings in the selected time."""
-    first_ns, last_ns = map(gpu.card.to_column_ns, selection.time_ns or (0, math.inf))
-    first = int(np.searchsorted(gpu.ends, first_ns, "right"))
-    return slice(first, max(int(np.searchsorted(gpu.starts, last_ns)), first))
+    window = Window.of(gpu.card, selection.time_ns)
+    first = int(np.searchsorted(gpu.ends, window.first_ns, "right"))
+    return slice(first, max(int(np.searchsorted(gpu.starts, window.end_ns)), first))
 
 
 def over_time(
@@ -86,7 +86,7 @@ def over_time(
     for card in chosen_cards(result, selection):
         devices = readings.of_card(card)
         for gpu in devices:
-            if (span := selected(gpu, selection)).stop == span.start:
+            if (span := _selected(gpu, selection)).stop == span.start:
                 continue
             starts = gpu.starts[span] - gpu.starts[span.start]
             step = step_ns or max(int(starts[-1]) // _MOST_DEFAULT_SPANS, 1)
