@@ -16,8 +16,9 @@ from cardprof.results.result import Result
 def answer(result: Result | None, request: Request) -> Table:
     """Returns the table that `request` asks for, with all its notes.
 
-    The notes about the recording and its losses are added here, so that no table can lack them.
-    Only a FileRequest goes without a result. The caller must report the table's `failures`.
+    The notes about the recording and its losses are added here, so that no table can lack one that
+    bears on it. Only a FileRequest goes without a result. The caller must report the table's
+    `failures`.
     """
     if isinstance(request, FilteredRequest) and (refused := request.inapplicable_filters()):
         others = ", ".join(f"--{name}" for name in request.applicable_filters())
@@ -36,8 +37,11 @@ def answer(result: Result | None, request: Request) -> Table:
     return table
 
 
-def _recording_notes(result: Result, request: Request) -> list[str]:
+def _recording_notes(result: Result, request: ResultRequest) -> list[str]:
     if isinstance(request, Comparison):
-        sides = {"Before": result, "After": request.after}
-        return [f"{name}: {note}" for name, side in sides.items() for note in recording_notes(side)]
-    return recording_notes(result)
+        return [
+            f"{name}: {note}"
+            for name, side in {"Before": result, "After": request.after}.items()
+            for note in recording_notes(side, request.subjects(side))
+        ]
+    return recording_notes(result, request.subjects(result))

@@ -15,7 +15,7 @@ from cardprof.common.errors import CardprofError, UsageError
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.queries import options
-from cardprof.queries.request import FileRequest, FilteredRequest, Request
+from cardprof.queries.request import FileRequest, ProfileRequest, Request
 from cardprof.results.result import Result, new_search
 from cardprof.symbols.model import DEVICE, Function
 
@@ -81,7 +81,7 @@ class CodeRequest(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Annotate(CodeRequest, FilteredRequest):
+class Annotate(CodeRequest, ProfileRequest):
     """Show a function's assembly and source, with their samples."""
 
     def table(self, result: Result) -> Table:
@@ -114,7 +114,7 @@ class AnnotateBinary(CodeRequest, FileRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceAndAssembly(FilteredRequest):
+class SourceAndAssembly(ProfileRequest):
     """Show one build of a function, as one row that has its lines and its instructions.
 
     If the name is ambiguous, the row has only the `choices`.

@@ -1,13 +1,17 @@
 """What changed between two results: the tables of `diff`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from cardprof.analysis.diff import diff, gate
+from cardprof.analysis.notes import subjects
+from cardprof.analysis.notes.subjects import Subject
+from cardprof.analysis.select.keys import CODE_KEYS
 from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
 from cardprof.formats.text_table import DEFAULT_ROWS
-from cardprof.queries import options
-from cardprof.queries.request import Comparison
+from cardprof.queries import filters, options
+from cardprof.queries.request import Comparison, ProfileRequest
 from cardprof.results.result import Result
 
 
@@ -33,7 +37,7 @@ class _Diff(Comparison):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diff(_Diff):
+class Diff(_Diff, ProfileRequest):
     """Show what changed between two results."""
 
     absolute: bool = options.switch("Compare times or event counts instead of shares.")
@@ -55,6 +59,12 @@ class KernelDiff(_Diff):
     def __post_init__(self) -> None:
         if self.group_by not in (("function",), ("kernel",)):
             raise UsageError("--kernels has a row for each kernel, so it takes no --group-by")
+
+    def applicable_filters(self) -> Collection[str]:
+        return (*filters.OF_SPANS, *CODE_KEYS)
+
+    def subjects(self, result: Result) -> Subject:
+        return Subject.COMMANDS | subjects.of_keys(*self.selection.patterns)
 
     def table(self, result: Result) -> Table:
         compared = result, self.after, self.selection

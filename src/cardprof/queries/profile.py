@@ -10,12 +10,12 @@ from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import options
-from cardprof.queries.request import FilteredRequest
+from cardprof.queries.request import ProfileRequest
 from cardprof.results.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hotspots(FilteredRequest):
+class Hotspots(ProfileRequest):
     """Show where the time went."""
 
     takes_inline = True
@@ -42,7 +42,7 @@ class Hotspots(FilteredRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Tree(FilteredRequest):
+class _Tree(ProfileRequest):
     takes_inline = True
     text_defaults = (("min_share", 0.5),)
     ignores = ("sort",)

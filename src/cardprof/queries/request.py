@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from cardprof.analysis.notes import subjects
+from cardprof.analysis.notes.subjects import Subject
 from cardprof.analysis.select.keys import KEYS
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Table
@@ -40,6 +42,10 @@ class ResultRequest(Request, ABC):
     def table(self, result: Result) -> Table:
         """Returns the table with the notes about its own figures. Only `answer` calls this."""
 
+    def subjects(self, result: Result) -> Subject:
+        """Returns the kinds of data that the table rests on. It gets the notes about those."""
+        return Subject.EVERYTHING
+
 
 @dataclass(frozen=True, kw_only=True)
 class FilteredRequest(ResultRequest):
@@ -58,6 +64,15 @@ class FilteredRequest(ResultRequest):
         """Returns the selection's filters that cannot narrow this table. `answer` refuses them."""
         given = [*self.selection.patterns, *(["event"] if self.selection.event else [])]
         return [name for name in given if name not in self.applicable_filters()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileRequest(FilteredRequest):
+    """Asks for a table about the stacks of one event."""
+
+    def subjects(self, result: Result) -> Subject:
+        keys = (*self.selection.patterns, *getattr(self, "group_by", ()))
+        return subjects.of_event(result, self.selection) | subjects.of_keys(*keys)
 
 
 @dataclass(frozen=True, kw_only=True)

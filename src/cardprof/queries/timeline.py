@@ -3,12 +3,21 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from cardprof.analysis.notes import subjects
+from cardprof.analysis.notes.subjects import Subject
 from cardprof.analysis.table import Table
 from cardprof.analysis.timeline import cpu_time, tracks
 from cardprof.common.errors import UsageError
 from cardprof.queries import filters, options
 from cardprof.queries.request import FilteredRequest
 from cardprof.results.result import Result
+
+_SUBJECTS_OF_TRACKS = {
+    "utilisation": Subject.SWITCHES | Subject.SAMPLES,  # Samples say where threads waited.
+    "tasks": Subject.TASKS,
+    "frames": Subject.TASKS | Subject.COMMANDS,
+    "counters": Subject.COUNTERS | Subject.TASKS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +53,10 @@ class Timeline(FilteredRequest):
         if self.track == "utilisation":
             return cpu_time.FILTERS
         return (*filters.OF_SPANS, "event") if self.track == "counters" else filters.OF_SPANS
+
+    def subjects(self, result: Result) -> Subject:
+        found = _SUBJECTS_OF_TRACKS.get(self.track, Subject.EVERYTHING)
+        return found | subjects.of_keys(*self.selection.patterns)
 
     def table(self, result: Result) -> Table:
         views = tracks.views(self.track)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cardprof.analysis.gpu.paths import paths
+from cardprof.analysis.notes import subjects
+from cardprof.analysis.notes.subjects import Subject
 from cardprof.analysis.table import Table
 from cardprof.analysis.trace import devices, instances, kernels, memory_paths, tasks, trace_keys
 from cardprof.common.errors import CardprofError, UsageError
@@ -33,9 +35,14 @@ def _keys() -> Any:
 class _Traced(FilteredRequest):
     text_defaults = (("top", DEFAULT_ROWS),)
     narrowed_by: ClassVar[tuple[str, ...]] = filters.OF_SPANS
+    rests_on: ClassVar[Subject] = Subject.COMMANDS
 
     def applicable_filters(self) -> Collection[str]:
         return self.narrowed_by
+
+    def subjects(self, result: Result) -> Subject:
+        keys = (*self.selection.patterns, *getattr(self, "group_by", ()))
+        return self.rests_on | subjects.of_keys(*keys)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +50,7 @@ class Kernels(_Traced):
     """Show how long kernels, transfers and API calls took."""
 
     narrowed_by = _OF_CALLS
+    rests_on = Subject.COMMANDS | Subject.COUNTERS
 
     group_by: tuple[str, ...] = _keys()
 
@@ -72,6 +80,7 @@ class ApiCalls(_SummedOrListed):
 
     narrowed_by = _OF_CALLS
     grouped_by = trace_keys.OF_CALLS
+    rests_on = Subject.CALLS
 
     def table(self, result: Result) -> Table:
         if self.instances:
@@ -120,6 +129,7 @@ class Tasks(_Traced):
     """Show how long the tasks and ranges of each name took, and the device's time inside them."""
 
     narrowed_by = tuple(key for key in filters.OF_SPANS if key != "kernel")
+    rests_on = Subject.TASKS | Subject.COMMANDS
 
     def table(self, result: Result) -> Table:
         return tasks.tasks(result, self.selection)
@@ -137,6 +147,8 @@ class Devices(_Traced):
 class Bandwidth(_Traced):
     """Show a GPU's memory and PCIe bandwidth, and how near they came to their peaks."""
 
+    rests_on = Subject.COMMANDS | Subject.COUNTERS
+
     def table(self, result: Result) -> Table:
         return paths(result, self.selection)
 
@@ -144,6 +156,8 @@ class Bandwidth(_Traced):
 @dataclass(frozen=True, kw_only=True)
 class Builds(_Traced):
     """List each build of a program, with its options, log and files."""
+
+    rests_on = Subject.CALLS
 
     def table(self, result: Result) -> Table:
         return devices.builds(result, self.selection)

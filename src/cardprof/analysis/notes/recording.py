@@ -1,20 +1,34 @@
-"""Notes that hold for every table and export of a result: what was lost, and how it ended."""
+"""Notes about a whole recording: what was lost, and how it ended."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cardprof.analysis.notes import card_context
-from cardprof.analysis.notes.losses import loss_notes
+from cardprof.analysis.notes.losses import losses_of
+from cardprof.analysis.notes.subjects import Note, Subject
 from cardprof.analysis.notes.survivors import survivor_notes
 from cardprof.analysis.notes.wording import for_each_card
 from cardprof.common.text import counted
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import within
 
+# Results store the agent's notes as text alone. One that has none of these phrases goes everywhere.
+_SUBJECTS_OF_PHRASES = {
+    "so cpu-clock was sampled": Subject.SAMPLES,
+    "'s counters have ": Subject.COUNTERS,
+    "GPU's counters may end early": Subject.COUNTERS,
+}
 
-def recording_notes(result: Result) -> list[str]:
-    """Returns all the notes about a recording, without repeats, and with its losses first."""
-    return list(dict.fromkeys(loss_notes(result) + for_each_card(result, _of_card)))
+
+def recording_notes(result: Result, subjects: Subject = Subject.EVERYTHING) -> list[str]:
+    """Returns the notes that bear on some subjects, without repeats, and with the losses first."""
+
+    def bearing(notes_of: Callable[[Card], Iterator[Note]]) -> list[str]:
+        return for_each_card(
+            result, lambda card: (note for about, note in notes_of(card) if about & subjects)
+        )
+
+    return list(dict.fromkeys(bearing(losses_of) + bearing(_of_card)))
 
 
 def signal_name(number: int) -> str:
@@ -22,11 +36,15 @@ def signal_name(number: int) -> str:
     return f"signal {number} ({names[number]})" if number in names else f"signal {number}"
 
 
-def _of_card(card: Card) -> Iterator[str]:
-    yield from _ending(card)
-    yield from card.index.summary.notes
-    yield from card.index.summary.call_notes
-    yield from card_context.disturbances(card.index.summary)
+def _of_card(card: Card) -> Iterator[Note]:
+    summary = card.index.summary
+    yield from ((Subject.EVERYTHING, note) for note in _ending(card))
+    for note in summary.notes:
+        known = (about for phrase, about in _SUBJECTS_OF_PHRASES.items() if phrase in note)
+        yield next(known, Subject.EVERYTHING), note
+    # A call that failed may be why a command is missing.
+    yield from ((Subject.CALLS | Subject.COMMANDS, note) for note in summary.call_notes)
+    yield from ((Subject.EVERYTHING, note) for note in card_context.disturbances(summary))
 
 
 def _ending(card: Card) -> Iterator[str]:

@@ -11,7 +11,7 @@ from cardprof.analysis.select.keys import NO_LINE
 from cardprof.common.text import text
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array
-from cardprof.symbols.model import DYNAMIC, Function, Kind, Module, SourceFrame
+from cardprof.symbols.model import Function, Kind, Module, SourceFrame
 
 # How much a frame looks like the user's. A program that is itself an installed Python package has
 # only frames of packages.
@@ -39,14 +39,15 @@ class UserFrame:
     source: SourceFrame  # NO_LINE if the code has no lines.
 
 
-def user_frames(card: Card, nodes: Array) -> tuple[Array, list[UserFrame | None]]:
+def user_frames(
+    card: Card, nodes: Array, reads_lines: bool = True
+) -> tuple[Array, list[UserFrame | None]]:
     """Returns a number for each of these stacks, and the user's frame that each number stands for.
 
     It skips installed packages, the standard library, system libraries and their headers. The
-    number 0 stands for None: the stack has no other frame. This needs the card's lines, which the
-    first use may have to read.
+    number 0 stands for None: the stack has no other frame. The first use of the card's lines may be
+    slow. Without `reads_lines`, only Python's frames have a line, and no header is skipped.
     """
-    card = card.whole
     parents, labels = card.index.nodes["parent"], card.index.nodes["label"]
     ranks, found = np.full(len(card.index.locations), -1, np.int8), {}
     stacks, places = np.unique(nodes, return_inverse=True)
@@ -55,7 +56,7 @@ def user_frames(card: Card, nodes: Array) -> tuple[Array, list[UserFrame | None]
     while len(seeking):
         locations = labels[at[seeking]]
         for location in np.unique(locations[ranks[locations] < 0]).tolist():
-            ranks[location], found[location] = _judged(card, location)
+            ranks[location], found[location] = _judged(card.whole, location, reads_lines)
         is_better = ranks[locations] > best_ranks[seeking]
         best[seeking[is_better]] = locations[is_better]
         best_ranks[seeking[is_better]] = ranks[locations[is_better]]
@@ -66,17 +67,17 @@ def user_frames(card: Card, nodes: Array) -> tuple[Array, list[UserFrame | None]
     return np.array(of_stack, np.int64)[places], list(numbers)
 
 
-def _judged(card: Card, location: int) -> tuple[int, UserFrame | None]:
+def _judged(card: Card, location: int, reads_lines: bool) -> tuple[int, UserFrame | None]:
     """Returns how much a location looks like the user's, and its frame."""
-    module = card.index.modules[card.index.locations["module"][location]]
+    place = card.index.locations[location]
+    module = card.index.modules[place["module"]]
     function = card.names.functions[card.names.function_of_location[location]]
-    if module.name == DYNAMIC or (module.kind == Kind.FILE and not _is_users(module, function)):
+    if module.kind == Kind.PYTHON:
+        source = SourceFrame(function.name, text(module.path), int(place["offset"]))
+        return _rank_of_script(source.file), UserFrame(function, source)
+    if module.kind != Kind.FILE or module.is_dynamic or not _is_users(module, function):
         return _NOT, None
-    chain = card.lines.chains[card.lines.chain_of_location[location]]
-    if module.kind != Kind.FILE:  # Only an interpreter's frames have lines without a binary.
-        if not chain:
-            return _NOT, None
-        return _rank_of_script(chain[0].file), UserFrame(function, chain[0])
+    chain = card.lines.chains[card.lines.chain_of_location[location]] if reads_lines else ()
     if not chain:
         return _USERS, UserFrame(function, NO_LINE)
     for frame in chain:

@@ -31,6 +31,8 @@ class TraceKey:
 
 def spelt(shape: Shape) -> str:
     """Returns a launch's global and local sizes as text, such as `1024x8/64x1`."""
+    if not shape.global_size:  # A run of a command buffer has none.
+        return "-"
     whole, local = ("x".join(map(str, sizes)) for sizes in (shape.global_size, shape.local_size))
     return f"{whole}/{local or 'auto'}"
 

@@ -4,6 +4,7 @@ import logging
 import sys
 from pathlib import Path
 
+from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.table import Table
 from cardprof.cli.render import layouts, printing
@@ -38,7 +39,7 @@ def summarise(path: Path) -> None:
         printing.print_table(functions.columns, rows, sys.stderr)
         notes = text_table.in_paragraphs(
             [*_notes(functions), f"For more, run `cardprof report {quoted_path(result)}`."],
-            functions.recording_notes or launches.recording_notes,
+            recording_notes(result),
         )
         printing.print_notes(notes, sys.stderr, after_rows=bool(rows))
         # The advice comes last, so that the rest never waits for it.

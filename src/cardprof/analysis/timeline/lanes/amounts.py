@@ -53,9 +53,16 @@ class Load:
 
 
 class Rates:
-    """Weights a second, of several series of moments, each in order."""
+    """Weights a second, of several series of moments, each in order.
 
-    def __init__(self, series: Mapping[str, tuple[Array, Array]]) -> None:
+    A sample of time stands for its whole period, however far the view zooms in. So no rate is taken
+    over less than `shortest_ns`, and the rates together never pass `most`.
+    """
+
+    def __init__(
+        self, series: Mapping[str, tuple[Array, Array]], shortest_ns: int = 0, most: float = 0
+    ) -> None:
+        self._shortest_ns, self._most = shortest_ns, most
         self._series = {
             name: (times, sums_before(weights.astype(np.float64)))
             for name, (times, weights) in series.items()
@@ -66,11 +73,15 @@ class Rates:
         count = sum(int(np.diff(np.searchsorted(t, bounds))[0]) for t, _ in self._series.values())
         # A bin with only a few samples would show the sampling's rhythm instead of the program's.
         edges = window.edges(min(max(count // _SAMPLES_A_BIN, _FEWEST_BINS), window.pixels))
-        seconds = np.diff(edges) / 1e9
-        series = []
-        for name, (times, sums) in self._series.items():
-            rates = np.diff(sums[np.searchsorted(times, edges)]) / seconds
-            series.append({"name": name, "values": rates.round(3).tolist()})
+        margin_ns = max(self._shortest_ns - int(edges[1] - edges[0]), 0) // 2
+        firsts, ends = edges[:-1] - margin_ns, edges[1:] + margin_ns
+        rates = {
+            name: (sums[times.searchsorted(ends)] - sums[times.searchsorted(firsts)])
+            / ((ends - firsts) / 1e9)
+            for name, (times, sums) in self._series.items()
+        }
+        excess = np.maximum(sum(rates.values()) / self._most, 1) if self._most else 1
+        series = [{"name": n, "values": (r / excess).round(3).tolist()} for n, r in rates.items()]
         return {"shape": "stack", "series": series}
 
 

@@ -17,6 +17,7 @@ from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array, groups
 
 OVERVIEW, THREADS = "Overview", "Threads"
+_FEWEST_PERIODS = 4  # Over fewer, a rate would show the rhythm of the sampling.
 
 
 def _load(runs: Array, rows: Array | slice) -> Load:
@@ -37,7 +38,7 @@ def of_switches(card: Card) -> Iterator[Lane]:
         yield Lane(THREADS, thread.name, partial(_load, runs, rows), thread, facts)
 
 
-def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
+def _rates(samples: Samples, key: str, thread: int | None, is_cpu_time: bool) -> Rates:
     card = samples.card
     of_thread = slice(None) if thread is None else samples.column("thread") == thread
     names: Sequence[Values | None]
@@ -52,7 +53,11 @@ def _rates(samples: Samples, key: str, thread: int | None) -> Rates:
     for number, values in enumerate(names):
         if values and (rows := numbers == number).any():
             series[values[0] or "unknown"] = to_session_ns(card, times[rows]), periods[rows]
-    return Rates(dict(sorted(series.items(), key=lambda item: -item[1][1].sum(dtype=float))))
+    series = dict(sorted(series.items(), key=lambda item: -item[1][1].sum(dtype=float)))
+    if not is_cpu_time:
+        return Rates(series)
+    cores = card.index.summary.cpus if thread is None else 1
+    return Rates(series, round(_FEWEST_PERIODS * periods.mean()), cores * 1e9)
 
 
 def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
@@ -63,9 +68,11 @@ def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
     event = next(known for known in summary.events if known.name == name)
     key, title = ("stall", "GPU samples") if event.is_gpu else ("category", "Samples")
     facts = {"unit": "ns/s" if event.is_time else f"{name}/s", "key": key}
-    yield Lane(OVERVIEW, title, partial(_rates, samples, key, None), facts=facts)
+    is_cpu_time = event.is_time and not event.is_gpu and samples.card is samples.card.whole
+    rates = partial(_rates, samples, key, is_cpu_time=is_cpu_time)
+    yield Lane(OVERVIEW, title, partial(rates, None), facts=facts)
     if not (summary.has_switches or event.is_gpu):
         counts = np.bincount(threads)
         for number in np.argsort(-counts)[: np.count_nonzero(counts)].tolist():
             thread = summary.threads[number]
-            yield Lane(THREADS, thread.name, partial(_rates, samples, key, number), thread, facts)
+            yield Lane(THREADS, thread.name, partial(rates, number), thread, facts)
