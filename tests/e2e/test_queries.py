@@ -31,6 +31,8 @@ from support import results
 from support.binaries import tool
 
 LOSSES = ("cut short: the link broke", "5,000 samples of", "77 trace records were dropped")
+# These rest on no samples. The result's default event is a GPU's, which rests on the trace too.
+WITHOUT_SAMPLES = ("trace.", "diff.KernelDiff")
 KERNEL = "heavy"
 # What the tables that cannot go without an option are given.
 OPTIONS = {
@@ -64,16 +66,18 @@ def run(*words):
     return CliRunner().invoke(cardprof_command, list(map(str, words)), standalone_mode=False)
 
 
-def assert_has_losses(text, times=1):
-    assert [text.count(loss) for loss in LOSSES] == [times] * len(LOSSES), text[-2000:]
+def assert_has_losses(text, times=1, has_samples=True):
+    expected = [times, times if has_samples else 0, times]
+    assert [text.count(loss) for loss in LOSSES] == expected, text[-2000:]
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_every_table_tells_of_losses_in_every_front_end(lossy, viewer, name):
+def test_every_table_tells_of_its_losses_in_every_front_end(lossy, viewer, name):
     entry, given = catalogue.TABLES[name], dict(OPTIONS.get(name, {}))
     sides = 2 if entry.command == "diff" else 1
+    has_samples = not entry.place.startswith(WITHOUT_SAMPLES)
     shown = viewer.to(name, given)
-    assert_has_losses("\n".join(shown["notes"]), sides)
+    assert_has_losses("\n".join(shown["notes"]), sides, has_samples)
     if not entry.command:
         return
     operands = [given.pop("name")] if "name" in given else []
@@ -81,14 +85,14 @@ def test_every_table_tells_of_losses_in_every_front_end(lossy, viewer, name):
     words = [entry.command, *[lossy] * sides, *operands]
     for key, value in flags.items():
         words.append(options.spelt_flag(key) + ("" if value is True else f"={value}"))
-    assert_has_losses(run(*words).stdout, sides)
-    assert_has_losses(run(*words, "--format=csv").stderr, sides)
+    assert_has_losses(run(*words).stdout, sides, has_samples)
+    assert_has_losses(run(*words, "--format=csv").stderr, sides, has_samples)
     printed = json.loads(run(*words, "--format=json").stdout)
-    assert_has_losses("\n".join(printed["notes"]), sides)
+    assert_has_losses("\n".join(printed["notes"]), sides, has_samples)
     result = api.open(lossy)
     table = getattr(result, entry.command)(*[result] * (sides - 1), *operands, **flags)
     assert {"rows": table.rows, "notes": table.notes} == printed
-    assert_has_losses(str(table), sides)
+    assert_has_losses(str(table), sides, has_samples)
 
 
 def text_of_parquet(folder):

@@ -7,13 +7,15 @@ from cardprof.common.text import printable
 
 DEFAULT_ROWS = 30
 _MAX_INNER_WIDTH = _BAR_WIDTH = 40
+# By a name's key: the key of what tells its namesakes apart, which is shown after it.
+_QUALIFIERS = {"function": "where", "kernel": "variant", "name": "variant"}
 
 
 def grid(columns: list[Column], rows: list[Row], width: int | None = None) -> str:
     """Returns a line of titles and a line for each row. Functions are cut to fit `width`."""
     if not rows:
         return ""
-    columns = [column for column in columns if column.key != "where"]
+    columns = [column for column in columns if column.key not in _QUALIFIERS.values()]
     indented = next((c for c in columns if c.key == "function"), columns[-1])
     lines = [[printable(column.title) for column in columns]]
     for row in rows:
@@ -79,7 +81,7 @@ def _cell(column: Column, row: Row) -> str:
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
         value = ", ".join(map(str, value))
-    where = row.get("where") if column.key == "function" else ""
+    where = row.get(_QUALIFIERS.get(column.key, ""))
     return printable(f"{value} [{where}]" if where else str(value))
 
 

@@ -29,7 +29,7 @@ class Variant:
     """What a kernel was made from. Variants of different cards and results can be compared."""
 
     recipe: Hashable = None  # None if nothing is known.
-    label: str = field(default="", compare=False)
+    label: str = field(default="unknown build", compare=False)
     build: int | None = field(default=None, compare=False)  # The first with this recipe.
     options: str = field(default="", compare=False)
 
@@ -88,11 +88,12 @@ def namesakes(commands: Columns, lists: Lists) -> tuple[Array, list[str]]:
     The label is empty, and the number 0, unless the kernel's name has several variants.
     """
     numbers, variants = of_commands(commands, lists)
+    numbers += 1
     for run in runs(commands["purpose"], commands["name"]):
         is_kernel = commands["purpose"][run.start] == Purpose.KERNEL
         if not is_kernel or numbers[run].min() == numbers[run].max():
             numbers[run] = 0
-    return numbers, [variant.label for variant in variants]
+    return numbers, ["", *(variant.label for variant in variants)]
 
 
 def mark_sampled(index: "Index", functions: list[Function], function_of_location: Array) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardprof.analysis.diff import diff_names, diff_noise, diff_spread
+from cardprof.analysis.diff import diff_names, diff_noise, diff_spread, diff_variants
 from cardprof.analysis.diff.diff_noise import Share
 from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.notes.wording import quoted_path
@@ -59,17 +59,19 @@ class _Side:
         self.effective_count = self.selected.weight**2 / squares if squares else self.selected.count
         self.step = self.selected.weight / self.effective_count
 
-    def sums(self, group_by: Sequence[str], matcher: diff_names.Matcher) -> dict[Values, _Sum]:
+    def sums(
+        self, group_by: Sequence[str], matcher: diff_names.Matcher, is_after: bool
+    ) -> dict[Values, _Sum]:
         sums: dict[Values, _Sum] = defaultdict(_Sum)
         for row in hotspots(self.result, self.selection, group_by, totals=False).rows:
             if row["samples"]:
-                total = sums[matcher.values(row)]
+                total = sums[matcher.values(row, is_after)]
                 total.samples += row["samples"]
                 total.period += row["period"]
                 total.share += row["share"]
         for samples in self.selected.cards if self.is_measured else ():
             for row, variance in diff_spread.variances(samples, group_by, self.selection.inline):
-                sums[matcher.values(row)].variance += variance
+                sums[matcher.values(row, is_after)].variance += variance
                 self.variance += variance
         return sums
 
@@ -116,7 +118,10 @@ def diff(
     """
     old, new = map(_Side, (before, after), _like_events(before, after, selection))
     matcher, columns = diff_names.Matcher(before, after, group_by), diff_names.columns_of(group_by)
-    had, has = old.sums(group_by, matcher), new.sums(group_by, matcher)
+    had, has = (
+        old.sums(group_by, matcher, is_after=False),
+        new.sums(group_by, matcher, is_after=True),
+    )
     known = list(had | has)
     reach = diff_noise.deviations(len(known))
     usual = diff_noise.AMOUNT_ALLOWANCE if absolute else diff_noise.SHARE_ALLOWANCE
@@ -179,14 +184,18 @@ def launches(
             raise CardprofError(
                 f"{quoted_path(result)} has no launches to compare. " + " ".join(table.notes)
             )
-    had, has = ({row["name"]: row for row in table.rows} for table in tables)
+    pairs = diff_variants.Pairs(before, after)
+    had, has = (
+        {(r["name"], pairs.label(is_after, r["name"], r["variant"])): r for r in table.rows}
+        for is_after, table in zip((False, True), tables, strict=True)
+    )
     reach = diff_noise.deviations(len(had | has))
     allowance = diff_noise.AMOUNT_ALLOWANCE if noise is None else noise
     absent = dict.fromkeys(("count", "total_ns", "mean_ns", "deviation_ns"), 0)
     rows = []
-    for name in had | has:
-        a, b = had.get(name, absent), has.get(name, absent)
-        row: Row = {"kernel": name}
+    for kernel in had | has:
+        a, b = had.get(kernel, absent), has.get(kernel, absent)
+        row: Row = {"kernel": kernel[0], "variant": kernel[1]}
         for key in ("count", "total_ns", "mean_ns"):
             row |= {f"before_{key}": a[key], f"after_{key}": b[key]}
         counts, spread = (a["count"], b["count"]), (a["deviation_ns"], b["deviation_ns"])

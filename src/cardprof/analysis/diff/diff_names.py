@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cardprof.analysis.diff.diff_variants import Pairs
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.table import Column, Row
 from cardprof.results.result import Result
-from cardprof.symbols.model import DYNAMIC
+from cardprof.symbols.model import DEVICE, DYNAMIC
 from cardprof.symbols.naming.spellings import SAME_CODE, without_region_line
 
 UNNAMED = "(unnamed)"
@@ -75,11 +76,16 @@ class Matcher:
         self._same_builds = {
             name for name, builds in old.builds.items() if builds == new.builds[name] - {""}
         } - {DYNAMIC}
+        self._variants = Pairs(before, after)
         self.notes = [f"{a} is compared with {b}." for a, b in sorted(modules.items())]
 
-    def values(self, row: Row) -> Values:
+    def values(self, row: Row, is_after: bool) -> Values:
         """Returns the values by which a row is matched with the other result's."""
         cells = {key: row[key] for key in self._keys}
+        if cells.get("kernel"):
+            cells["variant"] = self._variants.label(is_after, cells["kernel"], cells["variant"])
+        if cells.get("module") in (DYNAMIC, DEVICE) and "function" in cells:
+            cells["where"] = self._variants.label(is_after, cells["function"], cells["where"])
         if "function" in cells and cells["module"] not in self._same_builds:
             # An offset says nothing about another build.
             is_unnamed = cells["function"].startswith(cells["module"] + "+0x")

@@ -53,9 +53,9 @@ def losses_of(card: Card) -> Iterator[Note]:
         yield (
             Subject.SAMPLES | Subject.SWITCHES,
             (
-                f"Linux sampled nothing of {some(summary.detached)}, nor of any child. Sampling stops "
-                "at a program that is set-user-ID or set-group-ID, has file capabilities, or cannot "
-                "be read. Run a plain copy, or use --all."
+                f"Linux sampled nothing of {some(summary.detached)}, nor of any child. Sampling "
+                "stops at a program that is set-user-ID or set-group-ID, has file capabilities, or "
+                "cannot be read. Run a plain copy, or use --all."
             ),
         )
     for note in coverage.multiplexing(summary):
@@ -64,8 +64,8 @@ def losses_of(card: Card) -> Iterator[Note]:
         yield (
             Subject.SWITCHES,
             (
-                f"{counted(summary.lost_switches, 'context switch record')} were lost, so busy time "
-                "is too low."
+                f"{counted(summary.lost_switches, 'context switch record')} were lost, so busy "
+                "time is too low."
             ),
         )
     if summary.lost_of_unknown_event and any(event.lost is None for event in summary.events):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cardprof.analysis.select import kernel_variants
 from cardprof.results import variants
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card
@@ -288,21 +289,10 @@ def as_kernels(card: Card, table: Columns) -> tuple[Array, list[Values]]:
         if table["purpose"][run.start] != Purpose.KERNEL:
             continue
         name = lists.texts[table["name"][run.start]]
-        if name not in names_with_variants(card):
+        if len(kernel_variants.of_card(card)[name]) == 1:
             labels[run] = numbers.setdefault((name, None), len(numbers))
             continue
         for number in np.unique(of_row[run]).tolist():
-            values = name, known[number].label or None
+            values = name, known[number].label
             labels[run][of_row[run] == number] = numbers.setdefault(values, len(numbers))
     return labels, list(numbers)
-
-
-def names_with_variants(card: Card) -> set[str]:
-    """Returns the names that stand for several kernels."""
-    card = card.whole
-    if names_with_variants not in card.remembered:
-        commands, lists = card.index.trace.table("commands"), card.index.trace.lists
-        names = np.unique(commands["name"][variants.namesakes(commands, lists)[0] > 0])
-        card.remembered[names_with_variants] = {lists.texts[name] for name in names.tolist()}
-    found: set[str] = card.remembered[names_with_variants]
-    return found

@@ -37,8 +37,6 @@ def launches(result: Result, selection: Selection) -> Table:
     columns = [_OUTLIER, kernels.DELAY, _QUEUE, kernels.SIZES]
     if any(row["task"] for row in rows):
         columns.append(Column("task", "Launched in"))
-    if any(row["variant"] for row in rows):
-        columns.append(Column("variant", "Variant"))
     if not rows:
         notes.append(kernels.nothing(result, selection, "launches"))
     return _in_order([*columns, Column("name", "Kernel")], rows, notes)

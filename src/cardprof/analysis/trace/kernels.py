@@ -1,12 +1,11 @@
 """Statistics of kernels, transfers and API calls."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from cardprof.analysis.notes.wording import quoted_path
-from cardprof.analysis.select import span_labels
+from cardprof.analysis.select import kernel_variants, span_labels
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import devices, trace_groups, trace_keys, trace_rows
@@ -116,7 +115,6 @@ def kernels(
     notes = _notes(result, selection, grouped, "launch", "launches")
     names = [column for column in grouped.columns if column.key != "variant"]
     if trace_keys.KERNEL in group_by and _label_variants(result, rows):
-        names.append(Column("variant", "Variant"))
         notes.append(
             "Kernels of one name that were built differently have a row each. --group-by name "
             "merges them, and --builds lists the builds."
@@ -157,12 +155,10 @@ def _first_few(names: list[str], most: int) -> str:
 
 def _label_variants(result: Result, rows: list[Row]) -> bool:
     """Replaces the rows' variants by labels where a name has several, and returns if any has."""
-    distinct = Counter(name for name, _ in {(row["name"], row["variant"]) for row in rows})
-    several = {name for name, count in distinct.items() if count > 1}
-    several = several.union(*map(span_labels.names_with_variants, result.cards))
+    known = kernel_variants.of_result(result)
     for row in rows:
-        variant = row["variant"]
-        row["variant"] = variant.label or None if row["name"] in several else None
+        variant, labels = row["variant"], known[row["name"]]
+        row["variant"] = labels[variant] if len(labels) > 1 else None
         row.setdefault("build", variant.build)
     return any(row["variant"] for row in rows)
 

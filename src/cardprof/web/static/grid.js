@@ -7,6 +7,8 @@ import { go, state } from "./state.js";
 
 const PAGE = 200;
 const NAMES = ["function", "name", "file"];
+// By a name's key: the key of what tells its namesakes apart, which is shown after it.
+const QUALIFIERS = { function: "where", kernel: "variant", name: "variant" };
 const BARS = ["share", "total_share"];
 const OPEN_SHARE = 0.05;
 
@@ -38,7 +40,8 @@ function heading(column, isSortable, main) {
 
 function content(column, row, options) {
   const text = options.cells?.[column.key]?.(row) ?? cell(column, row);
-  if (column.key === "function" && row.where) return [text, h("span.faint", ` ${row.where}`)];
+  const qualifier = row[QUALIFIERS[column.key]];
+  if (qualifier) return [text, h("span.faint", ` ${qualifier}`)];
   if (!BARS.includes(column.key)) return text;
   const style = { "--share": Math.min(row[column.key], 1) };
   return h("span.share", { style, class: column.key === "total_share" && "total" }, h("i"), text);
@@ -62,7 +65,8 @@ function treeOf(rows) {
  */
 export function grid(table, options = {}) {
   const { rows } = table;
-  const columns = table.columns.filter((c) => c.key !== "where" && !options.hide?.includes(c.key));
+  const hidden = [...Object.values(QUALIFIERS), ...(options.hide ?? [])];
+  const columns = table.columns.filter((c) => !hidden.includes(c.key));
   const main = columns.find((c) => c.key === options.first)
     ?? NAMES.map((key) => columns.find((c) => c.key === key)).find(Boolean)
     ?? columns.find(isText);
