@@ -42,8 +42,8 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "gpu_interval_s",
     type=float,
     metavar="SECONDS",
-    help="Sample a GPU at this interval. The default is 0.00025 for gpu-hotspots, and 0.001 for "
-    "gpu-counters.",
+    help="Sample a GPU at this interval, of at most 1. For gpu-hotspots it is at least 0.00001, "
+    "and 0.00025 by default. For gpu-counters it is at least 0.0002, and 0.001 by default.",
 )
 @click.option(
     "-e",
@@ -98,8 +98,9 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 @click.option(
     "--call-graph",
     type=click.Choice(CALL_GRAPHS),
-    help="Choose how to get call stacks. The default, fp, follows frame pointers. dwarf copies "
-    "the top of the stack and unwinds it on the host, so it needs no frame pointers.",
+    help="Choose how to get call stacks. The default, sparse, needs no frame pointers: it keeps "
+    "the addresses that are on the stack, but none of its data, and unwinds them on the host. fp "
+    "follows frame pointers. dwarf keeps the top of the stack whole, with any secrets in it.",
 )
 @click.option(
     "--stack-bytes",
@@ -142,6 +143,17 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "--jit-lines",
     is_flag=True,
     help="Ask JIT runtimes for source lines, even where that changes the code that they generate.",
+)
+@click.option(
+    "--no-python-frames",
+    is_flag=True,
+    help="Give samples only their native frames. PYTHONPATH is then left as it is, and Python "
+    "gets no signals.",
+)
+@click.option(
+    "--interpreter-frames",
+    is_flag=True,
+    help="Keep CPython's own C functions in the stacks that have Python frames.",
 )
 @click.option(
     "--start-paused",
