@@ -15,6 +15,9 @@ from cardprof.results.trace.arrays import within
 # Results store the agent's notes as text alone. One that has none of these phrases goes everywhere.
 _SUBJECTS_OF_PHRASES = {
     "so cpu-clock was sampled": Subject.SAMPLES,
+    " that the GPU took, ": Subject.SAMPLES,
+    "losing uncounted samples": Subject.SAMPLES,
+    "so the GPU samples of ": Subject.SAMPLES,
     "'s counters have ": Subject.COUNTERS,
     "GPU's counters may end early": Subject.COUNTERS,
 }

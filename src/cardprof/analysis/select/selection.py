@@ -81,7 +81,7 @@ def spellings(key: str, values: Values) -> list[str]:
     """Returns the names that a user may type to match these values of a key, the plainest first."""
     if key == "function":
         _, name, where = values
-        names = names_of(name)
+        names = names_of(name) if name else ()  # A launch may have no frame of the user's.
         return [*names, *(f"{each} [{where}]" for each in names if where)]
     if key == "kernel" and values[0]:
         return [*names_of(values[0]), *(f"{values[0]} [{each}]" for each in values[1:] if each)]
