@@ -35,7 +35,7 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
     if module.is_dynamic:
         kind = "dynamic"
     resolve = _RESOLVE.format(kind=kind)
-    name, build = text(module.file_name), module.identity
+    name, build = text(module.file_name), module.identity or found.assumed_build
     fix = f"put {name} of build {build}, or its debug file, in a folder and run {resolve}"
     if module.kind == Kind.LINUX:
         fix = f"put this Linux's vmlinux or System.map in a folder and run {resolve}"
@@ -46,6 +46,12 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
     elif not build and module.kind != Kind.LINUX:
         reason = f"unidentified: which build of {name} ran is unknown{detail}"
         fix = "link it with `-Wl,--build-id` and record again (with perf, add `--buildid-mmap`)"
+        if module.kind == Kind.FILE:
+            file = shlex.quote(text(bytes(found.assumable))) if found.assumable else "FILE"
+            fix = (
+                f"if you are sure that {file} is the very file that ran, run `cardprof resolve "
+                f"RESULT --assume {file}`; otherwise {fix}"
+            )
     elif found.files and not addresses_known:
         reason = f"not found: only the debug file of {name} was found, and it is not enough"
         fix = f"put {name} itself beside it and run {resolve}"
