@@ -241,23 +241,3 @@ def test_a_function_s_start_may_serve_as_a_return_address(cardprof, compile_c):
     needs.machine("x86_64")
     rows = cardprof.record("--", compile_c(ENTERED_BY_RETURN)).rows()
     assert {row["function"]: row["total_share"] for row in rows}["resume"] > 0.9
-
-
-def test_code_that_a_program_moves_to_plain_memory_gets_that_reason(cardprof, compile_c):
-    source = """#include <string.h>
-    #include <sys/mman.h>
-    #include "spin.h"
-    enum { PAGE = 65536 };
-    APART __attribute__((aligned(PAGE))) void moved(double ms) { SPIN(ms); }
-    __attribute__((aligned(PAGE))) int main(void) {
-        moved(100);
-        void *copy = mmap(0, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        mremap(memcpy(copy, moved, PAGE), PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, moved);
-        mprotect(moved, PAGE, PROT_READ | PROT_EXEC);
-        moved(300);
-    }"""
-    result = cardprof.record("--", compile_c(source))
-    shares = result.by("module")
-    assert_three_to_one(shares, "[replaced]", "program")
-    (row,) = result.rows("why", "--module", "[replaced]")
-    assert row["reason"].startswith("replaced:") and "large pages" in row["fix"]

@@ -6,6 +6,7 @@ entry, call sites, and the checksums of source files. Line tables come from the 
 
 import os
 from bisect import bisect_right
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,8 +72,11 @@ class DwarfGaps:
         for unit in self._units_at(address):
             table = self._line_table(unit)
             if sequences := table.sequences_at(address):
-                scopes = self._whole(unit).scopes_at(address)
-                return table.chain(sequences[0], address, scopes)
+                with suppress(Exception):  # Damaged entries leave the line itself.
+                    return table.chain(sequences[0], address, self._whole(unit).scopes_at(address))
+                if unit.split_id:
+                    self.missing.add(split.file_name(unit))
+                return table.chain(sequences[0], address, [])
         return ()
 
     def chain_in(self, name: str, address: int) -> Chain:

@@ -6,7 +6,6 @@ import struct
 from bisect import bisect_right
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -166,23 +165,15 @@ class LineFinder:
         if file.section(b".debug_addr"):  # Every skeleton needs it.
             places = [path for path in (files.path, ran_as) if path]
             files.folders = list(map(os.path.dirname, places))
-            files.split_files = [*self._given_split_files, *(path + b".dwp" for path in places)]
+            files.split_files = [
+                *self._search.places.split_files,
+                *(path + b".dwp" for path in places),
+            ]
         load_address = file.loaded[0].address if file.loaded else 0
         request = Request(
             question, files, addresses, load_address, _headers_to_hide(file), meant or {}
         )
         return self._reader.ask(file, request)
-
-    @cached_property
-    def _given_split_files(self) -> list[bytes]:
-        places = self._search.places
-        return [
-            path
-            for index in dict.fromkeys([*places.indexes("runtime"), *places.indexes("firmware")])
-            for name, paths in index.by_name.items()
-            if name.endswith((b".dwo", b".dwp"))
-            for path in paths
-        ]
 
 
 def _lack_of(split_files: list[bytes]) -> str:
