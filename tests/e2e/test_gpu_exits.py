@@ -2,27 +2,23 @@
 
 import re
 import signal
-import subprocess
 
 import pytest
 
-from support import needs
-
-FLAGS = ("-std=gnu2x", "-D_GNU_SOURCE", f"-I{needs.ROOT}/agent/shims")
+from support import gpu
 
 
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
     """Returns a folder with the stand-in for CUPTI, and its program linked in two ways."""
-    folder, source = tmp_path_factory.mktemp("stand-in"), needs.PROGRAMS / "cuda_stand_in.c"
+    folder = tmp_path_factory.mktemp("stand-in")
     library = folder / "libcupti.so.13"
     for output, options in (
         (library, ("-DLIBRARY", "-shared", "-fPIC")),
         ("lazy", (library, "-no-pie", "-fno-pie")),
         ("eager", (library, "-fno-plt", "-Wl,-z,now,-z,relro")),
     ):
-        command = ["cc", *FLAGS, source, *options, "-ldl", "-lpthread", "-o", output]
-        subprocess.run(command, cwd=folder, check=True)
+        gpu.build_stand_in(folder / output, *options)
     return folder
 
 

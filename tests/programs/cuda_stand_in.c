@@ -11,13 +11,13 @@
 
 #include "cuda/cupti_abi.h"
 
-enum call { LAUNCH = 1, COPY, FILL, GRAPH, WAIT, CALL_COUNT };
+enum call { LAUNCH = 1, COPY, FILL, GRAPH, WAIT, ALLOCATE, CALL_COUNT };
 void call(enum call id);
 
 #ifdef LIBRARY
 static const char *const names[] = {NULL, "cudaLaunchKernel_v7000", "cudaMemcpyAsync_v3020",
                                     "cudaMemsetAsync_v3020", "cudaGraphLaunch_v10000",
-                                    "cudaDeviceSynchronize_v3020"};
+                                    "cudaDeviceSynchronize_v3020", "cudaMalloc_v3020"};
 union record {
     struct nv_kernel kernel;
     struct nv_transfer transfer;
@@ -32,8 +32,17 @@ static uint8_t *buffer;
 static size_t size, used;
 static int delay_us;
 
-int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
-int cuptiSubscribe(void **, nv_callback *given, void *) { return callback = given, 0; }
+#ifndef VERSION
+#define VERSION 130001
+#endif
+
+int cuptiGetVersion(uint32_t *version) { return *version = VERSION, 0; }
+int cuptiSubscribe(void **, nv_callback *given, void *) {
+    return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
+}
+int cuptiSubscribe_v2(void **, nv_callback *given, void *, void *) {
+    return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
+}
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now_ns = clock, 0; }
 int cuptiActivityRegisterCallbacks(nv_give_buffer *g, nv_take_buffer *t) {
     return give = g, take = t, 0;
@@ -63,7 +72,7 @@ IDLE(PCSamplingGetStallReasons) IDLE(PCSamplingSetConfigurationAttribute) IDLE(P
 static void add(enum call id, uint32_t correlation) {
     uint64_t time_ns = now_ns();
     union record record = {.kernel = {.kind = NV_CONCURRENT_KERNEL, .start = time_ns,
-                                      .end = time_ns, .correlation = correlation, .name = "step"}};
+                                      .end = time_ns + 1, .correlation = correlation, .name = "step"}};
     if (id == COPY || id == FILL)
         record.transfer = (struct nv_transfer){id == COPY ? NV_MEMCPY : NV_MEMSET, .bytes = 4,
                                                time_ns, time_ns, .correlation = correlation};
@@ -74,10 +83,11 @@ static void add(enum call id, uint32_t correlation) {
 
 void call(enum call id) {
     static uint32_t last;
-    struct nv_call data = {NV_API_ENTER, names[id], .status = &(int32_t){0}, .correlation = ++last};
+    uint32_t number = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED);
+    struct nv_call data = {NV_API_ENTER, names[id], .status = &(int32_t){0}, .correlation = number};
     callback(NULL, NV_RUNTIME_API, id, &data);
     pthread_mutex_lock(&lock);
-    for (int i = 0; i < (id == GRAPH ? 3 : id != WAIT); i++) add(id, last);
+    for (int i = 0; i < (id == GRAPH ? 3 : id < WAIT); i++) add(id, number);
     pthread_mutex_unlock(&lock);
     data.site = !NV_API_ENTER;
     callback(NULL, NV_RUNTIME_API, id, &data);

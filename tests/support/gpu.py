@@ -51,6 +51,13 @@ def toolkit():
     return next(needs.fetched("cuda").glob("lib/*/site-packages/nvidia/cu13"))
 
 
+def build_stand_in(output, *options):
+    """Compiles the stand-in for CUPTI, or its program."""
+    flags = ("-std=gnu2x", "-D_GNU_SOURCE", f"-I{needs.ROOT}/agent/shims")
+    source = needs.PROGRAMS / "cuda_stand_in.c"
+    subprocess.run(["cc", *flags, source, *options, "-ldl", "-lpthread", "-o", output], check=True)
+
+
 def line_of(source, words):
     lines = (SOURCES / source).read_text().splitlines()
     return next(number for number, line in enumerate(lines, 1) if words in line)

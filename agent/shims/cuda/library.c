@@ -2,9 +2,14 @@
 #include "library.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define CUPTI_VARIABLE "CARDPROF_CUPTI"  // See common/nvidia/cupti.py.
+// See common/nvidia/cupti.py.
+#define CUPTI_VARIABLE "CARDPROF_CUPTI"
+#define FOUND_VARIABLE "CARDPROF_CUPTI_FOUND"
 
 struct cupti cupti;
 
@@ -13,29 +18,58 @@ void report_problem(enum problem_type type, uint32_t status, const char *more) {
                                      .monotonic_ns = monotonic_ns(), .detail = status});
 }
 
-static void *open_library(void) {
-    static const char *const names[] = {"libcupti.so.13", "libcupti.so.12"};
-    const char *chosen = getenv(CUPTI_VARIABLE);
+// Returns the driver's version of CUDA, such as 12080 for 12.8, or INT_MAX if it gives none.
+static int driver_version(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    int (*get_version)(int *) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+    int version;
+    return get_version && !get_version(&version) ? version : INT_MAX;
+}
+
+// Opens the first of these files, one to a line, that is no newer than the driver.
+static void *open_first(const char *paths, int driver, int flags) {
     void *library = NULL;
+    while (paths && *paths && !library) {
+        char path[PATH_MAX];
+        int length = strcspn(paths, "\n");
+        snprintf(path, sizeof path, "%.*s", length, paths);
+        paths += paths[length] ? length + 1 : length;
+        const char *major = strrchr(path, '.');
+        if (major && atoi(major + 1) <= driver / 1000) library = dlopen(path, flags);
+    }
+    return library;
+}
+
+// Returns the library, or NULL once the log says why there is none.
+static void *open_library(int driver) {
+    static const char names[] = "libcupti.so.13\nlibcupti.so.12";
+    const char *named = getenv(CUPTI_VARIABLE);
     // One that the program has loaded comes first: two in a process would fight over the driver.
-    for (int i = 0; i < 2 && !library; i++) library = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
-    if (!library && chosen) return dlopen(chosen, RTLD_LAZY);
-    for (int i = 0; i < 2 && !library; i++) library = dlopen(names[i], RTLD_LAZY);
+    void *library = open_first(names, INT_MAX, RTLD_LAZY | RTLD_NOLOAD);
+    if (!library && named && *named) {
+        if (!(library = dlopen(named, RTLD_LAZY))) report_problem(PROBLEM_NO_CUPTI, 0, dlerror());
+        return library;
+    }
+    library = library ?: open_first(getenv(FOUND_VARIABLE), driver, RTLD_LAZY)
+                      ?: open_first(names, driver, RTLD_LAZY);
+    if (!library) report_problem(PROBLEM_NO_CUPTI, driver == INT_MAX ? 0 : driver, NULL);
     return library;
 }
 
 int library_load(void) {
-    void *library = open_library();
-    if (!library) {
-        const char *why = dlerror();
-        return report_problem(PROBLEM_NO_CUPTI, 0, getenv(CUPTI_VARIABLE) ? why : NULL), 0;
-    }
+    int driver = driver_version();
+    void *library = open_library(driver);
+    if (!library) return 0;
     int is_whole = 1;
 #define FIND(name, ...) is_whole &= (cupti.name = dlsym(library, "cupti" #name)) != NULL;
     NV_FUNCTIONS(FIND)
 #undef FIND
-    uint32_t version = 0;
-    if (cupti.GetVersion) cupti.GetVersion(&version);
-    if (is_whole && version >= NV_OLDEST_VERSION && version < NV_FIRST_UNKNOWN_VERSION) return 1;
-    return report_problem(PROBLEM_VERSION, version, NULL), 0;
+    cupti.Subscribe_v2 = dlsym(library, "cuptiSubscribe_v2");
+    uint32_t version = 0, status = cupti.GetVersion ? cupti.GetVersion(&version) : 0;
+    if (status) return report_problem(PROBLEM_START, status, NULL), 0;
+    if (!is_whole || version < NV_OLDEST_VERSION || version >= NV_FIRST_UNKNOWN_VERSION)
+        return report_problem(PROBLEM_VERSION, version, NULL), 0;
+    // From CUDA 13 on, the version begins with CUDA's.
+    if ((int)version / 10000 > driver / 1000) return report_problem(PROBLEM_TOO_NEW, driver, NULL), 0;
+    return 1;
 }

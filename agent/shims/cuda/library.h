@@ -6,18 +6,21 @@
 #define DECLARE(name, ...) uint32_t (*name)(__VA_ARGS__);
 extern struct cupti {
     NV_FUNCTIONS(DECLARE)
+    DECLARE(Subscribe_v2, void **, nv_callback *, void *, void *)  // NULL before CUDA 13.
 } cupti;
 #undef DECLARE
 
 // The types of EVENT_PROBLEM. vendors/nvidia/trace.py turns them into notes.
 enum problem_type {
-    PROBLEM_NO_CUPTI,
+    PROBLEM_NO_CUPTI,  // detail: the driver's version, if it is known.
     PROBLEM_VERSION,  // detail: the version.
     PROBLEM_TRACING,
     PROBLEM_SAMPLING,
     PROBLEM_OTHER_CLIENT,  // CUPTI has refused another client, because it serves this one.
     PROBLEM_DROPPED,  // detail: how many records CUPTI had no room for.
     PROBLEM_TAKEN,    // Another context is being sampled on the device.
+    PROBLEM_START,    // detail: the status with which CUPTI refused to give its version.
+    PROBLEM_TOO_NEW,  // detail: the driver's version.
 };
 
 // Fills in `cupti`, and returns whether it could. If not, the log says why.

@@ -1,19 +1,33 @@
 // Notices when CUPTI refuses another client in the program.
 //
-// CUPTI serves one client and tells it nothing of the others. So the libraries that are linked with
-// CUPTI get their calls of cuptiSubscribe passed through here, unchanged.
+// CUPTI serves one client and tells it nothing of the others. So their calls that subscribe are
+// passed through here, unchanged.
 #include "other_clients.h"
 
 #include "library.h"
 #include "redirect.h"
 
-static uint32_t subscribe(void **subscriber, nv_callback *callback, void *data) {
-    uint32_t status = cupti.Subscribe(subscriber, callback, data);
+static uint32_t noted(uint32_t status) {
     if (status == NV_MULTIPLE_SUBSCRIBERS) report_problem(PROBLEM_OTHER_CLIENT, status, NULL);
     return status;
 }
 
+static uint32_t subscribe(void **subscriber, nv_callback *callback, void *data) {
+    return noted(cupti.Subscribe(subscriber, callback, data));
+}
+
+static uint32_t subscribe_v2(void **subscriber, nv_callback *callback, void *data, void *options) {
+    return noted(cupti.Subscribe_v2(subscriber, callback, data, options));
+}
+
 void other_clients_watch(void) {
-    static const struct redirection redirections[] = {{"cuptiSubscribe", subscribe}, {0}};
+    const struct redirection redirections[] = {
+        {"cuptiSubscribe", subscribe},
+        {cupti.Subscribe_v2 ? "cuptiSubscribe_v2" : NULL, subscribe_v2},
+        {0},
+    };
     redirect(redirections, "libcupti.");
+    // A client may also be loaded later, or look the functions up by itself.
+    redirect_lookups(cupti.Subscribe, subscribe);
+    redirect_lookups(cupti.Subscribe_v2, subscribe_v2);
 }

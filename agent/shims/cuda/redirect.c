@@ -1,6 +1,7 @@
 // Replaces functions in the import tables of the loaded files. See redirect.h.
 #include "redirect.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdint.h>
@@ -96,4 +97,15 @@ void redirect(const struct redirection *redirections, const char *needed) {
     if (job.memory < 0) return;
     dl_iterate_phdr(visit, &job);
     close(job.memory);
+}
+
+void redirect_lookups(const void *function, const void *replacement) {
+    Dl_info library;
+    const ElfW(Sym) *symbol = NULL;
+    if (!dladdr1(function, &library, (void **)&symbol, RTLD_DL_SYMENT) || !symbol) return;
+    ElfW(Addr) value = symbol->st_value + ((uintptr_t)replacement - (uintptr_t)function);
+    int memory = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
+    if (memory < 0) return;
+    (void)!pwrite(memory, &value, sizeof value, (uintptr_t)&symbol->st_value);
+    close(memory);
 }

@@ -11,3 +11,6 @@ struct redirection {
 // `redirections` ends with an empty one. If `needed` is given, only files that are linked with a
 // library whose name starts that way are changed.
 void redirect(const struct redirection *redirections, const char *needed);
+
+// Makes the dynamic linker give `replacement` to whoever looks up this library function from now on.
+void redirect_lookups(const void *function, const void *replacement);

@@ -32,6 +32,7 @@ class Metrics(NamedTuple):
     is_metric: Callable[[str], bool]  # Whether a word after -e is one of them.
     is_ratio: Callable[[str], bool]  # Otherwise it is a count, which adds up over time.
     asked_for: Callable[[Iterable[str]], list[str]]  # Those of a recording that -e named.
+    spellings: Callable[[str], list[str]]  # The names that one of those below has on any chip.
     # By the tables' keys: occupancy, active_sms, conflict_share, tensor_share, and for each path
     # PATH_share, whose whole is the path's peak.
     shares: Mapping[str, Share]
@@ -55,6 +56,7 @@ class Vendor(NamedTuple):
     # Variables that a note may recommend.
     serialising_setting: str  # NAME=VALUE, with which a thread's kernels run one by one.
     device_variable: str  # It chooses among the GPUs.
+    launch_bound_remedy: str  # A sentence of advice for a program that launches too slowly.
 
     def module(self, part: Literal["trace", "code", "rules"]) -> ModuleType:
         return importlib.import_module(f"cardprof.vendors.{self.name}.{part}")

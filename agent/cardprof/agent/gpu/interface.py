@@ -23,6 +23,8 @@ class GpuSampler(Protocol):
 class Vendor(Protocol):
     name: str  # That of its folder, here and on the host.
     shims: Mapping[str, str]  # By the variable that makes a program load it: the library's file.
+    driver_libraries: tuple[bytes, ...]  # A program that uses its GPUs loads a file named so.
+    users_helper: str  # The module that prints `sharing.Users`, a line of JSON each.
 
     def has_driver(self) -> bool:
         """Returns whether this card has the vendor's driver. It loads no library."""

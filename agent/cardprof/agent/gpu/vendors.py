@@ -24,6 +24,12 @@ def variables(
     return found
 
 
+def of_driver(path: bytes) -> Vendor | None:
+    """Returns the vendor whose GPUs a program uses if it loads this file."""
+    name = path.rpartition(b"/")[2]
+    return next((vendor for vendor in VENDORS if name.startswith(vendor.driver_libraries)), None)
+
+
 def checks(surroundings: Surroundings) -> Iterator[Check]:
     """Yields the lines of `cardprof doctor` for each vendor whose driver is here."""
     for vendor in _with_driver():

@@ -3,6 +3,7 @@
 from cardprof.agent.sources.announcements import Announcements
 from cardprof.agent.sources.counter_readings import CounterReadings
 from cardprof.agent.sources.gpu_sampling import GpuSampling
+from cardprof.agent.sources.gpu_sharing import GpuSharing
 from cardprof.agent.sources.linux_image import LinuxImage
 from cardprof.agent.sources.python_frames import PythonFrames
 from cardprof.agent.sources.python_perf import PythonPerf
@@ -21,4 +22,5 @@ SOURCES: tuple[type[Source], ...] = (
     Waits,
     Announcements,
     GpuSampling,
+    GpuSharing,
 )

@@ -62,6 +62,20 @@ def timed(profile: Profile) -> list[Timed]:
     return found
 
 
+def need_counters(profile: Profile) -> None:
+    """Raises NotChecked if gpu-counters gave none to a kernel that is worth tuning."""
+    lacking = [
+        f"{kernel.name} ({percent(kernel.share)} of all kernels' time, {reason})"
+        for kernel in sorted(profile.shared(timed), key=lambda kernel: -kernel.total_ns)
+        if (reason := kernel.counters.get("not_attributed"))
+    ]
+    if lacking:
+        raise NotChecked(
+            f"there are no counters for {'; '.join(lacking)}. `cardprof kernels` says how to get "
+            "them"
+        )
+
+
 @dataclass
 class Stalled:
     """One build of a sampled kernel."""

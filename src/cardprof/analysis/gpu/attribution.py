@@ -6,14 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from cardprof.analysis.gpu.readings import Readings, of_card, running_ns
+from cardprof.analysis.gpu.readings import MARGIN_NS, Readings, of_card, running_ns
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.vendors import Vendor
 from cardprof.results.trace.arrays import Array, runs
 
 LEAST_MEASURED = 0.5  # Of a kernel's time. Less could be one phase of it, and mislead.
 _OVERLAPPING = 0.1
+# The share of its readings' time that a kernel must fill. The counters run on in the rest, and the
+# driver's own work there would be multiplied by the inverse of this in the kernel's rates.
+_LEAST_FILLING = 0.1
+_TOLERANCE = 1.03  # A count may pass its peak by this factor, because both clocks are inexact.
 SHARED, OVERLAPS, SHORT, UNREAD = "shared device", "overlaps", "too short", "no readings"
+BRIEF, UNTRACED = "too brief", "untraced work"
 _EXPLANATIONS = {
     SHARED: "another process was working on the GPU, and the counters cover both. Use "
     "a GPU that is free",
@@ -21,6 +26,11 @@ _EXPLANATIONS = {
     "{vendor.serialising_setting} runs one thread's kernels one by one",
     SHORT: "most readings also hold the commands before or after. Use a shorter "
     "--gpu-interval, or launch one kernel many times in a row",
+    BRIEF: "it fills under a tenth of its readings, so most of what they count may not be its "
+    "own. Use a shorter --gpu-interval, or launch it many times in a row",
+    UNTRACED: "its readings count more than the GPU can do in the kernel's time, so they also hold "
+    "work that is not traced, such as the driver's clearing of new memory. Launch it more often, "
+    "and apart from allocations",
     UNREAD: "the device has no readings of that time, or OpenCL's name for it fits "
     "several. {vendor.device_variable} chooses one",
 }
@@ -41,6 +51,20 @@ class Part:
 
     @cached_property
     def rows(self) -> Array:
+        """The readings that hold these launches and nothing else."""
+        rows, readings = self._unshared_rows, self.readings
+        edges = readings.starts[rows], readings.ends[rows]
+        # A reading beside a launch's edge may hold a little of it.
+        most_ns = self._running_ns(edges[0] - MARGIN_NS, edges[1] + MARGIN_NS)
+        is_explained = np.ones(len(rows), bool)
+        for count, peak in readings.limits:
+            most = readings.at(peak, rows) * most_ns / (edges[1] - edges[0])
+            slack = (_TOLERANCE - 1) * readings.at(peak, rows)
+            is_explained &= readings.at(count, rows) <= most + slack
+        return np.compress(is_explained, rows)
+
+    @cached_property
+    def _unshared_rows(self) -> Array:
         """The readings that hold these launches and no other command."""
         readings = self.readings
         firsts, lasts = (np.sort(rows) for rows in readings.touched(self.starts, self.ends))
@@ -55,8 +79,12 @@ class Part:
     @cached_property
     def busy_ns(self) -> Array:
         """For each of those readings, the time in which a launch ran."""
-        first, last = (running_ns(self.starts, self.ends, edge) for edge in self.edges)
-        return np.asarray(np.minimum(last - first, self.edges[1] - self.edges[0]))
+        return self._running_ns(*self.edges)
+
+    def _running_ns(self, starts: Array, ends: Array) -> Array:
+        """Returns, for each of these spans, the time in which a launch ran."""
+        first, last = (running_ns(self.starts, self.ends, edge) for edge in (starts, ends))
+        return np.asarray(np.minimum(last - first, ends - starts))
 
     @cached_property
     def measured_ns(self) -> Array:
@@ -73,6 +101,9 @@ class Part:
 
         if beside(readings.starts, readings.ends) < LEAST_MEASURED * total_ns:
             return UNREAD
+        unshared = self._unshared_rows
+        if beside(readings.starts[unshared], readings.ends[unshared]) >= LEAST_MEASURED * total_ns:
+            return UNTRACED
         others_ns = beside(*readings.work) - beside(self.starts, self.ends)
         return OVERLAPS if others_ns > _OVERLAPPING * total_ns else SHORT
 
@@ -95,9 +126,19 @@ class Attributed:
         if any(part.readings.is_shared for part in self.parts):
             return SHARED
         if self.measured_share >= LEAST_MEASURED:
-            return None
+            return self._implausibility()
         longest = max(self.parts, key=lambda part: (part.ends - part.starts).sum(), default=None)
         return longest.problem() if longest else UNREAD
+
+    def _implausibility(self) -> str | None:
+        """Returns why the readings that were found cannot be trusted to count this kernel alone."""
+        read_ns = sum(int((part.edges[1] - part.edges[0]).sum()) for part in self.parts)
+        if self.seconds * 1e9 < _LEAST_FILLING * read_ns:
+            return BRIEF
+        limits = set.intersection(*(set(part.readings.limits) for part in self.parts))
+        if any(self.total(count) > _TOLERANCE * self.while_running(peak) for count, peak in limits):
+            return UNTRACED
+        return None
 
     def has(self, *metrics: str) -> bool:
         return not self.problem and all(m in part.readings for m in metrics for part in self.parts)

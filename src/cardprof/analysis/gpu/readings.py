@@ -38,14 +38,30 @@ class Readings:
         return np.ascontiguousarray(self.table["end"])
 
     def __contains__(self, metric: str) -> bool:
-        return metric in self.device.metrics
+        return self._place(metric) is not None
 
     def __getitem__(self, metric: str) -> Array:
         return self.at(metric, slice(None))
 
     def at(self, metric: str, rows: Array | slice) -> Array:
-        column = self.table["values"][:, list(self.device.metrics).index(metric)]
-        return np.asarray(column[rows], float)
+        if (place := self._place(metric)) is None:
+            raise KeyError(metric)
+        return np.asarray(self.table["values"][:, place][rows], float)
+
+    def _place(self, metric: str) -> int | None:
+        """Returns a metric's place among a reading's values, whatever this chip calls it."""
+        names = list(self.device.metrics)
+        spellings = self.vendor.metrics.spellings(metric)
+        return next((names.index(name) for name in spellings if name in names), None)
+
+    @cached_property
+    def limits(self) -> list[tuple[str, str]]:
+        """Each count that the hardware bounds, and the metric that gives the bound over time."""
+        return [
+            (share.part, share.whole)
+            for share in self.vendor.metrics.shares.values()
+            if share.grows_with_time and share.part in self and share.whole in self
+        ]
 
     def ran_here(self, devices: Array) -> Array:
         """Returns which commands ran on this GPU, given their `device` column."""

@@ -5,6 +5,7 @@ import re
 SHIM = "libcardprof_cuda.so"
 INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 LIBRARY_VARIABLE = "CARDPROF_CUPTI"
+FOUND_VARIABLE = "CARDPROF_CUPTI_FOUND"  # The files that the agent found, one to a line.
 PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
 
 # The default metrics. Each is a count that can be added up over time, so that any ratio of two is
@@ -23,17 +24,33 @@ PATHS = {
 }
 PEAK = ".peak_sustained_elapsed"
 ALWAYS = (ACTIVE_CYCLES, CYCLES)  # They show work on the device that no traced kernel explains.
-DEFAULT_GROUPS = (
-    (WARPS, PEAK_WARPS),
-    (CONFLICTS, WAVEFRONTS),
-    *((metric, metric + PEAK) for metric in (*PATHS.values(), TENSOR_CYCLES)),
-)
-DEFAULT_METRICS = frozenset(ALWAYS).union(*DEFAULT_GROUPS)
+# By what they measure: the metrics that are of use only together.
+DEFAULT_GROUPS = {
+    "occupancy": (WARPS, PEAK_WARPS),
+    "bank conflicts": (CONFLICTS, WAVEFRONTS),
+    **{path: (metric, metric + PEAK) for path, metric in PATHS.items()},
+    "the tensor cores' use": (TENSOR_CYCLES, TENSOR_CYCLES + PEAK),
+}
+# The names above are Hopper's. These count the same on other chips.
+_OTHER_COUNTERS = {
+    "dram__bytes_read": ("dram__bytes_op_read",),
+    "dram__bytes_write": ("dram__bytes_op_write",),
+}
 
-_INSTALL = (
-    "run `pip install nvidia-cuda-cupti` beside cardprof or the program, or name libcupti.so in "
-    f"{LIBRARY_VARIABLE}"
+
+def spellings(metric: str) -> list[str]:
+    """Returns the names that a metric has on any chip, beginning with the given one."""
+    counter, dot, rest = metric.partition(".")
+    return [metric, *(other + dot + rest for other in _OTHER_COUNTERS.get(counter, ()))]
+
+
+DEFAULT_METRICS = frozenset(
+    name
+    for group in (ALWAYS, *DEFAULT_GROUPS.values())
+    for metric in group
+    for name in spellings(metric)
 )
+
 _IN_USE = (
     "the GPU's sampling hardware is in use, or its driver refused it; end any other profiler on "
     "that GPU (another session, Nsight, or DCGM through `dcgmi profile --pause`)"
@@ -75,12 +92,32 @@ def problem(status: int) -> str:
     )
 
 
-def missing(why: str = "") -> str:
-    return f"CUPTI {f'did not load ({why})' if why else 'was not found'}; {_INSTALL}"
+def missing(why: str = "", driver: int = 0) -> str:
+    """`driver` is the driver's version of CUDA, such as 12080 for 12.8, or 0 if it is unknown."""
+    if why:
+        return f"CUPTI did not load ({why}); {_install(driver)}"
+    wanted = f" for this driver's CUDA {_cuda_version(driver)}" if driver else ""
+    return f"no CUPTI was found{wanted}; {_install(driver)}"
+
+
+def too_new(driver: int) -> str:
+    return f"CUPTI is newer than this driver's CUDA {_cuda_version(driver)}; {_install(driver)}"
 
 
 def unsupported(version: int) -> str:
     return (
         f"CUPTI's version ({version or 'unknown'}) is not supported, only that of CUDA 12.6 to 13; "
-        f"{_INSTALL}"
+        f"{_install(0)}"
+    )
+
+
+def _cuda_version(driver: int) -> str:
+    return f"{driver // 1000}.{driver % 1000 // 10}"
+
+
+def _install(driver: int) -> str:
+    package = "nvidia-cuda-cupti-cu12" if driver // 1000 == 12 else "nvidia-cuda-cupti"
+    return (
+        f"run `pip install {package}` beside cardprof or the program, or name libcupti.so in "
+        f"{LIBRARY_VARIABLE}"
     )

@@ -21,4 +21,6 @@ VENDOR = Vendor(
     compiler_libraries="nvrtc|nvidia-ptxjitcompiler|nvidia-nvvm",
     serialising_setting="CUDA_LAUNCH_BLOCKING=1",
     device_variable="CUDA_VISIBLE_DEVICES",
+    launch_bound_remedy="Try CUDA graphs, which replay many launches with one call; under PyTorch, "
+    'use torch.compile(mode="reduce-overhead") or torch.cuda.graph.',
 )

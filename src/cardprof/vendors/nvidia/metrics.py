@@ -24,6 +24,7 @@ METRICS = Metrics(
     is_metric=cupti.is_metric,
     is_ratio=lambda metric: bool(_RATIO.search(metric)),
     asked_for=_asked_for,
+    spellings=cupti.spellings,
     shares={
         "occupancy": Share(cupti.WARPS, cupti.PEAK_WARPS, grows_with_time=False),
         "active_sms": Share(cupti.ACTIVE_CYCLES, cupti.CYCLES, grows_with_time=True),

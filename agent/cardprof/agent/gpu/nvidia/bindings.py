@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -78,24 +80,34 @@ def texts(names: list[str]) -> Any:
     return (c_char_p * len(names))(*(name.encode() for name in names))
 
 
-class Cupti:
-    """The loaded library. Without a path, the dynamic linker searches for it."""
+def _open(environment: Mapping[bytes, bytes], driver: int) -> ctypes.CDLL:
+    """Loads the CUPTI that the user named, or else the first that is no newer than the driver."""
+    if named := environment.get(cupti.LIBRARY_VARIABLE.encode()):
+        try:
+            return ctypes.CDLL(os.fsdecode(named))
+        except OSError as error:
+            raise CardprofError(cupti.missing(str(error), driver)) from None
+    found = environment.get(cupti.FOUND_VARIABLE.encode(), b"").splitlines()
+    for path in (*found, *library.NAMES):
+        if int(path.rpartition(b".")[2]) <= driver // 1000:
+            with suppress(OSError):
+                return ctypes.CDLL(os.fsdecode(path))
+    raise CardprofError(cupti.missing(driver=driver))
 
-    def __init__(self, path: bytes) -> None:
-        for name in [path] if path else library.NAMES:
-            try:
-                self._library = ctypes.CDLL(os.fsdecode(name))
-                break
-            except OSError as error:
-                why = str(error) if path else ""
-        else:
-            raise CardprofError(cupti.missing(why))
-        version = c_uint32()
-        if hasattr(self._library, "cuptiGetVersion"):
-            self._library.cuptiGetVersion(byref(version))
+
+class Cupti:
+    """The loaded library. `driver` is what `driver_version` returns."""
+
+    def __init__(self, environment: Mapping[bytes, bytes], driver: int) -> None:
+        self._library, version = _open(environment, driver), c_uint32()
+        get_version = getattr(self._library, "cuptiGetVersion", None)
+        if get_version and (status := get_version(byref(version))):
+            raise CuptiError(status)
         is_whole = all(hasattr(self._library, f"cupti{name}") for name in PARAMETERS)
         if version.value not in _VERSIONS or not is_whole:
             raise CardprofError(cupti.unsupported(version.value))
+        if version.value // 10000 > driver // 1000:  # From CUDA 13 on, it begins with CUDA's.
+            raise CardprofError(cupti.too_new(driver))
 
     def __call__(self, function: str, *arguments: Any) -> Any:
         """Calls a function with the first fields of its struct, and returns the struct."""
@@ -134,6 +146,12 @@ def devices() -> list[GpuSampling.Device]:
         device.clock_khz, device.multiprocessors = clock.value, multiprocessors.value
         found.append(device)
     return found
+
+
+def driver_version() -> int:
+    """Returns the driver's version of CUDA, such as 12080 for 12.8. Call `devices` first."""
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(byref(version := c_int()))
+    return version.value
 
 
 def wake(number: int) -> None:

@@ -30,8 +30,9 @@ class Connection:
         variables = dict(os.environb)
         variables |= {name: environment[name] for name in _CHOICE_OF_DEVICES if name in environment}
         variables.pop(cupti.INJECTION_VARIABLE.encode(), None)
-        path = _cupti_path(surroundings, plan, environment)
-        self._process = Helper("cardprof.agent.gpu.nvidia.helper", path, *job, env=variables)
+        variables.pop(cupti.LIBRARY_VARIABLE.encode(), None)
+        variables |= _cupti_variables(surroundings, plan, environment)
+        self._process = Helper("cardprof.agent.gpu.nvidia.helper", *job, env=variables)
         assert self._process.stdin and self._process.stdout
         self._in, self._out = self._process.stdin, self._process.stdout
         (timer := threading.Timer(_STARTING_S, self._process.kill)).start()
@@ -67,14 +68,15 @@ class Connection:
         self._out.close()
 
 
-def _cupti_path(
+def _cupti_variables(
     surroundings: Surroundings, plan: Plan, environment: Mapping[bytes, bytes]
-) -> bytes:
-    """Returns the CUPTI for the helper to load.
+) -> dict[bytes, bytes]:
+    """Returns the variables that say which CUPTI the helper may load.
 
     The helper has the agent's privileges, so an agent that is a service takes no path from the
     program.
     """
     if surroundings.inherited is None:
-        return library.find(surroundings.environment, b"", surroundings.directory)
-    return library.find(environment, next(iter(plan.launch.command), b""), surroundings.directory)
+        return library.variables(surroundings.environment, b"", surroundings.directory)
+    program = next(iter(plan.launch.command), b"")
+    return library.variables(environment, program, surroundings.directory)

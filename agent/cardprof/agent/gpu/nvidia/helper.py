@@ -1,6 +1,6 @@
 """The process in which the agent uses NVIDIA's libraries, which are large and may crash.
 
-Its arguments are CUPTI's path, and then `sample` or `list PATTERN`.
+Its arguments are `sample` or `list PATTERN`. Its environment says where CUPTI is, as a shim's does.
 
 It reads a GpuSampling, and answers with a Failure, which is empty if all is well. For `list`, an
 EventList follows. For `sample`, the completed GpuSampling follows, and then Records until its
@@ -50,9 +50,9 @@ def _reserve(device: GpuSampling.Device, kind: int, held: ExitStack) -> None:
         locks[other].close()
 
 
-def _sample(path: bytes, plan: GpuSampling, send: Send, held: ExitStack) -> None:
+def _sample(plan: GpuSampling, send: Send, held: ExitStack) -> None:
     plan.devices.extend(bindings.devices())
-    call = Cupti(path)
+    call = Cupti(os.environb, bindings.driver_version())
     if plan.kind:
         for device in plan.devices:
             _reserve(device, plan.kind, held)
@@ -99,9 +99,9 @@ def _keep_reading(readers: list[tuple[Counters, Processes]], wait_s: float, send
             send(Record(gpu_readings=GpuReadings(device=number, data=counters.read(), pids=pids)))
 
 
-def _list(path: bytes, pattern: str, send: Send) -> None:
+def _list(pattern: str, send: Send) -> None:
     bindings.devices()
-    call = Cupti(path)
+    call = Cupti(os.environb, bindings.driver_version())
     call("ProfilerInitialize")
     answer = EventList()
     for name, description in chip_of(call, 0).listed(pattern):
@@ -113,13 +113,13 @@ def _list(path: bytes, pattern: str, send: Send) -> None:
 def main() -> None:
     send = partial(messages.send, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)  # Whatever the libraries print is kept out of the messages.
-    path, plan = os.fsencode(sys.argv[1]), messages.receive(sys.stdin.buffer) or b""
+    plan = messages.receive(sys.stdin.buffer) or b""
     with suppress(BrokenPipeError, CardprofError), ExitStack() as held:
         try:
-            if sys.argv[2] == "list":
-                _list(path, sys.argv[3], send)
+            if sys.argv[1] == "list":
+                _list(sys.argv[2], send)
             else:
-                _sample(path, GpuSampling.FromString(plan), send, held)
+                _sample(GpuSampling.FromString(plan), send, held)
         except CardprofError as error:
             send(Failure(message=str(error)))
 

@@ -12,16 +12,33 @@ _IN_WHEELS = (b"nvidia/cu13/lib", b"nvidia/cuda_cupti/lib")
 _IN_TOOLKITS = (b"lib64", b"extras/CUPTI/lib64")
 
 
-def find(environment: Mapping[bytes, bytes], program: bytes, directory: bytes) -> bytes:
-    """Returns the path of the CUPTI for this program, which is empty if there is none.
+def _named(environment: Mapping[bytes, bytes], directory: bytes) -> bytes:
+    """Returns the CUPTI that the user has named, which is empty if there is none."""
+    path = environment.get(cupti.LIBRARY_VARIABLE.encode(), b"")
+    return os.path.join(directory, path) if b"/" in path else path
+
+
+def _find(environment: Mapping[bytes, bytes], program: bytes, directory: bytes) -> list[bytes]:
+    """Returns the first CUPTI of each major version. Only the driver can tell which of them fits.
 
     One that was installed with the program comes first, because the program may load it later.
     """
-    if named := environment.get(cupti.LIBRARY_VARIABLE.encode()):
-        return os.path.join(directory, named) if b"/" in named else named
-    folders = (os.path.join(directory, f) for f in _folders(environment, program, directory))
-    paths = (os.path.join(folder, name) for folder in folders for name in NAMES)
-    return next(filter(os.path.isfile, paths), b"")
+    found: dict[bytes, bytes] = {}
+    for folder in _folders(environment, program, directory):
+        for name in NAMES:
+            if os.path.isfile(path := os.path.join(directory, folder, name)) and b"\n" not in path:
+                found.setdefault(name, path)
+    return list(found.values())
+
+
+def variables(
+    environment: Mapping[bytes, bytes], program: bytes, directory: bytes
+) -> dict[bytes, bytes]:
+    """Returns the variables that tell the shim, or the helper, where CUPTI is."""
+    if path := _named(environment, directory):
+        return {cupti.LIBRARY_VARIABLE.encode(): path}
+    paths = _find(environment, program, directory)
+    return {cupti.FOUND_VARIABLE.encode(): b"\n".join(paths)} if paths else {}
 
 
 def _folders(

@@ -64,18 +64,43 @@ class Chip:
         """Returns the metrics to read: those asked for, or else the default ones that fit."""
         if len(asked) > MAX_METRICS:
             raise CardprofError(f"a session takes at most {MAX_METRICS} GPU metrics")
-        groups = [(self._spelt(name),) for name in asked] or cupti.DEFAULT_GROUPS
-        names = list(dict.fromkeys([*cupti.ALWAYS, *(name for group in groups for name in group)]))
-        if self._passes(names) != 1:
-            names = list(cupti.ALWAYS)
-            for group in groups:
-                if self._passes([*names, *group]) == 1:
-                    names += group
-                elif asked:
-                    raise CardprofError(self._refusal(group[0], names))
-                else:
-                    note(f"This GPU cannot read {group[0]} beside the rest, so it is left out.")
+        names = self._asked(asked) if asked else self._defaults(note)
         return [GpuSampling.Metric(name=name, unit=self.described(name)[1]) for name in names]
+
+    def _asked(self, asked: Sequence[str]) -> list[str]:
+        names = list(dict.fromkeys([*cupti.ALWAYS, *map(self._spelt, asked)]))
+        if self._passes(names) != 1:
+            for count in range(len(cupti.ALWAYS), len(names)):
+                if self._passes(names[: count + 1]) != 1:
+                    raise CardprofError(self._refusal(names[count], names[:count]))
+        return names
+
+    def _defaults(self, note: Callable[[str], None]) -> list[str]:
+        """Returns the default metrics, by the names that this chip lists, as far as they fit."""
+        choices = {title: self._spellings(group) for title, group in cupti.DEFAULT_GROUPS.items()}
+        firsts = [name for groups in choices.values() for group in groups[:1] for name in group]
+        do_all_fit = self._passes([*cupti.ALWAYS, *firsts]) == 1  # Each such question is slow.
+        names, left_out = list(cupti.ALWAYS), []
+        for title, groups in choices.items():
+            fitting = (each for each in groups if do_all_fit or self._passes([*names, *each]) == 1)
+            if group := next(fitting, None):
+                names += group
+            else:
+                left_out.append(title)
+        if left_out:
+            note(
+                f"This GPU has no counter of {' or '.join(left_out)} that can be read beside the "
+                "others, so those figures are left empty."
+            )
+        return names
+
+    def _spellings(self, group: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """Returns the ways to spell a group of default metrics that this chip lists."""
+        return [
+            names
+            for names in zip(*map(cupti.spellings, group), strict=True)
+            if all(name.partition(".")[0] in self.suffixes for name in names)
+        ]
 
     def _passes(self, names: list[str]) -> int:
         return self.configuration(names)[1]

@@ -23,6 +23,8 @@ class Nvidia:
     shims: Mapping[str, str] = dict.fromkeys(
         (cupti.INJECTION_VARIABLE, cupti.NVTX_VARIABLE), cupti.SHIM
     )
+    driver_libraries: tuple[bytes, ...] = (b"libcuda.so", b"libnvidia-opencl.so")
+    users_helper = "cardprof.agent.gpu.nvidia.users"
 
     def has_driver(self) -> bool:
         return any(map(os.path.exists, _DRIVER_FILES))
@@ -30,8 +32,7 @@ class Nvidia:
     def variables(
         self, environment: Mapping[bytes, bytes], program: bytes, directory: bytes
     ) -> dict[bytes, bytes]:
-        path = library.find(environment, program, directory)
-        return {cupti.LIBRARY_VARIABLE.encode(): path} if path else {}
+        return library.variables(environment, program, directory)
 
     def checks(self, surroundings: Surroundings) -> Iterator[Check]:
         try:

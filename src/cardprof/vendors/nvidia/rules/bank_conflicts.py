@@ -32,6 +32,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield from _counted(kernel)
     for sampled in profile.shared(gpu.stalled):
         yield from _inferred(sampled)
+    gpu.need_counters(profile)
 
 
 def _counted(kernel: gpu.Timed) -> Iterator[Finding]:

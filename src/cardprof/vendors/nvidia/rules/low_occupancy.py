@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from cardprof.analysis.advice import gpu
-from cardprof.analysis.advice.finding import Finding
+from cardprof.analysis.advice.finding import Finding, NotChecked
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
 from cardprof.common.text import counted
@@ -16,6 +16,7 @@ _REGISTERS, _MOST_THREADS, _MOST_BLOCKS = 65536, 2048, 32  # Of an SM.
 
 
 def find(profile: Profile) -> Iterator[Finding]:
+    undecided: list[str] = []
     for kernel in profile.shared(gpu.timed):
         summary, row = profile.card.index.summary.gpu, kernel.counters
         sms = (
@@ -26,7 +27,8 @@ def find(profile: Profile) -> Iterator[Finding]:
         launch = f"{counted(blocks, 'block')} of {counted(threads, 'thread')}"
         is_known = bool(kernel.shape.local_size)  # OpenCL may choose for itself.
         active, occupancy = row.get("active_sms"), row.get("occupancy")
-        busiest = max(row.get(key) or 0 for key in ("dram_share", "l2_share", "tensor_share"))
+        loads = [row.get(key) for key in ("dram_share", "l2_share", "tensor_share")]
+        busiest = max((load for load in loads if load is not None), default=0)
         has_few_blocks = is_known and blocks < _FEW_SMS * sms
         if has_few_blocks if active is None else active < _FEW_SMS:
             measured = (
@@ -41,6 +43,9 @@ def find(profile: Profile) -> Iterator[Finding]:
                 "kernels beside it in streams of their own.",
             )
         elif occupancy is not None and occupancy < _FEW_WARPS and busiest < _SATURATED:
+            if None in loads:
+                undecided.append(kernel.name)
+                continue
             yield Finding(
                 kernel.name,
                 kernel.share,
@@ -49,6 +54,12 @@ def find(profile: Profile) -> Iterator[Finding]:
                 + f". {kernel.took}",
                 _remedy(kernel.shape, blocks, threads, sms),
             )
+    gpu.need_counters(profile)
+    if undecided:
+        raise NotChecked(
+            f"{', '.join(undecided)} had few warps, but no counter says whether those were enough "
+            "to keep the GPU's memory or its tensor cores busy"
+        )
 
 
 def _remedy(shape: Shape, blocks: int, threads: int, sms: int) -> str:

@@ -43,3 +43,4 @@ def find(profile: Profile) -> Iterator[Finding]:
                 "neighbouring threads read neighbouring addresses instead, and load earlier.",
                 sampled.place(sampled.worst(waiting)),
             )
+    gpu.need_counters(profile)
