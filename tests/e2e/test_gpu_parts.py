@@ -117,11 +117,49 @@ def test_the_helpers_declarations_and_the_errors_match_nvidias_headers(compile_c
     compile_c("\n".join([*lines, "int main() {}"]), f"-I{gpu.toolkit()}/include", compiler="c++")
 
 
+def chip_named(name):
+    environment = {b"CARDPROF_CUPTI": bytes(gpu.toolkit() / "lib/libcupti.so.13")}
+    return Chip(bindings.Cupti(environment, driver=13000), name.encode())
+
+
+@pytest.mark.runtimes
+@pytest.mark.parametrize(
+    ("name", "lacking"), [("GB202", "the tensor cores' use"), ("GB100", "pcie_read or pcie_write")]
+)
+def test_default_metrics_are_chosen_from_those_that_the_chip_lists(name, lacking):
+    notes = []
+    chosen = {metric.name for metric in chip_named(name).choose([], notes.append)}
+    for title, group in cupti.DEFAULT_GROUPS.items():
+        assert all(chosen & set(cupti.spellings(m)) for m in group) == (title not in lacking), title
+    assert [lacking in note for note in notes] == [True]
+
+
+def with_metrics_renamed(cardprof, old, new):
+    def change(kept):
+        header = next(record.header for record in kept if record.HasField("header"))
+        for metric in header.gpu.devices[0].metrics:
+            metric.name = metric.name.replace(old, new)
+        return kept
+
+    return rewritten(cardprof, "known-counters", change)
+
+
+def test_a_counter_means_the_same_under_another_chips_name(cardprof):
+    renamed = with_metrics_renamed(cardprof, "dram__bytes_", "dram__bytes_op_")
+    assert renamed.rows("kernels") == with_metrics_renamed(cardprof, "", "").rows("kernels")
+    assert renamed.rows("kernels", "--kernel", "add")[0]["dram_read_bytes"] > 2e9
+
+
+def test_a_counter_that_the_chip_lacks_is_null(cardprof):
+    lacking = with_metrics_renamed(cardprof, "sm__pipe_tensor", "sm__pipe_other")
+    assert {row["tensor_share"] for row in lacking.rows("kernels")} == {None}
+
+
 @pytest.mark.runtimes
 def test_metrics_that_need_two_passes_or_do_not_exist_are_refused():
-    chip = Chip(bindings.Cupti(bytes(gpu.toolkit() / "lib/libcupti.so.13")), b"GH100")
+    chip = chip_named("GH100")
     chosen = [metric.name for metric in chip.choose([], pytest.fail)]
-    assert set(chosen) == {*cupti.ALWAYS, *(n for group in cupti.DEFAULT_GROUPS for n in group)}
+    assert set(chosen) == set(cupti.ALWAYS).union(*cupti.DEFAULT_GROUPS.values())
     assert chip.choose(["DRAM__bytes_read"], pytest.fail)[-1].name == "dram__bytes_read.sum"
     for asked, message in (
         (["sm__warps_active", "sm__inst_executed_realtime"], "need two passes.*separate sessions"),
@@ -151,11 +189,22 @@ def test_nvtx_ranges_become_tasks(cardprof, compile_c):
     assert recording.rows("info")[0]["trace_losses"] == {"unbalanced": 1}
 
 
+@pytest.mark.runtimes
+def test_nvtx_ranges_with_payloads_nest_among_the_others_and_get_their_names(cardprof, compile_c):
+    recording = cardprof.record("--", compile_c("nvtx_payloads.c", f"-I{gpu.toolkit()}/include"))
+    rows = {row["name"]: row for row in recording.rows("timeline", "--track", "tasks")}
+    assert list(rows) == ["outer", "pointed", "plain", "embedded", "nameless", "handle", "attached"]
+    for inner in ("pointed", "plain", "embedded"):
+        assert rows[inner]["end_ns"] + 50_000_000 <= rows["outer"]["end_ns"]
+    assert recording.rows("info")[0]["trace_losses"] == {"misused": 1}
+
+
 @pytest.mark.parametrize(
     ("library", "cause"),
     [
         (None, "CUPTI did not load.*pip install nvidia-cuda-cupti"),
         ("int cuptiGetVersion(int *v) { return !(*v = 18); }", r"version \(18\) is not supported"),
+        ("int cuptiGetVersion(int *v) { return 15; }", "CUPTI could not start, most often because"),
     ],
 )
 def test_a_program_runs_on_without_a_usable_cupti(cardprof, compile_c, library, cause):
@@ -165,7 +214,7 @@ def test_a_program_runs_on_without_a_usable_cupti(cardprof, compile_c, library, 
     assert re.search(f"used CUDA, which was not traced: .*{cause}", recording.notes())
     assert recording.rows("info")[0]["trace_losses"] == {"untraced_processes": 1}
     with pytest.raises(CardprofError, match=cause):
-        bindings.Cupti(str(path).encode())
+        bindings.Cupti({b"CARDPROF_CUPTI": str(path).encode()}, driver=13000)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 #include <cupti_pcsampling.h>
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_target.h>
-#include <nvtx3/nvToolsExt.h>
+#include <nvtx3/nvToolsExtPayload.h>
 
 #include "cuda/cupti_abi.h"
 #include "cuda/nvtx_abi.h"
@@ -17,6 +17,7 @@
 #define COPY(name) CUPTI_ACTIVITY_MEMCPY_KIND_##name
 
 EQUAL(CUPTI_API_VERSION >= NV_OLDEST_VERSION && CUPTI_API_VERSION < NV_FIRST_UNKNOWN_VERSION, 1)
+EQUAL(NV_PAGEABLE, CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE)
 EQUAL(NV_OUT_OF_MEMORY, CUPTI_ERROR_OUT_OF_MEMORY)
 EQUAL(NV_HARDWARE_BUSY, CUPTI_ERROR_HARDWARE_BUSY)
 EQUAL(NV_MULTIPLE_SUBSCRIBERS, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
@@ -81,7 +82,8 @@ SAME(correlation, correlationId) SAME(name, name)
 
 #define OURS nv_transfer
 #define THEIRS CUpti_ActivityMemcpy6
-SAME(direction, copyKind) SAME(bytes, bytes) SAME(start, start) SAME(end, end)
+SAME(direction, copyKind) SAME(source_memory, srcKind) SAME(target_memory, dstKind)
+ SAME(bytes, bytes) SAME(start, start) SAME(end, end)
 SAME(device, deviceId) SAME(stream, streamId) SAME(correlation, correlationId)
 
 #define OURS nv_transfer
@@ -91,7 +93,8 @@ SAME(correlation, correlationId)
 
 #define OURS nv_transfer
 #define THEIRS CUpti_ActivityMemcpyPtoP4
-SAME(direction, copyKind) SAME(bytes, bytes) SAME(start, start) SAME(end, end)
+SAME(direction, copyKind) SAME(source_memory, srcKind) SAME(target_memory, dstKind)
+ SAME(bytes, bytes) SAME(start, start) SAME(end, end)
 SAME(device, deviceId) SAME(stream, streamId) SAME(peer_correlation, correlationId)
 
 #define OURS nv_device
@@ -142,9 +145,31 @@ SAME(image, pCounterAvailabilityImage)
 #define OURS nvx_attributes
 #define THEIRS nvtxEventAttributes_t
 WHOLE SAME(size, size) SAME(message_type, messageType) SAME(message, message)
+SAME(payload_type, payloadType) SAME(payload_count, reserved0) SAME(payloads, payload)
 
 #define OURS nvx_callbacks
 #define THEIRS NvtxExportTableCallbacks
 WHOLE SAME(get_table, GetModuleFunctionTable)
+
+#define OURS nvx_payload
+#define THEIRS nvtxPayloadData_t
+WHOLE SAME(schema, schemaId) SAME(size, size) SAME(data, payload)
+
+#define OURS nvx_entry
+#define THEIRS nvtxPayloadSchemaEntry_t
+WHOLE SAME(flags, flags) SAME(type, type) SAME(length, arrayOrUnionDetail) SAME(offset, offset)
+
+#define OURS nvx_schema
+#define THEIRS nvtxPayloadSchemaAttr_t
+SAME(fields, fieldMask) SAME(name, name) SAME(type, type) SAME(entries, entries)
+SAME(count, numEntries) SAME(packing, packAlign) SAME(id, schemaId)
+
+#define OURS nvx_extension
+#define THEIRS nvtxExtModuleInfo_t
+WHOLE SAME(id, moduleId) SAME(segment_count, segmentsCount) SAME(segments, segments)
+SAME(types, extInfo)
+
+#define PLACE(name, place) EQUAL(place, NVTX3EXT_CBID_nvtx##name)
+NVX_PAYLOAD_FUNCTIONS(PLACE)
 
 int main(void) {}

@@ -4,14 +4,15 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "nvtx_abi.h"
 #include "log/trace_names.h"
+#include "nvtx_payloads.h"
 
 #define MOST_DOMAINS 32  // In which one thread has open ranges at once.
 #define RECENT_TEXTS 256
 
 typedef uintptr_t Handle;
 typedef const struct nvx_attributes *Attributes;
+typedef const struct nvx_payload *Payloads;
 
 static __thread struct {
     struct nest {
@@ -26,9 +27,9 @@ static __thread struct {
 
 // Returns the number of a message's text.
 // Many programs put a step's number into each message, so only the recent ones are remembered.
-static text_id message_id(const char *text) {
+static text_id bounded_message_id(const char *text, size_t most) {
     if (!text) return 0;
-    size_t size = strnlen(text, TRACE_MAX_NAME_BYTES);
+    size_t size = strnlen(text, most < TRACE_MAX_NAME_BYTES ? most : TRACE_MAX_NAME_BYTES);
     uint64_t hash = 14695981039346656037u;
     for (size_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)text[i]) * 1099511628211u;
     struct recent *recent = &this_thread.recent[(hash ^ hash >> 32) % RECENT_TEXTS];
@@ -36,10 +37,12 @@ static text_id message_id(const char *text) {
     return recent->id;
 }
 
+static text_id message_id(const char *text) { return bounded_message_id(text, SIZE_MAX); }
+
 // Numbers a wide text as UTF-8. The C library would convert it by the program's locale.
-static text_id from_wide(const wchar_t *wide, text_id (*number)(const char *)) {
+static text_id from_bounded_wide(const wchar_t *wide, size_t most, text_id (*number)(const char *)) {
     char text[TRACE_MAX_NAME_BYTES + 1], *at = text;
-    for (; wide && *wide && at + 4 < text + sizeof text; wide++) {
+    for (; wide && most-- && *wide && at + 4 < text + sizeof text; wide++) {
         uint32_t code = *wide & 0x1fffff;
         int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
         *at++ = more ? 0xff80 >> more | code >> 6 * more : code;
@@ -49,11 +52,26 @@ static text_id from_wide(const wchar_t *wide, text_id (*number)(const char *)) {
     return wide ? number(text) : 0;
 }
 
-static text_id message_of(Attributes attributes) {
+static text_id from_wide(const wchar_t *wide, text_id (*number)(const char *)) {
+    return from_bounded_wide(wide, SIZE_MAX, number);
+}
+
+static text_id id_of(struct nvtx_message message) {
+    if (message.type == NVX_ASCII) return bounded_message_id(message.text, message.most);
+    if (message.type == NVX_UNICODE)
+        return from_bounded_wide(message.text, message.most, message_id);
+    return message.type == NVX_REGISTERED ? (Handle)message.text : 0;
+}
+
+static text_id message_in(Handle domain, Payloads payloads, size_t count) {
+    return id_of(payloads_message(domain, payloads, count));
+}
+
+static text_id message_of(Handle domain, Attributes attributes) {
     if (!attributes || attributes->size < sizeof *attributes) return trace_misuse(), 0;
-    if (attributes->message_type == NVX_ASCII) return message_id(attributes->message);
-    if (attributes->message_type == NVX_UNICODE) return from_wide(attributes->message, message_id);
-    return attributes->message_type == NVX_REGISTERED ? (Handle)attributes->message : 0;
+    if (!attributes->message_type && attributes->payload_type == NVX_PAYLOADS)
+        return message_in(domain, attributes->payloads, attributes->payload_count);
+    return id_of((struct nvtx_message){attributes->message_type, attributes->message, SIZE_MAX});
 }
 
 static void emit(enum event_kind kind, enum span_type type, Handle domain, text_id name,
@@ -112,14 +130,14 @@ static void name_thread(uint32_t thread, text_id name) {
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"  // Keys and texts are unique without a domain.
 
-static void MarkEx(Attributes attributes) { mark(0, message_of(attributes)); }
+static void MarkEx(Attributes attributes) { mark(0, message_of(0, attributes)); }
 static void MarkA(const char *text) { mark(0, message_id(text)); }
 static void MarkW(const wchar_t *text) { mark(0, from_wide(text, message_id)); }
-static uint64_t RangeStartEx(Attributes attributes) { return start(0, message_of(attributes)); }
+static uint64_t RangeStartEx(Attributes attributes) { return start(0, message_of(0, attributes)); }
 static uint64_t RangeStartA(const char *text) { return start(0, message_id(text)); }
 static uint64_t RangeStartW(const wchar_t *text) { return start(0, from_wide(text, message_id)); }
 static void RangeEnd(uint64_t key) { emit(EVENT_END, SPAN_OVERLAPPED, 0, 0, key); }
-static int RangePushEx(Attributes attributes) { return push(0, message_of(attributes)); }
+static int RangePushEx(Attributes attributes) { return push(0, message_of(0, attributes)); }
 static int RangePushA(const char *text) { return push(0, message_id(text)); }
 static int RangePushW(const wchar_t *text) { return push(0, from_wide(text, message_id)); }
 static int RangePop(void) { return DomainRangePop(0); }
@@ -128,14 +146,14 @@ static void NameOsThreadW(uint32_t thread, const wchar_t *text) {
     name_thread(thread, from_wide(text, name_id));
 }
 static void DomainMarkEx(Handle domain, Attributes attributes) {
-    mark(domain, message_of(attributes));
+    mark(domain, message_of(domain, attributes));
 }
 static uint64_t DomainRangeStartEx(Handle domain, Attributes attributes) {
-    return start(domain, message_of(attributes));
+    return start(domain, message_of(domain, attributes));
 }
 static void DomainRangeEnd(Handle domain, uint64_t key) { RangeEnd(key); }
 static int DomainRangePushEx(Handle domain, Attributes attributes) {
-    return push(domain, message_of(attributes));
+    return push(domain, message_of(domain, attributes));
 }
 static Handle DomainRegisterStringA(Handle domain, const char *text) { return name_id(text); }
 static Handle DomainRegisterStringW(Handle domain, const wchar_t *text) {
@@ -143,6 +161,29 @@ static Handle DomainRegisterStringW(Handle domain, const wchar_t *text) {
 }
 static Handle DomainCreateA(const char *text) { return name_id(text); }
 static Handle DomainCreateW(const wchar_t *text) { return from_wide(text, name_id); }
+
+static uint64_t PayloadSchemaRegister(Handle domain, const struct nvx_schema *schema) {
+    return payloads_register(domain, schema);
+}
+static void MarkPayload(Handle domain, Payloads payloads, size_t count) {
+    mark(domain, message_in(domain, payloads, count));
+}
+static int RangePushPayload(Handle domain, Payloads payloads, size_t count) {
+    return push(domain, message_in(domain, payloads, count));
+}
+static int RangePopPayload(Handle domain, Payloads payloads, size_t count) {
+    return DomainRangePop(domain);
+}
+static uint64_t RangeStartPayload(Handle domain, Payloads payloads, size_t count) {
+    return start(domain, message_in(domain, payloads, count));
+}
+static void RangeEndPayload(Handle domain, uint64_t key, Payloads payloads, size_t count) {
+    RangeEnd(key);
+}
+static uint8_t DomainIsEnabled(Handle domain) { return 1; }
+// These two bring events from the past, on clocks of the program's own. They are only counted.
+static void EventSubmit(Handle domain, Payloads payloads, size_t count) { trace_misuse(); }
+static void EventBatchSubmit(Handle domain, const void *batch) { trace_misuse(); }
 
 // Runs once for each library that has NVTX compiled into it.
 EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
@@ -154,6 +195,19 @@ EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
     if (callbacks->get_table(NVX_##module, &table, &size) && place < size && table[place]) \
         *table[place] = name;
     NVX_FUNCTIONS(INSTALL)
+#undef INSTALL
+    return 1;
+}
+
+// Runs once for each of NVTX's extensions in each such library. A range that one of these functions
+// begins may be ended by one of those above, and the other way round.
+EXPORT int InitializeInjectionNvtxExtension(const struct nvx_extension *extension) {
+    if (!trace_is_on() || extension->id != NVX_PAYLOAD_EXTENSION || !extension->segment_count)
+        return 1;  // Its functions then do nothing.
+    payloads_set_types(extension->types);
+#define INSTALL(name, place) \
+    if (place < extension->segments->count) extension->segments->functions[place] = name;
+    NVX_PAYLOAD_FUNCTIONS(INSTALL)
 #undef INSTALL
     return 1;
 }
