@@ -18,7 +18,7 @@ from statistics import quantiles
 from measuring import CARDPROF, HERE, scratch, verdict
 
 _PROGRAM = HERE.parent / "tests/programs/gpu/llama.py"
-_ROUNDS, _STEPS_A_TURN = 32, 4
+_ROUNDS, _STEPS_A_TURN = 24, 3
 _MOST_SLOWDOWN = 1.15
 # The options of `record`. The second way shows the noise, and the last ones where the cost arises.
 WAYS = {
@@ -27,6 +27,9 @@ WAYS = {
     "default": (),
     "CPU samples only": ("--no-inject",),
     "tracing only": ("-F", "1"),
+    "tracing without stacks": ("-F", "1", "--env", "CARDPROF_LAUNCH_STACKS=0"),
+    "no Python frames in samples": ("--no-python-frames",),
+    "no context switches": ("--no-utilisation",),
 }
 
 

@@ -1,5 +1,6 @@
 """Each test reads a capture from an H100, and under `tests/run -m gpu` a fresh recording too."""
 
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -49,7 +50,8 @@ def test_kept_and_lost_samples_add_up_to_cuptis_own_total(machine, scene):
     (row,) = recording.rows("info", "--event", "gpu-cycles")
     counted = Result(recording.path, recording.cardprof.home).cards[0].index.summary.gpu
     assert row["samples"] == sum(recording.by(measure="samples").values()) > 1000
-    assert row["lost"] == counted.dropped + counted.without_address
+    assert row["lost"] == counted.dropped
+    assert recording.by(measure="samples")["[no address]"] == counted.without_address > 0
     assert row["samples"] + row["lost"] == counted.taken
 
 
@@ -57,12 +59,13 @@ def test_samples_belong_to_the_range_that_launched_their_kernel(machine):
     """The ranges end long before their kernels start."""
     pair = machine.scene("pair")
     rows = pair.rows("report", "--group-by", "task,kernel,function")
-    assert {(row["task"], row["kernel"], row["function"]) for row in rows} == {
+    assert {(row["task"], row["kernel"], row["function"]) for row in rows if row["samples"]} == {
         ("forward", "heavy", "heavy"),
         ("backward", "light", "light"),
+        (None, None, "[no address]"),
     }
-    assert set(pair.by("function", "--task", "backward")) == {"light"}
-    assert set(pair.by("function", "--kernel", "heavy")) == {"heavy"}
+    assert set(+pair.by("function", "--task", "backward")) == {"light"}
+    assert set(+pair.by("function", "--kernel", "heavy")) == {"heavy"}
     assert set(kernels(pair, "--task", "forward")) == {"heavy"}
 
 
@@ -70,7 +73,8 @@ def test_samples_follow_their_kernels_over_time(machine):
     known = machine.scene("known-hotspots")
     launches = known.rows("kernels", "--instances", "--kernel", "conflicting")
     half = f"{launches[0]['start_ns'] / 1e9}:{launches[4]['end_ns'] / 1e9}"
-    ((name, count),) = known.by("function", "--time", half, measure="samples").items()
+    options = ("--time", half, "--module", "[Dynamic]")
+    ((name, count),) = (+known.by("function", *options, measure="samples")).items()
     assert name == "conflicting"
     assert count == pytest.approx(known.by(measure="samples")[name] / 2, rel=0.05)
 
@@ -166,6 +170,11 @@ def test_counters_that_may_be_anothers_are_withheld(machine):
     assert kernels(shared)["heavy"]["active_sms"] is None
 
 
+def test_advice_names_the_kernels_that_had_no_counters(machine):
+    notes = machine.scene("shared").notes("advise")
+    assert re.search(r"no counters for heavy \(\S+ of all kernels' time, shared device\)", notes)
+
+
 @pytest.mark.parametrize("scene", ["everything-counters", "everything-hotspots"])
 def test_streams_graphs_contexts_and_children_are_traced(machine, scene):
     everything = machine.scene(scene)
@@ -221,9 +230,10 @@ def test_a_context_that_cannot_be_sampled_is_reported(machine):
 
 def test_torch_is_named_and_triton_annotates_to_python(machine):
     training = machine.scene("training")
-    shares = training.by()
-    assert not training.rows("why") and sum(shares.values()) == pytest.approx(1)
-    assert set(shares) <= set(kernels(training))
+    shares = +training.by()
+    assert sum(shares.values()) == pytest.approx(1)
+    assert set(shares) - set(kernels(training)) == {"[no address]"}
+    assert "no address" in {row["reason"].partition(":")[0] for row in training.rows("why")}
     assert any(name.startswith("nvjet") or "gemm" in name for name in shares)
     assert training.by("task")["prepare"] == pytest.approx(shares["squash"])
     rows = training.rows("annotate", "squash", *SOURCE_DIR)
@@ -242,7 +252,7 @@ def test_nvrtcs_kernels_are_named_and_decoded(machine):
 def test_a_fault_is_reported_and_what_came_before_is_kept(machine):
     fault = machine.scene("fault")
     assert "kernel fault in light: cudaDeviceSynchronize returned CUDA_ERROR_" in fault.notes()
-    assert kernels(fault)["heavy"]["count"] == 5 and fault.by()["heavy"] > 0.99
+    assert kernels(fault)["heavy"]["count"] == 5 and fault.by()["heavy"] > 0.97
 
 
 def test_an_abrupt_exit_keeps_its_launches_and_admits_to_lost_samples(machine):

@@ -1,7 +1,9 @@
 # Each file calls only files on later lines.
 add_shim(cardprof_cuda
   injection.c nvtx.c
-  calls.c exits.c other_clients.c
-  collector.c redirect.c
+  calls.c exits.c other_clients.c nvtx_payloads.c
+  collector.c torch.c
+  redirect.c
   commands.c samples.c
   library.c)
+add_stacks(cardprof_cuda)

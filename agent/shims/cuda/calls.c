@@ -6,6 +6,8 @@
 
 #include "collector.h"
 #include "library.h"
+#include "stack/stack.h"
+#include "torch.h"
 
 #define MOST_CALLS 2048
 #define NOT_READY 600  // The answer to a query, not a failure.
@@ -21,6 +23,8 @@ enum role {
     BATCH,
     WAIT,
     QUERY,
+    ALLOCATE,
+    FREE,
     BEGIN_CAPTURE,
     END_CAPTURE,
     ROLE_COUNT,
@@ -47,6 +51,8 @@ static const struct {
     {"cuDeviceGetAttribute", IGNORED},
     {"cuGetProcAddress*", IGNORED},
     {"cuKernelGetName", IGNORED},
+    {"cuKernelGetAttribute", IGNORED},
+    {"cu*GetErrorString*", IGNORED},
     {"__*", IGNORED},
     {"cu*LaunchKernel*", LAUNCH},
     {"cu*LaunchCooperativeKernel*", LAUNCH},
@@ -62,6 +68,11 @@ static const struct {
     {"cu*Synchronize*", WAIT},
     {"cu*StreamQuery*", QUERY},
     {"cu*EventQuery*", QUERY},
+    {"cudaMalloc*", ALLOCATE},
+    {"cuMemAlloc*", ALLOCATE},
+    {"cuMemCreate*", ALLOCATE},
+    {"cudaFree*", FREE},
+    {"cuMemFree*", FREE},
     {"cu*StreamBeginCapture*", BEGIN_CAPTURE},
     {"cu*StreamEndCapture*", END_CAPTURE},
 };
@@ -111,6 +122,11 @@ static int has_waited(enum role role, int32_t status) {
     return role == WAIT || role == WAITING_TRANSFER || (role == QUERY && status != NOT_READY);
 }
 
+// Allocating and freeing can wait for the GPU too. A loop may query millions of times.
+static int needs_stack(enum role role) {
+    return call_types[role] != CALL_PLAIN || role == WAIT || role == ALLOCATE || role == FREE;
+}
+
 void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (id >= MOST_CALLS) return;
     if (call->site == NV_API_ENTER) {
@@ -131,7 +147,7 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (entry->role == END_CAPTURE) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
     int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
     uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
-    trace_event((struct trace_event){
+    struct trace_event event = {
         .kind = EVENT_CALL,
         .type = type,
         .name = name_of(entry, call->name),
@@ -139,7 +155,12 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
         .value = end_ns,
         .detail = status ? -(FIRST_STATUS + status) : 0,
         .more = call->correlation,
-    });
+    };
+    // Taken after the call, the stack does not delay the GPU.
+    if (needs_stack(entry->role)) stack_attach(&event, stack_of_call(event.name));
+    trace_event(event);
+    torch_note_thread();
+    if (entry->role == ALLOCATE) torch_watch();  // PyTorch allocates before its first backward().
     // During a capture, another stream's commands still run.
     if (call_types[entry->role] != CALL_PLAIN) collector_after_command();
     if (is_fault(status))

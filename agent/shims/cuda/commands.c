@@ -59,6 +59,8 @@ static void write_transfer(const struct nv_transfer *transfer) {
         .correlation =
             transfer->kind == NV_PEER_COPY ? transfer->peer_correlation : transfer->correlation,
     };
+    command.is_pageable = transfer->kind == NV_MEMCPY && (transfer->source_memory == NV_PAGEABLE ||
+                                                          transfer->target_memory == NV_PAGEABLE);
     write_command(&command, transfer->start, transfer->end);
 }
 

@@ -22,6 +22,7 @@ enum {
     NV_HOST_TO_HOST = 9,
     NV_PEER_TO_PEER,
 };
+enum { NV_PAGEABLE = 1 };
 enum { NV_PC_PERIOD = 1, NV_PC_STALLS, NV_PC_SCRATCH, NV_PC_HARDWARE, NV_PC_MODE };
 enum { NV_PC_BUFFER = 8, NV_PC_CONTINUOUS = 1, NV_STALL_NAME_BYTES = 128 };
 
@@ -66,7 +67,7 @@ struct nv_kernel {
 // Copies, fills, and copies between peers.
 struct nv_transfer {
     uint32_t kind;
-    uint8_t direction, others[3];
+    uint8_t direction, source_memory, target_memory, flags;  // Not of fills.
     uint64_t bytes, start, end;
     uint32_t device, context, stream, correlation, peers[3], peer_correlation;
 };

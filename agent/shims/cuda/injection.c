@@ -1,5 +1,6 @@
 // The CUDA shim, which the driver loads through CUDA_INJECTION64_PATH. It is a client of CUPTI.
 // Whatever fails becomes a record in the log, and the program runs on without that part.
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include "calls.h"
@@ -9,6 +10,7 @@
 #include "library.h"
 #include "other_clients.h"
 #include "samples.h"
+#include "stack/stack.h"
 
 static void on_callback(void *unused, uint32_t domain, uint32_t id, const void *data) {
     (void)unused;
@@ -22,7 +24,22 @@ static void on_callback(void *unused, uint32_t domain, uint32_t id, const void *
     }
 }
 
+// Makes a call's stack end in the program's code, and not in the libraries that call the shim back.
+static void leave_out_cuda(void) {
+    static const struct {
+        const char *library, *function;
+    } parts[] = {{"libcuda.so.1", "cuInit"},
+                 {"libcudart.so.13", "cudaMalloc"},
+                 {"libcudart.so.12", "cudaMalloc"}};
+    stack_leave_out(cupti.Subscribe);
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        void *library = dlopen(parts[i].library, RTLD_LAZY | RTLD_NOLOAD);
+        if (library) stack_leave_out(dlsym(library, parts[i].function));
+    }
+}
+
 static uint32_t attach(void) {
+    leave_out_cuda();
     void *subscriber;
     uint32_t status = cupti.Subscribe(&subscriber, on_callback, NULL);
     if (status) return status;

@@ -57,7 +57,10 @@ enum event_kind {
     EVENT_PROBLEM,  // type and detail: as the GPU's vendor defines them. name: what else is known.
     EVENT_COLLECTED,  // The log has the commands of all calls that returned before this.
     EVENT_PYTHON_CODE,  // name: a description, as python/frames.h defines it.
+    EVENT_HANDOVER,   // type: handover_type. value: when it began. Its begin has a stack.
 };
+// In a handover, a thread waits within one call while its process's workers do that call's work.
+enum handover_type { HANDOVER_BEGIN, HANDOVER_END, HANDOVER_WORKER /* This thread is one. */ };
 enum call_type {
     CALL_PLAIN,
     CALL_MAKES_COMMAND,
@@ -121,6 +124,7 @@ struct trace_command {
         struct {
             uint32_t registers, shared_bytes;  // A GPU kernel's, for each thread and each block.
         };
+        uint64_t is_pageable;  // A GPU's copy: the host's memory was not pinned.
     };
     uint64_t enqueued_ns, seen_ns;  // CLOCK_MONOTONIC before it was enqueued, and after it ended.
     uint64_t device_ns[4];          // Queued, submitted, started, ended: on the device's clock.

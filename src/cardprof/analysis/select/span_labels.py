@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cardprof.analysis.select import kernel_variants
+from cardprof.analysis.select import handovers, kernel_variants
 from cardprof.results import variants
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card
@@ -206,13 +206,14 @@ def tasks(card: Card) -> LabelledSpans:
     labels, values = _labelled(
         lists.texts, *(spans[n][rows] for n in ("name", "domain", "is_slow"))
     )
-    starts, ends, threads = (spans[name][rows] for name in ("start", "end", "thread"))
+    kept = {name: spans[name][rows] for name in ("start", "end", "thread")} | {"label": labels}
+    kept = handovers.with_workers(kept, card.index.trace.table("handovers"))
     launches = partial(Moments.of_launches, card)
     return LabelledSpans(
-        starts,
-        ends,
-        threads,
-        labels,
+        kept["start"],
+        kept["end"],
+        kept["thread"],
+        kept["label"],
         values,
         lists.threads,
         is_per_thread=True,

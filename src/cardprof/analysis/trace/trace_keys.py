@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from cardprof.analysis.frameworks import pytorch
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.user_frames import user_frames
@@ -74,6 +75,13 @@ def _user_code(key: str, card: Card, table: Columns) -> Labels:
 # As filters and as keys, these are of the user's frame in the stack of the call.
 OF_CODE: dict[str, Labeller] = {key: partial(_user_code, key) for key in keys.CODE_KEYS}
 _OF_ANY_ROW = trace_rows.OF_ALL | {"task": _tasks, "frame": _frames} | OF_CODE
+_OF_FRAMEWORKS = {
+    key: TraceKey((Column(key, title),), partial(pytorch.labels, read))
+    for key, title, read in (
+        ("operator", "Operator", pytorch.operator_of),
+        ("nn_module", "nn.Module", pytorch.nn_module_of),
+    )
+}
 
 # `trace_groups` keeps names apart for these two. The value of `kernel` is a `Variant`.
 NAME, KERNEL = "name", "kernel"
@@ -81,6 +89,7 @@ KEYS = {
     KERNEL: TraceKey((Column("variant", "Variant"),), _variants),
     NAME: TraceKey((), lambda _, table: (np.zeros(len(table["start"]), np.uint8), [()])),
     **{key: TraceKey(tuple(keys.columns_of([key])), read) for key, read in _OF_ANY_ROW.items()},
+    **_OF_FRAMEWORKS,
     "work_sizes": TraceKey(
         (Column("work_sizes", "Global/local"),),
         _of_column("shape", lambda card, n: spelt(card.index.trace.lists.shapes[n])),
@@ -101,5 +110,5 @@ KEYS = {
         is_of_one_card=True,
     ),
 }
-OF_CALLS = (NAME, *_OF_ANY_ROW)
+OF_CALLS = (NAME, *_OF_ANY_ROW, *_OF_FRAMEWORKS)
 OF_TRANSFERS = (*OF_CALLS, "device", "queue")

@@ -7,12 +7,12 @@ import numpy as np
 from cardprof.common import vendors
 from cardprof.common.gpu_analyses import GPU_ANALYSES, MAX_METRICS
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
-from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu import store
 from cardprof.results.gpu.samples import GpuSamples
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
 from cardprof.results.trace.indexer import TraceIndexer
+from cardprof.results.trace.stacks import Tree
 
 _MOST_DEVICES = 256
 _MOST_PIDS = 4096
@@ -75,7 +75,7 @@ class GpuIndexer:
         with open(store.readings_path(self._folder, part.device), "ab") as file:
             file.write(readings[is_sound].tobytes())
 
-    def finish(self, trace: TraceIndexer, decoder: Decoder, writer: RowWriter) -> None:
+    def finish(self, trace: TraceIndexer, tree: Tree, writer: RowWriter) -> None:
         """Adds the samples and the notes. The trace must be finished, since it has the launches."""
         summary = self._summary
         if not (summary.gpu and self._vendor):
@@ -84,7 +84,7 @@ class GpuIndexer:
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
             return
-        samples = GpuSamples(self._vendor, summary, trace.commands, trace.lists, decoder.location)
+        samples = GpuSamples(self._vendor, summary, trace.commands, trace.lists, tree)
         rows = samples.rows(trace.sampled, summary.gpu)
         (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
         if len(rows["time"]):

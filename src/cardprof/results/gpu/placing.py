@@ -9,6 +9,7 @@ import numpy as np
 from cardprof.results.trace.arrays import Array
 
 _LONGEST_DELAY_NS = 300_000_000  # The driver decodes ten times a second, and the shim reads so.
+_READ_INTERVAL_NS = 100_000_000
 _PIECES = 32  # No row keeps more than this part of a read, so that a hot one is spread too.
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -43,3 +44,15 @@ def place(
     launches = np.searchsorted(line, spots, "right") - 1
     piece_counts = (counts[rows] + number) // among
     return rows, piece_counts, launches, starts[launches] + spots - line[launches]
+
+
+def has_one_stack(read_ns: Array, chosen: Array, starts: Array, ends: Array, nodes: Array) -> Array:
+    """Returns for each piece whether all launches that its read may hold have its launch's stack.
+
+    `chosen` has the pieces' launches, and `nodes` the stacks of the launches.
+    """
+    earliest = read_ns - _LONGEST_DELAY_NS - _READ_INTERVAL_NS
+    firsts = np.minimum(np.searchsorted(np.maximum.accumulate(ends), earliest), chosen)
+    lasts = np.maximum(np.searchsorted(starts, read_ns) - 1, chosen)
+    changes = np.append(0, np.cumsum(nodes[1:] != nodes[:-1]))
+    return np.asarray(changes[firsts] == changes[lasts])

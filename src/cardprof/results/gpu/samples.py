@@ -1,12 +1,13 @@
 """Turns the samples of GPUs' program counters into rows of the index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from cardprof.common.text import counted
 from cardprof.common.vendors import Vendor
-from cardprof.results.gpu.placing import place
+from cardprof.results.decode.native import ROOT_NODE
+from cardprof.results.gpu.placing import has_one_stack, place
 from cardprof.results.index.rows import Columns
 from cardprof.results.index.summary import EventSummary, GpuSummary, Summary
 from cardprof.results.trace.arrays import Array, groups, translated
@@ -14,24 +15,36 @@ from cardprof.results.trace.context import Context
 from cardprof.results.trace.gpu_log import SampledLog, reader
 from cardprof.results.trace.log import LOST_NAME
 from cardprof.results.trace.records import CHECKSUM_PREFIX, Fate, Purpose
+from cardprof.results.trace.stacks import NO_STACK, Tree
 from cardprof.results.trace.tables import Lists
-from cardprof.symbols.model import CodeLoad, Kind, Module, Way
+from cardprof.symbols.model import CodeLoad, Explanation, Kind, Module, Way
 from cardprof.symbols.naming.demangle import kernel_name
 
 EVENT = "gpu-cycles"
 NO_LAUNCH = -1
 _MOST_STALLS = 255
 _MOST_PERIOD_BITS = 31
+_MOST_IN_A_READ = 1 << 32
+_NO_LAUNCH = Explanation(
+    NO_STACK,
+    "no launch: none of this function was traced, so kernels call it, or its launches were lost",
+    "let the compiler inline it, or see what `cardprof info` says of lost trace records",
+)
 
-Locate = Callable[[Module, int], int]
+NO_ADDRESS = "[no address]"
+# Between a launch's stack and its samples, where other stacks launched the kernel at that time too.
+BY_TIME = "[divided by time]"
 
 
 class GpuSamples:
     def __init__(
-        self, vendor: Vendor, summary: Summary, commands: Columns, lists: Lists, locate: Locate
+        self, vendor: Vendor, summary: Summary, commands: Columns, lists: Lists, tree: Tree
     ) -> None:
         self._vendor = vendor
-        self._summary, self._commands, self._lists, self._locate = summary, commands, lists, locate
+        self._summary, self._commands, self._lists, self._tree = summary, commands, lists, tree
+        self._by_time = Module(Kind.MARK, BY_TIME.encode())
+        why = Explanation(NO_ADDRESS, *reader(vendor).WITHOUT_ADDRESS)
+        self._no_address = Module(Kind.MARK, NO_ADDRESS.encode(), why=why)
         self._modules: dict[tuple[str, bytes], Module] = {}
         self._pids = np.array([thread.pid for thread in lists.threads], np.int64)
         self._texts = {text: number for number, text in enumerate(lists.texts)}
@@ -40,7 +53,7 @@ class GpuSamples:
     def rows(self, logs: list[SampledLog], gpu: GpuSummary) -> Columns:
         """Returns the rows in order of time, and adds their event and notes to the summary.
 
-        They have the column `launch` too, and the trace's numbers for threads.
+        They have the columns `launch` and `caller` too, and the trace's numbers for threads.
         """
         logs = [log for log in logs if log.vendor is self._vendor]
         event = EventSummary(EVENT, is_time=False, frequency_hz=0, is_gpu=True)
@@ -48,7 +61,8 @@ class GpuSamples:
         for log in logs:
             bits = int(log.tallies["detail"].max(initial=0))
             event.period = period = 1 << min(max(bits, 0), _MOST_PERIOD_BITS)
-            parts += [part | {"period": part["count"] * period} for part in self._parts(log)]
+            for part in (*self._parts(log), *self._without_address(log)):
+                parts.append(part | {"period": part["count"] * period})
         amounts = np.concatenate([np.zeros((0, 2), np.int64), *map(_amounts, logs)])
         gpu.taken, gpu.dropped, gpu.without_address, overflows = (
             max(int(amounts[amounts[:, 0] == fate, 1].sum()), 0)
@@ -78,13 +92,17 @@ class GpuSamples:
                 context, int(samples["function"][group[0]]), log.devices[group[0]]
             )
             if len(launches):
-                spans = (self._commands[edge][launches] for edge in ("start", "end"))
+                spans = [self._commands[edge][launches] for edge in ("start", "end")]
                 rows, counts, chosen, times = place(read_ns, counts, *spans)
                 sources, launch = group[rows], launches[chosen]
                 threads = self._commands["thread"][launch]
+                nodes = self._commands["node"][launches]
+                is_certain = has_one_stack(read_ns[rows], chosen, spans[0], spans[1], nodes)
+                callers = self._callers(nodes[chosen], is_certain)
             else:  # A function that kernels call, or a kernel whose launches were lost.
                 sources, times, launch = group, read_ns, np.full(len(group), NO_LAUNCH)
                 threads = np.full(len(group), context.thread(context.log.totals.pid))
+                callers = np.full(len(group), self._tree.marked(_NO_LAUNCH))
             yield {
                 "time": times + context.start_ns,
                 "count": counts,
@@ -92,7 +110,42 @@ class GpuSamples:
                 "stall": stalls[sources].astype(np.uint8),
                 "thread": threads.astype(np.uint32),
                 "launch": launch.astype(np.int32),
+                "caller": callers.astype(np.uint32),
             }
+
+    def _callers(self, nodes: Array, is_certain: Array) -> Array:
+        """Returns the nodes that samples continue, given the stacks of their launches."""
+        if is_certain.all():
+            return nodes
+        distinct, places = np.unique(nodes[~is_certain], return_inverse=True)
+        marks = np.full(len(distinct), self._tree.locate(self._by_time, 0))
+        nodes[~is_certain] = self._tree.extend(distinct, marks, np.arange(len(marks) + 1))[places]
+        return nodes
+
+    def _without_address(self, log: SampledLog) -> Iterator[Columns]:
+        """Yields the samples that the GPU only counted, spread over the process's commands."""
+        tallies, pid = log.tallies, log.context.log.totals.pid
+        is_counted = (tallies["value"] > 0) & (tallies["value"] < _MOST_IN_A_READ)
+        tallies = tallies[(tallies["type"] == Fate.WITHOUT_ADDRESS) & is_counted]
+        if not len(tallies):
+            return
+        times, counts, commands = tallies["time"], tallies["value"], self._commands
+        threads = np.full(len(times), log.context.thread(pid))
+        if len(work := np.flatnonzero(self._pids[commands["thread"]] == pid)):
+            work = work[np.argsort(commands["start"][work], kind="stable")]
+            _, counts, chosen, times = place(
+                times, counts, commands["start"][work], commands["end"][work]
+            )
+            threads = commands["thread"][work[chosen]]
+        yield {
+            "time": times + log.context.start_ns,
+            "count": counts,
+            "location": np.full(len(times), self._tree.locate(self._no_address, 0), np.uint32),
+            "stall": np.zeros(len(times), np.uint8),
+            "thread": threads.astype(np.uint32),
+            "launch": np.full(len(times), NO_LAUNCH, np.int32),
+            "caller": np.full(len(times), ROOT_NODE, np.uint32),
+        }
 
     def _stall(self, name: str) -> int:
         stalls = self._summary.stalls
@@ -107,7 +160,7 @@ class GpuSamples:
         ):
             module = self._module(context, *samples[group[0]][["binary", "function"]].tolist())
             offsets, numbers = np.unique(samples["offset"][group], return_inverse=True)
-            distinct = np.array([self._locate(module, offset) for offset in offsets.tolist()])
+            distinct = np.array([self._tree.locate(module, offset) for offset in offsets.tolist()])
             locations[group] = distinct[numbers]
         return locations
 
@@ -147,11 +200,8 @@ def _notes(
             "gpu-counters for those."
         )
     causes = {
-        f"fell in code without an address, which is {reader(vendor).WITHOUT_ADDRESS}": (
-            gpu.without_address
-        ),
         "were dropped by the GPU, which a longer --gpu-interval avoids": gpu.dropped,
-        "found no room on their way": event.lost_at_least - gpu.without_address - gpu.dropped,
+        "found no room on their way": event.lost_at_least - gpu.dropped,
     }
     if listed := [f"{count:,} {cause}" for cause, count in causes.items() if count > 0]:
         yield f"Of {counted(gpu.taken, 'sample')} that the GPU took, {'; '.join(listed)}."

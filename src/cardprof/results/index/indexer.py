@@ -200,7 +200,7 @@ class Indexer:
         self._measures.finish(self._losses)
         tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
         self._trace.finish(summary, tree)
-        self._gpu.finish(self._trace, decoder, self._rows)
+        self._gpu.finish(self._trace, tree, self._rows)
         if work := device_time.rows(
             self._trace.commands, self._trace.lists, decoder.location, self._rows
         ):

@@ -121,6 +121,8 @@ def commands(
         "device": device,
         "queue": queue,
         "node": nodes,
+        # A vendor's API keeps this where OpenCL keeps its program.
+        "is_pageable": ~is_kernel & (raw["program"] == 1) & (gpus is not None),
         "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
         "shape": _shapes(context, raw, is_kernel, gpus is not None),
         "build": _builds(raw["program"], enqueued, builds),

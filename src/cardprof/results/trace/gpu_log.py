@@ -18,7 +18,7 @@ from cardprof.results.trace.records import CallType, Fate, Kind
 class VendorTrace(Protocol):
     """A vendor's module `trace`. `events` and `raw` are one log's events and commands."""
 
-    WITHOUT_ADDRESS: str  # What the code is whose samples have no address.
+    WITHOUT_ADDRESS: tuple[str, str]  # For `why`: the reason and the fix for samples without one.
 
     def wrote_format_1(self, events: Array, raw: Array) -> bool:
         """Returns whether its shim wrote this log, which is too old to name its API."""

@@ -16,6 +16,7 @@ from cardprof.results.trace import commands, gpu_log, notes, spans, tables, untr
 from cardprof.results.trace.arrays import Array, outliers, within
 from cardprof.results.trace.builds import builds
 from cardprof.results.trace.context import Context, Numberings
+from cardprof.results.trace.handovers import Handovers
 from cardprof.results.trace.log import Log
 from cardprof.results.trace.records import (
     DEVICE_SCOPE,
@@ -117,6 +118,8 @@ class TraceIndexer:
         kinds = events["kind"]
         stacks = Stacks(log, events, tree, tree.past_of(self._image(log)))
         stack_ids = stacks.split_names(events)
+        handovers = Handovers(context, events, tids, stack_ids, stacks, tree)
+        self._parts["handovers"].append(handovers.table())
 
         controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
@@ -142,7 +145,8 @@ class TraceIndexer:
             self._buffered_launches += int(runs["size"][:, 0].sum())
             timeless = commands.discard_placeholders(context, raw)
             summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
-        nodes = stacks.nodes(of_commands, raw["enqueued"])
+        roots = handovers.roots(raw["tid"], raw["enqueued"] - context.start_ns)
+        nodes = stacks.nodes(of_commands, raw["enqueued"], roots)
         self._parts["commands"].append(commands.commands(context, raw, nodes, of_program, gpus))
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
@@ -152,6 +156,7 @@ class TraceIndexer:
             if not (log.totals.dropped or vendor):
                 enqueued = int((events["type"][rows] == CallType.MAKES_COMMAND).sum())
                 log.tally["unfinished"] += enqueued - len(raw)
+            roots = handovers.roots(tids[rows], events["time"][rows])
             self._parts["calls"].append(
                 {
                     "name": context.texts(events["name"][rows]),
@@ -159,7 +164,7 @@ class TraceIndexer:
                     "start": events["time"][rows],
                     "end": events["value"][rows] - context.start_ns,
                     "status": events["detail"][rows],
-                    "node": _nodes_of_calls(context, stacks, events[rows], stack_ids[rows]),
+                    "node": _nodes_of_calls(context, stacks, events[rows], stack_ids[rows], roots),
                 }
             )
 
@@ -216,10 +221,12 @@ class TraceIndexer:
         return found
 
 
-def _nodes_of_calls(context: Context, stacks: Stacks, calls: Array, stack_ids: Array) -> Array:
+def _nodes_of_calls(
+    context: Context, stacks: Stacks, calls: Array, stack_ids: Array, roots: Array
+) -> Array:
     nodes = np.zeros(len(calls), np.uint32)
     rows = np.flatnonzero((stack_ids != 0) | (calls["type"] != CallType.PLAIN))
-    nodes[rows] = stacks.nodes(stack_ids[rows], calls["time"][rows] + context.start_ns)
+    nodes[rows] = stacks.nodes(stack_ids[rows], calls["time"][rows] + context.start_ns, roots[rows])
     return nodes
 
 

@@ -63,6 +63,13 @@ class Kind(enum.IntEnum):
     PROBLEM = 15
     COLLECTED = 16
     PYTHON_CODE = 17
+    HANDOVER = 18
+
+
+class HandoverType(enum.IntEnum):
+    BEGIN = 0
+    END = 1
+    WORKER = 2
 
 
 class CallType(enum.IntEnum):

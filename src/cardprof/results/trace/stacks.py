@@ -111,8 +111,11 @@ class Stacks:
         events["name"][has_stack] = names[self._places(ids[has_stack])]
         return ids
 
-    def nodes(self, ids: Array, monotonic_ns: Array) -> Array:
-        """Returns the node of each of these stacks at its time. One that is missing gets a mark."""
+    def nodes(self, ids: Array, monotonic_ns: Array, roots: Array | None = None) -> Array:
+        """Returns the node of each of these stacks at its time. One that is missing gets a mark.
+
+        A stack whose node in `roots` is not the tree's root continues that node.
+        """
         places = self._places(ids)
         nodes = np.zeros(len(ids), np.uint32)
         if not (is_known := places != _UNKNOWN).all():
@@ -121,7 +124,17 @@ class Stacks:
         is_used = np.bincount(versions, minlength=len(self._node_of_version)) > 0
         self._add(np.flatnonzero(is_used & (self._node_of_version == _UNKNOWN)).tolist())
         nodes[is_known] = self._node_of_version[versions]
+        if roots is not None and (is_moved := roots[is_known] != ROOT_NODE).any():
+            rows = np.flatnonzero(is_known)[is_moved]
+            nodes[rows] = self._continuing(roots[rows], versions[is_moved])
         return nodes
+
+    def _continuing(self, roots: Array, versions: Array) -> Array:
+        """Returns the nodes of these versions of stacks, each under its root."""
+        pairs, places = np.unique(roots.astype(np.int64) << 32 | versions, return_inverse=True)
+        paths = [self._versions.locations[version] for version in (pairs & 0xFFFFFFFF).tolist()]
+        bounds = np.cumsum([0, *map(len, paths)])
+        return np.asarray(self._tree.extend(pairs >> 32, np.concatenate(paths), bounds)[places])
 
     def _places(self, ids: Array) -> Array:
         """Returns each stack's place among the logged ones, or _UNKNOWN."""

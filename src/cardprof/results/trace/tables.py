@@ -24,8 +24,11 @@ SCHEMAS = {
     "commands": _SPAN
     | dict.fromkeys(("enqueued", "queued", "submitted"), "<i8")
     | {"purpose": "u1", "device": "<u4", "queue": "<u4", "bytes": "<u8", "shape": "<u4"}
+    | {"is_pageable": "?"}  # A GPU's copy from or to memory of the host's that was not pinned.
     # `exclusive` is the time in which no earlier command of the device was still running.
     | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"},
+    # `thread` worked for `caller`, which waited. See handovers.py.
+    "handovers": {"thread": "<u4", "caller": "<u4", "start": "<i8", "end": "<i8"},
     "calls": _SPAN | {"status": "<i4", "node": "<u4"},
     "spans": _SPAN
     | {"type": "u1", "domain": "<u4", "metadata": "<u4", "is_open": "?", "is_slow": "?"},
@@ -33,6 +36,7 @@ SCHEMAS = {
 }
 _LISTS = dict.fromkeys(("name", "device", "domain"), "texts") | {
     "thread": "threads",
+    "caller": "threads",
     "shape": "shapes",
     "metadata": "metadata",
 }

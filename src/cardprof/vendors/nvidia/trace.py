@@ -13,7 +13,12 @@ from cardprof.results.trace.records import Kind, Purpose
 from cardprof.symbols.naming.demangle import kernel_name
 from cardprof.vendors.nvidia.errors import error_name, is_fault
 
-WITHOUT_ADDRESS = "CUPTI's timing or the driver's own kernels"
+WITHOUT_ADDRESS = (
+    "no address: the GPU gives none for the code with which CUPTI times each kernel, nor for the "
+    "driver's own kernels, which do copies and fills",
+    "nothing can name them; their share grows with the number of launches, and falls with their "
+    "length",
+)
 _MOST_SUSPECTS = 3
 
 
@@ -27,6 +32,11 @@ class Problem(enum.IntEnum):
     OTHER_CLIENT = 4
     DROPPED = 5
     TAKEN = 6
+    START = 7
+    TOO_NEW = 8
+
+
+_UNTRACED = (Problem.NO_CUPTI, Problem.VERSION, Problem.TRACING, Problem.START, Problem.TOO_NEW)
 
 
 def wrote_format_1(events: Array, raw: Array) -> bool:
@@ -38,7 +48,7 @@ def wrote_format_1(events: Array, raw: Array) -> bool:
 
 def losses(events: Array) -> dict[str, int]:
     problems = events[events["kind"] == Kind.PROBLEM]
-    is_untraced = np.isin(problems["type"], (Problem.NO_CUPTI, Problem.VERSION, Problem.TRACING))
+    is_untraced = np.isin(problems["type"], _UNTRACED)
     return {
         "dropped_commands": int(problems["detail"][problems["type"] == Problem.DROPPED].sum()),
         "untraced_processes": int(is_untraced.any()),
@@ -54,7 +64,12 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
     for kind, status, more in dict.fromkeys(problems[["type", "detail", "name"]].tolist()):
         match kind:
             case Problem.NO_CUPTI:
-                yield f"used CUDA, which was not traced: {cupti.missing(context.log.text(more))}"
+                cause = cupti.missing(context.log.text(more), driver=status)
+                yield f"used CUDA, which was not traced: {cause}"
+            case Problem.START:
+                yield f"used CUDA, which was not traced: {cupti.problem(status)}"
+            case Problem.TOO_NEW:
+                yield f"used CUDA, which was not traced: {cupti.too_new(status)}"
             case Problem.VERSION:
                 yield f"used CUDA, which was not traced: {cupti.unsupported(status)}"
             case Problem.TRACING:
