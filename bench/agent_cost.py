@@ -24,7 +24,8 @@ SHORT_S, LONG_S, ROUNDS = 1, 11, 3
 
 def with_cardprof(program: Path, seconds: int, pid: int) -> tuple[float, int]:
     before_s = cpu_s(pid)
-    run(CARDPROF, "record", "-o", "result", "--card", "bench", *SAMPLING, "--", program, seconds)
+    flags = ("--card", "bench", "--call-graph", "fp", *SAMPLING)  # As perf's -g.
+    run(CARDPROF, "record", "-o", "result", *flags, "--", program, seconds)
     spent_s, (row,) = cpu_s(pid) - before_s, rows("info", "result")
     print(f"  agent {spent_s:.2f} s for {row['samples']:,} samples, {row['lost']} lost")
     shutil.rmtree("result")

@@ -79,6 +79,17 @@ def test_only_dwarf_stores_the_programs_data(cardprof, program, call_graph, is_s
 
 
 @pytest.mark.slow
+def test_thousands_of_small_frames_are_whole_and_can_be_shown(cardprof, program):
+    result = cardprof.record("--", program, "many")
+    stacks = having(stacks_of(result), "bottom")
+    assert {(stack[0], stack.count("small")) for stack in stacks} == {("_start", 2501)}
+    for view in (("--top-down",), ("--callers", "bottom")):
+        assert "main" in [row["function"] for row in result.rows("report", *view)]
+    for form in ("pprof", "speedscope", "perfetto", "html"):
+        assert results.export(result, form).stat().st_size
+
+
+@pytest.mark.slow
 def test_what_cannot_be_known_is_marked(cardprof, program):
     stacks = stacks_of(cardprof.record("--", program, "too_deep", "unannounced"))
     assert {stack[:2] for stack in having(stacks, "bottom")} == {(CUT_STACK, "recurse")}

@@ -32,6 +32,9 @@ APART void recurse(int depth) {
 APART void deep(void) { recurse(40); NO_TAIL_CALL; }
 APART void too_deep(void) { recurse(100); NO_TAIL_CALL; }
 
+APART void small(int depth) { depth ? small(depth - 1) : bottom(); NO_TAIL_CALL; }
+APART void many(void) { small(2500); NO_TAIL_CALL; }
+
 // The handler interrupts the program's own code.
 static volatile sig_atomic_t is_handled;
 APART void handler(int number) { SPIN(MS); is_handled = 1; }
@@ -124,7 +127,7 @@ int main(int argc, char **argv) {
 #define OFFER(name) if (!strcmp(argv[i], #name)) name()
         OFFER(leaves); OFFER(deep); OFFER(too_deep); OFFER(interrupted); OFFER(clocks);
         OFFER(threaded); OFFER(forked); OFFER(loading); OFFER(tableless); OFFER(unannounced);
-        OFFER(secretive);
+        OFFER(secretive); OFFER(many);
 #if defined(__x86_64__)
         OFFER(misleading);
 #endif

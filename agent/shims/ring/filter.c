@@ -28,9 +28,10 @@ struct sample_ring {
 };
 
 struct filter {
-    pthread_mutex_t lock;  // Guards all that follows the descriptors.
+    pthread_mutex_t lock;  // Guards all from `rings` on.
     pthread_t thread;
     int has_thread, poller, stop, ready;
+    uint32_t pause_us;  // After each round.
     struct sample_layout layout;
     struct sample_ring *rings;
     size_t ring_count;
@@ -63,7 +64,7 @@ static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_
         struct perf_event_header header = header_of(record);
         uint64_t *out = (uint64_t *)(filter->filling + filter->filled_bytes), abi = 0;
         if (header.type != PERF_RECORD_SAMPLE) {
-            for (unsigned i = 0; i < header.size / 8u; i++) *out++ = word(record, i);
+            for (unsigned i = 0; i < length_of(record); i++) *out++ = word(record, i);
         } else if (word(record, filter->layout.task + 1) < before) {
             uint64_t *start = out;
             out = keep_sample(&filter->map, filter->layout, record, start, &abi);
@@ -73,7 +74,7 @@ static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_
         }
         filter->has_seen_32_bits |= abi == PERF_SAMPLE_REGS_ABI_32;
         filter->filled_bytes = (uint8_t *)out - filter->filling;
-        ring->position += header.size;
+        ring->position += 8 * length_of(record);
         __atomic_store_n(&ring->page->data_tail, ring->position, __ATOMIC_RELEASE);
     }
     return ring->position == source->head;
@@ -141,6 +142,7 @@ static void *run(void *argument) {
         pthread_mutex_lock(&filter->lock);
         do_round(filter);
         pthread_mutex_unlock(&filter->lock);
+        if (count > 0 && filter->pause_us) usleep(filter->pause_us);
     }
 }
 
@@ -173,7 +175,7 @@ EXPORT void cardprof_free_filter(struct filter *filter) {
 // Starts a filter, or returns NULL and sets errno. `side_band` lists the first page of each of
 // those rings. The eventfd `ready` is written to when much output waits.
 EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, uint32_t task_field,
-                                          uint32_t chain_field, int ready) {
+                                          uint32_t chain_field, int ready, uint32_t pause_us) {
     struct filter *filter = calloc(1, sizeof *filter);
     if (!filter) return NULL;
     pthread_mutexattr_t inheriting;
@@ -182,7 +184,7 @@ EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, 
     if (pthread_mutex_init(&filter->lock, &inheriting)) pthread_mutex_init(&filter->lock, NULL);
     filter->layout = (struct sample_layout){task_field, chain_field};
     filter->poller = epoll_create1(EPOLL_CLOEXEC), filter->stop = eventfd(0, EFD_CLOEXEC);
-    filter->ready = ready;
+    filter->ready = ready, filter->pause_us = pause_us;
     filter->filling = new_output(), filter->taken = new_output();
     filter->map.rings = calloc(count + 1, sizeof *filter->map.rings);
     if (filter->filling && filter->taken && filter->map.rings && watch(filter, filter->stop)) {

@@ -145,7 +145,7 @@ uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct 
     struct perf_event_header header = header_of(record);
     uint64_t *at = out, size = word(record, layout.chain), user = 0;
     struct words chain = skipping(record, layout.chain + 1);
-    int has_copy = layout.chain + 1 + size < header.size / 8u;
+    int has_copy = layout.chain + 1 + size < length_of(record);
     struct copy copy = has_copy ? copy_at(skipping(chain, size)) : (struct copy){0};
     const struct process *process = process_of(map, word(record, layout.task));
     if (has_copy && size > ORDINARY_CHAIN_ENTRIES) size = ORDINARY_CHAIN_ENTRIES;
@@ -171,7 +171,7 @@ uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct 
         header.misc |= SPARSE_SAMPLE;
         *abi = copy.abi;
     }
-    header.size = 8 * (at - out);
+    header.misc &= ~LONG_RECORD, header.size = 8 * (at - out);
     memcpy(out, &header, sizeof header);
     return at;
 }

@@ -47,3 +47,13 @@ static inline struct perf_event_header header_of(struct words record) {
     memcpy(&header, &first, sizeof header);
     return header;
 }
+
+// In the `misc` of a sample that the agent itself puts in a ring: its size counts words and not
+// bytes, so that its stack can be larger than Linux's 64 KB. Linux does not use this bit.
+#define LONG_RECORD (1u << 11)
+
+// Returns the length of a record, in words.
+static inline uint64_t length_of(struct words record) {
+    struct perf_event_header header = header_of(record);
+    return header.misc & LONG_RECORD ? header.size : header.size / 8;
+}

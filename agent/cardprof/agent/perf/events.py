@@ -19,7 +19,8 @@ from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Counts, Event, Losses
 
 _GET_ID = 0x80082407
-_CPUS_OF_A_FILTER = 16
+_CPUS_OF_A_FILTER, _CPUS_THAT_NEED_A_PAUSE = 16, 4
+_LONGEST_PAUSE_S = 0.002
 _WAKES_FOR_A_RING = 8  # With sparse stacks, the filter is woken this often as a ring fills.
 _NEVER_MULTIPLEXED = (EventType.SOFTWARE, EventType.TRACEPOINT)
 
@@ -97,10 +98,15 @@ class Events:
                 if not choice.attributes.sample_type & Sample.PERIOD:
                     choice.attributes.sample_type |= Sample.STREAM_ID
         sample_type = sampled[0].attributes.sample_type
+        # Each ring wakes the filter as it fills. With many, a pause lets one round serve them all.
+        pause_s = 0.0
+        if len(self.sample_rings) >= _CPUS_THAT_NEED_A_PAUSE:
+            fill_s = self.sample_rings[0].size / ring_sizes.bytes_per_second(sampled)
+            pause_s = min(fill_s / _WAKES_FOR_A_RING, _LONGEST_PAUSE_S)
         try:
             for first in range(0, len(self.sample_rings), _CPUS_OF_A_FILTER):
                 rings = self.sample_rings[first : first + _CPUS_OF_A_FILTER]
-                self.filters.append(Filter(rings, self.side_band_rings, sample_type))
+                self.filters.append(Filter(rings, self.side_band_rings, sample_type, pause_s))
         except BaseException:
             self.close()
             raise

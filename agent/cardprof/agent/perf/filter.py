@@ -33,7 +33,7 @@ class Hooks(ctypes.Structure):
 
 
 _library = ctypes.CDLL(native_path("libcardprof_ring.so"), use_errno=True)
-_library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int)
+_library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int, c_uint32)
 _library.cardprof_new_filter.restype = c_void_p
 _library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int)
 _library.cardprof_take_samples.argtypes = (c_void_p, c_int, ctypes.POINTER(_Output))
@@ -59,14 +59,18 @@ class Filter:
     """A thread in C that empties some sample rings. `descriptor` is readable when much waits.
 
     Every sample must have a call chain, at the place that `sample_type` gives it. The rings must
-    stay open until the filter is closed.
+    stay open until the filter is closed. It sleeps for `pause_s` after each round.
     """
 
-    def __init__(self, rings: Sequence[Ring], side_band: Sequence[Ring], sample_type: int) -> None:
+    def __init__(
+        self, rings: Sequence[Ring], side_band: Sequence[Ring], sample_type: int, pause_s: float = 0
+    ) -> None:
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         pages = (c_void_p * len(side_band))(*(ring.address for ring in side_band))
         task, chain = fields_of(sample_type)
-        self.handle = _library.cardprof_new_filter(pages, len(pages), task, chain, self.descriptor)
+        self.handle = _library.cardprof_new_filter(
+            pages, len(pages), task, chain, self.descriptor, int(pause_s * 1e6)
+        )
         if not self.handle or not all(
             _library.cardprof_filter_ring(self.handle, ring.address, ring.descriptor)
             for ring in rings
@@ -82,10 +86,14 @@ class Filter:
         """Lets C code add and change samples. Empty hooks end that."""
         _library.cardprof_set_hooks(self.handle, hooks)
 
-    def take(self, is_last: bool = False) -> Filtered:
-        """Returns the records so far. If `is_last`, it first empties the rings itself."""
+    def acknowledge(self) -> None:
+        """Makes `descriptor` unreadable, until records have been taken and much waits again."""
         with suppress(BlockingIOError):
             os.eventfd_read(self.descriptor)
+
+    def take(self, is_last: bool = False) -> Filtered:
+        """Returns the records so far. If `is_last`, it first empties the rings itself."""
+        self.acknowledge()
         output = _Output()
         _library.cardprof_take_samples(self.handle, is_last, output)
         return Filtered(

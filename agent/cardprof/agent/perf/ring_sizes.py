@@ -24,6 +24,8 @@ _CLOCK_HZ = 10**9
 
 # For sparse stacks: the most for all CPUs' sample rings together, and the least for each.
 _SPARSE_BYTES, _LEAST_SPARSE_RING_BYTES = 16 << 20, 512 << 10
+_SPARSE_BUFFERED_S = 0.05
+_LEAST_SMALL_RING_BYTES = 128 << 10
 _FILTER_DELAY_S = 0.0075  # A ring must last for as long as the filter may wait for a CPU.
 _LEAST_SAMPLES_IN_RING = 7
 _LEAST_COPY_BYTES = 16 << 10
@@ -38,19 +40,18 @@ class RingSizes(NamedTuple):
 
 def sizes_to_try(sampled: Sequence[Choice], cpus: int, is_sparse: bool) -> Iterator[RingSizes]:
     """Yields the sizes that the events' rates need, and then ever smaller ones."""
-    rate = sum(
-        samples_per_second(choice) * (_TYPICAL_SAMPLE_BYTES + choice.attributes.user_stack_bytes)
-        for choice in sampled
-    )
-    wanted = max(int(rate * _BUFFERED_S), _LEAST_BYTES // cpus - 1)
+    buffered_s = _SPARSE_BUFFERED_S if is_sparse else _BUFFERED_S
+    wanted = max(int(bytes_per_second(sampled) * buffered_s), _LEAST_BYTES // cpus - 1)
     size = min(max(1 << wanted.bit_length(), _RING_BYTES[0]), _RING_BYTES[1])
     if is_sparse:
         share = 1 << (_SPARSE_BYTES // cpus).bit_length() - 1
         size = min(size, max(share, _LEAST_SPARSE_RING_BYTES))
     while size >= 2 * mmap.PAGESIZE:
-        # Copies of stacks need the locked memory more than the other rings do.
-        for divisor in (4, 8) if is_sparse else (1,):
-            yield RingSizes(size, max(min(size // divisor, _SMALL_RING_BYTES), 2 * mmap.PAGESIZE))
+        if is_sparse:  # Copies of stacks need the memory more than the other rings do.
+            yield RingSizes(size, min(max(size // 8, _LEAST_SMALL_RING_BYTES), _SMALL_RING_BYTES))
+            yield RingSizes(size, max(min(size // 4, _LEAST_SMALL_RING_BYTES), 2 * mmap.PAGESIZE))
+        else:
+            yield RingSizes(size, min(size, _SMALL_RING_BYTES))
         size //= 2
 
 
@@ -59,7 +60,7 @@ def copy_sizes(sampled: Sequence[Choice], ring_bytes: int) -> list[int]:
 
     The fastest events give up their copies first.
     """
-    rates = [samples_per_second(choice) for choice in sampled]
+    rates = [_samples_per_second(choice) for choice in sampled]
     for fastest in sorted(rates, reverse=True):
         total = sum(rate for rate in rates if rate <= fastest)
         size = int(ring_bytes / max(total * _FILTER_DELAY_S, _LEAST_SAMPLES_IN_RING))
@@ -69,7 +70,15 @@ def copy_sizes(sampled: Sequence[Choice], ring_bytes: int) -> list[int]:
     return [0] * len(rates)
 
 
-def samples_per_second(choice: Choice) -> float:
+def bytes_per_second(sampled: Sequence[Choice]) -> float:
+    """Returns about how fast the events fill one CPU's ring."""
+    return sum(
+        _samples_per_second(choice) * (_TYPICAL_SAMPLE_BYTES + choice.attributes.user_stack_bytes)
+        for choice in sampled
+    )
+
+
+def _samples_per_second(choice: Choice) -> float:
     """Returns about the most samples that the event takes on one CPU."""
     attributes = choice.attributes
     if attributes.flags & Flag.FREQ:

@@ -38,6 +38,9 @@ class Samples(Source):
         # Once the spool is full, the rings are left to fill up too: Linux then counts the gap.
         if not self._spool.full:
             self._copy_rings()
+        else:
+            for running in self._events.filters:
+                running.acknowledge()
 
     def stop(self, end_ns: int) -> None:
         if self._events.filters:  # Their outputs may be too full for what is still in the rings.

@@ -196,5 +196,5 @@ def _table(
         notes.insert(0, f"Branches under {least:.1%} are left out; --min-share 0 shows them.")
     has_no_stacks = all(s.card.index.summary.call_graph == "none" for s in selected.cards)
     if has_no_stacks and not (selected.derived and selected.derived.is_exact):
-        notes.insert(0, "This result has no call stacks; record with --call-graph fp or dwarf.")
+        notes.insert(0, "This result has no call stacks; record without --call-graph none.")
     return Table(measures_of(selected) + list(dict.fromkeys(outer + inner)), rows, notes)

@@ -2,7 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-#define MAX_FRAMES 512
+#define MAX_FRAMES 4096  // As many as the largest copy of a stack can hold.
 #define REMEMBERED_STACKS 128
 
 enum { CUT_LOCATION };

@@ -217,7 +217,8 @@ static int walk_up(struct walk *walk, const struct sample *sample, struct frames
             return follow_outer_frames(walk, sample, is_return, frames);
         }
         rule = next, is_return = is_next_return;
-        add_frame(decoder, frames, walk->space, registers[cpu->program_counter] - is_return,
+        add_frame(decoder, frames, walk->space,
+                  shown_address(rule, registers[cpu->program_counter], is_return),
                   registers[cpu->stack_pointer]);
     }
     return 0;

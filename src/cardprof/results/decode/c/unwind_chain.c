@@ -21,7 +21,7 @@ int follow_chain(struct decoder *decoder, uint32_t space, const uint8_t *chain, 
         rule = address ? rule_at(decoder, space, address - 1, is_return = 1) : NULL;
         if (rule && rule->call == NO_CALL) rule = NULL;
         if (rule)
-            add_frame(decoder, frames, space, address - 1, 0);
+            add_frame(decoder, frames, space, shown_address(rule, address, 1), 0);
         else
             add_gap(decoder, frames);
     }

@@ -18,6 +18,12 @@ static inline void add_frame(struct decoder *decoder, struct frames *frames, uin
     frames->at[frames->count++] = (struct frame){.address = address, .space = space};
 }
 
+// Returns the address by which a frame with this rule is shown. A caller's is inside its call, but
+// nothing called a signal's trampoline.
+static inline uint64_t shown_address(const struct rule *rule, uint64_t counter, int is_return) {
+    return is_return && !rule->is_signal_frame ? counter - 1 : counter;
+}
+
 // Appends the mark that callers may be missing here.
 static inline void add_gap(struct decoder *decoder, struct frames *frames) {
     if (frames->at[frames->count - 1].space != GAP_SPACE) add_frame(decoder, frames, GAP_SPACE, 0, 0);
