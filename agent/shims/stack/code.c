@@ -110,10 +110,6 @@ static void look_at_call(const struct dl_phdr_info *file, uintptr_t next, struct
 #else
     (void)file;
     rule->follows_direct_call = (uint32_t)last >> 26 == 0x25;  // bl
-    // The return from a signal has no table: mov x8, #139, and svc 0.
-    if (rule->kind != RULE_TABLE && read_code(next, code) &&
-        !memcmp(code, "\x68\x11\x80\xd2\x01\x00\x00\xd4", 8))
-        rule->kind = RULE_SIGNAL;
 #endif
 }
 
@@ -152,9 +148,21 @@ static void guess(uintptr_t next, struct rule *rule) {
     rule->places[BASE] = LOST;
 }
 
+// On arm64, the code that returns from a signal handler has no table: mov x8, #139, and svc 0.
+static int returns_from_signal(uintptr_t address) {
+#if defined(__aarch64__)
+    uint8_t code[8];
+    return read_code(address, code) && !memcmp(code, "\x68\x11\x80\xd2\x01\x00\x00\xd4", 8);
+#else
+    (void)address;
+    return 0;
+#endif
+}
+
 int code_rule(uintptr_t address, struct rule *rule) {
     *rule = (struct rule){.kind = RULE_UNKNOWN};
     int found = list_files(search_file, &(struct search){address, rule});
     if (!found) guess(address + 1, rule);
+    if (returns_from_signal(address + 1)) rule->kind = RULE_SIGNAL;
     return found >= 0;
 }

@@ -74,8 +74,12 @@ SELDOM static struct known_rule *learn(struct known_rule set[2], uintptr_t addre
     return &set[0];
 }
 
+static inline struct known_rule *set_for(struct unwinder *unwinder, uintptr_t address) {
+    return unwinder->rules[(address ^ address >> 12) % RULE_SETS];
+}
+
 static inline struct known_rule *rule_at(struct unwinder *unwinder, uintptr_t address) {
-    struct known_rule *set = unwinder->rules[(address ^ address >> 12) % RULE_SETS];
+    struct known_rule *set = set_for(unwinder, address);
     if (__builtin_expect(set[0].address == address, 1)) return &set[0];
     return set[1].address == address ? &set[1] : learn(set, address);
 }
@@ -129,6 +133,12 @@ static void forget_old_rules(struct unwinder *unwinder) {
 
 // Its own frame must stay in place while it walks, so it cannot be inlined.
 __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
+    // Each step needs the one before, so the walk would wait for its cache misses one by one. The
+    // latest stack has most of this one's frames, and their rules can be fetched all at once.
+    for (size_t i = 0; i < unwinder->count; i++) {
+        __builtin_prefetch(set_for(unwinder, unwinder->addresses[i]));
+        __builtin_prefetch((const void *)(unwinder->stack_pointers[i] - 8));
+    }
     forget_old_rules(unwinder);
     struct registers now = {0};
 #if defined(__x86_64__)
