@@ -19,6 +19,15 @@ def noun_of(selected: Selected) -> str:
     return selected.derived.noun if selected.derived else "sample"
 
 
+_CUT_STACK_HINTS = {  # By the call graph.
+    "sparse": "the causes are a stack of over 64 KB, a missing binary, and code that has neither "
+    "unwind tables nor a frame pointer",
+    "fp": "they follow frame pointers, which the default call graph does without, unless the "
+    "card's agent is older than this host or the rate is too high",
+    "dwarf": "a larger --stack-bytes, or the missing binaries, would lengthen them",
+}
+
+
 def sample_notes(
     result: Result, selection: Selection, selected: Selected, keys: Sequence[str]
 ) -> list[str]:
@@ -83,11 +92,11 @@ def _cut_stacks(card: Card) -> Iterator[str]:
     summary = card.index.summary
     if not (cut := summary.cut_stacks):
         return
-    hint = "--call-graph dwarf needs no frame pointers"
-    if summary.call_graph == "dwarf":
-        hint = "a larger --stack-bytes, or the missing binaries, would lengthen them"
+    hint = _CUT_STACK_HINTS.get(summary.call_graph, "")
+    if summary.target == "import" and summary.call_graph == "fp":
+        hint = "perf's --call-graph dwarf needs no frame pointers"
     stacks = sum(event.samples for event in summary.events if not event.is_gpu)
     yield (
-        f"{counted(cut, 'stack')} ({percent(cut / stacks)}) {was_or_were(cut)} cut, so outer "
+        f"{counted(cut, 'stack')} ({percent(cut / stacks)}) {was_or_were(cut)} cut, so some "
         f"callers' totals are too low; {hint}."
     )
