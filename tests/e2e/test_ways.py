@@ -81,16 +81,22 @@ def launched(**counts):
     return check
 
 
+def launched_from_main(result):
+    launched(empty=7)(result)
+    assert result.by("function", "--event", "device-time", measure="total_share")["main"] == 1
+
+
 def found_the_memory_bound_kernel(result):
     rows = result.rows("advise")
     assert [row["function"] for row in rows if row["rule"] == "memory-bound"] == ["add"]
 
 
 ANNOTATE = ("annotate", "heavy")
+DEVICE_TIME = ("report", "--event", "device-time", "--top-down")
 KINDS = {
     "samples": Kind(samples, split_by("function"), (ANNOTATE,)),
     "JIT code": Kind(jit_code, split_by("function", "--module", "[Dynamic]"), (ANNOTATE,)),
-    "OpenCL": Kind(opencl, launched(empty=7)),
+    "OpenCL": Kind(opencl, launched_from_main, (DEVICE_TIME,)),
     "ITT": Kind(itt, split_by("task")),
     "GPU samples": Kind(
         lambda _: CAPTURES / "pair",

@@ -50,6 +50,8 @@ def plan_of(request: Request) -> Plan:
     else:
         plan.launch.command.extend(map(os.fsencode, request.command))
         plan.launch.variables.extend(map(os.fsencode, request.variables))
+        if request.no_launch_stacks:
+            plan.launch.variables.append(b"CARDPROF_LAUNCH_STACKS=0")
     return plan
 
 

@@ -36,6 +36,7 @@ class Request:
     variables: tuple[str, ...] = ()
     no_inject: bool = False
     jit_lines: bool = False
+    no_launch_stacks: bool = False
     no_python_frames: bool = False
     interpreter_frames: bool = False
     start_paused: bool = False

@@ -156,6 +156,12 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     help="Keep CPython's own C functions in the stacks that have Python frames.",
 )
 @click.option(
+    "--no-launch-stacks",
+    is_flag=True,
+    help="Keep no call stacks of OpenCL and CUDA calls, which saves 1 to 3 microseconds a "
+    "launch. --event device-time then shows kernels without their callers.",
+)
+@click.option(
     "--start-paused",
     is_flag=True,
     help="Leave out of the tables what happens before the program calls ITT's __itt_resume.",
