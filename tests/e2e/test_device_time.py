@@ -19,6 +19,7 @@ from support.gpu import CAPTURES
 from support.opencl import runtime
 from support.processes import compile_into
 from support.product import Cardprof, Recording
+from support.viewer import viewing
 
 EVENT = ("--event", "device-time")
 INTEL = pytest.param("intel", marks=pytest.mark.runtimes)
@@ -226,6 +227,14 @@ def test_the_exports_weigh_in_nanoseconds(training):
     parquet = pytest.importorskip("pyarrow.parquet")
     table = parquet.read_table(export("parquet", *EVENT) / "samples").to_pydict()
     assert sum(table["period"]) == total_ns and set(table["event"]) == {"device-time"}
+
+
+def test_the_viewer_answers_for_it(training):
+    with viewing(training.cardprof, training.path, "--no-browser") as viewer:
+        assert "device-time" in viewer.ask("about")["events"]
+        rows = viewer.ask("hotspots", event="device-time", group_by=["module"])["rows"]
+        assert sum(row["period"] for row in rows) == traced_ns(training)
+        assert viewer.ask("lanes", event="device-time", pixels=20) == viewer.ask("lanes", pixels=20)
 
 
 def with_heavy_scaled(host, factor):

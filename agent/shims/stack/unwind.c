@@ -26,25 +26,25 @@ struct registers {
 static __thread struct {
     uintptr_t low, high;
     int is_known;
-} own_stack;
+} thread_stack;
 
-SELDOM static void find_own_stack(void) {
+SELDOM static void find_thread_stack(void) {
     pthread_attr_t attributes;
     void *low;
     size_t size;
-    own_stack.is_known = 1;
+    thread_stack.is_known = 1;
     if (pthread_getattr_np(pthread_self(), &attributes)) return;
     if (!pthread_attr_getstack(&attributes, &low, &size)) {
-        own_stack.high = (uintptr_t)low + size;
-        own_stack.low = own_stack.high - (size < MOST_TRUSTED_BYTES ? size : MOST_TRUSTED_BYTES);
+        thread_stack.high = (uintptr_t)low + size;
+        thread_stack.low = thread_stack.high - (size < MOST_TRUSTED_BYTES ? size : MOST_TRUSTED_BYTES);
     }
     pthread_attr_destroy(&attributes);
 }
 
 static struct memory memory_above(uintptr_t sp) {
-    if (!own_stack.is_known) find_own_stack();
-    int is_own = sp >= own_stack.low && sp + 8 <= own_stack.high;
-    return (struct memory){sp, is_own ? own_stack.high - sp - 7 : 0, 1};
+    if (!thread_stack.is_known) find_thread_stack();
+    int is_on_it = sp >= thread_stack.low && sp + 8 <= thread_stack.high;
+    return (struct memory){sp, is_on_it ? thread_stack.high - sp - 7 : 0, 1};
 }
 
 // Returns the word at an address, or 0 if there is none.
@@ -157,7 +157,8 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
         struct known_rule *known = rule_at(unwinder, now.pc);
         const struct rule *rule = &known->rule;
         // A wrong frame pointer is an outer frame's, and would skip the real caller.
-        if (follows_guess && rule->follows_direct_call) {
+        // Without a rule, it is not even known whether the frame is the shim's.
+        if ((follows_guess && rule->follows_direct_call) || !known->address) {
             end = STACK_NO_RULE;
             break;
         }
