@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.table import Row
 from cardprof.analysis.timeline.cpu_time import CpuTime
 from cardprof.common.text import counted
 from cardprof.results.decode import native
+from cardprof.results.waits.events import blocked_reads
 from cardprof.symbols.model import CUT_STACK
 
 MOST_HOLES = 10
@@ -48,15 +50,16 @@ def largest(usage: CpuTime, most: int) -> list[Hole]:
 class Waits:
     """Finds where threads were waiting.
 
-    With --waits, that is a thread's stack as it left its CPU. Otherwise it is its last sample
-    before that.
+    That is a thread's stack as it left its CPU, if the event `waits` was sampled, or else the one
+    that the agent read in that wait. With neither, it is the thread's last sample before the wait.
     """
 
     def __init__(self, usage: CpuTime) -> None:
         index = usage.card.index
         self._usage, self._index = usage, index
         exact = [n for n, event in enumerate(index.summary.events) if event.is_waits]
-        self.is_exact = bool(exact)
+        self._has_event = bool(exact)
+        self._reads = blocked_reads(index)
         self._rows = np.flatnonzero(index.columns["event"] == (exact or [0])[0])
         self._times = to_session_ns(usage.card, index.columns["time"][self._rows])
         tids = np.array([thread.tid for thread in index.summary.threads], np.uint32)
@@ -77,19 +80,40 @@ class Waits:
         tids, places = np.unique(self._tids[:before][::-1], return_index=True)
         row_of = dict(zip(tids.tolist(), self._rows[before - 1 - places].tolist(), strict=True))
         states = {native.BLOCKED: "blocked", native.PREEMPTED: "preempted"}
-        found = Counter(
-            (states[kind], self._stack(row_of[tid]) if tid in row_of else ())
-            for _, end_ns, tid, _, kind in latest.tolist()
-            if end_ns <= middle_ns and kind in states
-        )
+        read = {} if self._has_event else self._read_around(middle_ns, latest)
+        found: Counter[tuple[str, tuple[str, ...], bool]] = Counter()
+        for _, end_ns, tid, _, kind in latest.tolist():
+            if end_ns <= middle_ns and kind in states:
+                sampled = int(self._index.columns["node"][row_of[tid]]) if tid in row_of else 0
+                stack = self._stack(read.get(tid, sampled))
+                found[states[kind], stack, self._has_event or tid in read] += 1
         return [
-            {"threads": count, "state": state, "stack": list(stack), "is_exact": self.is_exact}
-            for (state, stack), count in found.most_common()
+            {"threads": count, "state": state, "stack": list(stack), "is_exact": is_exact}
+            for (state, stack, is_exact), count in found.most_common()
         ]
 
-    def _stack(self, row: int) -> tuple[str, ...]:
+    def _read_around(self, time_ns: int, latest: NDArray[np.void]) -> dict[int, int]:
+        """Returns, by tid, the stacks that were read in the waits that hold this time.
+
+        `latest` has each thread's last run before it, in order of tid.
+        """
+        later = self._runs[np.searchsorted(self._runs["start"], time_ns) :]
+        following = later[np.unique(later["tid"], return_index=True)[1]]
+        until = dict(following[["tid", "start"]].tolist())
+        reads = self._reads[np.isin(self._reads["tid"], latest["tid"])]
+        starts, ends = (to_session_ns(self._usage.card, reads[edge]) for edge in ("start", "end"))
+        is_within = starts >= latest["end"][np.searchsorted(latest["tid"], reads["tid"])]
+        return {
+            tid: node
+            for (tid, node), end_ns in zip(
+                reads[["tid", "node"]][is_within].tolist(), ends[is_within].tolist(), strict=True
+            )
+            if end_ns <= until.get(tid, end_ns)
+        }
+
+    def _stack(self, node: int) -> tuple[str, ...]:
         """The program's innermost frames. Linux's are the same few for every wait."""
-        names, node = self._usage.card.names, int(self._index.columns["node"][row])
+        names = self._usage.card.names
         stack: list[str] = []
         while node and len(stack) < _MOST_FRAMES:
             node, location = self._index.nodes[node].tolist()

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from cardprof.common.errors import DamagedFile
+from cardprof.common.wait_causes import Cause
 from cardprof.results.index.derived import Stretches
 from cardprof.results.index.index import Index
 from cardprof.results.index.summary import DerivedEvent, Thread
@@ -73,7 +74,14 @@ def _tids(threads: list[Thread], numbers: Array) -> Array:
     return np.array([thread.tid for thread in threads], np.uint32)[numbers]
 
 
-def _load(index: Index) -> tuple[store.Facts, Recorded]:
+def blocked_reads(index: Index) -> Array:
+    """Returns the reads of threads that seemed blocked. The index must have context switches."""
+    reads = _stored(index)[2]
+    return np.asarray(reads[reads["cause"] != Cause.RUNNING])
+
+
+def _stored(index: Index) -> tuple[store.Facts, Array, Array]:
+    """Returns the facts, the lives and the reads, which it checks, since C code trusts them."""
     damage = DamagedFile(f"{index.folder} is damaged; remove it, and it will be rebuilt")
     try:
         facts = msgspec.msgpack.decode((index.folder / store.FACTS).read_bytes(), type=store.Facts)
@@ -88,6 +96,11 @@ def _load(index: Index) -> tuple[store.Facts, Recorded]:
         and all(0 <= facts.location_of_mark.get(m.name, -1) < len(index.locations) for m in Mark)
     ):
         raise damage
+    return facts, lives, reads
+
+
+def _load(index: Index) -> tuple[store.Facts, Recorded]:
+    facts, lives, reads = _stored(index)
     calls = index.trace.table("calls")
     return facts, Recorded(
         lives,

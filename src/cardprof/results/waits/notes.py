@@ -70,12 +70,12 @@ def on_device_idle(devices: int, branches: Branches) -> list[str]:
 
 
 def _listed(threads: list[Thread], is_chosen: Array) -> str:
-    """Returns a phrase such as "3 threads (2 worker, main)", or nothing if none is chosen."""
+    """Returns a phrase such as "3 threads (worker, main)", or nothing if none is chosen."""
     chosen = {(threads[n].pid, threads[n].tid): threads[n].name for n in np.flatnonzero(is_chosen)}
     if not chosen:
         return ""
     names = Counter(chosen.values()).most_common()
-    parts = [name if count == 1 else f"{count} of {name}" for name, count in names[:_MOST_NAMES]]
+    parts = [name for name, _ in names[:_MOST_NAMES]]
     if len(names) > _MOST_NAMES:
         parts.append("and others")
     return f"{counted(len(chosen), 'thread')} ({', '.join(parts)})"

@@ -1,96 +1,181 @@
-"""Between its first launch and its last, a device often has nothing queued."""
+"""Between its first launch and its last, a device is idle for much of the time.
 
+Short gaps and long ones have different causes and remedies, so each kind is judged by itself.
+"""
+
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from cardprof.analysis.advice import commands, cores
-from cardprof.analysis.advice.finding import Finding, NotChecked, duration
+from cardprof.analysis.advice.finding import Finding, NotChecked, Place, duration
+from cardprof.analysis.advice.idle_time import Cause, Doing, IdleTime, in_session_time
 from cardprof.analysis.advice.periods import Periods
-from cardprof.analysis.advice.profile import Profile
-from cardprof.analysis.advice.sampled import sampled
+from cardprof.analysis.advice.profile import LEAST_NS, Profile
 from cardprof.analysis.table import percent
-from cardprof.analysis.trace.trace_rows import Traced
+from cardprof.common import vendors
 from cardprof.common.text import counted
+from cardprof.results.gaps import gaps
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.records import Purpose
+from cardprof.results.waits import intervals
+from cardprof.results.waits.intervals import Intervals
 
 _IDLE_SHARE = 0.3  # Of the device's time. Waiting for each launch in turn costs less than this.
-_LONG_GAP_NS = 1_000_000  # A wait for a command, and the next call, take far less.
+_SHORT_GAP_NS = 300_000  # A framework's operator, or a wait and the next call, take less.
+_FEWEST_GAPS = 3  # So many must end at one place in the program, or they are pauses between phases.
+_MOST_CAUSES, _LEAST_CAUSE = 3, 0.1
+
+_OVERLAP = "Enqueue and flush the next work before the host"
+_WAIT_ONCE = (
+    "Enqueue many commands and wait once, instead of waiting for each or reading with a blocking "
+    "call, or do more in each launch."
+)
+_FEWER_LAUNCHES = "Make fewer and larger launches: fuse kernels, or give each more work."
+_ADVICE = {
+    Doing.COMPUTING: (
+        f"{_OVERLAP} starts on its own part, so that the two overlap, or move that part to the "
+        "device."
+    ),
+    Doing.WAITING: (
+        f"{_OVERLAP} waits for input or output, or fetch the next input in another thread while "
+        "the device works."
+    ),
+    Doing.FOR_THREAD: "Make that thread's work quicker, or let it work ahead of the device.",
+    Doing.FOR_PROCESS: "Make that process's work quicker, or share it among more workers.",
+    Doing.FOR_GIL: "Move the other thread's work to another process, or release the GIL in it.",
+    Doing.IN_CALL: _WAIT_ONCE,
+    Doing.LATENCY: (
+        "Flush the queue after enqueueing, and see whether the command waits for an event or for "
+        "its kernel to be compiled."
+    ),
+    Doing.READY: "Run fewer threads than there are cores, so that the launching thread has one.",
+    Doing.UNKNOWN: "Enqueue the next work before waiting for the last.",
+}
+
+
+@dataclass
+class _Device:
+    name: str
+    is_gpu: bool
+    busy_ns: int
+    gaps: Intervals  # Their selected parts, in the session's time. A gap may have several.
+    ended_by: Array  # For each part: the row of the command that ended its gap.
+    is_short: Array  # For each part: whether its whole gap is.
 
 
 def find(profile: Profile) -> Iterator[Finding]:
     if not profile.has_trace():
         return
     profile.heed_only()
-    summary, traced = profile.card.index.summary, commands.selected(profile)
-    if any(summary.trace_losses.get(kind) for kind in ("dropped", "damaged", "untimed")):
+    losses = profile.card.index.summary.trace_losses
+    if any(losses.get(kind) for kind in ("dropped", "damaged", "untimed")):
         raise NotChecked("the trace lacks commands, which would look like idle time")
-    for rows in groups(traced["device"]):
-        launches = rows[traced["purpose"][rows] == Purpose.KERNEL]
+    for device in _devices(profile):
+        short, long = np.flatnonzero(device.is_short), _recurring(profile, device)
+        short_ns = int(device.gaps.lengths[short].sum())
+        yield from _judged(profile, device, short, device.busy_ns)
+        yield from _judged(profile, device, long, device.busy_ns + short_ns)
+
+
+def _devices(profile: Profile) -> Iterator[_Device]:
+    trace = profile.card.index.trace
+    table = trace.table("commands")
+    profile.afford(len(table["start"]))
+    found = gaps(table)
+    for rows in groups(table["device"]):
+        launches, number = rows[table["purpose"][rows] == Purpose.KERNEL], table["device"][rows[0]]
         if not len(launches):
             continue
         # The first launch may wait for its compiler, so the device's time starts when it runs.
-        first, last = traced["start"][launches].min(), traced["end"][launches].max()
+        first, last = table["start"][launches].min(), table["end"][launches].max()
         span = profile.periods(np.array([first]), np.array([last])) & profile.window
         span -= profile.shared(commands.building)
-        gaps = span - profile.spanned(traced, rows, since="enqueued")
-        if profile.matters(gaps.total_ns) and gaps.total_ns >= _IDLE_SHARE * span.total_ns:
-            yield from _judged(profile, traced, rows, span, gaps)
+        its = table["device"][found.commands] == number
+        whole = in_session_time(profile, found.starts[its], found.ends[its])
+        parts, of_gap, _ = intervals.overlaps(whole, Intervals(span.starts, span.ends))
+        name = trace.lists.texts[number]
+        yield _Device(
+            name,
+            name in trace.lists.gpus,
+            span.total_ns - int(parts.lengths.sum()),
+            parts,
+            found.commands[its][of_gap],
+            whole.lengths[of_gap] < _SHORT_GAP_NS,
+        )
 
 
-def _judged(
-    profile: Profile, traced: Traced, rows: Array, span: Periods, gaps: Periods
-) -> Iterator[Finding]:
-    """Yields a finding, unless other programs or a single pause explain the gaps."""
-    summary = profile.card.index.summary
-    tids = [traced.lists.threads[n].tid for n in np.unique(traced["thread"][rows]).tolist()]
-    host = profile.shared(cores.turns).of_threads(np.array(tids))
-    gaps = gaps.at_least(cores.waking_ns(summary))
-    # Time in which the host's threads were kept from their CPUs counts for neither side.
-    excused = (gaps & host.preempted()) - host.running() if cores.is_crowded(summary) else None
-    excused_ns = (excused.total_ns if excused else 0) + cores.stolen_share(summary) * gaps.total_ns
-    idle_ns = gaps.total_ns - excused_ns
-    is_large = profile.matters(idle_ns) and idle_ns >= _IDLE_SHARE * (span.total_ns - excused_ns)
-    lengths = np.sort(gaps.ends - gaps.starts)
-    # A single long gap lies between a program's phases, such as a warm-up and the real work.
-    if not is_large or 2 * lengths[-1] > gaps.total_ns:
+def _recurring(profile: Profile, device: _Device) -> Array:
+    """Returns the long gaps that come again and again, unlike those of starting or warming up."""
+    rows = np.flatnonzero(~device.is_short)
+    stacks = profile.card.index.trace.table("commands")["node"][device.ended_by[rows]]
+    _, places, counts = np.unique(stacks, return_inverse=True, return_counts=True)
+    rows = rows[counts[places] >= _FEWEST_GAPS]
+    rows = rows[np.argsort(device.gaps.lengths[rows], kind="stable")]
+    lengths = device.gaps.lengths[rows]
+    # A gap that outweighs all shorter ones together is a pause too.
+    usual = np.flatnonzero(2 * lengths <= np.cumsum(lengths))
+    return np.sort(rows[: usual.max(initial=-1) + 1])
+
+
+def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> Iterator[Finding]:
+    """Yields a finding if these gaps are large beside the device's other time."""
+
+    def is_large(idle_ns: float) -> bool:
+        return idle_ns >= max(LEAST_NS, _IDLE_SHARE * (idle_ns + other_ns))
+
+    chosen = device.gaps.take(rows)
+    if not is_large(idle_ns := int(chosen.lengths.sum())):
         return
-    typical_ns = lengths[np.searchsorted(np.cumsum(lengths), gaps.total_ns / 2)]
+    summary = profile.card.index.summary
+    idle = profile.shared(IdleTime.of).within(Periods.of(*chosen), device.ended_by[rows])
+    if cores.is_crowded(summary):
+        # Other programs delay every thread that wakes, such as a CPU runtime's own.
+        woken = () if device.is_gpu else (Doing.LATENCY, Doing.IN_CALL)
+        idle = idle.without(Doing.READY, *woken)
+    unexcused_ns = idle.total_ns - cores.stolen_share(summary) * idle_ns
+    if not is_large(unexcused_ns):
+        return
+
+    count, is_short = len(np.unique(device.ended_by[rows])), device.is_short[rows[0]]
     evidence = (
-        f"{traced.lists.texts[traced['device'][rows[0]]]} had nothing queued for "
-        f"{duration(idle_ns)} of the {duration(span.total_ns)} from its first launch to its last, "
-        f"{percent(idle_ns / profile.elapsed_ns)} of the elapsed time, in "
-        f"{counted(len(gaps), 'gap')} of typically {duration(typical_ns)}."
+        f"{device.name} was idle for {duration(idle_ns)} in {counted(count, 'gap')} of "
+        f"{duration(idle_ns / count)} on average, {percent(idle_ns / profile.elapsed_ns)} of the "
+        f"elapsed time, and busy for {duration(device.busy_ns)}."
     )
-    function, advice = None, "Enqueue the next work before waiting for the last."
-    if typical_ns < _LONG_GAP_NS:
-        advice = (
-            "Enqueue many commands and wait once, instead of waiting for each or reading with a "
-            "blocking call, or do more in each launch."
-        )
-    elif 2 * (gaps & host.running()).total_ns >= idle_ns:
-        function = _busiest(profile, gaps)
-        evidence += " The host was computing" + (
-            f", most of all in {function}." if function else "."
-        )
-        advice = (
-            "Enqueue and flush the next work before the host starts on its own part, so that the "
-            "two overlap, or move that part to the device."
-        )
-    elif summary.has_switches:
-        evidence += " The host was mostly blocked."
-        advice = (
-            "Enqueue and flush the next work before the host waits for input or output, or wait "
-            "in another thread. `record --waits` shows where it waits."
-        )
-    yield Finding(function, idle_ns / profile.elapsed_ns, evidence, advice)
+    causes = idle.causes()
+    first = causes[0]
+    advice = _ADVICE[first.doing]
+    launching_ns = idle.time_of(Doing.COMPUTING) + idle.time_of(Doing.LATENCY)
+    if is_short and 2 * idle.time_after_calls() >= idle.total_ns:
+        evidence += " Most gaps began while the host was waiting for the device."
+        advice = _WAIT_ONCE
+    elif is_short and 2 * launching_ns >= idle.total_ns:
+        evidence += " The program is launch-bound: its commands end sooner than new ones start."
+        advice = " ".join([_FEWER_LAUNCHES, *_remedies(profile, device)])
+    notable = [cause for cause in causes[1:_MOST_CAUSES] if cause.ns >= _LEAST_CAUSE * idle_ns]
+    parts = (f"{percent(cause.ns / idle_ns)} {cause.phrase}" for cause in (first, *notable))
+    evidence += f" Of that idle time, the host spent {'; '.join(parts)}."
+    advice += " `report --event device-idle` has the stacks."
+    yield Finding(_function(first), idle_ns / profile.elapsed_ns, evidence, advice, _place(first))
 
 
-def _busiest(profile: Profile, gaps: Periods) -> str | None:
-    try:
-        samples = profile.shared(sampled)
-    except NotChecked:
-        return None
-    rows = gaps.hold(samples.times)
-    return samples.ranked(samples.functions, rows)[0][0].name if samples.are_enough(rows) else None
+def _remedies(profile: Profile, device: _Device) -> list[str]:
+    """Returns what the device's vendor offers a launch-bound program."""
+    return [
+        vendor.launch_bound_remedy
+        for vendor in vendors.every()
+        if device.is_gpu
+        and any(re.match(rf"lib({vendor.driver})[-.]", name) for name in profile.modules)
+    ]
+
+
+def _function(cause: Cause) -> str | None:
+    return cause.frame.function.name if cause.frame else None
+
+
+def _place(cause: Cause) -> Place:
+    source = cause.frame.source if cause.frame else None
+    return Place(source.file, source.line) if source and source.line else Place()

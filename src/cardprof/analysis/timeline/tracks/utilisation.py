@@ -144,7 +144,8 @@ def _view(rows_of: Callable[[CpuTime, int | None], Iterator[Row]], *columns: Col
             table.notes += notes if is_one else [f"{card.entry.name}: {note}" for note in notes]
         if is_guessed and rows_of in (_over_time, _holes):
             table.notes.append(
-                "'after' names a thread's last sample; `record --waits` shows where it waited."
+                "'after' names a thread's last sample, and 'in' the stack in which it waited. "
+                "`record --waits` records those stacks."
             )
         return table
 

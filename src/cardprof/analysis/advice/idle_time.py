@@ -1,0 +1,200 @@
+"""What the host was doing while devices were idle, and where in the user's code."""
+
+import enum
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+import numpy as np
+
+from cardprof.analysis.advice import cores
+from cardprof.analysis.advice.periods import Periods
+from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.select.user_frames import UserFrame, user_frames
+from cardprof.results.result import Card
+from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.records import Purpose
+from cardprof.results.waits import intervals
+from cardprof.results.waits.intervals import Intervals
+from cardprof.results.waits.marks import Mark
+from cardprof.results.waits.store import DEVICE_IDLE
+
+
+class Doing(enum.IntEnum):
+    COMPUTING = enum.auto()
+    WAITING = enum.auto()
+    FOR_THREAD = enum.auto()
+    FOR_PROCESS = enum.auto()
+    FOR_GIL = enum.auto()
+    IN_CALL = enum.auto()  # One that waits for the device, or enqueues another command.
+    LATENCY = enum.auto()
+    READY = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+_WORDS = {
+    Doing.COMPUTING: "computing",
+    Doing.WAITING: "blocked",
+    Doing.FOR_THREAD: "waiting for another thread",
+    Doing.FOR_PROCESS: "waiting for another process",
+    Doing.FOR_GIL: "waiting for the GIL",
+    Doing.IN_CALL: "returning from an earlier call",
+    Doing.LATENCY: "with the command already enqueued",
+    Doing.READY: "waiting for a CPU",
+    Doing.UNKNOWN: "on something that was not recorded",
+}
+_BY_MARK = {
+    Mark.FOR_THREAD: Doing.FOR_THREAD,
+    Mark.FOR_PROCESS: Doing.FOR_PROCESS,
+    Mark.FOR_GIL: Doing.FOR_GIL,
+    Mark.LATENCY: Doing.LATENCY,
+    Mark.READY: Doing.READY,
+    Mark.NO_SWITCHES: Doing.UNKNOWN,
+    Mark.UNBORN: Doing.UNKNOWN,
+}
+
+
+@dataclass
+class Cause:
+    """The idle time that the host spent in one way, in one of the user's functions."""
+
+    doing: Doing
+    ns: int
+    frame: UserFrame | None  # With the line that has most of that time.
+    other: UserFrame | None  # If it waited for another thread: where that mostly was.
+
+    @property
+    def phrase(self) -> str:
+        words = _WORDS[self.doing] + (f" in {_spelt(self.frame)}" if self.frame else "")
+        return words + (f", which was mostly in {_spelt(self.other)}" if self.other else "")
+
+
+def in_session_time(profile: Profile, starts: Array, ends: Array) -> Intervals:
+    return Intervals(to_session_ns(profile.card, starts), to_session_ns(profile.card, ends))
+
+
+def _spelt(frame: UserFrame) -> str:
+    place = f" ({PurePath(frame.source.file).name}:{frame.source.line})"
+    return frame.function.name + (place if frame.source.line else "")
+
+
+@dataclass
+class IdleTime:
+    """Rows of the event `device-idle`. Their times are the session's."""
+
+    card: Card  # With that event's stacks.
+    reads_lines: bool
+    times: Intervals
+    ended_by: Array  # The row of the command that ended each one's gap.
+    doings: Array
+    nodes: Array
+    launching_nodes: Array  # Without what other threads did meanwhile.
+
+    @classmethod
+    def of(cls, profile: Profile) -> "IdleTime":
+        """Returns all rows of the profile's card."""
+        profile.afford(profile.card.index.summary.rows)
+        turns = profile.shared(cores.turns)
+        card = profile.card.derived(DEVICE_IDLE)
+        columns, trace = card.index.columns, card.index.trace
+        starts = columns["time"]
+        times = in_session_time(profile, starts, starts + columns["period"].astype(np.int64))
+        doings = np.full(len(starts), Doing.WAITING, np.uint8)
+        for rows in groups(columns["thread"]):
+            tid = trace.lists.threads[columns["thread"][rows[0]]].tid
+            middles = times.starts[rows] + times.lengths[rows] // 2
+            doings[rows[turns.of_threads(np.array([tid])).running().hold(middles)]] = (
+                Doing.COMPUTING
+            )
+        doings[np.isin(columns["node"], trace.table("calls")["node"])] = Doing.IN_CALL
+        stacks, places = np.unique(columns["node"], return_inverse=True)
+        marked, launching = (array[places] for array in _outermost_marks(card, stacks))
+        doings = np.where(marked, marked, doings)
+        reads_lines = not profile.is_quick
+        return cls(
+            card, reads_lines, times, columns["ended_by"], doings, columns["node"], launching
+        )
+
+    def _taken(self, rows: Array, times: Intervals) -> "IdleTime":
+        names = ("ended_by", "doings", "nodes", "launching_nodes")
+        return replace(self, times=times, **{name: getattr(self, name)[rows] for name in names})
+
+    def within(self, periods: Periods, ended_by: Array) -> "IdleTime":
+        """Returns what lies in these periods, of the gaps that these commands ended."""
+        rows = np.flatnonzero(np.isin(self.ended_by, ended_by))
+        times, kept, _ = intervals.overlaps(
+            self.times.take(rows), Intervals(periods.starts, periods.ends)
+        )
+        return self._taken(rows[kept], times)
+
+    def without(self, *doings: Doing) -> "IdleTime":
+        rows = np.flatnonzero(~np.isin(self.doings, doings))
+        return self._taken(rows, self.times.take(rows))
+
+    @property
+    def total_ns(self) -> int:
+        return int(self.times.lengths.sum())
+
+    def time_of(self, doing: Doing) -> int:
+        return int(self.times.lengths[self.doings == doing].sum())
+
+    def time_after_calls(self) -> int:
+        """Returns the time in gaps that began while the host was in a call that waits."""
+        trace, columns = self.card.index.trace, self.card.index.columns
+        waiting = np.setdiff1d(trace.table("calls")["node"], self._launches())
+        after_wait = columns["ended_by"][np.isin(columns["node"], waiting)]
+        return int(self.times.lengths[np.isin(self.ended_by, after_wait)].sum())
+
+    def _launches(self) -> Array:
+        commands = self.card.index.trace.table("commands")
+        return np.asarray(commands["node"][commands["purpose"] == Purpose.KERNEL])
+
+    def causes(self) -> list[Cause]:
+        """Returns the causes, the largest first."""
+        both = np.concatenate([self.launching_nodes, self.nodes])
+        numbers, frames = user_frames(self.card, both, reads_lines=self.reads_lines)
+        keys = np.ravel_multi_index(
+            (self.doings, *np.split(numbers, 2)), (max(Doing) + 1, len(frames), len(frames))
+        )
+        distinct, places = np.unique(keys, return_inverse=True)
+        lines: dict[tuple[Doing, object], Counter[UserFrame | None]] = defaultdict(Counter)
+        others: dict[tuple[Doing, object], Counter[UserFrame | None]] = defaultdict(Counter)
+        for key, ns in zip(distinct.tolist(), np.bincount(places, self.times.lengths), strict=True):
+            rest, other = divmod(key, len(frames))
+            doing, frame = Doing(rest // len(frames)), frames[rest % len(frames)]
+            cause = doing, frame.function if frame else None
+            lines[cause][frame] += int(ns)
+            others[cause][None if frames[other] == frame else frames[other]] += int(ns)
+        found = [
+            Cause(cause[0], times.total(), times.most_common(1)[0][0], _mostly(others[cause]))
+            for cause, times in lines.items()
+        ]
+        return sorted(found, key=lambda cause: -cause.ns)
+
+
+def _mostly(times: Counter[UserFrame | None]) -> UserFrame | None:
+    """Returns the busiest line of the function that has more than half of the time, if any."""
+    by_function: Counter[object] = Counter()
+    for frame, ns in times.items():
+        by_function[frame and frame.function] += ns
+    function, ns = by_function.most_common(1)[0]
+    if 2 * ns <= times.total():
+        return None
+    return next(frame for frame, _ in times.most_common() if (frame and frame.function) == function)
+
+
+def _outermost_marks(card: Card, stacks: Array) -> tuple[Array, Array]:
+    """Returns what each stack's outermost mark says, or 0, and its node, or else the stack's."""
+    by_name = {mark.frame: doing for mark, doing in _BY_MARK.items()}
+    of_function = np.array([by_name.get(f.module, 0) for f in card.names.functions], np.uint8)
+    parents, labels = card.index.nodes["parent"], card.index.nodes["label"]
+    doings, nodes = np.zeros(len(stacks), np.uint8), stacks.copy()
+    at, climbing = stacks.copy(), np.flatnonzero(stacks)
+    while len(climbing):
+        found = of_function[card.names.function_of_location[labels[at[climbing]]]]
+        marked = climbing[found > 0]
+        doings[marked], nodes[marked] = found[found > 0], at[marked]
+        at[climbing] = parents[at[climbing]]
+        climbing = climbing[at[climbing] > 0]
+    return doings, nodes
