@@ -48,6 +48,9 @@ int main(void) {
     FIELD(code_name, PyCodeObject, co_name);
     FIELD(code_variables, PyCodeObject, co_varnames);
     FIELD(code_bytes, PyCodeObject, co_code);
+    FIELD(code_local_count, PyCodeObject, co_nlocals);
+    FIELD(code_cells, PyCodeObject, co_cellvars);
+    FIELD(code_cell_arguments, PyCodeObject, co_cell2arg);
     FIELD(type_dict, PyTypeObject, tp_dict);
     FIELD(type_mro, PyTypeObject, tp_mro);
     FIELD(dict_keys, PyDictObject, ma_keys);

@@ -69,14 +69,21 @@ static int starts_with_self(struct python_walker *walker, const uint8_t *code) {
            !memcmp(walker->draft.texts, "self", 4);
 }
 
+// Returns whether this `str` is the drafted name with a prefix. A decorator may have renamed it.
+static int qualifies_draft(struct python_walker *walker, uint64_t name) {
+    char *text = walker->draft.texts + 2 * PYTHON_MAX_TEXT_BYTES;
+    int size = walker->draft.header.name_size, prefix = python_text(walker, name, text) - size;
+    return prefix > 0 && text[prefix - 1] == '.' && !memcmp(text + prefix, walker->draft.texts, size);
+}
+
 // Describes the drafted code. Before 3.11 the key stays that of the plain name, since the class
 // cannot always be found.
 static int describe(struct python_walker *walker, uint64_t key, uint64_t address,
                     const uint8_t *code, uint64_t frame) {
     const struct python_layout *layout = walker->layout;
     if (layout->function_name && int_in(code, layout->code_arguments) > 0) {
-        uint64_t name = python_method_name(walker, address, fetch_word(walker, frame + layout->frame_locals));
-        if (name && !draft(walker, name, code)) return 0;
+        uint64_t name = python_method_name(walker, address, python_first_argument(walker, frame));
+        if (qualifies_draft(walker, name) && !draft(walker, name, code)) return 0;
     }
     return send_draft(walker, key);
 }
@@ -100,6 +107,9 @@ int python_place(struct python_walker *walker, uint64_t frame, uint64_t address,
         return 1;
     }
     found->is_method = starts_with_self(walker, code);
+    // From 3.13 on, such a frame stands between a class's caller and its __init__.
+    found->is_internal = !int_in(code, layout->code_first_line) &&
+                         word_in(code, layout->code_name) == word_in(code, layout->code_file);
     found->line = python_line(walker, code, offset);
     if (!draft(walker, word_in(code, layout->code_name), code)) return 0;
     uint64_t key = found->key = key_of_draft(walker);

@@ -57,6 +57,10 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
             gap = PYTHON_UNREADABLE;
             break;
         }
+        if (place.is_internal && version >= 13) {
+            address = word_in(frame, layout->frame_previous);
+            continue;
+        }
         if (details && layout->code_bytes)
             instruction = fetch_word(walker, code + layout->code_bytes) + BYTES_DATA +
                           (int32_t)instruction * (version == 10 ? 2 : 1);

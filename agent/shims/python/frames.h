@@ -46,7 +46,8 @@ struct python_walker {
     uint64_t described[PYTHON_CACHE_SIZE];
     struct python_place {  // An instruction that an earlier walk has looked up.
         uint64_t fingerprint, key;
-        uint32_t line, is_method;
+        uint32_t line;
+        uint16_t is_method, is_internal;
     } places[PYTHON_CACHE_SIZE];
     struct {
         struct python_description header;

@@ -24,6 +24,7 @@ struct python_layout {
     uint16_t frame_previous, frame_code, frame_instruction, frame_locals, frame_entry, entry_value;
     uint16_t code_name, code_file, code_first_line, code_lines, code_arguments, code_variables;
     uint16_t code_instructions, code_bytes, code_version;
+    uint16_t code_local_count, code_cells, code_cell_arguments;
     uint16_t tuple_items, ascii_text, wide_text;
     uint16_t type_dict, type_mro, dict_keys, function_code, function_name;
 };
@@ -39,7 +40,7 @@ static const struct python_layout python_layouts[NEWEST_PYTHON + 1] = {
         .function_code = 16, .function_name = 104, .code_lines = 120, .code_file = 104,
         .code_first_line = 40, .code_arguments = 16, .tuple_items = 24, .ascii_text = 48,
         .wide_text = 72,
-        .code_bytes = 48,
+        .code_bytes = 48, .code_local_count = 28, .code_cells = 88, .code_cell_arguments = 96,
     },
     [10] = {
         .runtime_interpreters = 32, .interpreter_next = 0, .interpreter_threads = 8,
@@ -49,7 +50,7 @@ static const struct python_layout python_layouts[NEWEST_PYTHON + 1] = {
         .type_mro = 344, .dict_keys = 32, .function_code = 48, .function_name = 40,
         .code_lines = 120, .code_file = 104, .code_first_line = 40, .code_arguments = 16,
         .tuple_items = 24, .ascii_text = 48, .wide_text = 72,
-        .code_bytes = 48,
+        .code_bytes = 48, .code_local_count = 28, .code_cells = 88, .code_cell_arguments = 96,
     },
     [11] = {
         .runtime_interpreters = 40, .interpreter_next = 0, .interpreter_threads = 16,

@@ -95,11 +95,28 @@ uint64_t python_method_name(const struct python_walker *walker, uint64_t code, u
     return name || !is_class(walker, receiver) ? name : name_in_bases(walker, code, receiver);
 }
 
+// Before 3.11, returns which of a frame's variables is the cell that took its first argument.
+static uint64_t cell_of_first_argument(const struct python_walker *walker, uint64_t frame) {
+    const struct python_layout *layout = walker->layout;
+    uint64_t code = fetch_word(walker, frame + layout->frame_code);
+    uint64_t arguments = fetch_word(walker, code + layout->code_cell_arguments);
+    uint64_t count = fetch_word(walker, fetch_word(walker, code + layout->code_cells) + OBJECT_SIZE);
+    for (uint64_t i = 0; arguments && i < count && i < MOST_ATTRIBUTES; i++)
+        if (!fetch_word(walker, arguments + 8 * i))
+            return (uint32_t)fetch_word(walker, code + layout->code_local_count) + i;
+    return 0;
+}
+
+uint64_t python_first_argument(const struct python_walker *walker, uint64_t frame) {
+    uint64_t variables = frame + walker->layout->frame_locals, value = fetch_word(walker, variables);
+    // An argument moves into a cell if an inner function uses it.
+    if (!value && walker->layout->code_cells)
+        value = fetch_word(walker, variables + 8 * cell_of_first_argument(walker, frame));
+    value &= ~(uint64_t)1;  // From 3.14 on, this bit marks a borrowed reference.
+    return has_type(walker, value, "cell") ? fetch_word(walker, value + CELL_CONTENT) : value;
+}
+
 uint64_t python_class_of_self(struct python_walker *walker, const struct python_details *details) {
     if (!details->is_method) return 0;
-    uint64_t self = fetch_word(walker, details->frame + walker->layout->frame_locals);
-    self &= ~(uint64_t)1;  // From 3.14 on, this bit marks a borrowed reference.
-    // `self` moves into a cell if an inner function uses it.
-    if (has_type(walker, self, "cell")) self = fetch_word(walker, self + CELL_CONTENT);
-    return fetch_word(walker, self + OBJECT_TYPE);
+    return fetch_word(walker, python_first_argument(walker, details->frame) + OBJECT_TYPE);
 }

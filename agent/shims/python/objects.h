@@ -49,6 +49,9 @@ int python_text(const struct python_walker *walker, uint64_t address, char *to);
 // Returns the line of the instruction at that byte offset, or 0 if it has none.
 uint32_t python_line(const struct python_walker *walker, const uint8_t *code, int64_t offset);
 
+// Returns the object that is the first argument of a frame, or 0.
+uint64_t python_first_argument(const struct python_walker *walker, uint64_t frame);
+
 // For CPython 3.9 and 3.10, whose code objects have no qualified name: returns the `str` with that
 // of the method whose code this is, looked up in the class of `receiver` or in itself. 0 if none.
 uint64_t python_method_name(const struct python_walker *walker, uint64_t code, uint64_t receiver);

@@ -16,7 +16,7 @@ class Turns:
         for_second(size)
 
 
-def main():
+def take_turns():
     turns, trial = Turns(), 1000000 if work == "spin" else 1000
     start = time.thread_time()
     turns.first(trial)
@@ -27,4 +27,4 @@ def main():
             turns.second(size)
 
 
-main()
+take_turns()

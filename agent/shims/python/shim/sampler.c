@@ -11,7 +11,11 @@
 #include "shim.h"
 
 #define PAGE_BYTES 4096  // No machine's pages are smaller.
-#define CHECKED_PAGES 256
+#define CHECKED_PAGES 2048
+// Only the innermost frames can be half made, so the pages of a walk's first reads are always
+// checked. Beyond sound frames, a check of the last few samples will do.
+#define DOUBTFUL_READS 48
+#define TRUSTED_SAMPLES 64
 #define LARGEST_SAMPLE \
     (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + PYTHON_STACK_BYTES)
 
@@ -20,8 +24,11 @@ extern void *__libc_stack_end;
 // What a handler needs to write to one of the log's lanes.
 struct lane {
     char is_busy, is_open;
-    unsigned number;
-    uint64_t checked[CHECKED_PAGES];  // Pages that were readable during this sample.
+    unsigned number, reads;  // The second counts those of this sample.
+    uint64_t samples;
+    struct checked_page {
+        uint64_t page, sample;  // It was readable during that sample.
+    } checked[CHECKED_PAGES];
     struct python_frame frames[PYTHON_MAX_FRAMES];
     struct python_details details[PYTHON_MAX_FRAMES];
     struct python_walker walker;
@@ -32,14 +39,17 @@ static struct lane *lanes;
 // Returns whether the page can be read. Linux reads this call's mask before it rejects the first
 // argument, so the call changes nothing. No sandbox forbids it, and it costs less than any other.
 static int is_readable(struct lane *lane, uint64_t page) {
-    uint64_t *checked = &lane->checked[page % CHECKED_PAGES];
-    if (*checked == page) return page != 0;
+    struct checked_page *checked = &lane->checked[page % CHECKED_PAGES];
+    uint64_t longest_trust = lane->reads > DOUBTFUL_READS ? TRUSTED_SAMPLES : 0;
+    if (checked->page == page && lane->samples - checked->sample <= longest_trust) return page != 0;
     if (syscall(SYS_rt_sigprocmask, -1, page * PAGE_BYTES, NULL, 8) && errno != EINVAL) return 0;
-    *checked = page;
+    *checked = (struct checked_page){page, lane->samples};
     return page != 0;
 }
 
-static int read_checked(void *lane, void *to, uint64_t address, size_t size) {
+static int read_checked(void *context, void *to, uint64_t address, size_t size) {
+    struct lane *lane = context;
+    lane->reads++;
     if (address + size < address) return 0;
     for (uint64_t page = address / PAGE_BYTES; page * PAGE_BYTES < address + size; page++)
         if (!is_readable(lane, page)) return 0;
@@ -128,7 +138,7 @@ static size_t copy_stack(struct lane *lane, void *to, uint64_t start) {
 
 static void log_sample(struct lane *lane, int timer, const ucontext_t *context) {
     uint64_t time_ns = monotonic_ns();
-    memset(lane->checked, 0, sizeof lane->checked);
+    lane->samples++, lane->reads = 0;
     if (!lane->is_open && !open_walker(lane)) return;
     size_t count = python_walk(&lane->walker, python_this_thread(), lane->frames, lane->details,
                                PYTHON_MAX_FRAMES);
