@@ -22,7 +22,7 @@ from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.symbols.model import SourceFrame
 from cardprof.symbols.naming.demangle import demangle, is_same_function
 
-# Names wait for call sites, and a megabyte of units takes about half a second.
+# Names wait for the units of folded code, so only this much of them is read.
 _MOST_BYTES_FOR_FOLDED = 16 << 20
 
 
@@ -64,6 +64,7 @@ class DwarfGaps:
         self._sections.shared = _sections(files.shared_path) if files.shared_path else None
         self._split_units: dict[Unit, Unit] = {}
         self._line_tables: dict[Unit, _LineTable] = {}
+        self._by_name: dict[tuple[str, Unit], list[Entry]] = {}
         self._read_for_folded: set[Unit] = set()
         self._bytes_left = _MOST_BYTES_FOR_FOLDED
 
@@ -85,14 +86,12 @@ class DwarfGaps:
         Linkers keep each function's lines, but lld leaves only one of them its entry's addresses.
         """
         for unit in dict.fromkeys([*self._units_at(address), *self._sections.units]):
-            if not self._may_read(whole := self._whole(unit)):
+            if not self._may_read(self._whole(unit)):
                 break
-            for function in (f for f in whole.functions if is_same_function(name, f.name)):
-                declared = next(
-                    filter(None, (e.number("decl_line") for e in function.with_origins())), 0
-                )
+            for function in self._functions_called(name, unit):
                 table = self._line_table(unit)
-                later = [s for s in table.sequences_at(address) if s[0].line >= declared]
+                declared = function.declared_line
+                later = [rows for rows in table.sequences_at(address) if rows[0].line >= declared]
                 if later and (function.holds(address) or not function.spans):
                     scopes = [function, *scopes_among(function.scopes, address)]
                     return table.chain(min(later, key=lambda rows: rows[0].line), address, scopes)
@@ -142,6 +141,12 @@ class DwarfGaps:
         units, bounds = self._unit_spans
         holding = np.flatnonzero((bounds[:, 0] <= address) & (address < bounds[:, 1]))
         return list(dict.fromkeys(units[n] for n in holding.tolist()))
+
+    def _functions_called(self, name: str, unit: Unit) -> list[Entry]:
+        if (name, unit) not in self._by_name:
+            functions = self._whole(unit).functions
+            self._by_name[name, unit] = [f for f in functions if is_same_function(name, f.name)]
+        return self._by_name[name, unit]
 
     def _may_read(self, unit: Unit) -> bool:
         """Returns whether a unit fits in the budget of those that are read for folded code."""

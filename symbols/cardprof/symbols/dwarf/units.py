@@ -142,6 +142,10 @@ class Entry:
         keys = ("linkage_name", "MIPS_linkage_name", "name")
         return next(filter(None, (entry.string(key) for key in keys for entry in entries)), b"")
 
+    @property
+    def declared_line(self) -> int:
+        return next(filter(None, (entry.number("decl_line") for entry in self.with_origins())), 0)
+
     @cached_property
     def spans(self) -> list[range]:
         """The addresses of its code, without that which the linker has dropped."""
