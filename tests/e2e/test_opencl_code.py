@@ -32,7 +32,7 @@ def intel(tmp_path):
 
 
 def assert_each_program_is_named(result, count):
-    samples = result.by("function", "--module", "[Dynamic]", measure="samples")
+    samples = +result.by("function", "--module", "[Dynamic]", measure="samples")
     assert set(samples) == {f"brief_{number:02d}" for number in range(count)}
     # They do the same work, so one that was given another's samples would stand out.
     assert max(samples.values()) < 3 * sum(samples.values()) / count
