@@ -80,6 +80,7 @@ class Handovers:
         return {
             "thread": np.repeat(self._context.threads(self._workers), len(self._callers)),
             "caller": np.tile(self._context.threads(self._callers), count),
+            "node": np.tile(self._nodes[self._is_known], count),
             "start": np.tile(self._starts[self._is_known], count),
             "end": np.tile(self._ends[self._is_known], count),
         }

@@ -27,8 +27,8 @@ SCHEMAS = {
     | {"is_pageable": "?"}  # A GPU's copy from or to memory of the host's that was not pinned.
     # `exclusive` is the time in which no earlier command of the device was still running.
     | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"},
-    # `thread` worked for `caller`, which waited. See handovers.py.
-    "handovers": {"thread": "<u4", "caller": "<u4", "start": "<i8", "end": "<i8"},
+    # `thread` worked for `caller`, which waited. Its stacks continue `node`. See handovers.py.
+    "handovers": {"thread": "<u4", "caller": "<u4", "node": "<u4", "start": "<i8", "end": "<i8"},
     "calls": _SPAN | {"status": "<i4", "node": "<u4"},
     "spans": _SPAN
     | {"type": "u1", "domain": "<u4", "metadata": "<u4", "is_open": "?", "is_slow": "?"},
