@@ -31,12 +31,20 @@ def recording_notes(result: Result, subjects: Subject = Subject.EVERYTHING) -> l
             result, lambda card: (note for about, note in notes_of(card) if about & subjects)
         )
 
-    return list(dict.fromkeys(bearing(losses_of) + bearing(_of_card)))
+    return list(dict.fromkeys([*bearing(losses_of), *_assumptions(result), *bearing(_of_card)]))
 
 
 def signal_name(number: int) -> str:
     names = {member.value: member.name for member in signal.Signals}
     return f"signal {number} ({names[number]})" if number in names else f"signal {number}"
+
+
+def _assumptions(result: Result) -> Iterator[str]:
+    for assumption in result.folder.manifest.search.assumed:
+        yield (
+            f"{assumption.mapped} is assumed to be {assumption.file}, since the recording has no "
+            "build id for it. If another build ran, its names, lines and callers are wrong."
+        )
 
 
 def _of_card(card: Card) -> Iterator[Note]:
