@@ -168,6 +168,7 @@ def test_counters_that_may_be_anothers_are_withheld(machine):
     shared = machine.scene("shared")
     assert kernels(shared)["heavy"]["not_attributed"] == "shared device"
     assert kernels(shared)["heavy"]["active_sms"] is None
+    assert "was shared" not in machine.scene("everything-counters").notes("kernels")
 
 
 def test_advice_names_the_kernels_that_had_no_counters(machine):
@@ -278,6 +279,63 @@ def test_a_process_killed_at_work_has_its_launches_copies_fills_and_graphs_count
     assert counts == {"heavy": 5, "light": 5, "in_graph": 3}
     assert killed.rows("info")[0]["trace_losses"] == {"unfinished": 5, "unfinished_graphs": 2}
     assert "an unknown number of commands is left out" in killed.notes("kernels")
+
+
+def test_a_steps_commands_have_the_operators_that_torchs_profiler_gives_them(machine):
+    llama, ours = machine.scene("llama"), Counter()
+    for options in (), ("--transfers",):
+        for row in llama.rows("kernels", *options, "--task", "step", "--group-by", "operator"):
+            ours[row["operator"]] += row["count"]
+    assert ours == machine.operators()
+
+
+def test_a_steps_kernels_have_their_line_and_their_nn_module(machine):
+    llama = machine.scene("llama")
+    rows = llama.rows("kernels", "--task", "step", "--group-by", "line")
+    words = ("loss = forward(", "loss.backward()", "optimizer.step()")
+    assert {row["line"] for row in rows} == {line_of("llama.py", each) for each in words}
+    rows = llama.rows("kernels", "--task", "step", "--group-by", "nn_module,operator")
+    counts = {(row["nn_module"], row["operator"]): row["count"] for row in rows}
+    assert counts["Linear", "aten::mm"] == 4 * 7 + 1 and counts["LlamaRMSNorm", "aten::rsqrt"] == 9
+    sampled = llama.by("function", "--task", "step", measure="total_share")
+    assert 0.3 < sampled["Tensor.backward"] < 0.8 and sampled["train"] > 0.99
+
+
+def test_a_launch_has_the_line_that_made_it_and_a_graph_that_of_its_replay(machine):
+    rows = machine.scene("sites").rows("kernels", "--group-by", "name,line")
+    assert {(row["line"], row["count"]) for row in rows} == {
+        (line_of("sites.cu", words), count)
+        for words, count in (
+            ("// often", 90),
+            ("// seldom", 30),
+            ("// alone", 20),
+            ("// replay", 6),
+        )
+    }
+
+
+def test_samples_continue_their_launchs_stack_and_say_where_that_is_an_estimate(machine):
+    sites = machine.scene("sites")
+    shared = sites.by("function", "--kernel", "spin", measure="total_share")
+    assert shared["often()"] == pytest.approx(0.75, abs=0.03)
+    assert shared["seldom()"] == pytest.approx(0.25, abs=0.03)
+    assert shared["[divided by time]"] > 0.99
+    alone = sites.by("function", "--kernel", "lone", measure="total_share")
+    assert alone["main"] == 1 and "[divided by time]" not in alone
+
+
+def test_a_copy_says_whether_the_hosts_memory_was_pageable(machine):
+    sites = machine.scene("sites")
+    commands = Result(sites.path, sites.cardprof.home).cards[0].index.trace.table("commands")
+    assert sorted(commands["bytes"][commands["is_pageable"]]) == [1 << 20, 2 << 20]
+    assert 4 << 20 in commands["bytes"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "jax"])
+def test_other_frameworks_launches_come_under_their_python_functions(live, library):
+    times = live.scene(library).by("function", "--event", "device-time", measure="total_share")
+    assert times["often"] == pytest.approx(3 * times["seldom"], rel=0.1)
 
 
 @pytest.mark.gpu

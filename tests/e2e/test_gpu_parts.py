@@ -21,6 +21,7 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.nvidia import cupti
 from cardprof.proto.raw_pb2 import GpuSampling, Trace
 from cardprof.results.gpu.placing import place
+from cardprof.results.trace.records import COMMAND
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.vendors.nvidia import errors, sass
 from cardprof.vendors.nvidia.cubins import Cubin
@@ -148,6 +149,25 @@ def test_a_counter_means_the_same_under_another_chips_name(cardprof):
     renamed = with_metrics_renamed(cardprof, "dram__bytes_", "dram__bytes_op_")
     assert renamed.rows("kernels") == with_metrics_renamed(cardprof, "", "").rows("kernels")
     assert renamed.rows("kernels", "--kernel", "add")[0]["dram_read_bytes"] > 2e9
+
+
+@pytest.mark.parametrize("divisor", [2, 400])
+def test_counts_that_a_kernel_cannot_have_made_in_its_time_are_null(cardprof, divisor):
+    """Its launches are made shorter, so the readings hold work that nothing explains."""
+
+    def shorten(kept):
+        for record in (record for record in kept if record.HasField("gpu_readings")):
+            del record.gpu_readings.pids[:]  # Another process would get the blame.
+        for part in (record.trace for record in kept if record.trace.lane == Trace.COMMANDS):
+            commands = np.frombuffer(part.data, COMMAND).copy()
+            commands["end"] = commands["start"] + (commands["end"] - commands["start"]) // divisor
+            part.data = commands.tobytes()
+        return kept
+
+    rows = rewritten(cardprof, "known-counters", shorten).rows("kernels")
+    (add,) = (row for row in rows if row["name"] == "add")
+    assert (add["not_attributed"], add["dram_read_bytes_per_second"]) == ("untraced work", None)
+    assert all((row["dram_read_bytes_per_second"] or 0) < 5e12 for row in rows)
 
 
 def test_a_counter_that_the_chip_lacks_is_null(cardprof):

@@ -25,6 +25,7 @@ NCU_METRICS = {
 }
 _OPENCL = ("--env", "OCL_ICD_FILENAMES=libnvidia-opencl.so.1", "--env", "OCL_ICD_VENDORS=/dev/null")
 _NEEDS = {"training": ("torch", "triton"), "nvrtc": ("cupy",), "workers": ("torch",)}
+_NEEDS |= {"llama": ("torch", "transformers"), "cupy": ("cupy",), "jax": ("jax",)}
 _STATUSES = {"fault": 134, "killed": 137}
 _ASKED = "sm__inst_executed_realtime,dram__bytes_read.sum.pct_of_peak_sustained_elapsed"
 # The options, and the command.
@@ -43,7 +44,12 @@ SCENES = {
     "workers": ((), "python workers.py"),
     "training": (HOTSPOTS, "python training.py"),
     "nvrtc": (HOTSPOTS, "python compiled.py"),
+    "llama": (HOTSPOTS, "python llama.py eager 1"),
+    "cupy": ((), "python arrays.py cupy"),
+    "jax": ((), "python arrays.py jax"),
+    "sites": (HOTSPOTS, "./sites"),
 }
+_WITH_STACKS = ("llama", "sites")
 
 
 def toolkit():
@@ -77,6 +83,9 @@ class Replayed:
     def torch_profiler(self):
         return json.loads((CAPTURES / "torch_profiler.json").read_text())
 
+    def operators(self):
+        return json.loads((CAPTURES / "operators.json").read_text())
+
 
 class Live:
     """With CARDPROF_NEW_CAPTURES=FOLDER, it also writes what tests/data/gpu holds."""
@@ -94,6 +103,7 @@ class Live:
             subprocess.Popen([*nvcc, f"{name}.cu", "-o", name], cwd=folder)
             for name in ("known_answers", "work")
         ]
+        builds.append(subprocess.Popen([*nvcc, "-g", "-O2", "sites.cu", "-o", "sites"], cwd=folder))
         assert not any(build.wait() for build in builds)
 
     def need(self, *modules):
@@ -124,8 +134,23 @@ class Live:
                 other.kill()
                 other.communicate()
         if self._kept:
-            gpu_captures.shrink(recording.path, f"{self._kept}/{name}")
+            self._keep(recording, f"{self._kept}/{name}", name in _WITH_STACKS)
         return recording
+
+    def _keep(self, recording, path, has_stacks):
+        gpu_captures.shrink(recording.path, path, keeps_mappings=has_stacks)
+        if has_stacks:  # This stores the frames' names and lines, which need this machine's files.
+            self.cardprof.run("kernels", path, "--group-by", "line")
+            shutil.rmtree(f"{path}/index")
+
+    def operators(self):
+        """Returns how many commands torch's profiler gives each operator in a step of the Llama."""
+        command = [sys.executable, "llama.py", "eager", "profiler"]
+        counts = json.loads(subprocess.check_output(command, cwd=self.folder))
+        if self._kept:
+            with open(f"{self._kept}/operators.json", "w") as file:
+                print(json.dumps(counts, indent=1), file=file)
+        return counts
 
     def torch_profiler(self):
         """Returns the number of commands that it sees in each child of the scene `workers`."""

@@ -54,8 +54,10 @@ def left_out(text):
     return cubins.checksum(text).encode() if text.startswith(b"\x7fELF") else text
 
 
-def shrink(source, target):
-    kept = [record for record in records(source) if record.WhichOneof("kind") in _KEPT]
+def shrink(source, target, keeps_mappings=False):
+    """The frames of launches' stacks can be named only with the mappings."""
+    kinds = (*_KEPT, "mapping") if keeps_mappings else _KEPT
+    kept = [record for record in records(source) if record.WhichOneof("kind") in kinds]
     header = next(record.header for record in kept if record.HasField("header"))
     header.hostname, header.linux_release = b"gpu-server", b"6"
     del header.variables[:]

@@ -44,5 +44,6 @@ def test_the_module_is_the_one_that_was_called_and_no_function_that_it_uses():
     outer = ["Module._call_impl", "Model.forward", "Module._call_impl", "train"]
     inner = ["Fused.forward", "make.<locals>.Block.forward", "wrapper"]
     assert pytorch.nn_module_of([*inner, *outer]) == "Block"
+    assert pytorch.nn_module_of(["Fused.forward", "compile.<locals>.forward", *outer]) == "Model"
     assert pytorch.nn_module_of(["hook", *outer]) == "Model"
     assert pytorch.nn_module_of(["Fused.forward", "train"]) is None

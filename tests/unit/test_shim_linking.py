@@ -11,7 +11,7 @@ from support import needs
 
 ENTRY_POINTS = {
     "collector": "Initialize|NotifyEvent|__itt_api_init",
-    "cuda": "InitializeInjection(Nvtx2)?",
+    "cuda": "InitializeInjection(Nvtx2|NvtxExtension)?",
     "java": "Agent_OnLoad",
     "jvmti": "cardprof_start_jvmti",
     "opencl": "clGetLayerInfo|clInitLayer(WithProperties)?|clDeinitLayer",

@@ -53,6 +53,8 @@ class Vendor(NamedTuple):
     opencl_driver: str
     runtime_libraries: str  # Apart from the drivers.
     compiler_libraries: str
+    # A regular expression for the functions that its compiler and runtime link into a program.
+    linked_functions: str
     # Variables that a note may recommend.
     serialising_setting: str  # NAME=VALUE, with which a thread's kernels run one by one.
     device_variable: str  # It chooses among the GPUs.

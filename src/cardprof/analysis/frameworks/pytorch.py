@@ -59,7 +59,8 @@ def nn_module_of(functions: Iterable[str]) -> str | None:
     for function in functions:
         if function.endswith(_FORWARD):  # The outermost counts: it may call others directly.
             forward = function.removesuffix(_FORWARD).rpartition(".")[2]
-        elif function == _MODULE_CALL and forward:
+        # What torch.compile puts in a module's place is a plain function, and has no class.
+        elif function == _MODULE_CALL and forward and forward != "<locals>":
             return forward
     return None
 

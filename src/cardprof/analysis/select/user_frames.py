@@ -8,14 +8,17 @@ import numpy as np
 
 from cardprof.analysis.profile.categories import APPLICATION, category_of
 from cardprof.analysis.select.keys import NO_LINE
+from cardprof.common import vendors
 from cardprof.common.text import text
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.records import Purpose
 from cardprof.symbols.model import Function, Kind, Module, SourceFrame
 
 # How much a frame looks like the user's. A program that is itself an installed Python package has
-# only frames of packages.
-_NOT, _OF_A_PACKAGE, _USERS = range(3)
+# only frames of packages. Code from a string is the user's under `python -c`, but libraries run
+# such code too.
+_NOT, _OF_A_PACKAGE, _OF_A_STRING, _USERS = range(4)
 
 _PACKAGE = re.compile(r"/(site|dist)-packages/")
 _STANDARD_OR_GENERATED = re.compile(
@@ -28,7 +31,8 @@ _INSTALLED_LIBRARY = re.compile(
     r".*\.so\b"
 )
 # What a compiler or a statically linked runtime puts between a program and its driver.
-_GLUE = re.compile(r"(\w+ )?(__device_stub_|__wrapper__device_stub_)|_start$")
+_GLUE = re.compile("|".join(["_start$", *(vendor.linked_functions for vendor in vendors.every())]))
+_GENERATED_LIBRARY = re.compile(r"/torchinductor_[^/]*/|/__triton_launcher[^/]*$")
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,14 @@ def user_frames(
     """
     parents, labels = card.index.nodes["parent"], card.index.nodes["label"]
     ranks, found = np.full(len(card.index.locations), -1, np.int8), {}
+    stubs = _host_stubs(card.whole)
     stacks, places = np.unique(nodes, return_inverse=True)
     best, best_ranks = np.full(len(stacks), -1), np.full(len(stacks), _NOT)
     at, seeking = stacks.copy(), np.flatnonzero(stacks)
     while len(seeking):
         locations = labels[at[seeking]]
         for location in np.unique(locations[ranks[locations] < 0]).tolist():
-            ranks[location], found[location] = _judged(card.whole, location, reads_lines)
+            ranks[location], found[location] = _judged(card.whole, location, reads_lines, stubs)
         is_better = ranks[locations] > best_ranks[seeking]
         best[seeking[is_better]] = locations[is_better]
         best_ranks[seeking[is_better]] = ranks[locations[is_better]]
@@ -67,7 +72,28 @@ def user_frames(
     return np.array(of_stack, np.int64)[places], list(numbers)
 
 
-def _judged(card: Card, location: int, reads_lines: bool) -> tuple[int, UserFrame | None]:
+def _host_stubs(card: Card) -> set[str]:
+    """Returns the bare names of the host's functions that only launch a kernel.
+
+    A GPU's compiler gives each kernel such a namesake.
+    """
+    trace = card.index.trace
+    if not trace.lists.gpus:
+        return set()
+    commands = trace.table("commands")
+    names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL])
+    return {_bare(trace.lists.texts[name]) for name in names.tolist()}
+
+
+def _bare(function: str) -> str:
+    """Returns a function's name without its type, scope, template arguments and parameters."""
+    head = re.split("[<(]", function.replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    return re.split("[ :]", head)[-1]
+
+
+def _judged(
+    card: Card, location: int, reads_lines: bool, stubs: set[str]
+) -> tuple[int, UserFrame | None]:
     """Returns how much a location looks like the user's, and its frame."""
     place = card.index.locations[location]
     module = card.index.modules[place["module"]]
@@ -79,9 +105,11 @@ def _judged(card: Card, location: int, reads_lines: bool) -> tuple[int, UserFram
         return _NOT, None
     chain = card.lines.chains[card.lines.chain_of_location[location]] if reads_lines else ()
     if not chain:
-        return _USERS, UserFrame(function, NO_LINE)
+        is_stub = _bare(function.name) in stubs
+        return (_NOT, None) if is_stub else (_USERS, UserFrame(function, NO_LINE))
     for frame in chain:
-        if _is_installed_source(frame.file) or _GLUE.match(frame.function):
+        name = function.name if frame is chain[-1] else frame.function
+        if _is_installed_source(frame.file) or _GLUE.match(name) or _bare(name) in stubs:
             continue
         if frame is not chain[-1] and frame.function:
             function = Function(frame.function, function.module)
@@ -92,15 +120,17 @@ def _judged(card: Card, location: int, reads_lines: bool) -> tuple[int, UserFram
 def _is_users(module: Module, function: Function) -> bool:
     """Returns whether native code may be the user's. A program is, wherever it is installed."""
     path = text(module.path)
-    if _PACKAGE.search(path) or _INSTALLED_LIBRARY.search(path) or _GLUE.match(function.name):
+    if _PACKAGE.search(path) or _INSTALLED_LIBRARY.search(path) or _GENERATED_LIBRARY.search(path):
         return False
-    return category_of(function) == APPLICATION
+    return not _GLUE.match(function.name) and category_of(function) == APPLICATION
 
 
 @cache
 def _rank_of_script(path: str) -> int:
     if _PACKAGE.search(path):
         return _OF_A_PACKAGE
+    if path == "<string>":
+        return _OF_A_STRING
     return _NOT if _STANDARD_OR_GENERATED.search(path) else _USERS
 
 

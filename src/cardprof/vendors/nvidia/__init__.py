@@ -19,6 +19,8 @@ VENDOR = Vendor(
     opencl_driver="nvidia-opencl",
     runtime_libraries="cudart",
     compiler_libraries="nvrtc|nvidia-ptxjitcompiler|nvidia-nvvm",
+    linked_functions=r"(\w+ )?(__(wrapper__)?device_stub_|__cuda|libcudart_static_"
+    r"|cuda(Launch|Mem|Graph|Malloc|Free|Host|Stream|Event|Device|Thread))",
     serialising_setting="CUDA_LAUNCH_BLOCKING=1",
     device_variable="CUDA_VISIBLE_DEVICES",
     launch_bound_remedy="Try CUDA graphs, which replay many launches with one call; under PyTorch, "
