@@ -20,16 +20,16 @@ from measuring import CARDPROF, HERE, scratch, verdict
 _PROGRAM = HERE.parent / "tests/programs/gpu/llama.py"
 _ROUNDS, _STEPS_A_TURN = 24, 3
 _MOST_SLOWDOWN = 1.15
-# The options of `record`. The second way shows the noise, and the last ones where the cost arises.
+# The options of `record`. The repeats show the noise, and the rest where the cost arises.
 WAYS = {
     "alone": None,
     "alone again": None,
     "default": (),
+    "default again": (),
     "CPU samples only": ("--no-inject",),
     "tracing only": ("-F", "1"),
     "tracing without stacks": ("-F", "1", "--env", "CARDPROF_LAUNCH_STACKS=0"),
     "no Python frames in samples": ("--no-python-frames",),
-    "no context switches": ("--no-utilisation",),
 }
 
 
@@ -64,7 +64,8 @@ class Trainer:
 def measure(mode: str) -> None:
     cpus = sorted(os.sched_getaffinity(0))
     with ExitStack() as running:
-        trainers = {way: Trainer(mode, way, running) for way in WAYS}
+        ways = list(WAYS) if mode == "eager" else list(WAYS)[:4]
+        trainers = {way: Trainer(mode, way, running) for way in ways}
         for trainer in trainers.values():
             trainer.await_start()
         for number in range(_ROUNDS):
