@@ -60,7 +60,9 @@ FILTERS = {key: _filter(key) for key in KEYS} | {
     ),
     "event": Option(
         "Use the samples of this event. The default is the first event that has samples, and a "
-        "GPU's event comes before a CPU's.",
+        "GPU's event comes before a CPU's. device-time gives the devices' time under the stacks "
+        "that launched the work, device-idle their idle time, and wall-time the threads' elapsed "
+        "time.",
         read_text,
         "NAME",
     ),

@@ -18,6 +18,7 @@ from cardprof.analysis.sums.sums import amounts
 from cardprof.common.errors import CardprofError
 from cardprof.results.index.summary import DerivedEvent
 from cardprof.results.result import Result
+from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array, within
 from cardprof.symbols.naming.spellings import names_of
 
@@ -193,7 +194,10 @@ def select(result: Result, selection: Selection) -> Selected:
     if selection.event and event not in known:
         bare = [name for name in known if name.partition(":")[0].lower() == event.lower()]
         if len(bare) != 1:
-            raise CardprofError(f"this result has no event {event}; it has {', '.join(known)}")
+            problem = f"this result has no event {event}; it has {', '.join(known)}"
+            if event == device_time.EVENT:
+                problem += ". No launch or transfer was traced; `cardprof kernels` says why"
+            raise CardprofError(problem)
         event = bare[0]
     cards, notes = [], []
     for card in result.cards:
