@@ -186,5 +186,5 @@ def sentences(result: Result, selection: Selection) -> list[str]:
     chosen, _ = trace_rows.select(result, selection, build_rows)
     if count := sum(len(traced["start"]) for traced in chosen):
         seconds = sum(int(t.window.inside_ns(t["start"], t["end"]).sum()) for t in chosen) / 1e9
-        said.append(f"Apart from that, {counted(count, 'build')} took {seconds:.3f} s.")
+        said.append(f"On the host, {counted(count, 'build')} took {seconds:.3f} s.")
     return said

@@ -209,4 +209,6 @@ def api(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> T
         errors = {"errors": int(group["count"][has_failed].sum()), "error_names": kinds}
         rows.append({"name": group.names()[0]} | group.times() | errors | group.cells)
     notes = _notes(result, selection, grouped, "call", "calls")
+    if not trace_keys.OF_CODE.keys().isdisjoint([*group_by, *selection.patterns]):
+        notes.append("Only the calls that enqueue a command or wait for one have a stack.")
     return _ranked([Column("errors", "Errors", Unit.COUNT), *grouped.columns, CALL], rows, notes)
