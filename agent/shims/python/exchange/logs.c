@@ -23,13 +23,14 @@ static int feed_sample(struct feed *feed, const struct python_timer *timer,
     struct python_trailer trailer = {timer->process->evaluator, sample->frame_count};
     size_t frame_bytes = trailer.count * sizeof(struct python_frame);
     size_t size = 8 * (layout.chain + 4) + sizeof sample->registers + frame_bytes + sizeof trailer;
-    size_t room = (UINT16_MAX - size) / 8 * 8, stack_size = sample->stack_size < room ? sample->stack_size : room;
+    size_t stack_size = sample->stack_size;
     size += stack_size;
+    _Static_assert(PYTHON_STACK_BYTES + (32 << 10) <= 8 * UINT16_MAX, "a record's length must fit");
     struct writer out = {(uint8_t *)feed->page + feed->page->data_offset, feed->page->data_head};
     if (out.position + size - feed->page->data_tail > FEED_BYTES) return 0;
 
     uint64_t head[MOST_HEAD_WORDS + 1] = {0};  // With an empty call chain.
-    struct perf_event_header header = {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER | PYTHON_TRAILER, size};
+    struct perf_event_header header = {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER | LONG_RECORD, size / 8};
     memcpy(head, &header, sizeof header);
     head[layout.task - 1] = sample->registers[PYTHON_PC];
     head[layout.task] = (uint64_t)timer->tid << 32 | timer->process->pid;

@@ -25,7 +25,7 @@ static uint64_t *amend_answer(struct exchange *exchange, struct words record, ui
         if (i < layout.task - 1 || i > layout.task + 1) start[i] = timer->head[i];
     start[exchange->cpu_field] = cpu;
 
-    uint64_t size = header_of(record).size / 8;
+    uint64_t size = length_of(record);
     uint64_t words = (word(record, size - 1) * sizeof(struct python_frame) + sizeof(struct python_trailer)) / 8;
     for (uint64_t i = size - words; i < size; i++) *end++ = word(record, i);
     return end;
@@ -83,10 +83,11 @@ uint64_t *amend_sample(void *feed, struct words record, uint64_t *start, uint64_
     struct perf_event_header header;
     memcpy(&header, start, sizeof header);
     size_t most_added = (PYTHON_MAX_FRAMES + 1) * sizeof(struct python_frame) + sizeof(struct python_trailer);
-    if (header.size + most_added > UINT16_MAX) return end;
+    int is_answer = header_of(record).misc & LONG_RECORD;
+    if (header.size + most_added > UINT16_MAX) return is_answer ? start : end;
     pthread_mutex_lock(&exchange->lock);
-    uint64_t *new_end = header.misc & PYTHON_TRAILER ? amend_answer(exchange, record, start, end)
-                                                     : amend_sample_of_linux(exchange, record, start, end);
+    uint64_t *new_end = is_answer ? amend_answer(exchange, record, start, end)
+                                  : amend_sample_of_linux(exchange, record, start, end);
     pthread_mutex_unlock(&exchange->lock);
     if (new_end > end) {
         header.misc |= PYTHON_TRAILER, header.size = 8 * (new_end - start);

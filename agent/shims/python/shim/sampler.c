@@ -105,7 +105,7 @@ int prepare_sampler(void) {
 
 static struct lane *take_lane(void) {
     for (unsigned number = 0; number < PYTHON_LANES; number++)
-        if (room_in(number) > 3 * LARGEST_SAMPLE &&
+        if (room_in(number) > 2 * LARGEST_SAMPLE &&
             !__atomic_test_and_set(&lanes[number].is_busy, __ATOMIC_ACQUIRE))
             return &lanes[number];
     return NULL;
