@@ -126,6 +126,7 @@ def test_a_program_that_uses_the_signal_gets_only_its_own(cardprof, way):
     found = stacks(result)
     assert under(found, "before") > 100
     assert under(found, UNKNOWN_FRAMES) > 100
+    assert ("no signal:" if way == "blocks_all" else "signal taken:") in result.notes("why")
 
 
 SLEEPER = """

@@ -26,7 +26,7 @@ _GAPS = {
     3: (
         "in Linux: the thread was in a system call or a page fault, where no signal may interrupt "
         "it, and no sample near that time showed the same call",
-        "the native frames are right; `cardprof record --waits` shows where threads sleep",
+        "the native frames of these samples are right",
     ),
     4: (
         "no signal: the thread did not answer the signal that reads its frames, because it had "
