@@ -144,6 +144,7 @@ def test_a_rate_too_high_for_copies_follows_frame_pointers_and_says_so(cardprof,
     assert "The stacks of page-faults" in result.notes()
     assert "The stacks of cpu-clock" not in result.notes()
     assert result.by(measure="total_share")["_start"] > 0.97
+    assert " cut, " in result.notes("report", "--event", result.rows("info")[1]["event"])
     faults = result.rows("info")[1]
     assert (faults["lost"] or 0, faults["samples"] > 40 * 1000 // os.sysconf("SC_PAGESIZE")) == (
         0,

@@ -55,11 +55,34 @@ static int has_room(const struct filter *filter) {
     return filter->filled_bytes + LARGEST_RECORD <= OUTPUT_BYTES;
 }
 
+// Returns whether the next record lies within the ring's data, and fits the output once filtered.
+static int is_sound(const struct filter *filter, const struct sample_ring *source) {
+    struct words record = next_record(&source->ring);
+    uint64_t length = length_of(record), chain = filter->layout.chain;
+    if (!length || 8 * length > source->head - source->ring.position) return 0;
+    if (header_of(record).type != PERF_RECORD_SAMPLE) return 8 * length < LARGEST_RECORD;
+    uint64_t entries = word(record, chain);
+    return length > chain && entries < length - chain && 8 * (chain + 1 + entries) < LARGEST_RECORD;
+}
+
+// Drops the rest of a ring. An empty sample takes its place, which the host counts as damaged.
+static void drop_rest(struct filter *filter, struct sample_ring *source) {
+    struct perf_event_header empty = {.type = PERF_RECORD_SAMPLE, .size = sizeof empty};
+    memcpy(filter->filling + filter->filled_bytes, &empty, sizeof empty);
+    filter->filled_bytes += sizeof empty;
+    source->ring.position = source->head;
+    __atomic_store_n(&source->ring.page->data_tail, source->head, __ATOMIC_RELEASE);
+}
+
 // Moves a ring's records to the output, up to the first sample of that time or later.
 // Returns whether none is left.
 static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_t before) {
     struct ring *ring = &source->ring;
     while (ring->position < source->head && has_room(filter)) {
+        if (!is_sound(filter, source)) {
+            drop_rest(filter, source);
+            break;
+        }
         struct words record = next_record(ring);
         struct perf_event_header header = header_of(record);
         uint64_t *out = (uint64_t *)(filter->filling + filter->filled_bytes), abi = 0;
@@ -116,10 +139,9 @@ static void do_round(struct filter *filter) {
         filter->has_woken_reader = !eventfd_write(filter->ready, 1);
 }
 
-// Asks for real-time priority, or else for short slices, with which Linux 6.12 and later let this
-// thread preempt a busy one. Its work is bounded by the CPU time that the samples stand for.
+// Asks for short slices, with which Linux 6.12 and later let this thread preempt a busy one. It
+// takes no real-time priority, with which a fault here would starve the whole card.
 static void hurry(void) {
-    if (!sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1})) return;
     struct {
         uint32_t size, policy;
         uint64_t flags;

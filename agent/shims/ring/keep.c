@@ -137,6 +137,7 @@ static struct copy copy_at(struct words fields) {
     uint64_t room = word(fields, 0) / 8;
     copy.stack = skipping(fields, 1);
     copy.stack_words = room ? word(copy.stack, room) / 8 : 0;
+    if (copy.stack_words > MOST_COPIED_WORDS) copy.stack_words = MOST_COPIED_WORDS;
     return copy;
 }
 

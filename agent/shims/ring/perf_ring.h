@@ -49,8 +49,9 @@ static inline struct perf_event_header header_of(struct words record) {
 }
 
 // In the `misc` of a sample that the agent itself puts in a ring: its size counts words and not
-// bytes, so that its stack can be larger than Linux's 64 KB. Linux does not use this bit.
-#define LONG_RECORD (1u << 11)
+// bytes, so that its stack can be larger than Linux's 64 KB. Linux does not use this bit, and
+// READ_SAMPLE, SPARSE_SAMPLE and PYTHON_TRAILER have the next three.
+#define LONG_RECORD (1u << 8)
 
 // Returns the length of a record, in words.
 static inline uint64_t length_of(struct words record) {

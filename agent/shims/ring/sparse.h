@@ -27,7 +27,7 @@ struct sparse_stack {
 #define VALUE_BITS 48
 #define VALUE_MASK (((uint64_t)1 << VALUE_BITS) - 1)
 
-#define MOST_COPIED_WORDS 65535  // Linux copies at most 8,191. Other sources may copy more.
+#define MOST_COPIED_WORDS 24576  // Linux copies at most 8,191. Other sources may copy more.
 #define MOST_KEPT_WORDS 4096  // So that a sample always fits a record's 16-bit size.
 #define MOST_OUTER_FRAMES 512
 #define LARGEST_SPARSE_STACK \

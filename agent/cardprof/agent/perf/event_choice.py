@@ -17,7 +17,7 @@ from cardprof.common.perf_abi import Attributes, Flag, Sample
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Analysis
 
-_WAITS = Spelled("context-switches", {"period": "1", "name": "waits"})
+WAITS = Spelled("context-switches", {"period": "1", "name": "waits"})
 
 
 def side_band_attributes() -> Attributes:
@@ -58,7 +58,7 @@ def choose(plan: Plan, read_format: int, note: Note) -> list[Choice]:
     if needs_default and not (leading and sampled.intersection(leading.events)):
         choices[:0] = [c for c in _default(builder, note) if c.name not in sampled]
     if plan.waits and builder.sees_linux:
-        choices += builder.build(_WAITS, counted=False)
+        choices += builder.build(WAITS, counted=False)
     choices.sort(key=lambda choice: choice.is_counted)
     if len({choice.name for choice in choices}) > MAX_EVENTS:
         raise CardprofError(f"a session takes at most {MAX_EVENTS} events; record several times")

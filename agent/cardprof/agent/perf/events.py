@@ -230,6 +230,10 @@ def _fit_copies(sampled: list[Choice], ring_bytes: int, note: Callable[[str], No
         if not size:
             attributes.sample_type &= ~int(Sample.REGS_USER | Sample.STACK_USER)
             attributes.user_registers = 0
+            if (
+                choice.name == event_choice.WAITS.terms["name"]
+            ):  # Its rate is not the user's choice.
+                continue
             note(
                 f"The stacks of {choice.name} follow frame pointers, because copies of the stack "
                 f"would overrun the card's buffers. {remedy}"

@@ -42,6 +42,7 @@ class Decoder:
         self.unwound: dict[int, int] = {}  # By module: how many tables it had to unwind with.
         self.tally = native.Tally()
         self.lost = np.zeros(1, np.uint64)  # For each event, and last for none in particular.
+        self.cut_stacks = np.zeros(0, np.uint64)  # For each event.
         self.held_bytes = 0
         self._unwinder = unwinder
         self._module_list = list(self.modules)
@@ -69,6 +70,8 @@ class Decoder:
         self.close = free = weakref.finalize(self, native.free_decoder, self._handle)
         free.atexit = False  # Another thread may still be decoding as Python exits.
         self.lost = np.zeros(len(header.events) + 1, np.uint64)
+        self.cut_stacks = np.zeros(len(header.events), np.uint64)
+        self.tally.cut = self.cut_stacks.ctypes.data
         for event in header.events:
             layout, ids = _layout(event), np.array(event.ids, np.uint64)
             self._checked(

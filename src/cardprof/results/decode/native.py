@@ -61,9 +61,9 @@ class Rule(ctypes.Structure):
 
 
 class Tally(ctypes.Structure):
-    """Counts of damaged records, of the times that Linux throttled, and of cut stacks."""
+    """Counts of damaged records, of Linux's throttlings, and of each event's cut stacks."""
 
-    _fields_ = (("malformed", c_uint64), ("throttles", c_uint64), ("cut", c_uint64))
+    _fields_ = (("malformed", c_uint64), ("throttles", c_uint64), ("cut", c_void_p))
 
 
 class Labelled(ctypes.Structure):

@@ -194,7 +194,9 @@ class Indexer:
         summary.raw_bytes, summary.unwound = raw_bytes, decoder.unwound
         summary.threads = self._replay.sampled_threads()
         summary.malformed, summary.throttles = decoder.tally.malformed, decoder.tally.throttles
-        summary.cut_stacks = decoder.tally.cut
+        summary.cut_stacks = int(decoder.cut_stacks.sum())
+        for event, cut in zip(summary.events, decoder.cut_stacks.tolist(), strict=False):
+            event.cut_stacks = cut
         session_summary.describe_losses(summary, decoder.lost.tolist(), self._losses, self.has_end)
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)

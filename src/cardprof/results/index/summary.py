@@ -65,6 +65,7 @@ class EventSummary(Struct):
     is_gpu: bool = False
     weight: float = 0  # Its samples' periods together.
     counts_more: bool = False  # Its total includes time in a mode (user or Linux) not sampled.
+    cut_stacks: int = 0
 
 
 class DerivedEvent(Struct):

@@ -160,7 +160,7 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         is_whole = merge_python_frames(decoder, (const uint8_t *)(uintptr_t)records[row], frames, &size, is_whole);
         out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
         out->location[row] = decoder->added.at[decoder->added.size - 1];
-        if (sample.event != READ_EVENT) tally->cut += out->move[row].is_cut || has_gap;
+        if (sample.event != READ_EVENT) tally->cut[sample.event] += out->move[row].is_cut || has_gap;
         out->time[row] = sample.time, out->period[row] = sample.period, out->thread[row] = thread;
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;
     }

@@ -53,7 +53,8 @@ struct questions {
 };
 
 struct tally {
-    uint64_t malformed, throttles, cut;
+    uint64_t malformed, throttles;
+    uint64_t *cut;  // For each event.
 };
 
 // An address that has been looked up.

@@ -56,6 +56,7 @@ static void take_sparse_stack(struct cursor *in, struct sample *sample) {
     const uint8_t *at = take(in, 1, sizeof head);
     if (!at) return;
     memcpy(&head, at, sizeof head);
+    in->overran |= head.copied_words > MOST_COPIED_WORDS;
     sample->is_sparse = 1, sample->abi = head.abi, sample->register_mask = head.register_mask;
     if (head.register_mask) sample->registers = take(in, __builtin_popcountll(head.register_mask), 8);
     sample->stack = take(in, sample->kept_count = head.kept_words, 8);
