@@ -62,7 +62,7 @@ def test_agreement(tmp_path, name):
         names = [demangle(frame["FunctionName"].partition("@")[0].encode()) for frame in frames]
         places = [(os.path.basename(frame["FileName"]), frame["Line"]) for frame in frames]
         own_places = [(os.path.basename(frame.file), frame.line) for frame in chain]
-        is_alias = bool(starts[names[-1]] & starts[function.name])
+        is_alias = all(starts[names[-1]] & starts[each] for each in function.name.split(" or "))
         same_places = own_places == places or (not chain and places[0][1] == 0 and len(places) == 1)
         if not (
             is_alias and same_places and [frame.function for frame in chain[:-1]] == names[:-1]
