@@ -20,8 +20,8 @@ def noun_of(selected: Selected) -> str:
 
 
 _CUT_STACK_HINTS = {  # By the call graph.
-    "sparse": "the causes are a stack of over 64 KB, a missing binary, and code that has neither "
-    "unwind tables nor a frame pointer",
+    "sparse": "the usual causes are a stack of over 64 KB, a missing binary, code without unwind "
+    "tables, and an event too frequent for copies of the stack",
     "fp": "they follow frame pointers, which the default call graph does without, unless the "
     "card's agent is older than this host or the rate is too high",
     "dwarf": "a larger --stack-bytes, or the missing binaries, would lengthen them",
@@ -52,7 +52,7 @@ def sample_notes(
         else _why_no_samples(result, selected.event)
     )
     if not selected.is_gpu:
-        notes += cut_stack_notes(result)
+        notes += cut_stack_notes(result, selected.event)
     if selection.inline or "line" in keys:
         notes += missing_line_notes(result)
     if selected.count:
@@ -84,18 +84,22 @@ def _why_no_samples(result: Result, event: str) -> str:
     return f"There are no samples: {cause}. Record for longer, or {fix}."
 
 
-def cut_stack_notes(result: Result) -> list[str]:
-    return for_each_card(result, _cut_stacks)
+def cut_stack_notes(result: Result, event: str = "") -> list[str]:
+    """Returns how many of an event's stacks were cut, or of all events' if it was not sampled."""
+    return for_each_card(result, lambda card: _cut_stacks(card, event))
 
 
-def _cut_stacks(card: Card) -> Iterator[str]:
+def _cut_stacks(card: Card, name: str) -> Iterator[str]:
     summary = card.index.summary
-    if not (cut := summary.cut_stacks):
+    events = [event for event in summary.events if event.name == name] or [
+        event for event in summary.events if not (event.is_gpu or event.is_waits)
+    ]
+    if not (cut := sum(event.cut_stacks for event in events)):
         return
     hint = _CUT_STACK_HINTS.get(summary.call_graph, "")
     if summary.target == "import" and summary.call_graph == "fp":
         hint = "perf's --call-graph dwarf needs no frame pointers"
-    stacks = sum(event.samples for event in summary.events if not event.is_gpu)
+    stacks = sum(event.samples for event in events)
     yield (
         f"{counted(cut, 'stack')} ({percent(cut / stacks)}) {was_or_were(cut)} cut, so some "
         f"callers' totals are too low; {hint}."
