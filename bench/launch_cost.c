@@ -2,23 +2,12 @@
 // so through the shim; straight into the driver; and that again with what any tracer must do before
 // it can write anything: time both calls, and read the launch's four times. They take turns in a
 // random order, so noise hits all alike.
-#include <time.h>
-
 #include "opencl_host.h"
+#include "stopwatch.h"
 // After the versions that opencl_host.h chooses.
 #include <CL/cl_icd.h>
 
 enum { LAUNCHES = 50000, TURN = 50 };
-
-static long now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-static int compare(const void *a, const void *b) {
-    return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
-}
 
 int main(void) {
     static long times[3][LAUNCHES];

@@ -1,23 +1,13 @@
 // A library that times a call which takes a stack, and hardly does anything else.
 #include <execinfo.h>
-#include <time.h>
 
 #include "opencl_host.h"
+#include "stopwatch.h"
 
 enum { CALLS = 4000 };
 
 static cl_command_queue queue;
 static long times[CALLS];
-
-static long now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-static int compare(const void *a, const void *b) {
-    return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
-}
 
 // Returns the median nanoseconds of clFinish on an empty queue, or of glibc's backtrace.
 // Before each, it writes this many bytes, as a framework's own work would between two launches.

@@ -1,9 +1,9 @@
 // Launches a kernel 5 times by itself, and 30 times in 10 runs of a command buffer.
 // Prints how long it waited for those runs, in nanoseconds.
 #include "opencl_host.h"
+#include "stopwatch.h"
 
 #include <CL/cl_ext.h>
-#include <time.h>
 
 #define EXTENSION(name) name##_fn name = clGetExtensionFunctionAddressForPlatform(platform, #name)
 
@@ -12,12 +12,6 @@ static const char source[] =
     " for (int i = 0; i < 3000; i++) x = x * x - 1.9f; data[get_global_id(0)] = x;\n"
     "kernel void first(global float *data) { CHURN }\n"
     "kernel void second(global float *data) { CHURN }\n";
-
-static long now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 int main(void) {
     open_device();
