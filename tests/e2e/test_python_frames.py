@@ -211,3 +211,10 @@ def test_the_signals_stop_when_the_agent_is_killed(cardprof, tmp_path):
     finally:
         os.kill(pid, signal.SIGKILL)
         recorder.communicate()
+
+
+@pytest.mark.slow
+def test_a_program_that_overwrites_its_log_harms_only_its_own_frames(cardprof):
+    result = cardprof.record("--", python.interpreter(), PROGRAMS / "scribbles.py")
+    assert result.process.stdout == "done\n"
+    assert 400 < stacks(result).total() < 700

@@ -17,7 +17,8 @@ static uint64_t mix_ending(const struct python_walker *walker, uint64_t hash, ui
 }
 
 // Returns what tells this code object from another that has had its address.
-static uint64_t fingerprint(const struct python_walker *walker, uint64_t hash, const uint8_t *code) {
+static uint64_t fingerprint(const struct python_walker *walker, uint64_t hash,
+                            const uint8_t *code) {
     const struct python_layout *layout = walker->layout;
     uint64_t name = word_in(code, layout->code_name), file = word_in(code, layout->code_file);
     hash = mix(hash, int_in(code, layout->code_first_line));
@@ -73,7 +74,8 @@ static int starts_with_self(struct python_walker *walker, const uint8_t *code) {
 static int qualifies_draft(struct python_walker *walker, uint64_t name) {
     char *text = walker->draft.texts + 2 * PYTHON_MAX_TEXT_BYTES;
     int size = walker->draft.header.name_size, prefix = python_text(walker, name, text) - size;
-    return prefix > 0 && text[prefix - 1] == '.' && !memcmp(text + prefix, walker->draft.texts, size);
+    return prefix > 0 && text[prefix - 1] == '.' &&
+           !memcmp(text + prefix, walker->draft.texts, size);
 }
 
 // Describes the drafted code. Before 3.11 the key stays that of the plain name, since the class

@@ -32,7 +32,8 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
     const struct python_layout *layout = walker->layout;
     uint64_t version = walker->interpreter.version;
     if (!thread_state || !room) return 0;
-    uint64_t call = layout->thread_call ? fetch_word(walker, thread_state + layout->thread_call) : 0;
+    uint64_t call =
+        layout->thread_call ? fetch_word(walker, thread_state + layout->thread_call) : 0;
     uint64_t address = fetch_word(walker, layout->thread_frame ? thread_state + layout->thread_frame
                                                                : call + layout->call_frame);
     size_t count = 0, placed = 0, size = layout->frame_entry ? layout->frame_locals : FRAME_BYTES;
@@ -64,7 +65,8 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
         if (details && layout->code_bytes)
             instruction = fetch_word(walker, code + layout->code_bytes) + BYTES_DATA +
                           (int32_t)instruction * (version == 10 ? 2 : 1);
-        if (details) details[count] = (struct python_details){address, instruction, place.is_method};
+        if (details)
+            details[count] = (struct python_details){address, instruction, place.is_method};
         frames[count++] = (struct python_frame){place.key, version < 12 ? call : 0, place.line, 0};
         if (version == 10 || (version == 11 && frame[layout->frame_entry]))
             call = fetch_word(walker, call + layout->call_previous);
@@ -81,7 +83,8 @@ size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct p
 uint32_t python_tid_of(struct python_walker *walker, uint64_t state) {
     const struct python_layout *layout = walker->layout;
     uint64_t place = state + layout->thread_tid;
-    if (!layout->thread_tid) place = fetch_word(walker, state + layout->thread_pthread) + PTHREAD_TID;
+    if (!layout->thread_tid)
+        place = fetch_word(walker, state + layout->thread_pthread) + PTHREAD_TID;
     uint32_t tid;
     return fetch(walker, &tid, place, sizeof tid) ? tid : 0;
 }
@@ -96,9 +99,11 @@ size_t python_threads(struct python_walker *walker, struct python_thread *thread
         head = fetch_word(walker, runtime + layout->published_threads);
     }
     size_t count = 0, steps = 0;
-    for (uint64_t interpreter = fetch_word(walker, runtime + first); interpreter && steps++ < MOST_STEPS;
+    for (uint64_t interpreter = fetch_word(walker, runtime + first);
+         interpreter && steps++ < MOST_STEPS;
          interpreter = fetch_word(walker, interpreter + next)) {
-        for (uint64_t state = fetch_word(walker, interpreter + head); state && count < room && steps++ < MOST_STEPS;
+        for (uint64_t state = fetch_word(walker, interpreter + head);
+             state && count < room && steps++ < MOST_STEPS;
              state = fetch_word(walker, state + layout->thread_next)) {
             uint32_t tid = python_tid_of(walker, state);
             if (tid) threads[count++] = (struct python_thread){tid, state};

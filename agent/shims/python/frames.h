@@ -4,8 +4,8 @@
 // handler, and for a thread that does not hold the GIL. It trusts nothing that it reads.
 //
 // A *key* stands for a code object. It is a hash of the code's name, file and first line, so it is
-// the same in every process and for every user of this file, and a reused address cannot confuse it.
-// A *description* gives the host a key's name and file: see results/python/codes.py.
+// the same in every process and for every user of this file, and a reused address cannot confuse
+// it. A *description* gives the host a key's name and file: see results/python/codes.py.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

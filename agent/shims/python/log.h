@@ -8,7 +8,8 @@
 #define PYTHON_LOG_MAGIC 0x31676f6c79706370
 #define PYTHON_LANES 16
 #define PYTHON_LANE_BYTES (1 << 20)
-#define PYTHON_STACK_BYTES (192 << 10)  // OpenBLAS's kernels alone run under more than Linux's 64 KB.
+#define PYTHON_STACK_BYTES \
+    (192 << 10)  // OpenBLAS's kernels alone run under more than Linux's 64 KB.
 
 #ifdef __aarch64__
 enum { PYTHON_REGISTERS = 33, PYTHON_SP = 31, PYTHON_PC = 32 };

@@ -83,7 +83,8 @@ static uint64_t name_in_bases(const struct python_walker *walker, uint64_t code,
 // Returns whether the object is a class: whether its type is `type` or derives from that.
 static int is_class(const struct python_walker *walker, uint64_t object) {
     uint64_t type = fetch_word(walker, walker->interpreter.code_type + OBJECT_TYPE);
-    uint64_t bases = fetch_word(walker, fetch_word(walker, object + OBJECT_TYPE) + walker->layout->type_mro);
+    uint64_t bases =
+        fetch_word(walker, fetch_word(walker, object + OBJECT_TYPE) + walker->layout->type_mro);
     uint64_t count = fetch_word(walker, bases + OBJECT_SIZE);
     for (uint64_t i = 0; i < count && i < MOST_BASES; i++)
         if (fetch_word(walker, bases + walker->layout->tuple_items + 8 * i) == type) return 1;
@@ -100,7 +101,8 @@ static uint64_t cell_of_first_argument(const struct python_walker *walker, uint6
     const struct python_layout *layout = walker->layout;
     uint64_t code = fetch_word(walker, frame + layout->frame_code);
     uint64_t arguments = fetch_word(walker, code + layout->code_cell_arguments);
-    uint64_t count = fetch_word(walker, fetch_word(walker, code + layout->code_cells) + OBJECT_SIZE);
+    uint64_t count =
+        fetch_word(walker, fetch_word(walker, code + layout->code_cells) + OBJECT_SIZE);
     for (uint64_t i = 0; arguments && i < count && i < MOST_ATTRIBUTES; i++)
         if (!fetch_word(walker, arguments + 8 * i))
             return (uint32_t)fetch_word(walker, code + layout->code_local_count) + i;
@@ -108,7 +110,8 @@ static uint64_t cell_of_first_argument(const struct python_walker *walker, uint6
 }
 
 uint64_t python_first_argument(const struct python_walker *walker, uint64_t frame) {
-    uint64_t variables = frame + walker->layout->frame_locals, value = fetch_word(walker, variables);
+    uint64_t variables = frame + walker->layout->frame_locals,
+             value = fetch_word(walker, variables);
     // An argument moves into a cell if an inner function uses it.
     if (!value && walker->layout->code_cells)
         value = fetch_word(walker, variables + 8 * cell_of_first_argument(walker, frame));

@@ -5,7 +5,8 @@
 #include "frames.h"
 #include "layouts.h"
 
-static inline int fetch(const struct python_walker *walker, void *to, uint64_t address, size_t size) {
+static inline int fetch(const struct python_walker *walker, void *to, uint64_t address,
+                        size_t size) {
     if (address < 4096) return 0;
     if (walker->read) return walker->read(walker->context, to, address, size);
     memcpy(to, (const void *)(uintptr_t)address, size);
@@ -43,7 +44,8 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
     return hash ^ hash >> 29;
 }
 
-// Copies a `str` as UTF-8, and returns its size, or -1. A longer one than PYTHON_MAX_TEXT_BYTES is cut.
+// Copies a `str` as UTF-8, and returns its size, or -1. A longer one than PYTHON_MAX_TEXT_BYTES is
+// cut.
 int python_text(const struct python_walker *walker, uint64_t address, char *to);
 
 // Returns the line of the instruction at that byte offset, or 0 if it has none.

@@ -33,6 +33,7 @@ uint64_t class_of(int frame) {
 int walk_thread(unsigned tid) {
     struct python_thread threads[16];
     for (size_t count = python_threads(&walker, threads, 16); count--;)
-        if (threads[count].tid == tid) return python_walk(&walker, threads[count].state, frames, NULL, 512);
+        if (threads[count].tid == tid)
+            return python_walk(&walker, threads[count].state, frames, NULL, 512);
     return -1;
 }

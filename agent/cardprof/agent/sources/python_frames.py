@@ -49,7 +49,7 @@ class PythonFrames(Source, ProcessListener):
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
         mapping, mailbox = mapped.mapping, self.context.injection.mailbox
-        if name := interpreter.file_name(mapping):
+        if (name := interpreter.file_name(mapping)) and process not in self._timed:
             self._expected.setdefault(process, (name, mapping.time_ns))
         elif mailbox and mapping.kind == Mapping.MEMORY and not self._obstacle:
             is_log = mapping.path.startswith(PYTHON_LOG + mailbox.name.encode())

@@ -40,7 +40,8 @@ static size_t find_witnesses(const struct python_sample *sample, const struct py
                              struct witness *found) {
     uint8_t may_follow[FILTER_BITS / 8] = {0};
     for (size_t i = 0; i < sample->frame_count; i++)
-        for (uint64_t block = instructions[i] / 32; block <= (instructions[i] + LONGEST_INSTRUCTION) / 32; block++)
+        for (uint64_t block = instructions[i] / 32;
+             block <= (instructions[i] + LONGEST_INSTRUCTION) / 32; block++)
             may_follow[block % FILTER_BITS / 8] |= 1 << block % 8;
 
     uint64_t bottom = sample->registers[PYTHON_SP], interpreter = frames[0].stack_address;
@@ -62,7 +63,8 @@ static size_t find_witnesses(const struct python_sample *sample, const struct py
     }
     // A register that still holds it has not been saved, so any copy on the stack may be stale.
     for (unsigned number = 0; number < PYTHON_REGISTERS; number++)
-        if ((uint64_t)PRESERVED >> number & 1 && follows(sample->registers[number], instructions[0]))
+        if ((uint64_t)PRESERVED >> number & 1 &&
+            follows(sample->registers[number], instructions[0]))
             found[count++] = (struct witness){number, sample->registers[number]}, innermost++;
     return innermost ? count : 0;
 }
@@ -80,9 +82,11 @@ void remember_call(struct calls *calls, const struct python_sample *sample,
                    const struct python_frame *frames, const uint64_t *instructions,
                    const uint64_t *stack) {
     struct witness witnesses[MOST_WITNESSES];
-    size_t count = sample->frame_count ? find_witnesses(sample, frames, instructions, stack, witnesses) : 0;
+    size_t count =
+        sample->frame_count ? find_witnesses(sample, frames, instructions, stack, witnesses) : 0;
     if (!count) return;
-    size_t witness_bytes = count * sizeof *witnesses, frame_bytes = sample->frame_count * sizeof *frames;
+    size_t witness_bytes = count * sizeof *witnesses,
+           frame_bytes = sample->frame_count * sizeof *frames;
     uint64_t hash = hash_of(hash_of(0, witnesses, witness_bytes), frames, frame_bytes);
     struct call **oldest = calls->at;
     for (struct call **call = calls->at; call < calls->at + REMEMBERED_CALLS; call++) {
@@ -103,8 +107,9 @@ static int has_witnesses(const struct thread_copy *copy, const struct call *call
     for (size_t i = call->witness_count; i--;) {
         struct witness witness = call->witnesses[i];
         uint64_t index = (witness.address - bottom) / 8;
-        if (witness.address < PYTHON_REGISTERS ? word(copy->registers, witness.address) != witness.value
-                                               : index >= copy->stack_words || word(copy->stack, index) != witness.value)
+        if (witness.address < PYTHON_REGISTERS
+                ? word(copy->registers, witness.address) != witness.value
+                : index >= copy->stack_words || word(copy->stack, index) != witness.value)
             return 0;
     }
     return 1;
@@ -121,7 +126,8 @@ size_t frames_of_call(const struct calls *calls, const struct thread_copy *copy,
     size_t match_count = 0;
     for (size_t i = 0; i < REMEMBERED_CALLS; i++) {
         const struct call *call = calls->at[i];
-        if (!call || call->time_ns + LONGEST_MEMORY_NS < time_ns || !has_witnesses(copy, call)) continue;
+        if (!call || call->time_ns + LONGEST_MEMORY_NS < time_ns || !has_witnesses(copy, call))
+            continue;
         matches[match_count++] = call;
         if (!deepest || call->frame_count > deepest->frame_count) deepest = call;
     }
@@ -133,10 +139,12 @@ size_t frames_of_call(const struct calls *calls, const struct thread_copy *copy,
     for (size_t i = 0; i < match_count; i++) {
         const struct python_frame *other = frames_in(matches[i]);
         size_t size = matches[i]->frame_count, from_inside = 0, from_outside = 0;
-        while (from_outside < size && are_equal(&known[count - 1 - from_outside], &other[size - 1 - from_outside]))
+        while (from_outside < size &&
+               are_equal(&known[count - 1 - from_outside], &other[size - 1 - from_outside]))
             from_outside++;
         if (from_outside == size) continue;
-        while (from_inside < size - from_outside && are_equal(&known[from_inside], &other[from_inside]))
+        while (from_inside < size - from_outside &&
+               are_equal(&known[from_inside], &other[from_inside]))
             from_inside++;
         if (from_inside < inner) inner = from_inside;
         if (from_outside < outer) outer = from_outside;

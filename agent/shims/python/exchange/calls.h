@@ -26,7 +26,8 @@ void remember_call(struct calls *calls, const struct python_sample *sample,
                    const uint64_t *stack);
 
 // Writes the frames of the call that the thread is in, and returns their number, or 0 if it is in
-// none that is remembered. Where such calls differ in their callers, the key `gap` stands for those.
+// none that is remembered. Where such calls differ in their callers, the key `gap` stands for
+// those.
 size_t frames_of_call(const struct calls *calls, const struct thread_copy *copy, uint64_t time_ns,
                       uint64_t gap, struct python_frame *frames);
 

@@ -23,7 +23,8 @@ struct python_timer *timer_of(const struct exchange *exchange, uint32_t tid) {
 
 struct python_process *python_process_of(const struct exchange *exchange, uint32_t pid) {
     struct python_process *process = exchange->processes;
-    while (process && (process->pid != pid || process->ended_ns != UINT64_MAX)) process = process->next;
+    while (process && (process->pid != pid || process->ended_ns != UINT64_MAX))
+        process = process->next;
     return process;
 }
 
@@ -90,8 +91,9 @@ static void read_logs(void *context) {
 
 // Returns a new exchange, or NULL. Answers stand for the samples of the event with these ids, or
 // for all samples if there are no ids; but for none unless `takes_answers`.
-EXPORT struct exchange *cardprof_new_exchange(uint32_t task_field, uint32_t cpu_field, uint32_t chain_field,
-                                              int takes_answers, const uint64_t *ids, uint32_t id_count,
+EXPORT struct exchange *cardprof_new_exchange(uint32_t task_field, uint32_t cpu_field,
+                                              uint32_t chain_field, int takes_answers,
+                                              const uint64_t *ids, uint32_t id_count,
                                               int64_t clock_shift_ns) {
     struct exchange *exchange = calloc(1, sizeof *exchange);
     if (!exchange) return NULL;
@@ -118,8 +120,9 @@ EXPORT void cardprof_free_exchange(struct exchange *exchange) {
 // Fills in the hooks for one more filter. Returns 0 if memory ran out.
 EXPORT int cardprof_new_feed(struct exchange *exchange, struct filter_hooks *hooks) {
     struct feed *feed = malloc(sizeof *feed);
-    struct perf_event_mmap_page *page = mmap(NULL, FEED_HEADER_BYTES + FEED_BYTES, PROT_READ | PROT_WRITE,
-                                             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct perf_event_mmap_page *page =
+        mmap(NULL, FEED_HEADER_BYTES + FEED_BYTES, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!feed || page == MAP_FAILED) {
         free(feed);
         return 0;
@@ -136,13 +139,16 @@ EXPORT int cardprof_add_python_log(struct exchange *exchange, uint32_t pid, int 
     if (lseek(file, 0, SEEK_END) != sizeof(struct python_log)) return LOG_UNUSABLE;
     struct python_log *log = mmap(NULL, sizeof *log, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (log == MAP_FAILED) return LOG_UNUSABLE;
-    enum log_state state = log->magic != PYTHON_LOG_MAGIC ? LOG_UNUSABLE : log->is_known ? LOG_OPEN : LOG_UNKNOWN_INTERPRETER;
+    enum log_state state = log->magic != PYTHON_LOG_MAGIC ? LOG_UNUSABLE
+                           : log->is_known                ? LOG_OPEN
+                                                          : LOG_UNKNOWN_INTERPRETER;
     struct python_process *process = state == LOG_OPEN ? calloc(1, sizeof *process) : NULL;
     if (!process) {
         munmap(log, sizeof *log);
         return state == LOG_OPEN ? LOG_UNUSABLE : state;
     }
-    process->log = log, process->pid = pid, process->evaluator = log->evaluator, process->ended_ns = UINT64_MAX;
+    process->log = log, process->pid = pid, process->evaluator = log->evaluator,
+    process->ended_ns = UINT64_MAX;
     pthread_mutex_lock(&exchange->lock);
     process->next = exchange->processes, exchange->processes = process;
     __atomic_store_n(&log->is_armed, 1, __ATOMIC_SEQ_CST);
@@ -169,7 +175,8 @@ EXPORT int cardprof_end_python_log(struct exchange *exchange, uint32_t pid) {
 static int make_room_for(struct exchange *exchange, size_t descriptor) {
     size_t old = exchange->descriptor_bound;
     if (descriptor < old) return 1;
-    struct python_timer **table = realloc(exchange->by_descriptor, 2 * (descriptor + 1) * sizeof *table);
+    struct python_timer **table =
+        realloc(exchange->by_descriptor, 2 * (descriptor + 1) * sizeof *table);
     if (!table) return 0;
     exchange->by_descriptor = table, exchange->descriptor_bound = 2 * (descriptor + 1);
     memset(table + old, 0, (exchange->descriptor_bound - old) * sizeof *table);
@@ -177,7 +184,8 @@ static int make_room_for(struct exchange *exchange, size_t descriptor) {
 }
 
 // Takes over the descriptor of a thread's timer, which is disabled, and starts it.
-EXPORT void cardprof_add_timer(struct exchange *exchange, uint32_t pid, uint32_t tid, int descriptor) {
+EXPORT void cardprof_add_timer(struct exchange *exchange, uint32_t pid, uint32_t tid,
+                               int descriptor) {
     pthread_mutex_lock(&exchange->lock);
     struct python_process *process = python_process_of(exchange, pid);
     struct python_timer *timer = timer_of(exchange, tid);
@@ -185,8 +193,10 @@ EXPORT void cardprof_add_timer(struct exchange *exchange, uint32_t pid, uint32_t
     timer = process && make_room_for(exchange, descriptor) ? calloc(1, sizeof *timer) : NULL;
     if (timer) {
         struct python_timer **bucket = &exchange->by_tid[tid % THREAD_BUCKETS];
-        timer->next = *bucket, timer->process = process, timer->tid = tid, timer->descriptor = descriptor;
-        timer->started_ns = sample_time_ns(exchange), timer->ended_ns = UINT64_MAX, timer->is_paused = 1;
+        timer->next = *bucket, timer->process = process, timer->tid = tid,
+        timer->descriptor = descriptor;
+        timer->started_ns = sample_time_ns(exchange), timer->ended_ns = UINT64_MAX,
+        timer->is_paused = 1;
         *bucket = exchange->by_descriptor[descriptor] = timer;
         pause_timer(timer, process->is_stopped);
     } else {

@@ -1,4 +1,5 @@
-// The exchange: it puts the shim's samples in the place of as many of Linux's. It runs in the agent.
+// The exchange: it puts the shim's samples in the place of as many of Linux's. It runs in the
+// agent.
 //
 // A thread's timer ticks a little faster than the session's event. Each sample that Linux takes of
 // the thread in user mode is dropped, and one answer is kept for it; the spare answers are dropped.

@@ -30,7 +30,8 @@ static int feed_sample(struct feed *feed, const struct python_timer *timer,
     if (out.position + size - feed->page->data_tail > FEED_BYTES) return 0;
 
     uint64_t head[MOST_HEAD_WORDS + 1] = {0};  // With an empty call chain.
-    struct perf_event_header header = {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER | LONG_RECORD, size / 8};
+    struct perf_event_header header = {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER | LONG_RECORD,
+                                       size / 8};
     memcpy(head, &header, sizeof header);
     head[layout.task - 1] = sample->registers[PYTHON_PC];
     head[layout.task] = (uint64_t)timer->tid << 32 | timer->process->pid;
@@ -48,7 +49,8 @@ static int feed_sample(struct feed *feed, const struct python_timer *timer,
     return 1;
 }
 
-static void read_sample(struct feed *feed, struct python_process *process, const uint8_t *data, size_t size) {
+static void read_sample(struct feed *feed, struct python_process *process, const uint8_t *data,
+                        size_t size) {
     struct exchange *exchange = feed->exchange;
     struct python_sample *sample = (struct python_sample *)exchange->scratch;
     if (size < sizeof *sample) return;
@@ -56,16 +58,19 @@ static void read_sample(struct feed *feed, struct python_process *process, const
     size_t frame_bytes = (size_t)sample->frame_count * (sizeof(struct python_frame) + 8);
     if (sample->frame_count > PYTHON_MAX_FRAMES || sample->stack_size > PYTHON_STACK_BYTES ||
         !sample->stack_size || sample->stack_size % 8 ||
-        size != sizeof *sample + frame_bytes + sample->stack_size || sample->timer >= exchange->descriptor_bound)
+        size != sizeof *sample + frame_bytes + sample->stack_size ||
+        sample->timer >= exchange->descriptor_bound)
         return;
     struct python_timer *timer = exchange->by_descriptor[sample->timer];
     // A time in the future would hold up the filter's ring.
-    if (!timer || timer->process != process || sample->time_ns - timer->started_ns > sample_time_ns(exchange) - timer->started_ns)
+    if (!timer || timer->process != process ||
+        sample->time_ns - timer->started_ns > sample_time_ns(exchange) - timer->started_ns)
         return;
     memcpy(sample + 1, data + sizeof *sample, frame_bytes);
     const struct python_frame *frames = (const struct python_frame *)(sample + 1);
     const uint64_t *stack = (const uint64_t *)(data + sizeof *sample + frame_bytes);
-    remember_call(&timer->calls, sample, frames, (const uint64_t *)(frames + sample->frame_count), stack);
+    remember_call(&timer->calls, sample, frames, (const uint64_t *)(frames + sample->frame_count),
+                  stack);
     timer->answers++, timer->unanswered = 0;
     if (!process->is_stopped && process->ended_ns == UINT64_MAX) pause_timer(timer, 0);
     if (exchange->takes_answers) timer->waiting += feed_sample(feed, timer, sample, stack);
@@ -76,20 +81,24 @@ static void read_description(struct exchange *exchange, const uint8_t *data, siz
     if (size < sizeof header || exchange->description_bytes + size > MOST_DESCRIPTION_BYTES) return;
     uint8_t *copy = memcpy(exchange->descriptions + exchange->description_bytes, data, size);
     memcpy(&header, copy, sizeof header);
-    if (size == sizeof header + header.name_size + header.file_size) exchange->description_bytes += size;
+    if (size == sizeof header + header.name_size + header.file_size)
+        exchange->description_bytes += size;
 }
 
 void read_log(struct feed *feed, struct python_process *process) {
     for (int lane = 0; lane < PYTHON_LANES; lane++) {
         struct python_cursor *cursor = &process->log->cursors[lane];
-        uint64_t at = process->consumed[lane], end = __atomic_load_n(&cursor->written, __ATOMIC_ACQUIRE) / 8 * 8;
+        uint64_t at = process->consumed[lane],
+                 end = __atomic_load_n(&cursor->written, __ATOMIC_ACQUIRE) / 8 * 8;
         if (at == end) continue;
         while (end - at - 1 < PYTHON_LANE_BYTES) {
             const uint8_t *data = process->log->lanes[lane] + at % PYTHON_LANE_BYTES;
             struct python_record record = *(const volatile struct python_record *)data;
             if (record.size > PYTHON_LANE_BYTES - at % PYTHON_LANE_BYTES - sizeof record) break;
-            if (record.kind == PYTHON_SAMPLE) read_sample(feed, process, data + sizeof record, record.size);
-            if (record.kind == PYTHON_DESCRIPTION) read_description(feed->exchange, data + sizeof record, record.size);
+            if (record.kind == PYTHON_SAMPLE)
+                read_sample(feed, process, data + sizeof record, record.size);
+            if (record.kind == PYTHON_DESCRIPTION)
+                read_description(feed->exchange, data + sizeof record, record.size);
             at += sizeof record + (record.size + 7) / 8 * 8;
         }
         __atomic_store_n(&cursor->consumed, process->consumed[lane] = end, __ATOMIC_RELEASE);

@@ -12,7 +12,8 @@ static int is_exchanged(const struct exchange *exchange, const uint64_t *sample)
 }
 
 // Keeps an answer if a sample of Linux's has made room for it, and gives it that sample's weight.
-static uint64_t *amend_answer(struct exchange *exchange, struct words record, uint64_t *start, uint64_t *end) {
+static uint64_t *amend_answer(struct exchange *exchange, struct words record, uint64_t *start,
+                              uint64_t *end) {
     struct sample_layout layout = exchange->layout;
     struct python_timer *timer = timer_of(exchange, start[layout.task] >> 32);
     if (!timer) return start;
@@ -26,7 +27,8 @@ static uint64_t *amend_answer(struct exchange *exchange, struct words record, ui
     start[exchange->cpu_field] = cpu;
 
     uint64_t size = length_of(record);
-    uint64_t words = (word(record, size - 1) * sizeof(struct python_frame) + sizeof(struct python_trailer)) / 8;
+    uint64_t words =
+        (word(record, size - 1) * sizeof(struct python_frame) + sizeof(struct python_trailer)) / 8;
     for (uint64_t i = size - words; i < size; i++) *end++ = word(record, i);
     return end;
 }
@@ -35,7 +37,9 @@ static uint64_t *amend_answer(struct exchange *exchange, struct words record, ui
 static int is_replaced(struct python_timer *timer) {
     // A thread that has blocked the signal, or a library that has taken it, gets no more of them.
     if (++timer->unanswered > MOST_UNANSWERED + timer->waiting) pause_timer(timer, 1);
-    int credit = timer->is_paused ? 0 : timer->answers < 2 * MOST_OWED ? (timer->answers + 1) / 2 : MOST_OWED;
+    int credit = timer->is_paused                 ? 0
+                 : timer->answers < 2 * MOST_OWED ? (timer->answers + 1) / 2
+                                                  : MOST_OWED;
     return timer->owed < (int)timer->waiting + credit;
 }
 
@@ -43,15 +47,18 @@ static struct thread_copy copy_in(struct words record, struct sample_layout layo
     uint64_t fields = layout.chain + 1 + word(record, layout.chain);
     if (fields >= header_of(record).size / 8u || word(record, fields) != PERF_SAMPLE_REGS_ABI_64)
         return (struct thread_copy){0};
-    struct words registers = skipping(record, fields + 1), stack = skipping(registers, PYTHON_REGISTERS + 1);
+    struct words registers = skipping(record, fields + 1),
+                 stack = skipping(registers, PYTHON_REGISTERS + 1);
     uint64_t room = word(registers, PYTHON_REGISTERS) / 8;
     return (struct thread_copy){registers, stack, room ? word(stack, room) / 8 : 0};
 }
 
-static uint64_t *amend_sample_of_linux(struct exchange *exchange, struct words record, uint64_t *start, uint64_t *end) {
+static uint64_t *amend_sample_of_linux(struct exchange *exchange, struct words record,
+                                       uint64_t *start, uint64_t *end) {
     struct sample_layout layout = exchange->layout;
     struct python_timer *timer = timer_of(exchange, start[layout.task] >> 32);
-    struct python_process *process = timer ? timer->process : python_process_of(exchange, start[layout.task]);
+    struct python_process *process =
+        timer ? timer->process : python_process_of(exchange, start[layout.task]);
     uint64_t time_ns = start[layout.task + 1];
     if (!process || process->pid != (uint32_t)start[layout.task]) return end;
 
@@ -71,7 +78,8 @@ static uint64_t *amend_sample_of_linux(struct exchange *exchange, struct words r
     struct thread_copy copy = copy_in(record, layout);
     struct python_trailer trailer = {process->evaluator, 0};
     // Without recent answers, the remembered calls may all have other callers by now.
-    int is_answering = timer && !timer->is_paused && timer->unanswered <= timer->waiting + MOST_OWED;
+    int is_answering =
+        timer && !timer->is_paused && timer->unanswered <= timer->waiting + MOST_OWED;
     if (is_answering && copy.stack_words && gap != PYTHON_NO_SIGNAL)
         trailer.count = frames_of_call(&timer->calls, &copy, time_ns, gap, frames);
     if (!trailer.count) frames[trailer.count++] = (struct python_frame){.key = gap};
@@ -82,7 +90,8 @@ uint64_t *amend_sample(void *feed, struct words record, uint64_t *start, uint64_
     struct exchange *exchange = ((struct feed *)feed)->exchange;
     struct perf_event_header header;
     memcpy(&header, start, sizeof header);
-    size_t most_added = (PYTHON_MAX_FRAMES + 1) * sizeof(struct python_frame) + sizeof(struct python_trailer);
+    size_t most_added =
+        (PYTHON_MAX_FRAMES + 1) * sizeof(struct python_frame) + sizeof(struct python_trailer);
     int is_answer = header_of(record).misc & LONG_RECORD;
     if (header.size + most_added > UINT16_MAX) return is_answer ? start : end;
     pthread_mutex_lock(&exchange->lock);

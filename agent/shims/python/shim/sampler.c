@@ -16,8 +16,9 @@
 // checked. Beyond sound frames, a check of the last few samples will do.
 #define DOUBTFUL_READS 48
 #define TRUSTED_SAMPLES 64
-#define LARGEST_SAMPLE \
-    (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + PYTHON_STACK_BYTES)
+#define LARGEST_SAMPLE                                                                      \
+    (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + \
+     PYTHON_STACK_BYTES)
 
 extern void *__libc_stack_end;
 
@@ -76,7 +77,8 @@ static struct python_record *reserve(struct lane *lane, size_t size) {
     size_t left = PYTHON_LANE_BYTES - at;
     if (room_in(lane->number) < size + (left < size ? left : 0)) return NULL;
     if (left >= size) return (struct python_record *)(ring + at);
-    publish(lane, (struct python_record *)(ring + at), PYTHON_PADDING, left - sizeof(struct python_record));
+    publish(lane, (struct python_record *)(ring + at), PYTHON_PADDING,
+            left - sizeof(struct python_record));
     return (struct python_record *)ring;
 }
 

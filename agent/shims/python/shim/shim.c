@@ -22,7 +22,8 @@ static void open_log(void) {
         uint32_t is_known, is_armed, is_taken;
         struct python_evaluator evaluator;
     } header = {PYTHON_LOG_MAGIC, is_known, 0, is_signal_taken(), this_interpreter.evaluator};
-    _Static_assert(offsetof(__typeof__(header), evaluator) == offsetof(struct python_log, evaluator), "");
+    _Static_assert(
+        offsetof(__typeof__(header), evaluator) == offsetof(struct python_log, evaluator), "");
     size_t size = sizeof *python_log;
     if (shared_file_room(0, size, size))
         python_log = shared_file_post(session, name, size, &header, sizeof header);

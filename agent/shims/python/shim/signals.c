@@ -27,7 +27,8 @@ static void discard_pending(void) {
     siginfo_t info;
     sigemptyset(&set);
     sigaddset(&set, SAMPLE_SIGNAL);
-    if (syscall(SYS_rt_sigtimedwait, &set, &info, &(struct timespec){0}, 8) > 0 && info.si_code != POLL_IN)
+    if (syscall(SYS_rt_sigtimedwait, &set, &info, &(struct timespec){0}, 8) > 0 &&
+        info.si_code != POLL_IN)
         syscall(SYS_rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), SAMPLE_SIGNAL, &info);
 }
 
@@ -90,14 +91,16 @@ static int watched_sigwaitinfo(const sigset_t *set, siginfo_t *info) {
     return sigwaitinfo(set, info);
 }
 
-static int watched_sigtimedwait(const sigset_t *set, siginfo_t *info, const struct timespec *limit) {
+static int watched_sigtimedwait(const sigset_t *set, siginfo_t *info,
+                                const struct timespec *limit) {
     stop_if_in(set);
     return sigtimedwait(set, info, limit);
 }
 
 int claim_signal(void) {
     // Go insists on the alternate stack. Other signals wait, since their handlers may never return.
-    struct sigaction action = {.sa_sigaction = take_sample, .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+    struct sigaction action = {.sa_sigaction = take_sample,
+                               .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
     sigfillset(&action.sa_mask);
     is_installed = !sigaction(SAMPLE_SIGNAL, NULL, &original) && original.sa_handler == SIG_DFL &&
                    !sigaction(SAMPLE_SIGNAL, &action, NULL);

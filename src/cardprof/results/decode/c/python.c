@@ -24,20 +24,23 @@ static int read_trailer(const uint8_t *record, struct python_stack *python) {
     size_t end = header.size - sizeof trailer;
     memcpy(&trailer, record + end, sizeof trailer);
     if (trailer.count > PYTHON_MAX_FRAMES + 1 || trailer.count * sizeof *python->at > end) return 0;
-    python->evaluator = trailer.evaluator, python->count = trailer.count, python->at = python->room + 1;
-    memcpy(python->at, record + end - trailer.count * sizeof *python->at, trailer.count * sizeof *python->at);
+    python->evaluator = trailer.evaluator, python->count = trailer.count,
+    python->at = python->room + 1;
+    memcpy(python->at, record + end - trailer.count * sizeof *python->at,
+           trailer.count * sizeof *python->at);
     return python->count;
 }
 
 static int is_gap(const struct python_frame *frame) { return frame->key < PYTHON_FIRST_KEY; }
 
 // Gives every Python frame its stack address. Returns 0 if the thread was running no Python.
-static int place(const struct decoder *decoder, struct python_stack *python, const struct frame *frames,
-                 uint32_t count, int is_whole) {
+static int place(const struct decoder *decoder, struct python_stack *python,
+                 const struct frame *frames, uint32_t count, int is_whole) {
     uint64_t counters[MAX_FRAMES], tops[MAX_FRAMES];  // Of the evaluator's frames.
     uint32_t calls = 0, without_frames = 0;
     for (uint32_t i = 0; i < count; i++) {
-        if (frames[i].address - python->evaluator.start >= python->evaluator.size || !decoder->frame_tops[i])
+        if (frames[i].address - python->evaluator.start >= python->evaluator.size ||
+            !decoder->frame_tops[i])
             continue;
         uint64_t end = i + 1 < count ? decoder->frame_tops[i + 1] : 0;
         without_frames += end && end <= python->at[0].stack_address;
@@ -85,10 +88,12 @@ int merge_python_frames(struct decoder *decoder, const uint8_t *record, struct f
             while (end < python.count && python.at[end].stack_address < tops[caller]) end++;
         // Time in the evaluator itself is the Python function's own. Any other leaf stays.
         int is_hidden = i < natives && is_folded(decoder, frames[i]);
-        int stays_leaf = i == leaf && i < natives && !(is_hidden && end > next && !is_gap(&python.at[next]));
+        int stays_leaf =
+            i == leaf && i < natives && !(is_hidden && end > next && !is_gap(&python.at[next]));
         if (stays_leaf) merged[size++] = frames[i];
         for (; next < end; next++)
-            merged[size++] = (struct frame){python.at[next].key, (uint64_t)python.at[next].line << 32 | PYTHON_SPACE};
+            merged[size++] = (struct frame){python.at[next].key,
+                                            (uint64_t)python.at[next].line << 32 | PYTHON_SPACE};
         int is_entry = is_whole && i + 1 == natives;
         if (i < natives && !stays_leaf && (!is_hidden || is_entry)) merged[size++] = frames[i];
     }
