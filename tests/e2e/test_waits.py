@@ -92,7 +92,8 @@ def test_the_advice_names_the_line_that_kept_the_device_idle(idle):
     assert "which was mostly in producer" in finding["evidence"]
 
 
-def test_waits_have_stacks_for_an_ordinary_user_but_only_when_asked_for():
+@pytest.mark.slow
+def test_an_ordinary_user_gets_the_stacks_of_waits():
     with public_folder() as folder:
         cardprof, program = unprivileged(folder), compile_into(folder, NAPS, *FLAGS)
         result = cardprof.record("--waits", "--", program)
@@ -106,9 +107,13 @@ def test_waits_have_stacks_for_an_ordinary_user_but_only_when_asked_for():
         result = cardprof.record("--waits", "--", "sleep", "0.2")
         assert "blocked in clock_nanosleep" in result.notes("timeline")
 
-        result = cardprof.record("--", "sleep", "0.2")
-        assert result.rows("report", *WALL)[0]["function"] == "[waiting, stack not recorded]"
-        assert "1 thread (sleep) have no stacks. `record --waits`" in result.notes("report", *WALL)
+
+def test_waits_have_stacks_only_when_asked_for(cardprof):
+    result = cardprof.record("--", "sleep", "0.1")
+    assert "[waiting, stack not recorded]" in totals(result, *WALL)
+    assert "1 thread (sleep) have no stacks. `record --waits`" in result.notes("report", *WALL)
+    result = cardprof.record("--waits", "--", "sleep", "0.1")
+    assert totals(result, *WALL)["clock_nanosleep"] >= 100_000_000 - 1_000_000
 
 
 @pytest.mark.slow

@@ -3,47 +3,56 @@
 //
 // It looks at random times, so it cannot keep step with the program. Whether a wait is read then
 // depends on its length and its thread, but not on its stack. The host's estimates rely on that.
-#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "blocked.h"
 #include "clock.h"
-#include "due.h"
-#include "interpreters.h"
-#include "memory.h"
-#include "ring/filter.h"
+#include "reading.h"
 
 #define MEAN_INTERVAL_NS 4000000
-// Reads may take one part in so many of the time, and this much at once. Those of a thread that
-// calls a device's API are always made.
+// The reads of the favoured threads, and those of the others, may each take one part in so many of
+// the time, and this much at once.
 #define COST_RATIO 50
 #define BURST_NS 50000000
-#define MOST_TRIES 3
 #define MOST_FAVOURED 256
 #define MOST_REFUSED 1024
 #define OUTPUT_BYTES (8 << 20)  // Only pages that are written take memory.
-#define LARGEST_RECORD (64 << 10)
+
+struct favoured {
+    size_t count;
+    uint32_t tids[MOST_FAVOURED];
+};
+
+struct output {
+    size_t record_bytes, described_bytes;
+    uint8_t records[OUTPUT_BYTES], descriptions[DESCRIPTION_BYTES];
+};
+
+// What the reader shares with the agent's other threads. A program can make a read slow, and those
+// threads must not wait, so the lock is never held during one.
+struct mailbox {
+    pthread_mutex_t lock;
+    struct due due;                     // Threads to add to the reader's list.
+    struct interpreter *changes, **end;  // Oldest first. One without a version is a removal.
+    struct favoured favoured;
+    struct output *filling, *taken;
+    uint32_t refused[MOST_REFUSED];  // Pids.
+    size_t refused_count;
+};
 
 struct reader {
-    pthread_mutex_t lock;  // Guards all that follows the descriptor.
+    struct mailbox shared;
     pthread_t thread;
     int stop;
-    struct filter *filter;
     struct due due;
-    uint32_t favoured[MOST_FAVOURED], refused[MOST_REFUSED];  // Tids, and pids.
-    size_t favoured_count, refused_count;
-    int64_t allowance_ns;
+    struct favoured favoured;
+    int64_t allowances_ns[2];  // By whether a thread is favoured.
     uint64_t looked_ns;
     unsigned short random[3];
-    uint8_t *filling, *taken;
-    size_t filled_bytes;
-    uint64_t stack[MOST_COPIED_WORDS];
-    struct interpreters python;
-    uint8_t taken_descriptions[DESCRIPTION_BYTES];
+    struct reading reading;
 };
 
 // What cardprof_take_reads returns.
@@ -61,140 +70,87 @@ static int is_among(const uint32_t *numbers, size_t count, uint32_t number) {
     return 0;
 }
 
-static void note_refusal(struct reader *reader, uint32_t pid) {
-    if (reader->refused_count < MOST_REFUSED && !is_among(reader->refused, reader->refused_count, pid))
-        reader->refused[reader->refused_count++] = pid;
-}
-
-static uint32_t clamped(int64_t value) {
-    return value < 0 ? 0 : value > UINT32_MAX ? UINT32_MAX : value;
-}
-
-// Returns whether a wait for a futex is one for the GIL. That lies in Python's runtime structure,
-// and is the only thing there that is waited for with a timeout.
-static int is_global_lock(const struct interpreter *process, const struct blocked *thread) {
-    return thread->timeout_ns != NO_TIMEOUT &&
-           thread->arguments[0] - process->symbols.runtime < process->symbols.runtime_size;
-}
-
-// Starts the next record, which has no stack yet.
-static struct read_record *new_record(struct reader *reader, const struct due_thread *due,
-                                      uint64_t start_ns) {
-    struct read_record *record = (void *)(reader->filling + reader->filled_bytes);
-    uint64_t end_ns = now_ns();
-    *record = (struct read_record){
-        .header = {PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER | READ_SAMPLE, sizeof *record},
-        .pid = due->pid,
-        .tid = due->tid,
-        .end_ns = end_ns,
-        .duration_ns = clamped(end_ns - start_ns),
-    };
-    return record;
-}
-
-static void end_record(struct reader *reader, struct read_record *record,
-                       const struct interpreter *process, size_t frame_count) {
-    if (frame_count)
-        python_append_trailer(record, reader->python.frames, frame_count, process->symbols.evaluator);
-    reader->filled_bytes += record->header.size;
-}
-
-// Reads a thread that may be blocked, and writes its record if it is. `state` is its Python state.
-static enum finding read_blocked(struct reader *reader, const struct due_thread *due,
-                                 struct interpreter *process, uint64_t state) {
-    uint64_t start_ns = now_ns();
-    struct blocked thread = {.pid = due->pid, .tid = due->tid};
-    enum finding finding = find_call(&thread);
-    if (finding != FOUND_BLOCKED) return finding;
-    ssize_t size = read_memory(due->tid, thread.stack_pointer, reader->stack, sizeof reader->stack);
-    if (size < 0) return errno == EPERM ? FOUND_REFUSED : FOUND_GONE;
-    find_cause(&thread, due->state == STATE_BLOCKED ? start_ns - due->since_ns : 0);
-    size_t frame_count = state ? read_frames(&reader->python, process, due->tid, state) : 0;
-    if (process && thread.cause == CAUSE_LOCK && is_global_lock(process, &thread))
-        thread.cause = CAUSE_GIL;
-
-    struct read_record *record = new_record(reader, due, start_ns);
-    record->counter = thread.counter, record->cause = thread.cause;
-    record->deadline_us = clamped(thread.timeout_ns / 1000 - record->duration_ns / 1000);
-    uint64_t registers[] = {thread.stack_pointer, thread.counter};
-    record->header.size +=
-        cardprof_keep_stack(reader->filter, due->pid, 1ull << SP_REGISTER | 1ull << PC_REGISTER,
-                            registers, (uint8_t *)reader->stack, size, (uint8_t *)(record + 1));
-    end_record(reader, record, process, frame_count);
-    return FOUND_BLOCKED;
-}
-
-// Reads the Python frames of a thread that runs on meanwhile. A read that it spoilt is repeated.
-static void read_running(struct reader *reader, const struct due_thread *due,
-                         struct interpreter *process, uint64_t state) {
-    uint64_t start_ns = now_ns();
-    size_t count = 0;
-    for (int tries = 0; tries < MOST_TRIES; tries++) {
-        count = read_frames(&reader->python, process, due->tid, state);
-        if (!count || reader->python.frames[count - 1].key != PYTHON_UNREADABLE) break;
+static void take_mail(struct reader *reader) {
+    struct mailbox *shared = &reader->shared;
+    struct interpreters *python = &reader->reading.python;
+    pthread_mutex_lock(&shared->lock);
+    while (shared->due.count) add_due(&reader->due, shared->due.threads[--shared->due.count]);
+    shared->due.has_missed |= reader->due.has_missed, reader->due.has_missed = 0;
+    for (struct interpreter *change; (change = shared->changes);) {
+        shared->changes = change->next;
+        forget_interpreter(python, change->pid);
+        if (change->symbols.version)
+            change->next = python->first, python->first = change;
+        else
+            free(change);
     }
-    if (!count) return;
-    struct read_record *record = new_record(reader, due, start_ns);
-    record->cause = CAUSE_RUNNING;
-    memset(record + 1, 0, sizeof(struct sparse_stack));
-    record->header.size += sizeof(struct sparse_stack);
-    end_record(reader, record, process, count);
+    shared->end = &shared->changes;
+    reader->favoured = shared->favoured;
+    pthread_mutex_unlock(&shared->lock);
 }
 
-// Reads a thread, and marks it as done unless it is to be read again.
-static void read_thread(struct reader *reader, struct due_thread *due, struct interpreter *process) {
-    uint64_t state = 0;
-    if (process && !find_thread_state(&reader->python, process, due->tid, due->since_ns, &state)) return;
-    enum finding finding = FOUND_RUNNING;
-    if (due->state != STATE_RUNNABLE) finding = read_blocked(reader, due, process, state);
-    if (finding == FOUND_REFUSED) note_refusal(reader, due->pid);
-    due->state = STATE_DONE;
-    if (finding == FOUND_RUNNING && state && process->is_read_running) {
-        read_running(reader, due, process, state);
-        due->state = STATE_RUNNABLE;
+// Hands on the outcome of a read. The host finds a wait whose record had no room as not read.
+static void post(struct reader *reader, uint32_t pid, int was_allowed) {
+    struct mailbox *shared = &reader->shared;
+    struct reading *reading = &reader->reading;
+    size_t described_bytes = reading->python.described_bytes;
+    pthread_mutex_lock(&shared->lock);
+    struct output *out = shared->filling;
+    if (described_bytes <= DESCRIPTION_BYTES - out->described_bytes) {
+        memcpy(out->descriptions + out->described_bytes, reading->python.descriptions, described_bytes);
+        out->described_bytes += described_bytes, reading->python.described_bytes = 0;
     }
+    if (reading->record_bytes <= OUTPUT_BYTES - out->record_bytes) {
+        memcpy(out->records + out->record_bytes, reading->record, reading->record_bytes);
+        out->record_bytes += reading->record_bytes;
+    }
+    if (!was_allowed && shared->refused_count < MOST_REFUSED &&
+        !is_among(shared->refused, shared->refused_count, pid))
+        shared->refused[shared->refused_count++] = pid;
+    pthread_mutex_unlock(&shared->lock);
 }
 
 // Reads the threads that are due. It starts at a random one, since it may not get to all.
 static void look(struct reader *reader) {
     struct due *due = &reader->due;
+    take_mail(reader);
     update_due(due);
     uint64_t time_ns = now_ns();
-    reader->allowance_ns += (time_ns - reader->looked_ns) / COST_RATIO;
-    if (reader->allowance_ns > BURST_NS) reader->allowance_ns = BURST_NS;
+    for (int64_t *left_ns = reader->allowances_ns; left_ns < reader->allowances_ns + 2; left_ns++)
+        if ((*left_ns += (time_ns - reader->looked_ns) / COST_RATIO) > BURST_NS) *left_ns = BURST_NS;
     reader->looked_ns = time_ns;
     size_t first = nrand48(reader->random);
-    for (size_t i = 0; i < due->count && reader->filled_bytes + LARGEST_RECORD <= OUTPUT_BYTES; i++) {
+    for (size_t i = 0; i < due->count; i++) {
         struct due_thread *thread = &due->threads[(first + i) % due->count];
-        int is_favoured = is_among(reader->favoured, reader->favoured_count, thread->tid);
-        if (!is_favoured && reader->allowance_ns <= 0) continue;
-        struct interpreter *process = interpreter_of(&reader->python, thread->pid);
+        int is_favoured = is_among(reader->favoured.tids, reader->favoured.count, thread->tid);
+        if (reader->allowances_ns[is_favoured] <= 0) continue;
+        struct interpreter *process = interpreter_of(&reader->reading.python, thread->pid);
         if (thread->state == STATE_RUNNABLE && !(process && process->is_read_running)) {
             thread->state = STATE_DONE;
             continue;
         }
         uint64_t used_ns = time_on(CLOCK_THREAD_CPUTIME_ID);
-        read_thread(reader, thread, process);
-        if (!is_favoured) reader->allowance_ns -= time_on(CLOCK_THREAD_CPUTIME_ID) - used_ns;
+        post(reader, thread->pid, read_thread(&reader->reading, thread, process));
+        reader->allowances_ns[is_favoured] -= time_on(CLOCK_THREAD_CPUTIME_ID) - used_ns;
     }
 }
 
 static void *run(void *argument) {
     struct reader *reader = argument;
     for (;;) {
-        pthread_mutex_lock(&reader->lock);
         look(reader);
         struct timespec pause = {0, MEAN_INTERVAL_NS * (0.25 + 1.5 * erand48(reader->random))};
-        pthread_mutex_unlock(&reader->lock);
         if (ppoll(&(struct pollfd){reader->stop, POLLIN, 0}, 1, &pause, NULL) > 0) return NULL;
     }
 }
 
 static void release(struct reader *reader) {
+    struct interpreters *python = &reader->reading.python;
     if (reader->stop >= 0) close(reader->stop);
-    while (reader->python.first) forget_interpreter(&reader->python, reader->python.first->pid);
-    free(reader->due.rings), free(reader->due.threads), free(reader->filling), free(reader->taken);
-    free(reader);
+    take_mail(reader);
+    while (python->first) forget_interpreter(python, python->first->pid);
+    free(reader->shared.due.threads), free(reader->shared.filling), free(reader->shared.taken);
+    free(reader->due.rings), free(reader->due.threads), free(reader);
 }
 
 // Starts a reader, or returns NULL. `switches` lists the first page of each of those rings. They
@@ -203,14 +159,16 @@ EXPORT struct reader *cardprof_new_reader(void *const *switches, size_t count, s
                                           int64_t shift_ns) {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader) return NULL;
-    pthread_mutex_init(&reader->lock, NULL);
+    struct mailbox *shared = &reader->shared;
+    pthread_mutex_init(&shared->lock, NULL);
+    shared->end = &shared->changes;
+    shared->filling = calloc(1, sizeof(struct output)), shared->taken = calloc(1, sizeof(struct output));
     reader->stop = eventfd(0, EFD_CLOEXEC);
-    reader->filter = filter, clock_shift_ns = shift_ns;
-    reader->filling = malloc(OUTPUT_BYTES), reader->taken = malloc(OUTPUT_BYTES);
+    reader->reading.filter = filter, clock_shift_ns = shift_ns;
     reader->due.rings = calloc(count, sizeof *reader->due.rings);
-    reader->looked_ns = now_ns(), reader->allowance_ns = BURST_NS;
+    reader->looked_ns = now_ns(), reader->allowances_ns[0] = reader->allowances_ns[1] = BURST_NS;
     memcpy(reader->random, &reader->looked_ns, sizeof reader->random);
-    if (reader->stop >= 0 && reader->filling && reader->taken && reader->due.rings) {
+    if (reader->stop >= 0 && shared->filling && shared->taken && reader->due.rings) {
         for (size_t i = 0; i < count; i++) {
             reader->due.rings[i] = ring_at(switches[i]);
             reader->due.rings[i].position = head_of(&reader->due.rings[i]);
@@ -228,47 +186,46 @@ EXPORT void cardprof_free_reader(struct reader *reader) {
     release(reader);
 }
 
-// Makes threads due whose latest switch the reader has not seen.
+// Makes threads due whose latest switch the reader may not have seen.
 EXPORT void cardprof_read_threads(struct reader *reader, uint32_t pid, const uint32_t *tids,
                                   size_t count) {
-    pthread_mutex_lock(&reader->lock);
+    uint64_t time_ns = now_ns();
+    pthread_mutex_lock(&reader->shared.lock);
     for (size_t i = 0; i < count; i++)
-        add_due(&reader->due, (struct due_thread){0, pid, tids[i], STATE_UNKNOWN});
-    pthread_mutex_unlock(&reader->lock);
+        add_due(&reader->shared.due, (struct due_thread){time_ns, pid, tids[i], STATE_UNKNOWN});
+    pthread_mutex_unlock(&reader->shared.lock);
 }
 
 // Tells the reader of a process's CPython. If `symbols` is NULL, the process no longer has one.
 EXPORT void cardprof_set_interpreter(struct reader *reader, uint32_t pid,
                                      const struct python_interpreter *symbols, int has_own_tids,
                                      int is_read_running) {
-    pthread_mutex_lock(&reader->lock);
-    forget_interpreter(&reader->python, pid);
-    struct interpreter *process = symbols ? malloc(sizeof *process) : NULL;
-    if (process) {
-        *process = (struct interpreter){.next = reader->python.first, .pid = pid, .symbols = *symbols,
-                                        .has_own_tids = has_own_tids, .is_read_running = is_read_running};
-        reader->python.first = process;
-    }
-    pthread_mutex_unlock(&reader->lock);
+    struct interpreter *change = calloc(1, sizeof *change);
+    if (!change) return;
+    change->pid = pid, change->has_own_tids = has_own_tids, change->is_read_running = is_read_running;
+    if (symbols) change->symbols = *symbols;
+    pthread_mutex_lock(&reader->shared.lock);
+    *reader->shared.end = change, reader->shared.end = &change->next;
+    pthread_mutex_unlock(&reader->shared.lock);
 }
 
-// Replaces the list of threads that are read at any cost.
+// Replaces the list of threads whose reads do not compete with those of the others.
 EXPORT void cardprof_favour_threads(struct reader *reader, const uint32_t *tids, size_t count) {
-    pthread_mutex_lock(&reader->lock);
-    reader->favoured_count = count < MOST_FAVOURED ? count : MOST_FAVOURED;
-    memcpy(reader->favoured, tids, reader->favoured_count * sizeof *tids);
-    pthread_mutex_unlock(&reader->lock);
+    struct favoured *favoured = &reader->shared.favoured;
+    pthread_mutex_lock(&reader->shared.lock);
+    favoured->count = count < MOST_FAVOURED ? count : MOST_FAVOURED;
+    memcpy(favoured->tids, tids, favoured->count * sizeof *tids);
+    pthread_mutex_unlock(&reader->shared.lock);
 }
 
 // Hands over the records so far, which stay valid until the next call.
 EXPORT void cardprof_take_reads(struct reader *reader, struct reads *reads) {
-    pthread_mutex_lock(&reader->lock);
-    uint8_t *full = reader->filling;
-    memcpy(reader->taken_descriptions, reader->python.descriptions, reader->python.described_bytes);
-    *reads = (struct reads){full, reader->taken_descriptions, reader->refused, reader->filled_bytes,
-                            reader->python.described_bytes, reader->refused_count,
-                            reader->due.has_missed};
-    reader->filling = reader->taken, reader->taken = full;
-    reader->filled_bytes = reader->python.described_bytes = reader->due.has_missed = 0;
-    pthread_mutex_unlock(&reader->lock);
+    struct mailbox *shared = &reader->shared;
+    pthread_mutex_lock(&shared->lock);
+    struct output *full = shared->filling;
+    *reads = (struct reads){full->records, full->descriptions, shared->refused, full->record_bytes,
+                            full->described_bytes, shared->refused_count, shared->due.has_missed};
+    shared->filling = shared->taken, shared->taken = full;
+    shared->filling->record_bytes = shared->filling->described_bytes = shared->due.has_missed = 0;
+    pthread_mutex_unlock(&shared->lock);
 }

@@ -13,6 +13,7 @@ from cardprof.agent.python import interpreter
 from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.agent.waits.reader import Reader
 from cardprof.common import chunks, sample_clock
+from cardprof.common.errors import CardprofError
 from cardprof.common.side_band import Mapped
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Chunk, Record, WaitReading
@@ -95,11 +96,14 @@ class Waits(Source, ProcessListener):
     def _begin(self) -> None:
         events = self.context.events
         self._reading.since_ns = sample_clock.now_ns()
-        if not (filters := events.filters):
-            filters = [
-                self._resources.enter_context(closing(Filter([], events.side_band_rings, 0)))
-            ]
-        self._reader = Reader(events.switch_rings, filters[0])
+        try:
+            stack_filter = next(iter(events.filters), None) or self._resources.enter_context(
+                closing(Filter([], events.side_band_rings, 0))
+            )
+            self._reader = Reader(events.switch_rings, stack_filter)
+        except CardprofError as error:  # The rest of the recording is still good.
+            self.context.journal.note(f"Waits have no stacks: {error}.")
+            return
         self._resources.callback(self._reader.close)
         self._unsearched.update(self._processes)
         self._has_missed = True

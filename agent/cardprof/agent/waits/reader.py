@@ -9,6 +9,7 @@ from cardprof.agent.perf.filter import Filter
 from cardprof.agent.perf.ring import Ring
 from cardprof.agent.python.interpreter import Interpreter
 from cardprof.common import sample_clock
+from cardprof.common.errors import CardprofError
 from cardprof.common.native import native_path
 
 
@@ -55,14 +56,14 @@ class Reader:
             pages, len(pages), stack_filter.handle, sample_clock.OWN_SHIFT_NS
         )
         if not self._handle:
-            raise OSError("no thread could be started to read the stacks of waits")
+            raise CardprofError("the agent cannot start a thread to read them; raise its limits")
 
     def read_threads(self, pid: int, tids: Collection[int]) -> None:
         """Has these threads read, which may have been waiting since before the reader knew."""
         _library.cardprof_read_threads(self._handle, pid, (c_uint32 * len(tids))(*tids), len(tids))
 
     def favour(self, tids: Collection[int]) -> None:
-        """Has these threads read even when the reader has used up its share of a CPU."""
+        """Gives these threads a share of the reader's time that the others cannot use up."""
         _library.cardprof_favour_threads(self._handle, (c_uint32 * len(tids))(*tids), len(tids))
 
     def set_interpreter(
