@@ -69,6 +69,14 @@ def itt(compile_c):
     return ["--", compile_c("itt_client.c", *flags), "annotations"]
 
 
+def waits(_):
+    return ["--waits", "--", "sleep", "0.3"]
+
+
+def slept(result):
+    assert "nanosleep" in result.rows(*WALL_TIME)[0]["function"]
+
+
 def split_by(key, *selection):
     return lambda result: assert_three_to_one(result.by(key, *selection), within=0.06)
 
@@ -93,10 +101,12 @@ def found_the_memory_bound_kernel(result):
 
 ANNOTATE = ("annotate", "heavy")
 DEVICE_TIME = ("report", "--event", "device-time", "--top-down")
+DEVICE_IDLE, WALL_TIME = (("report", "--event", event) for event in ("device-idle", "wall-time"))
 KINDS = {
     "samples": Kind(samples, split_by("function"), (ANNOTATE,)),
     "JIT code": Kind(jit_code, split_by("function", "--module", "[Dynamic]"), (ANNOTATE,)),
-    "OpenCL": Kind(opencl, launched_from_main, (DEVICE_TIME,)),
+    "OpenCL": Kind(opencl, launched_from_main, (DEVICE_TIME, DEVICE_IDLE)),
+    "waits": Kind(waits, slept, (WALL_TIME,)),
     "ITT": Kind(itt, split_by("task")),
     "GPU samples": Kind(
         lambda _: CAPTURES / "pair",

@@ -85,7 +85,8 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 @click.option(
     "--waits",
     is_flag=True,
-    help="Record a thread's call stack each time it leaves its CPU, to show where it waits.",
+    help="Record the stacks in which threads wait, for `--event wall-time`. Without it, that "
+    "begins when the program first calls a device's API.",
 )
 @click.option(
     "-F",

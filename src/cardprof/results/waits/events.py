@@ -12,14 +12,14 @@ from cardprof.common.wait_causes import Cause
 from cardprof.results.index.derived import Stretches
 from cardprof.results.index.index import Index
 from cardprof.results.index.summary import DerivedEvent, Thread
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Columns, Trace
 from cardprof.results.waits import notes, store
 from cardprof.results.waits.activity import NEVER_NS, READ, Activity, Recorded
 from cardprof.results.waits.branches import Branches
 from cardprof.results.waits.charges import Wanted, charge
 from cardprof.results.waits.device_idle import device_idle
-from cardprof.results.waits.intervals import Intervals
+from cardprof.results.waits.intervals import NONE, Intervals, holding
 from cardprof.results.waits.marks import Mark
 from cardprof.results.waits.segments import LIFE
 
@@ -62,6 +62,16 @@ def _device_idle(
     commands, threads = trace.table("commands"), trace.lists.threads
     tids = _tids(threads, commands["thread"])
     times, nodes, ended_by = device_idle(activity, branches, commands, tids)
+    # A worker's launches continue the stack of the call that it works for, so its samples do too.
+    handovers = trace.table("handovers")
+    for worker in groups(handovers["thread"]):
+        is_its = commands["thread"][ended_by] == handovers["thread"][worker[0]]
+        its = np.flatnonzero(is_its & np.isin(nodes, activity.sample_nodes))
+        during = holding(
+            Intervals(handovers["start"], handovers["end"]).take(worker), times.starts[its]
+        )
+        its, callers = its[during != NONE], handovers["node"][worker[during[during != NONE]]]
+        nodes[its] = branches.grafted(callers, nodes[its])
     # Once its command is enqueued, a gap stays in the task in which that was done.
     moments = np.minimum(times.starts, commands["enqueued"][ended_by])
     rows = Stretches(times.starts, times.lengths, nodes, commands["thread"][ended_by], moments)
