@@ -56,11 +56,11 @@ def test_self_and_total_shares_count_a_recursion_once(result):
 def test_the_trees(result):
     def tree(*arguments):
         rows = result.rows("report", "--min-share", 10, *arguments)
-        top = next(n for n, row in enumerate(rows) if row["function"] == "main")
+        top = next(n for n, row in enumerate(rows) if row["function"] in ("main", "shared"))
         return [
             (r["depth"] - rows[top]["depth"], r["function"], near(r["total_share"]))
             for r in rows[top:]
-            if r["module"] == "program"
+            if r["module"] == "program" and r["function"] != "_start"
         ]
 
     rights = [(depth, "right", 0.4) for depth in range(1, 5)]

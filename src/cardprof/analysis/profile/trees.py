@@ -1,6 +1,6 @@
 """Call trees: from the outermost callers down, or from one function up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,14 @@ from cardprof.analysis.profile.hotspots import measures_of
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import Array, compact
-from cardprof.analysis.select.selection import Selected, Selection, matches, no_match, select
+from cardprof.analysis.select.selection import (
+    Matcher,
+    Selected,
+    Selection,
+    matcher,
+    no_match,
+    select,
+)
 from cardprof.analysis.sums.stacks import Stacks, fold
 from cardprof.analysis.table import Row, Table
 from cardprof.common.errors import CardprofError
@@ -98,6 +105,12 @@ def _thinned(table: Table, step: int) -> Table:
     return table
 
 
+def _matcher(function: str | Values, known: Iterable[Values | None]) -> Matcher:
+    if isinstance(function, str):
+        return matcher("function", [function], known)
+    return lambda values: values == function
+
+
 def callers(
     result: Result,
     selection: Selection,
@@ -110,14 +123,9 @@ def callers(
     Each row's shares are of the function's own time, as reached through that caller. `function` is
     a pattern, or one function's module, name and where.
     """
-
-    def is_it(values: Values | None) -> bool:
-        if isinstance(function, str):
-            return matches("function", values, [function])
-        return values == function
-
     selected = select(result, selection)
     folded, step = _of_all_cards(selected, ["function"], selection.inline, most_rows)
+    is_it = _matcher(function, folded.labels)
     is_wanted = np.array(list(map(is_it, folded.labels)), bool)
     if not is_wanted.any():  # It may still be in stacks that are not selected.
         labelled = (keys.label(s.card, ["function"], selection.inline) for s in selected.cards)
