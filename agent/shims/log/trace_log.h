@@ -87,6 +87,7 @@ enum part_type {
     PART_OPTIONS,
     PART_LOG,
     PART_KERNELS,
+    PART_MULTIPLE,  // After the build. name: a kernel. detail: its preferred work-group multiple.
 };
 
 struct trace_event {

@@ -43,24 +43,37 @@ static const struct shape {
 
 int is_command(enum call_number number) { return shapes[number].purpose; }
 
-SELDOM static struct note note_kernel(word kernel) {
+static void log_preferred_multiple(const struct call *call, struct note kernel) {
+    word device = 0;
+    size_t multiple = 0;
+    if (ASK_FOR(clGetCommandQueueInfo, device, call->a[0], OCL_QUEUE_DEVICE) ||
+        ASK_FOR(clGetKernelWorkGroupInfo, multiple, call->a[1], device,
+                OCL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE))
+        return;
+    trace_event((struct trace_event){EVENT_PROGRAM, PART_MULTIPLE, 0, kernel.first, call->end_ns,
+                                     kernel.second, multiple, 0});
+}
+
+SELDOM static struct note note_kernel(const struct call *call) {
+    word kernel = call->a[1];
     size_t size;
     char *name = ask_whole(AT_clGetKernelInfo, kernel, 0, OCL_KERNEL_FUNCTION_NAME, &size);
     struct note note = {name_id(name), 0};
     free(name);
     ASK_FOR(clGetKernelInfo, note.second, kernel, OCL_KERNEL_PROGRAM);
+    log_preferred_multiple(call, note);
     objects_lock();
     object_put(OBJECT_KERNEL, kernel, note);
     objects_unlock();
     return note;
 }
 
-static struct note kernel_name_and_program(word kernel) {
+static struct note kernel_name_and_program(const struct call *call) {
     objects_lock();
-    struct note *known = object_find(OBJECT_KERNEL, kernel),
+    struct note *known = object_find(OBJECT_KERNEL, call->a[1]),
                 note = known ? *known : (struct note){0, 0};
     objects_unlock();
-    return known ? note : note_kernel(kernel);
+    return known ? note : note_kernel(call);
 }
 
 // The next kernel may get the same handle.
@@ -74,7 +87,7 @@ void release_kernel(struct call *call) {
 static void describe_kernel(const struct call *call, struct trace_command *command) {
     command->dimensions = command->size[0] = 1;
     if (call->number == AT_clEnqueueNativeKernel) return;
-    struct note kernel = kernel_name_and_program(call->a[1]);
+    struct note kernel = kernel_name_and_program(call);
     command->name = kernel.first, command->program = kernel.second;
     if (call->number == AT_clEnqueueTask) return;
     const size_t *global = (const size_t *)call->a[4], *local = (const size_t *)call->a[5];

@@ -15,10 +15,14 @@ from cardprof.symbols.naming.demangle import kernel_name
 
 
 def builds(context: Context, events: Array, tids: Array) -> Iterator[tuple[int, Build]]:
-    """Yields each build with its program's handle, in order of time."""
+    """Yields each build with its program's handle, in order of time.
+
+    A build's preferred multiples are filled in after it was yielded, as its launches tell them.
+    """
     rows = np.flatnonzero((events["kind"] == Kind.PROGRAM) | (events["kind"] == Kind.BUILD))
     rows = rows[np.argsort(events["time"][rows], kind="stable")]
     drafts: dict[int, Build] = defaultdict(_empty)
+    latest: dict[int, Build] = {}
     for event, tid in zip(events[rows].tolist(), tids[rows].tolist(), strict=True):
         kind, part, _, content, time_ns, program, detail, duration_us = event
         if kind == Kind.BUILD:
@@ -30,9 +34,14 @@ def builds(context: Context, events: Array, tids: Array) -> Iterator[tuple[int, 
             draft.call, draft.thread = context.log.text(content), context.thread(tid)
             draft.start_ns, draft.duration_ns = max(time_ns - duration_ns, 0), duration_ns
             draft.status = detail
+            latest[program] = draft
             yield program, draft
         elif part == Part.NEW:
             drafts[program] = _empty()
+            latest.pop(program, None)
+        elif part == Part.MULTIPLE:
+            if program in latest and (name := context.log.content(content)):
+                latest[program].preferred_multiples[kernel_name(name)] = detail
         else:
             _add(context.log, drafts[program], part, content, detail)
 

@@ -121,6 +121,7 @@ class Part(enum.IntEnum):
     OPTIONS = 5
     LOG = 6
     KERNELS = 7
+    MULTIPLE = 8
 
 
 class Purpose(enum.IntEnum):

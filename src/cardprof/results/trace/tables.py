@@ -65,6 +65,8 @@ class Build(Struct):
     includes: dict[str, str] = {}  # By path.
     il: str = ""
     binaries: list[str] = []
+    # By launched kernel: what the runtime would like its local size to be a multiple of.
+    preferred_multiples: dict[str, int] = {}
 
 
 class Lists(Struct):
