@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from cardprof.analysis.profile import trees
 from cardprof.analysis.profile.hotspots import hotspots
-from cardprof.analysis.select.keys import CODE_KEYS
+from cardprof.analysis.select.keys import CODE_KEYS, GROUPINGS
 from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import options
 from cardprof.queries.request import ProfileRequest
 from cardprof.results.result import Result
+
+_GROUPING_HELP = (
+    "The default is function. user_line is the line of your own code that the time was spent under."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +26,7 @@ class Hotspots(ProfileRequest):
     text_defaults = (("top", DEFAULT_ROWS),)
     ignores = ("min_share",)
 
-    group_by: tuple[str, ...] = options.keys()
+    group_by: tuple[str, ...] = options.keys(GROUPINGS, help=_GROUPING_HELP)
     sort: str = options.choice(
         ("self", "total"),
         "self",
@@ -65,7 +69,7 @@ class _Tree(ProfileRequest):
 class TopDown(_Tree):
     """Show the call tree, from the outermost callers down."""
 
-    group_by: tuple[str, ...] = options.keys()
+    group_by: tuple[str, ...] = options.keys(GROUPINGS, help=_GROUPING_HELP)
 
     def table(self, result: Result) -> Table:
         keys = self.group_by if CODE_KEYS.keys() & self.group_by else (*self.group_by, "function")

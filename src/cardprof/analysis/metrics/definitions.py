@@ -129,7 +129,7 @@ class _Reader:
 
     def _metric(self, name: str, value: object, events: list[str]) -> Analysis.Metric:
         where = ("metrics", name)
-        if name in _ROW_KEYS or name in (column.key for column in keys.columns_of(keys.KEYS)):
+        if name in _ROW_KEYS or name in (column.key for column in keys.columns_of(keys.GROUPINGS)):
             raise self._file.error(where, f"every report has a column {name}; choose another name")
         value = {"formula": value} if isinstance(value, str) else value
         metric = typed(self._file, value, _Metric, where)

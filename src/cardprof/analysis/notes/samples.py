@@ -7,6 +7,7 @@ from cardprof.analysis.notes.names import missing_line_notes, naming_note
 from cardprof.analysis.notes.wording import for_each_card, was_or_were
 from cardprof.analysis.profile import derived_notes
 from cardprof.analysis.profile.unnamed import unnamed
+from cardprof.analysis.select.keys import USER_LINE
 from cardprof.analysis.select.selection import Selected, Selection, event_names
 from cardprof.analysis.sums.sums import sums
 from cardprof.analysis.table import percent
@@ -19,6 +20,10 @@ def noun_of(selected: Selected) -> str:
     return selected.derived.noun if selected.derived else "sample"
 
 
+_USER_LINE = (
+    "Your line is the innermost frame of a stack that is not in an installed package, the standard "
+    "library or a system library. A stack that has none gets its innermost line of a package."
+)
 _CUT_STACK_HINTS = {  # By the call graph.
     "sparse": "the usual causes are a stack of over 64 KB, a missing binary, code without unwind "
     "tables, and an event too frequent for copies of the stack",
@@ -36,11 +41,15 @@ def sample_notes(
     others = [name for name in event_names(result) if name != selected.event]
     scope = "Shares are of the selected" if selection.is_partial else "Shares are of all"
     choice = f" --event chooses {', '.join(others)}." if others else ""
+    if USER_LINE in keys:
+        notes.append(_USER_LINE)
     if selected.derived:
         notes += [
             f"{scope} {derived_notes.amount(selected)}.{choice}",
             *derived_notes.of_event(selected),
         ]
+        if selected.count and list(keys) == ["function"]:
+            notes.append(f"--group-by {USER_LINE} gives the lines of your code that caused it.")
         if selection.inline or "line" in keys:
             by_module = (sums(samples, ["module"], totals=True) for samples in selected.cards)
             modules = {values[0] for summed in by_module for values, *_ in summed.entries()}

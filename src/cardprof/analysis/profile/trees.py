@@ -166,7 +166,7 @@ def _table(
     group_by: Sequence[str],
     least: float,
 ) -> Table:
-    outer = keys.columns_of([key for key in group_by if key in keys.SAMPLE_KEYS])
+    outer = keys.columns_of([key for key in group_by if key in keys.SAMPLE_GROUPINGS])
     inner = keys.columns_of([key for key in group_by if key in keys.CODE_KEYS])
     cut = tuple(
         CUT_STACK if c.key in ("function", "category", "file", "module") else None for c in inner

@@ -98,10 +98,39 @@ CODE_KEYS = {
 }
 KEYS = (*SAMPLE_KEYS, *CODE_KEYS)
 
+USER_LINE, NO_USER_CODE = "user_line", "[no user code]"
+
+
+def _user_lines(card: Card) -> tuple[NDArray[Any], list[Values]]:
+    # Imported only now, because it builds on this module and few reports need it.
+    from cardprof.analysis.select.user_frames import user_frames
+
+    numbers, frames = user_frames(card, card.index.columns["node"])
+    return numbers, [
+        (frame.function.name, frame.source.file or None, frame.source.line or None)
+        if frame
+        else (NO_USER_CODE, None, None)
+        for frame in frames
+    ]
+
+
+# The properties of a sample that `report` groups by. The last is no filter.
+SAMPLE_GROUPINGS = SAMPLE_KEYS | {
+    USER_LINE: SampleKey(
+        (
+            Column("user_function", "Your function"),
+            Column("user_file", "Your file"),
+            Column("user_line", "Your line", Unit.NUMBER),
+        ),
+        _user_lines,
+    )
+}
+GROUPINGS = (*KEYS, USER_LINE)
+
 
 def columns_of(keys: Sequence[str]) -> list[Column]:
     """Returns the columns that show these keys. Two keys may have a column in common."""
-    return [column for key in keys for column in (SAMPLE_KEYS.get(key) or CODE_KEYS[key]).columns]
+    return [c for key in keys for c in (SAMPLE_GROUPINGS.get(key) or CODE_KEYS[key]).columns]
 
 
 @dataclass

@@ -134,7 +134,7 @@ def distinct(values: Sequence[Values]) -> tuple[Array, list[Values]]:
 
 
 def sample_keys(group_by: Sequence[str]) -> list[keys.SampleKey]:
-    return [keys.SAMPLE_KEYS[key] for key in group_by if key in keys.SAMPLE_KEYS]
+    return [keys.SAMPLE_GROUPINGS[key] for key in group_by if key in keys.SAMPLE_GROUPINGS]
 
 
 def code_keys(group_by: Sequence[str]) -> list[str]:
