@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cardprof.analysis import table
 from cardprof.common.errors import CardprofError
 from cardprof.formats import text_table
+from cardprof.formats.short_table import short_rows
 
 if TYPE_CHECKING:
     import pandas
@@ -27,7 +28,7 @@ class Table:
 
     def __repr__(self) -> str:
         shown = self.rows[: text_table.DEFAULT_ROWS]
-        text = text_table.grid(self._columns, shown)
+        text = text_table.grid(self._columns, short_rows(self._columns, shown))
         if left := len(self.rows) - len(shown):
             text += f"... and {left:,} more in .rows\n"
         notes = text_table.in_paragraphs(self.notes, self._recording_notes)

@@ -34,6 +34,13 @@ form = click.option(
     default="text",
     help="Print the table in this format. The default is text.",
 )
+quiet = click.option("-q", "--quiet", is_flag=True, help="Do not show the progress of long work.")
+full_names = click.option(
+    "--full-names",
+    is_flag=True,
+    help="Show C++ functions and kernels with their parameters and all their template arguments. "
+    "JSON and CSV always do.",
+)
 credentials_output = click.option(
     "--credentials",
     "folder",

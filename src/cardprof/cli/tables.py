@@ -1,7 +1,7 @@
 """The commands that print a result's tables, made from the catalogue of requests."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from cardprof.cli.commands import completion
 from cardprof.cli.render import layouts, printing
 from cardprof.cli.render.progress import Progress
 from cardprof.common.errors import CardprofError, UsageError
+from cardprof.formats.short_table import shorten
 from cardprof.host.home import Home
 from cardprof.queries.answer import answer
 from cardprof.queries.command import Command, help_of
@@ -22,11 +23,9 @@ from cardprof.queries.request import Comparison, FileRequest, Request
 from cardprof.results.result import Result
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[Result]:
-    """Opens a result, and shows progress on the terminal while it is open."""
-    with Progress() as progress, Result(path, Home.of_user().cache, progress) as result:
-        yield result
+def opened(path: Path, progress: Progress) -> Result:
+    """Opens a result, which tells `progress` of its long work for as long as it is open."""
+    return Result(path, Home.of_user().cache, progress)
 
 
 def flags(known: Mapping[str, Option]) -> list[click.Parameter]:
@@ -69,7 +68,7 @@ def command(name: str) -> click.Command:
         params=[operands, *flags(tables.options)],
         help=help_of(tables.first),
     )
-    return options.form(made)
+    return options.together(options.quiet, options.full_names, options.form)(made)
 
 
 def _results_of(kind: type[Request]) -> list[str]:
@@ -79,7 +78,15 @@ def _results_of(kind: type[Request]) -> list[str]:
     return ["BEFORE", "AFTER"] if issubclass(kind, Comparison) else ["RESULT"]
 
 
-def _run(tables: Command, /, operands: tuple[str, ...], form: str, **given: Any) -> None:
+def _run(
+    tables: Command,
+    /,
+    operands: tuple[str, ...],
+    form: str,
+    full_names: bool,
+    quiet: bool,
+    **given: Any,
+) -> None:
     kind = tables.chosen(given)
     results = _results_of(kind)
     paths, others = operands[: len(results)], operands[len(results) :]
@@ -89,15 +96,23 @@ def _run(tables: Command, /, operands: tuple[str, ...], form: str, **given: Any)
     given |= dict(zip(names, others, strict=False))
     if form == "text":
         given |= {name: value for name, value in kind.text_defaults if given[name] is None}
-    with ExitStack() as stack:
+    with Progress(quiet) as progress, ExitStack() as stack:
+        open_results: list[Result] = []
         if issubclass(kind, Comparison) and len(paths) == len(results):
-            request = tables.request(given, after=stack.enter_context(opened(Path(paths[1]))))
+            open_results.append(stack.enter_context(opened(Path(paths[1]), progress)))
+            request = tables.request(given, after=open_results[0])
         elif len(paths) == len(results):
             request = tables.request(given)
         else:
             raise UsageError(f"Missing argument '{results[len(paths)]}'.")
-        result = stack.enter_context(opened(Path(paths[0]))) if paths else None
+        result = None
+        if paths:
+            result = stack.enter_context(opened(Path(paths[0]), progress))
+            open_results.append(result)
+        progress("making the table")
         table = answer(result, request)
+        if form == "text" and not full_names:
+            shorten(table, *open_results)
     if form == "text":
         layouts.print_text(table, request, result)
     else:

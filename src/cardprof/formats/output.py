@@ -12,7 +12,9 @@ from cardprof.common.atomic import replacing
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import open_private
 from cardprof.common.text import counted
+from cardprof.formats.short_table import names_in
 from cardprof.results.result import Result
+from cardprof.symbols.naming.short_names import shortened
 
 STANDARD_OUTPUT = Path("-")
 
@@ -26,6 +28,11 @@ def created(path: Path) -> AbstractContextManager[BinaryIO]:
     if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
         return open_private(path, "wb")
     return replacing(path)
+
+
+def shown_names(result: Result, selection: Selection) -> dict[str, str]:
+    """Returns, by full name, what an export calls a function or a kernel instead."""
+    return shortened(names_in(result)) if selection.short_names else {}
 
 
 def is_time(selected: Selected) -> bool:

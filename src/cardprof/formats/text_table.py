@@ -1,6 +1,7 @@
 """A table as aligned text, for the command line and for `print` in Python."""
 
 import sys
+from collections import Counter
 
 from cardprof.analysis.table import Column, Row, Unit, percent
 from cardprof.common.text import printable
@@ -23,15 +24,31 @@ def grid(columns: list[Column], rows: list[Row], width: int | None = None) -> st
         lines.append([indent + _cell(c, row) if c is indented else _cell(c, row) for c in columns])
     widths = [max(len(line[n]) for line in lines) for n in range(len(columns))]
     limit = width if width and indented.key == "function" else sys.maxsize
-    shown = []
+    whole = []
     for line in lines:
         cells = zip(line, columns, widths, strict=True)
         joined = "  ".join(
             t.ljust(min(w, _MAX_INNER_WIDTH)) if c.unit in (Unit.TEXT, Unit.BAR) else t.rjust(w)
             for t, c, w in cells
         ).rstrip()
-        shown.append((joined if len(joined) <= limit else joined[: limit - 3] + "...") + "\n")
-    return "".join(shown)
+        whole.append(joined)
+    names = [line[columns.index(indented)].strip() for line in lines]
+    return "".join(line + "\n" for line in _cut(whole, names, limit))
+
+
+def _cut(lines: list[str], names: list[str], limit: int) -> list[str]:
+    """Cuts lines to `limit`, except where what is left of a line's name also starts another."""
+    cut = []
+    starts: dict[int, Counter[str]] = {}  # By length: how many names start each way.
+    for line, name in zip(lines, names, strict=True):
+        if len(line) > limit:
+            left = max(limit - 3 - line.rfind(name), 0)
+            if left not in starts:
+                starts[left] = Counter(each[:left] for each in set(names))
+            if left >= len(name) or starts[left][name[:left]] == 1:
+                line = line[: limit - 3] + "..."
+        cut.append(line)
+    return cut
 
 
 def in_paragraphs(notes: list[str], recording_notes: list[str]) -> list[str]:

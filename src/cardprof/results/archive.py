@@ -21,6 +21,7 @@ from cardprof.host.cache_layout import ARCHIVES
 from cardprof.host.search_settings import SearchSettings
 from cardprof.results.folder import Manifest, ResultFolder
 from cardprof.results.layout import INDEX, MANIFEST, RAW, is_part
+from cardprof.results.names import Progress
 from cardprof.results.raw import copy_without_users_part, variables_with_users_part
 
 MAX_FILES = 200_000
@@ -56,7 +57,7 @@ def over_limit(members: list[zipfile.ZipInfo], packed_bytes: int) -> str:
     return ""
 
 
-def opened(path: Path, cache: Path) -> ResultFolder:
+def opened(path: Path, cache: Path, progress: Progress = lambda _: None) -> ResultFolder:
     """Returns the archive's unpacked copy in the cache, which it makes if there is none."""
     state = path.stat()
     version = (state.st_dev, state.st_ino, state.st_size, state.st_ctime_ns)
@@ -66,7 +67,7 @@ def opened(path: Path, cache: Path) -> ResultFolder:
         _forget_unused(target.parent)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as draft:
             try:
-                _unpack(path, unpacked := Path(draft, "result"))
+                _unpack(path, unpacked := Path(draft, "result"), progress)
             except (
                 zipfile.BadZipFile,
                 zlib.error,
@@ -86,7 +87,7 @@ def opened(path: Path, cache: Path) -> ResultFolder:
     return ResultFolder.open(target, path)
 
 
-def _unpack(path: Path, folder: Path) -> None:
+def _unpack(path: Path, folder: Path, progress: Progress) -> None:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if not member.filename.endswith("/")]
         if not any(member.filename == MANIFEST for member in members):
@@ -98,11 +99,14 @@ def _unpack(path: Path, folder: Path) -> None:
             raise CardprofError(f"{path} is refused: {problem}")
         if (total := sum(m.file_size for m in members)) > shutil.disk_usage(folder.parent).free:
             raise CardprofError(f"{path} needs {total:,} bytes in the cache; free some space")
+        done = 0
         for member in members:
             # Always a plain file, so no later name can lead through a link.
             make_private_folder((target := folder / member.filename).parent)
             with archive.open(member) as source, open_private(target, "xb") as file:
-                shutil.copyfileobj(source, file, 1 << 20)
+                while block := source.read(1 << 20):
+                    done += file.write(block)
+                    progress(f"unpacking {path.name}: {done / total:.0%}")
 
 
 def _objection(member: zipfile.ZipInfo) -> str:
@@ -128,11 +132,17 @@ def portable(settings: SearchSettings) -> SearchSettings:
     return SearchSettings(firmware=tuple(images), assumed=tuple(assumed))
 
 
-def pack(packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path]) -> None:
+def pack(
+    packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path], progress: Progress
+) -> None:
     """Writes a result into an archive, without what belongs to this machine or its user."""
     packed.writestr(MANIFEST, replace(manifest, search=portable(manifest.search)).as_json())
     outdated: list[str] = []
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    done, total = 0, sum(sizes.values()) or 1
     for name, path in sorted(files.items(), key=lambda item: not _is_chunks(item[0])):
+        progress(f"packing the archive: {done / total:.0%} of {total / 1e6:,.0f} MB")
+        done += sizes[name]
         if name.startswith(tuple(outdated)):
             continue
         name = os.fsencode(name).decode(errors="replace")

@@ -125,12 +125,12 @@ class Card:
         return (session_ns + self.result.start_on_host_ns - self.start_on_host_ns) / self.clock.rate
 
 
-def _folder_of(path: Path, cache: Path) -> ResultFolder:
+def _folder_of(path: Path, cache: Path, progress: Progress) -> ResultFolder:
     if os.path.isfile(path):
         from cardprof.results import archive
 
         if archive.is_archive(path):
-            return archive.opened(path, cache)
+            return archive.opened(path, cache, progress)
     return ResultFolder.open(path)
 
 
@@ -141,7 +141,7 @@ class Result:
     """
 
     def __init__(self, path: Path, cache: Path, progress: Progress = lambda _: None) -> None:
-        self.folder = _folder_of(path, cache)
+        self.folder = _folder_of(path, cache, progress)
         self.progress = progress
         self._cache = cache
         self.cards: list[Card] = []
@@ -287,7 +287,9 @@ class Result:
         if not (index and (overlay := names.load(index, Names))):
             if index:
                 index.close()
+            self.progress("waiting for another command that is indexing this result")
             with self.folder.locked():
+                self.progress("indexing")
                 self.folder.reload()
                 index, overlay = self._built_where_possible(number)
         return Card(entry, index, overlay, ClockFit.read(self.folder.clock(number)), self)
@@ -331,9 +333,8 @@ class Result:
     def _rebuild(self, number: int, folder: Path, search: "Search") -> Index:
         from cardprof.results.index.indexer import Indexer
 
-        self.progress("decoding the samples")
         make_private_folder(folder.parent)
-        return Indexer.rebuild(self.folder.raw(number), folder, search)
+        return Indexer.rebuild(self.folder.raw(number), folder, search, self.progress)
 
 
 def _is_worth_rebuilding(index: Index, search: "Search", was_reset: bool) -> bool:

@@ -32,6 +32,7 @@ from cardprof.symbols.code.machine_code import Code
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
 from cardprof.symbols.model import CUT_STACK, DEVICE, Function, Kind, Module
+from cardprof.symbols.naming.short_names import is_form_of
 
 _PRECISE = re.compile(r"[:/][ukhGHID]*[pP][ukhGHIDpP]*$")
 _MOST_CHOICES = 12
@@ -135,9 +136,13 @@ class Reader:
         if not found:
             known = [f for f in known if is_allowed(f.module)]
             found = [f for f in known if matches("function", (f.module, f.name, f.where), [name])]
+            # A function's clones match its short name too, but are shown by other names.
+            found = [f for f in found if is_form_of(name, f.name)] or found
         # A GPU's kernel may have a namesake on the CPU, which launches it.
         found = [f for f in found if (f in self._on_gpu) == self.selected.is_gpu] or found
-        is_launched = self.selected.derived and name in on_device
+        is_launched = self.selected.derived and any(
+            name == kernel or is_form_of(name, kernel) for kernel in on_device
+        )
         if is_launched and not (found := [f for f in found if not f.is_kernel]):
             raise CardprofError(
                 f"{self.selected.event} has one time for the whole of {name}; annotate a function "

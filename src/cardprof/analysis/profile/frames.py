@@ -1,6 +1,6 @@
 """Whole call stacks, for the formats that spell each one out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +29,10 @@ class Frame(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.function} [{self.where}]" if self.where else self.function
+
+    def name_in(self, shown: Mapping[str, str]) -> str:
+        """Returns `name`, with what `shown` has in the place of the function's full name."""
+        return shown.get(self.function, self.function) + self.name[len(self.function) :]
 
 
 def frames_of(labels: list[Values | None]) -> list[Frame]:

@@ -20,6 +20,7 @@ from cardprof.results.index.summary import DerivedEvent
 from cardprof.results.result import Result
 from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array, within
+from cardprof.symbols.naming.short_names import is_form_of
 from cardprof.symbols.naming.spellings import names_of
 
 Matcher = Callable[[Values | None], bool]
@@ -39,6 +40,7 @@ class Selection:
     time_ns: tuple[float, float] | None = None
     event: str | None = None
     inline: bool = False
+    short_names: bool = False  # Whether an export shortens the names of C++.
 
     @property
     def is_partial(self) -> bool:
@@ -103,27 +105,41 @@ def matcher(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -
     """
     literal: set[str] = set()
     if starred := {pattern for pattern in patterns if "*" in pattern or "?" in pattern}:
-        names = (name for values in known if values for name in spellings(key, values))
-        literal = starred.intersection(names)
+        named = [values for values in known if values]
+        literal = starred.intersection(name for values in named for name in spellings(key, values))
+        literal |= {p for p in starred if any(_has_short_name(key, v, [p]) for v in named)}
     others = [pattern for pattern in patterns if pattern not in literal]
     if not literal:
         return lambda values: matches(key, values, others)
 
     def is_wanted(values: Values | None) -> bool:
-        is_named = values is not None and not literal.isdisjoint(spellings(key, values))
+        is_named = values is not None and (
+            not literal.isdisjoint(spellings(key, values)) or _has_short_name(key, values, literal)
+        )
         return is_named or matches(key, values, others)
 
     return is_wanted
 
 
-def matches(key: str, values: Values | None, patterns: Iterable[str]) -> bool:
+def matches(key: str, values: Values | None, patterns: Sequence[str]) -> bool:
     """Returns whether any pattern matches these values of a key, with * and ? as wildcards."""
     if values is None:
         return False
     names = spellings(key, values)
     if key == "category":
         names, patterns = [names[0].lower()], [pattern.lower() for pattern in patterns]
-    return any(map(_any_of(*patterns).match, names))
+    return any(map(_any_of(*patterns).match, names)) or _has_short_name(key, values, patterns)
+
+
+def _has_short_name(key: str, values: Values, typed: Iterable[str]) -> bool:
+    """Returns whether a text table may show this function or kernel as one of `typed`."""
+    if key not in ("function", "kernel"):
+        return False
+    name, *qualifiers = values[1:] if key == "function" else values
+    endings = ["", *(f" [{each}]" for each in qualifiers if each)]
+    return bool(name) and any(
+        is_form_of(text.removesuffix(ending), name) for text in typed for ending in endings
+    )
 
 
 @lru_cache

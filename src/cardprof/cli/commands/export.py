@@ -1,6 +1,7 @@
 """`cardprof export`: writes a result in one of the export formats, or as an HTML report."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import click
 from cardprof.analysis.notes.recording import recording_notes
 from cardprof.cli import options, tables
 from cardprof.cli.render import printing
+from cardprof.cli.render.progress import Progress
 from cardprof.common.errors import CardprofError
 from cardprof.formats import exports, output
 from cardprof.queries.filters import FILTERS, INLINE, selection_of
 
 _ARCHIVE, _HTML = "archive", "html"
+_WITH_FULL_NAMES = (_ARCHIVE, _HTML, "parquet")
 
 
 @click.command("export")
@@ -35,17 +38,30 @@ _ARCHIVE, _HTML = "archive", "html"
     help="Write to this file, or to standard output if it is -. For parquet, give a folder, "
     "which several sessions may share.",
 )
-def command(path: Path, form: str, target: Path, **filters: Any) -> None:
+@click.option(
+    "--short-names",
+    is_flag=True,
+    help="Give C++ functions and kernels the short names of the text tables. This is for folded, "
+    "perfetto, pprof and speedscope.",
+)
+@options.quiet
+def command(
+    path: Path, form: str, target: Path, short_names: bool, quiet: bool, **filters: Any
+) -> None:
     """Write a result for another tool, or for another machine."""
-    selection = selection_of(filters)
+    selection = replace(selection_of(filters), short_names=short_names)
+    if short_names and form in _WITH_FULL_NAMES:
+        raise click.UsageError(f"{form} always has full names; leave out --short-names")
     if form == _ARCHIVE and (selection.is_partial or selection.event):
         raise click.UsageError("an archive holds the whole result, so it takes no filters")
     if target.resolve().is_relative_to(path.resolve()):
         raise click.UsageError(f"{target} would become part of the result; choose another -o")
     if target == output.STANDARD_OUTPUT and form != "folded" and sys.stdout.isatty():
         raise click.UsageError(f"{form} output cannot be read in a terminal; give -o a file")
-    with tables.opened(path) as result:
-        result.progress(f"writing {target}")
+    with Progress(quiet) as progress, tables.opened(path, progress) as result:
+        progress(f"writing {target}")
+        if target == output.STANDARD_OUTPUT and sys.stdout.isatty():
+            progress.hide()  # It would be drawn among the output's lines.
         failures = []
         if form == _HTML:
             from cardprof.web import report  # `formats` may not import the viewer's page.

@@ -32,7 +32,10 @@ from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
     help="Write the result to this new folder.",
 )
 @options.search
-def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Path | None) -> None:
+@options.quiet
+def command(
+    source: Path, output: Path, quiet: bool, search_dirs: tuple[str, ...], config: Path | None
+) -> None:
     """Make a result from a perf.data file.
 
     PERF_DATA may also be the folder that `perf record --threads` writes. If it is -, the output of
@@ -47,7 +50,7 @@ def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Pa
             )
         source /= HEADER_FILE
     file: BinaryIO = sys.stdin.buffer if str(source) == "-" else source.open("rb")
-    with file, Progress() as progress:
+    with file, Progress(quiet) as progress:
         importer = Importer(file, str(source))
         folder = ResultFolder(
             output, Manifest(FORMAT, f"import-{secrets.token_hex(6)}", [], search=search)
@@ -56,7 +59,7 @@ def command(source: Path, output: Path, search_dirs: tuple[str, ...], config: Pa
             importer.write(folder.raw(0), progress)
             folder.manifest.cards.append(CardEntry(importer.hostname or "imported"))
             folder.save()
-    with tables.opened(output) as result:
+    with progress, tables.opened(output, progress) as result:
         total = counted(result.cards[0].index.summary.samples, "sample")
         notes = recording_notes(result)
     printing.print_notes(

@@ -168,7 +168,7 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     help="Leave out of the tables what happens before the program calls ITT's __itt_resume.",
 )
 @click.option(
-    "-q", "--quiet", is_flag=True, help="Do not print the summary when the recording ends."
+    "-q", "--quiet", is_flag=True, help="Do not show progress, or the summary at the end."
 )
 @click.option(
     "--detach",
@@ -204,7 +204,7 @@ def command(quiet: bool, address: str | None, **flags: Any) -> int:
     status is the command's own, or 125 if cardprof failed.
     """
     request = Request(daemon_address=address, **flags)
-    with Terminal() as terminal:
+    with Terminal(quiet) as terminal:
         outcome = record(request, Caller.of_command(), terminal)
     if outcome.result is None:
         print(outcome.session)

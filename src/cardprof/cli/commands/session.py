@@ -65,16 +65,18 @@ def list_(form: str, address: str | None, credentials: Path | None) -> None:
 
 @command.command()
 @_one_session
-def wait(session: str, address: str | None, credentials: Path | None) -> int:
+@options.quiet
+def wait(session: str, quiet: bool, address: str | None, credentials: Path | None) -> int:
     """Show a session's output, wait for its end, and exit with its program's status."""
     return _wait_for_end(
-        clients.required(address, credentials), session, with_output=True
+        clients.required(address, credentials), session, quiet, with_output=True
     ).exit_status
 
 
 @command.command()
 @_one_session
-def stop(session: str, address: str | None, credentials: Path | None) -> None:
+@options.quiet
+def stop(session: str, quiet: bool, address: str | None, credentials: Path | None) -> None:
     """Stop a session, and wait for its result.
 
     A program that the session launched gets SIGTERM, and the time that `record --grace` allowed it
@@ -82,7 +84,7 @@ def stop(session: str, address: str | None, credentials: Path | None) -> None:
     """
     client = clients.required(address, credentials)
     watch.stop(client, session)
-    _wait_for_end(client, session, with_output=False)
+    _wait_for_end(client, session, quiet, with_output=False)
 
 
 @command.command()
@@ -96,8 +98,10 @@ def stop(session: str, address: str | None, credentials: Path | None) -> None:
     "given, or else the first unused name of r000.cardprof, r001.cardprof and so on.",
 )
 @options.search
+@options.quiet
 def fetch(
     session: str,
+    quiet: bool,
     output: Path | None,
     search_dirs: tuple[str, ...],
     config: Path | None,
@@ -106,7 +110,7 @@ def fetch(
 ) -> None:
     """Copy a finished session's result from the daemon."""
     search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
-    _fetch(clients.required(address, credentials), session, output, search)
+    _fetch(clients.required(address, credentials), session, output, search, quiet)
 
 
 @command.command()
@@ -119,9 +123,9 @@ def resolve(session: str, address: str | None, credentials: Path | None) -> None
     print(f"{state.unnamed_samples:,} of {counted(state.samples, 'sample')} have no name.")
 
 
-def _wait_for_end(client: Client, session: str, with_output: bool) -> pb.Session:
+def _wait_for_end(client: Client, session: str, quiet: bool, with_output: bool) -> pb.Session:
     """Returns the session's final state, and fetches its result if it was started with -o."""
-    with Terminal() as terminal:
+    with Terminal(quiet) as terminal:
         notice = watch.WaitNotice(terminal)
 
         def show(state: pb.Session) -> None:
@@ -130,7 +134,7 @@ def _wait_for_end(client: Client, session: str, with_output: bool) -> pb.Session
 
         final = watch.follow(client, session, show, terminal.output if with_output else None)
     if detached.has_output(session):
-        _fetch(client, session, None, SearchSettings())
+        _fetch(client, session, None, SearchSettings(), quiet)
     else:
         print(
             f"Finished with {counted(final.samples, 'sample')}. Next: `cardprof session fetch "
@@ -140,7 +144,9 @@ def _wait_for_end(client: Client, session: str, with_output: bool) -> pb.Session
     return final
 
 
-def _fetch(client: Client, session: str, output: Path | None, search: SearchSettings) -> None:
-    with Terminal() as terminal:
+def _fetch(
+    client: Client, session: str, output: Path | None, search: SearchSettings, quiet: bool
+) -> None:
+    with Terminal(quiet, session_runs=False) as terminal:
         result = detached.fetch(client, session, output, search, terminal)
-    summarise(result)
+    summarise(result, quiet)

@@ -15,8 +15,8 @@ from cardprof.recording.private_folder import PrivateFolder
 from cardprof.results.result import Result
 
 
-def _opened(path: Path) -> Result:
-    with Progress() as progress:
+def _opened(path: Path, quiet: bool) -> Result:
+    with Progress(quiet) as progress:
         result = Result(path, Home.of_user().cache, progress)
     result.progress = lambda _: None  # From here on, the page shows that it is waiting.
     return result
@@ -47,7 +47,8 @@ def _open_browser(address: str, folder: Path) -> None:
 @click.option(
     "--no-browser", is_flag=True, help="Print the viewer's address, but do not open a browser."
 )
-def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> None:
+@options.quiet
+def command(path: Path, quiet: bool, baseline: Path | None, port: int, no_browser: bool) -> None:
     """Explore a result in a web browser."""
     from cardprof.web.answers import Answers
     from cardprof.web.server import serve
@@ -55,8 +56,8 @@ def command(path: Path, baseline: Path | None, port: int, no_browser: bool) -> N
     # Without a desktop, Python would start a text browser in this terminal.
     has_desktop = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
     with ExitStack() as stack:
-        result = stack.enter_context(_opened(path))
-        before = stack.enter_context(_opened(baseline)) if baseline else None
+        result = stack.enter_context(_opened(path, quiet))
+        before = stack.enter_context(_opened(baseline, quiet)) if baseline else None
         private = stack.enter_context(PrivateFolder())
 
         def announce(address: str) -> None:

@@ -10,6 +10,7 @@ from cardprof.analysis.table import Table
 from cardprof.cli.render import layouts, printing
 from cardprof.cli.render.progress import Progress
 from cardprof.formats import text_table
+from cardprof.formats.short_table import shorten
 from cardprof.host.home import Home
 from cardprof.queries.advice import Advice
 from cardprof.queries.answer import answer
@@ -23,12 +24,13 @@ log = logging.getLogger(__name__)
 _ROWS, _FINDINGS = 10, 3
 
 
-def summarise(path: Path) -> None:
+def summarise(path: Path, quiet: bool = False) -> None:
     """Prints the top kernels, functions and findings.
 
     A table that fails is reported and raises nothing, because the exit status is the program's.
+    If `quiet`, no progress is shown.
     """
-    with Progress() as progress, Result(path, Home.of_user().cache, progress) as result:
+    with Progress(quiet) as progress, Result(path, Home.of_user().cache, progress) as result:
         launches = _table(result, Kernels(top=_ROWS), "kernels")
         functions = _table(result, Hotspots(top=_ROWS, totals=False), "functions")
         progress.clear()
@@ -50,7 +52,10 @@ def summarise(path: Path) -> None:
 def _table(result: Result, request: Request, subject: str) -> Table:
     """Returns the request's table, or an empty one that says how it failed."""
     try:
-        return answer(result, request)
+        result.progress(f"making the table of {subject}")
+        table = answer(result, request)
+        shorten(table, result)
+        return table
     except Exception as error:
         log.debug("the table of %s failed", subject, exc_info=True)
         failure = f"the table of {subject} failed with {type(error).__name__}: {error}"

@@ -9,10 +9,13 @@ from cardprof.recording.observer import write_while_wanted
 
 
 class Terminal:
-    """The command line's `Observer`."""
+    """The command line's `Observer`.
 
-    def __init__(self) -> None:
-        self._progress = Progress()
+    While a session runs, a log of standard error is the program's, and gets no lines of progress.
+    """
+
+    def __init__(self, quiet: bool, session_runs: bool = True) -> None:
+        self._progress = Progress(quiet, only_on_terminal=session_runs)
 
     def progress(self, text: str) -> None:
         if text:

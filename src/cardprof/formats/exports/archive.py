@@ -15,12 +15,13 @@ from cardprof.results.result import Result
 
 
 def write(result: Result, _: Selection, path: Path) -> list[str]:
+    result.progress("collecting the binaries and sources for the archive")
     attached = attachments.of(result)
     with result.folder.locked(), output.created(path) as file:
         files = result.files()
         files |= {f"{ATTACHED}/{name}": source for name, source in attached.files.items()}
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as packed:
-            archive.pack(packed, result.folder.manifest, files)
+            archive.pack(packed, result.folder.manifest, files, result.progress)
             size = sum(member.compress_size for member in packed.infolist())
             if problem := archive.over_limit(packed.infolist(), size):
                 raise CardprofError(f"no archive was written, since none would open: {problem}")

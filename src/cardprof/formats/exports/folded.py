@@ -23,10 +23,11 @@ def _escaped(name: str) -> str:
 
 def write(result: Result, selection: Selection, path: Path) -> list[str]:
     selected, misweighed = select(result, selection), 0.0
+    shown = output.shown_names(result, selection)
     with output.created(path) as file:
         for samples in selected.cards:
             folded = fold(samples, ["function"], selection.inline)
-            names = [_escaped(frame.name) for frame in frames_of(folded.labels)]
+            names = [_escaped(frame.name_in(shown)) for frame in frames_of(folded.labels)]
             root = f"{_escaped(samples.card.entry.name)};" if len(result.cards) > 1 else ""
             amounts = folded.weights if selected.derived else folded.counts
             for stack, amount in zip(paths(folded.tree, folded.leaves), amounts, strict=True):

@@ -64,7 +64,10 @@ def _lanes(starts: Array, ends: Array) -> Array:
 class _CardWriter:
     """Writes the packets of one card, as a packet sequence of their own."""
 
-    def __init__(self, file: BinaryIO, card: Card, number: int, event: str) -> None:
+    def __init__(
+        self, file: BinaryIO, card: Card, number: int, event: str, shown: dict[str, str]
+    ) -> None:
+        self._shown = shown
         self._file, self._card, self._sequence = file, card, number + 1
         self._first_pid = number * _PIDS_PER_CARD
         self._prefix = f"{card.entry.name}: " if len(card.result.cards) > 1 else ""
@@ -73,7 +76,7 @@ class _CardWriter:
         first = TracePacket(sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED)
         first.trace_packet_defaults.perf_sample_defaults.timebase.name = event
         for id_, text in enumerate(card.index.trace.lists.texts, 1):
-            first.interned_data.event_names.add(iid=id_, name=text)
+            first.interned_data.event_names.add(iid=id_, name=shown.get(text, text))
         self._put(first)
 
     def samples(self, samples: Samples, inline: bool) -> None:
@@ -161,7 +164,7 @@ class _CardWriter:
                 number = modules[frame.module] = len(modules) + 1
                 names.mapping_paths.add(iid=number, str=frame.module.encode())
                 names.mappings.add(iid=number, build_id=1, path_string_ids=[number])
-            names.function_names.add(iid=id_, str=frame.name.encode())
+            names.function_names.add(iid=id_, str=frame.name_in(self._shown).encode())
             names.frames.add(iid=id_, function_name_id=id_, mapping_id=modules[frame.module])
         self._put(TracePacket(sequence_flags=_USES_INTERNED_DATA, interned_data=names))
         leaves = stacks.distinct
@@ -294,9 +297,10 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
             "pprof, speedscope and folded weigh them by time.",
         )
     with output.created(path) as file:
-        writers = {}
+        writers, shown = {}, output.shown_names(result, selection)
         for number, card in enumerate(result.cards):
-            writer = writers[card.entry.name] = _CardWriter(file, card, number, selected.event)
+            writer = _CardWriter(file, card, number, selected.event, shown)
+            writers[card.entry.name] = writer
             for samples in (samples for samples in selected.cards if samples.card.whole is card):
                 writer.samples(samples, selection.inline)
             if number == 0:

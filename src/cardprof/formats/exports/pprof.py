@@ -26,7 +26,8 @@ class _Writer:
     Protobuf reads messages that follow one another as one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shown: dict[str, str]) -> None:
+        self._shown = shown
         self.rest = Profile()
         self.strings: dict[str, int] = defaultdict(itertools.count(1).__next__, {"": 0})
         self._mappings: dict[str, int] = {}
@@ -64,7 +65,9 @@ class _Writer:
         if (key := (frame.module, frame.name, frame.file)) not in self._functions:
             number = self._functions[key] = len(self._functions) + 1
             rest.function.add(
-                id=number, name=strings[frame.name], filename=strings[frame.file or ""]
+                id=number,
+                name=strings[frame.name_in(self._shown)],
+                filename=strings[frame.file or ""],
             )
         location = rest.location.add(id=len(rest.location) + 1)
         location.mapping_id = self._mappings[frame.module]
@@ -72,7 +75,7 @@ class _Writer:
 
 
 def write(result: Result, selection: Selection, path: Path) -> list[str]:
-    selected, writer = select(result, selection), _Writer()
+    selected, writer = select(result, selection), _Writer(output.shown_names(result, selection))
     notes, rest, strings = output.notes_on(result, selection, selected), writer.rest, writer.strings
     unit = "nanoseconds" if output.is_time(selected) else "count"
     rest.sample_type.add(type=strings[f"{noun_of(selected)}s"], unit=strings["count"])

@@ -63,13 +63,13 @@ def write(result: Result, selection: Selection, path: Path) -> list[str]:
     selected = select(result, selection)
     in_order = sum(len(s.column("node")) for s in selected.cards) <= MAX_ORDERED_SAMPLES
     frames: list[dict[str, str]] = []
-    profiles = []
+    profiles, shown = [], output.shown_names(result, selection)
     for samples in selected.cards:
         stacks = SampleStacks.of(samples, selection.inline)
         card = f"{samples.card.entry.name}: " if len(result.cards) > 1 else ""
         for name, leaves, weights in _threads(samples, stacks.leaves, in_order):
             profiles.append(_Profile(card + name, stacks.tree, len(frames), leaves, weights))
-        frames += [{"name": frame.name, "file": frame.module} for frame in stacks.frames]
+        frames += [{"name": frame.name_in(shown), "file": frame.module} for frame in stacks.frames]
     profiles.sort(key=lambda profile: -int(profile.weights.sum()))
     notes = output.notes_on(result, selection, selected)
     head = {

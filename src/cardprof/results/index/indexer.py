@@ -22,6 +22,7 @@ from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
+from cardprof.results.names import Progress
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace import device_time
 from cardprof.results.trace.indexer import TraceIndexer
@@ -70,10 +71,13 @@ class Indexer:
         self._waits = WaitIndexer(folder, self.summary, self._history)
 
     @classmethod
-    def rebuild(cls, raw: Path, folder: Path, search: Search) -> Index:
+    def rebuild(
+        cls, raw: Path, folder: Path, search: Search, progress: Progress = lambda _: None
+    ) -> Index:
         """Builds and returns the index of a finished session."""
         with closing(cls(folder, Search(search.places))) as indexer:
-            damage = indexer._add_stored(raw)
+            damage = indexer._add_stored(raw, progress)
+            progress("indexing: writing the index")
             return indexer._write(raw.stat().st_size, damage)
 
     @property
@@ -108,19 +112,22 @@ class Indexer:
         self._decoder.close()
         self._rows.close()
 
-    def _add_stored(self, raw: Path) -> str:
+    def _add_stored(self, raw: Path, progress: Progress) -> str:
         """Reads a whole raw file. Returns how it is damaged, or an empty string.
 
         All records are read before any sample, so that none can come too late.
         """
 
-        def stored_chunks() -> Iterator[Chunk]:
+        def stored_chunks(step: str) -> Iterator[Chunk]:
             with raw.open("rb") as file:
-                yield from (chunk for chunk, _ in chunks.read_frames(file))
+                size = raw.stat().st_size
+                for chunk, _ in chunks.read_frames(file):
+                    progress(f"indexing: {step}, {file.tell() / size:.0%}")
+                    yield chunk
 
         damage = ""
         try:
-            for chunk in stored_chunks():
+            for chunk in stored_chunks("reading the records"):
                 if chunk.source not in RING_SOURCES:
                     self._add_records(records_of(chunk))
         except DamagedFile as error:
@@ -131,7 +138,8 @@ class Indexer:
         self.summary.saved_files = bool(saved)
         self.summary.notes += self._announcements.finish()
         try:
-            self._rings.add_stored(c for c in stored_chunks() if c.source in RING_SOURCES)
+            again = stored_chunks("decoding the samples")
+            self._rings.add_stored(c for c in again if c.source in RING_SOURCES)
         except DamagedFile as error:
             damage = str(error)
         return damage

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from cardprof.symbols.model import Function
 
-_OR = " or "
+OR = " or "
 SAME_CODE = "same code as "
 _CLONE_KINDS = (
     # GCC's.
@@ -32,7 +32,7 @@ _UP_TO_PARAMETERS = re.compile(r"(?:\(anonymous namespace\)|operator\(\)|\.\(\*[
 
 def of_folded(names: Iterable[str]) -> str:
     """Returns the name of code that several functions share."""
-    return _OR.join(sorted(names))
+    return OR.join(sorted(names))
 
 
 def same_code_as(others: list[str]) -> str:
@@ -45,7 +45,7 @@ def same_code_as(others: list[str]) -> str:
 
 def is_singled_out(function: Function) -> bool:
     """Returns whether it is the one that ran of several functions that share their code."""
-    return function.where.startswith(SAME_CODE) and _OR not in function.name
+    return function.where.startswith(SAME_CODE) and OR not in function.name
 
 
 def of_region(function: str, number: int, line: int = 0) -> str:
@@ -66,7 +66,7 @@ def names_of(function: str) -> tuple[str, ...]:
     OpenMP region of, these without C++'s parameters, and the symbols of Fortran and OpenMP.
     """
     names = [function]
-    for name in function.split(_OR):
+    for name in function.split(OR):
         names += [name, without_region_line(name)]
         symbol_suffix = ""
         if region := _REGION.fullmatch(name):
