@@ -8,8 +8,8 @@ from cardprof.common.native import native_path
 from cardprof.common.perf_abi import Attributes
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_PERF_EVENT_OPEN, _SETGROUPS, _MEMFD_CREATE = (
-    (298, 116, 319) if os.uname().machine == "x86_64" else (241, 159, 279)
+_PERF_EVENT_OPEN, _SETGROUPS, _SETRESUID, _MEMFD_CREATE = (
+    (298, 116, 117, 319) if os.uname().machine == "x86_64" else (241, 159, 147, 279)
 )
 _CLOSE_ON_EXEC, _MEMORY_CLOSE_ON_EXEC = 8, 1
 _GET_SEALS = 1034
@@ -78,3 +78,8 @@ def set_thread_file_identity(uid: int, gid: int, groups: tuple[int, ...]) -> Non
     _checked(_libc.syscall(_SETGROUPS, ctypes.c_long(len(groups)), array))
     _libc.setfsgid(gid)
     _libc.setfsuid(uid)
+
+
+def set_thread_effective_user(uid: int) -> None:
+    """Sets the effective user of this thread alone, where libc would set that of every thread."""
+    _checked(_libc.syscall(_SETRESUID, *map(ctypes.c_long, (-1, uid, -1))))

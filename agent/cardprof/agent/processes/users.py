@@ -1,4 +1,4 @@
-"""Opening files with a profiled program's rights instead of the agent's."""
+"""Using a profiled program's rights instead of the agent's."""
 
 import os
 import pwd
@@ -53,3 +53,22 @@ def acting_as(user: User) -> Iterator[None]:
             system_calls.set_thread_file_identity(*agent_user)
             # Leaving root's identity makes Linux clear the capabilities over files.
             system_calls.set_thread_capabilities(held)
+
+
+@contextmanager
+def signalling_as(user: User | None) -> Iterator[None]:
+    """Lets a descriptor that gets its owner within the block send signals to `user`'s programs.
+
+    Linux delivers them only if root or that user set the owner; CAP_KILL does not count. The real
+    user stays the agent's, so those programs cannot signal the agent meanwhile. None stands for
+    the agent's own user.
+    """
+    agent_uid = os.geteuid()
+    if user is None or agent_uid == 0:
+        yield
+        return
+    system_calls.set_thread_effective_user(user.uid)
+    try:
+        yield
+    finally:
+        system_calls.set_thread_effective_user(agent_uid)
