@@ -5,6 +5,7 @@ import random
 import struct
 from contextlib import suppress
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming.namer import Namer
 from cardprof.symbols.unwind.frame_table import Common, Entry
 from cardprof.symbols.unwind.rules import FROM_CFA, IN_MEMORY, IS_VALUE, Place, Rule, Rules
-from cardprof.symbols.unwind.unwinder import Unwinder
+from cardprof.symbols.unwind.unwinder import Question, Unwinder
 from support.binaries import SHARED, tool
 from support.damage import damaged
 
@@ -324,8 +325,10 @@ def test_a_damaged_elf_costs_only_its_names(compile_c, tmp_path, compiler, flags
         namer = Namer(search)
         functions = namer.functions(module, offsets)
         assert all(f.explanation < 0 or f.name.startswith(f"{module.name}+0x") for f in functions)
-        for offset in offsets[::5].tolist():
-            Unwinder(search).rule(module, offset)
+        unwinder = Unwinder(search)
+        unwinder.architecture = "x86_64" if compiler == "cc" else "aarch64"
+        for offset, question in product(offsets[::5].tolist(), Question):
+            unwinder.guidance(module, offset, question)
         with suppress(DamagedFile):
             relocation.linked(ElfFile(path, data))
         return {function.name for function in functions}

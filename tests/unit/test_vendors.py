@@ -15,8 +15,8 @@ ALLOWED = {
     "agent/cardprof/agent/gpu/vendors.py": 2,  # The list of vendors, and its import.
     "src/cardprof/common/vendors.py": 1,  # The list of vendors.
     "src/cardprof/results/found/index_8.py": 1,  # A value in stored indexes.
-    # The help of --no-inject and of --api, in which users look for the name.
-    "src/cardprof/cli/commands/record.py": 1,
+    # The help of --no-inject, --no-launch-stacks and --api, in which users look for the name.
+    "src/cardprof/cli/commands/record.py": 2,
     "src/cardprof/queries/trace.py": 1,
 }
 
