@@ -13,7 +13,9 @@ from cardprof.common.perf_abi import Attributes, RecordType, Sample
 from cardprof.common.perf_records import RECORD_HEAD
 from cardprof.proto.raw_pb2 import Event, Header
 from cardprof.results.decode.decoder import Decoder
+from cardprof.results.folder import FORMAT, Manifest, ResultFolder
 from cardprof.results.process_history import ProcessHistory
+from cardprof.results.result import search_of
 from cardprof.symbols.unwind.unwinder import Unwinder
 from support.perf_data import words
 
@@ -59,7 +61,7 @@ class WrittenRing:
         pytest.param(record(RecordType.SAMPLE, words(7, 1, 2, 3, 2**61)), id="endless chain"),
     ],
 )
-def test_an_unsound_record_ends_the_round_and_is_counted(unsound):
+def test_an_unsound_record_ends_the_round_and_is_counted(unsound, tmp_path):
     with closing(WrittenRing()) as ring, closing(Filter([ring], [], FIELDS)) as filter_:
         ring.add(throttle(1) + unsound + throttle(2))
         kept = bytes(filter_.take(is_last=True).data)
@@ -68,8 +70,9 @@ def test_an_unsound_record_ends_the_round_and_is_counted(unsound):
         ring.add(throttle(3))
         assert bytes(filter_.take(is_last=True).data) == throttle(3)
 
+    search = search_of(ResultFolder(tmp_path, Manifest(FORMAT, "session", [])), 0, tmp_path)
     event = Event(attributes=bytes(Attributes(sample_type=FIELDS)), ids=[7])
-    with closing(Decoder(ProcessHistory(), Unwinder(search=None))) as decoder:
+    with closing(Decoder(ProcessHistory(), Unwinder(search))) as decoder:
         decoder.start(Header(events=[event]))
         decoder.scan(kept)
         assert (decoder.tally.malformed, decoder.tally.throttles) == (1, 1)

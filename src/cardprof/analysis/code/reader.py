@@ -45,7 +45,7 @@ class Unknown(CardprofError):
 
     def __init__(self, name: str, known: Collection[str], notes: Sequence[str] = ()) -> None:
         self.known = known
-        sentence = no_match("function", [name], (("", other) for other in known))
+        sentence = no_match("function", [name], (("", other, "") for other in known))
         super().__init__(" ".join([sentence[0].lower() + sentence[1:], *notes]))
 
 
