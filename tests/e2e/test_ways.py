@@ -94,6 +94,11 @@ def launched_from_main(result):
     assert result.by("function", "--event", "device-time", measure="total_share")["main"] == 1
 
 
+def has_backward_in_its_step(result):
+    options = ("--event", "device-time", "--task", "step")
+    assert 0.4 < result.by("function", *options, measure="total_share")["Tensor.backward"] < 0.7
+
+
 def found_the_memory_bound_kernel(result):
     rows = result.rows("advise")
     assert [row["function"] for row in rows if row["rule"] == "memory-bound"] == ["add"]
@@ -112,6 +117,11 @@ KINDS = {
         lambda _: CAPTURES / "pair",
         launched(heavy=100, light=100),
         (("report", "--group-by", "line,stall"),),
+    ),
+    "GPU stacks": Kind(
+        lambda _: CAPTURES / "llama",
+        has_backward_in_its_step,
+        (("kernels", "--group-by", "line,nn_module"),),
     ),
     "GPU counters": Kind(
         lambda _: CAPTURES / "known-counters",
@@ -132,7 +142,11 @@ def on_a_card(source):
 def local(hosts, source):
     cardprof = hosts("alone")
     if isinstance(source, Path):
-        return Recording(cardprof, shutil.copytree(source, cardprof.new_path()))
+        # A replay sends only the raw data, and not the names that its own machine found.
+        without_names = shutil.ignore_patterns("found")
+        return Recording(
+            cardprof, shutil.copytree(source, cardprof.new_path(), ignore=without_names)
+        )
     return cardprof.record("-q", *source)
 
 
