@@ -19,7 +19,7 @@ from cardprof.daemon.trust.authority import CLIENT, SERVER, Authority, write_cre
 from cardprof.daemon.trust.registry import Registry
 from cardprof.proto import agent_pb2, agent_pb2_grpc, daemon_pb2, daemon_pb2_grpc
 from cardprof.proto.raw_pb2 import Chunk
-from support import needs
+from support import needs, python
 from support.binaries import copied
 from support.product import AS_NOBODY
 from support.services import Agent, Daemon, detach, free_port, listed
@@ -162,6 +162,17 @@ def test_a_launched_program_has_none_of_the_agents_rights(cardprof, spawn, compi
     assert "allow_attach" in cardprof.fails(
         "record", "--card", "card", "--pid", agent.process.pid, status=125
     )
+
+
+@pytest.mark.slow
+def test_python_frames_reach_an_agent_that_is_neither_root_nor_the_programs_user(cardprof, spawn):
+    needs.root()
+    rights = "+perfmon,+sys_admin,+sys_ptrace,+dac_override,+dac_read_search,+setuid,+setgid,+kill"
+    as_service = ("setpriv", "--reuid=1", f"--inh-caps={rights}", f"--ambient-caps={rights}")
+    Agent(cardprof, spawn, run_as="nobody", prefix=as_service)
+    busy = "import time\ndef busy():\n while time.process_time() < 0.4: sum(range(1000))\nbusy()"
+    result = cardprof.record("--card", "card", "--", python.interpreter(), "-c", busy)
+    assert python.under(python.stacks(result), "<module>", "busy") > 300
 
 
 @pytest.mark.parametrize("how", ["ln -s", "ln"])

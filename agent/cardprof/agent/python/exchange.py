@@ -14,6 +14,7 @@ from cardprof.agent.perf.event_trial import Choice, changed, refusal
 from cardprof.agent.perf.events import Events
 from cardprof.agent.perf.filter import Hooks, fields_of
 from cardprof.agent.perf.open_event import ANY_CPU
+from cardprof.agent.processes.users import User, signalling_as
 from cardprof.agent.system_calls import perf_event_open
 from cardprof.common import sample_clock
 from cardprof.common.native import native_path
@@ -44,7 +45,9 @@ class LogState(enum.IntEnum):
 class Exchange:
     """Gives a session's samples Python frames, from when it is made until it is closed."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, user: User | None) -> None:
+        """`user` runs the launched program, if that is not the agent's own user."""
+        self._user = user
         first = events.sampled_choices[0]
         period_ns = _period_ns(first)
         self._timer = _timer_attributes(period_ns or 10**9 // DEFAULT_FREQUENCY_HZ)
@@ -84,7 +87,8 @@ class Exchange:
         """
         descriptor = perf_event_open(self._timer, tid, ANY_CPU)
         try:
-            fcntl.fcntl(descriptor, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
+            with signalling_as(self._user):
+                fcntl.fcntl(descriptor, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
         except OSError:

@@ -98,7 +98,8 @@ class PythonFrames(Source, ProcessListener):
     def _open(self, process: Process, name: str, file: int) -> None:
         """Takes a process's log, and closes the file."""
         try:
-            self._exchange = self._exchange or Exchange(self.context.events)
+            user = self.context.surroundings.user
+            self._exchange = self._exchange or Exchange(self.context.events, user)
             is_sealed = seals(file) & fcntl.F_SEAL_SHRINK
             state = self._exchange.add_log(process.pid, file) if is_sealed else LogState.UNUSABLE
         finally:
