@@ -70,6 +70,7 @@ int library_load(void) {
     if (!is_whole || version < NV_OLDEST_VERSION || version >= NV_FIRST_UNKNOWN_VERSION)
         return report_problem(PROBLEM_VERSION, version, NULL), 0;
     // From CUDA 13 on, the version begins with CUDA's.
-    if ((int)version / 10000 > driver / 1000) return report_problem(PROBLEM_TOO_NEW, driver, NULL), 0;
+    if ((int)version / 10000 > driver / 1000)
+        return report_problem(PROBLEM_TOO_NEW, driver, NULL), 0;
     return 1;
 }

@@ -40,7 +40,8 @@ static text_id bounded_message_id(const char *text, size_t most) {
 static text_id message_id(const char *text) { return bounded_message_id(text, SIZE_MAX); }
 
 // Numbers a wide text as UTF-8. The C library would convert it by the program's locale.
-static text_id from_bounded_wide(const wchar_t *wide, size_t most, text_id (*number)(const char *)) {
+static text_id from_bounded_wide(const wchar_t *wide, size_t most,
+                                 text_id (*number)(const char *)) {
     char text[TRACE_MAX_NAME_BYTES + 1], *at = text;
     for (; wide && most-- && *wide && at + 4 < text + sizeof text; wide++) {
         uint32_t code = *wide & 0x1fffff;

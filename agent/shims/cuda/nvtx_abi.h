@@ -56,12 +56,13 @@ struct nvx_callbacks {
 // The rest is the extension for payloads.
 
 enum { NVX_PAYLOAD_EXTENSION = 2, NVX_UNION_SCHEMA = 3 };
-#define NVX_FIRST_GIVEN_ID (1ull << 32)  // The lower numbers of schemas are the program's to choose.
+#define NVX_FIRST_GIVEN_ID (1ull << 32)  // The program may choose any lower number for a schema.
 enum { NVX_HAS_NAME = 2, NVX_HAS_ENTRIES = 16, NVX_HAS_COUNT = 32, NVX_HAS_PACKING = 128 };
 enum { NVX_HAS_ID = 256 };
 // An entry's flags. RELATIVE, ARRAY and ROLE are masks.
 enum { NVX_ENTRY_POINTER = 2, NVX_ENTRY_RELATIVE = 12 };
-enum { NVX_ENTRY_ARRAY = 7 << 4, NVX_ENTRY_FIXED_ARRAY = 1 << 4, NVX_ENTRY_TERMINATED_ARRAY = 2 << 4 };
+enum { NVX_ENTRY_ARRAY = 7 << 4, NVX_ENTRY_FIXED_ARRAY = 1 << 4 };
+enum { NVX_ENTRY_TERMINATED_ARRAY = 2 << 4 };
 enum { NVX_ENTRY_ROLE = 3 << 10, NVX_ENTRY_MESSAGE = 1 << 10 };
 // An entry's type. The program gives the sizes of the basic ones.
 enum { NVX_BASIC_TYPE_COUNT = 28, NVX_STRING = 75, NVX_STRING_UTF8, NVX_STRING_UTF32 = 78 };
