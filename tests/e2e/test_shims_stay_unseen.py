@@ -23,12 +23,12 @@ void late(void) { early(); (void)!write(1, "late\n", 5); }
 LOADS_WHILE_REDIRECTING = r"""
 #include <dlfcn.h>
 #include <unistd.h>
-#include "cuda/redirect.h"
+#include "redirect/redirect.h"
 static ssize_t on_write(int file, const void *data, size_t size) {
     (void)!write(file, "redirected ", 11);
     return write(file, data, size);
 }
-static void start(void) { redirect((struct redirection[]){{"write", on_write}, {0}}, NULL); }
+static void start(void) { redirect((struct redirection[]){{"write", on_write}, {0}}, NULL, NULL); }
 void (*while_loading)(void) = start;
 int main(int argc, char **argv) {
     void (*late)(void) = dlsym(dlopen(argv[1], RTLD_LAZY), "late");
@@ -52,7 +52,7 @@ def test_a_library_that_is_being_loaded_survives_the_redirection_of_imports(comp
     shared = ("-shared", "-fPIC", "-Wl,-z,lazy")
     early = compile_c(EARLY, *shared, name="libearly.so")
     late = compile_c(LATE, *shared, early, name="liblate.so")
-    flags = (f"-I{SHIMS}", SHIMS / "cuda/redirect.c", "-rdynamic", "-ldl")
+    flags = (f"-I{SHIMS}", SHIMS / "redirect/redirect.c", "-rdynamic", "-ldl")
     program = compile_c(LOADS_WHILE_REDIRECTING, *flags)
     done = subprocess.run([program, late], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "late\nredirected late\n")

@@ -3,7 +3,7 @@ add_shim(cardprof_cuda
   injection.c nvtx.c
   calls.c exits.c other_clients.c nvtx_payloads.c
   collector.c torch.c
-  redirect.c
+  ../redirect/redirect.c
   commands.c samples.c
   library.c)
 add_stacks(cardprof_cuda)

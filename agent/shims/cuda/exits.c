@@ -10,7 +10,8 @@
 #include <unistd.h>
 
 #include "collector.h"
-#include "redirect.h"
+#include "library.h"
+#include "redirect/redirect.h"
 
 static void on_exit_now(int status) { collector_before_exit(), _exit(status); }
 static void on_abort(void) { collector_before_exit(), abort(); }
@@ -100,6 +101,6 @@ void exits_watch(void) {
         {"execle", on_execle},   {"write", on_write},     {"writev", on_writev},
         {"send", on_send},       {"sendmsg", on_sendmsg}, {0},
     };
-    redirect(redirections, NULL);
+    redirect(redirections, NULL, DRIVER_LIBRARIES);
     at_quick_exit(collector_before_exit);
 }

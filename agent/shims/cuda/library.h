@@ -10,6 +10,9 @@ extern struct cupti {
 } cupti;
 #undef DECLARE
 
+// The driver and CUPTI. Their calls are never redirected, because a replacement may wait for them.
+#define DRIVER_LIBRARIES ((const char *const[]){"/libcuda.so", "/libcupti.", NULL})
+
 // The types of EVENT_PROBLEM. vendors/nvidia/trace.py turns them into notes.
 enum problem_type {
     PROBLEM_NO_CUPTI,  // detail: the driver's version, if it is known.

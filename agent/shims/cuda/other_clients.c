@@ -5,7 +5,7 @@
 #include "other_clients.h"
 
 #include "library.h"
-#include "redirect.h"
+#include "redirect/redirect.h"
 
 static uint32_t noted(uint32_t status) {
     if (status == NV_MULTIPLE_SUBSCRIBERS) report_problem(PROBLEM_OTHER_CLIENT, status, NULL);
@@ -26,7 +26,7 @@ void other_clients_watch(void) {
         {cupti.Subscribe_v2 ? "cuptiSubscribe_v2" : NULL, subscribe_v2},
         {0},
     };
-    redirect(redirections, "libcupti.");
+    redirect(redirections, "libcupti.", DRIVER_LIBRARIES);
     // A client may also be loaded later, or look the functions up by itself.
     redirect_lookups(cupti.Subscribe, subscribe);
     redirect_lookups(cupti.Subscribe_v2, subscribe_v2);

@@ -6,8 +6,9 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "library.h"
 #include "log/trace_names.h"
-#include "redirect.h"
+#include "redirect/redirect.h"
 #include "stack/code.h"
 #include "stack/stack.h"
 
@@ -70,5 +71,5 @@ void torch_watch(void) {
     if (!found) return (void)dlerror();  // The program must not be given that error.
     __atomic_store_n(&real_execute, found, __ATOMIC_RELEASE);
     static const struct redirection redirections[] = {{EXECUTE, execute}, {0}};
-    redirect(redirections, ENGINE_LIBRARY);
+    redirect(redirections, ENGINE_LIBRARY, DRIVER_LIBRARIES);
 }

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cuda/redirect.h"
+#include "redirect/redirect.h"
 #include "shim.h"
 
 #define LONGEST_WAIT_MS 2000  // The agent may have been killed, which stops its timers too.
@@ -114,6 +114,6 @@ int claim_signal(void) {
         {"sigwait", watched_sigwait},         {"sigwaitinfo", watched_sigwaitinfo},
         {"sigtimedwait", watched_sigtimedwait}, {NULL, NULL},
     };
-    redirect(watched, NULL);
+    redirect(watched, NULL, NULL);
     return 1;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-// The relocations that fill a file's table of imports. CUDA runs on these two processors.
+// The relocations that fill a file's table of imports.
 #if defined(__x86_64__)
 #define IS_IMPORT(type) ((type) == R_X86_64_JUMP_SLOT || (type) == R_X86_64_GLOB_DAT)
 #elif defined(__aarch64__)
@@ -20,6 +20,7 @@
 struct job {
     const struct redirection *redirections;
     const char *needed;
+    const char *const *spared;
     int memory;  // /proc/self/mem, which can write to a read-only slot, and cannot fault.
 };
 
@@ -83,8 +84,8 @@ static int visit(struct dl_phdr_info *library, size_t size, void *data) {
     file.strings = (char *)value_of(file.dynamic, DT_STRTAB);
     file.symbols = (void *)value_of(file.dynamic, DT_SYMTAB);
     if ((uintptr_t)file.strings <= file.base) return 0;
-    if (strstr(library->dlpi_name, "/libcuda.so") || strstr(library->dlpi_name, "/libcupti."))
-        return 0;
+    for (const char *const *name = job->spared; name && *name; name++)
+        if (strstr(library->dlpi_name, *name)) return 0;
     if (job->needed && !needs(&file, job->needed)) return 0;
     redirect_slots(job, &file, DT_JMPREL, DT_PLTRELSZ, 0);
     // Code built with -fno-plt imports here, after the many relocations that have no symbol.
@@ -92,8 +93,9 @@ static int visit(struct dl_phdr_info *library, size_t size, void *data) {
     return 0;
 }
 
-void redirect(const struct redirection *redirections, const char *needed) {
-    struct job job = {redirections, needed, open("/proc/self/mem", O_WRONLY | O_CLOEXEC)};
+void redirect(const struct redirection *redirections, const char *needed,
+              const char *const *spared) {
+    struct job job = {redirections, needed, spared, open("/proc/self/mem", O_WRONLY | O_CLOEXEC)};
     if (job.memory < 0) return;
     dl_iterate_phdr(visit, &job);
     close(job.memory);
