@@ -103,7 +103,8 @@ class AgentService(AgentServicer):
         folder = self._folder / (request.session + _SPOOL_SUFFIX)
         folder.mkdir(0o700)
         spool = Spool(folder, self.settings.spool_limit_mb << 20)
-        held = HeldSession(request.session, spool, Session(request.plan, spool, self.surroundings))
+        session = Session(request.plan, spool, self.surroundings, self.settings.allow_all)
+        held = HeldSession(request.session, spool, session)
         self._held[request.session] = held
         if self.surroundings.inherited is None:  # An embedded agent ends with its host anyway.
             limit_s = request.unread_limit_s or DEFAULT_UNREAD_LIMIT_S

@@ -34,8 +34,11 @@ _ALIVE_CHECK_INTERVAL_S = 0.05
 class Session:
     """Carries out a plan on a thread of its own. `started` tells whether the recording began."""
 
-    def __init__(self, plan: Plan, spool: Spool, surroundings: Surroundings) -> None:
+    def __init__(
+        self, plan: Plan, spool: Spool, surroundings: Surroundings, may_sample_cpus: bool = False
+    ) -> None:
         self.started: Future[None] = Future()
+        self._may_sample_cpus = may_sample_cpus
         self._plan, self._spool, self._surroundings = plan, spool, surroundings
         self._journal = Journal(spool)
         self.files = FileKeeper(self._journal)
@@ -97,7 +100,7 @@ class Session:
         user = NOBODY
         if plan.HasField("launch"):
             user = self._surroundings.user or User.current()
-        events = cleanup.enter_context(closing(Events(plan, journal.note)))
+        events = cleanup.enter_context(closing(Events(plan, journal.note, self._may_sample_cpus)))
         tracker = Tracker(events.side_band_rings, journal, self.files, user)
         context = SessionContext(
             plan=plan,

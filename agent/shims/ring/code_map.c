@@ -112,6 +112,7 @@ const struct process *process_of(struct code_map *map, uint32_t pid) {
 }
 
 static void distrust_all(struct code_map *map) {
+    map->gaps++;
     for (size_t bucket = 0; bucket < PROCESS_BUCKETS; bucket++)
         for (struct process *process = map->buckets[bucket]; process; process = process->next)
             process->is_known = 0;
@@ -125,6 +126,8 @@ static void start_afresh(struct code_map *map, struct process *process) {
 
 void apply_oldest_change(struct code_map *map) {
     struct change change = map->changes[map->first_change++];
+    int is_new_thread = change.type == PERF_RECORD_FORK && change.pid == change.parent_pid;
+    if (is_new_thread || change.type == PERF_RECORD_EXIT) return;
     struct process *process = entry_of(map, change.pid);
     if (!process) return;
     if (change.type == PERF_RECORD_MMAP2) {
@@ -142,7 +145,7 @@ void apply_oldest_change(struct code_map *map) {
     }
 }
 
-// Fills `change`, and returns whether the record changes any process's code.
+// Fills `change`, and returns whether the record is one.
 static int parse_change(struct words record, struct change *change) {
     struct perf_event_header header = header_of(record);
     *change = (struct change){
@@ -150,9 +153,10 @@ static int parse_change(struct words record, struct change *change) {
         .type = header.type,
         .pid = word(record, 1),
         .parent_pid = word(record, 1) >> 32,
+        .tid = word(record, 2),
         .range = {word(record, 2), word(record, 2) + word(record, 3)},
     };
-    if (header.type == PERF_RECORD_FORK) return change->pid != change->parent_pid;
+    if (header.type == PERF_RECORD_FORK || header.type == PERF_RECORD_EXIT) return 1;
     if (header.type == PERF_RECORD_COMM) return header.misc & PERF_RECORD_MISC_COMM_EXEC;
     return header.type == PERF_RECORD_MMAP2 && !(header.misc & PERF_RECORD_MISC_MMAP_DATA);
 }
@@ -181,7 +185,11 @@ void read_changes(struct code_map *map) {
     if (map->first_change == map->change_count) map->first_change = map->change_count = 0;
     if (!map->change_count && map->process_count > map->sweep_at) sweep(map);
     for (struct ring *ring = map->rings; ring < map->rings + map->ring_count; ring++) {
-        for (uint64_t head = head_of(ring); ring->position < head;) {
+        uint64_t tail = __atomic_load_n(&ring->page->data_tail, __ATOMIC_ACQUIRE), head = head_of(ring);
+        // Linux reports a loss only with the ring's next record, which may never come.
+        if (head + UNPUBLISHED_BYTES > ring->seen_tail + ring->size) map->gaps++;
+        ring->seen_tail = tail;
+        while (ring->position < head) {
             struct perf_event_header header = header_of(next_record(ring));
             struct change change;
             int is_change = parse_change(next_record(ring), &change);

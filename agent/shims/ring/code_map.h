@@ -28,15 +28,17 @@ struct process {
     size_t count, room;
 };
 
+// A fork, an exec, an exit or a mapping of code.
 struct change {
     uint64_t time;
-    uint32_t type, pid, parent_pid;
+    uint32_t type, pid, parent_pid, tid;
     struct range range;
 };
 
 struct code_map {
     struct ring *rings;
     size_t ring_count;
+    uint64_t gaps;  // Grows whenever records of the side band may have been missed.
     struct change *changes;  // Read, but not yet applied. They are in order of time.
     size_t first_change, change_count, change_room;
     struct process *buckets[PROCESS_BUCKETS];

@@ -14,6 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "young.h"
+
 #define LONGEST_WAIT_MS 50
 #define SHORTEST_SLICE_NS 100000
 #define LARGEST_RECORD (64 << 10)
@@ -25,6 +27,7 @@
 struct sample_ring {
     struct ring ring;
     uint64_t head;  // As it was when the round began.
+    int is_of_cpu;  // Its event samples every program on a CPU.
 };
 
 struct filter {
@@ -43,6 +46,7 @@ struct filter {
     int has_woken_reader, has_seen_32_bits;
     uint64_t complete_ns;  // Samples that were in the rings at this time have left them.
     struct code_map map;
+    struct young young;
 };
 
 // What cardprof_take_samples returns.
@@ -61,6 +65,7 @@ static int is_sound(const struct filter *filter, const struct sample_ring *sourc
     uint64_t length = length_of(record), chain = filter->layout.chain;
     if (!length || 8 * length > source->head - source->ring.position) return 0;
     if (header_of(record).type != PERF_RECORD_SAMPLE) return 8 * length < LARGEST_RECORD;
+    if (!chain) return length > filter->layout.task + 1;
     uint64_t entries = word(record, chain);
     return length > chain && entries < length - chain && 8 * (chain + 1 + entries) < LARGEST_RECORD;
 }
@@ -74,6 +79,29 @@ static void drop_rest(struct filter *filter, struct sample_ring *source) {
     __atomic_store_n(&source->ring.page->data_tail, source->head, __ATOMIC_RELEASE);
 }
 
+// Returns whether a record is the program's, and not replaced by another.
+static int is_kept(struct filter *filter, const struct sample_ring *source, struct words record) {
+    if (header_of(record).type != PERF_RECORD_SAMPLE) return !source->is_of_cpu;
+    if (source->is_of_cpu) return keeps_cpu_sample(&filter->young, record, filter->layout.task);
+    return source == &filter->hooks_ring || keeps_inherited_sample(&filter->young, record, filter->layout.task);
+}
+
+// Writes what stays of a record to `out`, and returns its end.
+static uint64_t *write_record(struct filter *filter, struct words record, uint64_t *out) {
+    if (header_of(record).type != PERF_RECORD_SAMPLE || !filter->layout.chain) {
+        for (unsigned i = 0; i < length_of(record); i++) *out++ = word(record, i);
+        return out;
+    }
+    uint64_t abi = 0, *end = keep_sample(&filter->map, filter->layout, record, out, &abi);
+    filter->has_seen_32_bits |= abi == PERF_SAMPLE_REGS_ABI_32;
+    return filter->hooks.context ? filter->hooks.amend(filter->hooks.context, record, out, end) : end;
+}
+
+static void apply_change(struct filter *filter) {
+    follow_change(&filter->young, &filter->map.changes[filter->map.first_change]);
+    apply_oldest_change(&filter->map);
+}
+
 // Moves a ring's records to the output, up to the first sample of that time or later.
 // Returns whether none is left.
 static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_t before) {
@@ -84,18 +112,9 @@ static int empty_ring(struct filter *filter, struct sample_ring *source, uint64_
             break;
         }
         struct words record = next_record(ring);
-        struct perf_event_header header = header_of(record);
-        uint64_t *out = (uint64_t *)(filter->filling + filter->filled_bytes), abi = 0;
-        if (header.type != PERF_RECORD_SAMPLE) {
-            for (unsigned i = 0; i < length_of(record); i++) *out++ = word(record, i);
-        } else if (word(record, filter->layout.task + 1) < before) {
-            uint64_t *start = out;
-            out = keep_sample(&filter->map, filter->layout, record, start, &abi);
-            if (filter->hooks.context) out = filter->hooks.amend(filter->hooks.context, record, start, out);
-        } else {
-            break;
-        }
-        filter->has_seen_32_bits |= abi == PERF_SAMPLE_REGS_ABI_32;
+        if (header_of(record).type == PERF_RECORD_SAMPLE && word(record, filter->layout.task + 1) >= before) break;
+        uint64_t *out = (uint64_t *)(filter->filling + filter->filled_bytes);
+        if (is_kept(filter, source, record)) out = write_record(filter, record, out);
         filter->filled_bytes = (uint8_t *)out - filter->filling;
         ring->position += 8 * length_of(record);
         __atomic_store_n(&ring->page->data_tail, ring->position, __ATOMIC_RELEASE);
@@ -120,6 +139,7 @@ static void do_round(struct filter *filter) {
         filter->hooks_ring.head = head_of(&filter->hooks_ring.ring);
     }
     read_changes(map);
+    notice_gaps(&filter->young, map);
     while (has_room(filter)) {
         uint64_t change_time = oldest_change_time(map);
         int are_empty = 1;
@@ -131,10 +151,11 @@ static void do_round(struct filter *filter) {
             break;
         }
         if (change_time == UINT64_MAX) break;
-        apply_oldest_change(map);
+        apply_change(filter);
     }
     // With a full output the rings fill up too, and Linux counts the losses. The map must go on.
-    while (!has_room(filter) && oldest_change_time(map) <= settled) apply_oldest_change(map);
+    while (!has_room(filter) && oldest_change_time(map) <= settled) apply_change(filter);
+    steer_cpu_events(&filter->young);
     if (filter->filled_bytes >= WAKE_BYTES && !filter->has_woken_reader)
         filter->has_woken_reader = !eventfd_write(filter->ready, 1);
 }
@@ -190,12 +211,14 @@ EXPORT void cardprof_free_filter(struct filter *filter) {
     if (filter->filling) munmap(filter->filling, OUTPUT_BYTES);
     if (filter->taken) munmap(filter->taken, OUTPUT_BYTES);
     free_code_map(&filter->map);
+    free_young(&filter->young);
     free(filter->rings);
     free(filter);
 }
 
 // Starts a filter, or returns NULL and sets errno. `side_band` lists the first page of each of
-// those rings. The eventfd `ready` is written to when much output waits.
+// those rings. The eventfd `ready` is written to when much output waits. If `chain_field` is 0,
+// samples are passed on whole.
 EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, uint32_t task_field,
                                           uint32_t chain_field, int ready, uint32_t pause_us) {
     struct filter *filter = calloc(1, sizeof *filter);
@@ -222,15 +245,39 @@ EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, 
 }
 
 // Makes the filter the reader of a ring, which must outlive it. Returns 0 and sets errno on failure.
-EXPORT int cardprof_filter_ring(struct filter *filter, void *page, int descriptor) {
+// `cpu_event` is -1, or the event of a whole CPU that writes to the ring. Such rings are added last.
+EXPORT int cardprof_filter_ring(struct filter *filter, void *page, int descriptor, int cpu_event) {
     pthread_mutex_lock(&filter->lock);
     struct sample_ring *rings = realloc(filter->rings, (filter->ring_count + 1) * sizeof *rings);
     if (rings) {
-        rings[filter->ring_count++] = (struct sample_ring){.ring = ring_at(page)};
+        rings[filter->ring_count++] = (struct sample_ring){.ring = ring_at(page), .is_of_cpu = cpu_event >= 0};
         filter->rings = rings;
     }
+    int is_added = rings && (cpu_event < 0 || add_cpu_event(&filter->young, cpu_event));
     pthread_mutex_unlock(&filter->lock);
-    return rings && watch(filter, descriptor);
+    return is_added && watch(filter, descriptor);
+}
+
+// Says that the CPUs' events stand in for the samples with this id. Returns 0 if memory ran out.
+EXPORT int cardprof_add_inherited_id(struct filter *filter, uint64_t id) {
+    pthread_mutex_lock(&filter->lock);
+    int is_added = add_inherited_id(&filter->young, id);
+    pthread_mutex_unlock(&filter->lock);
+    return is_added;
+}
+
+// `clock_shift_ns` is how far this process's clock is ahead of the samples'.
+EXPORT void cardprof_start_cpu_events(struct filter *filter, int64_t clock_shift_ns) {
+    pthread_mutex_lock(&filter->lock);
+    filter->young.clock_shift_ns = clock_shift_ns;
+    start_cpu_events(&filter->young);
+    pthread_mutex_unlock(&filter->lock);
+}
+
+EXPORT void cardprof_stop_cpu_events(struct filter *filter) {
+    pthread_mutex_lock(&filter->lock);
+    stop_cpu_events(&filter->young);
+    pthread_mutex_unlock(&filter->lock);
 }
 
 // Sets the filter's hooks. With no context it has none, and then uses the old ones no more.

@@ -9,12 +9,13 @@ struct ring {
     const uint64_t *words;
     uint64_t size;      // In bytes, and a power of two.
     uint64_t position;  // How many bytes this reader has read since the ring was made.
+    uint64_t seen_tail;  // For a reader that does not move the tail: where it last saw it.
 };
 
 static inline struct ring ring_at(void *page) {
     struct perf_event_mmap_page *control = page;
     const void *words = (const char *)page + control->data_offset;
-    return (struct ring){control, words, control->data_size, 0};
+    return (struct ring){control, words, control->data_size, 0, 0};
 }
 
 static inline uint64_t head_of(const struct ring *ring) {

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 
 from cardprof.agent.perf import event_choice, ring_sizes
+from cardprof.agent.perf.cpu_events import CpuEvents, choices_to_double
 from cardprof.agent.perf.event_attributes import MAX_STACK_BYTES, is_sparse
 from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice
 from cardprof.agent.perf.filter import Filter
@@ -32,9 +33,14 @@ def described(choice: Choice) -> Event:
 
 
 class Events:
-    """The events that a plan asks for, with the side band, and the rings that they write to."""
+    """The events that a plan asks for, with the side band, and the rings that they write to.
 
-    def __init__(self, plan: Plan, note: Callable[[str], None]) -> None:
+    With `may_sample_cpus`, young threads are sampled through whole CPUs, if Linux allows it.
+    """
+
+    def __init__(
+        self, plan: Plan, note: Callable[[str], None], may_sample_cpus: bool = False
+    ) -> None:
         side_band = event_choice.side_band_attributes()
         choices = event_choice.choose(plan, side_band.read_format, note)
         self.sampled_choices = [choice for choice in choices if not choice.is_counted]
@@ -49,16 +55,26 @@ class Events:
         self.before_watermark: list[Callable[[], int]] = []
         self.filters: list[Filter] = []  # If there are any, only they read the rings of samples.
         self._all: list[OpenEvent] = []
+        self._cpu_events = CpuEvents([], [])
         sampled = [choice for choice in choices if not choice.is_counted]
         self._make_rings(sampled, is_sparse(plan), switches=not plan.no_switches)
         if is_sparse(plan):
             _fit_copies(sampled, self.sample_rings[0].size, note)
-        if sampled and plan.call_graph not in (Plan.DWARF, Plan.NONE):
-            self._start_filters(sampled)
+        has_chains = plan.call_graph not in (Plan.DWARF, Plan.NONE)
+        if has_chains:
+            _align_chains(sampled)
+        if may_sample_cpus and not plan.HasField("all"):
+            self._cpu_events = CpuEvents(choices_to_double(choices), self.sample_rings)
+        if sampled and (has_chains or self._cpu_events.opened):
+            self._start_filters(sampled, keeps_whole=not has_chains)
         pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
         self._sampled = [pair for pair in pairs if not pair[0].is_counted]
         self._counted = [pair for pair in pairs if pair[0].is_counted]
         self.descriptions = [described(choice) for choice, _ in self._sampled]
+        for choice, description in zip(sampled, self.descriptions, strict=True):
+            if len(sampled) > 1:
+                opened = self._cpu_events.opened.values()
+                description.ids.extend(_id_of(e.descriptor) for e in opened if e.choice is choice)
         self._counter_names = {choice.name: described(choice) for choice, _ in self._counted}
         self.counts_losses = bool(side_band.read_format)
         self._side_band = OpenEvent("mapping records", side_band)
@@ -90,13 +106,7 @@ class Events:
             "or raise `ulimit -l` (LimitMEMLOCK for a service)"
         )
 
-    def _start_filters(self, sampled: list[Choice]) -> None:
-        # A filter looks for every event's call chain at one place, so another field fills in for
-        # the period that some events cannot have.
-        if any(choice.attributes.sample_type & Sample.PERIOD for choice in sampled):
-            for choice in sampled:
-                if not choice.attributes.sample_type & Sample.PERIOD:
-                    choice.attributes.sample_type |= Sample.STREAM_ID
+    def _start_filters(self, sampled: list[Choice], keeps_whole: bool) -> None:
         sample_type = sampled[0].attributes.sample_type
         # Each ring wakes the filter as it fills. With many, a pause lets one round serve them all.
         pause_s = 0.0
@@ -106,7 +116,11 @@ class Events:
         try:
             for first in range(0, len(self.sample_rings), _CPUS_OF_A_FILTER):
                 rings = self.sample_rings[first : first + _CPUS_OF_A_FILTER]
-                self.filters.append(Filter(rings, self.side_band_rings, sample_type, pause_s))
+                opened = self._cpu_events.opened
+                of_cpus = [opened[ring.cpu] for ring in rings if ring.cpu in opened]
+                self.filters.append(
+                    Filter(rings, self.side_band_rings, sample_type, pause_s, of_cpus, keeps_whole)
+                )
         except BaseException:
             self.close()
             raise
@@ -123,12 +137,14 @@ class Events:
         self._attach_counted(tid, on_exec)
         for event in self._all:
             event.enable()
+        for running in self.filters:
+            running.start_cpu_events()
         for callback in self.on_attach:
             callback(tid, on_exec)
 
     def _attach_sampled(self, tid: int, on_exec: bool) -> None:
-        for ring in self.sample_rings:
-            leader = -1
+        for number, ring in enumerate(self.sample_rings):
+            leader, of_cpu = -1, self._cpu_events.opened.get(ring.cpu)
             for (choice, event), description in zip(self._sampled, self.descriptions, strict=True):
                 if choice.encoding.cpus and ring.cpu not in choice.encoding.cpus:
                     continue
@@ -136,9 +152,9 @@ class Events:
                 leader = leader if choice.is_member else descriptor
                 ring.receive_from(descriptor)
                 if len(self.descriptions) > 1:
-                    description.ids.extend(
-                        struct.unpack("Q", fcntl.ioctl(descriptor, _GET_ID, bytes(8)))
-                    )
+                    description.ids.append(event_id := _id_of(descriptor))
+                    if of_cpu and of_cpu.choice is choice:
+                        self.filters[number // _CPUS_OF_A_FILTER].add_inherited_id(event_id)
 
     def _attach_counted(self, tid: int, on_exec: bool) -> None:
         leaders: dict[int, int] = {}
@@ -155,6 +171,8 @@ class Events:
         self._has_uncore_open = True
 
     def disable(self) -> None:
+        for running in self.filters:
+            running.stop_cpu_events()
         for event in self._all:
             event.disable()
 
@@ -200,13 +218,30 @@ class Events:
         )
 
     def close(self) -> None:
-        for event in reversed(self._all):
-            event.close()
         while self.filters:
             self.filters.pop().close()
+        self._cpu_events.close()
+        for event in reversed(self._all):
+            event.close()
         for rings in (self.sample_rings, self.side_band_rings, self.switch_rings):
             while rings:
                 rings.pop().close()
+
+
+def _id_of(descriptor: int) -> int:
+    """Returns the number that the samples of an open event carry."""
+    return int(struct.unpack("Q", fcntl.ioctl(descriptor, _GET_ID, bytes(8)))[0])
+
+
+def _align_chains(sampled: list[Choice]) -> None:
+    """Puts every event's call chain at one place in its samples, where a filter looks for it.
+
+    Another field fills in for the period that some events cannot have.
+    """
+    if any(choice.attributes.sample_type & Sample.PERIOD for choice in sampled):
+        for choice in sampled:
+            if not choice.attributes.sample_type & Sample.PERIOD:
+                choice.attributes.sample_type |= Sample.STREAM_ID
 
 
 def _switch_attributes(read_format: int) -> Attributes:

@@ -4,9 +4,10 @@ import ctypes
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from ctypes import c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import NamedTuple
 
+from cardprof.agent.perf.cpu_events import CpuEvent
 from cardprof.agent.perf.ring import Ring
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
@@ -35,7 +36,10 @@ class Hooks(ctypes.Structure):
 _library = ctypes.CDLL(native_path("libcardprof_ring.so"), use_errno=True)
 _library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int, c_uint32)
 _library.cardprof_new_filter.restype = c_void_p
-_library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int)
+_library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int, c_int)
+_library.cardprof_add_inherited_id.argtypes = (c_void_p, c_uint64)
+_library.cardprof_start_cpu_events.argtypes = (c_void_p, c_int64)
+_library.cardprof_stop_cpu_events.argtypes = (c_void_p,)
 _library.cardprof_take_samples.argtypes = (c_void_p, c_int, ctypes.POINTER(_Output))
 _library.cardprof_set_hooks.argtypes = (c_void_p, ctypes.POINTER(Hooks))
 _library.cardprof_free_filter.argtypes = (c_void_p,)
@@ -58,22 +62,35 @@ class Filtered(NamedTuple):
 class Filter:
     """A thread in C that empties some sample rings. `descriptor` is readable when much waits.
 
-    Every sample must have a call chain, at the place that `sample_type` gives it. The rings must
-    stay open until the filter is closed. It sleeps for `pause_s` after each round.
+    Every sample must have a call chain, at the place that `sample_type` gives it, unless
+    `keeps_whole` passes samples on unchanged. The rings and `cpu_events` must stay open until the
+    filter is closed. It sleeps for `pause_s` after each round.
     """
 
     def __init__(
-        self, rings: Sequence[Ring], side_band: Sequence[Ring], sample_type: int, pause_s: float = 0
+        self,
+        rings: Sequence[Ring],
+        side_band: Sequence[Ring],
+        sample_type: int,
+        pause_s: float = 0,
+        cpu_events: Sequence[CpuEvent] = (),
+        keeps_whole: bool = False,
     ) -> None:
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         pages = (c_void_p * len(side_band))(*(ring.address for ring in side_band))
         task, chain = fields_of(sample_type)
         self.handle = _library.cardprof_new_filter(
-            pages, len(pages), task, chain, self.descriptor, int(pause_s * 1e6)
+            pages,
+            len(pages),
+            task,
+            0 if keeps_whole else chain,
+            self.descriptor,
+            int(pause_s * 1e6),
         )
+        read = [*((ring, -1) for ring in rings), *((e.ring, e.descriptor) for e in cpu_events)]
         if not self.handle or not all(
-            _library.cardprof_filter_ring(self.handle, ring.address, ring.descriptor)
-            for ring in rings
+            _library.cardprof_filter_ring(self.handle, ring.address, ring.descriptor, cpu_event)
+            for ring, cpu_event in read
         ):
             cause = os.strerror(ctypes.get_errno())
             self.close()
@@ -81,6 +98,18 @@ class Filter:
                 f"the agent cannot start a thread to read samples ({cause}); raise its limits on "
                 "threads, memory and open files"
             )
+
+    def add_inherited_id(self, number: int) -> None:
+        """Says that the CPUs' events stand in for the samples with this id, and not for all."""
+        if not _library.cardprof_add_inherited_id(self.handle, number):
+            raise MemoryError
+
+    def start_cpu_events(self) -> None:
+        """Lets the filter enable the CPUs' events whenever it needs them."""
+        _library.cardprof_start_cpu_events(self.handle, sample_clock.OWN_SHIFT_NS)
+
+    def stop_cpu_events(self) -> None:
+        _library.cardprof_stop_cpu_events(self.handle)
 
     def set_hooks(self, hooks: Hooks) -> None:
         """Lets C code add and change samples. Empty hooks end that."""

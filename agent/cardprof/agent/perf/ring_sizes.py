@@ -60,7 +60,7 @@ def copy_sizes(sampled: Sequence[Choice], ring_bytes: int) -> list[int]:
 
     The fastest events give up their copies first.
     """
-    rates = [_samples_per_second(choice) for choice in sampled]
+    rates = [samples_per_second(choice) for choice in sampled]
     for fastest in sorted(rates, reverse=True):
         total = sum(rate for rate in rates if rate <= fastest)
         size = int(ring_bytes / max(total * _FILTER_DELAY_S, _LEAST_SAMPLES_IN_RING))
@@ -73,12 +73,12 @@ def copy_sizes(sampled: Sequence[Choice], ring_bytes: int) -> list[int]:
 def bytes_per_second(sampled: Sequence[Choice]) -> float:
     """Returns about how fast the events fill one CPU's ring."""
     return sum(
-        _samples_per_second(choice) * (_TYPICAL_SAMPLE_BYTES + choice.attributes.user_stack_bytes)
+        samples_per_second(choice) * (_TYPICAL_SAMPLE_BYTES + choice.attributes.user_stack_bytes)
         for choice in sampled
     )
 
 
-def _samples_per_second(choice: Choice) -> float:
+def samples_per_second(choice: Choice) -> float:
     """Returns about the most samples that the event takes on one CPU."""
     attributes = choice.attributes
     if attributes.flags & Flag.FREQ:

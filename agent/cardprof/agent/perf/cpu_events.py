@@ -1,0 +1,105 @@
+"""The events of whole CPUs that sample young threads. agent/shims/ring/young.h explains them."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cardprof.agent.perf import ring_sizes
+from cardprof.agent.perf.event_trial import EVERY_PROCESS, PRECISE, Choice, changed, refusal
+from cardprof.agent.perf.open_event import OpenEvent
+from cardprof.agent.perf.ring import Ring
+from cardprof.common.errors import CardprofError
+from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType, Flag
+
+log = logging.getLogger(__name__)
+
+_FASTEST_HZ = 5000  # Above this, few threads are shorter than a period, and each sample costs.
+_CPU_CLOCK, _TASK_CLOCK = (SOFTWARE_EVENTS.index(name) for name in ("cpu-clock", "task-clock"))
+_CYCLES = 0
+_WITHOUT_COUNTERS = (EventType.SOFTWARE, EventType.TRACEPOINT)
+_LEAST_RING_BYTES = 512 << 10
+_WAKES_FOR_A_RING = 4
+
+
+class CpuEvent(NamedTuple):
+    """One CPU's event, which is disabled until a filter enables it."""
+
+    choice: Choice
+    descriptor: int
+    ring: Ring
+
+
+def _is_clock(attributes: Attributes) -> bool:
+    return attributes.type == EventType.SOFTWARE and attributes.config in (_CPU_CLOCK, _TASK_CLOCK)
+
+
+def _is_plain_cycles(attributes: Attributes) -> bool:
+    # The upper half of `config` names a type of core.
+    is_cycles = attributes.type == EventType.HARDWARE and attributes.config & 0xFFFFFFFF == _CYCLES
+    return is_cycles and not attributes.flags & (PRECISE | Flag.PINNED)
+
+
+def _for_a_cpu(attributes: Attributes) -> Attributes:
+    copy = changed(attributes)
+    if _is_clock(copy):
+        copy.config = _CPU_CLOCK
+    return copy
+
+
+def choices_to_double(choices: Sequence[Choice]) -> list[Choice]:
+    """Returns the choices that whole CPUs can sample too: the first event, for each type of core.
+
+    It must measure CPU time. Cycles take a second counter, so they must be the only hardware event.
+    """
+    doubled = [choice for choice in choices if not choice.is_counted][:1]
+    if doubled and not _is_clock(doubled[0].attributes):
+        doubled = [choice for choice in choices if choice.attributes.type not in _WITHOUT_COUNTERS]
+        if not (
+            doubled
+            and doubled[0] is choices[0]
+            and len({choice.encoding.core_type for choice in doubled}) == len(doubled)
+            and all(_is_plain_cycles(c.attributes) and not c.is_counted for c in doubled)
+        ):
+            return []
+    is_possible = all(
+        ring_sizes.samples_per_second(choice) <= _FASTEST_HZ
+        and not refusal(_for_a_cpu(choice.attributes), EVERY_PROCESS, choice.encoding.cpus)
+        for choice in doubled
+    )
+    return doubled if is_possible else []
+
+
+class CpuEvents:
+    """An event and a ring for each CPU. Only the filters read these rings.
+
+    They are apart from the program's rings, so that other programs' samples cannot fill those.
+    There are none if the card has no room for them.
+    """
+
+    def __init__(self, choices: Sequence[Choice], sample_rings: Sequence[Ring]) -> None:
+        self._events = [OpenEvent(c.name, _for_a_cpu(c.attributes)) for c in choices]
+        self._rings: list[Ring] = []
+        self.opened: dict[int, CpuEvent] = {}  # By CPU.
+        try:
+            for choice, event in zip(choices, self._events, strict=True):
+                for beside in sample_rings:
+                    if not choice.encoding.cpus or beside.cpu in choice.encoding.cpus:
+                        self._open(choice, event, beside)
+        except (OSError, CardprofError) as error:
+            log.debug("whole CPUs are not sampled: %s", error)
+            self.close()
+
+    def _open(self, choice: Choice, event: OpenEvent, beside: Ring) -> None:
+        size = max(beside.size // 2, min(beside.size, _LEAST_RING_BYTES))
+        self._rings.append(ring := Ring(beside.cpu, size, size // _WAKES_FOR_A_RING))
+        descriptor = event.open(EVERY_PROCESS, ring.cpu, on_exec=False)
+        ring.receive_from(descriptor)
+        self.opened[ring.cpu] = CpuEvent(choice, descriptor, ring)
+
+    def close(self) -> None:
+        """Closes the events and the rings. The filters must be closed first."""
+        self.opened.clear()
+        for event in self._events:
+            event.close()
+        while self._rings:
+            self._rings.pop().close()
