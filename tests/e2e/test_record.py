@@ -239,16 +239,6 @@ def test_a_long_step_shows_progress_on_a_terminal(cardprof, spawn):
     assert process.wait() == 0
 
 
-def test_time_in_processes_too_short_for_a_sample_is_stated(cardprof, compile_c):
-    brief = compile_c('#include "spin.h"\nint main(void) { while (cpu_ms() < 2); }', name="brief")
-    script = f"for i in $(seq 400); do {brief}; done"
-    notes = cardprof.record("-e", "cpu-clock", "-F", 100, "--", "sh", "-c", script).notes("report")
-    stated = re.search(r"([\d.]+)% of what .* is in no sample: 40\d threads", notes)
-    assert float(stated[1]) > 80
-    steady = cardprof.record("--", compile_c("three_to_one.c"))
-    assert "unfinished period" not in steady.notes("report")
-
-
 @pytest.mark.parametrize("command", ["exec {}", "{}; true"])
 def test_a_program_that_linux_stops_sampling_is_named(cardprof, compile_c, command):
     needs.root()

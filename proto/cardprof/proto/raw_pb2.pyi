@@ -241,6 +241,7 @@ class Header(_message.Message):
     JIT_LINES_FIELD_NUMBER: _builtins.int
     INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
     HAS_SPARSE_STACKS_FIELD_NUMBER: _builtins.int
+    SAMPLES_CPUS_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
     """Name and version."""
     architecture: _builtins.str
@@ -265,6 +266,8 @@ class Header(_message.Message):
     """As in Plan."""
     has_sparse_stacks: _builtins.bool
     """Samples have the stacks of agent/shims/ring/sparse.h."""
+    samples_cpus: _builtins.bool
+    """Young threads are sampled as agent/shims/ring/young.h describes."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
     @_builtins.property
@@ -305,10 +308,11 @@ class Header(_message.Message):
         jit_lines: _builtins.bool = ...,
         interpreter_frames: _builtins.bool = ...,
         has_sparse_stacks: _builtins.bool = ...,
+        samples_cpus: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "samples_cpus", b"samples_cpus", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -656,7 +660,14 @@ class Counts(_message.Message):
     TIME_NS_FIELD_NUMBER: _builtins.int
     COUNTED_FIELD_NUMBER: _builtins.int
     SAMPLED_FIELD_NUMBER: _builtins.int
+    USER_NS_FIELD_NUMBER: _builtins.int
+    SYSTEM_NS_FIELD_NUMBER: _builtins.int
     time_ns: _builtins.int
+    user_ns: _builtins.int
+    """Linux's times for the program's first process, and the children that it has waited for.
+    They come with `sampled`. Both are 0 if they are unknown.
+    """
+    system_ns: _builtins.int
     @_builtins.property
     def counted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Counts.Count]:
         """For each of Header.counted, or none."""
@@ -671,10 +682,12 @@ class Counts(_message.Message):
         time_ns: _builtins.int = ...,
         counted: _abc.Iterable[Global___Counts.Count] | None = ...,
         sampled: _abc.Iterable[Global___Counts.Count] | None = ...,
+        user_ns: _builtins.int = ...,
+        system_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "sampled", b"sampled", "time_ns", b"time_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counted", b"counted", "sampled", b"sampled", "system_ns", b"system_ns", "time_ns", b"time_ns", "user_ns", b"user_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -113,6 +113,11 @@ class Attributes(ctypes.Structure):
         ("reserved", ctypes.c_uint16),
     )
 
+    @property
+    def is_cycles(self) -> bool:
+        """Whether the event is the CPU's cycles. The upper half of `config` is a type of core."""
+        return bool(self.type == EventType.HARDWARE and not self.config & 0xFFFFFFFF)
+
     @classmethod
     def parse(cls, data: bytes) -> "Attributes":
         """Reads a perf_event_attr of any version. Fields that an old one lacks are 0."""

@@ -15,10 +15,8 @@ log = logging.getLogger(__name__)
 
 _FASTEST_HZ = 5000  # Above this, few threads are shorter than a period, and each sample costs.
 _CPU_CLOCK, _TASK_CLOCK = (SOFTWARE_EVENTS.index(name) for name in ("cpu-clock", "task-clock"))
-_CYCLES = 0
 _WITHOUT_COUNTERS = (EventType.SOFTWARE, EventType.TRACEPOINT)
-_LEAST_RING_BYTES = 512 << 10
-_WAKES_FOR_A_RING = 4
+_WAKES_FOR_A_RING = 8
 
 
 class CpuEvent(NamedTuple):
@@ -34,9 +32,7 @@ def _is_clock(attributes: Attributes) -> bool:
 
 
 def _is_plain_cycles(attributes: Attributes) -> bool:
-    # The upper half of `config` names a type of core.
-    is_cycles = attributes.type == EventType.HARDWARE and attributes.config & 0xFFFFFFFF == _CYCLES
-    return is_cycles and not attributes.flags & (PRECISE | Flag.PINNED)
+    return attributes.is_cycles and not attributes.flags & (PRECISE | Flag.PINNED)
 
 
 def _for_a_cpu(attributes: Attributes) -> Attributes:
@@ -77,11 +73,11 @@ class CpuEvents:
     """
 
     def __init__(self, choices: Sequence[Choice], sample_rings: Sequence[Ring]) -> None:
-        self._events = [OpenEvent(c.name, _for_a_cpu(c.attributes)) for c in choices]
+        self._events = [(c, OpenEvent(c.name, _for_a_cpu(c.attributes))) for c in choices]
         self._rings: list[Ring] = []
         self.opened: dict[int, CpuEvent] = {}  # By CPU.
         try:
-            for choice, event in zip(choices, self._events, strict=True):
+            for choice, event in self._events:
                 for beside in sample_rings:
                     if not choice.encoding.cpus or beside.cpu in choice.encoding.cpus:
                         self._open(choice, event, beside)
@@ -90,16 +86,24 @@ class CpuEvents:
             self.close()
 
     def _open(self, choice: Choice, event: OpenEvent, beside: Ring) -> None:
-        size = max(beside.size // 2, min(beside.size, _LEAST_RING_BYTES))
-        self._rings.append(ring := Ring(beside.cpu, size, size // _WAKES_FOR_A_RING))
+        self._rings.append(ring := Ring(beside.cpu, beside.size, beside.size // _WAKES_FOR_A_RING))
         descriptor = event.open(EVERY_PROCESS, ring.cpu, on_exec=False)
         ring.receive_from(descriptor)
         self.opened[ring.cpu] = CpuEvent(choice, descriptor, ring)
 
+    def lost_share(self) -> float:
+        """Returns the share of all programs' samples that found no room, as far as Linux says."""
+        lost = due = 0.0
+        for choice, event in self._events:
+            reading = event.read()
+            lost += reading.lost
+            due += ring_sizes.samples_per_second(choice) * reading.running_ns / 1e9
+        return lost / max(due, lost, 1)
+
     def close(self) -> None:
         """Closes the events and the rings. The filters must be closed first."""
         self.opened.clear()
-        for event in self._events:
+        for _, event in self._events:
             event.close()
         while self._rings:
             self._rings.pop().close()

@@ -55,7 +55,7 @@ class Events:
         self.before_watermark: list[Callable[[], int]] = []
         self.filters: list[Filter] = []  # If there are any, only they read the rings of samples.
         self._all: list[OpenEvent] = []
-        self._cpu_events = CpuEvents([], [])
+        self.cpu_events = CpuEvents([], [])
         sampled = [choice for choice in choices if not choice.is_counted]
         self._make_rings(sampled, is_sparse(plan), switches=not plan.no_switches)
         if is_sparse(plan):
@@ -64,8 +64,8 @@ class Events:
         if has_chains:
             _align_chains(sampled)
         if may_sample_cpus and not plan.HasField("all"):
-            self._cpu_events = CpuEvents(choices_to_double(choices), self.sample_rings)
-        if sampled and (has_chains or self._cpu_events.opened):
+            self.cpu_events = CpuEvents(choices_to_double(choices), self.sample_rings)
+        if sampled and (has_chains or self.cpu_events.opened):
             self._start_filters(sampled, keeps_whole=not has_chains)
         pairs = [(choice, OpenEvent(choice.name, choice.attributes)) for choice in choices]
         self._sampled = [pair for pair in pairs if not pair[0].is_counted]
@@ -73,7 +73,7 @@ class Events:
         self.descriptions = [described(choice) for choice, _ in self._sampled]
         for choice, description in zip(sampled, self.descriptions, strict=True):
             if len(sampled) > 1:
-                opened = self._cpu_events.opened.values()
+                opened = self.cpu_events.opened.values()
                 description.ids.extend(_id_of(e.descriptor) for e in opened if e.choice is choice)
         self._counter_names = {choice.name: described(choice) for choice, _ in self._counted}
         self.counts_losses = bool(side_band.read_format)
@@ -116,7 +116,7 @@ class Events:
         try:
             for first in range(0, len(self.sample_rings), _CPUS_OF_A_FILTER):
                 rings = self.sample_rings[first : first + _CPUS_OF_A_FILTER]
-                opened = self._cpu_events.opened
+                opened = self.cpu_events.opened
                 of_cpus = [opened[ring.cpu] for ring in rings if ring.cpu in opened]
                 self.filters.append(
                     Filter(rings, self.side_band_rings, sample_type, pause_s, of_cpus, keeps_whole)
@@ -144,7 +144,7 @@ class Events:
 
     def _attach_sampled(self, tid: int, on_exec: bool) -> None:
         for number, ring in enumerate(self.sample_rings):
-            leader, of_cpu = -1, self._cpu_events.opened.get(ring.cpu)
+            leader, of_cpu = -1, self.cpu_events.opened.get(ring.cpu)
             for (choice, event), description in zip(self._sampled, self.descriptions, strict=True):
                 if choice.encoding.cpus and ring.cpu not in choice.encoding.cpus:
                     continue
@@ -220,7 +220,7 @@ class Events:
     def close(self) -> None:
         while self.filters:
             self.filters.pop().close()
-        self._cpu_events.close()
+        self.cpu_events.close()
         for event in reversed(self._all):
             event.close()
         for rings in (self.sample_rings, self.side_band_rings, self.switch_rings):

@@ -11,6 +11,7 @@ from cardprof.proto.raw_pb2 import Chunk, Header, Losses
 
 # Linux stamps a record a moment before it publishes it, and a virtual CPU can stall in between.
 PUBLISHING_NS = 50_000_000
+_NOTABLE_LOSS = 0.001
 
 
 class Samples(Source):
@@ -32,6 +33,7 @@ class Samples(Source):
         header.events.extend(self._events.descriptions)
         header.max_stack = event_trial.setting("perf_event_max_stack")
         header.has_sparse_stacks = self._is_sparse
+        header.samples_cpus = bool(self._events.cpu_events.opened)
         header.has_switches = bool(self._events.switch_rings)
 
     def drain(self) -> None:
@@ -46,6 +48,12 @@ class Samples(Source):
         if self._events.filters:  # Their outputs may be too full for what is still in the rings.
             self._copy_rings()
         self._copy_rings(is_last=True)
+        if (share := self._events.cpu_events.lost_share()) >= _NOTABLE_LOSS:
+            self._journal.note(
+                f"Short threads are sampled through whole CPUs, and {share:.1%} of those CPUs' "
+                "samples were lost. How many of them were the program's is unknown. A lower rate "
+                "loses fewer."
+            )
 
     def _copy_rings(self, is_last: bool = False) -> None:
         events = self._events

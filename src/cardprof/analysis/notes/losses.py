@@ -95,12 +95,13 @@ def _of_events(card: Card, is_cut_short: bool) -> Iterator[str]:
             amount = counted(at_least, "sample")
             if exact is None:
                 amount = f"At least {amount}"
-            share = percent(at_least / (at_least + event.samples))
+            share = percent(at_least / (at_least + event.samples - event.unsampled))
             yield f"{amount} of {event.name} ({share}) {was_or_were(at_least)} lost." + (
                 ""
                 if is_cut_short or event.is_gpu
                 else f" A {'longer period' if event.period else 'lower -F'} loses fewer."
             )
+        yield from coverage.unsampled(event)
         # With --all, the count includes idle time, which has no samples.
         if not (is_cut_short or summary.throttles or summary.target == "all"):
-            yield from coverage.shortfall(event, at_least, summary.task_count)
+            yield from coverage.shortfall(event, at_least, summary)

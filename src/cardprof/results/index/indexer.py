@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.decode.announcements import Announcements
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
-from cardprof.results.index import derived, seal, session_summary
+from cardprof.results.index import derived, seal, session_summary, unsampled
 from cardprof.results.index.index import Index
 from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
@@ -216,6 +217,9 @@ class Indexer:
         ):
             derived.write(self._folder, summary, *work)
         self._waits.finish(self._trace, decoder.location, self._rows)
+        if self.has_end and not damage:
+            lives = partial(self._waits.lives, self._trace)
+            unsampled.add_rows(self._folder, summary, lives, decoder.location, self._rows)
         self._rows.finish(decoder.locations())
         decoder.close()
         decoder.python.tell_namesakes_apart()

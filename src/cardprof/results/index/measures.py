@@ -41,7 +41,7 @@ class Measures:
             CounterSummary(e.name, e.unit, e.scale if 0 < e.scale < math.inf else 1)
             for e in header.counted
         ]
-        summary.has_switches = header.has_switches
+        summary.has_switches, summary.samples_cpus = header.has_switches, header.samples_cpus
         summary.analysis = header.analysis.SerializeToString()
 
     def add_switches(self, cpu: int, data: bytes) -> None:
@@ -63,6 +63,8 @@ class Measures:
         summary = self._summary
         for event, count in zip(summary.events, counts.sampled, strict=False):
             event.total = _total(count, 1)
+        if counts.user_ns or counts.system_ns:
+            summary.user_ns, summary.system_ns = counts.user_ns, counts.system_ns
         if summary.counters and len(counts.counted) == len(summary.counters):
             row = [counts.time_ns - summary.start_ns]
             for counter, count in zip(summary.counters, counts.counted, strict=True):
@@ -92,6 +94,8 @@ def _event_summary(event: Event) -> EventSummary:
         event.name,
         is_time=is_time,
         counts_more=is_time and bool(attributes.flags & (Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL)),
+        is_only_linux=bool(attributes.flags & Flag.EXCLUDE_USER),
+        is_cycles=attributes.is_cycles,
         frequency_hz=frequency,
         period=period,
         is_waits=is_switch and period == 1,

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 INDEX_VERSION = 10
+UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
 class Thread(Struct, array_like=True):
@@ -65,6 +66,10 @@ class EventSummary(Struct):
     is_gpu: bool = False
     weight: float = 0  # Its samples' periods together.
     counts_more: bool = False  # Its total includes time in a mode (user or Linux) not sampled.
+    is_only_linux: bool = False
+    is_cycles: bool = False
+    unsampled: int = 0  # How many of `samples` are rows of UNSAMPLED, which have this location:
+    unsampled_location: int | None = None
     cut_stacks: int = 0
 
 
@@ -141,6 +146,9 @@ class Summary(Struct):
     counters: list[CounterSummary] = []
     analysis: bytes = b""  # An Analysis message.
     context: Context | None = None
+    samples_cpus: bool = False  # Whether young threads were sampled through whole CPUs.
+    user_ns: int = 0  # These two are as in raw.proto's Counts.
+    system_ns: int = 0
     has_switches: bool = False
     lost_switches: int = 0
     threads: list[Thread] = []  # The threads that have samples.

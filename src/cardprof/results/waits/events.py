@@ -136,5 +136,7 @@ def _timed_samples(index: Index) -> tuple[Array, Array, Array]:
     clocks = [n for n, event in enumerate(events) if event.is_time and not event.is_gpu]
     cycles = [n for n, event in enumerate(events) if _CYCLES.search(event.name)]
     rows = np.flatnonzero(np.isin(columns["event"], clocks[:1] or cycles))
+    if not_taken := [event.unsampled_location for event in events if event.unsampled]:
+        rows = rows[~np.isin(columns["location"][rows], np.array(not_taken))]
     tids = _tids(index.summary.threads, columns["thread"][rows])
     return tids, columns["time"][rows], columns["node"][rows]

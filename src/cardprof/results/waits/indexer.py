@@ -67,14 +67,16 @@ class WaitIndexer:
         marks = {mark.name: locate(_module(mark), 0) for mark in Mark}
         # Only what is in some stack is given a name.
         tree.extend(np.full(len(marks), native.ROOT_NODE), np.array([*marks.values()]))
-        facts = store.Facts(self._write_lives(trace), marks, None, [])
+        lives, threads = self.lives(trace)
+        (self._folder / store.LIVES).write_bytes(lives.tobytes())
+        facts = store.Facts(threads, marks, None, [])
         if reading := self._reading:
             facts.reading_since_ns = min(max(reading.since_ns - summary.start_ns, 0), NEVER_NS)
             facts.refused_pids = list(reading.refused_pids)
         (self._folder / store.FACTS).write_bytes(msgspec.msgpack.encode(facts))
 
-    def _write_lives(self, trace: TraceIndexer) -> list[Thread]:
-        """Writes the lives, and returns their threads."""
+    def lives(self, trace: TraceIndexer) -> tuple[Array, list[Thread]]:
+        """Returns the lives, in the order of the axis, and their threads."""
         summary, history = self._summary, self._history
         # These have any names that the program gave through ITT.
         named = {(t.pid, t.tid, t.process): t for t in (*trace.lists.threads, *summary.threads)}
@@ -90,8 +92,7 @@ class WaitIndexer:
             process = process or "[unknown]"
             thread = Thread(life.pid, life.tid, process, name or process)
             threads.append(named.get((life.pid, life.tid, process), thread))
-        (self._folder / store.LIVES).write_bytes(np.array(lives, LIFE).tobytes())
-        return threads
+        return np.array(lives, LIFE), threads
 
 
 def _module(mark: Mark) -> Module:
