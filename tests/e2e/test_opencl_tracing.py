@@ -226,7 +226,9 @@ def test_builds_keep_their_files_and_failures(cardprof, build, chosen, tmp_path,
     assert Path(binary["binaries"][0]).read_bytes() == (tmp_path / "program.bin").read_bytes()
     assert [row["build"] for row in result.rows("kernels", "--instances")] == [binary["build"]]
     assert broken["error"] == "CL_BUILD_PROGRAM_FAILURE" and "undeclared_name" in broken["log"]
-    assert "undeclared_name" in result.notes("report")
+    assert "undeclared_name" in result.notes("kernels")
+    assert "undeclared_name" in result.notes("info")
+    assert "undeclared_name" not in result.notes("report")  # No sample is missing because of it.
 
 
 @pytest.mark.runtimes

@@ -121,7 +121,8 @@ def test_missing_data_and_wrong_flags_are_explained(cardprof):
     result = cardprof.record("--", "sleep", "1.1")
     assert "Nothing was recorded at that time" in result.notes("timeline", "--time", "100:")
     assert "No thread that ran" in result.notes("timeline", "--thread", "nobody")
-    assert "--function" in cardprof.fails("timeline", result.path, "--function", "main")
+    refusal = cardprof.fails("timeline", result.path, "--function", "main", status=2)
+    assert "--function cannot narrow this table" in refusal
     assert "longer --step" in cardprof.fails("timeline", result.path, "--step", "0.000001")
     assert "holes" in cardprof.fails("timeline", result.path, "--view", "hoels", status=2)
 
