@@ -107,7 +107,40 @@ def test_the_agent_changes_no_compiled_code_and_names_it_as_the_jvm_does(cardpro
 def test_a_jvm_that_writes_a_class_archive_still_does(cardprof, tmp_path):
     result = cardprof.record("--", needs.tool("java"), "-XX:ArchiveClassesAtExit=a.jsa", "-version")
     assert (tmp_path / "a.jsa").exists()
-    assert "refuses every agent" in result.notes()
+    assert "A JVM ran without cardprof's agent" in result.notes()
+
+
+@pytest.mark.parametrize("flag", ["-XX:ArchiveClassesAtExit", "-Xshare:dump -XX:SharedArchiveFile"])
+def test_a_descendant_that_writes_a_class_archive_still_does(cardprof, tmp_path, flag):
+    (tmp_path / "options").write_text(f"{flag}=a.jsa")
+    cardprof.record("--", "sh", "-c", f"{needs.tool('java')} @options -version")
+    assert (tmp_path / "a.jsa").exists()
+
+
+def test_a_descendant_that_cannot_see_the_agent_runs_and_is_explained(cardprof, classes):
+    needs.root()
+    hidden = ("unshare", "-m", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"')
+    folder = Path(native_path(JAVA_AGENT)).parent
+    result = cardprof.record("--", *hidden, folder, "java", "-cp", classes, "Reload", status=3)
+    assert "a container or a chroot" in result.notes("why")
+
+
+def test_a_descendant_has_names_and_leaves_no_socket_when_it_is_killed(cardprof, classes):
+    script = f"echo $$; ulimit -t 1; exec java -cp {classes} Reload"  # Linux then sends SIGKILL.
+    result = cardprof.record("--", "sh", "-c", script, status=137)
+    assert any("Reload$" in name for name in result.by())
+    assert "Interpreter" in result.by()
+    assert not Path(f"/tmp/.java_pid{result.process.stdout.split()[0]}").exists()
+
+
+def test_the_launched_jvm_passes_on_no_option_that_another_could_refuse(cardprof, tmp_path):
+    (source := tmp_path / "Parent.java").write_text(
+        "class Parent { public static void main(String[] words) throws Exception {"
+        " new ProcessBuilder(words).inheritIO().start().waitFor(); } }"
+    )
+    command = ("java", source, "printenv", "JAVA_TOOL_OPTIONS")
+    result = cardprof.record("--env", "JAVA_TOOL_OPTIONS=-Da=b", "--", *command)
+    assert result.process.stdout == "-XX:+PreserveFramePointer -XX:+StartAttachListener -Da=b\n"
 
 
 @pytest.mark.parametrize("folder", ["with spaces", 'a"quote', "a=b", "it's", "private"])
@@ -121,7 +154,7 @@ def test_a_jvm_of_any_user_loads_the_agent_wherever_it_is_installed(monkeypatch,
             shutil.copy(native_path(name), installed)
         monkeypatch.setattr(java_agent, "native_path", lambda name: installed / name)
         monkeypatch.setattr(java_agent, "_PUBLIC_COPIES", public / "copies")
-        options = java_agent.JavaAgent(print, User.current()).options({}, [b"sh"], b"/")
+        options = java_agent.JavaAgent(print, User.current()).options(os.environb, [b"java"], b"/")
         assert b"-agentpath:" in options
         command = [*AS_NOBODY, needs.tool("java"), "-XX:-UsePerfData", "-version"]
         subprocess.run(command, env=os.environb | {b"JAVA_TOOL_OPTIONS": options}, check=True)

@@ -40,6 +40,7 @@ FUNCTION(method_name, GetMethodName);
 FUNCTION(declaring_class, GetMethodDeclaringClass);
 FUNCTION(line_table, GetLineNumberTable);
 FUNCTION(set_callbacks, SetEventCallbacks);
+FUNCTION(generate_events, GenerateEvents);
 FUNCTION(add_capabilities, AddCapabilities);
 
 int main(void) {

@@ -12,7 +12,7 @@ from support import needs
 ENTRY_POINTS = {
     "collector": "Initialize|NotifyEvent|__itt_api_init",
     "cuda": "InitializeInjection(Nvtx2|NvtxExtension)?",
-    "java": "Agent_OnLoad",
+    "java": "Agent_On(Load|Attach)",
     "jvmti": "cardprof_start_jvmti",
     "opencl": "clGetLayerInfo|clInitLayer(WithProperties)?|clDeinitLayer",
     "opencl_stand_in": r"cl[A-Z]\w+|OPENCL_[\d.]+",

@@ -101,10 +101,13 @@ static void stub_generated(struct tool *tool, const char *name, const void *code
     announce(code, size, (char *[TEXT_COUNT]){[NAME] = (char *)name}, NULL, 0);
 }
 
-EXPORT void cardprof_start_jvmti(struct java_vm *vm) {
+// Returns 1 if the JVM is not ready yet. If `is_late`, it may have compiled code already.
+EXPORT int cardprof_start_jvmti(struct java_vm *vm, int is_late) {
     static int is_started;  // A recording within a recording names the agent twice.
     struct tool *tool;
-    if (is_started++ || vm->call->get_env(vm, (void **)&tool, TOOL_INTERFACE_VERSION)) return;
+    if (is_started) return 0;
+    if (vm->call->get_env(vm, (void **)&tool, TOOL_INTERFACE_VERSION)) return 1;
+    is_started = 1;
     log_open();
     tool->call->add_capabilities(tool, &(struct tool_capabilities){.compiled_method_events = 1});
     tool->call->add_capabilities(
@@ -117,4 +120,9 @@ EXPORT void cardprof_start_jvmti(struct java_vm *vm) {
     tool->call->set_callbacks(tool, &callbacks, sizeof callbacks);
     for (int event = TOOL_METHOD_LOAD; event <= TOOL_STUB_GENERATED; event++)
         tool->call->set_event_mode(tool, TOOL_ENABLE, event, NULL);
+    if (is_late) {
+        tool->call->generate_events(tool, TOOL_STUB_GENERATED);
+        tool->call->generate_events(tool, TOOL_METHOD_LOAD);
+    }
+    return 0;
 }

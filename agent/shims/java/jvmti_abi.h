@@ -65,7 +65,8 @@ struct tool_functions {
     int (*line_table)(struct tool *, void *method, int32_t *count, struct tool_line **);  // 70
     void *unused_71[51];
     int (*set_callbacks)(struct tool *, const struct tool_callbacks *, int32_t size);  // 122
-    void *unused_123[19];
+    int (*generate_events)(struct tool *, int event);                                  // 123
+    void *unused_124[18];
     int (*add_capabilities)(struct tool *, const struct tool_capabilities *);  // 142
 };
 

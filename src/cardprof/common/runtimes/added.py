@@ -7,9 +7,10 @@ _ADDED_PARTS = {
     b"JAVA_TOOL_OPTIONS": (
         rb"-XX:\+IgnoreUnrecognizedVMOptions -XX:\+UnlockDiagnosticVMOptions"
         rb" -XX:\+DumpPerfMapAtExit -XX:\+PreserveFramePointer( -XX:-MethodFlushing)?"
-        rb"|-XX:\+PreserveFramePointer( '?-agentpath:.*?/libcardprof_java\.so'?)?"
+        rb"|-XX:\+PreserveFramePointer"
+        rb"( -XX:\+StartAttachListener| '?-agentpath:.*?/libcardprof_java\.so(=launched)?'?)?"
     ),
-    b"NODE_OPTIONS": rb"--perf-prof( --perf_prof)?",
+    b"NODE_OPTIONS": rb'--perf-prof( --perf_prof( --require "[^"]*/_native/node/preload\.cjs")?)?',
     b"POCL_EXTRA_BUILD_FLAGS": rb"-g",
     b"LD_LIBRARY_PATH": rb"[^:]*",
     b"OPENCL_LAYERS": rb"[^:]*",
