@@ -9,6 +9,7 @@ from support import needs
 
 pytestmark = pytest.mark.runtimes
 
+EVERY_NODE = ("--env", "CARDPROF_EVERY_NODE=1")
 WORKER = "new (require('worker_threads').Worker)('1', {eval: true})"
 CHURN = (
     "function churn(n) { let x = 0; for (let i = 0; i < n; i++) x = (x * 31 + i) % 1009; return x }"
@@ -39,7 +40,7 @@ def files_in(folder):
     ],
 )
 def test_nothing_is_left(cardprof, work, script, status):
-    cardprof.record("--", "sh", "-c", script, cwd=work, status=status)
+    cardprof.record(*EVERY_NODE, "--", "sh", "-c", script, cwd=work, status=status)
     assert files_in(work) == []
 
 
@@ -58,7 +59,8 @@ def test_the_program_does_not_find_a_workers_log(cardprof, work):
     ],
 )
 def test_files_that_the_user_asked_for_stay_whole(cardprof, work, script, wanted):
-    cardprof.record("--", "sh", "-c", f"{script} -e 'setTimeout(() => 0, 300)'", cwd=work)
+    script += " -e 'setTimeout(() => 0, 300)'"
+    cardprof.record(*EVERY_NODE, "--", "sh", "-c", script, cwd=work)
     assert files_in(work) == wanted
     for path in work.glob("*.*"):
         assert path.read_bytes().startswith((b"DTiJ", b"v8-version"))
@@ -102,9 +104,36 @@ def test_a_read_only_folder_changes_no_output_and_is_the_reason_for_missing_name
     assert "working directory is read-only" in result.notes()
 
 
-def test_a_child_in_a_read_only_folder_is_explained(cardprof, work):
+def test_a_child_in_a_read_only_folder_prints_no_log_and_is_explained(cardprof, work):
     needs.root()
     command = (*READ_ONLY, work / "inner", "env", "-C", work / "inner", "node", "-e", CHURN)
     result = cardprof.record("--", *command, cwd=work)
-    assert "read-only working directory" in result.notes()
+    assert result.process.stdout == ""
+    assert "in a read-only one V8 would print its log" in result.notes()
+    assert "CARDPROF_EVERY_NODE" in result.rows("why", "--module", "[Dynamic]")[0]["fix"]
     assert os.listdir(work) == ["inner"]
+
+
+# No user can create a file in /proc.
+FAMILY = f"""#!/usr/bin/env node
+const {{ execSync, fork }} = require('child_process')
+console.log(process.env.NODE_OPTIONS)
+if (process.argv[2] == 'churn') {{
+  {CHURN}
+}} else if (!process.argv[2]) {{
+  execSync('cd /proc && node -e 0', {{ stdio: 'inherit' }})
+  fork(__filename, ['rest'], {{ cwd: '/proc' }})
+  fork(__filename, ['churn'])
+  process.chdir('/proc')
+  {WORKER}
+}}
+"""
+
+
+def test_nodes_children_and_workers_print_no_log_and_have_names_where_they_can(cardprof, work):
+    (script := work / "family").write_text(FAMILY)
+    script.chmod(0o755)
+    result = cardprof.record("--env", "NODE_OPTIONS=--no-warnings", "--", script, cwd=work)
+    assert result.process.stdout == "--no-warnings\n" * 3
+    assert any("churn" in name for name in result.by())
+    assert files_in(work) == []

@@ -3,22 +3,44 @@
 Under --perf-prof, node writes jit-PID.dump to its working directory, and a log for its main thread
 and for each worker. NODE_OPTIONS allows no option that moves them. So each is unlinked as soon as
 it appears, and its bytes are freed as it grows. Files that the user asked for are left alone.
+
+Where it cannot create the log, V8 prints it on standard output. So the option goes only to a node
+that is itself the launched command, and shims/node/preload.cjs decides for that one's children.
 """
 
 import os
 import re
+import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from errno import EOPNOTSUPP
 
+from cardprof.agent.launch.command_file import command_file
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.users import User, acting_as
 from cardprof.common import sample_clock
+from cardprof.common.native import native_path
 from cardprof.common.perf_abi import DELETED
+from cardprof.common.runtimes.languages import EVERY_NODE_VARIABLE
 
 # The second spelling tells cardprof's option from one that the program gives its own children.
 _OPTIONS = b"--perf-prof --perf_prof"
+
+_PROGRAM = re.compile(rb"/node(js)?$")
+_SCRIPT = re.compile(rb"#! *(\S*/env +(-S +)?|\S*/)node(js)?(\s|$)")
+# With these, node may not read the preloaded script, or starts other programs without running it.
+_REFUSES_PRELOAD = re.compile(
+    rb"(^|\s)--((experimental-)?(permission|policy)|build-snapshot|run)\b"
+)
+_READ_ONLY = (
+    "The working directory is read-only, so node was not asked for a jitdump, and its code has no "
+    "names. Record again from a directory that the program can write to."
+)
+_NOT_ASKED = (
+    "A node process was not asked for a jitdump, so its code has no names: cardprof could not "
+    "check its working directory beforehand, and in a read-only one V8 would print its log. Record "
+    f"node itself, or add --env {EVERY_NODE_VARIABLE}=1 to ask every node."
+)
 
 _ASKS_FOR_DUMP = re.compile(rb"--perf-prof")
 _ASKS_FOR_MAP = re.compile(rb"--perf-basic-prof(-only-functions)?")
@@ -53,7 +75,8 @@ class NodeFiles:
 
     def __init__(self, note: Callable[[str], None], user: User) -> None:
         self._note, self._user = note, user
-        self._has_added_options = self._is_read_only = False
+        self._has_added_options = False
+        self._why_left_out = ""
         self._launch_words: list[bytes] = []
         self._nodes: dict[int, _Node] = {}
 
@@ -65,19 +88,37 @@ class NodeFiles:
         if _asks(_ASKS_FOR_DUMP, users) or _asks(_ASKS_FOR_MAP, users):
             return b""
         if not _can_create_files(directory, self._user):
-            self._is_read_only = True  # Node would then write its log to standard output.
+            self._why_left_out = _READ_ONLY
             return b""
-        self._has_added_options = True
         self._launch_words = [*users, *b" ".join(command).split()]
-        return _OPTIONS
+        options = _OPTIONS
+        if environment.get(EVERY_NODE_VARIABLE.encode(), b"") in (b"", b"0"):
+            preload = os.fsencode(native_path("node/preload.cjs"))
+            program = command_file(command, environment, directory, self._user)
+            if not self._can_preload(preload, *program):
+                self._why_left_out = _NOT_ASKED
+                return b""
+            options += b' --require "%s"' % preload
+        self._has_added_options = True
+        return options
+
+    def _can_preload(self, preload: bytes, program: bytes, head: bytes) -> bool:
+        """Returns whether the launched command is a node that will run the script `preload`."""
+        words = self._launch_words
+        if _SCRIPT.match(head):
+            words = [*words, head.partition(b"\n")[0]]
+        elif not (head.startswith(b"\x7fELF") and _PROGRAM.search(program)):
+            return False
+        if any(map(_REFUSES_PRELOAD.search, words)) or re.search(rb'["\\]', preload):
+            return False
+        with acting_as(self._user), suppress(OSError), open(preload, "rb"):
+            return True
+        return False
 
     def loaded(self, process: Process) -> None:
         """Starts to follow a process that has mapped node."""
-        if self._is_read_only:
-            self._note(
-                "The working directory is read-only, so node was not asked for a jitdump, and its "
-                "code has no names. Record again from a directory that the program can write to."
-            )
+        if self._why_left_out:
+            self._explain(process, self._why_left_out)
         elif self._has_added_options and process.pid not in self._nodes:
             self._nodes[process.pid] = _Node(process)
 
@@ -123,6 +164,12 @@ class NodeFiles:
         if node := self._nodes.pop(process.pid, None):
             _remove_logs(node)
 
+    def _explain(self, process: Process, note: str) -> None:
+        """Says why a node has no names, unless the user has asked it for them."""
+        words = re.split(rb"[\0 =]", process.read("environ") + process.read("cmdline"))
+        if not (_asks(_ASKS_FOR_DUMP, words) or _asks(_ASKS_FOR_MAP, words)):
+            self._note(note)
+
     def _examined(self, pid: int) -> _Node | None:
         node = self._nodes.get(pid)
         if node and not node.is_examined:
@@ -137,6 +184,7 @@ class NodeFiles:
         if variables:
             options = re.search(rb"(?:^|\0)NODE_OPTIONS=([^\0]*)", variables)
             if not options or _OPTIONS not in options[1]:
+                self._explain(process, _NOT_ASKED)
                 return
             words = [*options[1].replace(_OPTIONS, b"", 1).split(), *command.split(b"\0")]
         node.dump_is_ours = not _asks(_ASKS_FOR_DUMP, words)
@@ -145,8 +193,8 @@ class NodeFiles:
         if not _can_create_files(directory, process.user) and process.alive():
             self._note(
                 "A node process ran in a read-only working directory, where it cannot write a "
-                "jitdump, and prints V8's log on its standard output. Start that process without "
-                "NODE_OPTIONS, or record with --no-inject."
+                "jitdump, and prints V8's log on its standard output. Record without "
+                f"{EVERY_NODE_VARIABLE}."
             )
 
 
@@ -156,12 +204,9 @@ def _asks(option: re.Pattern[bytes], words: list[bytes]) -> bool:
 
 
 def _can_create_files(folder: bytes, user: User) -> bool:
-    try:
-        with acting_as(user):
-            os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0))
-    except OSError as error:
-        return error.errno == EOPNOTSUPP  # Linux checks the rights first.
-    return True
+    with acting_as(user), suppress(OSError), tempfile.TemporaryFile(dir=folder):
+        return True
+    return False
 
 
 def _add_working_directory(node: _Node) -> None:

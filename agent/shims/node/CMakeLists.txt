@@ -1,0 +1,1 @@
+install(FILES preload.cjs DESTINATION cardprof/_native/node)
