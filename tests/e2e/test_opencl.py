@@ -13,7 +13,7 @@ from support.services import isolated_card
 from support.users import public_folder, unprivileged
 
 INTEL = pytest.param("intel", marks=pytest.mark.runtimes)
-RUNTIMES = ["pocl", "pocl without cache", INTEL]
+RUNTIMES = ["pocl", pytest.param("pocl without cache", marks=pytest.mark.slow), INTEL]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

@@ -290,8 +290,10 @@ def test_junk_in_an_unwind_program_spares_earlier_rules_and_gives_none_that_c_ca
         ("cc", ()),
         ("cc", ("-c",)),
         ("cc", ("-m32", "-nostdlib")),
-        ("aarch64-linux-gnu-gcc", ()),
-        ("aarch64-linux-gnu-gcc", ("-mbig-endian", "-nostdlib")),
+        pytest.param("aarch64-linux-gnu-gcc", (), marks=pytest.mark.slow),
+        pytest.param(
+            "aarch64-linux-gnu-gcc", ("-mbig-endian", "-nostdlib"), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_damaged_elf_costs_only_its_names(compile_c, tmp_path, compiler, flags):
