@@ -13,7 +13,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from cardprof.common.errors import DamagedFile
-from cardprof.results import checksummed, variants
+from cardprof.results import checksummed, spinning, variants
 from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, NAMES
 from cardprof.results.index.callers import callers_of
@@ -128,6 +128,7 @@ def resolve_names(index: Index, search: "Search", progress: Progress, kept: Foun
     values = list(functions)
     kept.exchange(NAMES, index, values, numbers, namer.ranks)
     variants.mark_sampled(index, values, numbers)
+    spinning.mark(index, search, values, numbers)
     explanations, rejected = list(namer.explanations), list(namer.rejected)
     rejected += [(f"the search of {folder}", tried) for folder, tried in search.places.unreadable()]
     names = Names(index.summary.stamp, values, numbers.tobytes(), explanations, rejected)

@@ -186,6 +186,7 @@ class Function(Struct, frozen=True, array_like=True, gc=False):
     where: str = ""
     is_kernel: bool = False
     explanation: int = -1  # If it is unnamed: an index into the explanations.
+    is_spinning: bool = False  # A runtime waits in it, and keeps its CPU busy meanwhile.
 
 
 class SourceFrame(Struct, frozen=True, array_like=True):

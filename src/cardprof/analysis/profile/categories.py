@@ -4,10 +4,12 @@ import re
 from functools import cache
 
 from cardprof.common import vendors
+from cardprof.results.spinning import MPI_LIBRARIES, OPENMP_LIBRARIES
 from cardprof.symbols.model import DEVICE, DYNAMIC, Function
 
 KERNELS, SCHEDULER, MATHS, COMPILER = "kernels", "scheduler", "maths library", "JIT compiler"
-RUNTIME, APPLICATION, LINUX = "runtime", "application", "Linux"
+RUNTIME, APPLICATION, LINUX, SPINNING = "runtime", "application", "Linux", "spinning"
+UNSAMPLED = "[unsampled]"  # The time of threads that left no sample, which may be of any kind.
 
 _GPU_COMPILERS = "|".join(vendor.compiler_libraries for vendor in vendors.every())
 _GPU_RUNTIMES = "|".join(
@@ -17,14 +19,15 @@ _GPU_RUNTIMES = "|".join(
 # A library's name may have a version, or the hash that a Python wheel adds.
 _MODULES = {
     LINUX: r"vmlinux|.*\.ko|\[linux\]|\[guest\]",
-    SCHEDULER: r"lib(tbb|tbbbind\w*|tcm|gomp|i?omp5?|pocl-devices-(pthread|tbb|cpu))",
+    SCHEDULER: rf"lib(tbb|tbbbind\w*|tcm|pocl-devices-(pthread|tbb|cpu))|{OPENMP_LIBRARIES}",
     MATHS: r"lib(m|mvec|svml|imf|ocl_svml\w*|sleef\w*|mkl\w*"
     r"|\w*blas\w*|lapack\w*|fftw3\w*|dnnl|amdlibm)",
     COMPILER: r"lib(LLVM\w*|clang|common_clang|opencl-clang|llvmlite"
     rf"|{_GPU_COMPILERS})",
     RUNTIME: r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+|umf|tbbmalloc|hwloc"
     rf"|{_GPU_RUNTIMES}|c|pthread|dl|rt"
-    r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl",
+    r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl"
+    rf"|{MPI_LIBRARIES}",
 }
 _MODULE_PATTERNS = {
     name: re.compile(rf"({pattern})([-.].*)?") for name, pattern in _MODULES.items()
@@ -56,6 +59,10 @@ def _of_module(module: str) -> str:
 
 def category_of(function: Function) -> str:
     """Returns what a function is for, judged by its module and its name."""
+    if function.module == UNSAMPLED:
+        return UNSAMPLED
+    if function.is_spinning:
+        return SPINNING
     if function.module == DEVICE:
         return KERNELS if function.is_kernel else RUNTIME
     if function.module == DYNAMIC:

@@ -1,7 +1,7 @@
 // A name has the same colour in every view. The stylesheet holds the colours of both themes.
 
 const CATEGORIES = ["kernels", "application", "runtime", "Linux", "scheduler", "maths library",
-  "JIT compiler"];
+  "JIT compiler", "spinning"];
 
 /** Returns a function that gives each new name the next colour of `order`. */
 function colourCycle(order, fixed = []) {
