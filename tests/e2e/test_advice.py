@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cardprof.analysis.advice import profile
+from cardprof.analysis.advice import commands, profile
 from cardprof.analysis.advice.periods import Periods
+from cardprof.analysis.advice.rules import pageable_copies
 from cardprof.cli.render.summary import summarise
-from support import needs
+from support import gpu, needs
 from support.opencl import runtime
 from support.product import Cardprof
 
@@ -24,6 +25,7 @@ TWINS = [
     ("build-in-loop", "small", "build-each-time", "build-once"),
     ("transfer-bound", "clEnqueue", "copy-each-time", "copy-once"),
     ("device-idle", "", "take-turns", "overlap"),
+    ("wait-in-loop", "", "take-turns", "overlap"),
     ("scheduler-overhead", "scale", "tiny-launches", "one-launch"),
     ("scheduler-overhead", "scale", "tiny-groups", "one-launch"),
     ("too-few-work-groups", "tuned", "one-group", "many-groups"),
@@ -32,11 +34,11 @@ TWINS = [
     ("heavy-math", "dividing", "dividing", "multiplying"),
     ("gather-scatter", "strided", "strided", "contiguous"),
     ("masked-execution", "both_sides", "both-sides", "one-side"),
-    ("masked-execution", "divergent", "divergent", "vector"),
     ("prefetch-cost", "prefetching", "prefetching", "streaming"),
     ("not-vectorised", "scalar", "scalar", "vector"),
 ]
-CASES = ["guarded", *dict.fromkeys(case for twin in TWINS for case in twin[2:])]
+CASES = ["guarded", "narrow-groups", "wide-groups", "few-items"]
+CASES += dict.fromkeys(case for twin in TWINS for case in twin[2:])
 RATE = ("-F", 2999)
 CORES = len(os.sched_getaffinity(0))
 
@@ -109,8 +111,6 @@ def test_a_mistake_is_found_and_its_repair_is_not(cases, rule, function, mistake
     needs_cores(rule)
     if rule in ("gather-scatter", "masked-execution"):
         needs_masks()
-    if (cases.runtime, mistake) == ("pocl", "divergent"):  # It leaves such a loop scalar.
-        rule = "not-vectorised"
     assert rule not in by_rule(cases.findings(repair))
     found = by_rule(cases.findings(mistake))
     if (cases.runtime, rule) == ("intel", "low-utilisation") and rule not in found:
@@ -171,11 +171,31 @@ def test_evidence_has_the_programs_own_numbers(cases):
     assert "(pow)" in maths["evidence"] and "native_powr" in maths["advice"]
 
 
+def test_more_work_groups_keep_the_preferred_multiple(cases):
+    needs_cores("too-few-work-groups")
+    multiple = {"pocl": 8, "intel": 128}[cases.runtime]
+    finding = by_rule(cases.findings("one-group"))["too-few-work-groups"]
+    assert finding["file"].endswith("advice.c")
+    if multiple * CORES <= 1024:
+        size = int(re.search(r"a local size of (\d+)", finding["advice"])[1])
+        assert size % multiple == 0 and size * CORES <= 1024
+    advice = by_rule(cases.findings("few-items"))["too-few-work-groups"]["advice"]
+    assert "global size" in advice and f"in groups of {multiple}," in advice
+
+
+def test_a_local_size_is_blamed_only_where_it_loses_the_vectors(cases):
+    narrow, wide = (by_rule(cases.findings(f"{size}-groups")) for size in ("narrow", "wide"))
+    is_blamed = "local size" in narrow["not-vectorised"]["advice"]
+    assert is_blamed == ("not-vectorised" not in wide) == (cases.runtime == "intel")
+
+
 def test_filters_narrow_the_advice_or_say_that_they_cannot(cases):
     assert by_rule(cases.findings("precise", "--kernel", "precise")).keys() == {"heavy-math"}
     assert cases.findings("precise", "--kernel", "cheap") == []
     window = cases.windows["take-turns"]
     assert cases.findings("take-turns", "--function", "tuned") == []
+    of_thread = by_rule(cases.findings("take-turns", "--thread", "program"))
+    assert {"device-idle", "wait-in-loop"} <= of_thread.keys()
     notes = cases.result.notes("advise", *window, "--function", "tuned")
     assert "device-idle" in notes and "--function does not apply" in notes
 
@@ -200,6 +220,25 @@ def test_small_chunks_of_an_openmp_loop_are_found(threads):
     assert "scheduler-overhead" not in by_rule(threads("large_chunks", 1).rows("advise"))
 
 
+@pytest.mark.parametrize("compiler", [("cc", "-fopenmp"), ("clang-15", "-fopenmp=libomp")])
+def test_spinning_in_openmp_is_not_counted_as_work(cardprof, tmp_path, compiler):
+    """Debian's builds of both runtimes have no names for the functions that spin."""
+    needs_cores("low-utilisation")
+    source, program = needs.PROGRAMS / "advice_threads.c", tmp_path / "program"
+    subprocess.run(
+        [needs.tool(compiler[0]), compiler[1], "-g", "-O2", source, "-o", program, "-lm"],
+        check=True,
+    )
+    variables = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "ACTIVE", "KMP_USE_YIELD": "0"}
+    result = cardprof.record(*RATE, "--", program, "uneven", env=variables)
+    shares = result.by("category")
+    assert shares["spinning"] > 0.3 and shares.get("scheduler", 0) < 0.15
+    found = by_rule(result.rows("advise"))
+    assert "scheduler-overhead" not in found
+    if "Other processes used" not in result.notes("advise"):  # They would excuse the spinning.
+        assert found["spin-waiting"]["file"].endswith("advice_threads.c")
+
+
 def test_a_maths_library_is_found_and_the_summary_ends_with_it(threads):
     needs.file("/usr/share/doc/libc6-dbg")  # Only its symbols name the variants of powf.
     result = threads("powers")
@@ -211,6 +250,16 @@ def test_a_maths_library_is_found_and_the_summary_ends_with_it(threads):
     assert "heavy-math" not in summary and "heavy-math in powers" in advice
     assert "  evidence  pow in libm" in result.cardprof.run("advise", result.path).stdout
     assert "heavy-math" not in by_rule(threads("products").rows("advise"))
+
+
+def test_pageable_copies_are_named_only_if_they_recur(tmp_path, monkeypatch):
+    """The capture copies 1 and 2 MiB of pageable memory once, and 4 MiB of pinned memory."""
+    sites = gpu.Replayed(tmp_path).scene("sites")
+    monkeypatch.setattr(commands, "LEAST_NS", 0)
+    assert "pageable-copies" not in by_rule(sites.rows("advise"))
+    monkeypatch.setattr(pageable_copies, "_FEWEST_COPIES", 1)
+    finding = by_rule(sites.rows("advise"))["pageable-copies"]
+    assert finding["evidence"].startswith("2 transfers of 3 MB") and finding["function"] == "main"
 
 
 def test_few_samples_give_no_finding(threads):
@@ -262,3 +311,5 @@ def test_periods_behave_as_sets_of_moments(first, second, least):
     for periods, expected in ((a | b, in_a | in_b), (a & b, in_a & in_b), (a - b, in_a & ~in_b)):
         assert (periods.hold(moments) == expected).all()
         assert periods.total_ns == expected.sum()
+        halves = periods.time_within(np.array([0, 10 * least]), np.array([10 * least, 40]))
+        assert halves.tolist() == [expected[: 10 * least].sum(), expected[10 * least :].sum()]

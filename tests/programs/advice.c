@@ -75,8 +75,8 @@ static void process_input(int overlaps) {
     if ((input_ns = duration_ns(last)) < 50000000) rounds *= 2, process_input(1);
 }
 
-static void take_turns(void) { process_input(0); }
-static void overlap(void) { process_input(1); }
+static void take_turns(void) { process_input(0), process_input(0), process_input(0); }
+static void overlap(void) { process_input(1), process_input(1), process_input(1); }
 
 static void tiny_launches(void) {
     for (int n = 0; n < 4096; n++) launch("scale", FLOATS / 4096, 256, 0);
@@ -109,11 +109,13 @@ static const struct {
     {"contiguous", NULL, "contiguous", FLOATS / 8, 1024, FLOATS / 8},
     {"dividing", NULL, "dividing", 1024, 16, 500},
     {"multiplying", NULL, "multiplying", 1024, 16, 500},
-    {"divergent", NULL, "divergent", 16 * 16384, 64, 500},
     {"both-sides", NULL, "both_sides", 1024, 16, 100},
     {"one-side", NULL, "one_side", 1024, 16, 100},
     {"guarded", NULL, "guarded", FLOATS, 4096, FLOATS - 5},
     {"scalar", NULL, "scalar", 16384, 16, 500},
+    {"narrow-groups", NULL, "single", 16384, 4, 500},
+    {"wide-groups", NULL, "single", 16384, 128, 500},
+    {"few-items", NULL, "tuned", 4, 4, 1000000},
     {"vector", NULL, "vector", 1024, 1, 500},
     {"prefetching", NULL, "prefetching", 1024, 16, 2048},
     {"streaming", NULL, "streaming", 1024, 16, 2048},

@@ -50,13 +50,6 @@ KERNEL(cheap) {
 KERNEL(strided) { out[ID] = SUM_8(IN_RECORD); }
 KERNEL(contiguous) { out[ID] = SUM_8(IN_ARRAY); }
 
-// One item in 16 takes n rounds, and the others none. `vector` on just those values repairs it.
-KERNEL(divergent) {
-    float x = in[ID];
-    for (int i = 0; i < (ID % 16 == 0) * n && x < 2; i++) STEP(x);
-    out[ID] = x;
-}
-
 // `one_side` stands for the same work, sorted by side.
 #define OTHER_STEPS(x) x = x * 0.9f + 0.01f; x = x * x + 0.1f; x = x * 0.8f + 0.02f; x = x * x + 0.1f
 KERNEL(both_sides) {
@@ -97,6 +90,13 @@ KERNEL(multiplying) {
 
 // Intel's compiler would make vectors of its work-items, unless told that it has vectors already.
 __attribute__((vec_type_hint(float16))) KERNEL(scalar) {
+    float x = in[ID];
+    for (int i = 0; i < n; i++) STEP(x);
+    out[ID] = x;
+}
+
+// It does make vectors of these, and uses them if a work-group fills one.
+KERNEL(single) {
     float x = in[ID];
     for (int i = 0; i < n; i++) STEP(x);
     out[ID] = x;

@@ -41,6 +41,13 @@ static APART void large_chunks(void) {
     for (int n = 0; n < 64 * ITEMS; n += 4096) pass(n % ITEMS, n % ITEMS + 4096);
 }
 
+// One thread has all the work, in parts that are too short for the others to go to sleep.
+static APART void uneven(void) {
+#pragma omp parallel for
+    for (int part = 0; part < 64; part++)
+        for (int round = 0; !part && round < 4; round++) pass(0, ITEMS);
+}
+
 static APART void powers(void) {
     for (int n = 0; n < ITEMS; n++) out[n] = powf(in[n], 5);
 }
@@ -54,7 +61,7 @@ static const struct {
     const char *name;
     void (*job)(void);
 } cases[] = {CASE(serial), CASE(parallel), CASE(small_chunks), CASE(large_chunks),
-             CASE(powers), CASE(products), {0}};
+             CASE(uneven), CASE(powers), CASE(products), {0}};
 
 int main(int argc, char **argv) {
     int n = 0, jobs = 0;

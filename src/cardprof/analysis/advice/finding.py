@@ -25,6 +25,7 @@ class Finding:
     evidence: str
     advice: str
     place: Place = Place()
+    variant: str | None = None  # Of a kernel whose name has several, as `kernels` labels it.
     # A rule leaves these to its caller.
     rule: str = ""
     card: str = ""
@@ -33,6 +34,7 @@ class Finding:
         return {
             "rule": self.rule,
             "function": self.function,
+            "variant": self.variant,
             "share": self.share,
             "evidence": self.evidence,
             "advice": self.advice,

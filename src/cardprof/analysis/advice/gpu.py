@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cardprof.analysis.advice.finding import NotChecked, Place, duration
+from cardprof.analysis.advice import places
+from cardprof.analysis.advice.finding import Finding, NotChecked, Place, duration
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.gpu import attribution
 from cardprof.analysis.gpu.kernels import counters
+from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.sums.sums import by_function
 from cardprof.analysis.table import Row, percent
 from cardprof.analysis.trace import kernels
 from cardprof.common import vendors
-from cardprof.results.trace.arrays import Array, runs
+from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Shape
 
 if TYPE_CHECKING:
@@ -32,15 +34,20 @@ class Timed:
     """The selected launches of one kernel."""
 
     name: str
+    variant: str | None  # None if the name has only one.
     total_ns: int
     share: float  # Of the time of all selected kernels.
     shape: Shape  # Of its longest launch.
     counters: Row  # As in the table of kernels. Empty without gpu-counters.
     attributed: attribution.Attributed | None
+    place: Place  # The user's line that launched it.
 
-    @property
-    def took(self) -> str:
-        return f"It took {duration(self.total_ns)}, {percent(self.share)} of all kernels' time."
+    def finding(self, evidence: str, advice: str) -> Finding:
+        """Returns a finding about all of this kernel's time."""
+        took = f"It took {duration(self.total_ns)}, {percent(self.share)} of all kernels' time."
+        return Finding(
+            self.name, self.share, f"{evidence} {took}", advice, self.place, self.variant
+        )
 
 
 def timed(profile: Profile) -> list[Timed]:
@@ -48,17 +55,20 @@ def timed(profile: Profile) -> list[Timed]:
     if not (gpu := profile.card.index.summary.gpu) or profile.listings is not None:
         return []
     traced = profile.traced(kernels.launches)
-    names, lengths = traced["name"], traced["end"] - traced["start"]
+    labels, values = span_labels.as_kernels(profile.card, traced.table)
+    labels, lengths = labels[traced.rows], traced["end"] - traced["start"]
     has_counters = any(device.metrics for device in gpu.devices)
-    attributed = attribution.attributed([traced]) if has_counters else {}
     vendor = vendors.named(gpu.vendor)
     found, whole_ns = [], max(int(lengths.sum()), 1)
-    for run in runs(names):
-        if (total_ns := int(lengths[run].sum())) >= LEAST_SHARE * whole_ns:
-            kernel = attributed.get(name := traced.lists.texts[names[run.start]])
-            shape = traced.lists.shapes[traced["shape"][run.stop - 1]]
+    for rows in groups(labels):
+        if (total_ns := int(lengths[rows].sum())) >= LEAST_SHARE * whole_ns:
+            name, variant = values[labels[rows[0]]]
+            kernel = attribution.attributed([traced.part(rows)])[name] if has_counters else None
+            shape = traced.lists.shapes[traced["shape"][rows[lengths[rows].argmax()]]]
             row = counters(kernel, vendor.metrics) if kernel and vendor else {}
-            found.append(Timed(name, total_ns, total_ns / whole_ns, shape, row, kernel))
+            frame = places.heaviest_frame(profile, traced["node"][rows], lengths[rows])
+            place, share = places.place_of(frame), total_ns / whole_ns
+            found.append(Timed(name, variant, total_ns, share, shape, row, kernel, place))
     return found
 
 

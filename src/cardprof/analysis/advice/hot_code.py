@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cardprof.analysis.advice import strides
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place
 from cardprof.analysis.advice.profile import FEWEST_SAMPLES, Profile
 from cardprof.analysis.advice.sampled import timed_samples
@@ -89,6 +90,7 @@ class Hot:
                 "this function's.",
                 advice,
                 self.place(shown or rows, 1 if marked else _MOST_ADDRESSES),
+                variant_of(self.listing.function),
             )
 
     def place(self, rows: Sequence[int], most: int = _MOST_ADDRESSES) -> Place:
@@ -110,6 +112,26 @@ class Hot:
         code = source.lines.get(frame.line, "").strip() if source else ""
         name = source.name if source else frame.file
         return replace(place, file=name, line=frame.line, source=code or None)
+
+
+def variant_of(function: Function) -> str | None:
+    return function.where if function.is_kernel and function.where else None
+
+
+def stride_advice(profile: Profile, hot: Hot) -> str | None:
+    """Returns what to do if an OpenCL kernel has its two dimensions the wrong way round."""
+    if (program := hot.listing.origin.program) is None:
+        return None
+    index = profile.card.index
+    identity = index.trace.lists.builds[program].source
+    if not (identity and (path := index.files.path(identity)).is_file()):
+        return None
+    access = strides.transposed_access(text(path.read_bytes()), hot.listing.function.name)
+    return access and (
+        f"Swap dimensions 0 and 1, in the kernel's ids and in the launch's sizes. In {access}, "
+        "neighbours in dimension 0 are a whole row apart, and that is the dimension that the "
+        "runtime loops over and makes vectors of."
+    )
 
 
 def hot(profile: Profile) -> list[Hot]:

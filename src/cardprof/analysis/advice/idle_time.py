@@ -3,12 +3,12 @@
 import enum
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 
 import numpy as np
 
 from cardprof.analysis.advice import cores
 from cardprof.analysis.advice.periods import Periods
+from cardprof.analysis.advice.places import spelt
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.select.user_frames import UserFrame, user_frames
@@ -34,15 +34,15 @@ class Doing(enum.IntEnum):
 
 
 _WORDS = {
-    Doing.COMPUTING: "computing",
-    Doing.WAITING: "blocked",
-    Doing.FOR_THREAD: "waiting for another thread",
-    Doing.FOR_PROCESS: "waiting for another process",
-    Doing.FOR_GIL: "waiting for the GIL",
-    Doing.IN_CALL: "returning from an earlier call",
-    Doing.LATENCY: "with the command already enqueued",
-    Doing.READY: "waiting for a CPU",
-    Doing.UNKNOWN: "on something that was not recorded",
+    Doing.COMPUTING: "computed or launched",
+    Doing.WAITING: "was blocked",
+    Doing.FOR_THREAD: "waited for another thread",
+    Doing.FOR_PROCESS: "waited for another process",
+    Doing.FOR_GIL: "waited for the GIL",
+    Doing.IN_CALL: "returned from an earlier call",
+    Doing.LATENCY: "launched a command",
+    Doing.READY: "waited for a CPU",
+    Doing.UNKNOWN: "did something that was not recorded",
 }
 _BY_MARK = {
     Mark.FOR_THREAD: Doing.FOR_THREAD,
@@ -66,17 +66,14 @@ class Cause:
 
     @property
     def phrase(self) -> str:
-        words = _WORDS[self.doing] + (f" in {_spelt(self.frame)}" if self.frame else "")
-        return words + (f", which was mostly in {_spelt(self.other)}" if self.other else "")
+        words = f"passed while the host {_WORDS[self.doing]}" + (
+            f" in {spelt(self.frame)}" if self.frame else ""
+        )
+        return words + (f", which was mostly in {spelt(self.other)}" if self.other else "")
 
 
 def in_session_time(profile: Profile, starts: Array, ends: Array) -> Intervals:
     return Intervals(to_session_ns(profile.card, starts), to_session_ns(profile.card, ends))
-
-
-def _spelt(frame: UserFrame) -> str:
-    place = f" ({PurePath(frame.source.file).name}:{frame.source.line})"
-    return frame.function.name + (place if frame.source.line else "")
 
 
 @dataclass
@@ -166,6 +163,12 @@ class IdleTime:
             cause = doing, frame.function if frame else None
             lines[cause][frame] += int(ns)
             others[cause][None if frames[other] == frame else frames[other]] += int(ns)
+        # A function that both prepares launches and makes them is one cause.
+        for doing, function in [key for key in lines if key[0] == Doing.LATENCY]:
+            computing = lines.get((Doing.COMPUTING, function))
+            if computing and 2 * computing.total() >= lines[doing, function].total():
+                computing.update(lines.pop((doing, function)))
+                others[Doing.COMPUTING, function].update(others[doing, function])
         found = [
             Cause(cause[0], times.total(), times.most_common(1)[0][0], _mostly(others[cause]))
             for cause, times in lines.items()

@@ -66,6 +66,16 @@ class Periods:
         is_long = self.ends - self.starts >= ns
         return Periods(self.starts[is_long], self.ends[is_long])
 
+    def time_within(self, starts: Array, ends: Array) -> Array:
+        """Returns how much of the set lies in each of these spans."""
+        return np.asarray(self._time_until(ends) - self._time_until(starts))
+
+    def _time_until(self, times: Array) -> Array:
+        ended = np.searchsorted(self.ends, times, "right")
+        whole = np.append(0, np.cumsum(self.ends - self.starts))[ended]
+        following = np.append(self.starts, _EVER)[ended]
+        return np.asarray(whole + np.maximum(times, following) - following)
+
     def hold(self, times: Array) -> Array:
         """Returns whether each time is in the set."""
         begun = np.searchsorted(self.starts, times, "right")

@@ -9,6 +9,7 @@ import numpy as np
 
 from cardprof.analysis.advice.finding import NotChecked
 from cardprof.analysis.advice.profile import FEWEST_SAMPLES, Profile
+from cardprof.analysis.profile import categories
 from cardprof.analysis.select.samples import Rows, Samples
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.sums.sums import by_function
@@ -18,6 +19,7 @@ from cardprof.symbols.model import Function
 
 _MOST_SAMPLES, _MOST_QUICK_SAMPLES = 1_000_000, 20_000  # Shares are then good to 0.1 and 0.7%.
 _TIME_EVENT = re.compile(r"(^|/)(((cpu|ref)[-_])?cycles|(cpu|task)-clock)($|[:/,])", re.I)
+_SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[-.].*|ld-.*|\[vdso\]")
 
 Test = Callable[[Function], bool]
 
@@ -43,6 +45,10 @@ class Sampled:
     @cached_property
     def threads(self) -> Array:
         return self._column("thread")
+
+    @cached_property
+    def nodes(self) -> Array:
+        return self._column("node")
 
     @cached_property
     def functions(self) -> Array:
@@ -71,13 +77,17 @@ class Sampled:
 
     def callers_beyond(self, is_skipped: Test) -> Array:
         """Each sample's innermost function that is not skipped, or else its outermost."""
-        parents, nodes = self.card.index.nodes["parent"], self._column("node").copy()
+        parents, nodes = self.card.index.nodes["parent"], self.nodes.copy()
         moving = np.arange(len(nodes))
         while len(moving):
             moving = moving[parents[nodes[moving]] != 0]
             moving = moving[self.passing(is_skipped, self.function_of(nodes[moving]))]
             nodes[moving] = parents[nodes[moving]]
         return self.function_of(nodes)
+
+    def under(self, test: Test) -> Array:
+        """Returns whether any frame of each sample's stack passes the test."""
+        return self.passing(test, self.callers_beyond(lambda function: not test(function)))
 
     def ranked(self, functions: Array, rows: Array | slice) -> list[tuple[Function, float]]:
         """Returns the functions of these rows with their shares, the largest first."""
@@ -87,6 +97,16 @@ class Sampled:
 
     def are_enough(self, rows: Array | slice) -> bool:
         return bool(self.counts[rows].sum() >= FEWEST_SAMPLES)
+
+
+def is_system(function: Function) -> bool:
+    """Returns whether a function's time belongs to its caller.
+
+    That is not so for copying, which is a transfer's real work.
+    """
+    if _SYSTEM.fullmatch(function.module):
+        return "mem" not in function.name
+    return categories.category_of(function) == categories.LINUX
 
 
 def timed_samples(profile: Profile) -> Samples:

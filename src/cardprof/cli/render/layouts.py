@@ -45,6 +45,8 @@ def print_findings(rows: list[Row], has_cards: bool, out: TextIO) -> None:
         title = f"{percent(row['share'])} {row['rule']}"
         if row["function"]:
             title += f" in {row['function']}"
+        if row["variant"]:
+            title += f" [{row['variant']}]"
         if row["line"]:
             title += f" at {row['file']}:{row['line']}"
         if has_cards:

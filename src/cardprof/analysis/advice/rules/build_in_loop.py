@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cardprof.analysis.advice import commands
-from cardprof.analysis.advice.finding import Finding, duration
+from cardprof.analysis.advice import commands, places
+from cardprof.analysis.advice.finding import Finding, NotChecked, Place, duration
+from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.advice.sampled import sampled
 from cardprof.analysis.table import percent
 from cardprof.analysis.trace import devices
 from cardprof.results.trace.tables import Build
@@ -30,8 +32,8 @@ def find(profile: Profile) -> Iterator[Finding]:
             continue
         # The first is needed, and also pays for starting the compiler.
         starts, lengths = np.array([(b.start_ns, b.duration_ns) for b in builds[1:]], np.int64).T
-        again_ns = (profile.periods(starts, starts + lengths) & profile.window).total_ns
-        if not profile.matters(again_ns):
+        again = profile.periods(starts, starts + lengths) & profile.window
+        if not profile.matters(again_ns := again.total_ns):
             continue
         versions = len({(b.source or b.il or tuple(b.binaries), b.options) for b in builds})
         is_repeated = 2 * versions <= len(builds)
@@ -51,4 +53,16 @@ def find(profile: Profile) -> Iterator[Finding]:
             if is_repeated
             else "Pass the values that change as kernel arguments, instead of putting them into "
             "the source or -D options, and build once.",
+            _place(profile, again),
         )
+
+
+def _place(profile: Profile, building: Periods) -> Place:
+    """Returns the user's line in the samples of this time. The trace has no stacks of builds."""
+    try:
+        samples = profile.shared(sampled)
+    except NotChecked:
+        return Place()
+    rows = building.hold(samples.times)
+    frame = places.heaviest_frame(profile, samples.nodes[rows], samples.shares[rows])
+    return places.place_of(frame)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cardprof.analysis.advice import commands, cores
-from cardprof.analysis.advice.finding import Finding, NotChecked, Place, duration
-from cardprof.analysis.advice.idle_time import Cause, Doing, IdleTime, in_session_time
+from cardprof.analysis.advice import commands, cores, places
+from cardprof.analysis.advice.finding import Finding, NotChecked, duration
+from cardprof.analysis.advice.idle_time import Doing, IdleTime, in_session_time
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import LEAST_NS, Profile
 from cardprof.analysis.table import percent
@@ -69,7 +69,7 @@ class _Device:
 def find(profile: Profile) -> Iterator[Finding]:
     if not profile.has_trace():
         return
-    profile.heed_only()
+    profile.heed_only(*commands.ENQUEUER_KEYS)
     losses = profile.card.index.summary.trace_losses
     if any(losses.get(kind) for kind in ("dropped", "damaged", "untimed")):
         raise NotChecked("the trace lacks commands, which would look like idle time")
@@ -93,6 +93,8 @@ def _devices(profile: Profile) -> Iterator[_Device]:
         first, last = table["start"][launches].min(), table["end"][launches].max()
         span = profile.periods(np.array([first]), np.array([last])) & profile.window
         span -= profile.shared(commands.building)
+        if profile.selection.patterns.keys() - {"card"}:
+            span &= _selected_time(profile, number)
         its = table["device"][found.commands] == number
         whole = in_session_time(profile, found.starts[its], found.ends[its])
         parts, of_gap, _ = intervals.overlaps(whole, Intervals(span.starts, span.ends))
@@ -107,12 +109,18 @@ def _devices(profile: Profile) -> Iterator[_Device]:
         )
 
 
+def _selected_time(profile: Profile, device: int) -> Periods:
+    """Returns the time of a device's selected commands, and of the gaps that belong to them."""
+    both = commands.selected(profile), commands.selected_gaps(profile)
+    return Periods.union(profile.spanned(traced, traced["device"] == device) for traced in both)
+
+
 def _recurring(profile: Profile, device: _Device) -> Array:
     """Returns the long gaps that come again and again, unlike those of starting or warming up."""
     rows = np.flatnonzero(~device.is_short)
     stacks = profile.card.index.trace.table("commands")["node"][device.ended_by[rows]]
-    _, places, counts = np.unique(stacks, return_inverse=True, return_counts=True)
-    rows = rows[counts[places] >= _FEWEST_GAPS]
+    _, numbers, counts = np.unique(stacks, return_inverse=True, return_counts=True)
+    rows = rows[counts[numbers] >= _FEWEST_GAPS]
     rows = rows[np.argsort(device.gaps.lengths[rows], kind="stable")]
     lengths = device.gaps.lengths[rows]
     # A gap that outweighs all shorter ones together is a pause too.
@@ -157,9 +165,10 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
         advice = " ".join([_FEWER_LAUNCHES, *_remedies(profile, device)])
     notable = [cause for cause in causes[1:_MOST_CAUSES] if cause.ns >= _LEAST_CAUSE * idle_ns]
     parts = (f"{percent(cause.ns / idle_ns)} {cause.phrase}" for cause in (first, *notable))
-    evidence += f" Of that idle time, the host spent {'; '.join(parts)}."
+    evidence += f" Of that idle time, {'; '.join(parts)}."
     advice += " `report --event device-idle` has the stacks."
-    yield Finding(_function(first), idle_ns / profile.elapsed_ns, evidence, advice, _place(first))
+    function, place = places.function_of(first.frame), places.place_of(first.frame)
+    yield Finding(function, idle_ns / profile.elapsed_ns, evidence, advice, place)
 
 
 def _remedies(profile: Profile, device: _Device) -> list[str]:
@@ -170,12 +179,3 @@ def _remedies(profile: Profile, device: _Device) -> list[str]:
         if device.is_gpu
         and any(re.match(rf"lib({vendor.driver})[-.]", name) for name in profile.modules)
     ]
-
-
-def _function(cause: Cause) -> str | None:
-    return cause.frame.function.name if cause.frame else None
-
-
-def _place(cause: Cause) -> Place:
-    source = cause.frame.source if cause.frame else None
-    return Place(source.file, source.line) if source and source.line else Place()

@@ -25,4 +25,6 @@ def find(profile: Profile) -> Iterator[Finding]:
             "array of its own, exchange the loops, or sort the data once instead of using indices."
         )
         rows = [row for of_kind in kinds.values() for row in of_kind]
+        if rows:
+            advice = hot_code.stride_advice(profile, hot) or advice
         yield from hot.findings(rows, _COSTLY_SHARE, subject, advice)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cardprof.analysis.advice import hot_code
+from cardprof.analysis.advice import commands, hot_code
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place
 from cardprof.analysis.advice.profile import LEAST_SHARE, Profile
 from cardprof.analysis.advice.sampled import Sampled, sampled, share_of
@@ -30,6 +30,7 @@ _MOST_NAMES = _MOST_CALLERS = 3
 _HOST_LIBRARY = re.compile(r"lib(m|mvec|svml|imf|sleef\w*|amdlibm)[-.].*")
 _ALREADY_CHEAP = re.compile(r"native|half|_rm\b")
 _CALLED = re.compile(rf"(?:^|_)({categories.ELEMENTARY})(?=[fdl]?\d*(?:$|[_(@.]))")
+_RELAXED = "-cl-fast-relaxed-math"
 _HAVE_NATIVE = {"sin", "cos", "tan", "exp", "exp2", "exp10", "log", "log2", "log10", "powr"}
 
 
@@ -40,14 +41,30 @@ def find(profile: Profile) -> Iterator[Finding]:
         yield from _in_libraries(profile, samples)
     for hot in profile.shared(hot_code.hot):
         advice = "Divide once outside the loop, and multiply by the reciprocal; give integer "
-        advice += "divisors as constants. Where less accuracy will do, "
-        advice += (
-            "use native_divide, native_sqrt or native_rsqrt, or build with -cl-fast-relaxed-math."
-            if hot.listing.function.is_kernel
-            else "compile with -ffast-math."
-        )
+        advice += "divisors as constants."
+        natives = "native_divide, native_sqrt or native_rsqrt"
+        if hot.listing.origin.program is None:
+            advice += " Where less accuracy will do, compile with -ffast-math."
+        else:
+            advice += _with_less_accuracy(
+                natives, _RELAXED not in (hot.listing.origin.options or "")
+            )
         rows = hot.having(Trait.DIVIDE | Trait.SQUARE_ROOT)
         yield from hot.findings(rows, _DIVIDING_SHARE, "Divisions and square roots", advice)
+
+
+def _with_less_accuracy(natives: str, may_relax: bool) -> str:
+    """Returns a sentence on the cheaper maths that an OpenCL kernel could use, if there is any."""
+    ways = [f"use {natives}"] if natives else []
+    if may_relax:
+        ways.append(f"build with {_RELAXED}")
+    return f" Where less accuracy will do, {', or '.join(ways)}." if ways else ""
+
+
+def _options(profile: Profile, kernel: str, variant: str | None) -> str:
+    launches = profile.shared(commands.on_cpus)
+    builds = (alike.build for alike in launches if (alike.name, alike.variant) == (kernel, variant))
+    return next((build.options for build in builds if build), "")
 
 
 def _is_in_library(function: Function) -> bool:
@@ -124,7 +141,7 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
     )
     labels, values = span_labels.kernels(card).label(moments)
     for group in groups(labels):
-        kernel, every = values[labels[group[0]]][0], in_kernels[group]
+        (kernel, variant), every = values[labels[group[0]]], in_kernels[group]
         rows = every[is_built_in[every]]
         share, whole = float(samples.shares[rows].sum()), samples.shares[every].sum()
         if share < max(LEAST_SHARE, _HEAVY_SHARE * whole) or not samples.are_enough(rows):
@@ -138,16 +155,18 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
             kernel = caller or samples.ranked(samples.functions, rows)[0][0].name
         elif profile.listings and profile.listings[0].function not in callers:
             continue
+        # Intel's built-ins have relaxed forms. PoCL calls the same ones with any options.
+        is_intels = "svml" in samples.ranked(samples.functions, rows)[0][0].name
+        may_relax = is_intels and _RELAXED not in _options(profile, kernel, variant)
         subject = f"Built-in maths ({_listed(names)})" if names else "Built-in maths"
-        use_natives = f"use {natives}, or " if natives else ""
         yield Finding(
             kernel,
             share,
             f"{subject} took {percent(share)} of the samples, and {percent(share / whole)} of the "
             "kernel's.",
-            f"{_avoiding(names)} Where less accuracy will do, {use_natives}build with "
-            "-cl-fast-relaxed-math.",
+            _avoiding(names) + _with_less_accuracy(natives, may_relax),
             place,
+            variant,
         )
 
 

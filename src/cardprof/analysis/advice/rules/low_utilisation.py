@@ -5,10 +5,10 @@ held against this one. A program with kernels is judged only while they run.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
-from cardprof.analysis.advice import commands, cores
+from cardprof.analysis.advice import commands, cores, places
+from cardprof.analysis.advice.commands import Launches
 from cardprof.analysis.advice.finding import Finding, duration
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import Profile
@@ -30,7 +30,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         return
     profile.heed_only("kernel")
     samples = profile.shared(sampled)
-    for kernel, judged in _judged_periods(profile, cpus).items():
+    for kernel, judged in _judged_periods(profile, cpus):
         if not profile.matters(judged.total_ns):
             continue
         low, low_ns = _low(profile, judged, cpus)
@@ -51,6 +51,8 @@ def find(profile: Profile) -> Iterator[Finding]:
                 "Its work-groups are uneven, or the runtime made too few of them or has too few "
                 "threads. Give each group equal work, in many small groups."
             )
+            place = kernel.place(profile)
+            yield Finding(kernel.name, share, evidence, advice, place, kernel.variant)
         else:
             top = ranked[0][1] / sum(share for _, share in ranked)
             evidence += f" {percent(top)} of the samples then were in {ranked[0][0].name}."
@@ -58,11 +60,12 @@ def find(profile: Profile) -> Iterator[Finding]:
                 "Share this work among the cores, or even out the threads' parts. `cardprof "
                 "timeline RESULT --view holes` shows where any other threads waited."
             )
-        yield Finding(kernel or ranked[0][0].name, share, evidence, advice)
+            frame = places.heaviest_frame(profile, samples.nodes[rows], samples.shares[rows])
+            yield Finding(ranked[0][0].name, share, evidence, advice, places.place_of(frame))
 
 
-def _judged_periods(profile: Profile, cpus: int) -> dict[str | None, Periods]:
-    """Returns the time to judge for each kernel, or under None for a program without any.
+def _judged_periods(profile: Profile, cpus: int) -> list[tuple[Launches | None, Periods]]:
+    """Returns each kernel's longest launches and its time to judge, or None for a program without.
 
     Launches with too few work-groups have their own rule.
     """
@@ -70,18 +73,18 @@ def _judged_periods(profile: Profile, cpus: int) -> dict[str | None, Periods]:
     if not span_labels.launch_rows(card).stop:
         drives_a_gpu = any(map(_GPU_DRIVER.fullmatch, profile.modules))
         if drives_a_gpu or "kernel" in profile.selection.patterns:
-            return {}
-        return {None: profile.window - profile.shared(commands.building)}
-    parts = defaultdict(list)
-    for alike in profile.shared(commands.on_cpus):
-        if not alike.leave_idle(cpus):
-            parts[alike.name].append(alike.running)
-    judged: dict[str | None, Periods] = {name: Periods.union(runs) for name, runs in parts.items()}
-    if cpus == 2 and any(profile.matters(periods.total_ns) for periods in judged.values()):
+            return []
+        return [(None, profile.window - profile.shared(commands.building))]
+    wide = (alike for alike in profile.shared(commands.on_cpus) if not alike.leave_idle(cpus))
+    judged: list[tuple[Launches | None, Periods]] = [
+        (max(kernel, key=lambda alike: alike.total_ns), Periods.union(a.running for a in kernel))
+        for kernel in commands.by_kernel(wide)
+    ]
+    if cpus == 2 and any(profile.matters(periods.total_ns) for _, periods in judged):
         # Intel's runtime leaves one core to the host's thread, which helps only while it waits.
         calls = profile.traced(lambda card: card.index.trace.table("calls"), is_whole=True)
         waiting = profile.spanned(calls)
-        judged = {name: periods & waiting for name, periods in judged.items()}
+        judged = [(kernel, periods & waiting) for kernel, periods in judged]
     return judged
 
 

@@ -2,31 +2,76 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from cardprof.analysis.advice import hot_code
+from cardprof.analysis.advice import commands, hot_code
 from cardprof.analysis.advice.finding import Finding
+from cardprof.analysis.advice.hot_code import Hot
 from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.trace import trace_keys
 from cardprof.symbols.disassembly.instruction import Flow, Instruction, Trait
 
 MARKS_CODE = True
 _SCALAR_SHARE = 0.5  # Of the function. Less may be the remainders of vector loops.
+_USUAL_LANES = 8  # For a program that was loaded from a binary, which has no log to say it.
 _ATOMIC = re.compile(r"lock |xchg|ld[a-z]*xr|cas|ld(add|set|clr|eor|[su]m(in|ax))|swp")
 
 
 def find(profile: Profile) -> Iterator[Finding]:
     for hot in profile.shared(hot_code.hot):
-        is_kernel = hot.listing.function.is_kernel
-        advice = (
-            "Use vector types such as float16, so that a work-item does the work of several, or "
-            "give each work-item one element and no loop of its own. Mark pointers restrict."
-            if hot.listing.origin.program is not None
-            else "Make the iterations independent, mark pointers restrict, and compile with -O3 "
-            "and -march for this CPU. A sum needs -ffast-math or `#pragma omp simd reduction`."
-        )
-        rows = hot.loops(partial(_is_scalar, is_kernel))
+        rows = hot.loops(partial(_is_scalar, hot.listing.function.is_kernel))
         subject = "Loops with no vector arithmetic"
-        yield from hot.findings(rows, _SCALAR_SHARE, subject, advice, Trait.SCALAR_FLOAT)
+        for finding in hot.findings(rows, _SCALAR_SHARE, subject, "", Trait.SCALAR_FLOAT):
+            yield replace(finding, advice=_advice(profile, hot))
+
+
+def _advice(profile: Profile, hot: Hot) -> str:
+    if hot.listing.origin.program is None:
+        return (
+            "Make the iterations independent, give the loop a constant step, mark pointers "
+            "restrict, and compile with -O3 and -march for this CPU. A sum needs -ffast-math or "
+            "`#pragma omp simd reduction`. GCC's -fopt-info-vec-missed says what is in the way."
+        )
+    return (
+        _size_advice(profile, hot)
+        or hot_code.stride_advice(profile, hot)
+        or "Use vector types such as float16, so that a work-item does the work of several, or "
+        "give each work-item one element and no loop of its own. Mark pointers restrict."
+    )
+
+
+def _size_advice(profile: Profile, hot: Hot) -> str | None:
+    """Returns what to do if the work-groups are too narrow for the kernel's vector form."""
+    function, lanes = hot.listing.function, _lanes(hot)
+    launches = [
+        alike
+        for alike in profile.shared(commands.on_cpus)
+        if (alike.name, alike.variant) == (function.name, hot_code.variant_of(function))
+    ]
+    narrow = [
+        alike
+        for alike in launches
+        if (alike.shape.local_size or alike.shape.global_size or [0])[0] % lanes
+    ]
+    narrow_ns, whole_ns = (sum(alike.total_ns for alike in some) for some in (narrow, launches))
+    if narrow_ns <= _SCALAR_SHARE * whole_ns:
+        return None
+    worst = max(narrow, key=lambda alike: alike.total_ns)
+    size = "local size" if worst.shape.local_size else "global size"
+    return (
+        f"Make the {size} in dimension 0 a multiple of {worst.preferred_multiple or lanes}. The "
+        f"sizes {trace_keys.spelt(worst.shape)} do not fill vectors of {lanes} work-items, so the "
+        "runtime runs them one by one."
+    )
+
+
+def _lanes(hot: Hot) -> int:
+    """Returns how many work-items the kernel's vector form takes at once, or 1 if it has none."""
+    origin = hot.listing.origin
+    if origin.lanes or origin.variant:  # Code that was made for one local size has no other form.
+        return origin.lanes or 1
+    return _USUAL_LANES
 
 
 def _is_scalar(is_kernel: bool, _: int, body: list[Instruction]) -> bool:

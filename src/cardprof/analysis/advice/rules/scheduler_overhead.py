@@ -1,16 +1,14 @@
-"""The CPUs spend their time on handing out work, or on spinning for it, instead of doing it."""
+"""The CPUs spend their time on handing out work instead of doing it."""
 
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
-from cardprof.analysis.advice import commands, cores
+from cardprof.analysis.advice import commands, cores, places, teams
 from cardprof.analysis.advice.commands import Launches
-from cardprof.analysis.advice.finding import Finding, NotChecked, duration
+from cardprof.analysis.advice.finding import Finding, duration
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import LEAST_SHARE, Profile
-from cardprof.analysis.advice.sampled import Sampled, sampled
+from cardprof.analysis.advice.sampled import Sampled, is_system, sampled
 from cardprof.analysis.profile import categories
 from cardprof.analysis.table import percent
 from cardprof.results.trace.arrays import Array
@@ -19,7 +17,6 @@ from cardprof.symbols.model import Function
 _OVERHEAD_SHARE = 0.25  # Of it and the work together. With well-sized work it is about a tenth.
 _SHORT_LAUNCH_NS = 100_000  # A launch costs a CPU runtime 10 to 40 us.
 _SHORT_GROUP_NS = 5_000  # A work-group costs it about 0.1 us, and far longer on a busy card.
-_SYSTEM = re.compile(r"lib(c|pthread|stdc\+\+)[-.].*|ld-.*|\[vdso\]")
 _OPENCL = re.compile(r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+)[-.].*")
 
 
@@ -27,22 +24,12 @@ def find(profile: Profile) -> Iterator[Finding]:
     samples = profile.shared(sampled)
     if not any(_is_runtime(Function("", module)) for module in profile.modules):
         return
-    functions = samples.callers_beyond(_is_system)
+    functions = samples.callers_beyond(is_system)
     launches = profile.shared(commands.on_cpus)
     if launches:
         yield from _of_launches(profile, samples, functions, launches)
     else:
         yield from _of_threads(profile, samples, functions)
-
-
-def _is_system(function: Function) -> bool:
-    """Returns whether a function's time belongs to its caller.
-
-    That is not so for copying, which is a transfer's real work.
-    """
-    if _SYSTEM.fullmatch(function.module):
-        return "mem" not in function.name
-    return categories.category_of(function) == categories.LINUX
 
 
 def _is_scheduler(function: Function) -> bool:
@@ -68,10 +55,7 @@ def _of_launches(
     cpus = cores.usable(profile.card.index.summary)
     is_runtime = samples.passing(_is_runtime, functions)
     is_kernel = samples.passing(_is_kernel, functions)
-    for name in dict.fromkeys(alike.name for alike in launches):
-        small = [a for a in launches if a.name == name and _is_fine_grained(a, cpus)]
-        if not small:
-            continue
+    for small in commands.by_kernel(a for a in launches if _is_fine_grained(a, cpus)):
         pending = Periods.union(a.pending for a in small) - profile.shared(commands.building)
         during = pending.hold(samples.times)
         rows = during & is_runtime
@@ -96,7 +80,7 @@ def _of_launches(
                 f"{duration(worst.typical_ns * cpus / worst.groups)} each."
             )
             advice = "Use a larger local size, or leave it to the runtime."
-        yield Finding(name, share, evidence, advice)
+        yield Finding(worst.name, share, evidence, advice, worst.place(profile), worst.variant)
 
 
 def _is_fine_grained(alike: Launches, cpus: int) -> bool:
@@ -110,23 +94,15 @@ def _of_threads(profile: Profile, samples: Sampled, functions: Array) -> Iterato
     share = float(samples.shares[rows].sum())
     if share < _OVERHEAD_SHARE or not samples.are_enough(rows):
         return
-    # Threads also spin for one that has no CPU, so only moments in which all had one are evidence.
-    summary, turns = profile.card.index.summary, profile.shared(cores.exact_turns)
-    cpus, team = cores.usable(summary), len(np.unique(samples.threads[rows]))
-    held_up = turns.preempted() - turns.running(cpus)
-    is_fair = (turns.running(min(team, cpus)) - held_up).hold(samples.times)
-    if not samples.are_enough(is_fair):
-        raise NotChecked("the program's threads were seldom all on a CPU at once")
-    fair_share = samples.shares[rows & is_fair].sum() / samples.shares[is_fair].sum()
-    share = min(share, float(fair_share) - cores.stolen_share(summary) * (team - 1))
-    if share < _OVERHEAD_SHARE:
+    if (share := teams.unexcused_share(profile, samples, rows)) < _OVERHEAD_SHARE:
         return
-    top = samples.ranked(functions, rows & is_fair)[0][0]
+    top = samples.ranked(functions, rows)[0][0]
+    frame = places.heaviest_frame(profile, samples.nodes[rows], samples.shares[rows])
     yield Finding(
         top.name,
         share,
-        f"Handing out work and spinning for it took {percent(share)} of the samples, most of all "
-        f"in {top.name}.",
+        f"Handing out work took {percent(share)} of the samples, most of all in {top.name}.",
         "Hand out larger pieces (OpenMP's chunk size, TBB's grain size), and make the outermost "
-        "loop the parallel one. If threads spin at a barrier, even out their work.",
+        "loop the parallel one.",
+        places.place_of(frame),
     )

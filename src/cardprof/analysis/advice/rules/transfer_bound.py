@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cardprof.analysis.advice import commands
+from cardprof.analysis.advice import commands, places
 from cardprof.analysis.advice.finding import Finding, duration
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
@@ -40,6 +40,8 @@ def find(profile: Profile) -> Iterator[Finding]:
                 "the device shares the host's memory, map buffers instead of copying them; "
                 "elsewhere, copy from pinned memory on a second queue while kernels run."
             )
+        lengths = (traced["end"] - traced["start"])[transfers]
+        frame = places.heaviest_frame(profile, traced["node"][transfers], lengths)
         yield Finding(
             commands.commonest_name(traced, transfers),
             share,
@@ -47,4 +49,5 @@ def find(profile: Profile) -> Iterator[Finding]:
             f"{duration(moving_ns)} in which no kernel ran, {percent(share)} of the elapsed time. "
             f"Kernels ran for {duration(computing.total_ns)}.",
             advice,
+            places.place_of(frame),
         )

@@ -40,12 +40,10 @@ def _counted(kernel: gpu.Timed) -> Iterator[Finding]:
     if counters and share >= _CONFLICTING:
         busy = counters.total(cupti.WAVEFRONTS) / max(counters.total(cupti.ACTIVE_CYCLES), 1)
         if busy >= _BUSY:
-            yield Finding(
-                kernel.name,
-                kernel.share,
+            yield kernel.finding(
                 f"{kernel.counters['bank_conflicts']:,} bank conflicts a launch were "
                 f"{percent(share)} of its passes over shared memory, which was busy in "
-                f"{percent(min(busy, 1))} of the cycles. {kernel.took}",
+                f"{percent(min(busy, 1))} of the cycles.",
                 f"{_ADVICE} --analysis gpu-hotspots finds the line.",
             )
 

@@ -35,10 +35,8 @@ def find(profile: Profile) -> Iterator[Finding]:
                 f"Only {percent(active)} of the SMs were active. " if active is not None else ""
             )
             given = f"It launches {launch}, and the GPU has {sms} SMs. " if is_known else ""
-            yield Finding(
-                kernel.name,
-                kernel.share,
-                measured + given + kernel.took,
+            yield kernel.finding(
+                (measured + given).strip(),
                 f"Split the work into several times {sms} blocks of equal length, or run other "
                 "kernels beside it in streams of their own.",
             )
@@ -46,12 +44,10 @@ def find(profile: Profile) -> Iterator[Finding]:
             if None in loads:
                 undecided.append(kernel.name)
                 continue
-            yield Finding(
-                kernel.name,
-                kernel.share,
+            yield kernel.finding(
                 f"Its SMs held {percent(occupancy)} of the warps that they can"
                 + (f", from {launch}" if is_known else "")
-                + f". {kernel.took}",
+                + ".",
                 _remedy(kernel.shape, blocks, threads, sms),
             )
     gpu.need_counters(profile)

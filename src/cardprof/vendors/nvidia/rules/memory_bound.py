@@ -22,11 +22,9 @@ def find(profile: Profile) -> Iterator[Finding]:
             read, written = (
                 kernel.counters[f"dram_{w}_bytes_per_second"] for w in ("read", "write")
             )
-            yield Finding(
-                kernel.name,
-                kernel.share,
+            yield kernel.finding(
                 f"It read {read / 1e9:,.0f} GB/s from DRAM and wrote {written / 1e9:,.0f} GB/s, "
-                f"{percent(share)} of the peak. {kernel.took}",
+                f"{percent(share)} of the peak.",
                 f"{_LESS} Faster arithmetic will not help.",
             )
     for sampled in profile.shared(gpu.stalled):

@@ -87,9 +87,13 @@ function topKernels(table, devices) {
 function advice(table) {
   if (!table.rows.length && !table.failures.length)
     return empty(...(table.notes.length ? table.notes : ["A quick look found nothing."]));
+  // Without instructions, the line may be the one that launched the function.
+  const codeOf = (row) =>
+    sourceOf({ ...row, where: row.variant ?? undefined, line: row.addresses.length ? row.line : null });
   const finding = (row) => h("li",
     h("strong.badge", percent(row.share)),
-    h("", h("h3", row.rule, row.function && [" in ", link(printable(row.function), sourceOf(row))]),
+    h("", h("h3", row.rule, row.function && [" in ", link(printable(row.function), codeOf(row))],
+      row.variant && ` [${printable(row.variant)}]`, row.line && ` at ${printable(row.file)}:${row.line}`),
       h("p.faint", prose(row.evidence)), h("p", prose(row.advice))));
   return [failures(table), h("ol.findings", table.rows.map(finding)), notes(table.notes)];
 }

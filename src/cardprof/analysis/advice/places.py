@@ -1,0 +1,36 @@
+"""Where in the user's code some samples, commands or calls came from."""
+
+from pathlib import PurePath
+
+import numpy as np
+
+from cardprof.analysis.advice.finding import Place
+from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.select.user_frames import UserFrame, user_frames
+from cardprof.results.trace.arrays import Array
+
+
+def ranked_frames(profile: Profile, nodes: Array, weights: Array) -> list[tuple[UserFrame, float]]:
+    """Returns the user's frames of these stacks with their weights, the heaviest first."""
+    numbers, frames = user_frames(profile.card, nodes, reads_lines=not profile.is_quick)
+    sums = np.bincount(numbers, weights, len(frames)).tolist()
+    pairs = [(frame, weight) for frame, weight in zip(frames, sums, strict=True) if frame]
+    return sorted(pairs, key=lambda pair: -pair[1])
+
+
+def heaviest_frame(profile: Profile, nodes: Array, weights: Array) -> UserFrame | None:
+    return next((frame for frame, _ in ranked_frames(profile, nodes, weights)), None)
+
+
+def place_of(frame: UserFrame | None) -> Place:
+    return Place(frame.source.file, frame.source.line) if frame and frame.source.line else Place()
+
+
+def function_of(frame: UserFrame | None) -> str | None:
+    return frame.function.name if frame else None
+
+
+def spelt(frame: UserFrame) -> str:
+    """Returns a frame as a sentence names it, such as `step (train.py:12)`."""
+    place = f" ({PurePath(frame.source.file).name}:{frame.source.line})"
+    return frame.function.name + (place if frame.source.line else "")

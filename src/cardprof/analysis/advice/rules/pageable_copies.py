@@ -1,0 +1,47 @@
+"""A GPU copies from or to host memory that is not pinned, which the driver must stage."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cardprof.analysis.advice import commands, places
+from cardprof.analysis.advice.finding import Finding, duration
+from cardprof.analysis.advice.profile import Profile
+from cardprof.analysis.table import percent
+from cardprof.common.text import counted
+from cardprof.results.trace.records import Purpose
+
+_LEAST_BYTES = 256 * 1024  # A smaller copy's time is mostly a fixed cost, which pinning leaves.
+_FEWEST_COPIES = 8  # From one line. Pinning memory costs more than copying it once.
+
+
+def find(profile: Profile) -> Iterator[Finding]:
+    if not (profile.has_trace() and profile.card.index.trace.lists.gpus):
+        return
+    profile.heed_only(*commands.ENQUEUER_KEYS)
+    traced = commands.selected(profile)
+    rows = np.flatnonzero(traced["is_pageable"] & (traced["bytes"] >= _LEAST_BYTES))
+    # Loading a model's weights also copies many times from one line, but before any work.
+    is_launch = traced["purpose"] == Purpose.KERNEL
+    launches = np.sort(traced["enqueued"][is_launch])
+    rounds = np.searchsorted(launches, traced["enqueued"][rows])
+    stacks = np.unique(np.stack([traced["node"][rows], rounds]), axis=1)[0]
+    nodes, counts = np.unique(stacks, return_counts=True)
+    rows = rows[np.isin(traced["node"][rows], nodes[counts >= _FEWEST_COPIES])]
+    copying_ns = profile.spanned(traced, rows).total_ns
+    if not commands.matters_to_devices(profile, traced, rows, copying_ns):
+        return
+    size, lengths = int(traced["bytes"][rows].sum()), (traced["end"] - traced["start"])[rows]
+    frame = places.heaviest_frame(profile, traced["node"][rows], lengths)
+    share = copying_ns / profile.elapsed_ns
+    yield Finding(
+        places.function_of(frame),
+        share,
+        f"{counted(len(rows), 'transfer')} of {size / 1e6:,.0f} MB in all used pageable host "
+        f"memory, at {size / max(lengths.sum(), 1):,.1f} GB/s. They took {duration(copying_ns)}, "
+        f"{percent(share)} of the elapsed time.",
+        "Pin the host's buffers once and reuse them: cudaMallocHost, cupyx.empty_pinned, or under "
+        "PyTorch pin_memory=True in a DataLoader that has workers, and non_blocking=True. Pinning "
+        "a new buffer for each copy does not help.",
+        places.place_of(frame),
+    )
