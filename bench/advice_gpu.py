@@ -3,7 +3,7 @@
 python bench/advice_gpu.py [FOLDER]
 
 Each program is recorded, to see that `advise` gives the advice. It is then timed unrecorded, in
-turns with a version that follows the advice. FOLDER keeps the results.
+turns with a version that follows the advice. FOLDER keeps the results. It takes about five minutes.
 """
 
 import json
