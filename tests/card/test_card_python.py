@@ -1,0 +1,43 @@
+"""Python frames and waits on the emulated arm64 card, whose agent is not the program's user."""
+
+from collections import Counter
+
+import pytest
+
+from support.python import stacks, under
+
+pytest_plugins = ["support.card"]
+pytestmark = pytest.mark.card
+
+# QEMU hardly runs one CPU while the other is busy. So the program starts with a sleep, in which
+# the agent can find it.
+TAKES_TURNS_AND_SLEEPS = """
+import ctypes, sys, time
+library = ctypes.CDLL(sys.argv[1])
+def first(): library.spin_for_first(20000)
+def second(): library.spin_for_second(20000)
+def take_turns():
+    start = time.thread_time()
+    while time.thread_time() - start < 0.6: first(), second()
+def nap(): time.sleep(0.1)
+start_ns = time.monotonic_ns()
+for _ in range(5): nap()
+print(time.monotonic_ns() - start_ns)
+take_turns()
+"""
+
+
+def test_running_and_sleeping_python_has_its_frames(cardprof, card, compile_for_card):
+    library = compile_for_card("python/turns.c", "-shared", "-fPIC", "-fno-inline")
+    command = ("python3", "-c", TAKES_TURNS_AND_SLEEPS, library)
+    recording = cardprof.record("--card", card.name, "--waits", "--", *command)
+    found = stacks(recording)
+    for function in ("first", "second"):
+        spinning = Counter({s: n for s, n in found.items() if s[-1] == f"spin_for_{function}"})
+        callers = ("_start", "<module>", "take_turns", function)
+        assert under(spinning, *callers) >= 0.98 * spinning.total() > 200
+
+    waits = stacks(recording, "--event", "wall-time")
+    asleep_ns = under(waits, "_start", "<module>", "nap", "clock_nanosleep")
+    assert 0.97 * 0.5e9 <= asleep_ns <= int(recording.process.stdout)
+    assert under(waits, "first") + under(waits, "second") >= 0.97 * 0.6e9
