@@ -67,4 +67,4 @@ if __name__ == "__main__":
         for name, chosen in CASES.items():
             if not options.rules or {name, chosen.rule} & set(options.rules):
                 measure(chosen, (options.keep or temporary) / name, options.rounds)
-    print(f"No program from a package is known for: {', '.join(WITHOUT_A_PROGRAM)}")
+    print(f"No program from a package is known to get: {', '.join(WITHOUT_A_PROGRAM)}")

@@ -301,4 +301,5 @@ CASES = {
         f"{_MPIRUN} -H localhost:{_RANKS} /usr/bin/python3 -m mpi4py.bench ringtest -l 50",
     ),
 }
-WITHOUT_A_PROGRAM = ("prefetch-cost",)
+# The cases above for three of these show only that the rule keeps silent.
+WITHOUT_A_PROGRAM = ("gather-scatter", "masked-execution", "prefetch-cost", "scheduler-overhead")

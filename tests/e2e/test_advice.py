@@ -127,9 +127,14 @@ def test_a_mistake_is_found_and_its_repair_is_not(cases, rule, function, mistake
 def test_a_well_tuned_kernel_gets_no_advice(cases):
     """Not for the serial time in which its program starts and builds it, either."""
     result = cases.record("tuned")
-    assert result.table("advise")["rows"] == []
-    assert result.notes("advise").startswith("Nothing stands out.")
     assert "Did not check" not in result.notes("advise")
+    rules = by_rule(result.rows("advise")).keys()
+    if cases.runtime == "intel" and rules == {"build-bound"}:
+        # It has no cache, and may well build for longer than this short program then works.
+        shares = result.by("category")
+        assert shares["JIT compiler"] > shares["kernels"]
+        return
+    assert not rules and result.notes("advise").startswith("Nothing stands out.")
     assert "advise" not in result.process.stderr.replace(str(result.path), "")
 
 

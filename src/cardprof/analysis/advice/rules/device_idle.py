@@ -166,6 +166,8 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
     notable = [cause for cause in causes[1:_MOST_CAUSES] if cause.ns >= _LEAST_CAUSE * idle_ns]
     parts = (f"{percent(cause.ns / idle_ns)} {cause.phrase}" for cause in (first, *notable))
     evidence += f" Of that idle time, {'; '.join(parts)}."
+    if (excused_ns := idle_ns - idle.total_ns) >= _LEAST_CAUSE * idle_ns:
+        evidence += f" Other programs may have caused {percent(excused_ns / idle_ns)} of it."
     advice += " `report --event device-idle` has the stacks."
     function, place = places.function_of(first.frame), places.place_of(first.frame)
     yield Finding(function, idle_ns / profile.elapsed_ns, evidence, advice, place)
