@@ -65,6 +65,31 @@ def test_page_faults_get_the_right_frames_or_a_reason(cardprof, library, version
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.11", *python.OLDEST_AND_NEWEST])
+def test_time_in_linux_never_goes_to_another_caller_of_the_same_function(cardprof, version):
+    needs.samples_in_linux()
+    result = cardprof.record("--", python.interpreter(version), PROGRAMS / "callers.py", 0.5)
+    found = stacks(result)
+    zeroing = {s: n for s, n in found.items() if any("read_iter_zero" in name for name in s)}
+    total = sum(zeroing.values())
+    assert total > 50
+    assert under(zeroing, "briefly") == 0
+    assert under(zeroing, "read") > 0.5 * total
+    assert under(zeroing, "at_length") + under(zeroing, UNKNOWN_FRAMES) >= total
+    if under(zeroing, UNKNOWN_FRAMES):
+        assert "the totals of the missing ones lack this time" in result.notes("why")
+
+
+@pytest.mark.slow
+@python.each_version
+def test_frames_that_are_freed_and_moved_do_not_harm_the_program(cardprof, library, version):
+    command = (python.interpreter(version), PROGRAMS / "upheavals.py", library, 0.03)
+    result = cardprof.record("-F", 5000, "--", *command)
+    assert result.process.stdout.endswith("with_faulthandler\n")
+    assert under(stacks(result), "descend") > 0
+
+
+@pytest.mark.slow
 @python.each_version
 def test_threads_children_coroutines_and_callbacks_have_their_frames(cardprof, library, version):
     result = cardprof.record("--", python.interpreter(version), PROGRAMS / "scenes.py", library)

@@ -15,6 +15,7 @@ each_version = pytest.mark.parametrize(
     "version",
     [pytest.param(v, marks=() if v == SYSTEM else pytest.mark.runtimes) for v in VERSIONS],
 )
+OLDEST_AND_NEWEST = [pytest.param(v, marks=pytest.mark.runtimes) for v in ("3.9", "3.14")]
 
 
 def interpreter(version=SYSTEM):

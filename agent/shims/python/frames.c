@@ -27,15 +27,25 @@ int python_open(struct python_walker *walker, const struct python_interpreter *i
            !memcmp(name, "code", 5);
 }
 
+// Returns a word of a thread's state, or PYTHON_FREED_STATE if that may have been freed meanwhile.
+// Its frames stay sound even then, since Python never frees those of the threads that it abandons.
+static uint64_t word_of_state(const struct python_walker *walker, uint64_t state, size_t offset) {
+    if (state == PYTHON_FREED_STATE) return state;
+    uint64_t word = fetch_word(walker, state + offset);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    return !walker->read && python_is_abandoned() ? PYTHON_FREED_STATE : word;
+}
+
 size_t python_walk(struct python_walker *walker, uint64_t thread_state, struct python_frame *frames,
                    struct python_details *details, size_t room) {
     const struct python_layout *layout = walker->layout;
     uint64_t version = walker->interpreter.version;
     if (!thread_state || !room) return 0;
     uint64_t call =
-        layout->thread_call ? fetch_word(walker, thread_state + layout->thread_call) : 0;
-    uint64_t address = fetch_word(walker, layout->thread_frame ? thread_state + layout->thread_frame
-                                                               : call + layout->call_frame);
+        layout->thread_call ? word_of_state(walker, thread_state, layout->thread_call) : 0;
+    uint64_t address = layout->thread_frame
+                           ? word_of_state(walker, thread_state, layout->thread_frame)
+                           : word_of_state(walker, call, layout->call_frame);
     size_t count = 0, placed = 0, size = layout->frame_entry ? layout->frame_locals : FRAME_BYTES;
     uint64_t gap = 0;
     for (size_t steps = 0; address; steps++) {

@@ -89,5 +89,9 @@ uint32_t python_tid_of(struct python_walker *walker, uint64_t thread_state);
 
 // Returns whether the process has a CPython, and fills `interpreter`. Not for a signal handler.
 int python_find(struct python_interpreter *interpreter);
-// Returns the calling thread's state, or 0. `python_find` must have succeeded.
+// The next two need `python_find` to have succeeded.
+// Returns whether Python is shutting down, and so frees the calling thread's state under its feet.
+int python_is_abandoned(void);
+// Returns the calling thread's state, or 0 if it has none, or PYTHON_FREED_STATE.
 uint64_t python_this_thread(void);
+#define PYTHON_FREED_STATE 1

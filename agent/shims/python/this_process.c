@@ -1,10 +1,13 @@
 // Finds the interpreter of the process that this code is loaded into. See frames.h.
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "frames.h"
 
 static void *(*state_of_this_thread)(void);
+static int (*is_finalizing)(void);
 
 int python_find(struct python_interpreter *interpreter) {
     const char *(*version_text)(void) = dlsym(RTLD_DEFAULT, "Py_GetVersion");
@@ -25,7 +28,14 @@ int python_find(struct python_interpreter *interpreter) {
     for (text += 2; *text >= '0' && *text <= '9'; text++)
         interpreter->version = 10 * interpreter->version + (*text - '0');
     state_of_this_thread = state_function;
-    return interpreter->runtime && interpreter->code_type;
+    is_finalizing =
+        dlsym(RTLD_DEFAULT, interpreter->version < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
+    return interpreter->runtime && interpreter->code_type && is_finalizing;
 }
 
-uint64_t python_this_thread(void) { return (uintptr_t)state_of_this_thread(); }
+int python_is_abandoned(void) { return is_finalizing() && syscall(SYS_gettid) != getpid(); }
+
+uint64_t python_this_thread(void) {
+    uint64_t state = (uintptr_t)state_of_this_thread();
+    return state && python_is_abandoned() ? PYTHON_FREED_STATE : state;
+}

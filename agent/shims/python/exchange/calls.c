@@ -6,7 +6,7 @@
 #define LONGEST_INSTRUCTION 24  // With the caches that follow it.
 // The next instruction's address is saved within this many bytes below the interpreter's own frame.
 #define SAVED_WITHIN 768
-#define LONGEST_MEMORY_NS 250000000
+#define LONGEST_MEMORY_NS 2000000000
 #define FILTER_BITS 4096
 
 // The registers that a function must preserve, by perf's order.
@@ -21,9 +21,9 @@ struct witness {
 };
 
 struct call {
-    uint64_t time_ns, hash, instruction;
+    uint64_t time_ns, hash;
     uint32_t witness_count, frame_count;
-    struct witness witnesses[];  // The frames follow.
+    struct witness witnesses[];  // The frames follow. A key of 0 stands for those without one.
 };
 
 static const struct python_frame *frames_in(const struct call *call) {
@@ -34,10 +34,17 @@ static int follows(uint64_t value, uint64_t instruction) {
     return instruction && value - instruction < LONGEST_INSTRUCTION;
 }
 
-// Lists the witnesses, outermost first. Returns 0 unless the innermost frame has one.
+// Returns whether the frame is the one that its call of the evaluator is running.
+static int is_running(const struct python_frame *frames, size_t index) {
+    return !index || !frames[index].stack_address ||
+           frames[index].stack_address != frames[index - 1].stack_address;
+}
+
+// Lists the witnesses, outermost first, and marks the frames that they show. Returns 0 unless the
+// innermost frame has one.
 static size_t find_witnesses(const struct python_sample *sample, const struct python_frame *frames,
                              const uint64_t *instructions, const uint64_t *stack,
-                             struct witness *found) {
+                             struct witness *found, uint8_t *is_shown) {
     uint8_t may_follow[FILTER_BITS / 8] = {0};
     for (size_t i = 0; i < sample->frame_count; i++)
         for (uint64_t block = instructions[i] / 32;
@@ -51,8 +58,9 @@ static size_t find_witnesses(const struct python_sample *sample, const struct py
         if (address + SAVED_WITHIN < interpreter) break;
         int is_witness = value == sample->innermost_frame;
         if (may_follow[value / 32 % FILTER_BITS / 8] >> value / 32 % 8 & 1)
-            for (size_t i = 0; i < sample->frame_count && !is_witness; i++)
-                is_witness = follows(value, instructions[i]);
+            for (size_t i = 0; i < sample->frame_count; i++)
+                if (is_running(frames, i) && follows(value, instructions[i]))
+                    is_witness = is_shown[i] = 1;
         if (!is_witness) continue;
         if (count + PYTHON_REGISTERS == MOST_WITNESSES) return 0;
         found[count++] = (struct witness){address, value};
@@ -66,7 +74,22 @@ static size_t find_witnesses(const struct python_sample *sample, const struct py
         if ((uint64_t)PRESERVED >> number & 1 &&
             follows(sample->registers[number], instructions[0]))
             found[count++] = (struct witness){number, sample->registers[number]}, innermost++;
+    is_shown[0] = 1;
     return innermost ? count : 0;
+}
+
+// Copies the frames that are shown, with a key of 0 for each run of others. Returns their number.
+static size_t keep_shown(const struct python_frame *frames, size_t count, const uint8_t *is_shown,
+                         struct python_frame *kept) {
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        // Under 3.9 a frame's place is found by counting, so each keeps its own.
+        if (is_shown[i])
+            kept[size++] = frames[i];
+        else if (is_shown[i - 1] || is_running(frames, i))
+            kept[size++] = (struct python_frame){.stack_address = frames[i].stack_address};
+    }
+    return size;
 }
 
 static uint64_t hash_of(uint64_t hash, const void *words, size_t size) {
@@ -82,12 +105,14 @@ void remember_call(struct calls *calls, const struct python_sample *sample,
                    const struct python_frame *frames, const uint64_t *instructions,
                    const uint64_t *stack) {
     struct witness witnesses[MOST_WITNESSES];
-    size_t count =
-        sample->frame_count ? find_witnesses(sample, frames, instructions, stack, witnesses) : 0;
+    uint8_t is_shown[PYTHON_MAX_FRAMES] = {0};
+    if (!sample->frame_count) return;
+    size_t count = find_witnesses(sample, frames, instructions, stack, witnesses, is_shown);
     if (!count) return;
-    size_t witness_bytes = count * sizeof *witnesses,
-           frame_bytes = sample->frame_count * sizeof *frames;
-    uint64_t hash = hash_of(hash_of(0, witnesses, witness_bytes), frames, frame_bytes);
+    struct python_frame shown[PYTHON_MAX_FRAMES];
+    size_t frame_count = keep_shown(frames, sample->frame_count, is_shown, shown);
+    size_t witness_bytes = count * sizeof *witnesses, frame_bytes = frame_count * sizeof *shown;
+    uint64_t hash = hash_of(hash_of(0, witnesses, witness_bytes), shown, frame_bytes);
     struct call **oldest = calls->at;
     for (struct call **call = calls->at; call < calls->at + REMEMBERED_CALLS; call++) {
         if (*call && (*call)->hash == hash) {
@@ -98,8 +123,8 @@ void remember_call(struct calls *calls, const struct python_sample *sample,
     }
     free(*oldest);
     if (!(*oldest = malloc(sizeof **oldest + witness_bytes + frame_bytes))) return;
-    **oldest = (struct call){sample->time_ns, hash, instructions[0], count, sample->frame_count};
-    memcpy(mempcpy((*oldest)->witnesses, witnesses, witness_bytes), frames, frame_bytes);
+    **oldest = (struct call){sample->time_ns, hash, count, frame_count};
+    memcpy(mempcpy((*oldest)->witnesses, witnesses, witness_bytes), shown, frame_bytes);
 }
 
 static int has_witnesses(const struct thread_copy *copy, const struct call *call) {
@@ -115,47 +140,22 @@ static int has_witnesses(const struct thread_copy *copy, const struct call *call
     return 1;
 }
 
-static int are_equal(const struct python_frame *one, const struct python_frame *other) {
-    return !memcmp(one, other, sizeof *one);
-}
-
 size_t frames_of_call(const struct calls *calls, const struct thread_copy *copy, uint64_t time_ns,
                       uint64_t gap, struct python_frame *frames) {
     // Where C has called back into Python, the outer call's witnesses are there too.
-    const struct call *matches[REMEMBERED_CALLS], *deepest = NULL;
-    size_t match_count = 0;
+    const struct call *deepest = NULL;
     for (size_t i = 0; i < REMEMBERED_CALLS; i++) {
         const struct call *call = calls->at[i];
-        if (!call || call->time_ns + LONGEST_MEMORY_NS < time_ns || !has_witnesses(copy, call))
-            continue;
-        matches[match_count++] = call;
-        if (!deepest || call->frame_count > deepest->frame_count) deepest = call;
+        if (call && time_ns <= call->time_ns + LONGEST_MEMORY_NS &&
+            (!deepest || call->frame_count > deepest->frame_count) && has_witnesses(copy, call))
+            deepest = call;
     }
     if (!deepest) return 0;
-
-    // A call from Python to Python leaves no witness, so only what all matches agree on counts.
-    const struct python_frame *known = frames_in(deepest);
-    size_t count = deepest->frame_count, inner = count, outer = count;
-    for (size_t i = 0; i < match_count; i++) {
-        const struct python_frame *other = frames_in(matches[i]);
-        size_t size = matches[i]->frame_count, from_inside = 0, from_outside = 0;
-        while (from_outside < size &&
-               are_equal(&known[count - 1 - from_outside], &other[size - 1 - from_outside]))
-            from_outside++;
-        if (from_outside == size) continue;
-        while (from_inside < size - from_outside &&
-               are_equal(&known[from_inside], &other[from_inside]))
-            from_inside++;
-        if (from_inside < inner) inner = from_inside;
-        if (from_outside < outer) outer = from_outside;
-    }
-    struct python_frame *end = mempcpy(frames, known, inner * sizeof *frames);
-    if (inner < count) {
-        *end++ = (struct python_frame){.key = gap, .stack_address = known[inner].stack_address};
-        end = mempcpy(end, known + count - outer, outer * sizeof *frames);
-    }
+    memcpy(frames, frames_in(deepest), deepest->frame_count * sizeof *frames);
+    for (size_t i = 0; i < deepest->frame_count; i++)
+        if (!frames[i].key) frames[i].key = gap;
     frames[0].may_lack_callees = 1;
-    return end - frames;
+    return deepest->frame_count;
 }
 
 void forget_calls(struct calls *calls) {

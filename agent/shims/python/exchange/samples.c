@@ -77,10 +77,7 @@ static uint64_t *amend_sample_of_linux(struct exchange *exchange, struct words r
     struct python_frame *frames = (struct python_frame *)end;
     struct thread_copy copy = copy_in(record, layout);
     struct python_trailer trailer = {process->evaluator, 0};
-    // Without recent answers, the remembered calls may all have other callers by now.
-    int is_answering =
-        timer && !timer->is_paused && timer->unanswered <= timer->waiting + MOST_OWED;
-    if (is_answering && copy.stack_words && gap != PYTHON_NO_SIGNAL)
+    if (timer && copy.stack_words && !process->is_stopped)
         trailer.count = frames_of_call(&timer->calls, &copy, time_ns, gap, frames);
     if (!trailer.count) frames[trailer.count++] = (struct python_frame){.key = gap};
     return mempcpy(frames + trailer.count, &trailer, sizeof trailer);

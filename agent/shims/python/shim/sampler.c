@@ -3,19 +3,14 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "log/shared_file.h"
+#include "pages.h"
 #include "shim.h"
 
-#define PAGE_BYTES 4096  // No machine's pages are smaller.
-#define CHECKED_PAGES 2048
-// Only the innermost frames can be half made, so the pages of a walk's first reads are always
-// checked. Beyond sound frames, a check of the last few samples will do.
-#define DOUBTFUL_READS 48
-#define TRUSTED_SAMPLES 64
+#define SHORTEST_TURN_NS 20000
 #define LARGEST_SAMPLE                                                                      \
     (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + \
      PYTHON_STACK_BYTES)
@@ -25,37 +20,18 @@ extern void *__libc_stack_end;
 // What a handler needs to write to one of the log's lanes.
 struct lane {
     char is_busy, is_open;
-    unsigned number, reads;  // The second counts those of this sample.
-    uint64_t samples;
-    struct checked_page {
-        uint64_t page, sample;  // It was readable during that sample.
-    } checked[CHECKED_PAGES];
+    unsigned number;
+    struct pages pages;
     struct python_frame frames[PYTHON_MAX_FRAMES];
     struct python_details details[PYTHON_MAX_FRAMES];
     struct python_walker walker;
 };
 
 static struct lane *lanes;
+static uint64_t answered_ns[1024];  // When each timer's last answer ended, by its descriptor.
 
-// Returns whether the page can be read. Linux reads this call's mask before it rejects the first
-// argument, so the call changes nothing. No sandbox forbids it, and it costs less than any other.
-static int is_readable(struct lane *lane, uint64_t page) {
-    struct checked_page *checked = &lane->checked[page % CHECKED_PAGES];
-    uint64_t longest_trust = lane->reads > DOUBTFUL_READS ? TRUSTED_SAMPLES : 0;
-    if (checked->page == page && lane->samples - checked->sample <= longest_trust) return page != 0;
-    if (syscall(SYS_rt_sigprocmask, -1, page * PAGE_BYTES, NULL, 8) && errno != EINVAL) return 0;
-    *checked = (struct checked_page){page, lane->samples};
-    return page != 0;
-}
-
-static int read_checked(void *context, void *to, uint64_t address, size_t size) {
-    struct lane *lane = context;
-    lane->reads++;
-    if (address + size < address) return 0;
-    for (uint64_t page = address / PAGE_BYTES; page * PAGE_BYTES < address + size; page++)
-        if (!is_readable(lane, page)) return 0;
-    memcpy(to, (const void *)(uintptr_t)address, size);
-    return 1;
+static int read_checked(void *lane, void *to, uint64_t address, size_t size) {
+    return read_pages(&((struct lane *)lane)->pages, to, address, size);
 }
 
 static uint64_t room_in(unsigned number) {
@@ -92,6 +68,7 @@ static int log_description(void *lane, const void *description, size_t size) {
 
 static int open_walker(struct lane *lane) {
     lane->number = lane - lanes;
+    renew_checks(&lane->pages);
     return lane->is_open =
                python_open(&lane->walker, &this_interpreter, read_checked, log_description, lane);
 }
@@ -140,8 +117,11 @@ static size_t copy_stack(struct lane *lane, void *to, uint64_t start) {
 
 static void log_sample(struct lane *lane, int timer, const ucontext_t *context) {
     uint64_t time_ns = monotonic_ns();
-    lane->samples++, lane->reads = 0;
+    // If answering takes longer than the timer's period, the program must still get its turn.
+    uint64_t *last_ns = &answered_ns[(unsigned)timer % (sizeof answered_ns / sizeof *answered_ns)];
+    if (time_ns - *last_ns < SHORTEST_TURN_NS) return;
     if (!lane->is_open && !open_walker(lane)) return;
+    renew_checks(&lane->pages);
     size_t count = python_walk(&lane->walker, python_this_thread(), lane->frames, lane->details,
                                PYTHON_MAX_FRAMES);
     struct python_record *record = reserve(lane, LARGEST_SAMPLE);
@@ -154,6 +134,7 @@ static void log_sample(struct lane *lane, int timer, const ucontext_t *context) 
     for (size_t i = 0; i < count; i++) *at++ = lane->details[i].instruction;
     size_t size = sample->stack_size = copy_stack(lane, at, sample->registers[PYTHON_SP]) / 8 * 8;
     if (size) publish(lane, record, PYTHON_SAMPLE, (uint8_t *)at + size - (uint8_t *)sample);
+    *last_ns = monotonic_ns();
 }
 
 void take_sample(int signal, siginfo_t *info, void *context) {

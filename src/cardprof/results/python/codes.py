@@ -16,7 +16,7 @@ _NOTHING_TO_DO = "nothing is needed while these are few"
 _GAPS = {
     1: (
         "unreadable: the interpreter was entering or leaving a function, so its frames were half "
-        "made",
+        "made, or it was shutting down",
         _NOTHING_TO_DO,
     ),
     2: (
@@ -25,8 +25,9 @@ _GAPS = {
     ),
     3: (
         "in Linux: the thread was in a system call or a page fault, where no signal may interrupt "
-        "it, and no sample near that time showed the same call",
-        "the native frames of these samples are right",
+        "it, so only the frames that its native stack proves are shown; from Python 3.11 on, that "
+        "leaves out most callers",
+        "the frames that are shown are right, but the totals of the missing ones lack this time",
     ),
     4: (
         "no signal: the thread did not answer the signal that reads its frames, because it had "
