@@ -194,6 +194,9 @@ def test_without_python_frames_the_reason_is_given(cardprof, options, launcher, 
     script = launcher.format(python=python.interpreter()) + ' -c "$0"'
     result = cardprof.record(*options, "--", "sh", "-c", script, BUSY)
     assert reason in result.notes("report")
+    assert reason in " ".join(result.process.stderr.split())
+    if not options:
+        assert "extend the variable" in result.notes("report")
     assert under(stacks(result), "busy") == 0
 
 

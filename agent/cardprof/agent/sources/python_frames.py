@@ -23,7 +23,8 @@ _BRIEF_NS = 250_000_000  # An interpreter that ends sooner may not have got as f
 _NOT_LOADED = (
     "it did not load cardprof's sitecustomize module. That happens under -I, -E and -S, if "
     "PYTHONPATH was replaced and not extended, in a container, in an embedded interpreter that "
-    "ignores the environment, and without glibc"
+    "ignores the environment, and without glibc. Leave those options out, and extend the variable "
+    "as in PYTHONPATH=yours:$PYTHONPATH"
 )
 
 
