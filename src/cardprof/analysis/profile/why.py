@@ -1,26 +1,14 @@
 """For each share without a name: the reason, the files tried, and the fix."""
 
 from cardprof.analysis.notes.names import rejection_notes
+from cardprof.analysis.notes.python_frames import missing_python_frames
 from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.profile.gaps import gaps
 from cardprof.analysis.profile.unnamed import unnamed
-from cardprof.analysis.select.selection import Selected, Selection, select
-from cardprof.analysis.table import Column, Row, Table, Unit, percent
-from cardprof.results.python.codes import UNKNOWN_FRAMES
+from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.results.result import Result
-
-
-def _missing_python_frames(selected: Selected) -> list[str]:
-    """Returns a note for each reason why stacks lack Python frames. Their samples have names."""
-    reasons = (why for samples in selected.cards for why in samples.card.names.explanations)
-    if not any(why.module == UNKNOWN_FRAMES for why in reasons):
-        return []
-    return [
-        f"{percent(gap.share)} of the stacks have {UNKNOWN_FRAMES} ({why.reason}); {why.fix}."
-        for why, gap in gaps(selected).items()
-        if why.module == UNKNOWN_FRAMES
-    ]
 
 
 def why(result: Result, selection: Selection) -> Table:
@@ -52,7 +40,7 @@ def why(result: Result, selection: Selection) -> Table:
     elif selected.derived:
         notes.append("A share is that of the stacks with any such frame, so shares may overlap.")
     if not selected.derived:
-        notes += _missing_python_frames(selected)
+        notes += missing_python_frames(selected, least_share=0)
     columns = [
         Column("share", "Share", Unit.SHARE),
         Column("samples", f"{noun.capitalize()}s", Unit.COUNT),
