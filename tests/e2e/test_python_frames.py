@@ -76,8 +76,8 @@ def test_time_in_linux_never_goes_to_another_caller_of_the_same_function(cardpro
     assert under(zeroing, "briefly") == 0
     assert under(zeroing, "read") > 0.5 * total
     assert under(zeroing, "at_length") + under(zeroing, UNKNOWN_FRAMES) >= total
-    if under(zeroing, UNKNOWN_FRAMES):
-        assert "the totals of the missing ones lack this time" in result.notes("why")
+    if version != "3.9":
+        assert "the totals of the missing ones lack this time" in result.notes("report")
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cardprof.analysis.notes.losses import lost_samples
 from cardprof.analysis.notes.names import missing_line_notes, naming_note
+from cardprof.analysis.notes.python_frames import missing_python_frames
 from cardprof.analysis.notes.wording import for_each_card, was_or_were
 from cardprof.analysis.profile import derived_notes
 from cardprof.analysis.profile.unnamed import unnamed
@@ -65,6 +66,7 @@ def sample_notes(
     if selection.inline or "line" in keys:
         notes += missing_line_notes(result)
     if selected.count:
+        notes += missing_python_frames(selected)
         notes.append(naming_note(result, sum(share for _, share in unnamed(selected).values())))
     return notes
 
