@@ -38,9 +38,9 @@ def test_launches_have_their_python_frames_in_a_forked_child_too(launches):
 
 def test_a_wait_for_the_gil_says_so_and_what_its_holder_did(launches):
     found = stacks(launches, "--event", "device-idle")
-    for_gil = under(found, "beside_hog", "[waiting for the GIL]")
-    assert for_gil > 0.6 * under(found, "beside_hog")
-    assert under(found, "beside_hog", "[waiting for the GIL]", "hog") > 0.3 * for_gil
+    for_gil = under(found, "yielding", "[waiting for the GIL]")
+    assert for_gil > 0.6 * under(found, "yielding")
+    assert under(found, "yielding", "[waiting for the GIL]", "hog") > 0.3 * for_gil
     assert under(found, "in_child", "[waiting for the GIL]") == 0
 
 

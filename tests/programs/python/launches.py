@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 
 library = ctypes.CDLL(sys.argv[1])
 
@@ -23,8 +24,14 @@ def hog():
         pass
 
 
+def yielding():
+    time.sleep(0.02)  # The hog takes the GIL meanwhile, and keeps it for a whole interval.
+
+
 def beside_hog():
-    upload(10)
+    for _ in range(4):
+        yielding()
+        upload(1)
 
 
 if not os.fork():
@@ -32,7 +39,7 @@ if not os.fork():
     sys.exit()
 os.wait()
 library.open_queue()
-sys.setswitchinterval(0.03)
+sys.setswitchinterval(0.15)
 is_done = False
 threading.Thread(target=hog).start()
 beside_hog()
