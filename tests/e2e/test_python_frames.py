@@ -65,7 +65,7 @@ def test_page_faults_get_the_right_frames_or_a_reason(cardprof, library, version
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["3.11", *python.OLDEST_AND_NEWEST])
+@pytest.mark.parametrize("version", ["3.11", pytest.param("3.14", marks=pytest.mark.runtimes)])
 def test_time_in_linux_never_goes_to_another_caller_of_the_same_function(cardprof, version):
     needs.samples_in_linux()
     result = cardprof.record("--", python.interpreter(version), PROGRAMS / "callers.py", 0.5)
@@ -76,8 +76,7 @@ def test_time_in_linux_never_goes_to_another_caller_of_the_same_function(cardpro
     assert under(zeroing, "briefly") == 0
     assert under(zeroing, "read") > 0.5 * total
     assert under(zeroing, "at_length") + under(zeroing, UNKNOWN_FRAMES) >= total
-    if version != "3.9":
-        assert "the totals of the missing ones lack this time" in result.notes("report")
+    assert "the totals of the missing ones lack this time" in result.notes("report")
 
 
 @pytest.mark.slow

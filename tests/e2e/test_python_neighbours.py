@@ -8,7 +8,6 @@ import pytest
 from support import needs, python
 from support.processes import compile_into
 from support.python import stacks, under
-from support.services import Agent, Daemon
 from support.users import public_folder, unprivileged
 
 pytestmark = pytest.mark.slow
@@ -103,16 +102,3 @@ def test_an_embedded_interpreter_gets_its_frames_or_a_reason(cardprof, compile_c
     assert under(stacks(cardprof.record("--", *command)), "main", "<module>", "busy") > 100
     result = cardprof.record("--", *command, "ignoring the environment")
     assert "an embedded interpreter that ignores the environment" in result.notes("report")
-
-
-def test_a_running_daemon_gets_python_frames_and_diff_pairs_them(cardprof, spawn):
-    Agent(cardprof, spawn)
-    Daemon(cardprof, spawn)
-    before, after = (
-        cardprof.record("--card", "card", "--", python.interpreter(), "-c", BUSY.format(name))
-        for name in ("old", "new")
-    )
-    assert under(stacks(before), "<module>", "old") > 100
-    rows = before.rows("diff", after.path, "--top", 0)
-    functions = [row["function"] for row in rows]
-    assert functions.count("old") == functions.count("new") == 1

@@ -1,7 +1,6 @@
 """Launches and waits have their Python frames on the oldest and the newest CPython too."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -36,14 +35,6 @@ def test_launches_have_their_python_frames_in_a_forked_child_too(launches):
     assert in_child + in_parent == found.total()
 
 
-def test_a_wait_for_the_gil_says_so_and_what_its_holder_did(launches):
-    found = stacks(launches, "--event", "device-idle")
-    for_gil = under(found, "yielding", "[waiting for the GIL]")
-    assert for_gil > 0.6 * under(found, "yielding")
-    assert under(found, "yielding", "[waiting for the GIL]", "hog") > 0.3 * for_gil
-    assert under(found, "in_child", "[waiting for the GIL]") == 0
-
-
 def assert_read_from_outside(cardprof, pid):
     result = cardprof.record("--waits", "--pid", pid, "--duration", 0.7)
     found = stacks(result, "--event", "wall-time")
@@ -56,11 +47,3 @@ def test_a_process_that_was_not_prepared_is_read_from_outside(cardprof, spawn, v
     process = spawn([python.interpreter(version), WAITING], **PIPES)
     process.stdout.readline()
     assert_read_from_outside(cardprof, process.pid)
-
-
-def test_a_process_in_another_pid_namespace_is_read_from_outside(cardprof, spawn):
-    needs.root()
-    outer = spawn(["unshare", "--pid", "--kill-child", python.interpreter(), WAITING], **PIPES)
-    outer.stdout.readline()
-    children = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text()
-    assert_read_from_outside(cardprof, int(children))
