@@ -65,7 +65,8 @@ def test_dwarf_unwinds_arm64_code_without_frame_pointers(cardprof, card, compile
 
 def test_the_default_gives_whole_stacks_on_arm64(cardprof, card, compile_for_card):
     program = compile_for_card("stacks.c", *stacks.OPTIMISED, "-mbranch-protection=standard")
-    recording = cardprof.record("--card", card.name, "-F", 499, "--", program, *stacks.KINDS)
+    # Given a rate, Linux starts with a burst of samples inside exec, where there is no stack yet.
+    recording = cardprof.record("--card", card.name, "-c", 2_000_003, "--", program, *stacks.KINDS)
     stacks.assert_whole_and_right(stacks.stacks_of(recording))
 
 
