@@ -23,7 +23,7 @@ _SOFTWARE_EVENTS_HZ, _HARDWARE_EVENTS_HZ = 10**6, 3 * 10**9  # At their fastest,
 _CLOCK_HZ = 10**9
 
 # For sparse stacks: the most for all CPUs' sample rings together, and the least for each.
-_SPARSE_BYTES, _LEAST_SPARSE_RING_BYTES = 16 << 20, 512 << 10
+_SPARSE_BYTES, _LEAST_SPARSE_RING_BYTES = 8 << 20, 512 << 10
 _SPARSE_BUFFERED_S = 0.05
 _LEAST_SMALL_RING_BYTES = 128 << 10
 _FILTER_DELAY_S = 0.0075  # A ring must last for as long as the filter may wait for a CPU.
