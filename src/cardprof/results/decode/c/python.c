@@ -77,6 +77,7 @@ int merge_python_frames(struct decoder *decoder, const uint8_t *record, struct f
     uint32_t last_placed = natives;  // The outermost frame whose stack pointer is known.
     while (last_placed > leaf + 1 && !tops[last_placed - 1]) last_placed--;
 
+    int is_leaf_hidden = 0;
     for (uint32_t i = leaf; i <= natives; i++) {
         uint32_t caller = i + 1;
         while (caller < last_placed && !tops[caller]) caller++;
@@ -86,11 +87,11 @@ int merge_python_frames(struct decoder *decoder, const uint8_t *record, struct f
             end = python.count;
         else if (tops[i] && caller < last_placed)
             while (end < python.count && python.at[end].stack_address < tops[caller]) end++;
-        // Time in the evaluator itself is the Python function's own. Any other leaf stays.
         int is_hidden = i < natives && is_folded(decoder, frames[i]);
-        int stays_leaf =
-            i == leaf && i < natives && !(is_hidden && end > next && !is_gap(&python.at[next]));
-        if (stays_leaf) merged[size++] = frames[i];
+        int stays_leaf = i == leaf && i < natives;
+        if (stays_leaf) merged[size++] = frames[i], is_leaf_hidden = is_hidden;
+        // Time in the interpreter is the Python function's own, unless other native code called it.
+        if (is_leaf_hidden && size == leaf + 1 && !next && end && !is_gap(&python.at[0])) size--;
         for (; next < end; next++)
             merged[size++] = (struct frame){python.at[next].key,
                                             (uint64_t)python.at[next].line << 32 | PYTHON_SPACE};
