@@ -167,6 +167,7 @@ class _Versions:
         self.stacks: list[int] = []
         self.locations: list[Array] = []
         self._tree, self._past = tree, past
+        self._is_whole = [stack.end == StackEnd.WHOLE for stack in logged]
         self._firsts: list[int] = []  # Each stack's first version.
         self._later: dict[int, list[tuple[int, int]]] = {}  # By stack: times and versions.
         frames = np.concatenate([np.empty(0, FRAME), *(stack.frames for stack in logged)])
@@ -208,7 +209,9 @@ class _Versions:
         for frame in frames[self._location_now[frames] == _UNKNOWN].tolist():
             self._location_now[frame] = self._location(frame)
         if (frames >= len(self._addresses)).any():  # Python's frames stand for its interpreter's.
-            frames = frames[~self._is_interpreter[frames]]
+            is_kept = ~self._is_interpreter[frames]
+            is_kept[0] |= self._is_whole[place]  # The thread's entry stays, as in samples.
+            frames = frames[is_kept]
         self.stacks.append(place)
         self.locations.append(self._location_now[frames])
         return len(self.stacks) - 1
