@@ -156,10 +156,13 @@ def test_pythons_frames_stand_in_the_place_of_the_interpreters(host, record, nam
         at = stack.index("step")
         assert stack[at + 1] == "Block.forward" and stack[-1] == "fill"
         assert not [function for function in stack if function.startswith(("_Py", "[cut"))]
+        assert (stack[0] == "_start") == ("<module>" in stack)  # As in the stacks of samples.
         by_root[stack[at - 1]] += count
     assert by_root == {"<module>": 4, "Thread.run": 4}
     rows = result.rows("report", *EVENT, "--group-by", "line")
     assert {row["line"] for row in rows if row["file"] == str(script)} == {8, 10, 11, 12}
+    assert [row["kernels"] for row in result.rows("kernels", "--builds", "--kernel", "fill")]
+    assert result.rows("kernels", "--builds", "--kernel", "absent") == []
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def selected(profile: Profile) -> Traced:
 def selected_gaps(profile: Profile) -> Traced:
     """Returns the selected pieces of the devices' idle time, as `kernels --devices` counts them."""
     cutting_keys = profile.selection.patterns.keys() & {"task", "frame"}
-    return profile.traced(lambda card: devices._gap_rows(card, cutting_keys))
+    return profile.traced(lambda card: devices.gap_rows(card, cutting_keys))
 
 
 def building(profile: Profile) -> Periods:

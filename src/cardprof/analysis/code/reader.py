@@ -180,10 +180,23 @@ class Reader:
         Without lines, no DWARF and no source is read.
         """
         function = self.function(function) if isinstance(function, str) else function
+        if "module" in self.selection.patterns and self._includes_callees(function):
+            self._select_all_modules()
         builds = sorted(self._builds(function), key=lambda build: -self._weight(build.parts))
         # A build that only another selection has samples in would be noise.
         sampled = [build for build in builds if self._has_samples(build)] or builds
         return [self._listing(function, b, n, with_lines) for n, b in enumerate(sampled, 1)]
+
+    def _includes_callees(self, function: Function) -> bool:
+        modules = (card.index.modules[number] for card, _, number in self._by_module(function))
+        return bool(self.selected.derived) or any(m.kind == Kind.PYTHON for m in modules)
+
+    def _select_all_modules(self) -> None:
+        """Drops --module, which has chosen the function, but would also drop its callees' time."""
+        patterns = {key: names for key, names in self.selection.patterns.items() if key != "module"}
+        self.selection = replace(self.selection, patterns=patterns)
+        self.selected = select(self.result, self.selection)
+        self._sums.clear()
 
     @cached_property
     def _events(self) -> list[Selected]:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from cardprof.analysis.diff.diff_variants import Pairs
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
+from cardprof.analysis.select.user_frames import is_users_script
 from cardprof.analysis.table import Column, Row
+from cardprof.common.text import text
 from cardprof.results.result import Result
-from cardprof.symbols.model import DEVICE, DYNAMIC
+from cardprof.symbols.model import DEVICE, DYNAMIC, Kind
 from cardprof.symbols.naming.spellings import SAME_CODE, without_region_line
 
 UNNAMED = "(unnamed)"
@@ -38,17 +40,31 @@ class _Contents:
     def __init__(self, result: Result) -> None:
         self.functions: dict[str, set[str]] = defaultdict(set)
         self.builds: dict[str, set[str]] = defaultdict(set)
+        self.installed_scripts: set[str] = set()
         for card in result.cards:
             for function in card.names.functions:
                 self.functions[function.module].add(function.name)
             for module in card.index.modules:
                 self.builds[module.name].add(module.identity)
+                if module.kind == Kind.PYTHON and not is_users_script(text(module.path)):
+                    self.installed_scripts.add(module.name)
+
+    def only_here(self, other: "_Contents") -> dict[str, set[str]]:
+        """Returns the telling functions of each module that the other may have by another name.
+
+        Which of a library's Python files are sampled is chance, and all have a `<module>`.
+        """
+        return {
+            module: telling
+            for module, names in self.functions.items()
+            if module not in other.functions and module not in self.installed_scripts
+            if (telling := names - {"<module>"})
+        }
 
 
 def _renamed_modules(before: _Contents, after: _Contents) -> dict[str, str]:
     """Pairs the modules that only one result has, such as two versions of a library."""
-    gone = {name: names for name, names in before.functions.items() if name not in after.functions}
-    new = {name: names for name, names in after.functions.items() if name not in before.functions}
+    gone, new = before.only_here(after), after.only_here(before)
     overlaps = [
         (shared, old, name)
         for old, had in gone.items()

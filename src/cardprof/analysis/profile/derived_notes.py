@@ -7,6 +7,8 @@ from cardprof.analysis.table import percent
 from cardprof.common.text import counted
 from cardprof.results.result import Result
 
+_LEAST_EXPLAINED_SHARE = 0.01
+
 
 def time_of(selected: Selected) -> str:
     """Returns the selected rows' time as text."""
@@ -31,14 +33,18 @@ def of_event(selected: Selected) -> list[str]:
 def gap_notes(result: Result, selected: Selected) -> list[str]:
     """Returns the notes on missing frames and names."""
     found = gaps(selected)
+    why_command = f"`cardprof why {quoted_path(result)} --event {selected.event}`"
+    marks = {why: gap.share for why, gap in found.items() if gap.is_mark}
     notes = [
-        f"{percent(gap.share)} of the time is under {why.module} ({why.reason})."
-        for why, gap in found.items()
-        if gap.is_mark
+        f"{percent(share)} of the time is under {why.module} ({why.reason})."
+        for why, share in marks.items()
+        if share >= _LEAST_EXPLAINED_SHARE
     ]
-    if unnamed := list(dict.fromkeys(why.module for why, gap in found.items() if not gap.is_mark)):
+    if rare := dict.fromkeys(w.module for w, s in marks.items() if s < _LEAST_EXPLAINED_SHARE):
         notes.append(
-            f"Some frames in {some(unnamed)} have no name. `cardprof why {quoted_path(result)} "
-            f"--event {selected.event}` says why."
+            f"Under {_LEAST_EXPLAINED_SHARE:.0%} each is in {some(list(rare))}. "
+            f"{why_command} explains these."
         )
+    if unnamed := list(dict.fromkeys(why.module for why, gap in found.items() if not gap.is_mark)):
+        notes.append(f"Some frames in {some(unnamed)} have no name. {why_command} says why.")
     return notes

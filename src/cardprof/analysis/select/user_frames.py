@@ -125,6 +125,11 @@ def _is_users(module: Module, function: Function) -> bool:
     return not _GLUE.match(function.name) and category_of(function) == APPLICATION
 
 
+def is_users_script(path: str) -> bool:
+    """Returns whether a Python file is in no installed package, and not in the standard library."""
+    return _rank_of_script(path) == _USERS
+
+
 @cache
 def _rank_of_script(path: str) -> int:
     if _PACKAGE.search(path):

@@ -1,12 +1,13 @@
 """What each device spent its time on, and what the program built for it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from cardprof.analysis.select import span_labels
-from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.analysis.trace import trace_cells, trace_rows
@@ -35,7 +36,7 @@ def devices(result: Result, selection: Selection) -> Table:
     """
     chosen, notes = trace_cells.select(result, selection, _commands, trace_rows.OF_COMMANDS)
     if is_narrow := bool(selection.patterns.keys() - {"card"}):
-        read = partial(_gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
+        read = partial(gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
         idle = list(
             map(_idle_ns, trace_rows.select(result, selection, read, trace_rows.OF_COMMANDS)[0])
         )
@@ -94,7 +95,7 @@ def _busy_ns(traced: Traced, device: int) -> list[int]:
     return [int(part.sum()) for part in np.split(times, np.searchsorted(traced["purpose"], firsts))]
 
 
-def _gap_rows(card: Card, cutting_keys: Collection[str]) -> Columns:
+def gap_rows(card: Card, cutting_keys: Collection[str]) -> Columns:
     """Returns the gaps as a table of the commands that ended them, so that they can be selected.
 
     Gaps are cut where a span of `cutting_keys` begins or ends. A piece is in the span that its
@@ -134,7 +135,9 @@ def build_rows(card: Card) -> Columns:
 
 def builds(result: Result, selection: Selection) -> Table:
     """Returns a row for each OpenCL build, with the logs of those that failed as notes."""
-    chosen, notes = trace_rows.select(result, selection, build_rows)
+    others = {key: names for key, names in selection.patterns.items() if key != "kernel"}
+    kernels = selection.patterns.get("kernel")
+    chosen, notes = trace_rows.select(result, replace(selection, patterns=others), build_rows)
     rows = []
     for traced in chosen:
         files = traced.card.index.files
@@ -144,6 +147,8 @@ def builds(result: Result, selection: Selection) -> Table:
 
         for row, (number,) in traced.listed("number"):
             build = traced.lists.builds[number]
+            if kernels and not any(matches("kernel", (k, None), kernels) for k in build.kernels):
+                continue
             row |= {
                 "name": build.call,
                 "build": number,
@@ -169,7 +174,10 @@ def builds(result: Result, selection: Selection) -> Table:
         Column("kernels", "Kernels"),
         Column("options", "Options"),
     ]
-    return Table(columns, rows, notes if rows else [*notes, "No OpenCL build was traced."])
+    if not rows:
+        has_any = any(traced.lists.builds for traced in chosen)
+        notes.append("No build is in the selection." if has_any else "No OpenCL build was traced.")
+    return Table(columns, rows, notes)
 
 
 def sentences(result: Result, selection: Selection) -> list[str]:
