@@ -67,7 +67,8 @@ static uint64_t *amend_sample_of_linux(struct exchange *exchange, struct words r
         gap = PYTHON_IN_LINUX;
     } else if (is_exchanged(exchange, start)) {
         gap = PYTHON_NO_SIGNAL;
-        if (timer && is_replaced(timer)) {
+        // A filter that lags meets samples from before the timer. Those do not count as unanswered.
+        if (timer && time_ns >= timer->started_ns && is_replaced(timer)) {
             memcpy(timer->head, start, 8 * layout.chain);
             timer->owed++;
             return start;
