@@ -15,6 +15,9 @@ class Call(enum.IntEnum):
     NONE = 1
     TO_TABLE = 2  # A call of a function that has an unwind table.
     TO_ANYWHERE = 3
+    # No call, but a function starts at the address. That is a return address only where a table
+    # says so, as with V8's deoptimiser. Anywhere else it is a pointer to the function.
+    FUNCTION_START = 4
 
 
 # The trampolines through which a signal handler returns. Some have no table, so the rules give the

@@ -139,6 +139,8 @@ class Unwinder:
         if table and (of_go := go.reading(table, self.architecture, address, is_return)):
             return of_go
         reading = reader.reading(offset, is_return, has_table)
+        if is_return and reading == Reading(Call.NONE) and _precedes_function(binary, address):
+            return Reading(Call.FUNCTION_START)
         if not (has_table or reading.rule) and _is_entry_code(binary, address):
             return reading._replace(rule=OUTERMOST[self.architecture])
         if reading.call == Call.TO_ANYWHERE and module.file_name.startswith(_C_LIBRARIES):
@@ -240,6 +242,12 @@ def _without_table(module: Module) -> Method:
         runtime = runtimes.runtime_of(module.path)
         keeps_one = runtime is not None and runtime.name == "node"  # V8's built-in functions.
     return Method.FRAME_POINTER if keeps_one else Method.GUESS
+
+
+def _precedes_function(binary: Binary, address: int) -> bool:
+    """Returns whether an address is in no function, and one starts just after it."""
+    addresses = np.array([address], np.uint64)
+    return not binary.symbols(addresses)[0] and bool(binary.entered_by_return(addresses)[0])
 
 
 def _is_entry_code(binary: Binary, address: int) -> bool:

@@ -33,7 +33,7 @@ struct region {
 // How to get from a frame's registers to its caller's, in DWARF's register numbers.
 // symbols/unwind/ explains the first two, as Method and Call.
 enum rule_kind { RULE_UNKNOWN, RULE_TABLE, RULE_FRAME_POINTER, RULE_INFERRED, RULE_GUESS };
-enum call_kind { CALL_UNKNOWN, NO_CALL, CALL_TO_TABLE, CALL_TO_ANYWHERE };
+enum call_kind { CALL_UNKNOWN, NO_CALL, CALL_TO_TABLE, CALL_TO_ANYWHERE, FUNCTION_START };
 enum save_kind { SAVE_UNDEFINED, SAVE_IN_MEMORY, SAVE_IS_VALUE };
 struct rule {
     uint8_t kind, cfa_register, cfa_is_in_memory, is_signal_frame, call, starts_thread;

@@ -116,7 +116,7 @@ static void take_step(struct walk *walk, const struct rule *rule, const struct s
 // Returns whether code without a rule can have been called from this address.
 static int may_be_caller(const struct walk *walk, uint64_t address) {
     enum call_kind call = call_before(walk->decoder, walk->space, address & walk->cpu->address_mask);
-    return call != NO_CALL && call != CALL_TO_TABLE;
+    return call == CALL_UNKNOWN || call == CALL_TO_ANYWHERE;
 }
 
 // Returns whether a return address lies between the stack pointer and the frame pointer. The frame
@@ -146,7 +146,7 @@ static int follow_frame_pointer(struct walk *walk, int is_trusted, int is_return
     uint64_t frame = state->value[cpu->frame_pointer], counter, caller_frame;
     if (!is_known(state, cpu->frame_pointer) || frame < state->value[cpu->stack_pointer] ||
         !load(&walk->stack, frame + 8, &counter) || !(counter &= cpu->address_mask) ||
-        call_before(walk->decoder, walk->space, counter) == NO_CALL)
+        !follows_call(call_before(walk->decoder, walk->space, counter)))
         return 0;
     if (!is_trusted && may_skip_caller(walk, counter, is_return)) add_gap(walk->decoder, frames);
     state->known = 0;
@@ -203,7 +203,12 @@ static int walk_up(struct walk *walk, const struct sample *sample, struct frames
                 if (!step.counter) return rule->kind == RULE_TABLE;
                 next = rule_at(decoder, walk->space, step.counter - is_next_return, is_next_return);
                 rule = &decoder->rules.at[number];
-                if (is_next_return && next->call == NO_CALL) next = NULL;
+                if (is_next_return && next->call == FUNCTION_START && rule->kind == RULE_TABLE) {
+                    // The rule before a function's start is not its own, so the walk ends here.
+                    add_frame(decoder, frames, walk->space, step.counter - 1, 0);
+                    return 0;
+                }
+                if (is_next_return && !follows_call(next->call)) next = NULL;
             } else if (is_outermost(cpu, rule)) {
                 return 1;
             }

@@ -19,7 +19,7 @@ int follow_chain(struct decoder *decoder, uint32_t space, const uint8_t *chain, 
         // A frame pointer that held something else finds no return address. A chain that comes
         // back to some had only an odd frame.
         rule = address ? rule_at(decoder, space, address - 1, is_return = 1) : NULL;
-        if (rule && rule->call == NO_CALL) rule = NULL;
+        if (rule && !follows_call(rule->call)) rule = NULL;
         if (rule)
             add_frame(decoder, frames, space, shown_address(rule, address, 1), 0);
         else

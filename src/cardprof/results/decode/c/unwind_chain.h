@@ -24,6 +24,11 @@ static inline uint64_t shown_address(const struct rule *rule, uint64_t counter, 
     return is_return && !rule->is_signal_frame ? counter - 1 : counter;
 }
 
+// Returns whether an address with this before it may follow a call.
+static inline int follows_call(enum call_kind call) {
+    return call != NO_CALL && call != FUNCTION_START;
+}
+
 // Appends the mark that callers may be missing here.
 static inline void add_gap(struct decoder *decoder, struct frames *frames) {
     if (frames->at[frames->count - 1].space != GAP_SPACE) add_frame(decoder, frames, GAP_SPACE, 0, 0);
