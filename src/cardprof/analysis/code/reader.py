@@ -179,13 +179,24 @@ class Reader:
 
         Without lines, no DWARF and no source is read.
         """
-        function = self.function(function) if isinstance(function, str) else function
-        if "module" in self.selection.patterns and self._includes_callees(function):
+        functions = (
+            self._variants(self.function(function)) if isinstance(function, str) else [function]
+        )
+        if "module" in self.selection.patterns and self._includes_callees(functions[0]):
             self._select_all_modules()
-        builds = sorted(self._builds(function), key=lambda build: -self._weight(build.parts))
+        builds = [(each, build) for each in functions for build in self._builds(each)]
+        builds.sort(key=lambda pair: -self._weight(pair[1].parts))
         # A build that only another selection has samples in would be noise.
-        sampled = [build for build in builds if self._has_samples(build)] or builds
-        return [self._listing(function, b, n, with_lines) for n, b in enumerate(sampled, 1)]
+        sampled = [pair for pair in builds if self._has_samples(pair[1])] or builds
+        return [self._listing(*pair, n, with_lines) for n, pair in enumerate(sampled, 1)]
+
+    def _variants(self, function: Function) -> list[Function]:
+        """Returns the functions that a name stands for: a kernel's bare name means all variants."""
+        if function.where or not function.is_kernel:
+            return [function]
+        known = (f for card in self.cards for f in card.names.functions if f.is_kernel)
+        wanted = function.module, function.name
+        return list({f.where: f for f in known if (f.module, f.name) == wanted}.values())
 
     def _includes_callees(self, function: Function) -> bool:
         modules = (card.index.modules[number] for card, _, number in self._by_module(function))
