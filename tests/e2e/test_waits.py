@@ -88,7 +88,7 @@ def test_the_advice_names_the_line_that_kept_the_device_idle(idle):
     source = (needs.PROGRAMS / "opencl_idle.c").read_text().splitlines()
     assert finding["function"] == "load_batch"
     assert "usleep(60000)" in source[finding["line"] - 1]
-    assert "another thread in with_thread" in finding["evidence"]
+    assert "another thread in with_thread (chiefly opencl_idle.c:" in finding["evidence"]
     assert "which was mostly in producer" in finding["evidence"]
 
 

@@ -66,10 +66,12 @@ class Cause:
 
     @property
     def phrase(self) -> str:
-        words = f"passed while the host {_WORDS[self.doing]}" + (
-            f" in {spelt(self.frame)}" if self.frame else ""
-        )
-        return words + (f", which was mostly in {spelt(self.other)}" if self.other else "")
+        words = f"passed while the host {_WORDS[self.doing]}"
+        if self.frame:
+            words += f" in {spelt(self.frame, is_whole_function=True)}"
+        if self.other:
+            words += f", which was mostly in {spelt(self.other, is_whole_function=True)}"
+        return words
 
 
 def in_session_time(profile: Profile, starts: Array, ends: Array) -> Intervals:

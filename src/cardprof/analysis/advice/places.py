@@ -30,7 +30,11 @@ def function_of(frame: UserFrame | None) -> str | None:
     return frame.function.name if frame else None
 
 
-def spelt(frame: UserFrame) -> str:
-    """Returns a frame as a sentence names it, such as `step (train.py:12)`."""
-    place = f" ({PurePath(frame.source.file).name}:{frame.source.line})"
+def spelt(frame: UserFrame, is_whole_function: bool = False) -> str:
+    """Returns a frame as a sentence names it, such as `step (train.py:12)`.
+
+    If the sentence is about the whole function, the line is only the one with the most time.
+    """
+    lead = "chiefly " if is_whole_function else ""
+    place = f" ({lead}{PurePath(frame.source.file).name}:{frame.source.line})"
     return frame.function.name + (place if frame.source.line else "")
