@@ -65,7 +65,8 @@ def test_whys_suggestion_names_the_code_and_every_table_says_so(
 
 
 def test_a_file_that_cannot_be_what_ran_is_refused(cardprof, compile_c, imported, tmp_path):
-    run = imported(compile_c("three_to_one.c"))
+    # The stacks make libc one of the result's modules, though no sample need fall in it.
+    run = imported(compile_c("three_to_one.c", "-fno-omit-frame-pointer"), "-g")
     padded = 'int main(void) { __asm__(".skip 9000"); }'
     split_debug(copied(run.file, tmp_path / "stripped"), tmp_path / "debug/three_to_one")
     (tmp_path / "text").write_text("text")
