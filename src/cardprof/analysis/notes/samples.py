@@ -27,7 +27,7 @@ _USER_LINE = (
 )
 _CUT_STACK_HINTS = {  # By the call graph.
     "sparse": "the usual causes are a stack of over 64 KB, a missing binary, code without unwind "
-    "tables, and an event too frequent for copies of the stack",
+    "tables, a sample during an exec, and an event too frequent for copies of the stack",
     "fp": "they follow frame pointers, which the default call graph does without, unless the "
     "card's agent is older than this host or the rate is too high",
     "dwarf": "a larger --stack-bytes, or the missing binaries, would lengthen them",
