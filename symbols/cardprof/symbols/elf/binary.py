@@ -60,6 +60,29 @@ class Binary:
         )
         return next(inside, NO_ADDRESS)
 
+    def read(self, offset: int, size: int) -> bytes:
+        """Returns bytes by their offset in the file that ran, with zeros where they are unknown.
+
+        The file that was found may keep the same code elsewhere.
+        """
+        data = bytearray(size)
+        if not (code := self.found.code):
+            return bytes(data)
+        for span in self.spans:
+            for segment in code.loaded:
+                # The addresses that the request, the span and the segment all have.
+                shift = span.address - span.offset
+                start = max(offset + shift, span.address, segment.address)
+                end = min(
+                    offset + size + shift,
+                    span.address + span.size,
+                    segment.address + segment.file_size,
+                )
+                if start < end:
+                    part = code.read(segment.offset + start - segment.address, end - start)
+                    data[start - shift - offset : end - shift - offset] = part
+        return bytes(data)
+
     @cached_property
     def frame_tables(self) -> list[FrameTable]:
         tables: list[FrameTable] = []

@@ -121,10 +121,10 @@ class Unwinder:
             return Guidance(Method.UNKNOWN)
         reading = self._kept.reading(module, offset, Question.WITHOUT_FRAME_POINTER)
         with suppress(DamagedFile, OSError):
-            if file := self._binary(module).found.code:
+            if (binary := self._binary(module)).found.code:
                 inside = answer[1] - entry.start
                 size = min(entry.end - entry.start, frame_size.LONGEST_FUNCTION)
-                measured = frame_size.frame_size(file.read(offset - inside, size), inside)
+                measured = frame_size.frame_size(binary.read(offset - inside, size), inside)
                 if measured and can_apply(found := rule._replace(cfa=Place(IS_VALUE, 7, measured))):
                     reading = Reading(rule=found)
                     self._kept.put_reading(module, offset, Question.WITHOUT_FRAME_POINTER, reading)
@@ -180,7 +180,8 @@ class Unwinder:
             entry = binary.frame_entry(address := binary.address(offset))
             return offset - (address - entry.start) if entry else None
 
-        return CodeReader(self.architecture, file.read, file.size, table_start, keeps_frame_pointer)
+        size = max(file.size, *(span.offset + span.size for span in binary.spans), 0)
+        return CodeReader(self.architecture, binary.read, size, table_start, keeps_frame_pointer)
 
     def _code_of(self, load: CodeLoad) -> bytes:
         with suppress(DamagedFile, OSError, IndexError):
