@@ -40,4 +40,7 @@ def test_running_and_sleeping_python_has_its_frames(cardprof, card, compile_for_
     waits = stacks(recording, "--event", "wall-time")
     asleep_ns = under(waits, "_start", "<module>", "nap", "clock_nanosleep")
     assert 0.97 * 0.5e9 <= asleep_ns <= int(recording.process.stdout)
-    assert under(waits, "first") + under(waits, "second") >= 0.97 * 0.6e9
+    # On this card the samples have gaps of several periods, and those must be marked as such.
+    named_ns = under(waits, "first") + under(waits, "second")
+    assert named_ns + under(waits, "[running, not sampled]") >= 0.97 * 0.6e9
+    assert named_ns >= 0.75 * 0.6e9
