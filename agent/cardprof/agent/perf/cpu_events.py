@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cardprof.agent.perf import ring_sizes
-from cardprof.agent.perf.event_trial import EVERY_PROCESS, PRECISE, Choice, changed, refusal
+from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice, changed, refusal
 from cardprof.agent.perf.open_event import OpenEvent
 from cardprof.agent.perf.ring import Ring
 from cardprof.common.errors import CardprofError
-from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType, Flag
+from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType
 
 log = logging.getLogger(__name__)
 
 _FASTEST_HZ = 5000  # Above this, few threads are shorter than a period, and each sample costs.
 _CPU_CLOCK, _TASK_CLOCK = (SOFTWARE_EVENTS.index(name) for name in ("cpu-clock", "task-clock"))
-_WITHOUT_COUNTERS = (EventType.SOFTWARE, EventType.TRACEPOINT)
 _WAKES_FOR_A_RING = 8
 
 
@@ -31,38 +30,25 @@ def _is_clock(attributes: Attributes) -> bool:
     return attributes.type == EventType.SOFTWARE and attributes.config in (_CPU_CLOCK, _TASK_CLOCK)
 
 
-def _is_plain_cycles(attributes: Attributes) -> bool:
-    return attributes.is_cycles and not attributes.flags & (PRECISE | Flag.PINNED)
-
-
 def _for_a_cpu(attributes: Attributes) -> Attributes:
     copy = changed(attributes)
-    if _is_clock(copy):
-        copy.config = _CPU_CLOCK
+    copy.config = _CPU_CLOCK
     return copy
 
 
 def choices_to_double(choices: Sequence[Choice]) -> list[Choice]:
-    """Returns the choices that whole CPUs can sample too: the first event, for each type of core.
+    """Returns the choices that whole CPUs can sample too: the first event, if it is a clock.
 
-    It must measure CPU time. Cycles take a second counter, so they must be the only hardware event.
+    A CPU's own `cycles` would come first for the cycle counter, and push the program's event onto
+    a general one. On the emulated card, that moved half of the samples into system calls.
     """
-    doubled = [choice for choice in choices if not choice.is_counted][:1]
-    if doubled and not _is_clock(doubled[0].attributes):
-        doubled = [choice for choice in choices if choice.attributes.type not in _WITHOUT_COUNTERS]
-        if not (
-            doubled
-            and doubled[0] is choices[0]
-            and len({choice.encoding.core_type for choice in doubled}) == len(doubled)
-            and all(_is_plain_cycles(c.attributes) and not c.is_counted for c in doubled)
-        ):
-            return []
-    is_possible = all(
-        ring_sizes.samples_per_second(choice) <= _FASTEST_HZ
+    return [
+        choice
+        for choice in [choice for choice in choices if not choice.is_counted][:1]
+        if _is_clock(choice.attributes)
+        and ring_sizes.samples_per_second(choice) <= _FASTEST_HZ
         and not refusal(_for_a_cpu(choice.attributes), EVERY_PROCESS, choice.encoding.cpus)
-        for choice in doubled
-    )
-    return doubled if is_possible else []
+    ]
 
 
 class CpuEvents:

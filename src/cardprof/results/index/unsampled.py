@@ -220,6 +220,6 @@ def _explanation(summary: Summary, event: EventSummary) -> Explanation:
         UNSAMPLED,
         reason,
         f"{faster}, or let the agent sample whole CPUs: that takes CAP_PERFMON or "
-        "kernel.perf_event_paranoid=0, allow_all on a card, and a clock or cycles alone as the "
-        "first event.",
+        "kernel.perf_event_paranoid=0, allow_all on a card, and `-e cpu-clock` as the first "
+        "event.",
     )
