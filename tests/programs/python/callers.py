@@ -32,4 +32,5 @@ def take_turns():
         at_length(ZEROS, 1)
 
 
+time.sleep(0.3)  # Samples have no Python frames until the agent has noticed the process.
 take_turns()
