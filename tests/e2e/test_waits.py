@@ -56,6 +56,7 @@ def idle(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_idle_time_is_shared_between_sleeping_and_computing_as_it_was_spent(idle):
     loading, augmenting = map(int, idle.process.stdout.split())
     found = totals(idle, *IDLE)
