@@ -59,7 +59,8 @@ def test_a_user_who_asks_python_for_a_perf_map_gets_names_and_keeps_it(
     cardprof, version, flags, variables
 ):
     python = needs.fetched(f"python{version}") / "bin/python"
-    result = cardprof.record("-F", 5000, "--", python, *flags, "-c", PYTHON, env=variables)
+    options = ("-F", 5000, "--no-python-frames")  # Python's frames would stand in for these names.
+    result = cardprof.record(*options, "--", python, *flags, "-c", PYTHON, env=variables)
     processes = result.rows("report", "--group-by", "process")
     for row in processes:
         Path(f"/tmp/perf-{row['pid']}.map").unlink()
