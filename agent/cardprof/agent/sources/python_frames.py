@@ -1,6 +1,5 @@
 """Has CPython load the Python shim, and keeps a timer on each thread of a process that did."""
 
-import fcntl
 import os
 from collections.abc import Mapping as Variables
 
@@ -9,7 +8,7 @@ from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.python import interpreter
 from cardprof.agent.python.exchange import Exchange, LogState
 from cardprof.agent.sources.source import SessionContext, Source
-from cardprof.agent.system_calls import seals
+from cardprof.agent.system_calls import SEAL_SHRINK, seals
 from cardprof.common import sample_clock
 from cardprof.common.native import native_path
 from cardprof.common.runtimes import PYTHON_LOG
@@ -101,7 +100,7 @@ class PythonFrames(Source, ProcessListener):
         try:
             user = self.context.surroundings.user
             self._exchange = self._exchange or Exchange(self.context.events, user)
-            is_sealed = seals(file) & fcntl.F_SEAL_SHRINK
+            is_sealed = seals(file) & SEAL_SHRINK
             state = self._exchange.add_log(process.pid, file) if is_sealed else LogState.UNUSABLE
         finally:
             os.close(file)
