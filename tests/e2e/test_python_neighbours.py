@@ -102,3 +102,25 @@ def test_an_embedded_interpreter_gets_its_frames_or_a_reason(cardprof, compile_c
     assert under(stacks(cardprof.record("--", *command)), "main", "<module>", "busy") > 100
     result = cardprof.record("--", *command, "ignoring the environment")
     assert "an embedded interpreter that ignores the environment" in result.notes("report")
+
+
+# Its frames lie on many pages, and each call through `map` takes native stack too.
+SANDBOXED = """
+import ctypes, sys, time
+ctypes.CDLL(sys.argv[1])
+def busy():
+    end = time.process_time() + 0.3
+    while time.process_time() < end: sum(range(20000))
+def level(depth):
+    return list(map(level, [depth - 1])) if depth else busy()
+def shallow(): level(3)
+def deep(): level(450)
+shallow(), deep()
+"""
+
+
+def test_a_seccomp_filter_that_kills_leaves_the_program_and_its_frames(cardprof, compile_c):
+    sandbox = compile_c("kill_on_process_vm.c", "-shared", "-fPIC")
+    found = stacks(cardprof.record("--", python.interpreter(), "-c", SANDBOXED, sandbox))
+    assert under(found, "shallow", "level", "busy") > 100
+    assert under(found, "deep", "level", "busy") > 100

@@ -7,6 +7,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "own_memory.h"
+
 // Address space only: pages are backed when written, and the agent frees those it has read.
 #define CAPACITY ((uint64_t)256 << 20)
 
@@ -35,9 +37,10 @@ __attribute__((constructor)) static void start(void) {
 }
 
 int copy_safely(void *to, const void *from, size_t size) {
+    if (!size) return 1;
     struct iovec local = {to, size}, remote = {(void *)from, size};
-    ssize_t got = size ? process_vm_readv(getpid(), &local, 1, &remote, 1, 0) : 0;
-    if (got < 0 && errno != EFAULT) {  // A sandbox forbids the call.
+    ssize_t got = is_sandboxed() ? -1 : process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
+    if (got < 0 && are_pages_readable((uintptr_t)from, size)) {
         memcpy(to, from, size);
         return 1;
     }

@@ -3,14 +3,13 @@
 // Linux is asked about each page anew in every sample. The pages that recent samples needed are
 // asked about in a single call, because a call for each would cost ten times as much.
 #pragma once
-#include <errno.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define PAGE_BYTES 4096  // No machine's pages are smaller.
+#include "log/own_memory.h"
+
 #define PAGE_SLOTS 2048
 #define RECENT_SAMPLES 8
 #define FEWEST_IN_BATCH 24
@@ -41,7 +40,7 @@ static inline void renew_checks(struct pages *pages) {
         pages->recent[count++] = page;
     }
     pages->recent_count = count;
-    if (count < FEWEST_IN_BATCH) return;
+    if (count < FEWEST_IN_BATCH || is_sandboxed()) return;
     // Linux copies one byte of each page, up to the first that it cannot read.
     struct iovec to = {pages->first_bytes, count};
     ssize_t readable = process_vm_writev(getpid(), pages->batch, count, &to, 1, 0);
@@ -53,9 +52,7 @@ static inline int is_readable(struct pages *pages, uint64_t number) {
     struct page *page = &pages->slots[number % PAGE_SLOTS];
     if (!number) return 0;
     if (page->number != number || page->checked != pages->sample) {
-        // Linux reads this call's mask before it rejects the first argument, so nothing changes.
-        if (syscall(SYS_rt_sigprocmask, -1, number * PAGE_BYTES, NULL, 8) && errno != EINVAL)
-            return 0;
+        if (!is_page_readable(number)) return 0;
         page->number = number, page->checked = pages->sample;
     }
     page->needed = pages->sample;

@@ -11,6 +11,7 @@
 #include "shim.h"
 
 #define SHORTEST_TURN_NS 20000
+#define DEEPEST_CHECKED_STACK (1 << 20)
 #define LARGEST_SAMPLE                                                                      \
     (sizeof(struct python_record) + sizeof(struct python_sample) + 32 * PYTHON_MAX_FRAMES + \
      PYTHON_STACK_BYTES)
@@ -110,6 +111,12 @@ static size_t copy_stack(struct lane *lane, void *to, uint64_t start) {
     if (end - start <= PYTHON_STACK_BYTES && read_checked(lane, to, start, end - start))
         return end - start;
     // This may be a coroutine's stack, beside memory that another thread can free at any moment.
+    if (is_sandboxed()) {
+        // A guard page lies between a thread's own stack and any other.
+        int is_own = end - start <= DEEPEST_CHECKED_STACK && are_pages_readable(start, end - start);
+        size_t size = is_own ? PYTHON_STACK_BYTES : PAGE_BYTES - start % PAGE_BYTES;
+        return read_checked(lane, to, start, size) ? size : 0;
+    }
     struct iovec local = {to, PYTHON_STACK_BYTES}, remote = {(void *)start, PYTHON_STACK_BYTES};
     ssize_t size = process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
     return size > 0 ? size : 0;
