@@ -159,6 +159,8 @@ class Session:
             source.describe(header)
         log.debug("sampling %s", ", ".join(event.name for event in header.events) or "nothing")
         self._journal.add(Record(header=header))
+        for key, value in self._plan.card_labels.items():
+            self._journal.label(key, value)
         self._journal.flush()
 
     def _wait_for_end(self) -> None:

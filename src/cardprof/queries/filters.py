@@ -7,6 +7,8 @@ from typing import Any
 
 from cardprof.analysis.select.keys import KEYS
 from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.select.thread_keys import THREAD_KEYS
+from cardprof.common.labels import LABEL_KEYS
 from cardprof.queries.options import Option, read_text
 
 
@@ -26,6 +28,7 @@ _KEY_HELP = {
     "card": "Select what was recorded on this card. This filter and those below it that take a "
     "NAME, apart from --event, may be repeated and may hold the wildcards * and ?, unless it is "
     "exactly a name that there is. A filter that cannot narrow a table is an error.",
+    **{key: label.help for key, label in LABEL_KEYS.items()},
     "process": "Select the process with this name or id.",
     "thread": "Select the thread with this name or id.",
     "cpu": "Select the samples that were taken on the CPU with this number.",
@@ -50,7 +53,7 @@ def _filter(key: str) -> Option:
 
 
 # The filters that narrow anything that a thread did at some time.
-OF_SPANS = ("card", "process", "thread", "task", "frame", "kernel")
+OF_SPANS = ("card", *THREAD_KEYS, "task", "frame", "kernel")
 FILTERS = {key: _filter(key) for key in KEYS} | {
     "time": Option(
         "Select this span, in seconds since the recording began. Either end may be left out. "

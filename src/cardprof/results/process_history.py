@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cardprof.proto.raw_pb2 import Mapping, Task
+from cardprof.results.process_labels import ProcessLabels
 
 _FORK, _EXEC, _EXIT, _NAME = Task.FORK, Task.EXEC, Task.EXIT, Task.NAME
 _BEFORE_ALL_RECORDS = -1
@@ -62,6 +63,7 @@ class _Change(NamedTuple):
 
 class ProcessHistory:
     def __init__(self) -> None:
+        self.labels = ProcessLabels(self)
         self._arrivals = itertools.count()
         self._images: dict[int, list[Image]] = defaultdict(list)  # By pid.
         self._process_changes: dict[int, list[_Change]] = defaultdict(list)  # By pid.
@@ -107,6 +109,12 @@ class ProcessHistory:
         if image.parent_pid is None:
             return None
         return self._image_before(image.parent_pid, image[:2])
+
+    def predecessor(self, image: Image) -> Image | None:
+        """Returns the image that forked or executed this one. None if that was not seen."""
+        if image.arrival == _BEFORE_ALL_RECORDS:
+            return None
+        return self.parent(image) or self._image_before(image.pid, image[:2])
 
     def end_ns(self, image: Image) -> int | None:
         """Returns when the next image began, or the last thread exited. None if neither is seen.

@@ -10,7 +10,7 @@ import msgspec
 import cardprof
 from cardprof.analysis.notes.recording import recording_notes
 from cardprof.analysis.profile import outline
-from cardprof.analysis.select.keys import KEYS
+from cardprof.analysis.select.keys import useful_keys
 from cardprof.analysis.select.selection import event_names
 from cardprof.analysis.table import Row, Table
 from cardprof.analysis.timeline import lanes
@@ -95,7 +95,6 @@ class Answers:
         """Returns what the page needs before it shows any view."""
         result = self._result
         summaries = [card.index.summary for card in result.cards]
-        has_stalls = any(summary.stalls for summary in summaries)
         busiest = [
             self.to(name, {"top": _COLOURED_NAMES}) for name in ("kernels", "transfers", "api")
         ]
@@ -107,7 +106,7 @@ class Answers:
             "cards": [card.entry.name for card in result.cards],
             "events": event_names(result),
             "gpu_events": [e.name for summary in summaries for e in summary.events if e.is_gpu],
-            "keys": [key for key in KEYS if key != "stall" or has_stalls],
+            "keys": useful_keys(result),
             "is_large": sum(summary.rows for summary in summaries) > _LARGE_ROWS,
             # In the order in which they get their colours, whichever view comes first.
             "names": [row["name"] for table in busiest for row in table.get("rows", [])],

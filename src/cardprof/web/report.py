@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from cardprof.analysis.select.keys import KEYS
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Row
 from cardprof.formats import output
@@ -45,7 +44,8 @@ def _kept(result: Result, selection: Selection) -> Iterator[Row]:
     yield {"name": "selection", "question": {}, "answer": common}
     yield from map(kept, ("about", "outline", "top_down"))
     yield from (kept("lanes", overview=True), kept("lanes", overview=False))
-    by_key = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in KEYS}
+    keys = answers.to("about", {})["keys"]
+    by_key = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in keys}
     yield from by_key.values()
     others = [name for name in answers.plain_tables() if name not in ("hotspots", "top_down")]
     tables = {name: kept(name, MOST_ROWS) for name in (*others, "transfer_paths")}

@@ -1,5 +1,6 @@
 """Gathers a session's records into chunks."""
 
+import os
 import threading
 import time
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 from cardprof.agent.spool.spool import Spool
 from cardprof.agent.system_calls import ring_library
 from cardprof.common import chunks, sample_clock
-from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Note, Record, Records
+from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Label, Note, Record, Records
 
 
 class Journal:
@@ -32,6 +33,11 @@ class Journal:
         if text not in self._notes:
             self._notes.add(text)
             self.add(Record(note=Note(text=text)))
+
+    def label(self, key: str, value: str, pid: int = 0, time_ns: int = 0) -> None:
+        """Labels the program that `pid` ran at that time and its descendants, or else the card."""
+        label = Label(key=key, value=os.fsencode(value), pid=pid, time_ns=time_ns)
+        self.add(Record(label=label))
 
     def add_clocks(self) -> None:
         """Records what several clocks show now, so that the host can convert between them."""

@@ -12,13 +12,14 @@ from cardprof.analysis.advice.finding import Place
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import LEAST_NS, LEAST_SHARE, Profile
 from cardprof.analysis.select import span_labels
+from cardprof.analysis.select.thread_keys import THREAD_KEYS
 from cardprof.analysis.trace import devices, kernels
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Build, Shape
 from cardprof.symbols.model import DYNAMIC
 
-ENQUEUER_KEYS = ("process", "thread", "task", "frame")
+ENQUEUER_KEYS = (*THREAD_KEYS, "task", "frame")
 
 
 def selected(profile: Profile) -> Traced:

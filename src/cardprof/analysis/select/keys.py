@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from cardprof.analysis.profile.categories import category_of
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.span_labels import Moments
+from cardprof.analysis.select.thread_keys import THREAD_KEYS, ThreadKey, used_labels
 from cardprof.analysis.table import Column, Unit
+from cardprof.common.labels import LABEL_KEYS
 from cardprof.results.index.rows import UNKNOWN_CPU
 from cardprof.results.index.stacks import Relabelling
-from cardprof.results.result import Card
+from cardprof.results.result import Card, Result
 from cardprof.symbols.model import CUT_STACK, Function, SourceFrame
 
 Values = tuple[Any, ...]
@@ -42,6 +44,12 @@ def _in_column(column: str, values: Callable[[Card], list[Values]], *shown: Colu
     return SampleKey(shown, lambda card: (card.index.columns[column], values(card)), column)
 
 
+def _of_threads(key: ThreadKey) -> SampleKey:
+    return _in_column(
+        "thread", lambda card: list(map(key.read, card.index.summary.threads)), *key.columns
+    )
+
+
 def _cpus(card: Card) -> list[Values]:
     return [(None if n == UNKNOWN_CPU else n,) for n in range(card.index.cpu_bound)]
 
@@ -53,25 +61,14 @@ def _span_key(key: str, *more: Column) -> SampleKey:
     )
 
 
-_MODULE, _PID = Column("module", "Module"), Column("pid", "PID", Unit.NUMBER)
+_MODULE = Column("module", "Module")
 SAMPLE_KEYS = {
     "card": _in_column(
         "event",
         lambda card: [(card.entry.name,)] * len(card.index.summary.events),
         Column("card", "Card"),
     ),
-    "process": _in_column(
-        "thread",
-        lambda card: [(t.process, t.pid) for t in card.index.summary.threads],
-        Column("process", "Process"),
-        _PID,
-    ),
-    "thread": _in_column(
-        "thread",
-        lambda card: [(t.name, t.tid) for t in card.index.summary.threads],
-        Column("thread", "Thread"),
-        Column("tid", "TID", Unit.NUMBER),
-    ),
+    **{key: _of_threads(thread_key) for key, thread_key in THREAD_KEYS.items()},
     "cpu": _in_column("cpu", _cpus, Column("cpu", "CPU", Unit.NUMBER)),
     "stall": _in_column(
         "stall",
@@ -126,6 +123,14 @@ SAMPLE_GROUPINGS = SAMPLE_KEYS | {
     )
 }
 GROUPINGS = (*KEYS, USER_LINE)
+
+
+def useful_keys(result: Result) -> list[str]:
+    """Returns the keys, without those for which this result has no value at all."""
+    absent = LABEL_KEYS.keys() - used_labels(result)
+    if not any(card.index.summary.stalls for card in result.cards):
+        absent.add("stall")
+    return [key for key in KEYS if key not in absent]
 
 
 def columns_of(keys: Sequence[str]) -> list[Column]:

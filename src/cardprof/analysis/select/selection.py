@@ -13,9 +13,11 @@ from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.span_labels import Moments
+from cardprof.analysis.select.thread_keys import label_values
 from cardprof.analysis.select.window import Window
 from cardprof.analysis.sums.sums import amounts
 from cardprof.common.errors import CardprofError
+from cardprof.common.labels import LABEL_KEYS
 from cardprof.results.index.summary import DerivedEvent
 from cardprof.results.result import Result
 from cardprof.results.trace import device_time
@@ -94,7 +96,9 @@ def spellings(key: str, values: Values) -> list[str]:
         return [*files, *(f"{name}:{values[1]}" for name in files)]
     if key == "frame" and values[0]:  # A slow frame is still one of its kind.
         values = (*values, values[0].removesuffix(span_labels.SLOW))
-    return [str(value) for value in values if value is not None or key not in span_labels.KINDS]
+    if key in span_labels.KINDS or key in LABEL_KEYS:
+        return [str(value) for value in values if value is not None]
+    return list(map(str, values))
 
 
 def matcher(key: str, patterns: Sequence[str], known: Iterable[Values | None]) -> Matcher:
@@ -234,12 +238,19 @@ def select(result: Result, selection: Selection) -> Selected:
     for key, patterns in selection.patterns.items():
         filters = [_filter(samples, key, selection.inline) for samples in cards]
         known_values = [values for of_card, _ in filters for values in of_card]
+        known_values += all_labels(result, key)
         is_wanted = matcher(key, patterns, known_values)
         for _, narrow in filters:
             narrow(is_wanted)
         if not any(map(is_wanted, known_values)):
             notes.append(no_match(key, patterns, known_values))
     return Selected(event, cards, notes)
+
+
+def all_labels(result: Result, key: str) -> list[Values]:
+    """Returns the values of a label, even those without any rows. Other keys have none here."""
+    cards = result.cards if key in LABEL_KEYS else []
+    return [(value,) for card in cards for value in label_values(card, key)]
 
 
 def _leave_out_pauses(samples: Samples) -> None:

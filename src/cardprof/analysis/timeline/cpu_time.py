@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.select.thread_keys import THREAD_KEYS
 from cardprof.results.decode import native
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card
 
-FILTERS = ("card", "process", "thread", "cpu")
+FILTERS = ("card", *THREAD_KEYS, "cpu")
 Times = NDArray[np.int64]
 _NOBODY = (0, 0xFFFFFFFF)  # The idle task, and a thread that has already given up its id.
 # A turn on a CPU, and how it ended.
@@ -87,8 +88,7 @@ def of_card(card: Card, selection: Selection) -> CpuTime:
 def _values(usage: CpuTime, key: str, number: int) -> tuple[Any, ...]:
     if key == "cpu":
         return (number,)
-    thread = usage.thread(number)
-    return (thread.process, thread.pid) if key == "process" else (thread.name, thread.tid)
+    return THREAD_KEYS[key].read(usage.thread(number))
 
 
 def _runs(card: Card) -> NDArray[np.void]:

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from cardprof.analysis.select import keys, span_labels
-from cardprof.analysis.select.selection import Matcher, Selection, matcher, no_match
+from cardprof.analysis.select.selection import Matcher, Selection, all_labels, matcher, no_match
 from cardprof.analysis.select.span_labels import Moments, Values
 from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.select.thread_keys import THREAD_KEYS, label_of, used_labels
 from cardprof.analysis.select.window import Window
 from cardprof.analysis.table import Row
 from cardprof.results.result import Card, Result
@@ -31,18 +32,15 @@ def by_name(card: Card, table: Columns) -> tuple[Array, Sequence[Values]]:
     return table["name"], [(text if n else None,) for text, n in zip(texts, used, strict=True)]
 
 
+def _by_thread(key: str, card: Card, table: Columns) -> tuple[Array, Sequence[Values]]:
+    return table["thread"], list(map(THREAD_KEYS[key].read, card.index.trace.lists.threads))
+
+
 # A launch is its own kernel and its own frame. No command belongs to a launch that ran meanwhile.
 OF_COMMANDS: dict[str, Labeller] = {"kernel": by_name, "frame": span_labels.as_frames}
 OF_ALL: dict[str, Labeller] = {
     "card": lambda card, table: (np.zeros(len(table["start"]), np.uint8), [(card.entry.name,)]),
-    "process": lambda card, table: (
-        table["thread"],
-        [(thread.process, thread.pid) for thread in card.index.trace.lists.threads],
-    ),
-    "thread": lambda card, table: (
-        table["thread"],
-        [(thread.name, thread.tid) for thread in card.index.trace.lists.threads],
-    ),
+    **{key: partial(_by_thread, key) for key in THREAD_KEYS},
 }
 
 
@@ -78,6 +76,8 @@ class Traced:
     def listed(self, *names: str) -> Iterator[tuple[Row, Values]]:
         """Yields for each row the keys that all tables share, and the values of these columns."""
         texts, threads = self.lists.texts, self.lists.threads
+        used = used_labels(self.card.result)
+        labels = [{key: label_of(key, thread) for key in used} for thread in threads]
         starts, durations = self.session_ns(self["start"]), self["end"] - self["start"]
         columns = (self["name"], starts, self.session_ns(self["end"]), durations, self["thread"])
         for name, start, end, duration, number, *rest in zip(
@@ -86,7 +86,7 @@ class Traced:
             thread = threads[number]
             row = {"name": texts[name], "start_ns": start, "end_ns": end, "duration_ns": duration}
             row |= {"card": self.card.entry.name, "process": thread.process, "pid": thread.pid}
-            yield row | {"thread": thread.name, "tid": thread.tid}, tuple(rest)
+            yield row | {"thread": thread.name, "tid": thread.tid} | labels[number], tuple(rest)
 
 
 def select(
@@ -116,6 +116,7 @@ def select(
             for card, table in zip(result.cards, tables, strict=True)
         ]
         known = [values for of_card in ways for some, _ in of_card for values in some]
+        known += all_labels(result, key)
         is_wanted = matcher(key, patterns, known)
         for of_card, card_masks in zip(ways, masks, strict=True):
             card_masks.append(np.logical_or.reduce([mask(is_wanted) for _, mask in of_card]))

@@ -18,10 +18,12 @@ from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
+from cardprof.analysis.select.thread_keys import label_of
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.atomic import replacing
 from cardprof.common.errors import CardprofError
+from cardprof.common.labels import LABEL_KEYS
 from cardprof.common.text import counted
 from cardprof.formats import output
 from cardprof.results.index.summary import Thread
@@ -38,7 +40,9 @@ except ImportError:
 # Spark has no unsigned integers. Texts repeat, so they are kept by number until they are written.
 _NUMBER, _TEXT = pa.int64(), pa.dictionary(pa.int32(), pa.string())
 _TEXTS = pa.list_(pa.field("element", _TEXT))
-_THREAD = {"process": _TEXT, "pid": _NUMBER, "thread": _TEXT, "tid": _NUMBER}
+_THREAD = {"process": _TEXT, "pid": _NUMBER, "thread": _TEXT, "tid": _NUMBER} | {
+    key: _NUMBER if label.is_integer else _TEXT for key, label in LABEL_KEYS.items()
+}
 _SCHEMAS = {
     "sessions": {"created": pa.timestamp("us", "UTC")}
     | dict.fromkeys(("hostname", "architecture", "linux_release", "command"), pa.string())
@@ -80,7 +84,9 @@ def _listed(values: Sequence[Any], kind: Any = _TEXT) -> Any:
 
 def _threads(known: Sequence[Thread], numbers: Array) -> dict[str, Array | Lookup]:
     fields = {"process": "process", "pid": "pid", "thread": "name", "tid": "tid"}
-    return {key: ([getattr(t, field) for t in known], numbers) for key, field in fields.items()}
+    values = {key: [getattr(t, field) for t in known] for key, field in fields.items()}
+    values |= {key: [label_of(key, thread) for thread in known] for key in LABEL_KEYS}
+    return {key: (of_threads, numbers) for key, of_threads in values.items()}
 
 
 def _samples(samples: Samples, stacks: SampleStacks) -> Iterator[Columns]:

@@ -14,6 +14,7 @@ from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import to_session_ns
+from cardprof.analysis.select.thread_keys import titled
 from cardprof.analysis.timeline import tracks
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Traced
@@ -222,7 +223,7 @@ class _CardWriter:
 
     def _process(self, thread: Thread) -> int:
         process = pb.ProcessDescriptor(
-            pid=self._pid(thread), process_name=self._prefix + thread.process
+            pid=self._pid(thread), process_name=self._prefix + titled(thread)
         )
         return self._track((thread.pid, thread.process), TrackDescriptor(process=process))
 

@@ -8,15 +8,18 @@ from pathlib import Path
 
 from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.profile.frames import Frame, frames_of, paths
+from cardprof.analysis.select.keys import columns_of
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.select.thread_keys import THREAD_KEYS
 from cardprof.analysis.sums.stacks import fold
 from cardprof.common.text import printable
 from cardprof.formats import output
 from cardprof.proto.pprof_pb2 import Label, Profile, Sample
 from cardprof.results.result import Result
 
-_LABELS = ("card", "process", "pid", "thread", "tid")
+_TAGGED_BY = ("card", *THREAD_KEYS)
+_LABELS = [column.key for column in columns_of(_TAGGED_BY)]
 _BATCH = 4096
 
 
@@ -34,7 +37,7 @@ class _Writer:
         self._functions: dict[tuple[str, str, str | None], int] = {}
 
     def samples(self, samples: Samples, inline: bool) -> Iterator[Profile]:
-        folded = fold(samples, ["card", "process", "thread", "function", "line"], inline)
+        folded = fold(samples, [*_TAGGED_BY, "function", "line"], inline)
         first_id = len(self.rest.location) + 1
         for frame in frames_of(folded.labels):
             self._add_location(frame)
@@ -43,6 +46,7 @@ class _Writer:
                 label=[
                     Label(key=self.strings[key], str=self.strings[str(value)])
                     for key, value in zip(_LABELS, values, strict=True)
+                    if value is not None
                 ]
             )
             for values in folded.group_values

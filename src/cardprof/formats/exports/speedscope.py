@@ -13,6 +13,7 @@ import cardprof
 from cardprof.analysis.profile.frames import SampleStacks, paths
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.select.thread_keys import titled
 from cardprof.common.text import printable
 from cardprof.formats import output
 from cardprof.results.index.stacks import Numbers, Tree
@@ -44,7 +45,7 @@ def _threads(
         order = np.argsort(samples.column("time")[rows] if in_order else stacks, kind="stable")
         rows, stacks = rows[order], stacks[order]
         starts = np.flatnonzero(np.append(True, stacks[1:] != stacks[:-1]))
-        name = f"{thread.process} {thread.pid}, {thread.name} {thread.tid}"
+        name = f"{titled(thread)} {thread.pid}, {thread.name} {thread.tid}"
         yield name, stacks[starts], np.add.reduceat(periods[rows], starts)
 
 

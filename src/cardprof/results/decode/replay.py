@@ -130,7 +130,8 @@ class Replay:
             process = text(self.history.process_name(image))
             process = process or ("swapper" if image.pid == 0 else "[unknown]")
             name = text(self.history.last_thread_name(tid, time_ns))
-            threads.append(Thread(image.pid, tid, process, name or process))
+            labels = self.history.labels.of(image)
+            threads.append(Thread(image.pid, tid, process, name or process, labels))
         return threads
 
     def region(

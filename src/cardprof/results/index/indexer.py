@@ -153,6 +153,8 @@ class Indexer:
                     self._replay.add_mapping(record.mapping)
                 case "task":
                     self._replay.add_task(record.task, self._history.add_task(record.task))
+                case "label":
+                    self._history.labels.add(record.label)
                 case "counts":
                     self._measures.add_counts(record.counts)
                 case "context":

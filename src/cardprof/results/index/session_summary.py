@@ -7,6 +7,7 @@ from cardprof.proto.raw_pb2 import End, Header, Losses
 from cardprof.results.index.summary import Summary, Survivor, Thread
 from cardprof.results.process_history import ProcessHistory
 
+_LATEST_NS = 1 << 64
 _TARGETS = {number: name.lower() for name, number in Header.Target.items()}
 
 
@@ -56,7 +57,7 @@ def describe_losses(summary: Summary, in_rings: list[int], losses: Losses, has_e
 
 def describe_processes(summary: Summary, history: ProcessHistory, end: End | None) -> None:
     """Says which processes were not sampled to their end. The losses must be described first."""
-    summary.task_count = history.thread_count()
+    summary.task_count, summary.labels = history.thread_count(), history.labels.values()
     if end is None or summary.lost_side_band:  # The rest is concluded from records that are absent.
         return
     summary.detached = sorted({text(history.process_name(i)) for i in history.hidden_programs()})
@@ -71,4 +72,7 @@ def all_threads(history: ProcessHistory) -> list[Thread]:
     """Returns the last thread that had each tid, sampled or not, under its last name."""
     threads = list(history.latest_threads())
     names = {thread.tid: text(thread.name) for thread in threads}
-    return [Thread(pid, tid, names.get(pid, names[tid]), names[tid]) for pid, tid, _ in threads]
+    return [
+        Thread(pid, tid, names.get(pid, names[tid]), names[tid], history.labels.at(pid, _LATEST_NS))
+        for pid, tid, _ in threads
+    ]

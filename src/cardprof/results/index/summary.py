@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 10
+INDEX_VERSION = 11
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
@@ -15,6 +15,7 @@ class Thread(Struct, array_like=True):
     tid: int
     process: str
     name: str
+    labels: dict[str, str] = {}  # Its process's, by the keys of common/labels.py.
 
 
 class Total(Struct):
@@ -152,6 +153,7 @@ class Summary(Struct):
     has_switches: bool = False
     lost_switches: int = 0
     threads: list[Thread] = []  # The threads that have samples.
+    labels: dict[str, list[str]] = {}  # By key: all the values that processes have.
     task_count: int = 0  # How many threads were seen, with or without samples.
     lost_side_band: int | None = None  # Mapping and task records. None if unknown.
     detached: list[str] = []  # The programs that Linux would not let be sampled.

@@ -191,12 +191,13 @@ class TraceIndexer:
         ended_ns = self._history.end_ns(self._image(log))
         end_ns = min(ended_ns or start_ns + summary.duration_ns, _END_OF_TIME)
         process = text(self._history.thread_name(pid, log.totals.opened_ns))
+        labels = self._history.labels.of(self._image(log))
 
         @cache
         def thread(logged_tid: int) -> int:
             tid = log.tids.get(logged_tid, logged_tid)
             name = text(self._history.thread_name(tid, end_ns - 1)) or process
-            self.lists.threads.append(Thread(pid, tid, process, name))
+            self.lists.threads.append(Thread(pid, tid, process, name, labels))
             return len(self.lists.threads) - 1
 
         return Context(log, self._number, thread, start_ns, end_ns - start_ns)

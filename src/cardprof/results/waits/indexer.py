@@ -90,7 +90,8 @@ class WaitIndexer:
             process = text(history.process_name(history.image_at(life.pid, life.start_ns)))
             name = text(history.last_thread_name(life.tid, life.start_ns))
             process = process or "[unknown]"
-            thread = Thread(life.pid, life.tid, process, name or process)
+            labels = history.labels.at(life.pid, life.start_ns)
+            thread = Thread(life.pid, life.tid, process, name or process, labels)
             threads.append(named.get((life.pid, life.tid, process), thread))
         return np.array(lives, LIFE), threads
 

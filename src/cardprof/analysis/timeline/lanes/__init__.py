@@ -11,6 +11,7 @@ import numpy as np
 
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
+from cardprof.analysis.select.thread_keys import THREAD_KEYS
 from cardprof.analysis.table import Table
 from cardprof.analysis.timeline.lanes import sampled, traced
 from cardprof.analysis.timeline.lanes.amounts import Window
@@ -24,7 +25,7 @@ GROUPS = (
     sampled.THREADS,
 )
 MOST_LANES = 32  # In each group of each card.
-_LANE_KEYS = ("card", "process", "thread")
+_LANE_KEYS = ("card", *THREAD_KEYS)
 
 
 def length_ns(result: Result) -> int:

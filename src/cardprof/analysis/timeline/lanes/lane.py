@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from cardprof.analysis.select.selection import Selection, matches
+from cardprof.analysis.select.thread_keys import THREAD_KEYS, titled
 from cardprof.analysis.table import Row
 from cardprof.analysis.timeline.lanes.amounts import Window
 from cardprof.results.index.summary import Thread
@@ -28,13 +29,16 @@ class Lane:
         return self.prepare()
 
     def is_in(self, selection: Selection) -> bool:
-        """Returns whether the filters by process and thread keep this lane."""
+        """Returns whether the filters by process, thread and label keep this lane."""
         if not (thread := self.thread):
             return True
-        values = {"process": (thread.process, thread.pid), "thread": (thread.name, thread.tid)}
-        return all(matches(k, v, selection.patterns.get(k, ["*"])) for k, v in values.items())
+        return all(
+            matches(key, THREAD_KEYS[key].read(thread), patterns)
+            for key, patterns in selection.patterns.items()
+            if key in THREAD_KEYS
+        )
 
     def draw(self, window: Window) -> Row:
-        owner = {"tid": self.thread.tid, "process": self.thread.process} if self.thread else {}
+        owner = {"tid": self.thread.tid, "process": titled(self.thread)} if self.thread else {}
         names = {"group": self.group, "title": self.title}
         return names | owner | self.facts | self.drawing.draw(window)
