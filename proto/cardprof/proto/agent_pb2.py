@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from cardprof.proto import raw_pb2 as cardprof_dot_proto_dot_raw__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/agent.proto\x12\x0b\x63\x61rdprof.v1\x1a\x18\x63\x61rdprof/proto/raw.proto\"\x06\n\x04\x44one\"\x11\n\x0f\x44\x65scribeRequest\"\x9c\x01\n\x0b\x44\x65scription\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x14\n\x0cmonotonic_ns\x18\x04 \x01(\x04\x12\x13\n\x0brealtime_ns\x18\x05 \x01(\x04\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x10\n\x08sessions\x18\x07 \x01(\r\"\x0e\n\x0c\x43heckRequest\",\n\x06\x43hecks\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.cardprof.v1.Check\"\x88\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x06status\x18\x02 \x01(\x0e\x32\x19.cardprof.v1.Check.Status\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\")\n\x06Status\x12\x06\n\x02OK\x10\x00\x12\x0b\n\x07WARNING\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\"$\n\x11ListEventsRequest\x12\x0f\n\x07pattern\x18\x01 \x01(\t\"\xbb\x01\n\tEventList\x12-\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1c.cardprof.v1.EventList.Entry\x12\r\n\x05notes\x18\x02 \x03(\t\x1ap\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncan_sample\x18\x03 \x01(\x08\x12\x11\n\tcan_count\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\"\xd5\x04\n\x04Plan\x12%\n\x06launch\x18\x01 \x01(\x0b\x32\x13.cardprof.v1.LaunchH\x00\x12\r\n\x03pid\x18\x02 \x01(\rH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x0e\n\x06\x65vents\x18\x04 \x03(\t\x12\x14\n\x0c\x66requency_hz\x18\x05 \x01(\r\x12/\n\ncall_graph\x18\x06 \x01(\x0e\x32\x1b.cardprof.v1.Plan.CallGraph\x12\x13\n\x0bstack_bytes\x18\x07 \x01(\r\x12\x12\n\nduration_s\x18\x08 \x01(\x01\x12\x11\n\tno_inject\x18\t \x01(\x08\x12\x0f\n\x07\x63ounted\x18\n \x03(\t\x12\'\n\x08\x61nalysis\x18\x0b \x01(\x0b\x32\x15.cardprof.v1.Analysis\x12\x0e\n\x06period\x18\x0c \x01(\x04\x12\x13\n\x0bno_switches\x18\r \x01(\x08\x12\r\n\x05waits\x18\x0e \x01(\x08\x12\x13\n\x0bpython_perf\x18\x0f \x01(\x08\x12\x15\n\rstarts_paused\x18\x10 \x01(\x08\x12%\n\x03gpu\x18\x11 \x01(\x0b\x32\x18.cardprof.v1.GpuSampling\x12\x11\n\tjit_lines\x18\x12 \x01(\x08\x12\x14\n\x07grace_s\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10no_python_frames\x18\x18 \x01(\x08\x12\x1a\n\x12interpreter_frames\x18\x19 \x01(\x08\"?\n\tCallGraph\x12\x11\n\rFRAME_POINTER\x10\x00\x12\t\n\x05\x44WARF\x10\x01\x12\x08\n\x04NONE\x10\x02\x12\n\n\x06SPARSE\x10\x03\x42\x08\n\x06targetB\n\n\x08_grace_s\",\n\x06Launch\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\x0c\x12\x11\n\tvariables\x18\x02 \x03(\x0c\"X\n\x0cStartRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x16\n\x0eunread_limit_s\x18\x03 \x01(\x01\"3\n\nStartReply\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Failure\"\x85\x01\n\x07\x46\x61ilure\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.cardprof.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"@\n\x04Kind\x12\t\n\x05OTHER\x10\x00\x12\x13\n\x0fPROGRAM_MISSING\x10\x01\x12\x18\n\x14PROGRAM_NOT_RUNNABLE\x10\x02\"4\n\x0bReadRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0c\x66irst_number\x18\x02 \x01(\x04\"+\n\x06\x46rames\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\":\n\x12\x41\x63knowledgeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x13\n\x0bnext_number\x18\x02 \x01(\x04\"=\n\x0bStopRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"T\n\x10\x46\x65tchFileRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\r\n\x05\x64\x65\x62ug\x18\x03 \x01(\x08\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x18\n\x08\x46ileData\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0eReleaseRequest\x12\x0f\n\x07session\x18\x01 \x01(\t2\xb8\x04\n\x05\x41gent\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12\x37\n\x05\x43heck\x12\x19.cardprof.v1.CheckRequest\x1a\x13.cardprof.v1.Checks\x12\x44\n\nListEvents\x12\x1e.cardprof.v1.ListEventsRequest\x1a\x16.cardprof.v1.EventList\x12;\n\x05Start\x12\x19.cardprof.v1.StartRequest\x1a\x17.cardprof.v1.StartReply\x12\x37\n\x04Read\x12\x18.cardprof.v1.ReadRequest\x1a\x13.cardprof.v1.Frames0\x01\x12\x41\n\x0b\x41\x63knowledge\x12\x1f.cardprof.v1.AcknowledgeRequest\x1a\x11.cardprof.v1.Done\x12\x33\n\x04Stop\x12\x18.cardprof.v1.StopRequest\x1a\x11.cardprof.v1.Done\x12\x43\n\tFetchFile\x12\x1d.cardprof.v1.FetchFileRequest\x1a\x15.cardprof.v1.FileData0\x01\x12\x39\n\x07Release\x12\x1b.cardprof.v1.ReleaseRequest\x1a\x11.cardprof.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/agent.proto\x12\x0b\x63\x61rdprof.v1\x1a\x18\x63\x61rdprof/proto/raw.proto\"\x06\n\x04\x44one\"\x11\n\x0f\x44\x65scribeRequest\"\x9c\x01\n\x0b\x44\x65scription\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x14\n\x0cmonotonic_ns\x18\x04 \x01(\x04\x12\x13\n\x0brealtime_ns\x18\x05 \x01(\x04\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x10\n\x08sessions\x18\x07 \x01(\r\"\x0e\n\x0c\x43heckRequest\",\n\x06\x43hecks\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.cardprof.v1.Check\"\x88\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x06status\x18\x02 \x01(\x0e\x32\x19.cardprof.v1.Check.Status\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\")\n\x06Status\x12\x06\n\x02OK\x10\x00\x12\x0b\n\x07WARNING\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\"$\n\x11ListEventsRequest\x12\x0f\n\x07pattern\x18\x01 \x01(\t\"\xbb\x01\n\tEventList\x12-\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1c.cardprof.v1.EventList.Entry\x12\r\n\x05notes\x18\x02 \x03(\t\x1ap\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncan_sample\x18\x03 \x01(\x08\x12\x11\n\tcan_count\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\"\xc0\x05\n\x04Plan\x12%\n\x06launch\x18\x01 \x01(\x0b\x32\x13.cardprof.v1.LaunchH\x00\x12\r\n\x03pid\x18\x02 \x01(\rH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x0e\n\x06\x65vents\x18\x04 \x03(\t\x12\x14\n\x0c\x66requency_hz\x18\x05 \x01(\r\x12/\n\ncall_graph\x18\x06 \x01(\x0e\x32\x1b.cardprof.v1.Plan.CallGraph\x12\x13\n\x0bstack_bytes\x18\x07 \x01(\r\x12\x12\n\nduration_s\x18\x08 \x01(\x01\x12\x11\n\tno_inject\x18\t \x01(\x08\x12\x0f\n\x07\x63ounted\x18\n \x03(\t\x12\'\n\x08\x61nalysis\x18\x0b \x01(\x0b\x32\x15.cardprof.v1.Analysis\x12\x0e\n\x06period\x18\x0c \x01(\x04\x12\x13\n\x0bno_switches\x18\r \x01(\x08\x12\r\n\x05waits\x18\x0e \x01(\x08\x12\x13\n\x0bpython_perf\x18\x0f \x01(\x08\x12\x15\n\rstarts_paused\x18\x10 \x01(\x08\x12%\n\x03gpu\x18\x11 \x01(\x0b\x32\x18.cardprof.v1.GpuSampling\x12\x11\n\tjit_lines\x18\x12 \x01(\x08\x12\x14\n\x07grace_s\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10no_python_frames\x18\x18 \x01(\x08\x12\x1a\n\x12interpreter_frames\x18\x19 \x01(\x08\x12\x36\n\x0b\x63\x61rd_labels\x18< \x03(\x0b\x32!.cardprof.v1.Plan.CardLabelsEntry\x1a\x31\n\x0f\x43\x61rdLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\tCallGraph\x12\x11\n\rFRAME_POINTER\x10\x00\x12\t\n\x05\x44WARF\x10\x01\x12\x08\n\x04NONE\x10\x02\x12\n\n\x06SPARSE\x10\x03\x42\x08\n\x06targetB\n\n\x08_grace_s\",\n\x06Launch\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\x0c\x12\x11\n\tvariables\x18\x02 \x03(\x0c\"X\n\x0cStartRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x16\n\x0eunread_limit_s\x18\x03 \x01(\x01\"3\n\nStartReply\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Failure\"\x85\x01\n\x07\x46\x61ilure\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.cardprof.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"@\n\x04Kind\x12\t\n\x05OTHER\x10\x00\x12\x13\n\x0fPROGRAM_MISSING\x10\x01\x12\x18\n\x14PROGRAM_NOT_RUNNABLE\x10\x02\"4\n\x0bReadRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0c\x66irst_number\x18\x02 \x01(\x04\"+\n\x06\x46rames\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\":\n\x12\x41\x63knowledgeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x13\n\x0bnext_number\x18\x02 \x01(\x04\"=\n\x0bStopRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"T\n\x10\x46\x65tchFileRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\r\n\x05\x64\x65\x62ug\x18\x03 \x01(\x08\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x18\n\x08\x46ileData\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0eReleaseRequest\x12\x0f\n\x07session\x18\x01 \x01(\t2\xb8\x04\n\x05\x41gent\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12\x37\n\x05\x43heck\x12\x19.cardprof.v1.CheckRequest\x1a\x13.cardprof.v1.Checks\x12\x44\n\nListEvents\x12\x1e.cardprof.v1.ListEventsRequest\x1a\x16.cardprof.v1.EventList\x12;\n\x05Start\x12\x19.cardprof.v1.StartRequest\x1a\x17.cardprof.v1.StartReply\x12\x37\n\x04Read\x12\x18.cardprof.v1.ReadRequest\x1a\x13.cardprof.v1.Frames0\x01\x12\x41\n\x0b\x41\x63knowledge\x12\x1f.cardprof.v1.AcknowledgeRequest\x1a\x11.cardprof.v1.Done\x12\x33\n\x04Stop\x12\x18.cardprof.v1.StopRequest\x1a\x11.cardprof.v1.Done\x12\x43\n\tFetchFile\x12\x1d.cardprof.v1.FetchFileRequest\x1a\x15.cardprof.v1.FileData0\x01\x12\x39\n\x07Release\x12\x1b.cardprof.v1.ReleaseRequest\x1a\x11.cardprof.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cardprof.proto.agent_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PLAN_CARDLABELSENTRY']._loaded_options = None
+  _globals['_PLAN_CARDLABELSENTRY']._serialized_options = b'8\001'
   _globals['_DONE']._serialized_start=69
   _globals['_DONE']._serialized_end=75
   _globals['_DESCRIBEREQUEST']._serialized_start=77
@@ -53,33 +55,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENTLIST_ENTRY']._serialized_start=570
   _globals['_EVENTLIST_ENTRY']._serialized_end=682
   _globals['_PLAN']._serialized_start=685
-  _globals['_PLAN']._serialized_end=1282
-  _globals['_PLAN_CALLGRAPH']._serialized_start=1197
-  _globals['_PLAN_CALLGRAPH']._serialized_end=1260
-  _globals['_LAUNCH']._serialized_start=1284
-  _globals['_LAUNCH']._serialized_end=1328
-  _globals['_STARTREQUEST']._serialized_start=1330
-  _globals['_STARTREQUEST']._serialized_end=1418
-  _globals['_STARTREPLY']._serialized_start=1420
-  _globals['_STARTREPLY']._serialized_end=1471
-  _globals['_FAILURE']._serialized_start=1474
-  _globals['_FAILURE']._serialized_end=1607
-  _globals['_FAILURE_KIND']._serialized_start=1543
-  _globals['_FAILURE_KIND']._serialized_end=1607
-  _globals['_READREQUEST']._serialized_start=1609
-  _globals['_READREQUEST']._serialized_end=1661
-  _globals['_FRAMES']._serialized_start=1663
-  _globals['_FRAMES']._serialized_end=1706
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=1708
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=1766
-  _globals['_STOPREQUEST']._serialized_start=1768
-  _globals['_STOPREQUEST']._serialized_end=1829
-  _globals['_FETCHFILEREQUEST']._serialized_start=1831
-  _globals['_FETCHFILEREQUEST']._serialized_end=1915
-  _globals['_FILEDATA']._serialized_start=1917
-  _globals['_FILEDATA']._serialized_end=1941
-  _globals['_RELEASEREQUEST']._serialized_start=1943
-  _globals['_RELEASEREQUEST']._serialized_end=1976
-  _globals['_AGENT']._serialized_start=1979
-  _globals['_AGENT']._serialized_end=2547
+  _globals['_PLAN']._serialized_end=1389
+  _globals['_PLAN_CARDLABELSENTRY']._serialized_start=1253
+  _globals['_PLAN_CARDLABELSENTRY']._serialized_end=1302
+  _globals['_PLAN_CALLGRAPH']._serialized_start=1304
+  _globals['_PLAN_CALLGRAPH']._serialized_end=1367
+  _globals['_LAUNCH']._serialized_start=1391
+  _globals['_LAUNCH']._serialized_end=1435
+  _globals['_STARTREQUEST']._serialized_start=1437
+  _globals['_STARTREQUEST']._serialized_end=1525
+  _globals['_STARTREPLY']._serialized_start=1527
+  _globals['_STARTREPLY']._serialized_end=1578
+  _globals['_FAILURE']._serialized_start=1581
+  _globals['_FAILURE']._serialized_end=1714
+  _globals['_FAILURE_KIND']._serialized_start=1650
+  _globals['_FAILURE_KIND']._serialized_end=1714
+  _globals['_READREQUEST']._serialized_start=1716
+  _globals['_READREQUEST']._serialized_end=1768
+  _globals['_FRAMES']._serialized_start=1770
+  _globals['_FRAMES']._serialized_end=1813
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=1815
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=1873
+  _globals['_STOPREQUEST']._serialized_start=1875
+  _globals['_STOPREQUEST']._serialized_end=1936
+  _globals['_FETCHFILEREQUEST']._serialized_start=1938
+  _globals['_FETCHFILEREQUEST']._serialized_end=2022
+  _globals['_FILEDATA']._serialized_start=2024
+  _globals['_FILEDATA']._serialized_end=2048
+  _globals['_RELEASEREQUEST']._serialized_start=2050
+  _globals['_RELEASEREQUEST']._serialized_end=2083
+  _globals['_AGENT']._serialized_start=2086
+  _globals['_AGENT']._serialized_end=2654
 # @@protoc_insertion_point(module_scope)

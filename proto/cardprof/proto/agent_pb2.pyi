@@ -270,6 +270,26 @@ class Plan(_message.Message):
     SPARSE: Plan.CallGraph.ValueType  # 3
     """An agent that does not know it follows frame pointers."""
 
+    @_typing.final
+    class CardLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     LAUNCH_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     ALL_FIELD_NUMBER: _builtins.int
@@ -291,6 +311,7 @@ class Plan(_message.Message):
     GRACE_S_FIELD_NUMBER: _builtins.int
     NO_PYTHON_FRAMES_FIELD_NUMBER: _builtins.int
     INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
+    CARD_LABELS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
     frequency_hz: _builtins.int
@@ -332,6 +353,10 @@ class Plan(_message.Message):
     def analysis(self) -> _raw_pb2.Analysis: ...
     @_builtins.property
     def gpu(self) -> _raw_pb2.GpuSampling: ...
+    @_builtins.property
+    def card_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Each becomes a Label of the whole card."""
+
     def __init__(
         self,
         *,
@@ -356,10 +381,11 @@ class Plan(_message.Message):
         grace_s: _builtins.float | None = ...,
         no_python_frames: _builtins.bool = ...,
         interpreter_frames: _builtins.bool = ...,
+        card_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "card_labels", b"card_labels", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_s: _TypeAlias = _typing.Literal["grace_s"]  # noqa: Y015
     _WhichOneofArgType__grace_s: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s"]  # noqa: Y015

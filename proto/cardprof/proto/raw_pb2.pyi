@@ -133,6 +133,7 @@ class Record(_message.Message):
     GPU_READINGS_FIELD_NUMBER: _builtins.int
     PYTHON_CODES_FIELD_NUMBER: _builtins.int
     WAIT_READING_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     python_codes: _builtins.bytes
     """Joined descriptions of agent/shims/python/frames.h."""
     @_builtins.property
@@ -169,6 +170,8 @@ class Record(_message.Message):
     def gpu_readings(self) -> Global___GpuReadings: ...
     @_builtins.property
     def wait_reading(self) -> Global___WaitReading: ...
+    @_builtins.property
+    def label(self) -> Global___Label: ...
     def __init__(
         self,
         *,
@@ -188,12 +191,13 @@ class Record(_message.Message):
         gpu_readings: Global___GpuReadings | None = ...,
         python_codes: _builtins.bytes = ...,
         wait_reading: Global___WaitReading | None = ...,
+        label: Global___Label | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "label"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -864,6 +868,41 @@ class Task(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Label(_message.Message):
+    """Gives a process a value of a key of common/labels.py, such as its rank. It holds for the whole of
+    the program that `pid` ran at `time_ns`, and for all that this goes on to execute or fork, unless
+    that has a value of its own. A later record for the same program and key replaces it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    value: _builtins.bytes
+    """Empty means that it has none. The host keeps 255 bytes."""
+    pid: _builtins.int
+    """0 means every process of the card that has no value of its own."""
+    time_ns: _builtins.int
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        value: _builtins.bytes = ...,
+        pid: _builtins.int = ...,
+        time_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "pid", b"pid", "time_ns", b"time_ns", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Label: _TypeAlias = Label  # noqa: Y015
 
 @_typing.final
 class Mapping(_message.Message):

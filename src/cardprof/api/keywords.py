@@ -15,6 +15,7 @@ Paths = AnyPath | Sequence[AnyPath]
 
 class Filters(TypedDict, total=False):
     card: Names
+    rank: NamesOrIds
     process: NamesOrIds
     thread: NamesOrIds
     cpu: int | Sequence[int]

@@ -7,6 +7,7 @@ from cardprof.agent.sources.gpu_sharing import GpuSharing
 from cardprof.agent.sources.linux_image import LinuxImage
 from cardprof.agent.sources.python_frames import PythonFrames
 from cardprof.agent.sources.python_perf import PythonPerf
+from cardprof.agent.sources.ranks import Ranks
 from cardprof.agent.sources.samples import Samples
 from cardprof.agent.sources.source import Source
 from cardprof.agent.sources.trace_logs import TraceLogs
@@ -23,4 +24,5 @@ SOURCES: tuple[type[Source], ...] = (
     Announcements,
     GpuSampling,
     GpuSharing,
+    Ranks,
 )
