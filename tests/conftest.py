@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import pytest
@@ -13,6 +14,8 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000
 )
 settings.load_profile("quick")
+# The tests sample only their own processes here. Whole CPUs are sampled on the emulated card.
+os.environ["CARDPROF_WHOLE_CPUS"] = "0"
 
 
 @pytest.fixture

@@ -120,7 +120,7 @@ def test_an_ordinary_user_is_given_a_fix_that_works(cardprof, guest, installer):
         guest.run("sysctl kernel.perf_event_paranoid=3; systemctl stop bare")
 
 
-def test_a_reload_applies_new_settings_and_survives_bad_ones(cardprof, card):
+def test_a_reload_applies_new_settings_and_survives_bad_ones(cardprof, card, compile_for_card):
     config, unit = "/etc/cardprof/agent.yaml", "cardprof-agent"
 
     def reload(change, logged):
@@ -136,6 +136,8 @@ def test_a_reload_applies_new_settings_and_survives_bad_ones(cardprof, card):
         reload(f"sed -i '/^allow_all/d' {config}", "reloaded")
         reload(f"echo 'colour: red' >>{config}", "unknown setting `colour`")
         assert "allow_all" in cardprof.fails("record", "--card", card.name, "--all", status=125)
+        brief = ("-e", "cpu-clock", "--", compile_for_card("short_lives.c"), "threads")
+        assert cardprof.record("--card", card.name, *brief).by()["[unsampled]"] > 0.5
     finally:
         reload(f"cp /tmp/good {config}", "reloaded")
     assert card.run(f"systemctl show -P MainPID {unit}").stdout == pid

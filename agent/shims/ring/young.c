@@ -86,7 +86,8 @@ int keeps_inherited_sample(struct young *young, struct words record, uint32_t ta
     struct young_thread *thread = thread_of(young, word(record, task), word(record, task) >> 32);
     if (!thread || time_ns > thread->grown_ns || !is_of_inherited_event(young, record)) return 1;
     if (++thread->samples == YOUNG_SAMPLES) thread->grown_ns = time_ns;
-    return time_ns < young->since_ns || time_ns >= young->until_ns;
+    int is_in_user_mode = (header_of(record).misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
+    return !is_in_user_mode || time_ns < young->since_ns || time_ns >= young->until_ns;
 }
 
 int keeps_cpu_sample(struct young *young, struct words record, uint32_t task) {

@@ -5,6 +5,7 @@
 // record of its fork until its inherited event has taken YOUNG_SAMPLES samples. While the CPUs'
 // events run, their samples of a young thread are kept in place of the inherited event's. All their
 // other samples are dropped, so totals, losses and older threads are as they are without them.
+// They sample only user mode, so the inherited event's samples in Linux are always kept.
 //
 // The CPUs' events wake idle CPUs and interrupt other programs. So they run only at the start, and
 // for as long as threads keep ending young.

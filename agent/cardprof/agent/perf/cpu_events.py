@@ -1,6 +1,7 @@
 """The events of whole CPUs that sample young threads. agent/shims/ring/young.h explains them."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from cardprof.agent.perf.event_trial import EVERY_PROCESS, Choice, changed, refu
 from cardprof.agent.perf.open_event import OpenEvent
 from cardprof.agent.perf.ring import Ring
 from cardprof.common.errors import CardprofError
-from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType
+from cardprof.common.perf_abi import SOFTWARE_EVENTS, Attributes, EventType, Flag
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,12 @@ def _is_clock(attributes: Attributes) -> bool:
 
 
 def _for_a_cpu(attributes: Attributes) -> Attributes:
-    copy = changed(attributes)
+    """Returns the attributes of a CPU's clock that samples only user mode.
+
+    Unlike a thread's own event, a CPU's still fires while a thread exits, when its memory is half
+    gone. Several versions of Linux crash if they take a stack then.
+    """
+    copy = changed(attributes, Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV)
     copy.config = _CPU_CLOCK
     return copy
 
@@ -42,10 +48,13 @@ def choices_to_double(choices: Sequence[Choice]) -> list[Choice]:
     A CPU's own `cycles` would come first for the cycle counter, and push the program's event onto
     a general one. On the emulated card, that moved half of the samples into system calls.
     """
+    if os.environ.get("CARDPROF_WHOLE_CPUS") == "0":
+        return []
     return [
         choice
         for choice in [choice for choice in choices if not choice.is_counted][:1]
         if _is_clock(choice.attributes)
+        and not choice.attributes.flags & Flag.EXCLUDE_USER
         and ring_sizes.samples_per_second(choice) <= _FASTEST_HZ
         and not refusal(_for_a_cpu(choice.attributes), EVERY_PROCESS, choice.encoding.cpus)
     ]

@@ -207,8 +207,8 @@ def _explanation(summary: Summary, event: EventSummary) -> Explanation:
         )
     elif summary.samples_cpus:
         reason = (
-            "not sampled: threads ended before their next sample was due, while the sampling of "
-            "whole CPUs had not begun for them, or had lost samples"
+            "not sampled: threads ended before their next sample was due. Whole CPUs were sampled "
+            "for them, but only in user mode, so this is mostly their time in Linux"
         )
     else:
         reason = "not sampled: threads or processes ended before their next sample was due"
