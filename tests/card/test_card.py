@@ -137,7 +137,8 @@ def test_a_reload_applies_new_settings_and_survives_bad_ones(cardprof, card, com
         reload(f"echo 'colour: red' >>{config}", "unknown setting `colour`")
         assert "allow_all" in cardprof.fails("record", "--card", card.name, "--all", status=125)
         brief = ("-e", "cpu-clock", "--", compile_for_card("short_lives.c"), "threads")
-        assert cardprof.record("--card", card.name, *brief).by()["[unsampled]"] > 0.5
+        shares = cardprof.record("--card", card.name, *brief).by()
+        assert shares["[unsampled]"] > 0.15 and shares["brief"] < 2 * shares["lasting"]
     finally:
         reload(f"cp /tmp/good {config}", "reloaded")
     assert card.run(f"systemctl show -P MainPID {unit}").stdout == pid

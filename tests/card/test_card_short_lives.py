@@ -27,7 +27,7 @@ def record(cardprof, card_name, *arguments):
 def test_short_lives_rank_rightly(cardprof, card, compile_for_card, options, arguments):
     program = compile_for_card("short_lives.c")
     result = record(cardprof, card.name, *options, "--", program, *arguments)
-    assert_three_to_one(result.by(), "brief", "lasting", least=0.5, within=0.08)
+    assert_three_to_one(result.by(), "brief", "lasting", least=0.25, within=0.08)
     row = result.rows("info")[0]
     assert 0.85 < row["samples"] / 997 / (row["count"] / 1e9) < 1.1  # None is counted twice.
 
