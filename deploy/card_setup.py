@@ -1,23 +1,21 @@
 """Installs the agent from this bundle on this card, and starts it. Run it as root.
 
-It is the bundle's `__main__.py`, and may use only Python's standard library.
+It is the bundle's `bin/cardprof-agent-install`.
 """
 
 import argparse
 import fcntl
-import hashlib
+import filecmp
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import environment
-
+BUNDLE = Path(__file__).resolve().parent.parent
 PREFIX = Path("/opt/cardprof-agent")
 PROGRAM = Path("/usr/local/bin/cardprof-agent")
 PACKAGED_PREFIX = Path("/usr/lib/cardprof-agent")
@@ -25,6 +23,7 @@ CONFIG = Path("/etc/cardprof/agent.yaml")
 CREDENTIALS = Path("/etc/cardprof/agent-credentials")
 UNIT = "cardprof-agent.service"
 
+_MANIFEST, _SAMPLES = "bundle.json", BUNDLE / "share/system"
 _CREDENTIAL_FILES = ("authority.pem", "key.pem", "certificate.pem")
 _SYSTEM_FILES = {
     "cardprof-agent.service": Path("/etc/systemd/system", UNIT),
@@ -88,27 +87,17 @@ def configured(text: str, settings: list[str]) -> str:
     return text
 
 
-def _wheels(bundle: zipfile.ZipFile) -> list[str]:
-    targets = json.loads(bundle.read("manifest.json"))["targets"]
-    target = f"{os.uname().machine} {sys.version_info[0]}.{sys.version_info[1]}"
-    if target not in targets:
-        raise Failure(f"the bundle is for {', '.join(targets)}, but this card is {target}")
-    return list(targets[target])
-
-
-def _install_code(bundle: zipfile.ZipFile, undo: ExitStack) -> bool:
-    wheels = _wheels(bundle)
-    contents = repr([sys.executable, *((name, bundle.getinfo(name).CRC) for name in wheels)])
-    stamp = hashlib.sha256(contents.encode()).hexdigest()
-    if (PREFIX / "stamp").exists() and (PREFIX / "stamp").read_text() == stamp:
+def _install_code(undo: ExitStack) -> bool:
+    if (PREFIX / _MANIFEST).exists() and filecmp.cmp(PREFIX / _MANIFEST, BUNDLE / _MANIFEST, False):
         return False
     fresh, old = PREFIX.with_suffix(".new"), PREFIX.with_suffix(".old")
     for leftover in (fresh, old):
         shutil.rmtree(leftover, ignore_errors=True)
     undo.callback(shutil.rmtree, fresh, ignore_errors=True)
-    version = f"{sys.version_info[0]}.{sys.version_info[1]}"
-    environment.make(fresh, Path(sys.executable), version, map(bundle.open, wheels))
-    (fresh / "stamp").write_text(stamp)
+    PREFIX.parent.mkdir(exist_ok=True)
+    _run("cp", "-Rp", BUNDLE, fresh)
+    _run("chown", "-R", "0:0", fresh)  # Another user may have unpacked it, with another umask.
+    _run("chmod", "-R", "go=u,go-w", fresh)
     if PREFIX.exists():
         PREFIX.rename(old)
         undo.callback(old.rename, PREFIX)
@@ -117,10 +106,10 @@ def _install_code(bundle: zipfile.ZipFile, undo: ExitStack) -> bool:
     return True
 
 
-def _install_system_files(bundle: zipfile.ZipFile, undo: ExitStack) -> bool:
-    _replace(PROGRAM, environment.script(PREFIX, "cardprof.agent.main:main").encode(), undo)
+def _install_system_files(undo: ExitStack) -> bool:
+    _replace(PROGRAM, f'#!/bin/sh\nexec {PREFIX}/bin/cardprof-agent "$@"\n'.encode(), undo)
     PROGRAM.chmod(0o755)
-    changes = [_replace(p, bundle.read(f"system/{n}"), undo) for n, p in _SYSTEM_FILES.items()]
+    changes = [_replace(p, (_SAMPLES / n).read_bytes(), undo) for n, p in _SYSTEM_FILES.items()]
     if any(changes):
         _run("systemd-sysusers", _SYSTEM_FILES["cardprof-agent.sysusers"])
         _run("systemd-tmpfiles", "--create", _SYSTEM_FILES["cardprof-agent.tmpfiles"])
@@ -150,19 +139,19 @@ def _try(*arguments: str) -> None:
     subprocess.run(["systemctl", *arguments], capture_output=True)
 
 
-def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
+def install(arguments: argparse.Namespace) -> str:
     """Installs and starts the agent, and returns a sentence that says what was done.
 
     If any step fails, all are undone, and the agent that was there before goes on running.
     """
     keys = {name: (arguments.credentials / name).read_bytes() for name in _CREDENTIAL_FILES}
     is_packaged, had_config = PACKAGED_PREFIX.exists(), CONFIG.exists()
-    text = CONFIG.read_text() if had_config else bundle.read("system/agent.yaml").decode()
+    text = (CONFIG if had_config else _SAMPLES / "agent.yaml").read_text()
     settings = arguments.set if had_config else [f"listen=0.0.0.0:{arguments.port}", *arguments.set]
     with ExitStack() as last, ExitStack() as undo:
         changed = _replace(CONFIG, configured(text, settings).encode(), undo)
         if not is_packaged:
-            changed |= _install_code(bundle, undo) | _install_system_files(bundle, undo)
+            changed |= _install_code(undo) | _install_system_files(undo)
         python = (PACKAGED_PREFIX if is_packaged else PREFIX) / "bin/python"
         failure = "the agent cannot run with this card and these settings"
         folder = Path(_run(python, "-Ic", _TRIAL, CONFIG, failure=failure) or CREDENTIALS)
@@ -187,7 +176,7 @@ def install(bundle: zipfile.ZipFile, arguments: argparse.Namespace) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser("cardprof-agent-install", description=__doc__.splitlines()[0])
     parser.add_argument(
         "--credentials",
         type=Path,
@@ -211,9 +200,8 @@ def main() -> None:
             raise Failure("this needs root, and a card that runs systemd")
         CONFIG.parent.mkdir(exist_ok=True)
         fcntl.flock(os.open(CONFIG.parent, os.O_RDONLY), fcntl.LOCK_EX)
-        with zipfile.ZipFile(sys.argv[0]) as bundle:
-            print(install(bundle, arguments))
-    except (Failure, OSError, zipfile.BadZipFile) as error:
+        print(install(arguments))
+    except (Failure, OSError) as error:
         sys.exit(str(error))
 
 

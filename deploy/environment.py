@@ -1,15 +1,14 @@
 """Lays wheels out as a virtual environment, without pip and without running its Python.
 
-Cards have no pip, and a package for another architecture cannot run its Python while it is built.
+A package for another architecture cannot run its Python while it is built.
 """
 
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
 
 
-def make(folder: Path, python: Path, version: str, wheels: Iterable[Path | IO[bytes]]) -> Path:
+def make(folder: Path, python: Path, version: str, wheels: Iterable[Path]) -> Path:
     """Makes an environment in `folder`, and returns its site-packages. It may be moved later."""
     libraries = folder / f"lib/python{version}/site-packages"
     (folder / "bin").mkdir(parents=True)

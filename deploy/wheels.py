@@ -1,4 +1,4 @@
-"""Gathers wheels for a machine that need not be this one. Bundles and packages are made of them."""
+"""Gathers wheels for a machine that need not be this one. Debian packages are made of them."""
 
 import argparse
 import os

@@ -1,6 +1,8 @@
 include_directories(.)
-add_subdirectory(old_glibc)
-link_libraries(old_glibc)
+if(NOT FOR_BUNDLE)  # A bundle is compiled for the old glibc itself.
+  add_subdirectory(old_glibc)
+  link_libraries(old_glibc)
+endif()
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)  # Nothing may load the stand-ins.
 
 add_executable(cardprof-launch launch/launch.c)

@@ -1,9 +1,10 @@
 """`cardprof card install` on a card that has an agent already."""
 
 import os
-import zipfile
 
 import pytest
+
+from support import bundles
 
 pytest_plugins = ["support.card"]
 pytestmark = pytest.mark.card
@@ -11,26 +12,6 @@ pytestmark = pytest.mark.card
 PID = "systemctl show -P MainPID cardprof-agent"
 CONFIG = "cat /etc/cardprof/agent.yaml"
 CERTIFICATE = "cat /etc/cardprof/agent-credentials/certificate.pem"
-
-
-def with_own_wheel_changed(bundle, folder, file, old, new):
-    """A bundle of another release."""
-    with zipfile.ZipFile(bundle) as source, zipfile.ZipFile(folder / "next.bundle", "w") as target:
-        for name in source.namelist():
-            if not name.startswith("wheels/cardprof-"):
-                target.writestr(name, source.read(name))
-                continue
-            with (
-                zipfile.ZipFile(source.open(name)) as wheel,
-                zipfile.ZipFile(folder / "wheel", "w") as changed,
-            ):
-                assert old in wheel.read(file)
-                for entry in wheel.infolist():
-                    content = wheel.read(entry)
-                    is_it = entry.filename == file
-                    changed.writestr(entry, content.replace(old, new) if is_it else content)
-            target.write(folder / "wheel", name)
-    return folder / "next.bundle"
 
 
 def agent_version(cardprof):
@@ -76,17 +57,17 @@ def test_sudo_may_ask_for_a_password(cardprof, card, bundle):
 
 def test_a_new_release_replaces_the_old_and_keeps_the_settings(cardprof, card, bundle, put_back):
     version, config = agent_version(cardprof), card.run(CONFIG).stdout
-    change = ("cardprof/common/link.py", b"=cardprof.__version__,", b"='99.0',")
-    cardprof.run(*card.installation(with_own_wheel_changed(bundle, cardprof.folder, *change)))
+    change = ("cardprof/common/link.py", "=cardprof.__version__,", "='99.0',")
+    cardprof.run(*card.installation(bundles.of_another_release(bundle, cardprof.folder, *change)))
     assert (version != "99.0", agent_version(cardprof)) == (True, "99.0")
     assert card.run(CONFIG).stdout == config
 
 
 def test_a_release_that_cannot_run_leaves_the_old_one_running(cardprof, card, bundle):
-    state = f"{PID}; ls /opt; cat /opt/cardprof-agent/stamp"
+    state = f"{PID}; ls -A /opt; cat /opt/cardprof-agent/bundle.json"
     before = card.run(state).stdout
-    change = ("cardprof/agent/main.py", b"import argparse", b"import not_on_this_card")
-    broken = with_own_wheel_changed(bundle, cardprof.folder, *change)
+    change = ("cardprof/agent/main.py", "import argparse", "import not_on_this_card")
+    broken = bundles.of_another_release(bundle, cardprof.folder, *change)
     assert "not_on_this_card" in cardprof.run(*card.installation(broken), status=1).stderr
     assert card.run(state).stdout == before
 
@@ -111,10 +92,13 @@ def test_another_hosts_card_is_not_taken_unasked(cardprof, guest, installer, bun
 
 def test_what_the_card_lacks_is_named(cardprof, guest, bundle):
     assert "cannot become root" in cardprof.fails(*guest.installation(bundle, "ordinary"))
-    assert "install Python 3.11" in cardprof.fails(*guest.installation(bundle), "--python=python9")
-    with zipfile.ZipFile(cardprof.folder / "x86.bundle", "w") as other:
-        other.writestr("manifest.json", '{"format": 1, "targets": {"x86_64 3.11": ["wheel"]}}')
-    assert "--arch arm64 --python 3.11" in cardprof.fails(*guest.installation("x86.bundle"))
+    other = bundles.written("amd64", cardprof.folder)
+    assert "bundle --arch arm64" in cardprof.fails(*guest.installation(other))
+
+
+def test_without_a_bundle_it_builds_the_cards_own(cardprof, card, bundle):
+    arguments = [word for word in card.installation(bundle) if word not in ("--bundle", bundle)]
+    assert "up to date" in bundles.keeping_parts(cardprof).run(*arguments).stderr
 
 
 def test_the_arm64_package_serves_too(cardprof, card, bundle, agent_package, put_back):

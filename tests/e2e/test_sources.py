@@ -30,7 +30,7 @@ def record(tmp_path, monkeypatch):
         surroundings = Surroundings(bytes(tmp_path), {b"PATH": b"/usr/bin:/bin"}, limits)
         spool = Spool(tmp_path, 1 << 30)
         plan = Plan(launch=Launch(command=[b"sh", b"-c", script.encode()]), **options)
-        session = session_module.Session(plan, spool, surroundings)
+        session = session_module.Session(plan, spool, surroundings, None, False)
         session.wait()
         session.files.close()
         session.started.result()

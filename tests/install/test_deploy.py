@@ -1,11 +1,12 @@
 """What can be checked of the units, samples and installer without a card."""
 
+import json
 import re
 import socket
 import subprocess
 import sys
+import tarfile
 import tomllib
-import zipfile
 
 import pytest
 
@@ -58,8 +59,10 @@ def test_systemd_rates_the_unit_safe(unit, worst):
 
 @pytest.fixture
 def empty_bundle(tmp_path):
-    with zipfile.ZipFile(tmp_path / "empty.bundle", "w") as bundle:
-        bundle.writestr("manifest.json", '{"format": 1}')
+    manifest = {"format": 2, "version": "0", "architecture": "amd64", "stamp": "0" * 16}
+    (tmp_path / "bundle.json").write_text(json.dumps(manifest))
+    with tarfile.open(tmp_path / "empty.bundle", "w:gz") as bundle:
+        bundle.add(tmp_path / "bundle.json", "top/bundle.json")
     return tmp_path / "empty.bundle"
 
 
@@ -67,7 +70,7 @@ def empty_bundle(tmp_path):
     ("arguments", "status", "said"),
     [
         (("c0", "--bundle", "absent"), 1, "absent: No such file"),
-        (("c0", "--bundle", sys.executable), 1, "deploy/build_bundle.py"),
+        (("c0", "--bundle", sys.executable), 1, "cardprof card bundle"),
         (("local",), 1, "cannot be a card's name"),
         (("c0", "--address", "c0"), 1, "is not HOST:PORT"),
         (("c0", "--set", "allow_all"), 2, "KEY=VALUE"),

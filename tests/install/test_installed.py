@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import needs, opencl
+from support import bundles, needs, opencl
 from support.binaries import copied, split_debug, tool
 from support.product import Cardprof, assert_three_to_one
 from support.services import Daemon, isolated_card
@@ -61,7 +61,7 @@ def test_python_variables_are_the_programs_wherever_pip_has_put_it(sources, plac
     search = f"{tmp_path}:{tmp_path}/.local" if place == "target" else str(tmp_path)
     cardprof = Cardprof(tmp_path, tmp_path / ".local/bin")
     cardprof.env |= env | {"PYTHONHOME": "/nowhere", "PYTHONNOUSERSITE": "1", "PYTHONPATH": search}
-    result = cardprof.record("--", "printenv", "PYTHONHOME", "PYTHONPATH")
+    result = cardprof.record("--no-python-frames", "--", "printenv", "PYTHONHOME", "PYTHONPATH")
     assert result.process.stdout == f"/nowhere\n{search}\n"
 
 
@@ -89,6 +89,15 @@ def test_a_stripped_program_on_a_card_is_resolved_later(installed, spawn, compil
     result.resolve("--search-dir", "symbols")
     assert_three_to_one(result.by())
     assert result.rows("report", "--group-by", "line")[0]["file"].endswith("three_to_one.c")
+
+
+def test_it_writes_a_bundle(installed, tmp_path):
+    bundles.keeping_parts(Cardprof(tmp_path, installed)).run(
+        "card", "bundle", "--arch", "amd64", "-o", "agent.tgz"
+    )
+    tool("tar", "-xzf", "agent.tgz", cwd=tmp_path)
+    (agent,) = tmp_path.glob("*/bin/cardprof-agent")
+    assert tool(str(agent), "--version").startswith("cardprof-agent ")
 
 
 API = """

@@ -13,7 +13,7 @@ import sys
 
 import pytest
 
-from support import needs
+from support import bundles, needs
 from support.guest import Guest
 from support.product import Cardprof
 
@@ -28,13 +28,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    needs.tool(CROSS_COMPILER)
-    path = tmp_path_factory.mktemp("bundle") / "agent.bundle"
-    script = needs.ROOT / "deploy/build_bundle.py"
-    subprocess.run(
-        [sys.executable, script, "--arch=arm64", "--python=3.11", "-o", path], check=True
-    )
-    return path
+    return bundles.written("arm64", tmp_path_factory.mktemp("bundle"))
 
 
 def _package(tmp_path_factory, name, architecture):

@@ -10,13 +10,15 @@ from contextlib import suppress
 from cardprof.agent import system_calls
 from cardprof.agent.gpu import vendors
 from cardprof.agent.launch.launcher import Surroundings
+from cardprof.agent.perf.event_attributes import MAX_STACK_BYTES
+from cardprof.agent.perf.event_trial import EVERY_PROCESS, refusal
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes.users import User, acting_as
 from cardprof.agent.settings import Settings
 from cardprof.common import runtimes
 from cardprof.common.errors import CardprofError
 from cardprof.common.native import native_path
-from cardprof.common.perf_abi import Flag
+from cardprof.common.perf_abi import Attributes, EventType, Flag
 from cardprof.proto.agent_pb2 import Check, Plan
 
 _SYS_PTRACE = 1 << 19
@@ -26,9 +28,9 @@ _LEAST_SPOOL_BYTES = 64 << 20
 def run(settings: Settings, surroundings: Surroundings) -> list[Check]:
     """Returns this card's lines of `cardprof doctor`."""
     return [
-        *_sampling(),
+        *_sampling(settings),
         _attaching(settings),
-        _launching(surroundings),
+        _launching(settings, surroundings),
         _jit(surroundings),
         *vendors.checks(surroundings),
         _spool(settings),
@@ -41,9 +43,9 @@ def _check(name: str, is_fine: bool, detail_if_fine: str, detail_if_not: str, fi
     return Check(name=name, status=Check.WARNING, detail=detail_if_not, fix=fix)
 
 
-def _sampling() -> Iterator[Check]:
+def _sampling(settings: Settings) -> Iterator[Check]:
     try:
-        events = Events(Plan(no_switches=True), lambda _: None)
+        events = Events(Plan(call_graph=Plan.SPARSE), lambda _: None)
         events.close()
     except CardprofError as error:
         detail, _, fix = str(error).rpartition("; ")
@@ -80,6 +82,27 @@ def _sampling() -> Iterator[Check]:
         "lost samples are only partly counted",
         "use Linux 6.0 or later",
     )
+    copied = default.attributes.user_stack_bytes
+    yield _check(
+        "stacks",
+        copied == MAX_STACK_BYTES,
+        "each sample sees 64 KB of the stack, so no frame pointers are needed",
+        f"each sample sees only {copied >> 10} KB of the stack, and needs frame pointers beyond",
+        "end other profilers, or raise `ulimit -l` (LimitMEMLOCK for a service)",
+    )
+    yield _whole_cpus(settings)
+
+
+def _whole_cpus(settings: Settings) -> Check:
+    if not settings.allow_all:
+        return Check(name="whole CPUs", detail="--all is switched off by allow_all")
+    return _check(
+        "whole CPUs",
+        not refusal(Attributes(type=EventType.SOFTWARE), EVERY_PROCESS),
+        "may sample whole CPUs, for --all and for short threads",
+        "may not sample whole CPUs, so --all fails, and short threads show as [unsampled]",
+        "run `sudo sysctl kernel.perf_event_paranoid=0`, or give the agent CAP_PERFMON",
+    )
 
 
 def _sees_kallsyms() -> bool:
@@ -100,7 +123,7 @@ def _attaching(settings: Settings) -> Check:
     )
 
 
-def _launching(surroundings: Surroundings) -> Check:
+def _launching(settings: Settings, surroundings: Surroundings) -> Check:
     """Checks that the launcher starts, and lets it go before it runs anything."""
     program = surroundings.launch([b"true"])
     try:
@@ -115,7 +138,7 @@ def _launching(surroundings: Surroundings) -> Check:
     uid = (surroundings.user or User.current()).uid
     return _check(
         "launching",
-        bool(surroundings.user) or surroundings.inherited is not None,
+        bool(surroundings.user) or not settings.credentials,
         f"programs run as uid {uid}",
         "programs run as the agent's own user, and can read its key",
         "set run_as in the agent's configuration",

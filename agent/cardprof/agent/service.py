@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -13,6 +14,7 @@ import grpc
 from cardprof.agent import checks
 from cardprof.agent.held_session import DEFAULT_UNREAD_LIMIT_S, HeldSession
 from cardprof.agent.launch.launcher import Surroundings
+from cardprof.agent.launch.sent_files import SentFiles
 from cardprof.agent.perf import event_list
 from cardprof.agent.processes.files import parts_of
 from cardprof.agent.session import Session
@@ -33,12 +35,22 @@ _SPOOL_SUFFIX = ".spool"
 _RELEASE_WAIT_S = 5
 
 
+@contextmanager
+def _refusals(context: grpc.ServicerContext) -> Iterator[None]:
+    """Sends an expected error to the host, as the status FAILED_PRECONDITION."""
+    try:
+        yield
+    except (CardprofError, OSError) as error:
+        context.abort(grpc.StatusCode.FAILED_PRECONDITION, to_failure(error).message)
+
+
 class AgentService(AgentServicer):
     """Answers the host, and holds the sessions that it has started."""
 
     def __init__(self, settings: Settings, surroundings: Surroundings) -> None:
         self.settings, self.surroundings = settings, surroundings
         self._folder = Path(settings.spool)
+        self._sent = SentFiles(self._folder / "sent")
         self._lock = threading.Lock()
         self._is_shutting_down = False
         left = self._folder.glob("*" + _SPOOL_SUFFIX)
@@ -67,10 +79,20 @@ class AgentService(AgentServicer):
     def ListEvents(
         self, request: pb.ListEventsRequest, context: grpc.ServicerContext
     ) -> pb.EventList:
-        try:
+        with _refusals(context):
             return event_list.listed(request.pattern, self.surroundings)
-        except CardprofError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+    def ListMissing(self, request: pb.Hashes, context: grpc.ServicerContext) -> pb.Hashes:
+        with _refusals(context):
+            limit_bytes = self.settings.spool_limit_mb << 20
+            return pb.Hashes(sha256=self._sent.missing(request.sha256, limit_bytes))
+
+    def Put(
+        self, request_iterator: Iterator[pb.SentPart], context: grpc.ServicerContext
+    ) -> pb.Done:
+        with _refusals(context):
+            self._sent.store(request_iterator)
+            return pb.Done()
 
     def Start(self, request: pb.StartRequest, context: grpc.ServicerContext) -> pb.StartReply:
         try:
@@ -103,7 +125,9 @@ class AgentService(AgentServicer):
         folder = self._folder / (request.session + _SPOOL_SUFFIX)
         folder.mkdir(0o700)
         spool = Spool(folder, self.settings.spool_limit_mb << 20)
-        session = Session(request.plan, spool, self.surroundings, self.settings.allow_all)
+        session = Session(
+            request.plan, spool, self.surroundings, self._sent, self.settings.allow_all
+        )
         held = HeldSession(request.session, spool, session)
         self._held[request.session] = held
         if self.surroundings.inherited is None:  # An embedded agent ends with its host anyway.
@@ -157,6 +181,10 @@ class AgentService(AgentServicer):
     def Release(self, request: pb.ReleaseRequest, context: grpc.ServicerContext) -> pb.Done:
         self._release(request.session)
         return pb.Done()
+
+    def expects_a_host(self) -> bool:
+        """Returns whether a session still records, or its host may be about to come back."""
+        return any(not (h.is_orphan and h.spool.closed) for h in list(self._held.values()))
 
     def shut_down(self) -> None:
         """Ends every session in order. Their spools stay, for the next agent to deliver."""

@@ -1,5 +1,6 @@
 """One recording on this card, from its plan to its last chunk."""
 
+import dataclasses
 import logging
 import threading
 from concurrent.futures import Future
@@ -9,6 +10,7 @@ from cardprof.agent.header import new_header
 from cardprof.agent.launch.injection import Injection
 from cardprof.agent.launch.launched_program import LaunchedProgram, program_environment
 from cardprof.agent.launch.launcher import Surroundings
+from cardprof.agent.launch.sent_files import SentFiles, WorkingDirectory
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes import attach
 from cardprof.agent.processes.files import FileKeeper
@@ -35,10 +37,15 @@ class Session:
     """Carries out a plan on a thread of its own. `started` tells whether the recording began."""
 
     def __init__(
-        self, plan: Plan, spool: Spool, surroundings: Surroundings, may_sample_cpus: bool = False
+        self,
+        plan: Plan,
+        spool: Spool,
+        surroundings: Surroundings,
+        sent: SentFiles,
+        may_sample_cpus: bool,
     ) -> None:
         self.started: Future[None] = Future()
-        self._may_sample_cpus = may_sample_cpus
+        self._sent, self._may_sample_cpus = sent, may_sample_cpus
         self._plan, self._spool, self._surroundings = plan, spool, surroundings
         self._journal = Journal(spool)
         self.files = FileKeeper(self._journal)
@@ -100,6 +107,8 @@ class Session:
         user = NOBODY
         if plan.HasField("launch"):
             user = self._surroundings.user or User.current()
+        after_program = cleanup.enter_context(ExitStack())
+        directory = self._make_directory(user, after_program) if plan.launch.files else None
         events = cleanup.enter_context(closing(Events(plan, journal.note, self._may_sample_cpus)))
         tracker = Tracker(events.side_band_rings, journal, self.files, user)
         context = SessionContext(
@@ -152,7 +161,21 @@ class Session:
         if self._program:
             self._end.MergeFrom(self._program.finish())
         tracking.close()
+        if directory:
+            directory.is_in_use = bool(self._end.survivors)
+        after_program.close()
         self._write_end(runner)
+
+    def _make_directory(self, user: User, cleanup: ExitStack) -> WorkingDirectory:
+        """Makes the program start in a new folder, with the files that were sent for it."""
+        directory = WorkingDirectory(self._surroundings.directory, user, self._journal.note)
+        cleanup.enter_context(closing(directory))
+        directory.fill(self._plan.launch.files, self._sent)
+        environment = self._surroundings.environment | {b"PWD": directory.path}
+        self._surroundings = dataclasses.replace(
+            self._surroundings, directory=directory.path, environment=environment
+        )
+        return directory
 
     def _write_header(self, header: Header, sources: list[Source]) -> None:
         for source in sources:

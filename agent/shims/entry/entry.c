@@ -16,7 +16,7 @@
 enum { FAILED = 125 };
 
 static void fail(const char *what) {
-    fprintf(stderr, "cardprof: %s: %s; install cardprof again with pip\n", what, strerror(errno));
+    fprintf(stderr, "cardprof: %s: %s; install cardprof again\n", what, strerror(errno));
     exit(FAILED);
 }
 
@@ -62,7 +62,6 @@ static char *installed_folder(const char *command) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
     char *command = realpath("/proc/self/exe", NULL);
     if (!command) fail("/proc/self/exe");
 
@@ -81,6 +80,17 @@ int main(int argc, char **argv) {
     if (folder) variables[count++] = joined("PYTHONPATH=", folder);
 
     char *script = joined(command, "-py");
+#ifdef PYTHON_IS_BESIDE  // A bundle may be anywhere, so no "#!" line can name its Python.
+    char **words = calloc(argc + 2, sizeof *words);
+    if (!words) fail("cannot start");
+    memcpy(words + 1, argv, argc * sizeof *words);
+    *strrchr(command, '/') = 0;
+    words[1] = script;
+    words[0] = script = joined(command, "/python");
+    argv = words;
+#else
+    (void)argc;
+#endif
     execve(script, argv, variables);
     fail(script);
 }

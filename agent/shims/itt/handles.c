@@ -72,9 +72,11 @@ static void clocks_reset(void) {
 uint64_t clock_time_ns(const struct itt_clock *clock, uint64_t timestamp) {
     if (timestamp == UINT64_MAX) return monotonic_ns();  // __itt_timestamp_none
     if (!clock) return timestamp;
-    if (!clock->info.frequency) return trace_misuse(), monotonic_ns();
-    __int128 ticks = (int64_t)(timestamp - clock->info.base);
-    return ((const struct clock *)clock)->base_ns + ticks * 1000000000 / clock->info.frequency;
+    // A 128-bit division would link the compiler's runtime, and export all of it from a bundle's shim.
+    int64_t ticks = timestamp - clock->info.base, frequency = clock->info.frequency & INT64_MAX;
+    if (!frequency) return trace_misuse(), monotonic_ns();
+    uint64_t whole_ns = (uint64_t)(ticks / frequency) * 1000000000;
+    return ((const struct clock *)clock)->base_ns + whole_ns + (int64_t)(ticks % frequency * 1e9 / frequency);
 }
 
 static uint64_t timestamp(void) { return monotonic_ns(); }

@@ -1,5 +1,6 @@
 """The daemon's RPCs. proto/cardprof/proto/daemon.proto describes them."""
 
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -75,6 +76,17 @@ class DaemonService(DaemonServicer):
     ) -> agent_pb2.EventList:
         with _refusals(context):
             return doctor.events(self._sessions.cards, request.card, request.request)
+
+    def ListMissingOnCard(self, request: pb.CardHashes, context: Context) -> agent_pb2.Hashes:
+        with _refusals(context), self._sessions.cards.agent(request.card) as agent:
+            return agent.ListMissing(request.hashes)
+
+    def PutOnCard(
+        self, request_iterator: Iterator[pb.CardSentPart], context: Context
+    ) -> agent_pb2.Done:
+        first = next(request_iterator, pb.CardSentPart())
+        with _refusals(context), self._sessions.cards.agent(first.card) as agent:
+            return agent.Put(one.part for one in itertools.chain([first], request_iterator))
 
     def StartSession(self, request: pb.StartSessionRequest, context: Context) -> pb.Session:
         patience_s = None

@@ -79,6 +79,16 @@ class AgentStub:
                 request_serializer=cardprof_dot_proto_dot_agent__pb2.ReleaseRequest.SerializeToString,
                 response_deserializer=cardprof_dot_proto_dot_agent__pb2.Done.FromString,
                 _registered_method=True)
+        self.ListMissing = channel.unary_unary(
+                '/cardprof.v1.Agent/ListMissing',
+                request_serializer=cardprof_dot_proto_dot_agent__pb2.Hashes.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.Hashes.FromString,
+                _registered_method=True)
+        self.Put = channel.stream_unary(
+                '/cardprof.v1.Agent/Put',
+                request_serializer=cardprof_dot_proto_dot_agent__pb2.SentPart.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.Done.FromString,
+                _registered_method=True)
 
 
 class AgentServicer:
@@ -143,6 +153,19 @@ class AgentServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListMissing(self, request, context):
+        """Says which contents of Launch.files the card lacks. It keeps the others for at least an hour.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Put(self, request_iterator, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -189,6 +212,16 @@ def add_AgentServicer_to_server(servicer, server):
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
                     request_deserializer=cardprof_dot_proto_dot_agent__pb2.ReleaseRequest.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.Done.SerializeToString,
+            ),
+            'ListMissing': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMissing,
+                    request_deserializer=cardprof_dot_proto_dot_agent__pb2.Hashes.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.Hashes.SerializeToString,
+            ),
+            'Put': grpc.stream_unary_rpc_method_handler(
+                    servicer.Put,
+                    request_deserializer=cardprof_dot_proto_dot_agent__pb2.SentPart.FromString,
                     response_serializer=cardprof_dot_proto_dot_agent__pb2.Done.SerializeToString,
             ),
     }
@@ -434,6 +467,60 @@ class Agent:
             target,
             '/cardprof.v1.Agent/Release',
             cardprof_dot_proto_dot_agent__pb2.ReleaseRequest.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMissing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cardprof.v1.Agent/ListMissing',
+            cardprof_dot_proto_dot_agent__pb2.Hashes.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.Hashes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Put(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/cardprof.v1.Agent/Put',
+            cardprof_dot_proto_dot_agent__pb2.SentPart.SerializeToString,
             cardprof_dot_proto_dot_agent__pb2.Done.FromString,
             options,
             channel_credentials,

@@ -45,6 +45,9 @@ class AgentStub:
     """Gives a file that the session's processes mapped. It takes no path, so it reaches no other."""
     Release: _grpc.UnaryUnaryMultiCallable[_agent_pb2.ReleaseRequest, _agent_pb2.Done]
     """Drops the session's spool and open files."""
+    ListMissing: _grpc.UnaryUnaryMultiCallable[_agent_pb2.Hashes, _agent_pb2.Hashes]
+    """Says which contents of Launch.files the card lacks. It keeps the others for at least an hour."""
+    Put: _grpc.StreamUnaryMultiCallable[_agent_pb2.SentPart, _agent_pb2.Done]
 
 @_typing.type_check_only
 class AgentAsyncStub(AgentStub):
@@ -63,6 +66,9 @@ class AgentAsyncStub(AgentStub):
     """Gives a file that the session's processes mapped. It takes no path, so it reaches no other."""
     Release: _aio.UnaryUnaryMultiCallable[_agent_pb2.ReleaseRequest, _agent_pb2.Done]  # type: ignore[assignment]
     """Drops the session's spool and open files."""
+    ListMissing: _aio.UnaryUnaryMultiCallable[_agent_pb2.Hashes, _agent_pb2.Hashes]  # type: ignore[assignment]
+    """Says which contents of Launch.files the card lacks. It keeps the others for at least an hour."""
+    Put: _aio.StreamUnaryMultiCallable[_agent_pb2.SentPart, _agent_pb2.Done]  # type: ignore[assignment]
 
 class AgentServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -132,5 +138,20 @@ class AgentServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]:
         """Drops the session's spool and open files."""
+
+    @_abc_1.abstractmethod
+    def ListMissing(
+        self,
+        request: _agent_pb2.Hashes,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Hashes, _abc.Awaitable[_agent_pb2.Hashes]]:
+        """Says which contents of Launch.files the card lacks. It keeps the others for at least an hour."""
+
+    @_abc_1.abstractmethod
+    def Put(
+        self,
+        request_iterator: _MaybeAsyncIterator[_agent_pb2.SentPart],
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]: ...
 
 def add_AgentServicer_to_server(servicer: AgentServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -132,6 +132,53 @@ class ListCardEventsRequest(_message.Message):
 Global___ListCardEventsRequest: _TypeAlias = ListCardEventsRequest  # noqa: Y015
 
 @_typing.final
+class CardHashes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARD_FIELD_NUMBER: _builtins.int
+    HASHES_FIELD_NUMBER: _builtins.int
+    card: _builtins.str
+    @_builtins.property
+    def hashes(self) -> _agent_pb2.Hashes: ...
+    def __init__(
+        self,
+        *,
+        card: _builtins.str = ...,
+        hashes: _agent_pb2.Hashes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hashes", b"hashes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "hashes", b"hashes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CardHashes: _TypeAlias = CardHashes  # noqa: Y015
+
+@_typing.final
+class CardSentPart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CARD_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    card: _builtins.str
+    """Only the first part's counts."""
+    @_builtins.property
+    def part(self) -> _agent_pb2.SentPart: ...
+    def __init__(
+        self,
+        *,
+        card: _builtins.str = ...,
+        part: _agent_pb2.SentPart | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CardSentPart: _TypeAlias = CardSentPart  # noqa: Y015
+
+@_typing.final
 class ListSessionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -56,6 +56,16 @@ class DaemonStub:
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.SerializeToString,
                 response_deserializer=cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
                 _registered_method=True)
+        self.ListMissingOnCard = channel.unary_unary(
+                '/cardprof.v1.Daemon/ListMissingOnCard',
+                request_serializer=cardprof_dot_proto_dot_daemon__pb2.CardHashes.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.Hashes.FromString,
+                _registered_method=True)
+        self.PutOnCard = channel.stream_unary(
+                '/cardprof.v1.Daemon/PutOnCard',
+                request_serializer=cardprof_dot_proto_dot_daemon__pb2.CardSentPart.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_agent__pb2.Done.FromString,
+                _registered_method=True)
         self.StartSession = channel.unary_unary(
                 '/cardprof.v1.Daemon/StartSession',
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.StartSessionRequest.SerializeToString,
@@ -111,6 +121,18 @@ class DaemonServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListCardEvents(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMissingOnCard(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutOnCard(self, request_iterator, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -178,6 +200,16 @@ def add_DaemonServicer_to_server(servicer, server):
                     servicer.ListCardEvents,
                     request_deserializer=cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.FromString,
                     response_serializer=cardprof_dot_proto_dot_agent__pb2.EventList.SerializeToString,
+            ),
+            'ListMissingOnCard': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMissingOnCard,
+                    request_deserializer=cardprof_dot_proto_dot_daemon__pb2.CardHashes.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.Hashes.SerializeToString,
+            ),
+            'PutOnCard': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutOnCard,
+                    request_deserializer=cardprof_dot_proto_dot_daemon__pb2.CardSentPart.FromString,
+                    response_serializer=cardprof_dot_proto_dot_agent__pb2.Done.SerializeToString,
             ),
             'StartSession': grpc.unary_unary_rpc_method_handler(
                     servicer.StartSession,
@@ -319,6 +351,60 @@ class Daemon:
             '/cardprof.v1.Daemon/ListCardEvents',
             cardprof_dot_proto_dot_daemon__pb2.ListCardEventsRequest.SerializeToString,
             cardprof_dot_proto_dot_agent__pb2.EventList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMissingOnCard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cardprof.v1.Daemon/ListMissingOnCard',
+            cardprof_dot_proto_dot_daemon__pb2.CardHashes.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.Hashes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutOnCard(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/cardprof.v1.Daemon/PutOnCard',
+            cardprof_dot_proto_dot_daemon__pb2.CardSentPart.SerializeToString,
+            cardprof_dot_proto_dot_agent__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

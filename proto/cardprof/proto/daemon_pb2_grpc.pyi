@@ -38,6 +38,8 @@ class DaemonStub:
     ListCards: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListCardsRequest, _daemon_pb2.Cards]
     CheckCard: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.CheckCardRequest, _agent_pb2.Checks]
     ListCardEvents: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListCardEventsRequest, _agent_pb2.EventList]
+    ListMissingOnCard: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.CardHashes, _agent_pb2.Hashes]
+    PutOnCard: _grpc.StreamUnaryMultiCallable[_daemon_pb2.CardSentPart, _agent_pb2.Done]
     StartSession: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]
     """Returns once the session runs on at least one card, or has failed on all."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]
@@ -58,6 +60,8 @@ class DaemonAsyncStub(DaemonStub):
     ListCards: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListCardsRequest, _daemon_pb2.Cards]  # type: ignore[assignment]
     CheckCard: _aio.UnaryUnaryMultiCallable[_daemon_pb2.CheckCardRequest, _agent_pb2.Checks]  # type: ignore[assignment]
     ListCardEvents: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListCardEventsRequest, _agent_pb2.EventList]  # type: ignore[assignment]
+    ListMissingOnCard: _aio.UnaryUnaryMultiCallable[_daemon_pb2.CardHashes, _agent_pb2.Hashes]  # type: ignore[assignment]
+    PutOnCard: _aio.StreamUnaryMultiCallable[_daemon_pb2.CardSentPart, _agent_pb2.Done]  # type: ignore[assignment]
     StartSession: _aio.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]  # type: ignore[assignment]
     """Returns once the session runs on at least one card, or has failed on all."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]  # type: ignore[assignment]
@@ -99,6 +103,20 @@ class DaemonServicer(metaclass=_abc_1.ABCMeta):
         request: _daemon_pb2.ListCardEventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_pb2.EventList, _abc.Awaitable[_agent_pb2.EventList]]: ...
+
+    @_abc_1.abstractmethod
+    def ListMissingOnCard(
+        self,
+        request: _daemon_pb2.CardHashes,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Hashes, _abc.Awaitable[_agent_pb2.Hashes]]: ...
+
+    @_abc_1.abstractmethod
+    def PutOnCard(
+        self,
+        request_iterator: _MaybeAsyncIterator[_daemon_pb2.CardSentPart],
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_pb2.Done, _abc.Awaitable[_agent_pb2.Done]]: ...
 
     @_abc_1.abstractmethod
     def StartSession(

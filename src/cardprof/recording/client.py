@@ -4,8 +4,9 @@ import dataclasses
 import logging
 import os
 import socket
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,8 @@ import grpc
 from cardprof.common import link
 from cardprof.common.errors import CardprofError
 from cardprof.common.launching.caller import Caller
+from cardprof.common.ssh_cards import is_ssh_card
+from cardprof.common.text import printable
 from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.agent_pb2 import DescribeRequest
@@ -123,14 +126,23 @@ def _is_served(path: Path) -> bool:
     return True
 
 
+def to_stderr(sentence: str) -> None:
+    print(printable(sentence), file=sys.stderr)
+
+
 @contextmanager
 def embedded(
     local: LocalAgent | None = None,
     output: Path | None = None,
     search: SearchSettings | None = None,
     config: Path | None = None,
+    cards: Sequence[str] = (),
+    say: Callable[[str], None] = to_stderr,
 ) -> Iterator[Client]:
-    """Runs a daemon within this process. Its one session leaves its result in `output`."""
+    """Runs a daemon within this process. Its one session leaves its result in `output`.
+
+    It logs in to those of `cards` that are ssh cards.
+    """
     from cardprof.daemon import server
     from cardprof.daemon.cards.endpoints import Cards
     from cardprof.daemon.sessions.manager import Sessions
@@ -145,9 +157,15 @@ def embedded(
     )
     with ExitStack() as stack:
         folder = local.folder if local else stack.enter_context(PrivateFolder())
-        cards = Cards(home if local else Home.of_daemon(), local.socket if local else None)
+        over_ssh = []
+        for number, name in enumerate(dict.fromkeys(filter(is_ssh_card, cards))):
+            from cardprof.daemon.cards.ssh_card import SshCard
+
+            card = stack.enter_context(closing(SshCard(name, folder.path / f"ssh-{number}.sock")))
+            over_ssh.append(card.connect(home.cache, say))
+        reached = Cards(home, local.socket) if local else Cards(Home.of_daemon(), None, over_ssh)
         channel = stack.enter_context(
-            server.embedded(Sessions(home, settings, cards, output), folder.path)
+            server.embedded(Sessions(home, settings, reached, output), folder.path)
         )
         if local:
             local.wait_until_ready()
@@ -167,7 +185,10 @@ def any_daemon(address: str | None, credentials: Path | None) -> Iterator[Client
 @contextmanager
 def daemon_for(card: str | None, address: str | None, credentials: Path | None) -> Iterator[Client]:
     """Gives a client of a daemon that reaches `card`. None means this machine."""
-    if card:
+    if card and is_ssh_card(card):
+        with embedded(cards=[card]) as client:
+            yield client
+    elif card:
         with any_daemon(address, credentials) as client:
             yield client
     else:

@@ -1,12 +1,13 @@
 """Turns a request into the plan that agents carry out."""
 
 import os
+from collections.abc import Sequence
 
 from cardprof.analysis.metrics import definitions
 from cardprof.common import event_spelling, vendors
 from cardprof.common.errors import CardprofError
 from cardprof.common.gpu_analyses import GPU_ANALYSES
-from cardprof.proto.agent_pb2 import Plan
+from cardprof.proto.agent_pb2 import Plan, SentFile
 from cardprof.proto.raw_pb2 import GpuSampling
 from cardprof.recording.request import Request
 
@@ -18,7 +19,7 @@ _CALL_GRAPHS = {
 }
 
 
-def plan_of(request: Request) -> Plan:
+def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
     gpu, events = _gpu_and_cpu_events(request)
     for listed in (*events, *request.counted):
         event_spelling.parse(listed)
@@ -50,6 +51,7 @@ def plan_of(request: Request) -> Plan:
     else:
         plan.launch.command.extend(map(os.fsencode, request.command))
         plan.launch.variables.extend(map(os.fsencode, request.variables))
+        plan.launch.files.extend(sent)
         if request.no_launch_stacks:
             plan.launch.variables.append(b"CARDPROF_LAUNCH_STACKS=0")
     return plan

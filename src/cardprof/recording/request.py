@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
+from cardprof.common.ssh_cards import is_ssh_card
 
 CALL_GRAPHS = ("sparse", "fp", "dwarf", "none")
 SAMPLERS = ("direct", "python-perf")
@@ -20,6 +21,7 @@ class Request:
     command: tuple[str, ...] = ()
     output: Path | None = None
     cards: tuple[str, ...] = ()
+    sent_paths: tuple[Path, ...] = ()
     analyses: tuple[str, ...] = ()
     gpu_interval_s: float | None = None
     events: tuple[str, ...] = ()
@@ -59,6 +61,11 @@ class Request:
         """Whether an agent starts the program, as opposed to recording what already runs."""
         return self.pid is None and not self.all_processes
 
+    @property
+    def has_ssh_card(self) -> bool:
+        """Whether the command must use its own daemon, which logs in with the user's keys."""
+        return any(map(is_ssh_card, self.cards))
+
     def _check_values(self) -> None:
         _check_whole_number("--frequency", self.frequency_hz, 1, 10**6)
         _check_whole_number("--period", self.period, 1, 2**63 - 1)
@@ -91,6 +98,13 @@ class Request:
             raise CardprofError(
                 "--start-paused needs a launched program, and the collector that --no-inject "
                 "keeps out"
+            )
+        if self.sent_paths and not (self.cards and self.launches):
+            raise CardprofError("--send is for a program that cardprof launches on a --card")
+        if self.detach and self.has_ssh_card:
+            raise CardprofError(
+                "--detach needs an installed card, since a daemon does not log in for you; use "
+                "`cardprof card install`"
             )
         if self.detach and not self.cards:
             raise CardprofError("--detach needs --card, and a running daemon")

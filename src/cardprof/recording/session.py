@@ -20,6 +20,7 @@ from cardprof.recording.local_agent import LocalAgent
 from cardprof.recording.observer import Observer
 from cardprof.recording.plan import plan_of
 from cardprof.recording.request import Outcome, Request, unused_result_path
+from cardprof.recording.sending import Sending
 from cardprof.recording.signals import StopSignals
 from cardprof.results.folder import ResultFolder
 
@@ -34,24 +35,30 @@ def run(
     local: LocalAgent | None,
 ) -> Outcome:
     """Does all of `record`, apart from starting the local agent."""
-    flags = SearchSettings(tuple(map(SearchDir.parse, request.search_dirs)))
+    sending = Sending(request.sent_paths, observer)
+    flags = SearchSettings((*map(SearchDir.parse, request.search_dirs), *sending.search_dirs))
     search = flags.then(Settings.read(Home.of_user(), request.config).search)
     output = request.output or unused_result_path()
     ResultFolder.check_unused(output)
-    plan = plan_of(request)
+    plan = plan_of(request, sending.files)
     if request.is_host_command:
         host_command.check_runnable(request.command[0])
     if request.detach:
-        session = _start(
-            clients.required(request.daemon_address, request.credentials), request, plan
-        )
+        daemon = clients.required(request.daemon_address, request.credentials)
+        sending.send(daemon, request.cards)
+        session = _start(daemon, request, plan)
         detached.remember(session, request.output, search)
         return Outcome(session, None, 0)
 
     with ExitStack() as stack:
-        client = None if local else clients.running(request.daemon_address, request.credentials)
+        client = None
+        if not (local or request.has_ssh_card):
+            client = clients.running(request.daemon_address, request.credentials)
         if not client:
-            client = stack.enter_context(clients.embedded(local, output, flags, request.config))
+            client = stack.enter_context(
+                clients.embedded(local, output, flags, request.config, request.cards, observer.tell)
+            )
+        sending.send(client, request.cards)
         shares_terminal = request.is_host_command or (request.launches and local is not None)
         stack.enter_context(signals.handled(shares_terminal))
         session = _start(client, request, plan)

@@ -35,15 +35,8 @@ def health(cards: Cards, member: Member) -> daemon_pb2.Card:
 
 
 def events(cards: Cards, name: str, request: ListEventsRequest) -> EventList:
-    endpoint = cards.endpoint(name)
-    with endpoint.open() as channel:
-        greet(endpoint, agent := AgentStub(channel))
-        try:
-            return agent.ListEvents(request, timeout=_CHECK_TIMEOUT_S)
-        except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
-                raise CardprofError(error.details()) from None
-            raise endpoint.unreachable(error) from None
+    with cards.agent(name) as agent:
+        return agent.ListEvents(request, timeout=_CHECK_TIMEOUT_S)
 
 
 def _failed(name: str, error: CardprofError) -> Check:
@@ -71,9 +64,10 @@ def checks(cards: Cards, name: str) -> Iterator[Check]:
                 name="versions",
                 detail=f"agent {trip.description.version}, host {cardprof.__version__}",
             )
-            yield _clocks(offset_s, trip_ms)
-            if not endpoint.is_local:
-                yield _certificate(cards.registry.get(name))
+            member = cards.registry.find(name)
+            yield _clocks(offset_s, trip_ms, has_certificate=member is not None)
+            if member:
+                yield _certificate(member)
             yield from agent.Check(CheckRequest(), timeout=_CHECK_TIMEOUT_S).checks
         except grpc.RpcError as error:
             yield _failed("link", endpoint.unreachable(error))
@@ -81,11 +75,14 @@ def checks(cards: Cards, name: str) -> Iterator[Check]:
             yield _failed("versions", error)
 
 
-def _clocks(offset_s: float, trip_ms: float) -> Check:
+def _clocks(offset_s: float, trip_ms: float, has_certificate: bool) -> Check:
     aligned = f"samples can be aligned to within {trip_ms / 2:.1f} ms"
     if abs(offset_s) < _TOLERATED_OFFSET_S:
         return Check(name="clocks", detail=f"the dates agree, and {aligned}")
-    detail = f"the card's date is {offset_s:+,.0f} s off, which certificates depend on; {aligned}"
+    off = f"the card's date is {offset_s:+,.0f} s off"
+    if not has_certificate:
+        return Check(name="clocks", detail=f"{off}, but {aligned}")
+    detail = f"{off}, which certificates depend on; {aligned}"
     return Check(name="clocks", status=Check.WARNING, detail=detail, fix="run NTP on both machines")
 
 

@@ -1,7 +1,8 @@
 """Reaching a card's agent, and saying why when that fails."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import grpc
 
 from cardprof.common import link
 from cardprof.common.errors import CardprofError
+from cardprof.common.ssh_cards import is_ssh_card
 from cardprof.daemon.trust.registry import LOCAL_CARD, Registry
 from cardprof.host.home import Home
 from cardprof.proto.agent_pb2 import DescribeRequest, Description
@@ -30,6 +32,7 @@ class Endpoint:
     address: str
     open: Callable[[], grpc.Channel]
     is_trusted: Callable[[], bool]
+    ssh_problem: Callable[[], str] | None = None  # Only an ssh card has it.
 
     @property
     def is_local(self) -> bool:
@@ -39,6 +42,8 @@ class Endpoint:
         """Returns the error that tells the user why a call to the agent failed."""
         if self.is_local:
             return CardprofError("the agent on this machine has died")
+        if self.ssh_problem:
+            return Unreachable(f"{UNREACHABLE} {self.name}: {self.ssh_problem()}")
         cause = link.explain(
             error, "cardprof-agent", f"`cardprof card renew {self.name} --credentials DIR`"
         )
@@ -75,13 +80,42 @@ def greet(endpoint: Endpoint, agent: AgentStub) -> Description:
 
 
 class Cards:
-    """The cards that a daemon can reach: those in its registry, and any local agent."""
+    """The cards that a daemon can reach: those in its registry, and those of its one command.
 
-    def __init__(self, home: Home, local_socket: Path | None = None) -> None:
+    A running daemon has no ssh cards, since it would lend its own keys to every user.
+    """
+
+    def __init__(
+        self, home: Home, local_socket: Path | None = None, over_ssh: Sequence[Endpoint] = ()
+    ) -> None:
+        self._over_ssh = {endpoint.name: endpoint for endpoint in over_ssh}
         self.registry = Registry(home.state, "card")
         self._home, self._local_socket = home, local_socket
 
+    def may_return(self, name: str) -> bool:
+        """Returns whether a card could still be reached, now or by a later command."""
+        return is_ssh_card(name) or self.registry.find(name) is not None
+
+    @contextmanager
+    def agent(self, name: str) -> Iterator[AgentStub]:
+        """Gives the card's agent for a few calls, and turns their errors into ours."""
+        endpoint = self.endpoint(name)
+        with endpoint.open() as channel:
+            greet(endpoint, agent := AgentStub(channel))
+            try:
+                yield agent
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                    raise CardprofError(error.details()) from None
+                if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    raise CardprofError(
+                        f"the agent on {name} is too old for that; run `cardprof card install`"
+                    ) from None
+                raise endpoint.unreachable(error) from None
+
     def endpoint(self, name: str) -> Endpoint:
+        if name in self._over_ssh:
+            return self._over_ssh[name]
         if name == LOCAL_CARD and (socket := self._local_socket):
             return Endpoint(name, "this machine", lambda: link.unix_channel(socket), lambda: True)
         card = self.registry.get(name)

@@ -2,8 +2,8 @@
 
 import io
 import sys
+import tarfile
 import time
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,44 +12,48 @@ from msgspec import Struct
 
 from cardprof.common import link
 from cardprof.common.errors import CardprofError
+from cardprof.daemon.bundles import building
+from cardprof.daemon.bundles.bundle import MANIFEST, Bundle, Manifest, architecture_of
 from cardprof.daemon.cards import doctor
-from cardprof.daemon.cards.bundle import Bundle
 from cardprof.daemon.cards.endpoints import Cards
-from cardprof.daemon.cards.ssh import CommandMissing, Ssh
+from cardprof.daemon.cards.ssh import Ssh
 from cardprof.daemon.trust.enrolment import enrol
 from cardprof.daemon.trust.registry import Member, Registry
 from cardprof.host.home import Home
 from cardprof.proto.daemon_pb2 import Card
 
 DEFAULT_PORT = 50051
-_OLDEST_PYTHON = (3, 11)
+_PREFIX = "/opt/cardprof-agent"
 _ANSWER_PATIENCE_S = 15
 
-# Each is one line, which any login shell passes on, and which any Python can read.
+# Each script is one line, which any login shell passes on.
 _PROBE = (
-    "import json, os, sys; print(json.dumps(dict("
-    "machine=os.uname()[4], python=sys.version_info[:2], executable=sys.executable, "
-    'has_systemd=os.path.isdir("/run/systemd/system"), is_root=os.geteuid() == 0, '
-    'has_sudo=os.system("command -v sudo >/dev/null") == 0, '
-    'sudo_asks=os.geteuid() > 0 and os.system("sudo -n true 2>/dev/null") > 0)))'
+    "test -d /run/systemd/system && systemd=true; command -v sudo >/dev/null && sudo=true; "
+    'test "$(id -u)" = 0 && root=true || sudo -n true 2>/dev/null || asks=true; '
+    "printf '{"
+    '"machine": "%s", "has_systemd": %s, "is_root": %s, "has_sudo": %s, "sudo_asks": %s, '
+    '"installed": [%s]}\' "$(uname -m)" ${systemd:-false} ${root:-false} ${sudo:-false} '
+    f'${{asks:-false}} "$(cat {_PREFIX}/{MANIFEST} 2>/dev/null)"'
 )
-_RECEIVE = (
-    "import io, sys, tempfile, zipfile; data = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read()))"
-    '; folder = tempfile.mkdtemp(prefix="cardprof-"); data.extractall(folder); print(folder)'
-)
+_RECEIVE = 'set -e; folder=$(mktemp -d); tar -xof - -C "$folder"; echo "$folder"'
 _RUN_AND_REMOVE = 'folder=$1; shift; trap \'rm -rf "$folder"\' EXIT; trap exit HUP INT; "$@"'
+# Programs may not run from /tmp on every card, but they must from /opt.
+_UNPACK_AND_RUN = (
+    "set -e; mkdir -p /opt; new=$(mktemp -d /opt/.cardprof-XXXXXX); "
+    "trap 'rm -rf \"$new\"' EXIT; trap exit HUP INT; "
+    'tar -xzf "$1" -C "$new"; shift; "$new"/*/bin/cardprof-agent-install "$@"'
+)
 
 
 class _Facts(Struct):
     """What `_PROBE` prints on the card."""
 
     machine: str
-    python: tuple[int, int]
-    executable: str
     has_systemd: bool
     is_root: bool
     has_sudo: bool
     sudo_asks: bool
+    installed: list[Manifest]  # It has one at most.
 
 
 @dataclass(frozen=True)
@@ -58,30 +62,30 @@ class Installation:
 
     name: str
     ssh: Ssh
-    bundle: Bundle
+    bundle: Bundle | None
     address: str
-    python: str
     settings: Sequence[str]
     take_over: bool
 
     def carry_out(self, home: Home, say: Callable[[str], None]) -> Card:
         """Installs and starts the agent, and returns the card once that agent answers."""
-        registry = Registry(home.state, "card")
+        registry, place = Registry(home.state, "card"), self.ssh.destination
         if not (known := registry.find(self.name)):
             registry.new_certificate_name(self.name)  # Refuses a bad name before any login.
         address = link.check_address(
             self.address or (known.address if known else f"{self.ssh.host_name()}:{DEFAULT_PORT}")
         )
         facts = self._probe()
-        python = "{}.{}".format(*facts.python)
-        agent = self.bundle.cut_for(facts.machine, python)
+        architecture = architecture_of(facts.machine, place)
+        bundle = self.bundle or building.built(architecture, Home.of_user().cache, say)
+        bundle.check_architecture(architecture, place)
+        is_there = facts.installed == [bundle.manifest]
 
         def deliver(credentials: link.Credentials) -> None:
-            say(f"Installing on {self.ssh.destination}: {facts.machine}, Python {python}.")
-            folder = self.ssh.run(
-                [facts.executable, "-Ic", _RECEIVE], _upload_archive(agent, credentials)
-            )
-            command = self._setup_command(facts, folder, address.rpartition(":")[2])
+            say(f"Installing on {place}, which is {facts.machine}.")
+            upload = _upload_archive(b"" if is_there else bundle.path.read_bytes(), credentials)
+            folder = self.ssh.run(["sh", "-c", _RECEIVE], upload)
+            command = self._setup_command(facts, folder, is_there, address.rpartition(":")[2])
             if facts.sudo_asks:
                 self.ssh.run_on_terminal(command)
             else:
@@ -93,48 +97,55 @@ class Installation:
 
     def _probe(self) -> _Facts:
         place = self.ssh.destination
-        advice = "install Python 3.11 or later there, or name one with --python"
+        answer = self.ssh.run(["sh", "-c", _PROBE])
         try:
-            facts = msgspec.json.decode(self.ssh.run([self.python, "-c", _PROBE]), type=_Facts)
-        except (CommandMissing, msgspec.DecodeError):
-            raise CardprofError(f"{place} cannot run {self.python}; {advice}") from None
-        if facts.python < _OLDEST_PYTHON:
-            raise CardprofError("{} has Python {}.{}; {}".format(place, *facts.python, advice))
-        if not facts.has_systemd:
+            facts = msgspec.json.decode(answer, type=_Facts)
+        except msgspec.DecodeError:
             raise CardprofError(
-                f"{place} does not run systemd; use `cardprof card add`, and start the agent "
-                "yourself"
-            )
+                f"{place} answered {answer!r}; its login must lead to a Linux shell"
+            ) from None
+        without = f"`record --card ssh://{place.removeprefix('ssh://')}` needs no installation"
+        if not facts.has_systemd:
+            raise CardprofError(f"{place} does not run systemd; {without}")
         if facts.sudo_asks and not (facts.has_sudo and sys.stdin.isatty()):
             cause = (
                 "sudo wants a password, but this is no terminal" if facts.has_sudo else "no sudo"
             )
             raise CardprofError(
-                f"cannot become root on {place} ({cause}); log in as root, or as a user with sudo"
+                f"cannot become root on {place} ({cause}); log in as root, or as a user with "
+                f"sudo. {without}"
             )
         return facts
 
-    def _setup_command(self, facts: _Facts, folder: str, port: str) -> list[str]:
+    def _setup_command(self, facts: _Facts, folder: str, is_there: bool, port: str) -> list[str]:
+        unpacking = ["sh", "-c", _UNPACK_AND_RUN, "sh", f"{folder}/bundle"]
         return [
             *("sh", "-c", _RUN_AND_REMOVE, "sh", folder),
             *([] if facts.is_root else ["sudo"]),
-            *(facts.executable, "-I", f"{folder}/bundle", "--credentials", folder, "--port", port),
+            *([f"{_PREFIX}/bin/cardprof-agent-install"] if is_there else unpacking),
+            *("--credentials", folder, "--port", port),
             *(f"--set={setting}" for setting in self.settings),
             *(["--take-over"] if self.take_over else []),
         ]
 
 
 def _upload_archive(agent: bytes, credentials: link.Credentials) -> bytes:
-    """Returns a zip of the bundle and the credentials.
+    """Returns a tar of the bundle and the credentials.
 
     It is sent on standard input, where no other user of either machine can see the key.
     """
+    files = {
+        "bundle": agent,
+        link.AUTHORITY_FILE: credentials.authority,
+        link.CERTIFICATE_FILE: credentials.certificate,
+        link.KEY_FILE: credentials.key,
+    }
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr("bundle", agent)
-        archive.writestr(link.AUTHORITY_FILE, credentials.authority)
-        archive.writestr(link.CERTIFICATE_FILE, credentials.certificate)
-        archive.writestr(link.KEY_FILE, credentials.key)
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(data), 0o600
+            archive.addfile(member, io.BytesIO(data))
     return content.getvalue()
 
 

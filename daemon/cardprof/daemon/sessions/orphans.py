@@ -50,8 +50,8 @@ def prepare(
     """
     terms = claim.terms
     before = terms.unread + terms.spent
-    terms.unread = [name for name in terms.unread if cards.registry.find(name)]
-    terms.spent = [name for name in terms.spent if cards.registry.find(name)]
+    terms.unread = [name for name in terms.unread if cards.may_return(name)]
+    terms.spent = [name for name in terms.spent if cards.may_return(name)]
     ready = {name: endpoint for name in terms.unread if (endpoint := reach(name))}
     folder = claim.find_result() if ready else None
     if ready and not folder:

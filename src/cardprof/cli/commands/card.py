@@ -1,9 +1,9 @@
-"""`cardprof card`: adds, installs, renews, removes and lists the host's cards."""
+"""`cardprof card`: adds, installs, renews, removes and lists cards, and writes bundles."""
 
 import os
 import re
 import shlex
-import sys
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from cardprof.common.link import check_address
 from cardprof.common.text import printable
 from cardprof.host.home import SYSTEM, Home
 from cardprof.proto.daemon_pb2 import ListCardsRequest
-from cardprof.recording.client import any_daemon
+from cardprof.recording.client import any_daemon, to_stderr
 
 _COLUMNS = [
     Column("card", "Card"),
@@ -58,11 +58,10 @@ def add(name: str, address: str, folder: Path) -> None:
 @click.option(
     "--bundle",
     type=options.PATH,
-    required=True,
     envvar="CARDPROF_BUNDLE",
     metavar="FILE",
-    help="Install the agent from this bundle, which deploy/build_bundle.py makes. The default "
-    "is $CARDPROF_BUNDLE.",
+    help="Install the agent from this bundle, which `cardprof card bundle` wrote. The "
+    "default is $CARDPROF_BUNDLE, or else a bundle that this command builds.",
 )
 @click.option(
     "--address",
@@ -81,14 +80,10 @@ def add(name: str, address: str, folder: Path) -> None:
 @click.option(
     "--ssh",
     default="ssh",
+    envvar="CARDPROF_SSH",
     metavar="COMMAND",
-    help="Log in with this command, such as 'ssh -p 2222 -i KEY'. The default is ssh.",
-)
-@click.option(
-    "--python",
-    default="python3",
-    metavar="PROGRAM",
-    help="Run the agent with this Python on the card. The default is python3.",
+    help="Log in with this command, such as 'ssh -p 2222 -i KEY'. The default is "
+    "$CARDPROF_SSH, or else ssh.",
 )
 @click.option(
     "--take-over",
@@ -98,11 +93,10 @@ def add(name: str, address: str, folder: Path) -> None:
 def install(
     name: str,
     destination: str | None,
-    bundle: Path,
+    bundle: Path | None,
     address: str,
     settings: tuple[str, ...],
     ssh: str,
-    python: str,
     take_over: bool,
 ) -> None:
     """Install the agent on a card over ssh, and start it.
@@ -110,19 +104,43 @@ def install(
     Run the command again to upgrade the agent and renew its credentials. If HOST is not given, it
     is NAME. USER must be root, or be allowed to use sudo.
     """
-    from cardprof.daemon.cards.bundle import Bundle
+    from cardprof.daemon.bundles.bundle import Bundle
     from cardprof.daemon.cards.installation import Installation
     from cardprof.daemon.cards.ssh import Ssh
 
     if not all(re.fullmatch(r"\w+=.+", setting) for setting in settings):
         raise click.UsageError("--set takes KEY=VALUE")
     shell = Ssh(ssh, destination or name)
-    job = Installation(name, shell, Bundle(bundle), address, python, settings, take_over)
-    card = job.carry_out(_home(), lambda line: print(printable(line), file=sys.stderr))
+    job = Installation(
+        name, shell, Bundle(bundle) if bundle else None, address, settings, take_over
+    )
+    card = job.carry_out(_home(), to_stderr)
     print(
         f"{name} answers at {card.address}, with agent {printable(card.agent.version)}. "
         f"Next: `cardprof doctor --card {name}`."
     )
+
+
+@command.command("bundle")
+@click.option(
+    "--arch",
+    "architecture",
+    type=click.Choice(["amd64", "arm64"], case_sensitive=False),
+    required=True,
+    help="Build for cards of this architecture.",
+)
+@click.option(
+    "-o", "--output", type=options.PATH, required=True, metavar="FILE", help="Write this tar.gz."
+)
+def bundle_(architecture: str, output: Path) -> None:
+    """Write the agent, with all that it needs, into one file.
+
+    Its bin/cardprof-agent runs wherever the file is unpacked, on glibc 2.17 or later. The card
+    needs no Python, compiler or root.
+    """
+    from cardprof.daemon.bundles import building
+
+    shutil.copyfile(building.built(architecture, Home.of_user().cache, to_stderr).path, output)
 
 
 def _home() -> Home:

@@ -16,7 +16,7 @@ _COLUMNS = [Column("check", "Check"), Column("status", "Status"), Column("detail
 
 
 @click.command("doctor")
-@click.option("--card", metavar="NAME", help="Check this card instead of this machine.")
+@click.option("--card", metavar="NAME|ssh://HOST", help="Check this card instead of this machine.")
 @options.form
 @options.daemon
 def command(card: str | None, form: str, address: str | None, credentials: Path | None) -> int:

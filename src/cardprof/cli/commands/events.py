@@ -31,7 +31,9 @@ _FLAGS = {
 @click.command("events")
 @click.argument("pattern", default="")
 @click.option(
-    "--card", metavar="NAME", help="List the events of this card instead of this machine."
+    "--card",
+    metavar="NAME|ssh://HOST",
+    help="List the events of this card instead of this machine.",
 )
 @click.option(
     "--all",

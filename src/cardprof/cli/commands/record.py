@@ -25,9 +25,18 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "--card",
     "cards",
     multiple=True,
-    metavar="NAME",
-    help="Record on this card instead of on this machine. Repeat the flag to record on several "
-    "cards at once.",
+    metavar="NAME|ssh://HOST",
+    help="Record on this card instead of on this machine. ssh://[USER@]HOST[:PORT] needs no "
+    "installation. Repeat the flag to record on several cards at once.",
+)
+@click.option(
+    "--send",
+    "sent_paths",
+    multiple=True,
+    type=options.PATH,
+    metavar="PATH",
+    help="Copy this file or folder into a new working directory on the card, and search it for "
+    "names. Only what has changed is transferred. The flag may be repeated.",
 )
 @click.option(
     "--analysis",

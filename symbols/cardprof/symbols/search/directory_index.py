@@ -64,6 +64,9 @@ class DirectoryIndex:
         excluded_devices = {
             os.stat(path).st_dev for path in ("/proc", "/sys", "/dev") if os.path.ismount(path)
         }
+        if os.path.isfile(top):  # `record --send` adds single files.
+            yield top, os.path.basename(top), os.stat(top)
+            return
         visited = set()
         folders = [top]
         while folders:
