@@ -84,17 +84,18 @@ def test_the_next_command_completes_a_killed_ones_result(cardprof, card, program
     arguments = "--card", card.name(), "--send", program
     record = cardprof.start("record", "-q", "-o", "killed", *arguments, "sh", "-c", script)
     assert record.stdout.readline() == "ready\n"
-    wait_for(lambda: cardprof.json("info", "killed")["rows"][0]["samples"])
+    wait_for(lambda: (cardprof.folder / "killed/raw/0.chunks").stat().st_size)
     record.kill()
     record.communicate()
     assert "Added what was left" in cardprof.record(*arguments, "true").process.stderr
+    assert cardprof.json("info", "killed")["rows"][0]["samples"] > 0
     assert not list(card.home.glob(".local/state/cardprof/*/spool/*.spool"))
 
 
 def test_doctor_and_events_log_in_too(cardprof, card):
     rows = {row["check"]: row for row in cardprof.json("doctor", "--card", card.name())["rows"]}
     assert "certificate" not in rows
-    assert rows["launching"]["status"] == rows["stacks"]["status"] == "ok"
+    assert rows["launching"]["status"] == rows["stacks"]["status"] == "ok", rows
     assert "perf_event_paranoid=0" in rows["whole CPUs"]["fix"]
     assert "cpu-clock" in cardprof.run("events", "--card", card.name()).stdout
 

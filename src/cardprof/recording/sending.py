@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import zstandard
@@ -41,7 +41,16 @@ class Sending:
                     )
         self.files = [_described(name, *rest) for name, rest in found.items()]
         self._paths = {f.sha256: found[f.path][0] for f in self.files if f.sha256}
-        self.search_dirs = tuple(SearchDir(os.path.abspath(path)) for path in paths)
+        self.search_dirs = tuple(self._searchable(map(os.path.abspath, paths)))
+
+    def _searchable(self, paths: Iterable[str]) -> Iterator[SearchDir]:
+        for path in paths:
+            try:
+                path.encode()
+            except UnicodeError:
+                self._observer.tell(f"{path!r} is not searched for names, as it is not UTF-8.")
+            else:
+                yield SearchDir(path)
 
     def _walk(
         self, path: Path, name: bytes, above: tuple[tuple[int, int], ...]

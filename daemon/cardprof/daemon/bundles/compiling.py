@@ -7,6 +7,8 @@ from pathlib import Path
 from cardprof.daemon.bundles.parts import run, sources
 
 _GLIBC = "2.17"
+# Outlined atomics link in all of Zig's runtime, whose memcpy and sin a shim would then export.
+_FLAGS = {"aarch64": "-Xarch_host -mno-outline-atomics"}  # Zig drops the bare flag.
 
 
 def compile_into(root: Path, machine: str, tools: Path, scratch: Path) -> None:
@@ -25,6 +27,7 @@ def compile_into(root: Path, machine: str, tools: Path, scratch: Path) -> None:
         "CMAKE_SYSTEM_PROCESSOR": machine,
         "CMAKE_MAKE_PROGRAM": tools / "bin/ninja",
         "CMAKE_C_COMPILER": scratch / "cc",
+        "CMAKE_C_FLAGS": _FLAGS.get(machine, ""),
         "CMAKE_AR": scratch / "ar",
         "CMAKE_RANLIB": scratch / "ranlib",
         "CMAKE_LINK_DEPENDS_USE_LINKER": "OFF",

@@ -25,7 +25,7 @@ _PIP_FLAGS = (
 )  # fmt: skip
 # It runs in a process of its own, since the client is one of the tools, and not a dependency.
 _FETCH_FROM_CONDA_FORGE = """\
-import asyncio, pathlib, sys
+import asyncio, os, pathlib, sys
 sys.path.insert(0, sys.argv[1])
 from rattler import Channel
 from rattler.networking import Client
@@ -37,7 +37,9 @@ async def fetch():
         found, _ = await download_and_extract(client, f"{channel}/{path}", folder)
         if found.hex() != wanted:
             return f"{path} does not have the hash that it was pinned with"
-sys.exit(asyncio.run(fetch()))
+if problem := asyncio.run(fetch()):
+    print(problem, file=sys.stderr, flush=True)
+os._exit(bool(problem))  # The client's threads can crash a Python that shuts down.
 """
 
 
