@@ -1,8 +1,11 @@
 """The viewer and the report in a real browser. Any error in its console fails the test."""
 
+import asyncio
 import re
 import shutil
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -342,3 +345,29 @@ def test_a_report_shows_every_view_from_one_file(scene, page, tmp_path):
     open_view(page, "Bottom-up").get_by_label("Find").fill("alert")
     expect(names(page)).to_have_text([MARKUP])
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+
+@pytest.mark.parametrize("event", ["device-time", "device-idle", "wall-time"])
+def test_every_view_takes_the_events_of_time(scene, viewer, page, event):
+    page.goto(viewer.address)
+    page.get_by_label("Event").select_option(event)
+    for title in VIEWS:
+        expect(open_view(page, title).get_by_role("alert")).to_have_count(0)
+    expect(page.locator(".figure", has_text=f"of {event}")).to_contain_text(re.compile(r"\d m?s"))
+    assert scene.rows("advise", "--event", event) == scene.rows("advise") != []
+    open_view(page, "Bottom-up")
+    hottest = scene.rows("report", "--event", event)[0]["function"]
+    expect(names(page).first).to_contain_text(hottest)
+
+
+def test_the_source_view_says_that_a_mark_has_no_code(viewer, page):
+    page.goto(f"{viewer.address}#view=source&event=device-idle&function=[launch latency]")
+    expect(settled(page)).to_contain_text("[launch latency] is a mark and not code")
+
+
+def test_the_source_view_shows_python(cardprof, page):
+    result = cardprof.record("--", sys.executable, "-m", "tabnanny", Path(asyncio.__file__).parent)
+    with serving(page, cardprof, result.path) as viewer:
+        page.goto(f"{viewer.address}#view=source&function=process_tokens")
+        expect(page.locator("#source [aria-selected=true]")).to_contain_text("in tokens:")
+        expect(page.locator("#assembly")).to_have_count(0)

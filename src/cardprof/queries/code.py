@@ -139,11 +139,12 @@ class SourceAndAssembly(ProfileRequest):
                 f"{self.function} has no code of its own here; if it was inlined, open its caller"
             )
         listing = builds[min(self.build, len(builds)) - 1]
+        instructions = [] if listing.is_python else tables.instructions(listing).rows
         row = {
             "title": sentences.title(listing, len(builds)),
             "builds": list(map(tables.header, builds)),
             "lines": list(map(_for_the_page, tables.source(listing).rows)),
-            "instructions": list(map(_for_the_page, tables.instructions(listing).rows)),
+            "instructions": list(map(_for_the_page, instructions)),
         }
         notes = [sentences.hottest_loop(listing), *sentences.notes(listing), *found.notes]
         return Table([], [row], list(filter(None, notes)), found.failures)

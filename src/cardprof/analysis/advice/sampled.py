@@ -112,10 +112,10 @@ def is_system(function: Function) -> bool:
 def timed_samples(profile: Profile) -> Samples:
     """Returns the samples, or raises NotChecked if they are too few or do not measure CPU time."""
     samples, event = profile.samples, profile.selected.event
+    if samples is not None and not _TIME_EVENT.search(event):
+        raise NotChecked(f"{event} does not measure CPU time; choose another with --event")
     if samples is None or profile.selected.count < FEWEST_SAMPLES:
         raise NotChecked(f"that takes {FEWEST_SAMPLES} samples; record for longer, or raise -F")
-    if not _TIME_EVENT.search(event):
-        raise NotChecked(f"{event} does not measure CPU time; choose another with --event")
     return samples
 
 

@@ -123,6 +123,11 @@ def of_function(
     """
     name = function if isinstance(function, str) else function.name
     with Reader(result, selection, program_source) as reader:
+        if reader.is_mark(name):
+            raise CardprofError(
+                f"{name} is a mark and not code; `cardprof report --callers` with its name shows "
+                "the functions in which it arose"
+            )
         try:
             found = Annotation([] if as_ir else reader.listings(function))
             known: set[str] = set()

@@ -36,6 +36,7 @@ from cardprof.symbols.naming.short_names import is_form_of
 
 _PRECISE = re.compile(r"[:/][ukhGHID]*[pP][ukhGHIDpP]*$")
 _MOST_CHOICES = 12
+_MARKS = (Kind.MARK, Kind.CUT)
 
 Locations = NDArray[np.intp]
 
@@ -119,6 +120,11 @@ class Reader:
 
     def programs(self, card: Card) -> Programs:
         return self._programs.setdefault(id(card), Programs(card))
+
+    def is_mark(self, name: str) -> bool:
+        """Returns whether a frame, such as `[cut stack]`, stands for something other than code."""
+        modules = (module for card in self.cards for module in card.index.modules)
+        return any(module.kind in _MARKS and module.name == name for module in modules)
 
     def function(self, name: str) -> Function:
         """Returns the one function of this name in the selected modules.
@@ -263,6 +269,8 @@ class Reader:
         groups = sorted(self._by_module(function), key=lambda group: -self._weight([group]))
         for card, locations, number in groups:
             module, offsets = card.index.modules[number], card.index.locations["offset"][locations]
+            if module.kind in _MARKS:
+                continue
             code = self.code_of(card, module, int(offsets[0]))
             addresses = code.addresses(offsets)
             symbols = code.symbols(addresses)

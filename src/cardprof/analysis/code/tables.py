@@ -112,7 +112,8 @@ def instructions(listing: Listing, only: Collection[int] | None = None) -> Table
             }
         )
     if not listing.instructions:  # A kernel without machine code must not vanish from the table.
-        blank = dict.fromkeys(("address", "block", "loop")) | _located(listing, _NO_FRAME)
+        blank: Row = dict.fromkeys(("address", "bytes", "target", "block", "loop"))
+        blank |= _located(listing, _NO_FRAME) | {"skid_from": [], "inlined": [], "findings": []}
         texts: list[str | None] = [*listing.intermediate] or [None]
         table_rows = [{**identity, **blank, "instruction": text, **unsampled} for text in texts]
     columns = [_SHARE, _SAMPLES, _ADDRESS, Column("instruction", "Instruction"), _PLACE]

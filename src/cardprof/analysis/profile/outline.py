@@ -31,6 +31,8 @@ def outline(result: Result, selection: Selection) -> Table:
         ),
         "event": selected.event,
         "samples": selected.count,
+        # The rows of an event such as device-time are stretches of time, and not samples.
+        "total_ns": (selected.weight if selected.count else 0) if selected.derived else None,
         "unnamed_share": sum(share for _, share in unnamed(selected).values()),
         "lost_at_least": sum(at_least for _, at_least in losses),
         "is_loss_known": all(exact is not None for exact, _ in losses),

@@ -91,7 +91,8 @@ function panes({ lines, instructions, notes: sentences }, onShown) {
     h(".beside",
       pane("Source", h("span.faint", hasLines && baseName(lines[0]), isMissing && fetchLink),
         hasLines ? left.element : empty(reason ?? "This code has no lines.")),
-      pane("Assembly", h("span.faint", counted(instructions.length, "instruction")), right.element)),
+      instructions.length > 0 // Python has none.
+        && pane("Assembly", h("span.faint", counted(instructions.length, "instruction")), right.element)),
     h(".below", chosen, notes(sentences.filter((text) => hasLines || text !== reason))),
   ];
 }

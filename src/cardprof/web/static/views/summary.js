@@ -18,17 +18,20 @@ function figure(title, value, caption, tone = "") {
 function figures(about, row, kernels) {
   const [first, last] = timeRange() ?? about.range;
   const isWhole = last - first >= about.length_ns;
+  const isSampled = row.total_ns === null;
   const lost = row.lost_at_least;
   const lostTrace = row.lost_trace_records > 0 && counted(row.lost_trace_records, "trace record");
   return h(".figures",
     figure("Elapsed", duration(last - first),
       isWhole ? `on ${printable(about.cards.join(", "))}` : `of ${duration(about.length_ns)}`),
-    figure("Samples", count(row.samples), row.event && `of ${printable(row.event)}`),
+    isSampled
+      ? figure("Samples", count(row.samples), row.event && `of ${printable(row.event)}`)
+      : figure("Time", duration(row.total_ns), `of ${printable(row.event)}`),
     figure("Kernels", count(kernels.row_count), link("launches and transfers", { view: "kernels" })),
     figure("Named", row.samples ? percent(1 - row.unnamed_share) : "–",
       row.unnamed_share
         ? link(`why ${percent(row.unnamed_share)} has no name`, { view: "symbols" })
-        : row.samples > 0 && "every sample",
+        : row.samples > 0 && (isSampled ? "every sample" : "all of it"),
       row.unnamed_share >= 0.01 ? "warns" : ""),
     figure("Lost", row.is_loss_known ? count(lost) : lost ? `≥ ${count(lost)}` : "unknown",
       lostTrace ? `samples, and ${lostTrace}` : "samples, in the whole session",
