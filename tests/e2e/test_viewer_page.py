@@ -371,3 +371,16 @@ def test_the_source_view_shows_python(cardprof, page):
         page.goto(f"{viewer.address}#view=source&function=process_tokens")
         expect(page.locator("#source [aria-selected=true]")).to_contain_text("in tokens:")
         expect(page.locator("#assembly")).to_have_count(0)
+
+
+def test_a_late_write_of_the_address_undoes_no_click(viewer, page):
+    page.goto(viewer.address)
+    settled(page)
+    script = """async () => {
+      const { go, remember } = await import("./state.js");
+      remember({ line: 1 }), remember({ line: 2 });
+      document.getElementById("tab-symbols").click();
+      go({ inline: "1" });
+      return location.hash;
+    }"""
+    assert page.evaluate(script) == "#view=symbols&inline=1"

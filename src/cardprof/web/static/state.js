@@ -4,10 +4,13 @@ const FILTER = "only.";
 const SELECTION = ["time", "event", "inline"];
 
 const WRITE_MS = 150; // Browsers refuse to change the address as often as a held key repeats.
-let [unwritten, writeTimer] = [null, null];
+let [unwritten, replaced, writeTimer] = [null, null, null];
 addEventListener("hashchange", () => (unwritten = null));
 
-export const state = () => new URLSearchParams((unwritten ?? location.hash).slice(1));
+/** A click changes the address some time before "hashchange" tells of it, and must not be undone. */
+const due = () => (location.hash === replaced ? unwritten : null);
+
+export const state = () => new URLSearchParams((due() ?? location.hash).slice(1));
 
 /** The address with these changes. Another view keeps only the selection of this one. */
 export function href(changes) {
@@ -32,13 +35,13 @@ export function go(changes, replaces = false) {
 function write() {
   clearTimeout(writeTimer);
   writeTimer = unwritten && setTimeout(write, WRITE_MS);
-  if (unwritten) history.replaceState(null, "", unwritten);
+  if (due()) history.replaceState(null, "", unwritten);
   unwritten = null;
 }
 
 /** Writes into the address what a view has already shown by itself. */
 export function remember(changes) {
-  unwritten = href(changes);
+  [unwritten, replaced] = [href(changes), location.hash];
   if (!writeTimer) write();
 }
 
