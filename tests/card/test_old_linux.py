@@ -18,7 +18,7 @@ COMPUTES_AND_EXECUTES = """
 import os, sys, time
 def busy():
     start = time.thread_time()
-    while time.thread_time() - start < 0.3: sum(range(1000))
+    while time.thread_time() - start < 0.3: sum(range(10000))
 time.sleep(0.5)
 busy()
 os.execv(sys.argv[1], sys.argv[1:])
@@ -55,5 +55,6 @@ def test_default_stacks_are_whole_and_named(recording):
 
 def test_python_has_its_frames_until_it_executes_another_program(recording):
     found = stacks(recording)
-    assert under(found, "_start", "<module>", "busy") > 0.85 * 0.3 * 997
+    # An emulated CPU that waits for a real one misses some ticks.
+    assert under(found, "_start", "<module>", "busy") > 0.7 * 0.3 * 997
     assert under(found, "<module>", "work") == under(found, UNKNOWN_FRAMES, "work") == 0

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.slow
 # Nearly all of its time is spent in the standard library or in the interpreter.
 PROGRAM = """\
 import difflib, json, time
-def parse():
+def round_trip():
     end = time.thread_time() + 0.6
     while time.thread_time() < end: json.loads(json.dumps(list(range(20000))))
 def compare():
     end = time.thread_time() + 0.2
     while time.thread_time() < end: list(difflib.ndiff("abcdef" * 9, "abdcfe" * 9))
-parse()
+round_trip()
 compare()
 """
 
@@ -38,7 +38,7 @@ def test_time_in_libraries_goes_to_the_line_that_called_them(result, script):
     for event in ((), ("--event", "wall-time")):
         rows = result.rows("report", "--group-by", "user_line", *event)
         places = [(row["user_function"], row["user_file"], row["user_line"]) for row in rows]
-        assert places[:2] == [("parse", str(script), 4), ("compare", str(script), 7)]
+        assert places[:2] == [("round_trip", str(script), 4), ("compare", str(script), 7)]
         assert sum(row["share"] for row in rows) == pytest.approx(1)
     first, second, *_ = result.rows("report", "--group-by", "user_line")
     assert first["period"] / (first["period"] + second["period"]) == pytest.approx(0.75, abs=0.04)
@@ -53,7 +53,9 @@ def test_time_in_the_interpreter_is_the_python_functions_own(result):
 
 def test_choosing_a_function_by_its_module_keeps_the_time_of_its_callees(result):
     def by_line(*options):
-        return {row["line"]: row["samples"] for row in result.rows("annotate", "parse", *options)}
+        return {
+            row["line"]: row["samples"] for row in result.rows("annotate", "round_trip", *options)
+        }
 
     chosen = by_line("--module", "work.py")
     assert chosen[4] > 500 and chosen == by_line()

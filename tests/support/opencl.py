@@ -52,4 +52,6 @@ def assert_kernels_named(result, *names):
 def assert_agrees_with_event_times(result):
     shares = assert_kernels_named(result, "heavy", "light")
     reported = float(re.search(r"heavy: .* ([\d.]+)%", result.process.stdout)[1]) / 100
-    assert abs(shares["heavy"] - reported) <= 0.03
+    assert abs(shares["heavy"] - 0.75) <= 0.03, shares
+    # Event times include waits for a core, and stray from 75% five times as far as samples do.
+    assert abs(shares["heavy"] - reported) <= 0.06, (shares, reported)
