@@ -165,6 +165,18 @@ def test_a_finding_has_its_line_and_shows_beside_its_instructions(
     assert any(finding["advice"] in note for note in table["notes"])
 
 
+def test_elapsed_time_gets_no_findings_about_samples(cardprof, compile_c):
+    source = (
+        "float a[4096];\n"
+        "int main(void) { for (int n = 0; n < 200000; n++)\n"
+        "  for (int i = 0; i < 4096; i++) a[i] = a[i] * 1.0001f + 1; }\n"
+    )
+    result = cardprof.record("--waits", "--", compile_c(source))
+    assert any(row["findings"] for row in result.rows("annotate", "main"))
+    rows = result.rows("annotate", "main", "--event", "wall-time")
+    assert rows and not any(row["findings"] for row in rows)
+
+
 def test_evidence_has_the_programs_own_numbers(cases):
     needs_cores("too-few-work-groups")
     (groups,) = cases.findings("one-group")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from cardprof.analysis.advice import rules
 from cardprof.analysis.advice.finding import Finding, NotChecked, TooLarge
 from cardprof.analysis.advice.profile import Profile, profiles
-from cardprof.analysis.select.selection import Selected, Selection, select
+from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.results.result import Result
 
@@ -40,7 +40,10 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
     A quick look reads no lines, and leaves out what would take long in a large result. Its notes
     name only the rules that it left out for that reason, or that failed.
     """
-    selection, selected = _select_sampled(result, selection)
+    selected = select(result, selection)
+    if selected.derived:  # Such as device-time, which the rules that need it read themselves.
+        selection = replace(selection, event=None)
+        selected = select(result, selection)
     found: list[Finding] = []
     unchecked: dict[str, list[str]] = defaultdict(list)
     crashed: list[str] = []
@@ -72,7 +75,7 @@ def mark(result: Result, selection: Selection, listings: list["Listing"]) -> lis
     Returns the failures, as a table has them, of any rules that crashed.
     """
     builds = {listing.build: listing for listing in listings}
-    selection, selected = _select_sampled(result, selection)
+    selected = select(result, selection)
     crashed = []
     for profile in profiles(result, selection, selected, is_quick=True):
         profile.listings = [
@@ -95,13 +98,6 @@ def mark(result: Result, selection: Selection, listings: list["Listing"]) -> lis
                         label = f"{name}: {percent(finding.share)} of all samples"
                         listing.findings.setdefault(address, []).append(label)
     return _failures(crashed)
-
-
-def _select_sampled(result: Result, selection: Selection) -> tuple[Selection, Selected]:
-    """Selects the default event in place of one like device-time, which rules read themselves."""
-    if (selected := select(result, selection)).derived and selection.event:
-        return _select_sampled(result, replace(selection, event=None))
-    return selection, selected
 
 
 def _cause(name: str, error: Exception) -> str:
