@@ -1,6 +1,7 @@
 """Real JIT runtimes are switched on automatically, and leave nothing behind."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -150,3 +151,22 @@ def test_why_names_the_switch_of_a_runtime_that_was_not_switched_on(record):
     result = record(needs.tool("node"), "-e", script, flags=["--no-inject"])
     (row,) = result.rows("why", "--module", "[Dynamic]")
     assert "NODE_OPTIONS=--perf-prof" in row["fix"]
+
+
+# Most of its time is in V8's built-in functions.
+IN_BUILTINS = """
+console.log("ready");
+const numbers = Array.from({ length: 1e4 }, (_, n) => (n * 7919) % 10007);
+while (process.cpuUsage().user < 3e6) [...numbers].sort((a, b) => a - b);
+"""
+
+
+@pytest.mark.parametrize("attaches", [False, True])
+def test_nodes_second_copy_of_its_builtins_has_names(cardprof, spawn, attaches):
+    command = [needs.tool("node"), "--use-largepages=silent", "-e", IN_BUILTINS]
+    if attaches:
+        (node := spawn(command, stdout=subprocess.PIPE)).stdout.readline()
+    result = cardprof.record(*(("--pid", node.pid) if attaches else ("--", *command)))
+    shares = result.by()
+    # Compiled code calls these in the copy, and not in the first place.
+    assert sum(shares[name] for name in shares if name.startswith("Builtins_Call")) > 0.05

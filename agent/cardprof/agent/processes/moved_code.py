@@ -1,7 +1,10 @@
-"""Recognises a file's code after the program has copied it into other memory at the same address.
+"""Recognises a file's code after the program has copied it into other memory.
 
 Databases and node do that to get large pages. Linux then reports memory without a file, so the
 agent compares that memory with the file. A page that differs in any byte is not the file's.
+
+The copy is usually at the same address. But V8 wants its built-in functions near its compiled code
+too, and copies them there once it can no longer map them from the file.
 """
 
 import itertools
@@ -20,19 +23,26 @@ from cardprof.proto.raw_pb2 import Mapping
 _PAGE = mmap.PAGESIZE
 _BLOCK_BYTES = 1 << 20
 _MOST_RUNS = 256
+_LEAST_FAR_COPY_BYTES = 1 << 20  # A JIT's own pieces of memory are mostly smaller.
 # A JIT may get the addresses of an unloaded library, and then map them thousands of times.
 _MOST_FAILURES = 8
 # Linux reports the new memory before the program has filled it.
 _WAITS_FOR_COPY_S = (0.002, 0.01, 0.04, 0.15)
 
 
-def covered(process: Process, memory: Mapping) -> Mapped | None:
-    """Returns the latest mapping of a file's code that this new memory overlaps."""
+def origin_of(process: Process, memory: Mapping) -> Mapped | None:
+    """Returns the mapping of a file whose code this new memory may hold.
+
+    That is the latest one that it overlaps, or else the one whose code the process has moved.
+    """
     if process.failed_comparisons >= _MOST_FAILURES:
         return None
     start, end = memory.start, memory.start + memory.size
     files = (f for f in reversed(process.code_files) if f.start < end and start < f.start + f.size)
-    return next(map(Mapped, files), None)
+    if covered := next(map(Mapped, files), None):
+        process.moved_from = process.moved_from or covered
+        return covered
+    return process.moved_from if memory.size >= _LEAST_FAR_COPY_BYTES else None
 
 
 def beside_files(process: Process, time_ns: int) -> Iterator[tuple[Mapping, Mapped]]:
@@ -45,7 +55,12 @@ def beside_files(process: Process, time_ns: int) -> Iterator[tuple[Mapping, Mapp
         if is_code and memory.mapping.kind == Mapping.MEMORY:
             before, after = reversed(mappings[max(n - 3, 0) : n]), mappings[n + 1 : n + 4]
             nearest = (next((m for m, _ in side if _is_file(m)), None) for side in (before, after))
-            for origin in {file.inode: file for file in nearest if file}.values():
+            origins = {file.inode: file for file in nearest if file}
+            if moved := origin_of(process, memory.mapping):
+                origins.setdefault(moved.inode, moved)
+            for origin in origins.values():
+                if _touch(origin.mapping, memory.mapping):
+                    process.moved_from = process.moved_from or origin
                 yield memory.mapping, origin
 
 
@@ -56,7 +71,8 @@ def copies(process: Process, memory: Mapping, origin: Mapping, file: int) -> lis
         suppress(OSError, OverflowError, DamagedFile),
         open(f"/proc/{process.living_thread()}/mem", "rb", buffering=0) as opened,
     ):
-        for addresses, bias in _places_of_code(memory, origin, file):
+        places = _places_of_code(memory, origin, file) or _far_copy(memory, opened.fileno(), file)
+        for addresses, bias in places:
             for run in _equal_runs(opened.fileno(), file, addresses, bias)[:_MOST_RUNS]:
                 copy = Mapping(kind=origin.kind, path=origin.path, identity=origin.identity)
                 copy.time_ns, copy.pid = memory.time_ns, memory.pid
@@ -65,6 +81,10 @@ def copies(process: Process, memory: Mapping, origin: Mapping, file: int) -> lis
     if not found:
         process.failed_comparisons += 1
     return found
+
+
+def _touch(one: Mapping, other: Mapping) -> bool:
+    return one.start + one.size == other.start or other.start + other.size == one.start
 
 
 def _is_file(mapped: Mapped) -> bool:
@@ -86,6 +106,19 @@ def _places_of_code(memory: Mapping, origin: Mapping, file: int) -> set[tuple[ra
             if start < end:
                 places.add((range(start, end), load_address + code.address - code.offset))
     return places
+
+
+def _far_copy(memory: Mapping, held: int, file: int) -> set[tuple[range, int]]:
+    """Does as `_places_of_code` for large memory that starts with a page of the file's code."""
+    if memory.size < _LEAST_FAR_COPY_BYTES or not any(page := os.pread(held, _PAGE, memory.start)):
+        return set()
+    for code in (s for s in ElfHeaders.of(file).segments() if s.type == PT_LOAD and s.executable):
+        end = code.offset + code.file_size
+        for offset in range(code.offset & -_PAGE, end, _PAGE):
+            if os.pread(file, _PAGE, offset) == page:
+                size = min(memory.size, end - offset)
+                return {(range(memory.start, memory.start + size), memory.start - offset)}
+    return set()
 
 
 def _equal_runs(memory: int, file: int, addresses: range, bias: int) -> list[range]:

@@ -35,6 +35,7 @@ class Process:
         self.born_ns = born_ns
         self.code_files: list[Mapping] = []
         self.announces = False  # Whether any of its streams has given data.
+        self.moved_from: Mapped | None = None  # The first code that other memory replaced.
         self.failed_comparisons = 0  # Of memory with the file that used to be in its place.
         self._assumed_user = assumed_user
         self._folders: dict[bytes, int] = {}
@@ -60,6 +61,7 @@ class Process:
         """Forgets what was known of the program that it has just replaced."""
         self.code_files = []
         self.announces = False
+        self.moved_from = None
         self.failed_comparisons = 0
         if self.alive():
             self.__dict__.pop("_status", None)

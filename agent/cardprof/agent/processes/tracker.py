@@ -147,7 +147,7 @@ class Tracker:
         self._files.record(process, mapped)
         if mapping.kind == Mapping.FILE:
             process.code_files.append(mapping)
-        elif mapping.kind == Mapping.MEMORY and (origin := moved_code.covered(process, mapping)):
+        elif mapping.kind == Mapping.MEMORY and (origin := moved_code.origin_of(process, mapping)):
             self._files.record_if_moved(process, mapping, origin)
         for listener in self.listeners:
             listener.on_mapping(process, mapped)
