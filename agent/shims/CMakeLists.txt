@@ -15,7 +15,8 @@ check_c_compiler_flag(${clear_by_stores} CAN_CLEAR_BY_STORES)
 
 # A library that is loaded into the profiled program, and writes a trace log.
 function(add_shim name)
-  add_library(${name} SHARED ../log/shared_file.c ../log/trace_log.c ../log/trace_names.c ${ARGN})
+  add_library(${name} SHARED ../log/shared_file.c ../log/control.c ../log/trace_log.c
+    ../log/trace_names.c ${ARGN})
   # A log says which API wrote it, by the name of its shim's folder.
   get_filename_component(api ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   target_compile_definitions(${name} PRIVATE TRACE_API="${api}")

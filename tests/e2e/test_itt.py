@@ -148,7 +148,7 @@ def test_nothing_is_kept_while_paused(cardprof, scene):
     result = scene("pauses", "--start-paused")
     assert [row["name"] for row in track(result, "tasks")] == ["during"]
     assert "unwanted" not in (shares := result.by("function")) and shares["wanted"] > 0.5
-    assert "during pauses is left out" in result.notes("report")
+    assert "Only the time outside pauses counts" in result.notes("report")
     assert [row["name"] for row in track(scene("pauses"), "tasks")] == ["before", "during"]
     never = cardprof.record("--start-paused", "--", "true")
     assert "nothing called __itt_resume" in never.process.stderr

@@ -40,9 +40,10 @@ int main(int argc, char **argv) {
 WRITES_TO_CLOSED_OUTPUT = r"""
 #include <unistd.h>
 #include "log/shared_file.h"
+static void fill_in(void *memory) {}
 int main(void) {
     close(1);
-    if (!shared_file_create("log", 4096, "head", 4)) return 2;
+    if (!shared_file_create(&(struct shared_file){0}, "log", 4096, fill_in)) return 2;
     return write(1, "text", 4) >= 0;
 }
 """

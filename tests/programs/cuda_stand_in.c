@@ -11,13 +11,14 @@
 
 #include "cuda/cupti_abi.h"
 
-enum call { LAUNCH = 1, COPY, FILL, GRAPH, WAIT, ALLOCATE, CALL_COUNT };
+enum call { LAUNCH = 1, COPY, FILL, GRAPH, WAIT, ALLOCATE, START, STOP, CALL_COUNT };
 void call(enum call id);
 
 #ifdef LIBRARY
 static const char *const names[] = {NULL, "cudaLaunchKernel_v7000", "cudaMemcpyAsync_v3020",
                                     "cudaMemsetAsync_v3020", "cudaGraphLaunch_v10000",
-                                    "cudaDeviceSynchronize_v3020", "cudaMalloc_v3020"};
+                                    "cudaDeviceSynchronize_v3020", "cudaMalloc_v3020",
+                                    "cudaProfilerStart_v4000", "cudaProfilerStop_v4000"};
 union record {
     struct nv_kernel kernel;
     struct nv_transfer transfer;
@@ -30,19 +31,26 @@ static nv_take_buffer *take;
 static uint64_t (*now_ns)(void);
 static uint8_t *buffer;
 static size_t size, used;
-static int delay_us;
+static int delay_us, is_watched[CALL_COUNT], is_tracing;
 
 #ifndef VERSION
 #define VERSION 130001
 #endif
 
 int cuptiGetVersion(uint32_t *version) { return *version = VERSION, 0; }
-int cuptiSubscribe(void **, nv_callback *given, void *) {
+int cuptiSubscribe(void **handle, nv_callback *given, void *) {
+    *handle = &callback;
     return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
 }
 int cuptiSubscribe_v2(void **, nv_callback *given, void *, void *) {
     return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
 }
+int cuptiUnsubscribe(void *) { return memset(is_watched, 0, sizeof is_watched), callback = NULL, 0; }
+int cuptiEnableCallback(uint32_t is_on, void *, uint32_t domain, uint32_t id) {
+    return domain == NV_RUNTIME_API && id < CALL_COUNT ? is_watched[id] = is_on, 0 : 0;
+}
+int cuptiActivityEnable(uint32_t) { return is_tracing = 1, 0; }
+int cuptiActivityDisable(uint32_t) { return is_tracing = 0; }
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now_ns = clock, 0; }
 int cuptiActivityRegisterCallbacks(nv_give_buffer *g, nv_take_buffer *t) {
     return give = g, take = t, 0;
@@ -64,7 +72,7 @@ int cuptiActivityFlushAll(uint32_t) {
 }
 #define IDLE(name) \
     int cupti##name() { return 0; }
-IDLE(EnableCallback) IDLE(GetDeviceId) IDLE(ActivitySetAttribute) IDLE(ActivityEnable)
+IDLE(GetDeviceId) IDLE(ActivitySetAttribute)
 IDLE(ActivityGetNumDroppedRecords) IDLE(ProfilerInitialize) IDLE(PmSamplingGetCounterAvailability)
 IDLE(GetCubinCrc) IDLE(PCSamplingEnable) IDLE(PCSamplingDisable) IDLE(PCSamplingGetNumStallReasons)
 IDLE(PCSamplingGetStallReasons) IDLE(PCSamplingSetConfigurationAttribute) IDLE(PCSamplingGetData)
@@ -85,13 +93,16 @@ void call(enum call id) {
     static uint32_t last;
     uint32_t number = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED);
     struct nv_call data = {NV_API_ENTER, names[id], .status = &(int32_t){0}, .correlation = number};
-    callback(NULL, NV_RUNTIME_API, id, &data);
+    nv_callback *client = is_watched[id] ? callback : NULL;
+    if (client) client(NULL, NV_RUNTIME_API, id, &data);
     pthread_mutex_lock(&lock);
-    for (int i = 0; i < (id == GRAPH ? 3 : id < WAIT); i++) add(id, number);
+    for (int i = 0; is_tracing && i < (id == GRAPH ? 3 : id < WAIT); i++) add(id, number);
     pthread_mutex_unlock(&lock);
     data.site = !NV_API_ENTER;
-    callback(NULL, NV_RUNTIME_API, id, &data);
+    if (client) client(NULL, NV_RUNTIME_API, id, &data);
 }
+
+int has_client(void) { return callback || is_tracing; }
 
 void slow_down(int microseconds) { delay_us = microseconds; }
 
@@ -103,15 +114,28 @@ void freeze(void) {
 }
 #else
 void freeze(void), slow_down(int);
+int has_client(void);
 
 static void work(void) { call(LAUNCH), call(COPY), call(FILL), call(GRAPH); }
 static void killed_from_outside(void) { syscall(SYS_kill, getpid(), SIGKILL); }
+
+// Makes a call for each letter of its input, and answers each line with whether CUPTI is in use.
+static int serve(void) {
+    for (char letter; read(STDIN_FILENO, &letter, 1) == 1;) {
+        if (letter == '\n' && write(STDOUT_FILENO, has_client() ? "used\n" : "free\n", 5) < 0) return 1;
+        if (letter == 'w') work(), call(WAIT);
+        if (letter == 's') usleep(400000);
+        if (letter == '[' || letter == ']') call(letter == '[' ? START : STOP);
+    }
+    return 0;
+}
 
 int main(int, char **argv) {
     void *shim = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_LAZY);
     ((int (*)(void))dlsym(shim, "InitializeInjection"))();
 #define IS(way) !strcmp(argv[1], way)
     if (IS("stuck")) freeze();
+    if (IS("serve")) return serve();
     work();
     if (!vfork()) _exit(0);  // A child that shares this memory must not end the collecting.
     wait(NULL);

@@ -108,6 +108,13 @@ class Recording:
             sums[row[key]] += row[measure]
         return sums
 
+    def samples_under(self):
+        """By function: the samples that have it anywhere in their stacks."""
+        count = self.by(measure="samples").total()
+        return Counter(
+            {name: count * share for name, share in self.by(measure="total_share").items()}
+        )
+
     def user_share(self):
         """The program's own part. A busy disk's interrupts can take a seventh of its samples."""
         return 1 - self.by("category")["Linux"]

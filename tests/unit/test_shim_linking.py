@@ -10,7 +10,7 @@ from cardprof.common.native import native_path
 from support import needs
 
 ENTRY_POINTS = {
-    "collector": "Initialize|NotifyEvent|__itt_api_init",
+    "collector": "Initialize|NotifyEvent|__itt_api_init|cardprof_(begin|end)_range",
     "cuda": "InitializeInjection(Nvtx2|NvtxExtension)?",
     "java": "Agent_On(Load|Attach)",
     "jvmti": "cardprof_start_jvmti",

@@ -9,6 +9,7 @@ from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Header
 
 _TARGETS = {"launch": Header.LAUNCH, "pid": Header.PID, "all": Header.ALL}
+_TARGETS |= dict.fromkeys(("cgroup", "container"), Header.CGROUP)
 
 
 def new_header(plan: Plan) -> Header:

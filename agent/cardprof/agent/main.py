@@ -21,11 +21,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 import cardprof
-from cardprof.agent.launch.injection import server_variables
+from cardprof.agent.launch import preparation
 from cardprof.agent.launch.limits import raise_limits
 from cardprof.agent.service import AgentService
 from cardprof.agent.settings import SYSTEM_FILE, Settings
 from cardprof.common import link, logs, serving
+from cardprof.common.environment import original_environment
 from cardprof.common.errors import CardprofError
 from cardprof.common.launching.caller import set_caller_aside
 from cardprof.common.text import printable
@@ -61,7 +62,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--print-env",
         action="store_true",
-        help="print the variables with which a server should start, for its code to be named",
+        help="print the variables that prepare a server, so that `record --pid` can trace it",
     )
     parser.add_argument(
         "--verbose", action="store_true", help="log what the agent and its helpers do"
@@ -145,13 +146,19 @@ def _refusal(context: grpc.ServicerContext) -> str:
     return "" if is_daemon else "only the host's daemon may use this agent"
 
 
+def _print_variables() -> None:
+    def warn(note: str) -> None:
+        print(f"cardprof-agent: {note}", file=sys.stderr)
+
+    for name, value in preparation.variables(original_environment(), warn).items():
+        sys.stdout.buffer.write(name + os.fsencode(f"={shlex.quote(os.fsdecode(value))}\n"))
+
+
 def main() -> None:
     set_caller_aside()
     arguments = _arguments()
     if arguments.print_env:
-        print(
-            "\n".join(f"{name}={shlex.quote(value)}" for name, value in server_variables().items())
-        )
+        _print_variables()
         return
     if arguments.verbose:
         logs.be_verbose()

@@ -111,9 +111,10 @@ class AgentService(AgentServicer):
             raise CardprofError("this card's agent is shutting down; try again once it is back")
         if not _SESSION_ID.fullmatch(request.session):
             raise CardprofError("a session id is 1 to 64 of a-z, 0-9 and '-'")
-        if request.plan.HasField("pid") and not self.settings.allow_attach:
+        target = request.plan.WhichOneof("target")
+        if target in ("pid", "cgroup", "container") and not self.settings.allow_attach:
             raise CardprofError(
-                "this card does not allow --pid; set allow_attach in its agent.yaml"
+                f"this card does not allow --{target}; set allow_attach in its agent.yaml"
             )
         if request.plan.HasField("all") and not self.settings.allow_all:
             raise CardprofError("this card does not allow --all; set allow_all in its agent.yaml")

@@ -12,9 +12,8 @@ from cardprof.agent.launch.launched_program import LaunchedProgram, program_envi
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.sent_files import SentFiles, WorkingDirectory
 from cardprof.agent.perf.events import Events
-from cardprof.agent.processes import attach
 from cardprof.agent.processes.files import FileKeeper
-from cardprof.agent.processes.process import Process
+from cardprof.agent.processes.running import RunningTarget
 from cardprof.agent.processes.tracker import ProcessListener, Tracker
 from cardprof.agent.processes.users import NOBODY, User
 from cardprof.agent.sources.registry import SOURCES
@@ -22,15 +21,14 @@ from cardprof.agent.sources.runner import SourceRunner
 from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
+from cardprof.agent.switch import Switch
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.text import text
 from cardprof.proto.agent_pb2 import Plan
-from cardprof.proto.raw_pb2 import End, Header, Record
+from cardprof.proto.raw_pb2 import End, EventIds, Header, Record
 
 log = logging.getLogger(__name__)
-
-_ALIVE_CHECK_INTERVAL_S = 0.05
 
 
 class Session:
@@ -52,7 +50,7 @@ class Session:
         self._end = End()
         self._stopping = threading.Event()
         self._program: LaunchedProgram | None = None
-        self._attached: Process | None = None  # The process of --pid.
+        self._running: RunningTarget | None = None
         self._stops: set[tuple[int, str]] = set()
         self._stops_lock = threading.Lock()
         # The program is killed when the thread that launched it ends, so one thread does it all.
@@ -109,13 +107,17 @@ class Session:
             user = self._surroundings.user or User.current()
         after_program = cleanup.enter_context(ExitStack())
         directory = self._make_directory(user, after_program) if plan.launch.files else None
-        events = cleanup.enter_context(closing(Events(plan, journal.note, self._may_sample_cpus)))
+        switch = Switch(plan, journal)
+        events = Events(plan, journal.note, self._may_sample_cpus, switch.is_on)
+        cleanup.callback(events.close)
+        switch.listeners.append(events.switch)
         tracker = Tracker(events.side_band_rings, journal, self.files, user)
         context = SessionContext(
             plan=plan,
             journal=journal,
             spool=self._spool,
             events=events,
+            switch=switch,
             files=self.files,
             injection=Injection(journal.note, plan.jit_lines, user),
             surroundings=self._surroundings,
@@ -134,24 +136,27 @@ class Session:
 
         header = new_header(plan)
         journal.add_clocks()
+        _inject(context, sources, header)
         if plan.HasField("launch"):
-            _inject(context, sources, header)
             self._program = LaunchedProgram(context, tracker, cleanup)
             events.attach(self._program.pid, on_exec=True)
-        elif plan.HasField("pid"):
-            self._attached = Process(plan.pid, NOBODY, 0)
-            attach.to_process(self._attached, events, tracker, header.start_ns)
         else:
-            attach.to_card(events, tracker, header.start_ns)
+            self._running = RunningTarget(plan, events, tracker, self._surroundings, journal.note)
+            self._running.attach(header.start_ns)
         self._write_header(header, sources)
+        events.on_new_ids = lambda place, ids: journal.add(
+            Record(event_ids=EventIds(event=place, ids=ids))
+        )
 
         runner = SourceRunner(sources, context, tracker, self._cut_short, self._on_full_spool)
         pid = self._program.pid if self._program else plan.pid
         with runner.running(pid or None, lambda: self._end.time_ns or sample_clock.now_ns()):
             if self._program:
                 self._program.release()
+            while self._running and not (switch.is_ready.wait(0.05) or self._stopping.is_set()):
+                pass
             self.started.set_result(None)
-            self._wait_for_end()
+            self._wait_for_end(runner)
             # Forks must still be reported, since a child may be half way to a daemon.
             if self._program:
                 with runner.tracker_lock:
@@ -186,15 +191,16 @@ class Session:
             self._journal.label(key, value)
         self._journal.flush()
 
-    def _wait_for_end(self) -> None:
-        timer = threading.Timer(self._plan.duration_s, self._stop_unless_stopping, ["--duration"])
+    def _wait_for_end(self, runner: SourceRunner) -> None:
+        limit_s = self._plan.delay_s + self._plan.duration_s
+        timer = threading.Timer(limit_s, self._stop_unless_stopping, ["--duration"])
         if self._plan.duration_s > 0:
             timer.start()
         if self._program:
             self._program.ending.wait()
-        else:
-            while not self._stopping.wait(_ALIVE_CHECK_INTERVAL_S):
-                if self._attached and not self._attached.alive():
+        while self._running and not self._stopping.wait(self._running.interval_s):
+            with runner.tracker_lock:
+                if not self._running.keep_up():
                     break
         timer.cancel()
 
@@ -217,10 +223,15 @@ class Session:
 
 
 def _inject(context: SessionContext, sources: list[Source], header: Header) -> None:
-    """Adds cardprof's variables to the program's environment, and lists them in the header."""
+    """Adds cardprof's variables to the program's environment, and lists them in the header.
+
+    Without a program, they are kept for the shims of prepared processes.
+    """
     plan, injection = context.plan, context.injection
-    if not plan.no_inject:
-        for_sources = dict(pair for source in sources for pair in source.variables().items())
+    for_sources = dict(pair for source in sources for pair in source.variables().items())
+    if not plan.HasField("launch"):
+        injection.takes_prepared, injection.settings = True, for_sources
+    elif not plan.no_inject:
         directory = context.surroundings.directory
         injection.add_variables(
             context.environment, list(plan.launch.command), directory, for_sources

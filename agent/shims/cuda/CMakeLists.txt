@@ -1,9 +1,10 @@
 # Each file calls only files on later lines.
 add_shim(cardprof_cuda
   injection.c nvtx.c
+  attachment.c
   calls.c exits.c other_clients.c nvtx_payloads.c
   collector.c torch.c
-  ../redirect/redirect.c
+  ../redirect/redirect.c ../log/capture.c
   commands.c samples.c
   library.c)
 add_stacks(cardprof_cuda)

@@ -2,10 +2,12 @@
 #include "calls.h"
 
 #include <fnmatch.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "collector.h"
 #include "library.h"
+#include "log/capture.h"
 #include "stack/stack.h"
 #include "torch.h"
 
@@ -27,6 +29,8 @@ enum role {
     FREE,
     BEGIN_CAPTURE,
     END_CAPTURE,
+    START_PROFILER,
+    STOP_PROFILER,
     ROLE_COUNT,
 };
 
@@ -75,6 +79,8 @@ static const struct {
     {"cuMemFree*", FREE},
     {"cu*StreamBeginCapture*", BEGIN_CAPTURE},
     {"cu*StreamEndCapture*", END_CAPTURE},
+    {"cu*ProfilerStart*", START_PROFILER},
+    {"cu*ProfilerStop*", STOP_PROFILER},
 };
 
 static struct known {
@@ -84,8 +90,12 @@ static struct known {
 
 static __thread struct {
     uint32_t depth;  // The runtime's own calls of the driver are part of the program's call.
+    uint32_t switches;
     uint64_t start_ns;
 } this_thread;
+
+static uint32_t switches;  // A call that is under way at one may have an entry, but no exit.
+static uint32_t profiler_range;  // What capture_begin returned, or 0.
 
 static int captures;  // While there is one, a launch may only be adding to a graph.
 
@@ -95,15 +105,39 @@ static enum role role_of(const char *name) {
     return PLAIN;
 }
 
-void calls_start(void *subscriber) {
+static int is_of_profiler(enum role role) { return role == START_PROFILER || role == STOP_PROFILER; }
+
+void calls_attach(void *subscriber) {
+    profiler_range = 0;
     for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++) {
         for (uint32_t id = 1; id < MOST_CALLS; id++) {
             const char *name = NULL;
-            if (cupti.GetCallbackName(domain, id, &name) || !name) continue;
-            if ((known[domain - NV_DRIVER_API][id].role = role_of(name)) != IGNORED)
-                cupti.EnableCallback(1, subscriber, domain, id);
+            struct known *entry = &known[domain - NV_DRIVER_API][id];
+            entry->role = cupti.GetCallbackName(domain, id, &name) || !name ? IGNORED : role_of(name);
+            if (is_of_profiler(entry->role)) cupti.EnableCallback(1, subscriber, domain, id);
         }
     }
+}
+
+void calls_switch(void *subscriber, int is_on) {
+    if (is_on) __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED), captures = 0;
+    for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++)
+        for (uint32_t id = 1; id < MOST_CALLS; id++) {
+            enum role role = known[domain - NV_DRIVER_API][id].role;
+            if (role != IGNORED && !is_of_profiler(role))
+                cupti.EnableCallback(is_on, subscriber, domain, id);
+        }
+}
+
+// These calls do not nest, and the runtime's may make the driver's.
+static void note_profiler(enum role role) {
+    const char *name = capture_name();
+    if (!name || strcasecmp(name, "cuda")) return;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (role == START_PROFILER && !profiler_range) profiler_range = capture_begin();
+    if (role == STOP_PROFILER && profiler_range) capture_end(profiler_range), profiler_range = 0;
+    pthread_mutex_unlock(&lock);
 }
 
 // Returns the call's name as the programmer wrote it, without a suffix for its version or stream.
@@ -129,6 +163,12 @@ static int needs_stack(enum role role) {
 
 void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (id >= MOST_CALLS) return;
+    struct known *entry = &known[domain - NV_DRIVER_API][id];
+    if (is_of_profiler(entry->role)) {
+        if ((call->site == NV_API_ENTER) == (entry->role == STOP_PROFILER)) note_profiler(entry->role);
+        return;
+    }
+    if (this_thread.switches != switches) this_thread.switches = switches, this_thread.depth = 0;
     if (call->site == NV_API_ENTER) {
         if (!this_thread.depth++) this_thread.start_ns = monotonic_ns();
         return;
@@ -136,7 +176,6 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     // The call that loaded the shim has an exit, but had no entry.
     if (!this_thread.depth || --this_thread.depth) return;
     uint64_t end_ns = monotonic_ns();
-    struct known *entry = &known[domain - NV_DRIVER_API][id];
     // Two or three calls return a text or a struct instead of a status.
     int has_status = call->status && !strstr(call->name, "GetError") &&
                      !strstr(call->name, "CreateChannelDesc");
@@ -144,7 +183,7 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     int is_after_wait = has_waited(entry->role, status);
     if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
     if (entry->role == BEGIN_CAPTURE && !status) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
-    if (entry->role == END_CAPTURE) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
+    if (entry->role == END_CAPTURE && captures > 0) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
     int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
     uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
     struct trace_event event = {
@@ -158,7 +197,7 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     };
     // Taken after the call, the stack does not delay the GPU.
     if (needs_stack(entry->role)) stack_attach(&event, stack_of_call(event.name));
-    trace_event(event);
+    if (trace_is_on()) trace_event(event);
     torch_note_thread();
     if (entry->role == ALLOCATE) torch_watch();  // PyTorch allocates before its first backward().
     // During a capture, another stream's commands still run.

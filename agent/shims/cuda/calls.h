@@ -2,6 +2,9 @@
 #pragma once
 #include "cupti_abi.h"
 
-void calls_start(void *subscriber);
+// Watches the calls that begin and end a capture range, until the subscription ends.
+void calls_attach(void *subscriber);
+// Starts or stops to watch all the others.
+void calls_switch(void *subscriber, int is_on);
 // Takes the entry into a call, or the exit from it.
 void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call);

@@ -15,6 +15,8 @@
 #include "samples.h"
 
 #define INTERVAL_NS 100000000
+#define WATCHING_INTERVAL_NS 10000000  // A thread may be waiting for tracing to be switched on.
+#define LONGEST_SETTLING_NS 2000000000
 // Collecting takes about 20 us, twice as long as a launch and a wait together. So the program's
 // threads spend only one part in COST_RATIO of the time on it after waits, and as much before
 // messages. They may save up their part for a while, so that a few in a row are covered.
@@ -36,7 +38,10 @@ enum request { AFTER_WAIT, BEFORE_MESSAGE, BEFORE_POSSIBLE_EXIT, BEFORE_EXIT, RE
 
 static pid_t owner;  // A forked child has neither CUDA nor the collecting thread.
 static pthread_mutex_t collecting = PTHREAD_MUTEX_INITIALIZER;
-static int has_uncollected, has_finished;
+static pthread_mutex_t following = PTHREAD_MUTEX_INITIALIZER;
+static int is_ending;  // CUPTI must not be started or stopped while the driver is torn down.
+static int is_attached, has_uncollected, has_finished;
+static void (*follow)(void);
 static uint64_t waited_ns;  // Of a wait that no command and no collection has followed, or 0.
 static uint32_t requests;   // A bit for each.
 static uint64_t served_ns[REQUEST_COUNT];  // Requests made before these times have been served.
@@ -62,7 +67,7 @@ static void spend(uint64_t *affordable_ns, uint64_t saving_ns, uint64_t began_ns
 
 // The caller holds the lock.
 static void flush(int is_forced) {
-    if (has_finished) return;
+    if (has_finished || !is_attached) return;
     uint64_t began_ns = monotonic_ns(), answered_ns = LOAD(waited_ns);
     if (!EXCHANGE(has_uncollected, 0))
         commands_flush(is_forced);
@@ -79,8 +84,31 @@ static void collect(int is_forced) {
     pthread_mutex_unlock(&collecting);
 }
 
+void collector_attach(void) { STORE(is_attached, 1); }
+
+void collector_detach(void) {
+    pthread_mutex_lock(&collecting);
+    flush(1);
+    STORE(is_attached, 0), STORE(has_uncollected, 0), STORE(waited_ns, 0);
+    pthread_mutex_unlock(&collecting);
+}
+
+void collector_await_commands(void) {
+    uint64_t began_ns = monotonic_ns();
+    for (uint32_t state = trace_state(), never = 0; state == trace_state();) {
+        collect(0);
+        if (!LOAD(has_uncollected) || monotonic_ns() - began_ns > LONGEST_SETTLING_NS) return;
+        samples_read();
+        sleep_while(&never, 0, WATCHING_INTERVAL_NS);
+    }
+}
+
 static void finish(void) {
     if (getpid() != owner) return;
+    pthread_mutex_lock(&following);
+    is_ending = 1;
+    STORE(trace_control->has_follower, 0);
+    pthread_mutex_unlock(&following);
     collect(0);  // Ending the samples can take longer than an exit waits.
     samples_finish();
     pthread_mutex_lock(&collecting);
@@ -128,6 +156,13 @@ static void collect_if_quiet(void) {
         __atomic_fetch_or(&requests, BIT(AFTER_WAIT), __ATOMIC_SEQ_CST);
 }
 
+static void follow_agent(void) {
+    trace_check_agent();
+    pthread_mutex_lock(&following);
+    if (!is_ending) follow();
+    pthread_mutex_unlock(&following);
+}
+
 static void *keep_collecting(void *unused) {
     pthread_setname_np(pthread_self(), "cardprof");
     for (uint64_t due_ns = monotonic_ns() + INTERVAL_NS; !LOAD(has_finished);) {
@@ -137,7 +172,9 @@ static void *keep_collecting(void *unused) {
         } else if (monotonic_ns() >= due_ns) {
             collect(0);
             samples_read();
-            due_ns = monotonic_ns() + INTERVAL_NS;
+            follow_agent();
+            int is_watching = trace_is_read() && !trace_is_on();
+            due_ns = monotonic_ns() + (is_watching ? WATCHING_INTERVAL_NS : INTERVAL_NS);
         } else {
             collect_if_quiet();
         }
@@ -145,8 +182,8 @@ static void *keep_collecting(void *unused) {
     return unused;
 }
 
-int collector_start(void) {
-    owner = getpid();
+void collector_start(void (*follower)(void)) {
+    owner = getpid(), follow = follower;
     atexit(finish);
     pthread_t thread;
     sigset_t all, before;  // The program's signals are for its own threads.
@@ -155,7 +192,7 @@ int collector_start(void) {
     int has_started = !pthread_create(&thread, NULL, keep_collecting, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (has_started) pthread_detach(thread);
-    return has_started;
+    STORE(trace_control->has_follower, has_started);
 }
 
 void collector_after_command(void) {
@@ -192,7 +229,7 @@ void collector_after_fault(void) {
 // Waits while the collecting thread serves a request. The caller cannot collect by itself, because
 // it may be a signal handler, on a thread that holds one of CUPTI's locks or malloc's.
 static void hand_over(enum request reason, uint64_t longest_ns) {
-    if (getpid() != owner) return;
+    if (!LOAD(is_attached) || getpid() != owner) return;
     int saved = errno;
     uint64_t asked_ns = monotonic_ns();
     request(reason);

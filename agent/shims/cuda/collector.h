@@ -4,8 +4,13 @@
 #pragma once
 #include <stdint.h>
 
-// Returns whether the collecting thread has started.
-int collector_start(void);
+// Starts the collecting thread, which also calls `follow` at each interval.
+void collector_start(void (*follow)(void));
+// CUPTI is used only between these two. The second takes all that it still holds.
+void collector_attach(void);
+void collector_detach(void);
+// Collects until the commands that are under way have ended, or for two seconds.
+void collector_await_commands(void);
 
 // The program has given the GPU a command.
 void collector_after_command(void);

@@ -8,8 +8,10 @@
 
 // CUPTI gives a buffer back only when all its commands have ended. Small ones keep it flowing.
 #define BUFFER_BYTES (256 << 10)
+#define MOST_DEVICES 64
 
 static int buffers_lent;
+static struct trace_event devices[MOST_DEVICES];  // For later sessions.
 
 static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
     command->seen_ns = monotonic_ns();
@@ -64,12 +66,18 @@ static void write_transfer(const struct nv_transfer *transfer) {
     write_command(&command, transfer->start, transfer->end);
 }
 
+static void log_device(struct trace_event event) {
+    event.monotonic_ns = monotonic_ns();
+    trace_event(event);
+}
+
 static void write_device(const struct nv_device *device) {
     char uuid[2 * sizeof device->uuid + 1];
     for (size_t i = 0; i < sizeof device->uuid; i++) sprintf(uuid + 2 * i, "%02x", device->uuid[i]);
-    trace_event((struct trace_event){.kind = EVENT_DEVICE, .name = name_id(device->name),
-                                     .monotonic_ns = monotonic_ns(), .value = device->id,
-                                     .detail = name_id(uuid)});
+    struct trace_event event = {.kind = EVENT_DEVICE, .name = name_id(device->name),
+                                .value = device->id, .detail = name_id(uuid)};
+    if (device->id < MOST_DEVICES) devices[device->id] = event;
+    log_device(event);
 }
 
 static void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
@@ -94,15 +102,21 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
     if (dropped) report_problem(PROBLEM_DROPPED, dropped, NULL);
 }
 
-uint32_t commands_start(void) {
-    static const uint32_t kinds[] = {NV_DEVICE, NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY,
-                                     NV_MEMSET};
+uint32_t commands_attach(void) {
     // In the device's memory, the times of earlier kernels would be lost with a fault.
     cupti.ActivitySetAttribute(NV_ATTRIBUTE_HOST_PINNED, &(size_t){1}, &(uint8_t){1});
-    uint32_t status = cupti.ActivityRegisterTimestampCallback(monotonic_ns)
-                          ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer);
+    for (size_t i = 0; i < MOST_DEVICES; i++)
+        if (devices[i].kind) log_device(devices[i]);
+    return cupti.ActivityRegisterTimestampCallback(monotonic_ns)
+               ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer);
+}
+
+uint32_t commands_switch(int is_on) {
+    static const uint32_t kinds[] = {NV_DEVICE, NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY,
+                                     NV_MEMSET};
+    uint32_t status = 0;
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
-        status = cupti.ActivityEnable(kinds[i]);
+        status = (is_on ? cupti.ActivityEnable : cupti.ActivityDisable)(kinds[i]);
     return status;
 }
 

@@ -2,8 +2,9 @@
 #pragma once
 #include <stdint.h>
 
-// Returns CUPTI's status.
-uint32_t commands_start(void);
+// These two return CUPTI's status. The first is called once in each session.
+uint32_t commands_attach(void);
+uint32_t commands_switch(int is_on);
 
 // Moves commands from CUPTI into the log, and returns whether CUPTI now holds none.
 //

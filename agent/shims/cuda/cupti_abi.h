@@ -136,6 +136,7 @@ typedef void nv_take_buffer(void *context, uint32_t stream, uint8_t *buffer, siz
 #define NV_FUNCTIONS(F)                                                      \
     F(GetVersion, uint32_t *)                                                \
     F(Subscribe, void **, nv_callback *, void *)                             \
+    F(Unsubscribe, void *)                                                   \
     F(EnableCallback, uint32_t, void *, uint32_t, uint32_t)                  \
     F(GetCallbackName, uint32_t, uint32_t, const char **)                    \
     F(GetDeviceId, void *, uint32_t *)                                       \
@@ -143,6 +144,7 @@ typedef void nv_take_buffer(void *context, uint32_t stream, uint8_t *buffer, siz
     F(ActivityRegisterCallbacks, nv_give_buffer *, nv_take_buffer *)         \
     F(ActivitySetAttribute, uint32_t, size_t *, void *)                      \
     F(ActivityEnable, uint32_t)                                              \
+    F(ActivityDisable, uint32_t)                                             \
     F(ActivityFlushAll, uint32_t)                                            \
     F(ActivityGetNextRecord, uint8_t *, size_t, const uint32_t **)           \
     F(ActivityGetNumDroppedRecords, void *, uint32_t, size_t *)              \

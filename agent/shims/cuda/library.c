@@ -26,12 +26,12 @@ static int driver_version(void) {
     return get_version && !get_version(&version) ? version : INT_MAX;
 }
 
-// Opens the first of these files, one to a line, that is no newer than the driver.
+// Opens the first of these files, separated by colons, that is no newer than the driver.
 static void *open_first(const char *paths, int driver, int flags) {
     void *library = NULL;
     while (paths && *paths && !library) {
         char path[PATH_MAX];
-        int length = strcspn(paths, "\n");
+        int length = strcspn(paths, ":");
         snprintf(path, sizeof path, "%.*s", length, paths);
         paths += paths[length] ? length + 1 : length;
         const char *major = strrchr(path, '.');
@@ -42,7 +42,7 @@ static void *open_first(const char *paths, int driver, int flags) {
 
 // Returns the library, or NULL once the log says why there is none.
 static void *open_library(int driver) {
-    static const char names[] = "libcupti.so.13\nlibcupti.so.12";
+    static const char names[] = "libcupti.so.13:libcupti.so.12";
     const char *named = getenv(CUPTI_VARIABLE);
     // One that the program has loaded comes first: two in a process would fight over the driver.
     void *library = open_first(names, INT_MAX, RTLD_LAZY | RTLD_NOLOAD);

@@ -4,11 +4,17 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "log/capture.h"
 #include "log/trace_names.h"
 #include "nvtx_payloads.h"
 
 #define MOST_DOMAINS 32  // In which one thread has open ranges at once.
 #define RECENT_TEXTS 256
+// A key of a range with a start and an end has the first bit, and the second for a capture range.
+#define STARTED (1ull << 63)
+#define CAPTURING (1ull << 62)
+#define CAPTURE_SHIFT 40
+#define CAPTURE_MASK 0x3fffff
 
 typedef uintptr_t Handle;
 typedef const struct nvx_attributes *Attributes;
@@ -18,6 +24,7 @@ static __thread struct {
     struct nest {
         Handle domain;
         uint32_t depth;
+        uint32_t capture, capture_depth;  // Of the outermost capture range, if `capture` is not 0.
     } nests[MOST_DOMAINS];
     struct recent {
         uint64_t hash;
@@ -25,12 +32,18 @@ static __thread struct {
     } recent[RECENT_TEXTS];
 } this_thread;
 
-// Returns the number of a message's text.
+// Returns the number of the name that capture ranges have, or 0.
+static text_id capture_id(void) { return name_id(capture_name()); }
+
+// Returns the number of a message's text. While nothing is traced, only a capture range has one.
 // Many programs put a step's number into each message, so only the recent ones are remembered.
 static text_id bounded_message_id(const char *text, size_t most) {
     if (!text) return 0;
     size_t size = strnlen(text, most < TRACE_MAX_NAME_BYTES ? most : TRACE_MAX_NAME_BYTES);
-    uint64_t hash = 14695981039346656037u;
+    const char *wanted = capture_name();
+    if (wanted && !strncmp(wanted, text, size) && !wanted[size]) return capture_id();
+    if (!trace_is_on()) return 0;
+    uint64_t hash = 14695981039346656037u + trace_generation;
     for (size_t i = 0; i < size; i++) hash = (hash ^ (uint8_t)text[i]) * 1099511628211u;
     struct recent *recent = &this_thread.recent[(hash ^ hash >> 32) % RECENT_TEXTS];
     if (!recent->id || recent->hash != hash) *recent = (struct recent){hash, text_once(text, size)};
@@ -77,6 +90,7 @@ static text_id message_of(Handle domain, Attributes attributes) {
 
 static void emit(enum event_kind kind, enum span_type type, Handle domain, text_id name,
                  uint64_t key) {
+    if (!trace_is_on()) return;
     trace_event((struct trace_event){.kind = kind, .type = type, .name = name,
                                      .monotonic_ns = monotonic_ns(), .value = key,
                                      .detail = domain});
@@ -86,7 +100,9 @@ static void mark(Handle domain, text_id name) { emit(EVENT_INSTANT, SPAN_MARKER,
 
 static uint64_t start(Handle domain, text_id name) {
     static uint64_t last;
-    uint64_t key = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED) | 1ull << 63;
+    uint64_t key = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED) % (1ull << CAPTURE_SHIFT) | STARTED;
+    if (name && name == capture_id())
+        key |= CAPTURING | (uint64_t)(capture_begin() & CAPTURE_MASK) << CAPTURE_SHIFT;
     emit(EVENT_BEGIN, SPAN_OVERLAPPED, domain, name, key);
     return key;
 }
@@ -111,6 +127,8 @@ static uint64_t key_of(const struct nest *nest) {
 static int push(Handle domain, text_id name) {
     struct nest *nest = nest_of(domain);
     if (!nest) return trace_misuse(), -1;
+    if (name && nest->capture != trace_generation && name == capture_id())
+        nest->capture = capture_begin(), nest->capture_depth = nest->depth;
     emit(EVENT_BEGIN, SPAN_TASK, domain, name, key_of(nest));
     return nest->depth++;
 }
@@ -120,13 +138,15 @@ static int DomainRangePop(Handle domain) {
     int is_open = nest && nest->depth;
     if (is_open) nest->depth--;
     emit(EVENT_END, SPAN_TASK, 0, 0, is_open ? key_of(nest) : 0);
+    if (is_open && nest->capture && nest->depth == nest->capture_depth)
+        capture_end(nest->capture), nest->capture = 0;
     return is_open ? (int)nest->depth : -1;
 }
 
 // A record can name only the thread that writes it.
 static void name_thread(uint32_t thread, text_id name) {
     if (thread == trace_tid() || thread == (uint32_t)pthread_self())
-        emit(EVENT_THREAD_NAME, 0, 0, name, 0);
+        trace_event((struct trace_event){EVENT_THREAD_NAME, .name = name, .monotonic_ns = monotonic_ns()});
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"  // Keys and texts are unique without a domain.
@@ -137,7 +157,10 @@ static void MarkW(const wchar_t *text) { mark(0, from_wide(text, message_id)); }
 static uint64_t RangeStartEx(Attributes attributes) { return start(0, message_of(0, attributes)); }
 static uint64_t RangeStartA(const char *text) { return start(0, message_id(text)); }
 static uint64_t RangeStartW(const wchar_t *text) { return start(0, from_wide(text, message_id)); }
-static void RangeEnd(uint64_t key) { emit(EVENT_END, SPAN_OVERLAPPED, 0, 0, key); }
+static void RangeEnd(uint64_t key) {
+    emit(EVENT_END, SPAN_OVERLAPPED, 0, 0, key);
+    if (key & CAPTURING) capture_end(key >> CAPTURE_SHIFT & CAPTURE_MASK);
+}
 static int RangePushEx(Attributes attributes) { return push(0, message_of(0, attributes)); }
 static int RangePushA(const char *text) { return push(0, message_id(text)); }
 static int RangePushW(const wchar_t *text) { return push(0, from_wide(text, message_id)); }
@@ -188,7 +211,7 @@ static void EventBatchSubmit(Handle domain, const void *batch) { trace_misuse();
 
 // Runs once for each library that has NVTX compiled into it.
 EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
-    const struct nvx_callbacks *callbacks = trace_is_on() ? get_exports(NVX_CALLBACKS) : NULL;
+    const struct nvx_callbacks *callbacks = trace_is_possible() ? get_exports(NVX_CALLBACKS) : NULL;
     if (!callbacks) return 0;
     void ***table;
     unsigned size;
@@ -203,7 +226,7 @@ EXPORT int InitializeInjectionNvtx2(const void *(*get_exports)(uint32_t)) {
 // Runs once for each of NVTX's extensions in each such library. A range that one of these functions
 // begins may be ended by one of those above, and the other way round.
 EXPORT int InitializeInjectionNvtxExtension(const struct nvx_extension *extension) {
-    if (!trace_is_on() || extension->id != NVX_PAYLOAD_EXTENSION || !extension->segment_count)
+    if (!trace_is_possible() || extension->id != NVX_PAYLOAD_EXTENSION || !extension->segment_count)
         return 1;  // Its functions then do nothing.
     payloads_set_types(extension->types);
 #define INSTALL(name, place) \

@@ -15,6 +15,7 @@
 
 #define PERIOD_VARIABLE "CARDPROF_GPU_PERIOD"  // See common/nvidia/cupti.py.
 #define MOST_STALLS 256
+#define MOST_CONTEXTS 256
 #define PCS_A_READ 4096
 #define PCS_AT_THE_END 32768  // What CUPTI still holds then is lost if it does not fit.
 #define HARDWARE_BUFFER_BYTES (64 << 20)
@@ -42,12 +43,16 @@ struct cubin {
     struct cubin *next;
     uint64_t crc;
     text_id content;
+    uint32_t generation;  // In which `content` was logged.
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sampled *all;
 static struct cubin *cubins;  // Only ever added to, at its head.
+static void *contexts[MOST_CONTEXTS];
+static size_t context_count;
 static uint32_t period_log2;
+static int is_sampling;
 
 static struct cubin *find_cubin(uint64_t crc) {
     struct cubin *cubin = __atomic_load_n(&cubins, __ATOMIC_ACQUIRE);
@@ -73,12 +78,12 @@ static text_id checksum(const struct nv_module *module) {
 
 static void keep_cubin(const struct nv_module *module) {
     struct nv_crc_request asked = {sizeof asked, module->size, module->cubin, 0};
-    struct cubin *cubin;
-    if (cupti.GetCubinCrc(&asked) || find_cubin(asked.crc) || !(cubin = malloc(sizeof *cubin)))
-        return;
-    *cubin = (struct cubin){NULL, asked.crc, text_once(module->cubin, module->size)};
-    cubin->content = cubin->content ?: checksum(module);
-    while (!__atomic_compare_exchange_n(&cubins, &cubin->next, cubin, 0, __ATOMIC_RELEASE,
+    if (cupti.GetCubinCrc(&asked)) return;
+    struct cubin *known = find_cubin(asked.crc), *cubin = known ?: calloc(1, sizeof *cubin);
+    if (!cubin || cubin->generation == trace_generation) return;
+    cubin->content = text_once(module->cubin, module->size) ?: checksum(module);
+    cubin->crc = asked.crc, cubin->generation = trace_generation;
+    while (!known && !__atomic_compare_exchange_n(&cubins, &cubin->next, cubin, 0, __ATOMIC_RELEASE,
                                         __ATOMIC_RELAXED)) {
     }
 }
@@ -94,7 +99,7 @@ static void write_out(const struct sampled *sampled, struct nv_pcs *pcs, uint64_
     for (struct nv_pc *pc = pcs->pcs, *last = NULL; pc < pcs->pcs + pcs->count; last = pc++) {
         if (!last || pc->cubin_crc != last->cubin_crc) {
             struct cubin *cubin = find_cubin(pc->cubin_crc);
-            samples.binary = cubin ? cubin->content : 0;
+            samples.binary = cubin && cubin->generation == trace_generation ? cubin->content : 0;
         }
         if (!last || pc->function != last->function) samples.function = name_id(pc->function);
         samples.offset = pc->offset;
@@ -232,13 +237,33 @@ static void end(struct sampled **place) {
     release(sampled);
 }
 
+// Returns the link to a context's sampler, or else the one at the end of the list.
+static struct sampled **link_to(void *context) {
+    struct sampled **place = &all;
+    while (*place && (*place)->context != context) place = &(*place)->next;
+    return place;
+}
+
+static void add_context(void *context) {
+    for (size_t i = 0; i < context_count; i++)
+        if (contexts[i] == context) return;
+    if (context_count == MOST_CONTEXTS) return report_problem(PROBLEM_TAKEN, 0, NULL);
+    contexts[context_count++] = context;
+    if (is_sampling) begin(context);
+}
+
+static void remove_context(void *context) {
+    for (size_t i = 0; i < context_count; i++)
+        if (contexts[i] == context) contexts[i] = contexts[--context_count];
+    struct sampled **place = link_to(context);
+    if (*place) end(place);
+}
+
 void samples_note(uint32_t id, const struct nv_resource *resource) {
     if (id == NV_MODULE_LOADED) return keep_cubin(resource->module);
     pthread_mutex_lock(&lock);
-    if (id == NV_CONTEXT_CREATED) begin(resource->context);
-    struct sampled **place = &all;
-    while (*place && (*place)->context != resource->context) place = &(*place)->next;
-    if (id == NV_CONTEXT_DESTROY_STARTING && *place) end(place);
+    if (id == NV_CONTEXT_CREATED) add_context(resource->context);
+    if (id == NV_CONTEXT_DESTROY_STARTING) remove_context(resource->context);
     pthread_mutex_unlock(&lock);
 }
 
@@ -248,10 +273,31 @@ void samples_read(void) {
     pthread_mutex_unlock(&lock);
 }
 
-void samples_finish(void) {
+void samples_switch(int is_on) {
     pthread_mutex_lock(&lock);
     while (all) end(&all);
+    for (size_t i = 0; is_on && i < context_count; i++) begin(contexts[i]);
+    is_sampling = is_on;
     pthread_mutex_unlock(&lock);
+}
+
+void samples_finish(void) { samples_switch(0); }
+
+// Adds the contexts that the runtime made before the session. The driver lists no others.
+static void add_primary_contexts(void) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!driver) return;
+    int (*get_state)(int, unsigned *, int *) = dlsym(driver, "cuDevicePrimaryCtxGetState");
+    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
+    int (*let_go)(int) = dlsym(driver, "cuDevicePrimaryCtxRelease_v2");
+    int is_active;
+    void *context;
+    if (!get_state || !retain || !let_go) return;
+    for (int device = 0; !get_state(device, &(unsigned){0}, &is_active); device++) {
+        if (!is_active || retain(&context, device)) continue;
+        samples_note(NV_CONTEXT_CREATED, &(struct nv_resource){.context = context});
+        let_go(device);
+    }
 }
 
 // A child must not keep a device reserved.
@@ -260,11 +306,24 @@ static void after_fork_in_child(void) {
     pthread_mutex_init(&lock, NULL);
 }
 
-uint32_t samples_start(void *subscriber) {
-    const char *period = getenv(PERIOD_VARIABLE);
+static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork_in_child); }
+
+uint32_t samples_attach(void *subscriber) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const char *period = trace_setting(PERIOD_VARIABLE);
     if (!period || !(period_log2 = atoi(period))) return 0;
-    pthread_atfork(NULL, NULL, after_fork_in_child);
-    return cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_MODULE_LOADED)
-               ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_DESTROY_STARTING)
-               ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_CREATED);
+    pthread_once(&once, watch_forks);
+    uint32_t status =
+        cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_MODULE_LOADED)
+            ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_DESTROY_STARTING)
+            ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_CREATED);
+    // Without a follower yet, this is within the driver's own start, and there are none.
+    if (!status && trace_control->has_follower) add_primary_contexts();
+    return status;
+}
+
+void samples_detach(void) {
+    pthread_mutex_lock(&lock);
+    context_count = 0;
+    pthread_mutex_unlock(&lock);
 }

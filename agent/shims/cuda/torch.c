@@ -28,7 +28,9 @@ typedef struct tensors execute_function(void *engine, const void *roots, const v
                                         const void *inputs);
 
 static execute_function *real_execute;
-static __thread enum { NOT_ASKED, WORKER, OTHER } this_thread;
+static __thread struct {
+    uint32_t generation, is_worker;
+} this_thread;
 
 static void log_handover(enum handover_type type, uint64_t began_ns, text_id stack) {
     struct trace_event event = {
@@ -39,20 +41,22 @@ static void log_handover(enum handover_type type, uint64_t began_ns, text_id sta
 }
 
 void torch_note_thread(void) {
-    if (this_thread != NOT_ASKED) return;
+    if (this_thread.generation == trace_generation) return;
     char name[16] = "";
     prctl(PR_GET_NAME, name);
-    this_thread = strncmp(name, WORKER_PREFIX, strlen(WORKER_PREFIX)) ? OTHER : WORKER;
-    if (this_thread == WORKER) log_handover(HANDOVER_WORKER, 0, 0);
+    this_thread.generation = trace_generation;
+    this_thread.is_worker = !strncmp(name, WORKER_PREFIX, strlen(WORKER_PREFIX));
+    if (this_thread.is_worker) log_handover(HANDOVER_WORKER, 0, 0);
 }
 
 // An exception passes through this, and then no end is logged.
 static struct tensors execute(void *engine, const void *roots, const void *gradients,
                               bool keeps_graph, bool creates_graph, bool accumulates,
                               const void *inputs) {
-    torch_note_thread();
+    bool is_traced = trace_is_on();
+    if (is_traced) torch_note_thread();
     // Checkpointing calls backward() on a worker, within the program's own call.
-    bool is_outermost = this_thread != WORKER;
+    bool is_outermost = is_traced && !this_thread.is_worker;
     uint64_t began_ns = monotonic_ns();
     if (is_outermost) log_handover(HANDOVER_BEGIN, began_ns, stack_of_call(name_id("backward")));
     struct tensors result =

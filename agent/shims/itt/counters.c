@@ -75,7 +75,7 @@ static void give(struct counter *counter, enum counter_type type, uint64_t time_
     struct trace_event event = {
         EVENT_COUNTER, type, 0, counter->name, time_ns, counter->value.bits, counter->domain, 0};
     pthread_mutex_unlock(&lock);
-    trace_event(event);
+    if (trace_is_on()) trace_event(event);
 }
 
 static void set_ex(struct itt_counter *handle, const struct itt_clock *clock, uint64_t time,

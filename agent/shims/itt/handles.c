@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "itt.h"
+#include "log/capture.h"
 
 // TBB sends a task for each piece of work as soon as any collector is loaded, which would slow
 // down every profile of a program that uses it.
 int domain_is_traced(const char *name) {
     int is_tbbs = name && !strncmp(name, "tbb", 3) && (!name[3] || name[3] == '.');
-    return trace_is_on() && (!is_tbbs || getenv("CARDPROF_TBB_TASKS"));
+    return trace_is_possible() && (!is_tbbs || getenv("CARDPROF_TBB_TASKS"));
 }
 
 static void *handle_of(struct name *name, int kind, const void *model, size_t size) {
@@ -34,7 +35,7 @@ static struct itt_domain *domain_create(const char *text) {
 
 static struct itt_string *string_create(const char *text) {
     static struct itt_string unrecorded = {.text = ""};
-    if (!trace_is_on()) return &unrecorded;  // A server would gather names for nobody.
+    if (!trace_is_possible()) return &unrecorded;  // It would gather names for nobody.
     struct name *name = name_entry(text, SIZE_MAX);
     if (!name) return trace_misuse(), &unrecorded;
     struct itt_string model = {.text = name->text, .extra1 = name->id};
@@ -92,8 +93,7 @@ static int name_thread_within(const char *text, int length) {
 static void name_thread(const char *text) { name_thread_within(text, 0); }
 
 static void control(enum event_kind kind, int scope) {
-    scope &= ITT_COLLECT_HOST | ITT_COLLECT_OFFLOAD;
-    trace_event((struct trace_event){kind, scope, .monotonic_ns = monotonic_ns()});
+    capture_control(kind, scope & (ITT_COLLECT_HOST | ITT_COLLECT_OFFLOAD));
 }
 
 static void pause_scoped(int scope) { control(EVENT_PAUSE, scope); }

@@ -34,8 +34,9 @@ static const struct provided modules[] = {
 };
 
 static void *provided(const char *name) {
-    // With no session to trace for, annotations cost nothing.
-    const struct provided *lists[] = {modules, itt_handles, trace_is_on() ? itt_spans : NULL, itt_counters, NULL};
+    // If no session can ever trace them, annotations cost nothing.
+    const struct provided *spans = trace_is_possible() ? itt_spans : NULL;
+    const struct provided *lists[] = {modules, itt_handles, spans, itt_counters, NULL};
     if (strncmp(name, "__itt_", 6)) return NULL;
     for (const struct provided **list = lists; *list; list++)
         for (const struct provided *entry = *list; entry->name; entry++)

@@ -7,8 +7,11 @@
 #include <string.h>
 
 #include "itt.h"
+#include "log/capture.h"
 
 #define MAX_DEPTH 4096
+#define MOST_CAPTURING 256  // Overlapped tasks that are capture ranges, at one time.
+#define NOW UINT64_MAX      // __itt_timestamp_none. The clock is read only if the time is logged.
 
 typedef struct itt_domain *Domain;
 typedef struct itt_string *String;
@@ -18,6 +21,7 @@ typedef const struct itt_clock *Clock;
 struct open_task {
     uint64_t key, id;
     text_id domain;
+    uint32_t capture;  // What capture_begin returned, if it is a capture range.
 };
 
 static __thread struct stack {
@@ -40,13 +44,52 @@ static int is_null(const Id *id) { return !(id->parts[0] | id->parts[1] | id->pa
 
 static void emit(enum event_kind kind, enum span_type type, text_id domain, text_id name,
                  uint64_t key, uint64_t time_ns) {
+    if (!trace_is_on()) return;
+    if (time_ns == NOW) time_ns = monotonic_ns();
     trace_event((struct trace_event){kind, type, 0, name, time_ns, key, domain, 0});
+}
+
+// Begins a capture range if tasks of this name are such, and returns 0 if they are not.
+static inline uint32_t capture_if_named(String name) {
+    const char *wanted = name && name->text ? capture_name() : NULL;
+    return wanted && !strcmp(wanted, name->text) ? capture_begin() : 0;
+}
+
+// The overlapped tasks that are capture ranges. A free entry has no key.
+static struct capturing {
+    uint64_t key;
+    uint32_t capture;
+} capturing[MOST_CAPTURING];
+static uint32_t capturing_count;
+
+static void remember_capture(uint64_t key, uint32_t capture) {
+    for (struct capturing *entry = capturing; entry < capturing + MOST_CAPTURING; entry++) {
+        if (!__atomic_compare_exchange_n(&entry->key, &(uint64_t){0}, key, 0, __ATOMIC_SEQ_CST,
+                                         __ATOMIC_SEQ_CST))
+            continue;
+        entry->capture = capture;
+        __atomic_add_fetch(&capturing_count, 1, __ATOMIC_SEQ_CST);
+        return;
+    }
+    capture_end(capture), trace_misuse();
+}
+
+static void end_any_capture(uint64_t key) {
+    if (!__atomic_load_n(&capturing_count, __ATOMIC_SEQ_CST)) return;
+    for (struct capturing *entry = capturing; entry < capturing + MOST_CAPTURING; entry++) {
+        if (__atomic_load_n(&entry->key, __ATOMIC_SEQ_CST) != key) continue;
+        capture_end(entry->capture);
+        __atomic_store_n(&entry->key, 0, __ATOMIC_SEQ_CST);
+        __atomic_sub_fetch(&capturing_count, 1, __ATOMIC_SEQ_CST);
+        return;
+    }
 }
 
 // A span without a name is still kept, or its end would close another.
 static text_id name_of(String name) { return name ? string_id(name) : (trace_misuse(), 0); }
 
 static text_id function_name(void *function) {
+    if (!trace_is_on()) return 0;
     Dl_info info;
     if (dladdr(function, &info) && info.dli_sname) return name_id(info.dli_sname);
     char text[32];
@@ -66,12 +109,14 @@ __attribute__((cold)) static int grow(struct stack *nested) {
     return 1;
 }
 
-static inline void push(Domain domain, const Id *id, text_id name, uint64_t time_ns) {
+// `given` is the name as the program gave it, if it did.
+static inline void push(Domain domain, const Id *id, String given, text_id name, uint64_t time_ns) {
     struct stack *nested = &stack;
     if (nested->depth == nested->room && !grow(nested)) return nested->too_deep++, trace_misuse();
     struct open_task *task = &nested->tasks[nested->depth++];
     task->key = ++nested->last_key, task->domain = domain_id(domain);
     task->id = is_null(id) ? 0 : key_of(SPAN_OVERLAPPED, task->domain, id);
+    task->capture = capture_if_named(given);
     emit(EVENT_BEGIN, SPAN_TASK, task->domain, name, task->key, time_ns);
 }
 
@@ -90,6 +135,7 @@ static inline void pop(Domain domain, uint64_t time_ns) {
     if (!task && nested->inherited) return (void)nested->inherited--;
     emit(EVENT_END, SPAN_TASK, 0, 0, task ? task->key : 0, time_ns);
     if (!task) return;
+    if (task->capture) capture_end(task->capture);
     size_t above = &nested->tasks[--nested->depth] - task;
     if (above) memmove(task, task + 1, above * sizeof *task);
 }
@@ -103,50 +149,52 @@ static void edge(enum event_kind kind, enum span_type type, Domain domain, const
 #pragma GCC diagnostic ignored "-Wunused-parameter"  // Parents follow from the nesting.
 
 static void task_begin(Domain domain, Id id, Id parent, String name) {
-    push(domain, &id, name_of(name), monotonic_ns());
+    push(domain, &id, name, name_of(name), NOW);
 }
 static void task_begin_fn(Domain domain, Id id, Id parent, void *function) {
-    push(domain, &id, function_name(function), monotonic_ns());
+    push(domain, &id, NULL, function_name(function), NOW);
 }
 static void task_begin_ex(Domain domain, Clock clock, uint64_t time, Id id, Id parent,
                           String name) {
-    push(domain, &id, name_of(name), clock_time_ns(clock, time));
+    push(domain, &id, name, name_of(name), clock_time_ns(clock, time));
 }
 static void task_begin_fn_ex(Domain domain, Clock clock, uint64_t time, Id id, Id parent,
                              void *function) {
-    push(domain, &id, function_name(function), clock_time_ns(clock, time));
+    push(domain, &id, NULL, function_name(function), clock_time_ns(clock, time));
 }
-static void task_end(Domain domain) { pop(domain, monotonic_ns()); }
+static void task_end(Domain domain) { pop(domain, NOW); }
 static void task_end_ex(Domain domain, Clock clock, uint64_t time) {
     pop(domain, clock_time_ns(clock, time));
 }
 
 static void overlapped_begin_ex(Domain domain, Clock clock, uint64_t time, Id id, Id parent,
                                 String name) {
-    edge(EVENT_BEGIN, SPAN_OVERLAPPED, domain, &id, name_of(name), clock_time_ns(clock, time));
+    uint32_t capture = capture_if_named(name);
+    if (capture) remember_capture(key_of(SPAN_OVERLAPPED, domain_id(domain), &id), capture);
+    uint64_t time_ns = time == NOW ? NOW : clock_time_ns(clock, time);
+    edge(EVENT_BEGIN, SPAN_OVERLAPPED, domain, &id, name_of(name), time_ns);
 }
 static void overlapped_end_ex(Domain domain, Clock clock, uint64_t time, Id id) {
-    edge(EVENT_END, SPAN_OVERLAPPED, domain, &id, 0, clock_time_ns(clock, time));
+    edge(EVENT_END, SPAN_OVERLAPPED, domain, &id, 0, time == NOW ? NOW : clock_time_ns(clock, time));
+    end_any_capture(key_of(SPAN_OVERLAPPED, domain_id(domain), &id));
 }
 static void overlapped_begin(Domain domain, Id id, Id parent, String name) {
-    edge(EVENT_BEGIN, SPAN_OVERLAPPED, domain, &id, name_of(name), monotonic_ns());
+    overlapped_begin_ex(domain, NULL, NOW, id, parent, name);
 }
-static void overlapped_end(Domain domain, Id id) {
-    edge(EVENT_END, SPAN_OVERLAPPED, domain, &id, 0, monotonic_ns());
-}
+static void overlapped_end(Domain domain, Id id) { overlapped_end_ex(domain, NULL, NOW, id); }
 
 static void region_begin(Domain domain, Id id, Id parent, String name) {
-    edge(EVENT_BEGIN, SPAN_REGION, domain, &id, name_of(name), monotonic_ns());
+    edge(EVENT_BEGIN, SPAN_REGION, domain, &id, name_of(name), NOW);
 }
 static void region_end(Domain domain, Id id) {
-    edge(EVENT_END, SPAN_REGION, domain, &id, 0, monotonic_ns());
+    edge(EVENT_END, SPAN_REGION, domain, &id, 0, NOW);
 }
 
 static void frame_begin(Domain domain, const Id *id) {
-    edge(EVENT_BEGIN, SPAN_FRAME, domain, id, domain_id(domain), monotonic_ns());
+    edge(EVENT_BEGIN, SPAN_FRAME, domain, id, domain_id(domain), NOW);
 }
 static void frame_end(Domain domain, const Id *id) {
-    edge(EVENT_END, SPAN_FRAME, domain, id, 0, monotonic_ns());
+    edge(EVENT_END, SPAN_FRAME, domain, id, 0, NOW);
 }
 static void frame_submit(Domain domain, const Id *id, uint64_t begin, uint64_t end) {
     // Submitted frames may overlap, whatever their ids.
@@ -160,7 +208,7 @@ static void marker_ex(Domain domain, Clock clock, uint64_t time, Id id, String n
          clock_time_ns(clock, time));
 }
 static void marker(Domain domain, Id id, String name, int scope) {
-    marker_ex(domain, NULL, monotonic_ns(), id, name, scope);
+    emit(EVENT_INSTANT, SPAN_MARKER, domain_id(domain), name_of(name), 0, NOW);
 }
 
 static int event_create(const char *text, int length) {
@@ -169,8 +217,7 @@ static int event_create(const char *text, int length) {
 }
 static int event_edge(enum event_kind kind, int event) {
     if (event <= 0) return trace_misuse(), 0;
-    emit(kind, SPAN_EVENT, 0, event, key_of(SPAN_EVENT, event, &(Id){{trace_tid()}}),
-         monotonic_ns());
+    emit(kind, SPAN_EVENT, 0, event, key_of(SPAN_EVENT, event, &(Id){{trace_tid()}}), NOW);
     return 0;
 }
 static int event_start(int event) { return event_edge(EVENT_BEGIN, event); }
@@ -178,10 +225,11 @@ static int event_end(int event) { return event_edge(EVENT_END, event); }
 
 // `id` is NULL for metadata of no task.
 static void annotate(Domain domain, const Id *id, String key, const char *value, size_t size) {
+    if (!trace_is_on()) return;
     uint64_t wanted = id && !is_null(id) ? key_of(SPAN_OVERLAPPED, domain_id(domain), id) : 0;
     struct open_task *task = id ? innermost(&stack, domain_id(domain), wanted) : NULL;
     text_id text = text_once(value, size);
-    emit(EVENT_METADATA, 0, text, name_of(key), task ? task->key : wanted, monotonic_ns());
+    emit(EVENT_METADATA, 0, text, name_of(key), task ? task->key : wanted, NOW);
 }
 
 static void annotate_text(Domain domain, const Id *id, String key, const char *text,
@@ -195,7 +243,7 @@ static void annotate_text(Domain domain, const Id *id, String key, const char *t
 
 static void annotate_numbers(Domain domain, const Id *id, String key, enum itt_type type,
                              size_t count, const void *values) {
-    if (!values) return trace_misuse();
+    if (!values || !trace_is_on()) return trace_misuse();
     char text[1024];
     size_t size = 0, i = 0;
     for (; i < count && size < sizeof text - 32; i++) {
@@ -215,6 +263,7 @@ static void annotate_numbers(Domain domain, const Id *id, String key, enum itt_t
 }
 
 static void annotate_formatted(Domain domain, const Id *id, String format, va_list arguments) {
+    if (!trace_is_on()) return;
     char text[1024];
     if (!format || !format->text || vsnprintf(text, sizeof text, format->text, arguments) < 0)
         return trace_misuse();
@@ -280,6 +329,22 @@ const struct provided itt_spans[] = {
     {"formatted_metadata_add_overlapped", formatted_overlapped},
     {NULL, NULL},
 };
+
+// These two are for `cardprof.capture`. A range without a name is a capture range of any name.
+EXPORT uint64_t cardprof_begin_range(const char *name) {
+    static uint64_t last;
+    Id id = {{__atomic_add_fetch(&last, 1, __ATOMIC_RELAXED)}};
+    uint64_t key = key_of(SPAN_OVERLAPPED, 0, &id);
+    const char *wanted = capture_name();
+    if (wanted && (!name || !strcmp(name, wanted))) remember_capture(key, capture_begin());
+    if (trace_is_on()) emit(EVENT_BEGIN, SPAN_OVERLAPPED, 0, name_id(name ?: "capture"), key, NOW);
+    return key;
+}
+
+EXPORT void cardprof_end_range(uint64_t key) {
+    emit(EVENT_END, SPAN_OVERLAPPED, 0, 0, key, NOW);
+    end_any_capture(key);
+}
 
 static void free_stack(void *unused) {
     free(stack.tasks);

@@ -18,12 +18,17 @@ static struct log_header *header;
 static uint64_t capacity, written;
 static int tried;
 
+static void fill_in(void *log) {
+    *(struct log_header *)log =
+        (struct log_header){.version = 1, .pid = getpid(), .capacity = capacity};
+}
+
 static void create(void) {
     tried = 1;
     written = 0;
     if (!(capacity = shared_file_room(LOG_HEADER_BYTES, CAPACITY, LOG_HEADER_BYTES))) return;
-    struct log_header first = {.version = 1, .pid = getpid(), .capacity = capacity};
-    header = shared_file_create("cardprof-code-log", LOG_HEADER_BYTES + capacity, &first, sizeof first);
+    struct shared_file file;
+    header = shared_file_create(&file, "cardprof-code-log", LOG_HEADER_BYTES + capacity, fill_in);
 }
 
 static void after_fork_in_child(void) {

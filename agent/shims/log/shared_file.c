@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -70,11 +71,14 @@ static int new_memory_file(const char *name) {
     return moved;
 }
 
-// Maps and posts a new file, or closes it and returns NULL.
-static void *share(const char *session, int file, size_t size, const void *header, size_t header_size) {
+// Makes, maps and posts a file. Its descriptor stays open for the agent to find.
+static void *share(struct shared_file *kept, const char *session, const char *name, size_t size,
+                   file_filler *fill) {
+    int file = new_memory_file(name);
     if (file < 0) return NULL;
+    struct stat status;
     void *memory = MAP_FAILED;
-    if (!ftruncate(file, size))
+    if (!ftruncate(file, size) && !fstat(file, &status))
         memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (memory == MAP_FAILED) {
         close(file);
@@ -83,23 +87,51 @@ static void *share(const char *session, int file, size_t size, const void *heade
     fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK);  // A stray truncation would turn writes into SIGBUS.
     madvise(memory, size, MADV_DONTDUMP);
     madvise(memory, size, MADV_DONTFORK);
-    memcpy(memory, header, header_size);
+    fill(memory);
     post(session, file);
     // Only executable mappings reach the side band.
     void *beacon = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0);
-    if (beacon != MAP_FAILED) madvise(beacon, 1, MADV_DONTFORK);
+    if (beacon == MAP_FAILED) beacon = NULL;
+    if (beacon) madvise(beacon, 1, MADV_DONTFORK);
+    *kept = (struct shared_file){file, status.st_dev, status.st_ino, beacon};
     return memory;
 }
 
-void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size) {
-    // The file stays open for the agent to find.
-    return share(getenv(SESSION_VARIABLE), new_memory_file(name), size, header, header_size);
+void *shared_file_create(struct shared_file *file, const char *name, size_t size, file_filler *fill) {
+    return share(file, getenv(SESSION_VARIABLE), name, size, fill);
 }
 
-void *shared_file_post(const char *session, const char *name, size_t size, const void *header,
-                       size_t header_size) {
-    int file = new_memory_file(name);
-    void *memory = share(session, file, size, header, header_size);
-    if (memory) close(file);
+void *shared_file_post(const char *session, const char *name, size_t size, file_filler *fill) {
+    struct shared_file file;
+    void *memory = share(&file, session, name, size, fill);
+    if (memory) close(file.descriptor);
     return memory;
+}
+
+static int is_still_open(const struct shared_file *file) {
+    struct stat status;
+    return file->inode && !fstat(file->descriptor, &status) && status.st_ino == file->inode &&
+           status.st_dev == file->device;
+}
+
+void shared_file_forget(struct shared_file *file) {
+    int saved = errno;
+    if (is_still_open(file)) close(file->descriptor);
+    *file = (struct shared_file){0};
+    errno = saved;
+}
+
+enum lock_state shared_file_lock_state(const struct shared_file *file) {
+    int saved = errno;
+    struct flock asked = {.l_type = F_WRLCK};
+    int is_known = is_still_open(file) && !syscall(SYS_fcntl, file->descriptor, F_GETLK, &asked);
+    errno = saved;
+    return !is_known ? LOCK_UNKNOWN : asked.l_type == F_UNLCK ? LOCK_FREE : LOCK_HELD;
+}
+
+void shared_file_wake_agent(const struct shared_file *file) {
+    int saved = errno;
+    if (file->beacon && !mprotect(file->beacon, 1, PROT_READ))
+        mprotect(file->beacon, 1, PROT_READ | PROT_EXEC);
+    errno = saved;
 }

@@ -18,13 +18,32 @@
 // header, or 0 if even `least` is too much.
 size_t shared_file_room(size_t header_size, size_t size, size_t least);
 
-// Returns new shared memory that starts with `header`, or NULL. Children do not inherit it.
-void *shared_file_create(const char *name, size_t size, const void *header, size_t header_size);
+// What the process keeps of a file. The program may close the descriptor, and use its number again.
+struct shared_file {
+    int descriptor;
+    uint64_t device, inode;  // The inode is 0 if there is no file.
+    void *beacon;            // The page that is mapped as code.
+};
+
+// Writes a new file's header, before the agent can see it.
+typedef void file_filler(void *memory);
+
+// Returns new shared memory, or NULL. Children do not inherit it.
+void *shared_file_create(struct shared_file *file, const char *name, size_t size, file_filler *fill);
 
 // Does the same, but leaves no descriptor in the program. An agent without privileges then gets the
 // file only through the socket of this session.
-void *shared_file_post(const char *session, const char *name, size_t size, const void *header,
-                       size_t header_size);
+void *shared_file_post(const char *session, const char *name, size_t size, file_filler *fill);
+
+// Closes the descriptor that a forked child has inherited, which would keep the parent's memory.
+void shared_file_forget(struct shared_file *file);
+
+// Returns whether an agent holds its lock on the file.
+enum lock_state { LOCK_FREE, LOCK_HELD, LOCK_UNKNOWN };
+enum lock_state shared_file_lock_state(const struct shared_file *file);
+
+// Shows the file in the side band again, which wakes the agent at once.
+void shared_file_wake_agent(const struct shared_file *file);
 
 // How far a time namespace puts this process's clock ahead. See common/sample_clock.py.
 extern int64_t clock_shift_ns __attribute__((visibility("hidden")));

@@ -1,15 +1,11 @@
 // Writes the log in which a shim traces calls and commands. trace_log.h has its format.
 #include "trace_log.h"
 
-#include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MIN_BLOCKS 16
 // A thread that finds the pool empty drops this many records before it searches again.
 #define DROPS_A_SEARCH 256
 
@@ -25,39 +21,13 @@ static __thread struct {
     uint32_t tid;
 } this_thread;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_end;
-static char file_name[128];
-static struct trace_header *header;
-static uint64_t block_count, sequence, dropped, misused;
-static int tried, is_child;
-static void (*on_new_log)(void);
-
-int trace_is_on(void) { return file_name[0]; }
-void trace_on_new_log(void (*callback)(void)) { on_new_log = callback; }
+static int has_thread_end;
+static uint64_t sequence, dropped, misused;
 
 uint32_t trace_tid(void) {
     if (!this_thread.tid) this_thread.tid = syscall(SYS_gettid);
     return this_thread.tid;
-}
-
-static int open_log(void) {
-    if (__atomic_load_n(&tried, __ATOMIC_ACQUIRE) || !trace_is_on()) return header != NULL;
-    int saved = errno, is_mine = 0;
-    pthread_mutex_lock(&lock);
-    if (!tried) {
-        size_t size = shared_file_room(TRACE_HEADER_BYTES, TRACE_BLOCKS * TRACE_BLOCK_BYTES,
-                                       MIN_BLOCKS * TRACE_BLOCK_BYTES);
-        struct trace_header first = {.magic = TRACE_MAGIC, .api = TRACE_API};
-        block_count = size / TRACE_BLOCK_BYTES;
-        if (size)
-            header = shared_file_create(file_name, TRACE_HEADER_BYTES + size, &first, sizeof first);
-        __atomic_store_n(&tried, is_mine = 1, __ATOMIC_RELEASE);
-    }
-    pthread_mutex_unlock(&lock);
-    if (is_mine && is_child && header && on_new_log) on_new_log();
-    errno = saved;
-    return header != NULL;
 }
 
 static void raise_to(uint64_t *shared, uint64_t value) {
@@ -75,7 +45,9 @@ static void seal(struct cursor *cursor) {
 // Takes the lowest free block, so that pages are reused and the rest of the pool stays unbacked.
 static int claim(struct cursor *cursor, enum trace_lane lane) {
     seal(cursor);
-    if (header->closed || (cursor->rest && cursor->rest--)) return 0;
+    if (cursor->rest && cursor->rest--) return 0;
+    struct trace_header *header = trace_header;
+    uint64_t block_count = trace_block_count;
     struct trace_label *labels = (struct trace_label *)(header + 1);
     // Many records depend on one name or stack, so those have a reserve.
     size_t count = lane == LANE_TEXTS    ? block_count
@@ -94,7 +66,7 @@ static int claim(struct cursor *cursor, enum trace_lane lane) {
         __atomic_store_n(&label->state, BLOCK_OPEN, __ATOMIC_RELEASE);
         *cursor = (struct cursor){
             label, (char *)header + TRACE_HEADER_BYTES + i * TRACE_BLOCK_BYTES, 0, 0};
-        pthread_setspecific(thread_end, &this_thread);
+        if (has_thread_end) pthread_setspecific(thread_end, &this_thread);
         return 1;
     }
     cursor->rest = lane == LANE_TEXTS ? 0 : DROPS_A_SEARCH;
@@ -105,10 +77,11 @@ static int fits(const struct cursor *cursor, size_t size) {
     return cursor->label && size <= TRACE_BLOCK_BYTES - cursor->used;
 }
 
-SELDOM static int make_room(struct cursor *cursor, enum trace_lane lane, size_t size) {
-    if (!open_log()) return 0;
-    if (fits(cursor, size) || claim(cursor, lane)) return 1;
-    raise_to(&header->dropped, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED));
+SELDOM static int make_room(struct cursor *cursor, enum trace_lane lane) {
+    if (!cursor->rest) trace_check_agent();
+    if (!trace_is_read()) return 0;
+    if (claim(cursor, lane)) return 1;
+    raise_to(&trace_header->dropped, __atomic_add_fetch(&dropped, 1, __ATOMIC_RELAXED));
     return 0;
 }
 
@@ -116,7 +89,7 @@ static inline int append(enum trace_lane lane, const void *head, size_t head_siz
                          size_t tail_size) {
     struct cursor *cursor = &this_thread.cursors[lane];
     size_t size = head_size + tail_size;
-    if (!fits(cursor, size) && !make_room(cursor, lane, size)) return 0;
+    if (!trace_is_read() || (!fits(cursor, size) && !make_room(cursor, lane))) return 0;
     memcpy(cursor->block + cursor->used, head, head_size);
     if (tail_size) memcpy(cursor->block + cursor->used + head_size, tail, tail_size);
     __atomic_store_n(&cursor->label->used, cursor->used += size, __ATOMIC_RELEASE);
@@ -154,7 +127,8 @@ int trace_stack(const struct trace_stack *stack, const struct trace_frame *frame
 }
 
 void trace_misuse(void) {
-    if (open_log()) raise_to(&header->misused, __atomic_add_fetch(&misused, 1, __ATOMIC_RELAXED));
+    if (trace_is_on())
+        raise_to(&trace_header->misused, __atomic_add_fetch(&misused, 1, __ATOMIC_RELAXED));
 }
 
 static void seal_threads_blocks(void *unused) {
@@ -163,17 +137,12 @@ static void seal_threads_blocks(void *unused) {
 }
 
 static void after_fork_in_child(void) {
-    pthread_mutex_init(&lock, NULL);
     memset(&this_thread, 0, sizeof this_thread);
-    header = NULL;
-    tried = dropped = misused = 0;
-    is_child = 1;
+    dropped = misused = 0;
 }
 
-__attribute__((constructor(101))) static void start(void) {
-    const char *session = getenv(SESSION_VARIABLE);
-    if (!session || pthread_key_create(&thread_end, seal_threads_blocks)) return;
-    // With the session in its name, the log is emptied by that session's agent and by no other.
-    snprintf(file_name, sizeof file_name, "cardprof-trace-%s", session);
+__attribute__((constructor(102))) static void start(void) {
+    if (!trace_is_possible()) return;
+    has_thread_end = !pthread_key_create(&thread_end, seal_threads_blocks);
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }

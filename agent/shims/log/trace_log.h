@@ -5,13 +5,14 @@
 // threads' records. A block holds one lane's records, so that the host reads them as arrays.
 // agent/tracing/trace_log.py empties the blocks, and results/trace/records.py reads the records.
 #pragma once
+#include "control.h"
 #include "shared_file.h"
 
 #define TRACE_MAGIC 0x3165636172747063ull
 #define TRACE_BLOCK_BYTES 65536
 #define TRACE_BLOCKS 2048
 #define TRACE_API_BYTES 16
-// The header and then one label for each block, 64 bytes each, lie before the blocks.
+// Before the blocks lie the header, a label of 64 bytes for each block, and the control block.
 #define TRACE_HEADER_BYTES (3 * TRACE_BLOCK_BYTES)
 
 struct trace_header {
@@ -19,7 +20,7 @@ struct trace_header {
     uint64_t blocks_used;  // No block past these has ever been claimed.
     uint64_t dropped;      // Records that found no room.
     uint64_t misused;      // Calls that the shim ignored for their arguments, or had to shorten.
-    uint8_t closed;        // Set by the agent when nobody will read any more.
+    uint8_t unused;
     char api[TRACE_API_BYTES];  // The API whose shim writes it, such as "opencl".
 } __attribute__((aligned(64)));
 
@@ -58,6 +59,7 @@ enum event_kind {
     EVENT_COLLECTED,  // The log has the commands of all calls that returned before this.
     EVENT_PYTHON_CODE,  // name: a description, as python/frames.h defines it.
     EVENT_HANDOVER,   // type: handover_type. value: when it began. Its begin has a stack.
+    EVENT_CAPTURE,    // type: 1 if a capture range begins, and 0 if one ends.
 };
 // In a handover, a thread waits within one call while its process's workers do that call's work.
 enum handover_type { HANDOVER_BEGIN, HANDOVER_END, HANDOVER_WORKER /* This thread is one. */ };
@@ -170,17 +172,12 @@ struct trace_stack {
 #define TRACE_MAX_NAME_BYTES 4096
 #define TRACE_MAX_TEXT_BYTES (64 << 20)
 
-// Returns whether a session launched this program. Without one nothing is written.
-int trace_is_on(void);
 uint32_t trace_tid(void);
 
-// These return whether the record found room.
+// These return whether the record was written. It is not if the log has no reader, or no room.
 int trace_event(struct trace_event event);
 int trace_command(const struct trace_command *command);
 int trace_samples(const struct trace_samples *samples);
 int trace_text(text_id id, const void *data, size_t size);
 int trace_stack(const struct trace_stack *stack, const struct trace_frame *frames);
 void trace_misuse(void);
-
-// Sets a function that runs in a forked child before its first record.
-void trace_on_new_log(void (*callback)(void));

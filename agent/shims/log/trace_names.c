@@ -30,10 +30,10 @@ struct name *name_entry(const char *text, size_t most) {
 
     made->id = new_id(), made->size = size, made->next = first;
     memcpy(made->text, text, size);
-    trace_text(made->id, text, size);
     while (!__atomic_compare_exchange_n(bucket, &made->next, made, 0, __ATOMIC_RELEASE,
                                         __ATOMIC_ACQUIRE))
         if ((found = find(made->next, text, size))) return free(made), found;
+    trace_text(made->id, text, size);  // Only now, or a session that begins meanwhile could miss it.
     return made;
 }
 
@@ -48,7 +48,7 @@ text_id text_once(const void *data, size_t size) {
     return data && trace_text(id, data, size) ? id : 0;
 }
 
-// Writes every name again, because a child keeps its parent's handles but has a new log.
+// Writes every name again, because the program keeps its handles while the log's readers change.
 static void repeat_all(void) {
     for (size_t i = 0; i < BUCKETS; i++)
         for (struct name *entry = __atomic_load_n(&buckets[i], __ATOMIC_ACQUIRE); entry;
@@ -56,4 +56,4 @@ static void repeat_all(void) {
             trace_text(entry->id, entry->text, entry->size);
 }
 
-__attribute__((constructor)) static void start(void) { trace_on_new_log(repeat_all); }
+__attribute__((constructor)) static void start(void) { trace_on_new_generation(repeat_all); }

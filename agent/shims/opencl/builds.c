@@ -10,10 +10,8 @@ static __thread uint64_t moment_ns;
 
 static void part(word program, enum part_type type, const char *path, const void *data,
                  size_t size) {
-    text_id content = data && size ? text_once(data, size) : 0;
-    if (content || type == PART_NEW)
-        trace_event((struct trace_event){EVENT_PROGRAM, type, 0, content, moment_ns, program,
-                                         name_id(path), 0});
+    struct trace_event event = {EVENT_PROGRAM, type, .monotonic_ns = moment_ns, .value = program};
+    if ((data && size) || type == PART_NEW) record_of_build(event, path, data, size);
 }
 
 static void include_part(void *program, const char *path, const char *content, size_t size) {
@@ -123,7 +121,8 @@ void build_program(struct call *call) {
         keep_inputs(call, program);
         status = keep_outputs(call, program);
     }
-    trace_event((struct trace_event){EVENT_BUILD, 0, 0, call_name(call->number), call->end_ns,
-                                     program, status, (call->end_ns - call->start_ns) / 1000});
+    record_of_build((struct trace_event){EVENT_BUILD, 0, 0, call_name(call->number), call->end_ns,
+                                         program, status, (call->end_ns - call->start_ns) / 1000},
+                    NULL, NULL, 0);
     if (is_held) ASK(clReleaseProgram, program);
 }

@@ -110,6 +110,7 @@ static struct command_buffer described(word handle) {
 }
 
 void enqueue_command_buffer(struct call *call) {
+    if (!trace_is_on()) return pass_on(call);
     struct command_buffer buffer = described(call->a[2]);
     const word *queues = (const word *)call->a[1];
     word handle = (uint32_t)call->a[0] && queues ? queues[0] : buffer.queue;

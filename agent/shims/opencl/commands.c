@@ -61,7 +61,9 @@ SELDOM static struct note note_kernel(const struct call *call) {
     struct note note = {name_id(name), 0};
     free(name);
     ASK_FOR(clGetKernelInfo, note.second, kernel, OCL_KERNEL_PROGRAM);
+    log_kept_builds(note.second);
     log_preferred_multiple(call, note);
+    note.first |= (word)trace_generation << 32;  // Above the name's number.
     objects_lock();
     object_put(OBJECT_KERNEL, kernel, note);
     objects_unlock();
@@ -73,7 +75,7 @@ static struct note kernel_name_and_program(const struct call *call) {
     struct note *known = object_find(OBJECT_KERNEL, call->a[1]),
                 note = known ? *known : (struct note){0, 0};
     objects_unlock();
-    return known ? note : note_kernel(call);
+    return note.first >> 32 == trace_generation ? note : note_kernel(call);
 }
 
 // The next kernel may get the same handle.

@@ -1,5 +1,5 @@
 // The OpenCL layer, loaded through OPENCL_LAYERS. It times every call, and hands some to hooks.
-// In a program that no session launched, it only announces the code that is compiled.
+// In a program that is neither launched nor prepared, it only announces the code that is compiled.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +30,8 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clBuildProgram] = build_program,
     [AT_clCompileProgram] = build_program,
     [AT_clLinkProgram] = build_program,
+    [AT_clRetainProgram] = retain_program,
+    [AT_clReleaseProgram] = release_program,
     [AT_clGetProgramBuildInfo] = get_build_info,
     [AT_clGetExtensionFunctionAddressForPlatform] = get_extension,
     [AT_clCreateCommandBufferKHR] = create_command_buffer,
@@ -39,12 +41,27 @@ static hook *const hooks[CALL_COUNT] = {
     [AT_clEnqueueCommandBufferKHR] = enqueue_command_buffer,
 };
 
+static int only_collects(enum call_number number) {
+    hook *its = hooks[number];
+    return its == finish || its == wait_for_events || its == get_event_info ||
+           its == after_collecting;
+}
+
+// Returns whether a call can go straight to the runtime, because nothing is traced.
+static inline int is_skipped(enum call_number number) {
+    if (trace_is_on() || changes_jit_objects(number)) return 0;
+    return !hooks[number] ||
+           (only_collects(number) && !__atomic_load_n(&pending_count, __ATOMIC_RELAXED));
+}
+
 static word traced(struct call *call) {
-    hook *make_call = hooks[call->number] ?: is_command(call->number) ? enqueue : pass_on;
+    int is_on = trace_is_on();
+    hook *make_call = hooks[call->number] ?: is_command(call->number) && is_on ? enqueue : pass_on;
     if (changes_jit_objects(call->number))
-        watch_jit_objects(call, trace_is_on() ? make_call : pass_on);
+        watch_jit_objects(call, trace_is_possible() ? make_call : pass_on);
     else
         make_call(call);
+    if (!is_on) return call->result;
     struct trace_event event = {EVENT_CALL,     call->has_command, 0, call_name(call->number),
                                 call->start_ns, call->end_ns,      call->status, 0};
     stack_attach(&event, call->stack);
@@ -59,6 +76,8 @@ __attribute__((flatten)) static word traced_clEnqueueNDRangeKernel(ARGUMENTS_9(w
 
 #define CALL(place, name, count, status)                                                \
     static word traced_##name(ARGUMENTS_##count(word)) {                                \
+        if (is_skipped(AT_##name))                                                      \
+            return ((word (*)())(void (*)(void))next[AT_##name])(ARGUMENTS_##count());  \
         return traced(&(struct call){.number = AT_##name, .a = {ARGUMENTS_##count()}}); \
     }
 #include "calls.h"
@@ -124,7 +143,7 @@ static int32_t start_layer(uint32_t count, const opencl_function *target, uint32
         opencl_function known = NULL;
         __atomic_compare_exchange_n(&next[i], &known, target[i], 0, __ATOMIC_RELEASE,
                                     __ATOMIC_ACQUIRE);
-        int is_wanted = trace_is_on() || changes_jit_objects(i);
+        int is_wanted = trace_is_possible() || changes_jit_objects(i);
         int is_wrapped = is_wanted && wrappers[i] && target[i] && !(known && depends_on_loader(i));
         table[i] = is_wrapped ? (opencl_function)wrappers[i] : target[i];
     }

@@ -72,6 +72,6 @@ void object_remove(enum object_kind kind, word handle) {
     free(entry);
 }
 
-__attribute__((constructor)) static void start(void) {
+__attribute__((constructor(103))) static void start(void) {
     pthread_atfork(objects_lock, objects_unlock, objects_unlock);
 }

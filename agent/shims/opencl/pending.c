@@ -18,7 +18,7 @@ struct pending {
     struct trace_command command;
 };
 
-static size_t pending_count;  // Changed under the lock, and read without it.
+size_t pending_count;
 
 SELDOM static int32_t start_after_opening(struct pending *pending) {
     uint64_t *times = pending->command.device_ns, opened = 0;

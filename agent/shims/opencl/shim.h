@@ -59,6 +59,7 @@ enum object_kind {
     OBJECT_EVENT,
     OBJECT_MAPPING,
     OBJECT_COMMAND_BUFFER,
+    OBJECT_PROGRAM,
 };
 struct note {
     word first, second;
@@ -87,6 +88,7 @@ struct queue *queue_of(word handle);
 hook create_queue, create_queue_with_properties, get_queue_info, get_profiling_info;
 
 // pending.c: commands whose times are still to come.
+extern size_t pending_count;  // Changed under the lock, and read without it.
 // It takes over one reference to the event. `is_shared` says that the program has one too.
 // If `opening` is not 0, it takes that event over too, and the command starts when that one ends.
 int pending_add(struct queue *queue, word event, int is_shared, word opening,
@@ -96,6 +98,13 @@ void pending_collect(struct queue *queue);
 void pending_collect_event(word event);
 hook finish, wait_for_events, get_event_info, after_collecting;
 hook collect_and_get_queue_info, get_profiling_info_and_collect;
+
+// kept_builds.c: the records of builds, which a prepared process keeps for later sessions.
+// Logs or keeps an EVENT_PROGRAM or EVENT_BUILD. It fills in the numbers of `content` and `path`.
+void record_of_build(struct trace_event event, const char *path, const void *content, size_t size);
+// Logs all that is kept of a program, unless this session has it already.
+void log_kept_builds(word program);
+hook retain_program, release_program;
 
 // commands.c
 int is_command(enum call_number number);

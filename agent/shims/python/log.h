@@ -23,11 +23,12 @@ struct python_log {
     // The program sets `is_taken` when it wants the signal for itself, and then waits until the
     // agent has cleared `is_armed`, which says that signals may come.
     uint32_t is_armed, is_taken;
+    uint32_t session;  // Each agent raises it, and the shim then describes all code again.
     struct python_evaluator evaluator;
     struct python_cursor {
         uint64_t written, consumed;  // In bytes, ever. The agent moves only the second.
     } __attribute__((aligned(64))) cursors[PYTHON_LANES];
-    uint8_t lanes[PYTHON_LANES][PYTHON_LANE_BYTES] __attribute__((aligned(4096)));
+    uint8_t lanes[PYTHON_LANES][PYTHON_LANE_BYTES] __attribute__((aligned(65536)));  // Whole pages.
 };
 
 enum python_record_kind { PYTHON_PADDING, PYTHON_DESCRIPTION, PYTHON_SAMPLE };

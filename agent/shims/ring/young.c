@@ -108,6 +108,7 @@ void steer_cpu_events(struct young *young) {
 }
 
 void start_cpu_events(struct young *young) {
+    young->is_stopped = 0;
     young->wanted_until_ns = now_ns(young) + AT_START_NS;
     steer_cpu_events(young);
 }

@@ -11,7 +11,7 @@ static int has_interpreter;
 // Looking takes the dynamic linker's lock, which a launch must not wait for: a library that is being
 // loaded may itself be waiting for the launching thread.
 __attribute__((constructor)) static void start(void) {
-    if (!trace_is_on()) return;
+    if (!trace_is_possible()) return;
     has_interpreter = python_find(&interpreter);
     dlerror();
 }
@@ -23,12 +23,12 @@ static int describe(void *unused, const void *description, size_t size) {
                        .kind = EVENT_PYTHON_CODE, .name = text, .monotonic_ns = monotonic_ns()});
 }
 
-static size_t walk_python(struct merger *merger, uint64_t log_number) {
+static size_t walk_python(struct merger *merger) {
     uint64_t thread = has_interpreter ? python_this_thread() : 0;
     if (!thread) return 0;
-    if (merger->log_number != log_number) {
+    if (merger->generation != trace_generation) {
         merger->knows_interpreter = python_open(&merger->walker, &interpreter, NULL, describe, NULL);
-        merger->log_number = log_number;
+        merger->generation = trace_generation;
     }
     if (!merger->knows_interpreter) return 0;
     return python_walk(&merger->walker, thread, merger->python, NULL, MAX_PYTHON_FRAMES);
@@ -38,9 +38,9 @@ static struct trace_frame as_logged(const struct python_frame *frame) {
     return (struct trace_frame){frame->key, frame->line, .is_python = 1};
 }
 
-size_t merge_frames(struct merger *merger, uint64_t log_number, const struct unwinder *native,
+size_t merge_frames(struct merger *merger, const struct unwinder *native,
                     struct trace_frame merged[MAX_FRAMES]) {
-    size_t python_count = walk_python(merger, log_number), count = 0;
+    size_t python_count = walk_python(merger), count = 0;
     struct python_frame *python = merger->python, *python_end = python + python_count;
     const uint64_t *bottoms = native->stack_pointers;
     python_pair_frames(python, python_count, interpreter.evaluator, native->addresses, bottoms,

@@ -8,12 +8,12 @@
 
 // It starts zeroed, and serves one thread at a time.
 struct merger {
-    uint64_t log_number;  // Of the log that has the descriptions of its code objects.
+    uint32_t generation;  // Of the log that has the descriptions of its code objects.
     int knows_interpreter;
     struct python_frame python[MAX_PYTHON_FRAMES];
     struct python_walker walker;
 };
 
 // Writes the unwinder's frames to `merged`, with Python's among them, and returns their number.
-size_t merge_frames(struct merger *merger, uint64_t log_number, const struct unwinder *native,
+size_t merge_frames(struct merger *merger, const struct unwinder *native,
                     struct trace_frame merged[MAX_FRAMES]);

@@ -2,7 +2,6 @@
 #include "stack.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,7 +15,8 @@
 #define STACKS_A_SET 4
 
 // All that taking a stack needs. Threads borrow walkers, so that a short-lived thread finds the
-// rules that others have learnt, and a signal handler never finds one half changed.
+// rules that others have learnt, and a signal handler never finds one half changed. In a forked
+// child, those that other threads had borrowed stay taken.
 struct walker {
     struct unwinder unwinder;
     // The stacks that were logged lately, the newer first. One that drops out is logged again.
@@ -26,6 +26,7 @@ struct walker {
     } logged[STACK_SETS][STACKS_A_SET];
     struct trace_frame frames[MAX_FRAMES];
     struct merger merger;
+    uint32_t generation, is_turned_off;
 };
 
 static struct slot {
@@ -35,8 +36,6 @@ static struct slot {
 
 static __thread uint32_t latest_slot;
 static text_id last_id;
-static uint64_t log_number = 1;  // A forked child has a new log, which lacks the parent's stacks.
-static int is_turned_off;
 
 static int take(struct slot *slot) {
     return !__atomic_test_and_set(&slot->is_taken, __ATOMIC_ACQUIRE);
@@ -62,7 +61,7 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 // Stacks are told apart by this hash alone. Among a million, two are mistaken for each other in one
 // of thirty million recordings.
 static uint64_t hash_of(const struct trace_stack *stack, const struct trace_frame *frames) {
-    uint64_t hash = mix(mix(log_number, 0), (uint64_t)stack->name << 32 | stack->end);
+    uint64_t hash = mix(mix(trace_generation, 0), (uint64_t)stack->name << 32 | stack->end);
     for (size_t i = 0; i < stack->count; i++)
         hash = mix(hash, frames[i].place + ((uint64_t)frames[i].line << 40));
     return mix(hash, stack->count);
@@ -80,10 +79,14 @@ SELDOM static text_id log_stack(struct logged set[STACKS_A_SET], uint64_t hash,
 
 static text_id walk(struct walker *walker, text_id name) {
     struct trace_stack stack = {.name = name, .end = STACK_TURNED_OFF};
-    if (!is_turned_off) {
+    if (walker->generation != trace_generation) {
+        const char *value = trace_setting(SWITCH_VARIABLE);
+        walker->generation = trace_generation, walker->is_turned_off = value && !strcmp(value, "0");
+    }
+    if (!walker->is_turned_off) {
         unwind(&walker->unwinder);
         stack.end = walker->unwinder.end;
-        stack.count = merge_frames(&walker->merger, log_number, &walker->unwinder, walker->frames);
+        stack.count = merge_frames(&walker->merger, &walker->unwinder, walker->frames);
     }
     uint64_t hash = hash_of(&stack, walker->frames);
     struct logged *set = walker->logged[hash % STACK_SETS];
@@ -104,12 +107,3 @@ text_id stack_of_call(text_id name) {
 }
 
 void stack_leave_out(const void *address) { code_add_go_between(address); }
-
-// The walkers that other threads had borrowed stay taken, since they may be half changed.
-static void after_fork_in_child(void) { log_number++; }
-
-__attribute__((constructor)) static void start(void) {
-    const char *value = getenv(SWITCH_VARIABLE);
-    is_turned_off = value && !strcmp(value, "0");
-    pthread_atfork(NULL, NULL, after_fork_in_child);
-}

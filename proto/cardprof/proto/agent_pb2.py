@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from cardprof.proto import raw_pb2 as cardprof_dot_proto_dot_raw__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/agent.proto\x12\x0b\x63\x61rdprof.v1\x1a\x18\x63\x61rdprof/proto/raw.proto\"\x06\n\x04\x44one\"\x11\n\x0f\x44\x65scribeRequest\"\x9c\x01\n\x0b\x44\x65scription\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x14\n\x0cmonotonic_ns\x18\x04 \x01(\x04\x12\x13\n\x0brealtime_ns\x18\x05 \x01(\x04\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x10\n\x08sessions\x18\x07 \x01(\r\"\x0e\n\x0c\x43heckRequest\",\n\x06\x43hecks\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.cardprof.v1.Check\"\x88\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x06status\x18\x02 \x01(\x0e\x32\x19.cardprof.v1.Check.Status\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\")\n\x06Status\x12\x06\n\x02OK\x10\x00\x12\x0b\n\x07WARNING\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\"$\n\x11ListEventsRequest\x12\x0f\n\x07pattern\x18\x01 \x01(\t\"\xbb\x01\n\tEventList\x12-\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1c.cardprof.v1.EventList.Entry\x12\r\n\x05notes\x18\x02 \x03(\t\x1ap\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncan_sample\x18\x03 \x01(\x08\x12\x11\n\tcan_count\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\"\xc0\x05\n\x04Plan\x12%\n\x06launch\x18\x01 \x01(\x0b\x32\x13.cardprof.v1.LaunchH\x00\x12\r\n\x03pid\x18\x02 \x01(\rH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x0e\n\x06\x65vents\x18\x04 \x03(\t\x12\x14\n\x0c\x66requency_hz\x18\x05 \x01(\r\x12/\n\ncall_graph\x18\x06 \x01(\x0e\x32\x1b.cardprof.v1.Plan.CallGraph\x12\x13\n\x0bstack_bytes\x18\x07 \x01(\r\x12\x12\n\nduration_s\x18\x08 \x01(\x01\x12\x11\n\tno_inject\x18\t \x01(\x08\x12\x0f\n\x07\x63ounted\x18\n \x03(\t\x12\'\n\x08\x61nalysis\x18\x0b \x01(\x0b\x32\x15.cardprof.v1.Analysis\x12\x0e\n\x06period\x18\x0c \x01(\x04\x12\x13\n\x0bno_switches\x18\r \x01(\x08\x12\r\n\x05waits\x18\x0e \x01(\x08\x12\x13\n\x0bpython_perf\x18\x0f \x01(\x08\x12\x15\n\rstarts_paused\x18\x10 \x01(\x08\x12%\n\x03gpu\x18\x11 \x01(\x0b\x32\x18.cardprof.v1.GpuSampling\x12\x11\n\tjit_lines\x18\x12 \x01(\x08\x12\x14\n\x07grace_s\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10no_python_frames\x18\x18 \x01(\x08\x12\x1a\n\x12interpreter_frames\x18\x19 \x01(\x08\x12\x36\n\x0b\x63\x61rd_labels\x18< \x03(\x0b\x32!.cardprof.v1.Plan.CardLabelsEntry\x1a\x31\n\x0f\x43\x61rdLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\tCallGraph\x12\x11\n\rFRAME_POINTER\x10\x00\x12\t\n\x05\x44WARF\x10\x01\x12\x08\n\x04NONE\x10\x02\x12\n\n\x06SPARSE\x10\x03\x42\x08\n\x06targetB\n\n\x08_grace_s\"R\n\x06Launch\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\x0c\x12\x11\n\tvariables\x18\x02 \x03(\x0c\x12$\n\x05\x66iles\x18\x1e \x03(\x0b\x32\x15.cardprof.v1.SentFile\"T\n\x08SentFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\ris_executable\x18\x03 \x01(\x08\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"\x18\n\x06Hashes\x12\x0e\n\x06sha256\x18\x01 \x03(\t\"(\n\x08SentPart\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"X\n\x0cStartRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x16\n\x0eunread_limit_s\x18\x03 \x01(\x01\"3\n\nStartReply\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Failure\"\x85\x01\n\x07\x46\x61ilure\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.cardprof.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"@\n\x04Kind\x12\t\n\x05OTHER\x10\x00\x12\x13\n\x0fPROGRAM_MISSING\x10\x01\x12\x18\n\x14PROGRAM_NOT_RUNNABLE\x10\x02\"4\n\x0bReadRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0c\x66irst_number\x18\x02 \x01(\x04\"+\n\x06\x46rames\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\":\n\x12\x41\x63knowledgeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x13\n\x0bnext_number\x18\x02 \x01(\x04\"=\n\x0bStopRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"T\n\x10\x46\x65tchFileRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\r\n\x05\x64\x65\x62ug\x18\x03 \x01(\x08\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x18\n\x08\x46ileData\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0eReleaseRequest\x12\x0f\n\x07session\x18\x01 \x01(\t2\xa4\x05\n\x05\x41gent\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12\x37\n\x05\x43heck\x12\x19.cardprof.v1.CheckRequest\x1a\x13.cardprof.v1.Checks\x12\x44\n\nListEvents\x12\x1e.cardprof.v1.ListEventsRequest\x1a\x16.cardprof.v1.EventList\x12;\n\x05Start\x12\x19.cardprof.v1.StartRequest\x1a\x17.cardprof.v1.StartReply\x12\x37\n\x04Read\x12\x18.cardprof.v1.ReadRequest\x1a\x13.cardprof.v1.Frames0\x01\x12\x41\n\x0b\x41\x63knowledge\x12\x1f.cardprof.v1.AcknowledgeRequest\x1a\x11.cardprof.v1.Done\x12\x33\n\x04Stop\x12\x18.cardprof.v1.StopRequest\x1a\x11.cardprof.v1.Done\x12\x43\n\tFetchFile\x12\x1d.cardprof.v1.FetchFileRequest\x1a\x15.cardprof.v1.FileData0\x01\x12\x39\n\x07Release\x12\x1b.cardprof.v1.ReleaseRequest\x1a\x11.cardprof.v1.Done\x12\x37\n\x0bListMissing\x12\x13.cardprof.v1.Hashes\x1a\x13.cardprof.v1.Hashes\x12\x31\n\x03Put\x12\x15.cardprof.v1.SentPart\x1a\x11.cardprof.v1.Done(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x63\x61rdprof/proto/agent.proto\x12\x0b\x63\x61rdprof.v1\x1a\x18\x63\x61rdprof/proto/raw.proto\"\x06\n\x04\x44one\"\x11\n\x0f\x44\x65scribeRequest\"\x9c\x01\n\x0b\x44\x65scription\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x10\n\x08protocol\x18\x03 \x01(\r\x12\x14\n\x0cmonotonic_ns\x18\x04 \x01(\x04\x12\x13\n\x0brealtime_ns\x18\x05 \x01(\x04\x12\x14\n\x0c\x61rchitecture\x18\x06 \x01(\t\x12\x10\n\x08sessions\x18\x07 \x01(\r\"\x0e\n\x0c\x43heckRequest\",\n\x06\x43hecks\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.cardprof.v1.Check\"\x88\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x06status\x18\x02 \x01(\x0e\x32\x19.cardprof.v1.Check.Status\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0b\n\x03\x66ix\x18\x04 \x01(\t\")\n\x06Status\x12\x06\n\x02OK\x10\x00\x12\x0b\n\x07WARNING\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\"$\n\x11ListEventsRequest\x12\x0f\n\x07pattern\x18\x01 \x01(\t\"\xbb\x01\n\tEventList\x12-\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1c.cardprof.v1.EventList.Entry\x12\r\n\x05notes\x18\x02 \x03(\t\x1ap\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncan_sample\x18\x03 \x01(\x08\x12\x11\n\tcan_count\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x06 \x01(\t\"\xa9\x06\n\x04Plan\x12%\n\x06launch\x18\x01 \x01(\x0b\x32\x13.cardprof.v1.LaunchH\x00\x12\r\n\x03pid\x18\x02 \x01(\rH\x00\x12\r\n\x03\x61ll\x18\x03 \x01(\x08H\x00\x12\x10\n\x06\x63group\x18\x1e \x01(\x0cH\x00\x12\x13\n\tcontainer\x18\x1f \x01(\tH\x00\x12\x0e\n\x06\x65vents\x18\x04 \x03(\t\x12\x14\n\x0c\x66requency_hz\x18\x05 \x01(\r\x12/\n\ncall_graph\x18\x06 \x01(\x0e\x32\x1b.cardprof.v1.Plan.CallGraph\x12\x13\n\x0bstack_bytes\x18\x07 \x01(\r\x12\x12\n\nduration_s\x18\x08 \x01(\x01\x12\x11\n\tno_inject\x18\t \x01(\x08\x12\x0f\n\x07\x63ounted\x18\n \x03(\t\x12\'\n\x08\x61nalysis\x18\x0b \x01(\x0b\x32\x15.cardprof.v1.Analysis\x12\x0e\n\x06period\x18\x0c \x01(\x04\x12\x13\n\x0bno_switches\x18\r \x01(\x08\x12\r\n\x05waits\x18\x0e \x01(\x08\x12\x13\n\x0bpython_perf\x18\x0f \x01(\x08\x12\x15\n\rstarts_paused\x18\x10 \x01(\x08\x12%\n\x03gpu\x18\x11 \x01(\x0b\x32\x18.cardprof.v1.GpuSampling\x12\x11\n\tjit_lines\x18\x12 \x01(\x08\x12\x14\n\x07grace_s\x18\x13 \x01(\x01H\x01\x88\x01\x01\x12\x18\n\x10no_python_frames\x18\x18 \x01(\x08\x12\x1a\n\x12interpreter_frames\x18\x19 \x01(\x08\x12\x0f\n\x07\x64\x65lay_s\x18\x1a \x01(\x01\x12\x15\n\rcapture_range\x18\x1b \x01(\x0c\x12\x18\n\x10no_launch_stacks\x18\x1c \x01(\x08\x12\x36\n\x0b\x63\x61rd_labels\x18< \x03(\x0b\x32!.cardprof.v1.Plan.CardLabelsEntry\x1a\x31\n\x0f\x43\x61rdLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\tCallGraph\x12\x11\n\rFRAME_POINTER\x10\x00\x12\t\n\x05\x44WARF\x10\x01\x12\x08\n\x04NONE\x10\x02\x12\n\n\x06SPARSE\x10\x03\x42\x08\n\x06targetB\n\n\x08_grace_s\"R\n\x06Launch\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\x0c\x12\x11\n\tvariables\x18\x02 \x03(\x0c\x12$\n\x05\x66iles\x18\x1e \x03(\x0b\x32\x15.cardprof.v1.SentFile\"T\n\x08SentFile\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x15\n\ris_executable\x18\x03 \x01(\x08\x12\x13\n\x0bmodified_ns\x18\x04 \x01(\x03\"\x18\n\x06Hashes\x12\x0e\n\x06sha256\x18\x01 \x03(\t\"(\n\x08SentPart\x12\x0e\n\x06sha256\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"X\n\x0cStartRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x16\n\x0eunread_limit_s\x18\x03 \x01(\x01\"3\n\nStartReply\x12%\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Failure\"\x85\x01\n\x07\x46\x61ilure\x12\'\n\x04kind\x18\x01 \x01(\x0e\x32\x19.cardprof.v1.Failure.Kind\x12\x0f\n\x07message\x18\x02 \x01(\t\"@\n\x04Kind\x12\t\n\x05OTHER\x10\x00\x12\x13\n\x0fPROGRAM_MISSING\x10\x01\x12\x18\n\x14PROGRAM_NOT_RUNNABLE\x10\x02\"4\n\x0bReadRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x14\n\x0c\x66irst_number\x18\x02 \x01(\x04\"+\n\x06\x46rames\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0bwaiting_for\x18\x02 \x01(\t\":\n\x12\x41\x63knowledgeRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x13\n\x0bnext_number\x18\x02 \x01(\x04\"=\n\x0bStopRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"T\n\x10\x46\x65tchFileRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\r\n\x05\x64\x65\x62ug\x18\x03 \x01(\x08\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x18\n\x08\x46ileData\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"!\n\x0eReleaseRequest\x12\x0f\n\x07session\x18\x01 \x01(\t2\xa4\x05\n\x05\x41gent\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12\x37\n\x05\x43heck\x12\x19.cardprof.v1.CheckRequest\x1a\x13.cardprof.v1.Checks\x12\x44\n\nListEvents\x12\x1e.cardprof.v1.ListEventsRequest\x1a\x16.cardprof.v1.EventList\x12;\n\x05Start\x12\x19.cardprof.v1.StartRequest\x1a\x17.cardprof.v1.StartReply\x12\x37\n\x04Read\x12\x18.cardprof.v1.ReadRequest\x1a\x13.cardprof.v1.Frames0\x01\x12\x41\n\x0b\x41\x63knowledge\x12\x1f.cardprof.v1.AcknowledgeRequest\x1a\x11.cardprof.v1.Done\x12\x33\n\x04Stop\x12\x18.cardprof.v1.StopRequest\x1a\x11.cardprof.v1.Done\x12\x43\n\tFetchFile\x12\x1d.cardprof.v1.FetchFileRequest\x1a\x15.cardprof.v1.FileData0\x01\x12\x39\n\x07Release\x12\x1b.cardprof.v1.ReleaseRequest\x1a\x11.cardprof.v1.Done\x12\x37\n\x0bListMissing\x12\x13.cardprof.v1.Hashes\x1a\x13.cardprof.v1.Hashes\x12\x31\n\x03Put\x12\x15.cardprof.v1.SentPart\x1a\x11.cardprof.v1.Done(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,41 +55,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVENTLIST_ENTRY']._serialized_start=570
   _globals['_EVENTLIST_ENTRY']._serialized_end=682
   _globals['_PLAN']._serialized_start=685
-  _globals['_PLAN']._serialized_end=1389
-  _globals['_PLAN_CARDLABELSENTRY']._serialized_start=1253
-  _globals['_PLAN_CARDLABELSENTRY']._serialized_end=1302
-  _globals['_PLAN_CALLGRAPH']._serialized_start=1304
-  _globals['_PLAN_CALLGRAPH']._serialized_end=1367
-  _globals['_LAUNCH']._serialized_start=1391
-  _globals['_LAUNCH']._serialized_end=1473
-  _globals['_SENTFILE']._serialized_start=1475
-  _globals['_SENTFILE']._serialized_end=1559
-  _globals['_HASHES']._serialized_start=1561
-  _globals['_HASHES']._serialized_end=1585
-  _globals['_SENTPART']._serialized_start=1587
-  _globals['_SENTPART']._serialized_end=1627
-  _globals['_STARTREQUEST']._serialized_start=1629
-  _globals['_STARTREQUEST']._serialized_end=1717
-  _globals['_STARTREPLY']._serialized_start=1719
-  _globals['_STARTREPLY']._serialized_end=1770
-  _globals['_FAILURE']._serialized_start=1773
-  _globals['_FAILURE']._serialized_end=1906
-  _globals['_FAILURE_KIND']._serialized_start=1842
-  _globals['_FAILURE_KIND']._serialized_end=1906
-  _globals['_READREQUEST']._serialized_start=1908
-  _globals['_READREQUEST']._serialized_end=1960
-  _globals['_FRAMES']._serialized_start=1962
-  _globals['_FRAMES']._serialized_end=2005
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=2007
-  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=2065
-  _globals['_STOPREQUEST']._serialized_start=2067
-  _globals['_STOPREQUEST']._serialized_end=2128
-  _globals['_FETCHFILEREQUEST']._serialized_start=2130
-  _globals['_FETCHFILEREQUEST']._serialized_end=2214
-  _globals['_FILEDATA']._serialized_start=2216
-  _globals['_FILEDATA']._serialized_end=2240
-  _globals['_RELEASEREQUEST']._serialized_start=2242
-  _globals['_RELEASEREQUEST']._serialized_end=2275
-  _globals['_AGENT']._serialized_start=2278
-  _globals['_AGENT']._serialized_end=2954
+  _globals['_PLAN']._serialized_end=1494
+  _globals['_PLAN_CARDLABELSENTRY']._serialized_start=1358
+  _globals['_PLAN_CARDLABELSENTRY']._serialized_end=1407
+  _globals['_PLAN_CALLGRAPH']._serialized_start=1409
+  _globals['_PLAN_CALLGRAPH']._serialized_end=1472
+  _globals['_LAUNCH']._serialized_start=1496
+  _globals['_LAUNCH']._serialized_end=1578
+  _globals['_SENTFILE']._serialized_start=1580
+  _globals['_SENTFILE']._serialized_end=1664
+  _globals['_HASHES']._serialized_start=1666
+  _globals['_HASHES']._serialized_end=1690
+  _globals['_SENTPART']._serialized_start=1692
+  _globals['_SENTPART']._serialized_end=1732
+  _globals['_STARTREQUEST']._serialized_start=1734
+  _globals['_STARTREQUEST']._serialized_end=1822
+  _globals['_STARTREPLY']._serialized_start=1824
+  _globals['_STARTREPLY']._serialized_end=1875
+  _globals['_FAILURE']._serialized_start=1878
+  _globals['_FAILURE']._serialized_end=2011
+  _globals['_FAILURE_KIND']._serialized_start=1947
+  _globals['_FAILURE_KIND']._serialized_end=2011
+  _globals['_READREQUEST']._serialized_start=2013
+  _globals['_READREQUEST']._serialized_end=2065
+  _globals['_FRAMES']._serialized_start=2067
+  _globals['_FRAMES']._serialized_end=2110
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_start=2112
+  _globals['_ACKNOWLEDGEREQUEST']._serialized_end=2170
+  _globals['_STOPREQUEST']._serialized_start=2172
+  _globals['_STOPREQUEST']._serialized_end=2233
+  _globals['_FETCHFILEREQUEST']._serialized_start=2235
+  _globals['_FETCHFILEREQUEST']._serialized_end=2319
+  _globals['_FILEDATA']._serialized_start=2321
+  _globals['_FILEDATA']._serialized_end=2345
+  _globals['_RELEASEREQUEST']._serialized_start=2347
+  _globals['_RELEASEREQUEST']._serialized_end=2380
+  _globals['_AGENT']._serialized_start=2383
+  _globals['_AGENT']._serialized_end=3059
 # @@protoc_insertion_point(module_scope)

@@ -293,6 +293,8 @@ class Plan(_message.Message):
     LAUNCH_FIELD_NUMBER: _builtins.int
     PID_FIELD_NUMBER: _builtins.int
     ALL_FIELD_NUMBER: _builtins.int
+    CGROUP_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     FREQUENCY_HZ_FIELD_NUMBER: _builtins.int
     CALL_GRAPH_FIELD_NUMBER: _builtins.int
@@ -311,9 +313,16 @@ class Plan(_message.Message):
     GRACE_S_FIELD_NUMBER: _builtins.int
     NO_PYTHON_FRAMES_FIELD_NUMBER: _builtins.int
     INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
+    DELAY_S_FIELD_NUMBER: _builtins.int
+    CAPTURE_RANGE_FIELD_NUMBER: _builtins.int
+    NO_LAUNCH_STACKS_FIELD_NUMBER: _builtins.int
     CARD_LABELS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
+    cgroup: _builtins.bytes
+    """Its folder, or its path as /proc/PID/cgroup gives it."""
+    container: _builtins.str
+    """Its name or id."""
     frequency_hz: _builtins.int
     """0 means the default."""
     call_graph: Global___Plan.CallGraph.ValueType
@@ -337,6 +346,11 @@ class Plan(_message.Message):
     no_python_frames: _builtins.bool
     interpreter_frames: _builtins.bool
     """Keep CPython's own C frames between the Python frames."""
+    delay_s: _builtins.float
+    """Nothing is recorded before this. `duration_s` counts from then."""
+    capture_range: _builtins.bytes
+    """Record only within ranges of this name. See docs/guide/capture.md."""
+    no_launch_stacks: _builtins.bool
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -363,6 +377,8 @@ class Plan(_message.Message):
         launch: Global___Launch | None = ...,
         pid: _builtins.int = ...,
         all: _builtins.bool = ...,
+        cgroup: _builtins.bytes = ...,
+        container: _builtins.str = ...,
         events: _abc.Iterable[_builtins.str] | None = ...,
         frequency_hz: _builtins.int = ...,
         call_graph: Global___Plan.CallGraph.ValueType = ...,
@@ -381,15 +397,18 @@ class Plan(_message.Message):
         grace_s: _builtins.float | None = ...,
         no_python_frames: _builtins.bool = ...,
         interpreter_frames: _builtins.bool = ...,
+        delay_s: _builtins.float = ...,
+        capture_range: _builtins.bytes = ...,
+        no_launch_stacks: _builtins.bool = ...,
         card_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "cgroup", b"cgroup", "container", b"container", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "card_labels", b"card_labels", "counted", b"counted", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "capture_range", b"capture_range", "card_labels", b"card_labels", "cgroup", b"cgroup", "container", b"container", "counted", b"counted", "delay_s", b"delay_s", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_launch_stacks", b"no_launch_stacks", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_s: _TypeAlias = _typing.Literal["grace_s"]  # noqa: Y015
     _WhichOneofArgType__grace_s: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s"]  # noqa: Y015
-    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all"]  # noqa: Y015
+    _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["launch", "pid", "all", "cgroup", "container"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_s) -> _WhichOneofReturnType__grace_s | None: ...

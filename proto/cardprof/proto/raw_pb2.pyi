@@ -133,6 +133,8 @@ class Record(_message.Message):
     GPU_READINGS_FIELD_NUMBER: _builtins.int
     PYTHON_CODES_FIELD_NUMBER: _builtins.int
     WAIT_READING_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    EVENT_IDS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     python_codes: _builtins.bytes
     """Joined descriptions of agent/shims/python/frames.h."""
@@ -171,6 +173,10 @@ class Record(_message.Message):
     @_builtins.property
     def wait_reading(self) -> Global___WaitReading: ...
     @_builtins.property
+    def switch(self) -> Global___Switch: ...
+    @_builtins.property
+    def event_ids(self) -> Global___EventIds: ...
+    @_builtins.property
     def label(self) -> Global___Label: ...
     def __init__(
         self,
@@ -191,13 +197,15 @@ class Record(_message.Message):
         gpu_readings: Global___GpuReadings | None = ...,
         python_codes: _builtins.bytes = ...,
         wait_reading: Global___WaitReading | None = ...,
+        switch: Global___Switch | None = ...,
+        event_ids: Global___EventIds | None = ...,
         label: Global___Label | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "label"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "label"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -217,12 +225,14 @@ class Header(_message.Message):
         PID: Header._Target.ValueType  # 1
         ALL: Header._Target.ValueType  # 2
         IMPORT: Header._Target.ValueType  # 3
+        CGROUP: Header._Target.ValueType  # 4
 
     class Target(_Target, metaclass=_TargetEnumTypeWrapper): ...
     LAUNCH: Header.Target.ValueType  # 0
     PID: Header.Target.ValueType  # 1
     ALL: Header.Target.ValueType  # 2
     IMPORT: Header.Target.ValueType  # 3
+    CGROUP: Header.Target.ValueType  # 4
 
     RECORDER_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
@@ -244,6 +254,9 @@ class Header(_message.Message):
     GPU_FIELD_NUMBER: _builtins.int
     JIT_LINES_FIELD_NUMBER: _builtins.int
     INTERPRETER_FRAMES_FIELD_NUMBER: _builtins.int
+    STARTS_OFF_FIELD_NUMBER: _builtins.int
+    CAPTURE_RANGE_FIELD_NUMBER: _builtins.int
+    DELAY_S_FIELD_NUMBER: _builtins.int
     HAS_SPARSE_STACKS_FIELD_NUMBER: _builtins.int
     SAMPLES_CPUS_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
@@ -268,6 +281,11 @@ class Header(_message.Message):
     """As in Plan."""
     interpreter_frames: _builtins.bool
     """As in Plan."""
+    starts_off: _builtins.bool
+    """The result's time then counts from the first Switch."""
+    capture_range: _builtins.bytes
+    """As in Plan, like the next."""
+    delay_s: _builtins.float
     has_sparse_stacks: _builtins.bool
     """Samples have the stacks of agent/shims/ring/sparse.h."""
     samples_cpus: _builtins.bool
@@ -311,16 +329,69 @@ class Header(_message.Message):
         gpu: Global___GpuSampling | None = ...,
         jit_lines: _builtins.bool = ...,
         interpreter_frames: _builtins.bool = ...,
+        starts_off: _builtins.bool = ...,
+        capture_range: _builtins.bytes = ...,
+        delay_s: _builtins.float = ...,
         has_sparse_stacks: _builtins.bool = ...,
         samples_cpus: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "command", b"command", "counted", b"counted", "cpus", b"cpus", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "samples_cpus", b"samples_cpus", "start_ns", b"start_ns", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "capture_range", b"capture_range", "command", b"command", "counted", b"counted", "cpus", b"cpus", "delay_s", b"delay_s", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "samples_cpus", b"samples_cpus", "start_ns", b"start_ns", "starts_off", b"starts_off", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Header: _TypeAlias = Header  # noqa: Y015
+
+@_typing.final
+class Switch(_message.Message):
+    """The agent has switched all sampling and tracing on or off. Mappings and tasks are always recorded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    IS_ON_FIELD_NUMBER: _builtins.int
+    time_ns: _builtins.int
+    is_on: _builtins.bool
+    def __init__(
+        self,
+        *,
+        time_ns: _builtins.int = ...,
+        is_on: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_on", b"is_on", "time_ns", b"time_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Switch: _TypeAlias = Switch  # noqa: Y015
+
+@_typing.final
+class EventIds(_message.Message):
+    """More of an event's `ids`, for a process that was attached after the header."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    event: _builtins.int
+    """Its place in Header.events."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        event: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventIds: _TypeAlias = EventIds  # noqa: Y015
 
 @_typing.final
 class GpuSampling(_message.Message):
@@ -1109,6 +1180,7 @@ class Trace(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     TIDS_FIELD_NUMBER: _builtins.int
     API_FIELD_NUMBER: _builtins.int
+    IS_PREPARED_FIELD_NUMBER: _builtins.int
     stream: _builtins.int
     """Unique among the session's trace logs."""
     seen_ns: _builtins.int
@@ -1130,6 +1202,8 @@ class Trace(_message.Message):
     """Why the agent could not read it."""
     api: _builtins.str
     """The API whose shim wrote the log, such as "opencl", "itt" or "cuda". Older agents left it empty."""
+    is_prepared: _builtins.bool
+    """The log is older than the session, and so are some of its records."""
     @_builtins.property
     def tids(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """For a process in a pid namespace: the card's numbers for its own. These add to earlier ones."""
@@ -1150,10 +1224,11 @@ class Trace(_message.Message):
         problem: _builtins.str = ...,
         tids: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         api: _builtins.str = ...,
+        is_prepared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["api", b"api", "damaged", b"damaged", "data", b"data", "dropped", b"dropped", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid", "tids", b"tids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api", b"api", "damaged", b"damaged", "data", b"data", "dropped", b"dropped", "is_prepared", b"is_prepared", "lane", b"lane", "misused", b"misused", "opened_ns", b"opened_ns", "pid", b"pid", "problem", b"problem", "seen_ns", b"seen_ns", "stream", b"stream", "tid", b"tid", "tids", b"tids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

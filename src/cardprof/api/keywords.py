@@ -16,6 +16,7 @@ Paths = AnyPath | Sequence[AnyPath]
 class Filters(TypedDict, total=False):
     card: Names
     rank: NamesOrIds
+    container: Names
     process: NamesOrIds
     thread: NamesOrIds
     cpu: int | Sequence[int]

@@ -24,6 +24,8 @@ def record(
     event: Names = (),
     frequency: int | None = None,
     call_graph: Literal["sparse", "fp", "dwarf", "none"] | None = None,
+    delay: float | None = None,
+    capture_range: str | None = None,
     duration: float | None = None,
     grace: float | None = None,
     search_dir: Paths = (),
@@ -35,6 +37,9 @@ def record(
     interpreter_frames: bool = False,
     pid: int | None = None,
     all: bool = False,
+    container: str | None = None,
+    cgroup: AnyPath | None = None,
+    with_host: bool = False,
 ) -> Result:
     """Records as `cardprof record --quiet` does, and returns the result.
 
@@ -54,6 +59,8 @@ def record(
         events=_words(event),
         frequency_hz=frequency,
         call_graph=call_graph,
+        delay_s=delay,
+        capture_range=capture_range,
         duration_s=duration,
         grace_s=grace,
         search_dirs=_words(search_dir),
@@ -65,7 +72,10 @@ def record(
         interpreter_frames=interpreter_frames,
         pid=pid,
         all_processes=all,
-        is_host_command=bool(command and (pid or all)),
+        container=container,
+        cgroup=None if cgroup is None else os.fsdecode(cgroup),
+        is_host_command=bool(command and (pid or all or container or cgroup)),
+        with_host=with_host,
         daemon_address=os.environ.get("CARDPROF_DAEMON"),
         credentials=Path(credentials) if credentials else None,
     )

@@ -69,7 +69,7 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["record", *catalogue.commands(), *_OTHER_COMMANDS]
+        return ["record", "run", *catalogue.commands(), *_OTHER_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in catalogue.commands():
@@ -115,7 +115,7 @@ def main() -> None:
     if name not in _LONG_RUNNING:
         gc.set_threshold(500_000)  # Tables are many small objects without cycles.
     atexit.register(gc.freeze)  # Otherwise Python would scan them all for cycles at its exit.
-    is_record = name == "record"  # Its exit statuses must not be mistaken for the program's.
+    is_record = name in ("record", "run")  # Their statuses must not be taken for the program's.
     try:
         sys.exit(cardprof_command.main(prog_name="cardprof", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -21,7 +21,8 @@ class LabelKey(NamedTuple):
         return int(stored) if stored.isdecimal() and len(stored) <= _MOST_DIGITS else None
 
 
-RANK = "rank"
+RANK, CONTAINER = "rank", "container"
 LABEL_KEYS = {
     RANK: LabelKey("Select the processes of this rank of a parallel job.", is_integer=True),
+    CONTAINER: LabelKey("Select the processes of the container that has this name or short id."),
 }

@@ -13,9 +13,9 @@ import cardprof
 from cardprof.common import sample_clock
 from cardprof.common.chunks import MAX_FRAME_BYTES
 from cardprof.common.errors import CardprofError
-from cardprof.proto.agent_pb2 import Description
+from cardprof.proto.agent_pb2 import Description, Plan
 
-PROTOCOL = 1
+PROTOCOL = 2  # Since 2, a plan may have a delay, a capture range, a cgroup or a container.
 OLDEST_PROTOCOL = 1
 
 AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE = "authority.pem", "certificate.pem", "key.pem"
@@ -99,6 +99,15 @@ def check_protocol(peer: Description, theirs: str, ours: str) -> None:
             f"{theirs} ({peer.version}) is too new for {ours} ({cardprof.__version__}); upgrade "
             f"{ours}"
         )
+
+
+def check_plan(plan: Plan, peer: Description, theirs: str) -> None:
+    """Raises CardprofError if the peer, called `theirs`, would ignore a part of the plan."""
+    flags = {"--delay": plan.delay_s, "--capture-range": plan.capture_range}
+    flags |= {"--cgroup": plan.cgroup}
+    given = [flag for flag, value in (*flags.items(), ("--container", plan.container)) if value]
+    if given and peer.protocol < 2:
+        raise CardprofError(f"{theirs} ({peer.version}) is too old for {given[0]}; upgrade it")
 
 
 def description(sessions: int) -> Description:

@@ -9,6 +9,7 @@ DOWNLOADS = "downloads"  # From debuginfod servers.
 DIRECTORIES = "directories"  # What each search directory holds.
 ARCHIVES = "archives"  # Unpacked.
 INDEXES = "indexes"  # Of read-only results.
+STAND_INS = "stand-ins"  # For OpenCL's loader, in the servers that `cardprof run` has started.
 REFERENCES = "references"  # Which results need which binaries.
 
 DROPPABLE = (FETCHED, DOWNLOADS, DIRECTORIES, ARCHIVES, INDEXES)

@@ -20,7 +20,7 @@ from cardprof.common.ssh_cards import is_ssh_card
 from cardprof.common.text import printable
 from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import SearchSettings
-from cardprof.proto.agent_pb2 import DescribeRequest
+from cardprof.proto.agent_pb2 import DescribeRequest, Description
 from cardprof.proto.daemon_pb2_grpc import DaemonStub
 from cardprof.recording.local_agent import LocalAgent
 from cardprof.recording.private_folder import PrivateFolder
@@ -39,6 +39,7 @@ class Client:
 
     def __init__(self, open_channel: Callable[[], grpc.Channel], place: str) -> None:
         self.is_embedded = not place
+        self.description: Description | None = None  # Only a running daemon's.
         self._open, self._place = open_channel, place
         self._channel = open_channel()
         self.stub = DaemonStub(self._channel)
@@ -103,6 +104,7 @@ def running(address: str | None, credentials: Path | None) -> Client | None:
         client = Client(lambda: link.unix_channel(path), str(path))
     description = client.call(lambda daemon: daemon.Describe(DescribeRequest(), timeout=_TIMEOUT_S))
     link.check_protocol(description, "the daemon", "this cardprof")
+    client.description = description
     return client
 
 

@@ -36,6 +36,9 @@ def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
         frequency_hz=request.frequency_hz or 0,
         call_graph=_CALL_GRAPHS[request.call_graph or ("none" if python_perf else "sparse")],
         stack_bytes=request.stack_bytes or 0,
+        delay_s=request.delay_s or 0,
+        capture_range=os.fsencode(request.capture_range or ""),
+        no_launch_stacks=request.no_launch_stacks,
         duration_s=request.duration_s or 0,
         grace_s=request.grace_s,
         no_inject=request.no_inject,
@@ -48,12 +51,14 @@ def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
         plan.pid = request.pid
     elif request.all_processes:
         plan.all = True
+    elif request.container:
+        plan.container = request.container
+    elif request.cgroup:
+        plan.cgroup = os.fsencode(request.cgroup)
     else:
         plan.launch.command.extend(map(os.fsencode, request.command))
         plan.launch.variables.extend(map(os.fsencode, request.variables))
         plan.launch.files.extend(sent)
-        if request.no_launch_stacks:
-            plan.launch.variables.append(b"CARDPROF_LAUNCH_STACKS=0")
     return plan
 
 
@@ -79,10 +84,10 @@ def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]
         )
     if len(set(request.analyses)) > 1:
         raise CardprofError("give one --analysis")
-    if GpuSampling.HOTSPOTS in kinds and (request.no_inject or not request.launches):
+    if GpuSampling.HOTSPOTS in kinds and request.no_inject:
         raise CardprofError(
-            "gpu-hotspots works from inside the program, so it needs -- COMMAND and no "
-            "--no-inject; gpu-counters needs neither"
+            "gpu-hotspots works from inside the program, so it cannot go with --no-inject; "
+            "gpu-counters can"
         )
     if not kinds:
         if request.gpu_interval_s:

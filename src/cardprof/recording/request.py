@@ -12,6 +12,7 @@ from cardprof.common.ssh_cards import is_ssh_card
 CALL_GRAPHS = ("sparse", "fp", "dwarf", "none")
 SAMPLERS = ("direct", "python-perf")
 _LONGEST_S = 10**9
+_LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Request:
     waits: bool = False
     call_graph: str | None = None
     stack_bytes: int | None = None
+    delay_s: float | None = None
+    capture_range: str | None = None
     duration_s: float | None = None
     grace_s: float | None = None
     variables: tuple[str, ...] = ()
@@ -45,7 +48,10 @@ class Request:
     detach: bool = False
     pid: int | None = None
     all_processes: bool = False
+    container: str | None = None
+    cgroup: str | None = None
     is_host_command: bool = False
+    with_host: bool = False
     search_dirs: tuple[str, ...] = ()
     config: Path | None = None
     daemon_address: str | None = None
@@ -59,12 +65,29 @@ class Request:
     @property
     def launches(self) -> bool:
         """Whether an agent starts the program, as opposed to recording what already runs."""
-        return self.pid is None and not self.all_processes
+        return not self._running_targets
+
+    @property
+    def _running_targets(self) -> list[str]:
+        given = {"--pid": self.pid, "--all": self.all_processes or None}
+        given_names = {"--container": self.container, "--cgroup": self.cgroup}
+        return [flag for flag, value in (*given.items(), *given_names.items()) if value is not None]
 
     @property
     def has_ssh_card(self) -> bool:
         """Whether the command must use its own daemon, which logs in with the user's keys."""
         return any(map(is_ssh_card, self.cards))
+
+    def for_host(self) -> "Request":
+        """Returns the request for the command of `--with-host`.
+
+        Events, analyses and what ends or narrows the session are meant for the card alone.
+        """
+        shared = (
+            "command frequency_hz no_utilisation waits call_graph stack_bytes grace_s no_inject "
+            "jit_lines no_launch_stacks no_python_frames interpreter_frames variables"
+        )
+        return Request(**{name: getattr(self, name) for name in shared.split()})
 
     def _check_values(self) -> None:
         _check_whole_number("--frequency", self.frequency_hz, 1, 10**6)
@@ -73,6 +96,12 @@ class Request:
         _check_whole_number("--pid", self.pid, 1, 2**31 - 1)
         _check_seconds("--gpu-interval", self.gpu_interval_s, 1e-5, 1)
         _check_seconds("--grace", self.grace_s, 0, _LONGEST_S)
+        _check_seconds("--delay", self.delay_s, 0, _LONGEST_S)
+        _check_name("--capture-range", self.capture_range)
+        _check_name("--container", self.container)
+        _check_name("--cgroup", self.cgroup)
+        if not (self.container or "").isascii():
+            raise CardprofError("--container takes a container's name or id")
         _check_seconds("--duration", self.duration_s, 0, _LONGEST_S)
         if self.duration_s == 0:
             raise CardprofError("--duration must be above 0; leave it out to record to the end")
@@ -82,23 +111,30 @@ class Request:
             raise CardprofError("--env takes NAME=VALUE")
 
     def _check_target(self) -> None:
-        if self.pid is not None and self.all_processes:
-            raise CardprofError("give --pid or --all, not both")
+        if len(targets := self._running_targets) > 1:
+            raise CardprofError(f"give {targets[0]} or {targets[1]}, not both")
+        if self.with_host and not self.is_host_command:
+            raise CardprofError("--with-host records the command of --while; add --while")
+        if self.with_host and self.all_processes and not self.cards:
+            raise CardprofError(
+                "--all already records this machine; leave out --with-host, and give --while the "
+                "command `cardprof run -- COMMAND` to have it traced"
+            )
         if self.is_host_command and (self.launches or not self.command):
-            raise CardprofError("--while needs --pid or --all, and then -- HOST_COMMAND")
+            raise CardprofError(
+                "--while needs --pid, --all, --container or --cgroup, and then -- HOST_COMMAND"
+            )
         if self.launches and not self.command:
             raise CardprofError("say what to record: -- COMMAND, --pid PID or --all")
         if self.command and not self.launches and not self.is_host_command:
-            raise CardprofError("to run a command beside --pid or --all, add --while")
+            raise CardprofError(f"to run a command beside {targets[0]}, add --while")
 
     def _check_combinations(self) -> None:
-        if self.variables and not self.launches:
+        if self.variables and not (self.launches or self.with_host):
             raise CardprofError("--env is for a program that cardprof launches")
-        if self.start_paused and (self.no_inject or not self.launches):
-            raise CardprofError(
-                "--start-paused needs a launched program, and the collector that --no-inject "
-                "keeps out"
-            )
+        if self.no_inject and (self.start_paused or self.capture_range):
+            flag = "--start-paused" if self.start_paused else "--capture-range"
+            raise CardprofError(f"{flag} needs the shims that --no-inject keeps out")
         if self.sent_paths and not (self.cards and self.launches):
             raise CardprofError("--send is for a program that cardprof launches on a --card")
         if self.detach and self.has_ssh_card:
@@ -147,6 +183,13 @@ def _check_seconds(flag: str, value: float | None, least: float, most: float) ->
         raise CardprofError(
             f"{flag} takes a number of seconds from {least} to {most}, not {value!r}"
         )
+
+
+def _check_name(flag: str, value: str | None) -> None:
+    if value is not None and not (
+        0 < len(os.fsencode(value)) <= _LONGEST_NAME and "\0" not in value
+    ):
+        raise CardprofError(f"{flag} takes a name of 1 to {_LONGEST_NAME} bytes")
 
 
 def _check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:

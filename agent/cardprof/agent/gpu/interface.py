@@ -1,6 +1,6 @@
 """What the agent needs from a vendor of GPUs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from cardprof.agent.launch.launcher import Surroundings
@@ -13,8 +13,8 @@ class GpuSampler(Protocol):
 
     variables: dict[bytes, bytes]  # What the program needs in its environment to be sampled.
 
-    def relay(self) -> None:
-        """Starts to add readings and notes to the journal, whose header has been written."""
+    def relay(self, is_on: Callable[[], bool]) -> None:
+        """Starts to add notes to the journal, and readings while `is_on`. The header is written."""
 
     def finish(self) -> None:
         """Adds the last readings and releases the GPUs. It may be called twice."""

@@ -1,7 +1,7 @@
 """Sets the variables that load the shims and make runtimes announce code, and cleans up after."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cardprof.agent.gpu import vendors
 from cardprof.agent.jit.java import JavaAgent
@@ -22,16 +22,23 @@ from cardprof.proto import raw_pb2
 _SHIMS = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, runtimes.COLLECTOR_LIBRARY) | vendors.SHIMS
 
 
-def server_variables() -> dict[str, str]:
-    """Returns the variables for a process that no agent launches.
+def shims(environment: Mapping[bytes, bytes], note: Callable[[str], None]) -> dict[bytes, bytes]:
+    """Returns the variables that each name one shim, apart from those that name another tool."""
+    chosen = {}
+    for name, shim in _SHIMS.items():
+        collector = os.fsencode(native_path(shim))
+        if (environment.get(name.encode()) or collector) == collector:
+            chosen[name.encode()] = collector
+        else:
+            note(f"{name} names another collector, so cardprof's was not loaded that way.")
+    return chosen
 
-    They leave no files behind, and replace none of a server's lists of options.
-    """
-    variables = dict.fromkeys(runtimes.COLLECTOR_VARIABLES, native_path(runtimes.COLLECTOR_LIBRARY))
-    for runtime in RUNTIMES:
-        if runtime.uses_collector and not runtime.changes_code:
-            variables |= runtime.variables
-    return variables | opencl.server_variables()
+
+def python_path(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns the variable that makes CPython load the Python shim."""
+    folder, users = os.fsencode(native_path("python")), environment.get(b"PYTHONPATH")
+    others = [entry for entry in users.split(b":") if entry != folder] if users else []
+    return {b"PYTHONPATH": b":".join([folder, *others])}
 
 
 class Injection(ProcessListener):
@@ -40,7 +47,11 @@ class Injection(ProcessListener):
     def __init__(self, note: Callable[[str], None], jit_lines: bool, user: User) -> None:
         # Only what cardprof added. Results store it, and the user's part may hold a password.
         self.variables: dict[bytes, bytes] = {}
-        self.mailbox: Mailbox | None = None
+        self.mailbox: Mailbox | None = None  # Only a session that launches a program has one.
+        # Only a session that launches none has these: the sources' variables, for prepared shims.
+        self.settings: dict[bytes, bytes] = {}
+        self.takes_prepared = False
+        self.user = user
         self.node_files = NodeFiles(note, user)
         self._opencl_shim = opencl.OpenclShim(note, user)
         self._java_agent = JavaAgent(note, user)
@@ -63,14 +74,7 @@ class Injection(ProcessListener):
         chosen = for_sources | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
         chosen |= self._opencl_shim.variables(environment, program, directory)
         chosen |= vendors.variables(environment, program, directory)
-        for name, shim in _SHIMS.items():
-            collector = os.fsencode(native_path(shim))
-            if (environment.get(name.encode()) or collector) == collector:
-                chosen[name.encode()] = collector
-            else:
-                self._note(
-                    f"{name} names another collector, so cardprof's was not loaded that way."
-                )
+        chosen |= shims(environment, self._note)
         self.variables = _without_users_entries(chosen, environment)
         environment.update(chosen)
         # These runtimes' options depend on the program and its surroundings.
@@ -82,6 +86,12 @@ class Injection(ProcessListener):
             if choose := choosers.get(runtime.name):
                 variables = dict.fromkeys(variables, choose(environment, command, directory))
             self._add_runtime_variables(runtime, variables, environment)
+
+    def is_log(self, prefix: bytes, path: bytes) -> bool:
+        """Returns whether a mapped file is a log of that kind, and is this session's to read."""
+        if self.mailbox:
+            return path.startswith(prefix + self.mailbox.name.encode())
+        return self.takes_prepared and path.startswith(prefix + runtimes.PREPARED_NAME)
 
     def _add_runtime_variables(
         self, runtime: Runtime, variables: dict[bytes, bytes], environment: dict[bytes, bytes]

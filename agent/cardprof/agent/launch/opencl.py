@@ -1,17 +1,20 @@
 """Gets the OpenCL shim into a program: as a layer, or through a stand-in for its loader."""
 
+import hashlib
 import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 from cardprof.agent.launch import shared_library as elf
 from cardprof.agent.launch.opencl_stand_in import FUNCTION_PREFIX, Template, Vendor
 from cardprof.agent.launch.shared_library import SharedLibrary
 from cardprof.agent.processes.users import User, acting_as
 from cardprof.common import runtimes
+from cardprof.common.atomic import write_atomically
 from cardprof.common.elf_identity import ElfHeaders
 from cardprof.common.errors import DamagedFile
 from cardprof.common.native import native_path
@@ -23,9 +26,12 @@ _MAX_LOADER_BYTES = 4 << 20
 _TEMPORARY_FOLDERS = (b"/tmp", b"/var/tmp", b"/dev/shm")
 
 
-def server_variables() -> dict[str, str]:
-    """Returns what loads the shim into a server, where it only announces compiled code."""
-    return {_LAYERS.decode(): native_path(runtimes.OPENCL_LIBRARY)}
+def layers(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns the variable that loads the shim as a layer."""
+    users = [path for path in environment.get(_LAYERS, b"").split(b":") if path]
+    # The first is nearest to the driver, where it sees what other layers really ask for.
+    layer = os.fsencode(native_path(runtimes.OPENCL_LIBRARY))
+    return {_LAYERS: b":".join(dict.fromkeys([layer, *users]))}
 
 
 class OpenclShim:
@@ -39,10 +45,7 @@ class OpenclShim:
         self, environment: Mapping[bytes, bytes], program: bytes, directory: bytes
     ) -> dict[bytes, bytes]:
         """Returns the variables that load the shim, and writes any stand-in that they need."""
-        layer = os.fsencode(native_path(runtimes.OPENCL_LIBRARY))
-        layers = [path for path in environment.get(_LAYERS, b"").split(b":") if path]
-        # The first is nearest to the driver, where it sees what other layers really ask for.
-        chosen = {_LAYERS: b":".join(dict.fromkeys([layer, *layers]))}
+        layer, chosen = os.fsencode(native_path(runtimes.OPENCL_LIBRARY)), layers(environment)
         search = _Search(environment, program, directory, self._user)
         stand_ins: dict[bytes, bytes] = {}  # Their names, by the real path of the vendor's library.
         for name in _LOADER_NAMES:
@@ -64,6 +67,22 @@ class OpenclShim:
         if stand_ins:
             folders = (self._folder, environment.get(b"LD_LIBRARY_PATH"))
             chosen[b"LD_LIBRARY_PATH"] = b":".join(filter(None, folders))
+        return chosen
+
+    def lasting_variables(
+        self, environment: Mapping[bytes, bytes], program: bytes, directory: bytes, parent: bytes
+    ) -> dict[bytes, bytes]:
+        """Does the same for a program that outlasts cardprof. Stand-ins stay within `parent`."""
+        chosen = self.variables(environment, program, directory)
+        if temporary := self._folder:
+            files = sorted(Path(os.fsdecode(temporary)).iterdir())
+            digest = hashlib.sha256(b"".join(bytes(f.name, "utf8") + f.read_bytes() for f in files))
+            lasting = os.path.join(parent, digest.hexdigest()[:16].encode())
+            os.makedirs(lasting, exist_ok=True)
+            for file in files:
+                write_atomically(Path(os.fsdecode(lasting), file.name), file.read_bytes(), 0o644)
+            chosen[b"LD_LIBRARY_PATH"] = lasting + chosen[b"LD_LIBRARY_PATH"][len(temporary) :]
+            self.close(has_survivors=False)
         return chosen
 
     def _write(self, name: bytes, content: bytes) -> None:

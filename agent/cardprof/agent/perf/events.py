@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from cardprof.agent.perf import event_choice, ring_sizes
 from cardprof.agent.perf.cpu_events import CpuEvents, choices_to_double
@@ -36,11 +36,17 @@ class Events:
     """The events that a plan asks for, with the side band, and the rings that they write to.
 
     With `may_sample_cpus`, young threads are sampled through whole CPUs, if Linux allows it.
+    Unless `is_on`, only the side band runs until `switch` is called.
     """
 
     def __init__(
-        self, plan: Plan, note: Callable[[str], None], may_sample_cpus: bool = False
+        self,
+        plan: Plan,
+        note: Callable[[str], None],
+        may_sample_cpus: bool = False,
+        is_on: bool = True,
     ) -> None:
+        self._is_on = is_on
         side_band = event_choice.side_band_attributes()
         choices = event_choice.choose(plan, side_band.read_format, note)
         self.sampled_choices = [choice for choice in choices if not choice.is_counted]
@@ -51,6 +57,8 @@ class Events:
         self.switch_rings: list[Ring] = []
         # Each is called with the arguments of `attach`.
         self.on_attach: list[Callable[[int, bool], None]] = []
+        # It is called with an event's place and its new ids, before they can be in any sample.
+        self.on_new_ids: Callable[[int, list[int]], None] | None = None
         # Each puts its samples in the spool, and returns the time before which all are there.
         self.before_watermark: list[Callable[[], int]] = []
         self.filters: list[Filter] = []  # If there are any, only they read the rings of samples.
@@ -81,6 +89,9 @@ class Events:
         self._switches = OpenEvent("context switches", _switch_attributes(side_band.read_format))
         self._all = [self._side_band, self._switches, *(event for _, event in pairs)]
         self._has_uncore_open = False
+        # By the CPUs of an event: how long the threads have run there while the events were off.
+        # While they are off, the side band's whole reading is still to be added.
+        self._off_ns = dict.fromkeys((tuple(c.encoding.cpus or ()) for c, _ in pairs), 0)
 
     @property
     def counted(self) -> list[Event]:
@@ -127,20 +138,48 @@ class Events:
 
     def attach(self, tid: int, on_exec: bool = False) -> None:
         """Follows a thread and all that it starts, from now or from its next exec."""
-        for event, rings in (
-            (self._side_band, self.side_band_rings),
-            (self._switches, self.switch_rings),
-        ):
-            for ring in rings:
-                ring.receive_from(event.open(tid, ring.cpu, on_exec))
-        self._attach_sampled(tid, on_exec)
-        self._attach_counted(tid, on_exec)
+        for ring in self.side_band_rings:
+            ring.receive_from(self._side_band.open(tid, ring.cpu, on_exec))
+        self._side_band.enable()
+        starts_on_exec = on_exec and self._is_on
+        for ring in self.switch_rings:
+            ring.receive_from(self._switches.open(tid, ring.cpu, starts_on_exec))
+        known = [len(description.ids) for description in self.descriptions]
+        try:
+            self._attach_sampled(tid, starts_on_exec)
+        finally:
+            for place, (description, count) in enumerate(
+                zip(self.descriptions, known, strict=True)
+            ):
+                if self.on_new_ids and description.ids[count:]:
+                    self.on_new_ids(place, description.ids[count:])
+        self._attach_counted(tid, starts_on_exec)
+        if self._is_on:
+            self._enable()
+        for callback in self.on_attach:
+            callback(tid, on_exec)
+
+    def _enable(self) -> None:
         for event in self._all:
             event.enable()
         for running in self.filters:
             running.start_cpu_events()
-        for callback in self.on_attach:
-            callback(tid, on_exec)
+
+    def switch(self, is_on: bool) -> None:
+        """Starts or stops everything but the side band."""
+        if not is_on:
+            self._disable([event for event in self._all if event is not self._side_band])
+        for cpus in self._off_ns:
+            ran_ns = self._side_band.read(cpus or None).running_ns
+            self._off_ns[cpus] += ran_ns if is_on else -ran_ns
+        self._is_on = is_on
+        if is_on:
+            self._enable()
+
+    def _on_ns(self, cpus: Collection[int] | None) -> int:
+        """Returns how long the threads have run on those CPUs while the events were on."""
+        ran_ns = self._side_band.read(cpus).running_ns if self._is_on else 0
+        return ran_ns - self._off_ns[tuple(cpus or ())]
 
     def _attach_sampled(self, tid: int, on_exec: bool) -> None:
         for number, ring in enumerate(self.sample_rings):
@@ -171,9 +210,12 @@ class Events:
         self._has_uncore_open = True
 
     def disable(self) -> None:
+        self._disable(self._all)
+
+    def _disable(self, events: list[OpenEvent]) -> None:
         for running in self.filters:
             running.stop_cpu_events()
-        for event in self._all:
+        for event in events:
             event.disable()
 
     def program_cpu_ns(self) -> int:
@@ -199,7 +241,7 @@ class Events:
         elif encoding.core_type or not choice.is_counted:
             # An event of one CPU is "enabled" wherever its thread runs. The side band needs no
             # counter, so it ran for as long as the threads were on those CPUs.
-            enabled_ns = max(self._side_band.read(encoding.cpus).running_ns, reading.running_ns)
+            enabled_ns = max(self._on_ns(encoding.cpus), reading.running_ns)
         total.value += reading.value
         total.enabled_ns += enabled_ns
         total.running_ns += reading.running_ns

@@ -32,7 +32,8 @@ class OpenEvent:
         self.name, self._attributes = name, changed(attributes)
         self._attributes.read_format |= FORMAT_TIMES
         self._descriptors: list[tuple[int, int]] = []  # Each with its CPU.
-        self._waiting: list[int] = []
+        self._leaders: list[int] = []
+        self._waiting: list[int] = []  # The leaders that `enable` has yet to start.
 
     def open(self, tid: int, cpu: int, on_exec: bool, leader: int = -1) -> int:
         """Opens the event for a thread and all that it starts, and returns the descriptor.
@@ -49,8 +50,10 @@ class OpenEvent:
         except OSError as error:
             raise self._explained(error, tid, cpu) from None
         self._descriptors.append((descriptor, cpu))
-        if leader < 0 and not on_exec:
-            self._waiting.append(descriptor)
+        if leader < 0:
+            self._leaders.append(descriptor)
+            if not on_exec:
+                self._waiting.append(descriptor)
         return descriptor
 
     def _explained(self, error: OSError, tid: int, cpu: int) -> CardprofError:
@@ -75,7 +78,9 @@ class OpenEvent:
             fcntl.ioctl(self._waiting.pop(), _ENABLE)
 
     def disable(self) -> None:
-        for descriptor, _ in self._descriptors:
+        """Stops the event until the next `enable`. A group stops with its leader."""
+        self._waiting = list(self._leaders)
+        for descriptor in self._waiting:
             fcntl.ioctl(descriptor, _DISABLE)
 
     def read(self, cpus: Collection[int] | None = None) -> Reading:
@@ -91,6 +96,7 @@ class OpenEvent:
         return Reading(*map(sum, zip(*parts, strict=True)))
 
     def close(self) -> None:
+        self._leaders, self._waiting = [], []
         while self._descriptors:
             with suppress(OSError):
                 os.close(self._descriptors.pop()[0])

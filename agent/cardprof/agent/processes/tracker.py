@@ -88,6 +88,9 @@ class Tracker:
         for memory, origin in moved_code.beside_files(process, time_ns):
             self._files.record_if_moved(process, memory, origin)
 
+    def follows(self, pid: int) -> bool:
+        return pid in self._processes
+
     def pids(self) -> list[int]:
         """Returns the processes that it follows. Any thread may call this."""
         return list(self._processes)

@@ -56,15 +56,14 @@ def acting_as(user: User) -> Iterator[None]:
 
 
 @contextmanager
-def signalling_as(user: User | None) -> Iterator[None]:
+def signalling_as(user: User) -> Iterator[None]:
     """Lets a descriptor that gets its owner within the block send signals to `user`'s programs.
 
     Linux delivers them only if root or that user set the owner; CAP_KILL does not count. The real
-    user stays the agent's, so those programs cannot signal the agent meanwhile. None stands for
-    the agent's own user.
+    user stays the agent's, so those programs cannot signal the agent meanwhile.
     """
     agent_uid = os.geteuid()
-    if user is None or agent_uid == 0:
+    if agent_uid in (0, user.uid):
         yield
         return
     system_calls.set_thread_effective_user(user.uid)

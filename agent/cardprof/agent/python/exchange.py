@@ -45,9 +45,7 @@ class LogState(enum.IntEnum):
 class Exchange:
     """Gives a session's samples Python frames, from when it is made until it is closed."""
 
-    def __init__(self, events: Events, user: User | None) -> None:
-        """`user` runs the launched program, if that is not the agent's own user."""
-        self._user = user
+    def __init__(self, events: Events) -> None:
         first = events.sampled_choices[0]
         period_ns = _period_ns(first)
         self._timer = _timer_attributes(period_ns or 10**9 // DEFAULT_FREQUENCY_HZ)
@@ -80,14 +78,14 @@ class Exchange:
         """Stops a process's timers, and returns whether it had taken their signal for itself."""
         return bool(_library.cardprof_end_python_log(self._handle, pid))
 
-    def add_timer(self, pid: int, tid: int) -> None:
-        """Starts to signal a thread. Raises OSError.
+    def add_timer(self, pid: int, tid: int, user: User) -> None:
+        """Starts to signal a thread of `user`. Raises OSError.
 
         The agent holds the only descriptor, so the signals stop by themselves if the agent dies.
         """
         descriptor = perf_event_open(self._timer, tid, ANY_CPU)
         try:
-            with signalling_as(self._user):
+            with signalling_as(user):
                 fcntl.fcntl(descriptor, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC)
@@ -95,6 +93,9 @@ class Exchange:
             os.close(descriptor)
             raise
         _library.cardprof_add_timer(self._handle, pid, tid, descriptor)
+
+    def switch_timers(self, is_on: bool) -> None:
+        _library.cardprof_switch_timers(self._handle, is_on)
 
     def end_timer(self, tid: int) -> None:
         _library.cardprof_end_timer(self._handle, tid)

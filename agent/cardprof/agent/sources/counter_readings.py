@@ -44,7 +44,7 @@ class CounterReadings(Source):
 
     def drain(self) -> None:
         is_due = time.monotonic() >= self._next_look_s
-        if is_due or self._events.counted:
+        if self.context.switch.is_on and (is_due or self._events.counted):
             self._journal.add(Record(counts=self._counts(with_sampled=is_due)))
         if is_due:
             self._next_look_s = time.monotonic() + _LOOKING_INTERVAL_S
@@ -61,6 +61,8 @@ class CounterReadings(Source):
 
     def _counts(self, with_sampled: bool) -> Counts:
         counts, before = self._events.counts(with_sampled), self._times_before
+        if self.context.switch.was_ever_off:  # Linux's times would include the rest.
+            return counts
         if with_sampled and self._pid and before and (now := _times_ns(self._pid)):
             counts.user_ns, counts.system_ns = (
                 max(now[0] - before[0], 0),

@@ -25,7 +25,7 @@ class GpuSampling(Source):
         header.gpu.CopyFrom(self.context.plan.gpu)
 
     def start(self, pid: int | None) -> None:
-        self._sampler.relay()
+        self._sampler.relay(lambda: self.context.switch.is_on)
 
     def stop(self, end_ns: int) -> None:
         self._sampler.finish()

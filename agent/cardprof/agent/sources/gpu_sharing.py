@@ -20,7 +20,7 @@ class GpuSharing(Source, ProcessListener):
 
     @classmethod
     def is_wanted(cls, context: SessionContext) -> bool:
-        return context.plan.HasField("launch")  # No other program's commands are timed.
+        return not context.plan.HasField("all")  # Then no process is another's.
 
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping as Variables
 
+from cardprof.agent.launch.injection import python_path
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.python import interpreter
 from cardprof.agent.python.exchange import Exchange, LogState
 from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.agent.system_calls import SEAL_SHRINK, seals
+from cardprof.agent.tracing import prepared
 from cardprof.common import sample_clock
-from cardprof.common.native import native_path
 from cardprof.common.runtimes import PYTHON_LOG
 from cardprof.common.side_band import Mapped
 from cardprof.proto.agent_pb2 import Plan
@@ -26,6 +27,11 @@ _NOT_LOADED = (
     "as in PYTHONPATH=yours:$PYTHONPATH"
 )
 
+_NOT_PREPARED = (
+    "it was not prepared. Start it with `cardprof run`, or with the variables of `cardprof-agent "
+    "--print-env`. `record --waits` reads them from outside, for `--event wall-time`"
+)
+
 
 class PythonFrames(Source, ProcessListener):
     def __init__(self, context: SessionContext) -> None:
@@ -38,25 +44,24 @@ class PythonFrames(Source, ProcessListener):
         self._is_stopped = False
 
     def variables(self) -> Variables[bytes, bytes]:
-        if self._obstacle:
+        if self._obstacle or not self.context.plan.HasField("launch"):
             return {}
-        folder = os.fsencode(native_path("python"))
-        users = self.context.environment.get(b"PYTHONPATH")
-        return {b"PYTHONPATH": folder + b":" + users if users else folder}
+        return python_path(self.context.environment)
 
     def describe(self, header: Header) -> None:
         header.interpreter_frames = self.context.plan.interpreter_frames
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
-        mapping, mailbox = mapped.mapping, self.context.injection.mailbox
+        mapping, injection = mapped.mapping, self.context.injection
         if (name := interpreter.file_name(mapping)) and process not in self._timed:
             self._expected.setdefault(process, (name, mapping.time_ns))
-        elif mailbox and mapping.kind == Mapping.MEMORY and not self._obstacle:
-            is_log = mapping.path.startswith(PYTHON_LOG + mailbox.name.encode())
+        elif mapping.kind == Mapping.MEMORY and not self._obstacle:
+            is_log = injection.is_log(PYTHON_LOG, mapping.path)
             if is_log and process not in self._timed and not self._is_stopped:
                 name, _ = self._expected.pop(process, ("Python", 0))
                 try:
-                    self._open(process, name, mailbox.open(process, mapped))
+                    take = injection.mailbox.open if injection.mailbox else prepared.take_log
+                    self._open(process, name, take(process, mapped))
                 except OSError as error:
                     if process.alive():
                         self._explain(name, f"the agent could not open its log ({error.strerror})")
@@ -65,13 +70,19 @@ class PythonFrames(Source, ProcessListener):
         if process in self._timed:
             self._add_timer(process, tid)
 
+    def on_fork(self, parent: Process, child: Process) -> None:
+        if parent in self._timed:  # Its log is about to come.
+            self.context.python_pids.add(child.pid)
+
     def on_exec(self, process: Process) -> None:
         self.on_exit(process)
 
     def on_exit(self, process: Process) -> None:
         name, since_ns = self._expected.pop(process, ("", 0))
         if name and sample_clock.now_ns() - since_ns > _BRIEF_NS:
-            self._explain(name, self._obstacle or _NOT_LOADED)
+            is_launched = self.context.plan.HasField("launch")
+            self._explain(name, self._obstacle or (_NOT_LOADED if is_launched else _NOT_PREPARED))
+        self.context.python_pids.discard(process.pid)
         is_timed = self._timed.pop(process, None) is not None
         if is_timed and self._exchange and self._exchange.end_log(process.pid):
             self.context.journal.note(
@@ -98,8 +109,10 @@ class PythonFrames(Source, ProcessListener):
     def _open(self, process: Process, name: str, file: int) -> None:
         """Takes a process's log, and closes the file."""
         try:
-            user = self.context.surroundings.user
-            self._exchange = self._exchange or Exchange(self.context.events, user)
+            if not self._exchange:
+                self._exchange = Exchange(self.context.events)
+                self._exchange.switch_timers(self.context.switch.is_on)
+                self.context.switch.listeners.append(self._exchange.switch_timers)
             is_sealed = seals(file) & SEAL_SHRINK
             state = self._exchange.add_log(process.pid, file) if is_sealed else LogState.UNUSABLE
         finally:
@@ -107,6 +120,7 @@ class PythonFrames(Source, ProcessListener):
         if state == LogState.OPEN:
             self.interval_s = _DRAIN_INTERVAL_S
             self._timed[process] = set()
+            self.context.python_pids.add(process.pid)
             for tid in process.threads():
                 self._add_timer(process, tid)
         elif state == LogState.UNKNOWN_INTERPRETER:
@@ -122,7 +136,7 @@ class PythonFrames(Source, ProcessListener):
             self._explain("some threads", f"at most {_MOST_TIMERS} at a time get them")
             return
         try:
-            self._exchange.add_timer(process.pid, tid)
+            self._exchange.add_timer(process.pid, tid, process.user)
             threads.add(tid)
         except ProcessLookupError:
             pass
@@ -144,11 +158,6 @@ class PythonFrames(Source, ProcessListener):
 def _obstacle(context: SessionContext) -> str:
     """Returns why no sample of this session can have Python frames, or an empty string."""
     plan = context.plan
-    if not plan.HasField("launch"):
-        return (
-            "cardprof did not start it. `record --waits` reads them from outside, for `--event "
-            "wall-time`"
-        )
     if plan.no_inject:
         return "--no-inject was given"
     if plan.no_python_frames:

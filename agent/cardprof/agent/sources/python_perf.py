@@ -76,7 +76,7 @@ class PythonPerf(Source):
             self._keep(0, self._ask({})[1])
 
     def _keep(self, complete_ns: int, data: bytes) -> None:
-        if data:
+        if data and self.context.switch.has_begun:  # The bindings cannot switch an event off.
             chunk = chunks.pack(Chunk.SAMPLES, data)
             chunk.watermark_ns = max(complete_ns - PUBLISHING_NS, 0)
             self.context.journal.add_samples(chunk)

@@ -1,6 +1,8 @@
 """The list of sources. They are made and started in this order, and stopped in reverse."""
 
 from cardprof.agent.sources.announcements import Announcements
+from cardprof.agent.sources.capture import Capture
+from cardprof.agent.sources.containers import Containers
 from cardprof.agent.sources.counter_readings import CounterReadings
 from cardprof.agent.sources.gpu_sampling import GpuSampling
 from cardprof.agent.sources.gpu_sharing import GpuSharing
@@ -19,10 +21,12 @@ SOURCES: tuple[type[Source], ...] = (
     Samples,
     PythonFrames,
     PythonPerf,
+    Capture,  # Before the logs, so that it reads an ended process's wishes before they are closed.
     TraceLogs,
     Waits,
     Announcements,
     GpuSampling,
     GpuSharing,
     Ranks,
+    Containers,
 )

@@ -9,6 +9,7 @@ from cardprof.agent.perf.events import Events
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
+from cardprof.agent.switch import Switch
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Header, Losses
 
@@ -21,6 +22,7 @@ class SessionContext:
     journal: Journal
     spool: Spool
     events: Events
+    switch: Switch
     files: FileKeeper
     injection: Injection
     surroundings: Surroundings
@@ -29,6 +31,8 @@ class SessionContext:
     complete_ns: Callable[[], int]
     # The tids that have called a device's API, oldest first. Only process listeners may use it.
     device_threads: dict[int, None] = field(default_factory=dict)
+    # The pids whose samples have Python frames. Only process listeners may use it.
+    python_pids: set[int] = field(default_factory=set)
 
 
 class Source:
@@ -56,7 +60,10 @@ class Source:
         self.context = context
 
     def variables(self) -> Mapping[bytes, bytes]:
-        """Returns the variables to set in a launched program, unless --no-inject was given."""
+        """Returns the variables to set in a launched program, unless --no-inject was given.
+
+        A prepared process's shims get them through their logs.
+        """
         return {}
 
     def describe(self, header: Header) -> None:
@@ -65,7 +72,7 @@ class Source:
     def start(self, pid: int | None) -> None:
         """Called after the header is written, and before a launched program runs.
 
-        `pid` is that of the program, or None if the whole card is recorded.
+        `pid` is that of the program, or None if a cgroup or the whole card is recorded.
         """
 
     def drain(self) -> None:

@@ -24,7 +24,7 @@ class Waits(Source, ProcessListener):
     def is_wanted(cls, context: SessionContext) -> bool:
         plan = context.plan
         has_stacks = plan.call_graph != Plan.NONE and not plan.no_switches
-        return has_stacks and (plan.waits or plan.HasField("launch"))
+        return has_stacks and (plan.waits or not plan.no_inject)
 
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
@@ -38,6 +38,11 @@ class Waits(Source, ProcessListener):
         self._favoured_count = 0
         self._has_missed = False
         context.events.before_watermark.append(self._flush)
+        context.switch.listeners.append(self._on_switch)
+
+    def _on_switch(self, is_on: bool) -> None:
+        if is_on:  # The waits that began meanwhile have left no record.
+            self._has_missed, self.interval_s = True, 0
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
         self._processes[process.pid] = process
@@ -80,7 +85,7 @@ class Waits(Source, ProcessListener):
         if len(launching) != self._favoured_count:
             self._favoured_count = len(launching)
             reader.favour(list(reversed(launching)))
-        if self._has_missed:
+        if self._has_missed and self.context.switch.is_on:
             self._has_missed = False
             for process in self._processes.values():
                 reader.read_threads(process.pid, process.threads())
@@ -89,7 +94,8 @@ class Waits(Source, ProcessListener):
         plan = self.context.plan
         self._interpreters[process.pid] = found
         if self._reader:
-            has_shim = plan.HasField("launch") and not plan.no_inject
+            is_injected = plan.HasField("launch") and not plan.no_inject
+            has_shim = is_injected or process.pid in self.context.python_pids
             has_own_tids = process.namespace_pid != process.pid
             self._reader.set_interpreter(process.pid, found, has_own_tids, not has_shim)
 

@@ -11,7 +11,7 @@ from cardprof.proto.raw_pb2 import Trace
 
 _MAGIC = 0x3165636172747063
 _HEADER = struct.Struct("4Q32x")  # magic, blocks used, dropped, misused
-_CLOSED_OFFSET, _API_OFFSET, _API_BYTES = 32, 33, 16
+_API_OFFSET, _API_BYTES = 33, 16
 _API = re.compile(rb"[a-z0-9_]*")
 _LABEL = struct.Struct("BB2xII4xQ40x")  # state, lane, used, tid, sequence
 _FREE, _CLAIMED, _OPEN, _SEALED = range(4)
@@ -30,6 +30,7 @@ class TraceLog:
         self.dropped = self.misused = self.damaged = 0
         self._file = file
         self._block_count = 0
+        self._dropped_before = self._misused_before = 0
         self._is_header_sound = True
         self._progress: dict[int, tuple[int, int]] = {}  # By block: its sequence, and bytes read.
 
@@ -69,10 +70,19 @@ class TraceLog:
             if data:
                 yield lane, tid, data
 
+    def skip_all(self) -> None:
+        """Passes over what earlier sessions have left in a prepared process's log."""
+        for _ in self.read():
+            pass
+        self._dropped_before, self._misused_before = self.dropped, self.misused
+        self.dropped = self.misused = self.damaged = 0
+
     def _read_header(self) -> None:
         magic, block_count, dropped, misused = _HEADER.unpack(self._bytes(0, _HEADER.size))
         if magic == _MAGIC and self._block_count <= block_count <= _BLOCKS:
-            self._block_count, self.dropped, self.misused = block_count, dropped, misused
+            self._block_count = block_count
+            self.dropped = max(dropped - self._dropped_before, 0)
+            self.misused = max(misused - self._misused_before, 0)
         elif self._is_header_sound:
             self._block_count, self._is_header_sound = _BLOCKS, False
             self.damaged += 1
@@ -85,6 +95,7 @@ class TraceLog:
         os.pwrite(self._file, bytes([_FREE]), _HEADER.size + block * _LABEL.size)
 
     def close(self) -> None:
+        """Gives the blocks' memory back, which a process that runs on would keep."""
         with suppress(OSError):
-            os.pwrite(self._file, b"\1", _CLOSED_OFFSET)
+            system_calls.punch_hole(self._file, _FIRST_BLOCK, _BLOCKS * _BLOCK_BYTES)
         os.close(self._file)

@@ -28,6 +28,10 @@ struct python_process *python_process_of(const struct exchange *exchange, uint32
     return process;
 }
 
+int may_tick(const struct exchange *exchange, const struct python_process *process) {
+    return !exchange->is_off && !process->is_stopped && process->ended_ns == UINT64_MAX;
+}
+
 void pause_timer(struct python_timer *timer, int is_paused) {
     if (timer->is_paused == is_paused) return;
     ioctl(timer->descriptor, is_paused ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE, 0);
@@ -66,6 +70,7 @@ static void remove_ended(struct exchange *exchange, uint64_t time_ns) {
         }
         *link = process->next;
         __atomic_store_n(&process->log->is_armed, 0, __ATOMIC_SEQ_CST);
+        madvise(process->log->lanes, sizeof process->log->lanes, MADV_REMOVE);
         munmap(process->log, sizeof *process->log);
         free(process);
     }
@@ -149,6 +154,10 @@ EXPORT int cardprof_add_python_log(struct exchange *exchange, uint32_t pid, int 
     }
     process->log = log, process->pid = pid, process->evaluator = log->evaluator,
     process->ended_ns = UINT64_MAX;
+    // A prepared process's log may have served earlier sessions.
+    for (int lane = 0; lane < PYTHON_LANES; lane++)
+        log->cursors[lane].consumed = process->consumed[lane] = log->cursors[lane].written / 8 * 8;
+    log->session++;
     pthread_mutex_lock(&exchange->lock);
     process->next = exchange->processes, exchange->processes = process;
     __atomic_store_n(&log->is_armed, 1, __ATOMIC_SEQ_CST);
@@ -198,9 +207,20 @@ EXPORT void cardprof_add_timer(struct exchange *exchange, uint32_t pid, uint32_t
         timer->started_ns = sample_time_ns(exchange), timer->ended_ns = UINT64_MAX,
         timer->is_paused = 1;
         *bucket = exchange->by_descriptor[descriptor] = timer;
-        pause_timer(timer, process->is_stopped);
+        pause_timer(timer, !may_tick(exchange, process));
     } else {
         close(descriptor);
+    }
+    pthread_mutex_unlock(&exchange->lock);
+}
+
+// Stops or starts all timers, as the session's recording does.
+EXPORT void cardprof_switch_timers(struct exchange *exchange, int is_on) {
+    pthread_mutex_lock(&exchange->lock);
+    exchange->is_off = !is_on;
+    for (size_t i = 0; i < exchange->descriptor_bound; i++) {
+        struct python_timer *timer = exchange->by_descriptor[i];
+        if (timer) pause_timer(timer, !may_tick(exchange, timer->process));
     }
     pthread_mutex_unlock(&exchange->lock);
 }

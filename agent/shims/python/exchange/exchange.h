@@ -54,6 +54,7 @@ struct exchange {
     struct sample_layout layout;
     uint64_t ids[MOST_IDS];  // Those of the event that answers stand for, if samples have one.
     uint32_t id_count, takes_answers, cpu_field;
+    int is_off;  // The session records nothing for now, so no timer runs.
     int64_t clock_shift_ns;
     uint64_t tidied_ns;
     struct feed *feeds;
@@ -75,4 +76,5 @@ uint64_t *amend_sample(void *feed, struct words record, uint64_t *start, uint64_
 uint64_t sample_time_ns(const struct exchange *exchange);
 struct python_timer *timer_of(const struct exchange *exchange, uint32_t tid);
 struct python_process *python_process_of(const struct exchange *exchange, uint32_t pid);
+int may_tick(const struct exchange *exchange, const struct python_process *process);
 void pause_timer(struct python_timer *timer, int is_paused);

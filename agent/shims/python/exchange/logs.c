@@ -72,7 +72,7 @@ static void read_sample(struct feed *feed, struct python_process *process, const
     remember_call(&timer->calls, sample, frames, (const uint64_t *)(frames + sample->frame_count),
                   stack);
     timer->answers++, timer->unanswered = 0;
-    if (!process->is_stopped && process->ended_ns == UINT64_MAX) pause_timer(timer, 0);
+    if (may_tick(exchange, process)) pause_timer(timer, 0);
     if (exchange->takes_answers) timer->waiting += feed_sample(feed, timer, sample, stack);
 }
 

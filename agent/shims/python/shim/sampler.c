@@ -21,7 +21,7 @@ extern void *__libc_stack_end;
 // What a handler needs to write to one of the log's lanes.
 struct lane {
     char is_busy, is_open;
-    unsigned number;
+    unsigned number, session;
     struct pages pages;
     struct python_frame frames[PYTHON_MAX_FRAMES];
     struct python_details details[PYTHON_MAX_FRAMES];
@@ -127,6 +127,7 @@ static void log_sample(struct lane *lane, int timer, const ucontext_t *context) 
     // If answering takes longer than the timer's period, the program must still get its turn.
     uint64_t *last_ns = &answered_ns[(unsigned)timer % (sizeof answered_ns / sizeof *answered_ns)];
     if (time_ns - *last_ns < SHORTEST_TURN_NS) return;
+    if (lane->session != python_log->session) lane->session = python_log->session, lane->is_open = 0;
     if (!lane->is_open && !open_walker(lane)) return;
     renew_checks(&lane->pages);
     size_t count = python_walk(&lane->walker, python_this_thread(), lane->frames, lane->details,

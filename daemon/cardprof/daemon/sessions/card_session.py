@@ -13,6 +13,7 @@ from pathlib import Path
 
 import grpc
 
+from cardprof.common import link
 from cardprof.common.chunks import ACKNOWLEDGE_S
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
@@ -182,7 +183,8 @@ class CardSession:
         threading.Thread(target=ask, daemon=True).start()
 
     def _start(self, plan: pb.Plan) -> None:
-        greet(self._connection.endpoint, self._connection.agent)
+        description = greet(self._connection.endpoint, self._connection.agent)
+        link.check_plan(plan, description, f"the agent on {self.name}")
         self._measure_clock()
         limit_s = self._connection.patience_s + _REDIAL_S
         request = pb.StartRequest(session=self._id, plan=plan, unread_limit_s=limit_s)

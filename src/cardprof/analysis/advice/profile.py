@@ -115,7 +115,7 @@ class Profile:
         """Returns whether there is a trace. Raises NotChecked if there could not have been one."""
         summary = self.card.index.summary
         if not summary.has_trace and summary.target != "launch":
-            raise NotChecked("only a program that `record` launches is traced")
+            raise NotChecked("only a launched or prepared program is traced")
         return summary.has_trace
 
 

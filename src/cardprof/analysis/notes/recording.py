@@ -9,8 +9,9 @@ from cardprof.analysis.notes.subjects import Note, Subject
 from cardprof.analysis.notes.survivors import survivor_notes
 from cardprof.analysis.notes.wording import for_each_card
 from cardprof.common.text import counted
+from cardprof.results import pauses
+from cardprof.results.index.summary import Summary
 from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import within
 
 # Results store the agent's notes as text alone. One that has none of these phrases goes everywhere.
 _SUBJECTS_OF_PHRASES = {
@@ -58,14 +59,30 @@ def _of_card(card: Card) -> Iterator[Note]:
     yield from ((Subject.EVERYTHING, note) for note in card_context.disturbances(summary))
 
 
+def _on_parts(summary: Summary) -> Iterator[str]:
+    """Yields a note if only a part of the session was recorded."""
+    parts = pauses.between(summary.paused, 0, summary.duration_ns)
+    sentences = []
+    if summary.paused and parts:
+        where = "within the capture range" if summary.capture_range else "outside pauses"
+        seconds = sum(end - start for start, end in parts) / 1e9
+        sentences.append(
+            f"Only the time {where} counts: {seconds:.3f} s, in {counted(len(parts), 'part')}."
+        )
+    if summary.skipped_ns:
+        sentences.append(
+            f"Times count from the recording's start, {summary.skipped_ns / 1e9:.3f} s into the "
+            "session."
+        )
+    if sentences:
+        yield " ".join(sentences)
+
+
 def _ending(card: Card) -> Iterator[str]:
     summary = card.index.summary
     if summary.stopped_by:
         yield f"The session was ended by {summary.stopped_by}."
-    if summary.paused:
-        columns = card.index.columns
-        count = int(columns["count"][within(summary.paused, columns["time"])].sum())
-        yield f"What was recorded during pauses is left out, with {counted(count, 'sample')}."
+    yield from _on_parts(summary)
     yield from survivor_notes(summary.survivors)
     if summary.signal:
         yield f"The program was killed by {signal_name(summary.signal)}."

@@ -138,7 +138,8 @@ def _described(card: Card) -> list[str]:
         f"{summary.hostname}, {summary.architecture}, {summary.cpus} CPUs, Linux "
         f"{summary.linux_release}"
     )
-    what = {"all": "every process", "pid": "a running process"}.get(summary.target)
+    targets = {"all": "every process", "pid": "a running process", "cgroup": "a cgroup's processes"}
+    what = targets.get(summary.target)
     sentences = [
         f"{card.entry.name} ({machine}): {summary.recorder} recorded "
         f"{what or shlex.join(summary.command) or 'it'}."

@@ -255,9 +255,10 @@ def all_labels(result: Result, key: str) -> list[Values]:
 
 def _leave_out_pauses(samples: Samples) -> None:
     card = samples.card
-    # A device's commands have pauses of their own, and those are left out already.
-    is_work = "command" in card.index.columns and card.index.columns["command"].max(initial=-1) >= 0
-    if (paused := card.index.summary.paused) and not is_work:
+    # The rows of derived events and of a GPU's samples have no pauses in them already.
+    events = zip(card.index.summary.events, samples.wanted["event"], strict=True)
+    is_gpu = any(event.is_gpu for event, is_chosen in events if is_chosen)
+    if (paused := card.index.summary.paused) and not (is_gpu or card.sampled):
         _keep(samples, ~within(paused, Moments.of_samples(card, samples.span).times))
 
 

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.select.thread_keys import THREAD_KEYS
+from cardprof.results import pauses
 from cardprof.results.decode import native
+from cardprof.results.index.rows import UNKNOWN_CPU
 from cardprof.results.index.summary import Thread
 from cardprof.results.result import Card
+from cardprof.results.waits.intervals import Intervals, overlaps
 
 FILTERS = ("card", *THREAD_KEYS, "cpu")
 Times = NDArray[np.int64]
@@ -48,10 +51,27 @@ class CpuTime:
     def levels(self) -> tuple[Times, Times]:
         """From times[n] to times[n + 1], levels[n] CPUs were busy. They cover the window."""
         starts, ends = self.clipped(self.runs["start"]), self.clipped(self.runs["end"])
-        times = np.concatenate([[self.first_ns], starts, ends, [self.last_ns]])
-        steps = np.repeat([0, 1, -1, 0], [1, len(starts), len(ends), 1])
+        edges = self.clipped(self._pause_edges)
+        times = np.concatenate([[self.first_ns], starts, ends, edges, [self.last_ns]])
+        steps = np.repeat([0, 1, -1, 0], [1, len(starts), len(ends), len(edges) + 1])
         order = np.argsort(times, kind="stable")
         return times[order], np.cumsum(steps[order])[:-1]
+
+    @cached_property
+    def _pause_edges(self) -> Times:
+        return to_session_ns(self.card, np.array(self.card.index.summary.paused, np.int64).ravel())
+
+    def recorded_ns_until(self, moments: Times) -> Times:
+        """Returns the time up to each moment that lies in no pause. Only differences mean much."""
+        if not len(edges := self._pause_edges):
+            return moments
+        paused_ns = np.cumsum(np.diff(edges, prepend=edges[0]) * (np.arange(len(edges)) % 2))
+        return np.asarray(moments - np.rint(np.interp(moments, edges, paused_ns)).astype(np.int64))
+
+    @property
+    def length_ns(self) -> int:
+        """The window's time that lies in no pause."""
+        return int(np.diff(self.recorded_ns_until(np.array([self.first_ns, self.last_ns])))[0])
 
     def busy_ns_until(self, moments: Times) -> NDArray[np.float64]:
         """Returns the CPU time that was used from the window's start to each moment."""
@@ -92,11 +112,33 @@ def _values(usage: CpuTime, key: str, number: int) -> tuple[Any, ...]:
 
 
 def _runs(card: Card) -> NDArray[np.void]:
-    """Returns all runs. Each CPU's record says who runs until its next one.
+    """Returns all runs, without their parts in pauses."""
+    summary, turns = card.index.summary, card.index.turns
+    if not summary.paused:
+        return _runs_between(card, turns, 0, summary.duration_ns)
+    turns = turns[np.argsort(turns["time"], kind="stable")]
+    found = [np.empty(0, _RUN)]
+    for bounds in pauses.between(summary.off, 0, summary.duration_ns):
+        found.append(
+            _runs_between(card, turns[slice(*turns["time"].searchsorted(bounds))], *bounds)
+        )
+    runs = np.concatenate(found)
+    recorded = Intervals(*pauses.as_arrays(pauses.between(summary.paused)))
+    parts, rows, _ = overlaps(Intervals(runs["start"], runs["end"]), recorded)
+    runs = runs[rows]
+    runs["kind"][parts.ends < runs["end"]] = native.BEGAN
+    runs["start"], runs["end"] = parts
+    return runs
 
-    A gap of lost records counts as idle.
+
+def _runs_between(
+    card: Card, turns: NDArray[np.void], first_ns: int, end_ns: int
+) -> NDArray[np.void]:
+    """Returns the runs of a time in which the recording was on.
+
+    Each CPU's record says who runs until its next one. A gap of lost records counts as idle.
     """
-    turns, end_ns = card.index.turns, card.index.summary.duration_ns
+    summary = card.index.summary
     turns = turns[np.argsort(turns["cpu"], kind="stable")]
     is_last = np.diff(turns["cpu"].astype(np.int64), append=-1) != 0
     runs = np.empty(len(turns), _RUN)
@@ -104,25 +146,29 @@ def _runs(card: Card) -> NDArray[np.void]:
     runs["end"] = np.where(is_last, end_ns, np.roll(turns["time"], -1))
     runs["kind"] = np.where(is_last, native.BEGAN, np.roll(turns["kind"], -1))
     runs = runs[(turns["kind"] <= native.EXECUTED) & (runs["kind"] != native.LOST)]
-    if card.index.summary.target != "launch":
-        runs = np.concatenate([runs, _already_running(card, turns[np.roll(is_last, 1)])])
+    if summary.target != "launch" or first_ns or summary.skipped_ns:
+        firsts = turns[np.roll(is_last, 1)]
+        runs = np.concatenate([runs, _already_running(card, firsts, first_ns, end_ns)])
     return runs[~np.isin(runs["tid"], _NOBODY) & (runs["end"] >= runs["start"])]
 
 
-def _already_running(card: Card, firsts: NDArray[np.void]) -> NDArray[np.void]:
-    """Returns the runs that were under way when the session began.
+def _already_running(
+    card: Card, firsts: NDArray[np.void], first_ns: int, end_ns: int
+) -> NDArray[np.void]:
+    """Returns the runs that were under way when the recording was switched on.
 
-    Attaching to a running thread leaves no record. It shows by leaving its CPU, or by its samples.
+    That leaves no record. A running thread shows by leaving its CPU, or by its samples.
     """
     summary, columns = card.index.summary, card.index.columns
     runs = [
-        (0, time_ns, tid, cpu, kind)
+        (first_ns, time_ns, tid, cpu, kind)
         for time_ns, tid, cpu, kind in firsts.tolist()
         if native.BEGAN < kind < native.LOST
     ]
-    cpus, rows = np.unique(columns["cpu"], return_index=True)
+    span = slice(*columns["time"].searchsorted([first_ns, end_ns + 1]))
+    cpus, rows = np.unique(columns["cpu"][span], return_index=True)
     for cpu, row in zip(cpus.tolist(), rows.tolist(), strict=True):
-        if cpu not in firsts["cpu"]:
-            tid = summary.threads[columns["thread"][row]].tid
-            runs.append((0, summary.duration_ns, tid, cpu, native.BEGAN))
+        if cpu not in firsts["cpu"] and cpu != UNKNOWN_CPU:
+            tid = summary.threads[columns["thread"][span][row]].tid
+            runs.append((first_ns, end_ns, tid, cpu, native.BEGAN))
     return np.array(runs, _RUN)

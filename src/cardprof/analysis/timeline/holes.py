@@ -32,7 +32,8 @@ class Hole:
 def largest(usage: CpuTime, most: int) -> list[Hole]:
     """Returns the holes with the most idle time. A very short burst of work does not split one."""
     times, levels = usage.levels
-    is_idle = levels < _BUSY_SHARE * usage.cpus
+    is_paused = np.diff(usage.recorded_ns_until(times)) < np.diff(times) / 2
+    is_idle = (levels < _BUSY_SHARE * usage.cpus) & ~is_paused
     edges = times[np.flatnonzero(np.diff(is_idle, prepend=False, append=False))]
     starts, ends = edges[0::2], edges[1::2]
     is_long = ends - starts >= _SHORTEST_NS

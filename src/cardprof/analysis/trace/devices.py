@@ -51,6 +51,7 @@ def devices(result: Result, selection: Selection) -> Table:
                 span_ns = sum(busy) + idle[number].get(device, 0)
             else:
                 span_ns = int(traced.window.inside_ns(np.array(first_ns), np.array(last_ns)))
+                span_ns -= _unknown_ns(traced, device)
             if span_ns:
                 row = {"card": traced.card.entry.name, "device": traced.lists.texts[device]}
                 times = zip(_USES, [*busy, span_ns - sum(busy)], strict=True)
@@ -82,6 +83,15 @@ def _lifetimes(card: Card) -> dict[int, tuple[int, int]]:
         }
     found: dict[int, tuple[int, int]] = card.remembered[_lifetimes]
     return found
+
+
+def _unknown_ns(traced: Traced, device: int) -> int:
+    """Returns the selected time that lies between a device's commands, and has a pause in it."""
+    table = _commands(traced.card)
+    if not table["follows_pause"].any():
+        return 0
+    starts, ends, rows = gaps(table, across_pauses=True)
+    return int(traced.window.inside_ns(starts, ends)[table["device"][rows] == device].sum())
 
 
 def _busy_ns(traced: Traced, device: int) -> list[int]:
@@ -174,6 +184,8 @@ def builds(result: Result, selection: Selection) -> Table:
         Column("kernels", "Kernels"),
         Column("options", "Options"),
     ]
+    if rows and rows[0]["start_ns"] < 0:
+        notes.append("A build with a negative start was made before the recording began.")
     if not rows:
         has_any = any(traced.lists.builds for traced in chosen)
         notes.append("No build is in the selection." if has_any else "No OpenCL build was traced.")
@@ -192,6 +204,7 @@ def sentences(result: Result, selection: Selection) -> list[str]:
             f"{card}{row['device']},{scope} over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."
         )
     chosen, _ = trace_rows.select(result, selection, build_rows)
+    chosen = [traced.part(np.flatnonzero(traced["end"] >= 0)) for traced in chosen]
     if count := sum(len(traced["start"]) for traced in chosen):
         seconds = sum(int(t.window.inside_ns(t["start"], t["end"]).sum()) for t in chosen) / 1e9
         said.append(f"On the host, {counted(count, 'build')} took {seconds:.3f} s.")

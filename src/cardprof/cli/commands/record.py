@@ -120,6 +120,19 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "is 8192.",
 )
 @click.option(
+    "--delay",
+    "delay_s",
+    type=float,
+    metavar="SECONDS",
+    help="Record nothing for this many seconds. --duration counts from then.",
+)
+@click.option(
+    "--capture-range",
+    metavar="cuda|NAME",
+    help="Record only between cudaProfilerStart and cudaProfilerStop, or only within the NVTX "
+    "ranges and ITT tasks of this name. `cardprof.capture()` marks such a range in Python.",
+)
+@click.option(
     "--duration",
     "duration_s",
     type=float,
@@ -174,7 +187,7 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 @click.option(
     "--start-paused",
     is_flag=True,
-    help="Leave out of the tables what happens before the program calls ITT's __itt_resume.",
+    help="Record nothing until the program calls ITT's __itt_resume.",
 )
 @click.option(
     "-q", "--quiet", is_flag=True, help="Do not show progress, or the summary at the end."
@@ -189,7 +202,8 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "--pid",
     type=int,
     metavar="PID",
-    help="Record the running process with this id, instead of launching a program.",
+    help="Record the running process with this id and its descendants, instead of launching a "
+    "program. They are traced if they were started by `cardprof run`.",
 )
 @click.option(
     "--all",
@@ -198,10 +212,27 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     help="Record every process on the card, instead of launching a program.",
 )
 @click.option(
+    "--container",
+    metavar="NAME",
+    help="Record every process of the podman or Docker container that has this name or id.",
+)
+@click.option(
+    "--cgroup",
+    metavar="PATH",
+    help="Record every process in this cgroup and below it. Give its folder, or its path as "
+    "/proc/PID/cgroup has it.",
+)
+@click.option(
     "--while",
     "is_host_command",
     is_flag=True,
-    help="With --pid or --all, run COMMAND on this machine, and record for as long as it runs.",
+    help="With --pid, --all, --container or --cgroup, run COMMAND on this machine, and record for "
+    "as long as it runs.",
+)
+@click.option(
+    "--with-host",
+    is_flag=True,
+    help="Record the COMMAND of --while too, as the card `host` on the same timeline.",
 )
 @options.search
 @options.daemon
@@ -209,8 +240,8 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 def command(quiet: bool, address: str | None, **flags: Any) -> int:
     """Record a program, and print its hotspots.
 
-    Give the COMMAND to launch after --, or use --pid or --all for what is already running. The exit
-    status is the command's own, or 125 if cardprof failed.
+    Give the COMMAND to launch after --, or use --pid, --all, --container or --cgroup for what is
+    already running. The exit status is the command's own, or 125 if cardprof failed.
     """
     request = Request(daemon_address=address, **flags)
     with Terminal(quiet) as terminal:

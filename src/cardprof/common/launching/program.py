@@ -17,6 +17,14 @@ _REPORT = struct.Struct("ii")
 _READY, _USER, _DIRECTORY = range(3)
 
 
+def failure_to_run(program: str, code: int) -> CardprofError:
+    """Returns the error for an exec that failed with this errno."""
+    if code in (errno.ENOENT, errno.ENOTDIR):
+        where = "or its interpreter does not exist" if "/" in program else "is not on PATH"
+        return ProgramMissing(f"cannot run {program}: it {where}")
+    return ProgramNotRunnable(f"cannot run {program}: {os.strerror(code)}")
+
+
 class Account(NamedTuple):
     uid: int
     gid: int
@@ -97,12 +105,7 @@ class Program:
         self._socket.sendall(b"".join(b"%s=%s\0" % pair for pair in environment.items()) + b"\0")
         self._socket.shutdown(socket.SHUT_WR)
         if failure := self._report():
-            if failure[1] in (errno.ENOENT, errno.ENOTDIR):
-                where = (
-                    "or its interpreter does not exist" if "/" in self._name else "is not on PATH"
-                )
-                raise ProgramMissing(f"cannot run {self._name}: it {where}")
-            raise ProgramNotRunnable(f"cannot run {self._name}: {os.strerror(failure[1])}")
+            raise failure_to_run(self._name, failure[1])
 
     def _report(self) -> tuple[int, int] | None:
         data = self._socket.recv(_REPORT.size, socket.MSG_WAITALL)

@@ -5,7 +5,7 @@ import re
 SHIM = "libcardprof_cuda.so"
 INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 LIBRARY_VARIABLE = "CARDPROF_CUPTI"
-FOUND_VARIABLE = "CARDPROF_CUPTI_FOUND"  # The files that the agent found, one to a line.
+FOUND_VARIABLE = "CARDPROF_CUPTI_FOUND"  # The files that the agent found, separated by colons.
 PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
 
 # The default metrics. Each is a count that can be added up over time, so that any ratio of two is

@@ -17,6 +17,8 @@ TRACE_LOG = b"/memfd:cardprof-trace-"  # And the session's name.
 PYTHON_LOG = b"/memfd:cardprof-python-"  # Likewise.
 SHIM_LOGS = (COLLECTOR_LOG, TRACE_LOG, PYTHON_LOG)
 SESSION_VARIABLE = "CARDPROF_SESSION"
+PREPARED_VARIABLE = "CARDPROF_PREPARED"
+PREPARED_NAME = b"prepared"  # A prepared process's logs have it in place of a session's name.
 KEEP_BINARIES_VARIABLE = "CARDPROF_KEEP_BINARIES"  # Also from a runtime that must compile them.
 
 OPENCL_LIBRARY = "libcardprof_opencl.so"

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,11 +72,15 @@ class Decoder:
         self.lost = np.zeros(len(header.events) + 1, np.uint64)
         self.cut_stacks = np.zeros(len(header.events), np.uint64)
         self.tally.cut = self.cut_stacks.ctypes.data
-        for event in header.events:
-            layout, ids = _layout(event), np.array(event.ids, np.uint64)
-            self._checked(
-                native.add_event(self._handle, layout.ctypes.data, ids.ctypes.data, len(ids))
-            )
+        for place, event in enumerate(header.events):
+            layout = _layout(event)
+            self._checked(native.add_event(self._handle, layout.ctypes.data))
+            self.add_ids(place, event.ids)
+
+    def add_ids(self, event: int, ids: Iterable[int]) -> None:
+        """Says which numbers the samples of an event carry. No `scan` may run meanwhile."""
+        numbers = np.fromiter(ids, np.uint64)
+        self._checked(native.add_ids(self._handle, event, numbers.ctypes.data, len(numbers)))
 
     def scan(self, data: bytes) -> Batch:
         """Finds the samples in a ring's bytes. Another thread may do so, ahead of the decoding."""

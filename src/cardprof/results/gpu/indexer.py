@@ -7,12 +7,16 @@ import numpy as np
 from cardprof.common import vendors
 from cardprof.common.gpu_analyses import GPU_ANALYSES, MAX_METRICS
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
+from cardprof.results import pauses
 from cardprof.results.gpu import store
 from cardprof.results.gpu.samples import GpuSamples
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
+from cardprof.results.trace.arrays import within
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.results.trace.stacks import Tree
+from cardprof.results.trace.tables import Columns
+from cardprof.results.waits.intervals import Intervals, made_disjoint, overlaps
 
 _MOST_DEVICES = 256
 _MOST_PIDS = 4096
@@ -83,15 +87,36 @@ class GpuIndexer:
         summary.malformed += self._damaged
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
+            for number in range(len(summary.gpu.devices)) if summary.paused else ():
+                self._leave_out_pauses(number, trace.commands)
             return
-        samples = GpuSamples(self._vendor, summary, trace.commands, trace.lists, tree)
+        samples = GpuSamples(self._vendor, summary, trace.all_commands, trace.lists, tree)
         rows = samples.rows(trace.sampled, summary.gpu)
+        # A sample counts if its launch does, even if that ran on into a pause.
+        has_launch = rows["launch"] >= 0
+        rows["launch"][has_launch] = trace.all_commands["kept_as"][rows["launch"][has_launch]]
+        times = rows["time"] - summary.start_ns
+        is_timely = ~within(summary.paused, times) & (times >= 0)
+        is_kept = np.where(has_launch, rows["launch"] >= 0, is_timely)
+        rows = {name: column[is_kept] for name, column in rows.items()}
         (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
         if len(rows["time"]):
             used, numbers = np.unique(rows["thread"], return_inverse=True)
             rows["thread"] = numbers + len(summary.threads)
             summary.threads += [trace.lists.threads[number] for number in used.tolist()]
             writer.add_stackless(rows)
+
+    def _leave_out_pauses(self, number: int, commands: Columns) -> None:
+        """Drops the readings that lie in a pause, unless a command of the result ran in them."""
+        assert self._summary.gpu
+        readings = np.array(store.read(self._folder, number, self._summary.gpu.devices[number]))
+        recorded = pauses.as_arrays(
+            pauses.between(self._summary.paused, 0, self._summary.duration_ns)
+        )
+        edges = zip(recorded, (commands["start"], commands["end"]), strict=True)
+        wanted, _ = made_disjoint(Intervals(*map(np.concatenate, edges)))
+        kept = np.unique(overlaps(Intervals(readings["start"], readings["end"]), wanted)[1])
+        store.readings_path(self._folder, number).write_bytes(readings[kept].tobytes())
 
     def _on_gaps(self, number: int) -> str:
         assert self._summary.gpu
@@ -100,6 +125,10 @@ class GpuIndexer:
         if not len(readings):
             return f"{device.name}'s counters have no readings."
         gaps = readings["start"][1:] - readings["end"][:-1]
+        off_starts, _ = pauses.as_arrays(self._summary.off)
+        parts = np.searchsorted(off_starts, readings["end"])
+        is_after_off = within(self._summary.off, readings["end"][:-1]) | (np.diff(parts) > 0)
+        gaps = gaps[~is_after_off & (readings["end"][:-1] < self._summary.duration_ns)]
         if not (missed_ns := int(gaps[gaps > interval_ns / 2].sum())):
             return ""
         return (

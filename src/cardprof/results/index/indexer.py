@@ -24,6 +24,7 @@ from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
 from cardprof.results.names import Progress
+from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.trace import device_time
 from cardprof.results.trace.indexer import TraceIndexer
@@ -64,7 +65,9 @@ class Indexer:
         self._decoder = Decoder(self._history, Unwinder(search))
         self._replay = self._decoder.replay
         self._announcements = Announcements(self._replay, search.places.result_files)
-        self._trace = TraceIndexer(folder / "trace", search.places.result_files, self._history)
+        self._pauses = Pauses(self.summary)
+        files = search.places.result_files
+        self._trace = TraceIndexer(folder / "trace", files, self._history, self._pauses)
         self._measures = Measures(folder, self.summary)
         self._rows = RowWriter(folder, self.summary)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
@@ -165,6 +168,10 @@ class Indexer:
                     self._gpu.add(record.gpu_readings)
                 case "python_codes":
                     self._decoder.python.describe(record.python_codes)
+                case "switch":
+                    self._pauses.add_switch(record.switch)
+                case "event_ids" if self._decoder.is_started:
+                    self._decoder.add_ids(record.event_ids.event, record.event_ids.ids)
                 case "wait_reading":
                     self._waits.describe(record.wait_reading)
                 case "announcement":
@@ -189,7 +196,8 @@ class Indexer:
             raise DamagedFile(f"it has no events, or more than the limit of {MAX_EVENTS}")
         self._decoder.start(header)
         self._replay.was_injected = header.injected
-        self._trace.injected, self._trace.starts_paused = header.injected, header.starts_paused
+        self._trace.injected = header.injected
+        self._pauses.start(header)
         self._announcements.foreign_clock = header.foreign_clock
         self._search.places.linux_release = header.linux_release
         session_summary.describe_start(self.summary, header)
@@ -202,6 +210,7 @@ class Indexer:
         if not decoder.is_started:
             decoder.start(Header())
         self._rings.flush()
+        self._pauses.end_with_recording(self.has_end)
         summary.raw_bytes, summary.unwound = raw_bytes, decoder.unwound
         summary.threads = self._replay.sampled_threads()
         summary.malformed, summary.throttles = decoder.tally.malformed, decoder.tally.throttles

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 11
+INDEX_VERSION = 12
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
@@ -170,6 +170,9 @@ class Summary(Struct):
     trace_losses: dict[str, int] = {}  # By the kinds of trace/notes.py.
     timeless_devices: list[str] = []  # Their runtimes give no true times, so no commands are kept.
     paused: list[tuple[int, int]] = []  # Samples of these times are in no table.
+    off: list[tuple[int, int]] = []  # The parts of those in which nothing at all was recorded.
+    skipped_ns: int = 0  # From the session's start to the result's, if the user asked for that.
+    capture_range: str = ""
 
     exit_code: int | None = None
     signal: int | None = None

@@ -45,7 +45,7 @@ def add_rows(
     writer: RowWriter,
 ) -> None:
     """Adds the rows for each event that measures CPU time. All else must be in the summary."""
-    if summary.target not in ("launch", "pid") or summary.cut_short:
+    if summary.target not in ("launch", "pid", "cgroup") or summary.cut_short:
         return
     recording = _Recording(folder, summary, lives)
     for number, event in enumerate(summary.events):

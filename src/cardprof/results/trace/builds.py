@@ -32,7 +32,7 @@ def builds(context: Context, events: Array, tids: Array) -> Iterator[tuple[int, 
             if not (draft.source or draft.il):
                 drafts[program].binaries = list(draft.binaries)
             draft.call, draft.thread = context.log.text(content), context.thread(tid)
-            draft.start_ns, draft.duration_ns = max(time_ns - duration_ns, 0), duration_ns
+            draft.start_ns, draft.duration_ns = time_ns - duration_ns, duration_ns
             draft.status = detail
             latest[program] = draft
             yield program, draft

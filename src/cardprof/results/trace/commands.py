@@ -159,13 +159,24 @@ def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, 
     return numbers
 
 
-def completed(table: Columns, lists: Lists) -> Columns:
-    """Adds what depends on all of the card's commands, and sorts them."""
+def completed(
+    table: Columns, lists: Lists, paused: list[tuple[int, int]]
+) -> tuple[Columns, Columns]:
+    """Sorts the card's commands, and adds what depends on all of them.
+
+    It returns them all, with the column `kept_as`, and then those that were enqueued in no pause.
+    """
+    order = np.lexsort((table["end"] - table["start"], table["name"], table["purpose"]))
+    every = {name: table.pop(name)[order] for name in list(table)}
+    parts = np.searchsorted(np.array(paused, np.int64).ravel(), every["enqueued"], "right")
+    is_kept = parts % 2 == 0
+    table = dict(every) if is_kept.all() else {n: column[is_kept] for n, column in every.items()}
+    every["kept_as"], parts = np.where(is_kept, np.cumsum(is_kept) - 1, -1), parts[is_kept]
     starts, ends = table["start"], table["end"]
     for rows in groups(table["device"]):
         rows = rows[np.argsort(starts[rows], kind="stable")]
         busy_until = np.maximum.accumulate(np.concatenate([starts[rows[:1]], ends[rows[:-1]]]))
         table["exclusive"][rows] = np.maximum(ends[rows] - np.maximum(starts[rows], busy_until), 0)
+        table["follows_pause"][rows[1:]] = np.diff(np.maximum.accumulate(parts[rows])) > 0
     table["is_slow"] = slow_commands(table, lists)
-    order = np.lexsort((ends - starts, table["name"], table["purpose"]))
-    return {name: column[order] for name, column in table.items()}
+    return every, table

@@ -49,6 +49,7 @@ class Context:
     thread: Callable[[int], int]  # From a tid.
     start_ns: int  # The recording's, on the card's clock.
     end_ns: int  # The process's, since that start.
+    off: list[tuple[int, int]] = field(default_factory=list)  # When nothing was traced.
 
     def texts(self, numbers: Array, default: str = "") -> Array:
         return translated(numbers, lambda n: self.number.text(self.log.text(n, default)))
@@ -57,4 +58,6 @@ class Context:
         return translated(tids, self.thread)
 
     def is_plausible(self, monotonic_ns: Array) -> Array:
-        return (monotonic_ns >= self.start_ns) & (monotonic_ns <= self.log.seen_ns)
+        return (monotonic_ns >= (1 if self.off else self.start_ns)) & (
+            monotonic_ns <= self.log.seen_ns
+        )

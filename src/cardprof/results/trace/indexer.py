@@ -11,6 +11,7 @@ from cardprof.common.text import counted, text
 from cardprof.common.vendors import Vendor
 from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
+from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import Image, ProcessHistory
 from cardprof.results.trace import commands, gpu_log, notes, spans, tables, untraced
 from cardprof.results.trace.arrays import Array, outliers, within
@@ -35,28 +36,15 @@ _END_OF_TIME = 1 << 62
 _MOST_LOGS = 1 << 20
 
 
-def pauses(controls: list[tuple[int, int, int]], scope: int, paused: bool) -> list[tuple[int, int]]:
-    """Returns the spans in which `scope` was paused. `paused` says whether it began so.
-
-    `controls` are times, kinds and scopes. Any process's call acts on the whole card.
-    """
-    edges = [-_END_OF_TIME] if paused else []
-    for time_ns, kind, scopes in sorted(controls):
-        if scopes & scope and (kind != Kind.RESUME) != len(edges) % 2:
-            edges.append(time_ns)
-        if kind == Kind.DETACH:
-            break
-    return list(zip(edges[::2], [*edges[1::2], _END_OF_TIME], strict=False))
-
-
 class TraceIndexer:
-    def __init__(self, folder: Path, files: ResultFiles, history: ProcessHistory) -> None:
-        self.injected = self.starts_paused = False
+    def __init__(
+        self, folder: Path, files: ResultFiles, history: ProcessHistory, pauses: Pauses
+    ) -> None:
+        self.injected, self._pauses = False, pauses
         self._folder, self._files, self._history = folder, files, history
         self._logs: dict[int, Log] = {}
         self._number, self.lists = Numberings(), Lists()
         self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
-        self._controls: list[tuple[int, int, int]] = []
         self._thread_names: dict[tuple[int, int], str] = {}
         self._callers: set[Image] = set()  # Of OpenCL.
         self._buffer_runs = self._buffered_launches = 0
@@ -65,6 +53,8 @@ class TraceIndexer:
         self.sampled: list[gpu_log.SampledLog] = []
         self.commands = tables.joined("commands", [])
         self.calls = tables.joined("calls", [])
+        # With those that were enqueued in a pause. `kept_as` is their row in `commands`, or -1.
+        self.all_commands = self.commands | {"kept_as": np.zeros(0, np.int64)}
 
     def add(self, part: Trace) -> None:
         if part.stream not in self._logs:
@@ -86,9 +76,7 @@ class TraceIndexer:
                 tally["unreadable_logs"] += 1
                 self._callers.add(self._image(log))
                 summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
-        summary.paused = pauses(self._controls, HOST_SCOPE, self.starts_paused)
-        if self.starts_paused and not any(kind == Kind.RESUME for _, kind, _ in self._controls):
-            summary.notes.append("The session started paused, and nothing called __itt_resume.")
+        self._pauses.describe(HOST_SCOPE)
         summary.notes += untraced.notes(self._history, self._callers, summary.target, self.injected)
         for note, (first, *others) in self._pids_by_note.items():
             more = f", like {counted(len(others), 'other')}," if others else ""
@@ -98,7 +86,7 @@ class TraceIndexer:
         for thread in (*summary.threads, *self.lists.threads):
             thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
         self.lists.shapes = list(self._number.shape.numbers)
-        finished = self._tables(summary)
+        finished = self._tables()
         self.commands, self.calls = finished["commands"], finished["calls"]
         self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
         self.lists.texts = list(self._number.text.numbers)
@@ -121,8 +109,11 @@ class TraceIndexer:
         handovers = Handovers(context, events, tids, stack_ids, stacks, tree)
         self._parts["handovers"].append(handovers.table())
 
-        controls = events[np.isin(kinds, (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
-        self._controls += controls[["time", "kind", "type"]].tolist()
+        self._pauses.add_events(events, context.end_ns)
+        if (
+            context.off and log.totals.api == "opencl"
+        ):  # Its calls may all have come at other times.
+            self._callers.add(self._image(log))
         for row in np.flatnonzero(kinds == Kind.THREAD_NAME):
             named = self.lists.threads[context.thread(int(tids[row]))]
             self._thread_names[named.pid, named.tid] = log.text(int(events["name"][row]))
@@ -154,8 +145,12 @@ class TraceIndexer:
                 self._callers.add(self._image(log))
             # With drops, nobody knows which of the two is missing.
             if not (log.totals.dropped or vendor):
-                enqueued = int((events["type"][rows] == CallType.MAKES_COMMAND).sum())
-                log.tally["unfinished"] += enqueued - len(raw)
+                times = events["time"][rows[events["type"][rows] == CallType.MAKES_COMMAND]]
+                enqueued, seen = (
+                    int((~within(context.off, each)).sum())
+                    for each in (times, raw["enqueued"] - context.start_ns)
+                )
+                log.tally["unfinished"] += enqueued - seen
             roots = handovers.roots(tids[rows], events["time"][rows])
             self._parts["calls"].append(
                 {
@@ -200,20 +195,17 @@ class TraceIndexer:
             self.lists.threads.append(Thread(pid, tid, process, name, labels))
             return len(self.lists.threads) - 1
 
-        return Context(log, self._number, thread, start_ns, end_ns - start_ns)
+        return Context(log, self._number, thread, start_ns, end_ns - start_ns, self._pauses.off())
 
-    def _tables(self, summary: Summary) -> dict[str, Columns]:
+    def _tables(self) -> dict[str, Columns]:
         found = {name: tables.joined(name, self._parts.pop(name)) for name in tables.SCHEMAS}
-        for_devices = pauses(self._controls, DEVICE_SCOPE, self.starts_paused)
-        for name, column, paused in (
-            ("commands", "enqueued", for_devices),
-            ("calls", "start", summary.paused),
-            ("spans", "start", summary.paused),
-        ):
-            if paused:
-                found[name] = _taken(found[name], ~within(paused, found[name][column]))
-
-        found["commands"] = commands.completed(found["commands"], self.lists)
+        if paused := self._pauses.of_scope(HOST_SCOPE):
+            for name in ("calls", "spans"):
+                found[name] = _taken(found[name], ~within(paused, found[name]["start"]))
+        paused = self._pauses.of_scope(DEVICE_SCOPE)
+        self.all_commands, found["commands"] = commands.completed(
+            found["commands"], self.lists, paused
+        )
         calls, named = found["calls"], found["spans"]
         found["calls"] = _taken(calls, np.lexsort((calls["end"] - calls["start"], calls["name"])))
         frames = np.flatnonzero((named["type"] == SpanType.FRAME) & ~named["is_open"])

@@ -17,7 +17,11 @@ _TALLIES = {
         "trace records or blocks",
         "unreadable; the program may have overwritten its log",
     ),
-    "unfinished": ("command", "commands", "left out, not seen to finish before the process ended"),
+    "unfinished": (
+        "command",
+        "commands",
+        "left out, not seen to finish before the process or the recording ended",
+    ),
     "unfinished_graphs": (
         "graph launch or batch of copies",
         "graph launches or batches of copies",

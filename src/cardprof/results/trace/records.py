@@ -64,6 +64,7 @@ class Kind(enum.IntEnum):
     COLLECTED = 16
     PYTHON_CODE = 17
     HANDOVER = 18
+    CAPTURE = 19
 
 
 class HandoverType(enum.IntEnum):

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from cardprof.results.pauses import EVER_NS
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.context import Context
 from cardprof.results.trace.log import NO_NAME
@@ -19,7 +20,8 @@ def spans(context: Context, events: Array, tids: Array) -> list[Columns]:
     keys, is_begin = events["value"][rows], kinds[rows] == Kind.BEGIN
     has_next = np.append(keys[1:] == keys[:-1], False)[: len(rows)]
     is_closed = is_begin & has_next & ~np.roll(is_begin, -1)
-    tally["unbalanced"] += int((~is_begin).sum() - is_closed.sum())
+    if not context.off:  # Otherwise the begin may have come while nothing was traced.
+        tally["unbalanced"] += int((~is_begin).sum() - is_closed.sum())
 
     # One that was begun again before it ended lasts until then.
     ends = np.where(has_next, np.roll(times[rows], -1), np.maximum(times[rows], context.end_ns))
@@ -28,7 +30,12 @@ def spans(context: Context, events: Array, tids: Array) -> list[Columns]:
     # ITT lets an event without an end stand for a moment.
     is_moment = is_open & (paired["type"] == SpanType.EVENT)
     ends[is_moment], is_open[is_moment] = paired["start"][is_moment], False
-    tally["open"] += int(is_open.sum())
+    # An end that came while nothing was traced is missing, so no span lasts beyond that.
+    off_starts = np.array([*(start for start, _ in context.off), EVER_NS])
+    limits = off_starts[np.searchsorted(off_starts[:-1], paired["start"], "right")]
+    is_cut = (ends >= limits) | (is_open & (limits < EVER_NS))
+    tally["open"] += int((is_open & ~is_cut).sum())
+    ends[:], is_open[is_cut] = np.minimum(ends, limits), True
 
     notes = np.flatnonzero(kinds == Kind.METADATA)
     paired["metadata"], unowned = _attach(context, events[notes], keys, paired["start"])
@@ -92,5 +99,6 @@ def counters(context: Context, events: Array, tids: Array) -> Columns:
     has_next = np.append(counter[1:] == counter[:-1], False)[: len(counter)]
     last = np.maximum(table["start"], context.end_ns)
     table["end"] = np.where(has_next, np.roll(table["start"], -1), last)
-    has_value = table["type"] != CounterType.DESTROYED
+    has_value = (table["type"] != CounterType.DESTROYED) & (table["end"] >= 0)
+    table["start"] = np.maximum(table["start"], 0)
     return {name: column[has_value] for name, column in table.items()}

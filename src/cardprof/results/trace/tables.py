@@ -25,6 +25,7 @@ SCHEMAS = {
     | dict.fromkeys(("enqueued", "queued", "submitted"), "<i8")
     | {"purpose": "u1", "device": "<u4", "queue": "<u4", "bytes": "<u8", "shape": "<u4"}
     | {"is_pageable": "?"}  # A GPU's copy from or to memory of the host's that was not pinned.
+    | {"follows_pause": "?"}  # It is its device's first after one, so no gap comes before it.
     # `exclusive` is the time in which no earlier command of the device was still running.
     | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"},
     # `thread` worked for `caller`, which waited. Its stacks continue `node`. See handovers.py.

@@ -11,6 +11,7 @@ from cardprof.results.process_history import Image, ProcessHistory
 _OPENCL_DRIVERS = "pocl|intelocl|amdocl(64)?|igdrcl|MesaOpenCL|RusticlOpenCL"
 _LOADER = re.compile(rb"/libOpenCL[-.][^/]*$")
 _SHIM = re.compile(re.escape(runtimes.OPENCL_LIBRARY.encode()) + b"$")
+_PREPARED = re.compile(rb"^/memfd:cardprof-(trace|python)-" + runtimes.PREPARED_NAME)
 
 
 def notes(
@@ -20,6 +21,8 @@ def notes(
     drivers = "|".join([_OPENCL_DRIVERS, *(vendor.opencl_driver for vendor in vendors.every())])
     with_opencl = history.images_that_loaded(re.compile(f"/lib({drivers})[-.][^/]*$".encode()))
     no_shims = _why_no_shims(target, injected)
+    if target != "launch":  # A prepared process has a log unless it has not used its device yet.
+        traced = {*traced, *history.images_that_loaded(_PREPARED)}
     pids_by_reason: dict[str, set[int]] = defaultdict(set)
     if untraced := sorted(with_opencl.keys() - traced):
         with_shim, loaders = map(history.images_that_loaded, (_SHIM, _LOADER))
@@ -32,7 +35,7 @@ def notes(
     # Many programs load a GPU's driver and never start it, so only this case is sure.
     for vendor in vendors.every() if no_shims else ():
         driver = re.compile(rf"/lib({vendor.driver})\.so[^/]*$".encode())
-        if images := history.images_that_loaded(driver).keys() - with_opencl.keys():
+        if images := history.images_that_loaded(driver).keys() - {*with_opencl, *traced}:
             pid = min(image.pid for image in images)
             yield f"Process {pid} loaded {vendor.api_title}, but nothing was traced: {no_shims}."
 
@@ -40,7 +43,10 @@ def notes(
 def _why_no_shims(target: str, injected: bool) -> str:
     """Returns why the session loaded no shims, which is empty if it did."""
     if target != "launch":
-        return "only a program that `cardprof record` launches is traced"
+        return (
+            "it was not prepared. Start it with `cardprof run -- COMMAND`, or with the variables "
+            "that `cardprof-agent --print-env` prints"
+        )
     return "" if injected else "--no-inject keeps the shim out"
 
 

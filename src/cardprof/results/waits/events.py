@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cardprof.common.errors import DamagedFile
 from cardprof.common.wait_causes import Cause
+from cardprof.results import pauses
 from cardprof.results.index.derived import Stretches
 from cardprof.results.index.index import Index
 from cardprof.results.index.summary import DerivedEvent, Thread
@@ -19,7 +20,7 @@ from cardprof.results.waits.activity import NEVER_NS, READ, Activity, Recorded
 from cardprof.results.waits.branches import Branches
 from cardprof.results.waits.charges import Wanted, charge
 from cardprof.results.waits.device_idle import device_idle
-from cardprof.results.waits.intervals import NONE, Intervals, holding
+from cardprof.results.waits.intervals import NONE, Intervals, holding, overlaps
 from cardprof.results.waits.marks import Mark
 from cardprof.results.waits.segments import LIFE
 
@@ -39,17 +40,23 @@ def work_out(index: Index, event: DerivedEvent) -> WorkedOut:
     marks = {mark: facts.location_of_mark[mark.name] for mark in Mark}
     activity, branches = Activity(recorded), Branches(index.nodes, marks)
     if event.name == store.WALL_TIME:
-        return _wall_time(event, activity, branches, facts.threads)
+        return _wall_time(event, activity, branches, facts.threads, index.summary.paused)
     return _device_idle(event, activity, branches, index.trace)
 
 
 def _wall_time(
-    event: DerivedEvent, activity: Activity, branches: Branches, threads: list[Thread]
+    event: DerivedEvent,
+    activity: Activity,
+    branches: Branches,
+    threads: list[Thread],
+    paused: pauses.Spans,
 ) -> WorkedOut:
     axis = activity.axis
-    lives = np.arange(len(axis.lives))
+    times, lives, _ = overlaps(axis.times, Intervals(*pauses.as_arrays(pauses.between(paused))))
     unsampled = np.full(len(lives), branches.alone(Mark.UNSAMPLED))
-    charges = charge(activity, branches, Wanted(axis.places, lives, unsampled), by_calls=False)
+    wanted = Wanted(times.shifted(axis.shifts[lives]), lives, unsampled)
+    charges = charge(activity, branches, wanted, by_calls=False)
+    charges.stretches[:] = lives[charges.stretches]
     starts = charges.places.starts - axis.shifts[charges.stretches]
     rows = Stretches(starts, charges.places.lengths, charges.nodes, charges.stretches)
     said = notes.on_wall_time(activity, branches, charges, threads)

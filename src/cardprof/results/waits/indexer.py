@@ -1,5 +1,6 @@
 """Adds the lives and the reads to an index. The events' rows wait until somebody asks for them."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from cardprof.common.text import text
 from cardprof.proto.raw_pb2 import Task, WaitReading
+from cardprof.results import pauses
 from cardprof.results.decode import native
 from cardprof.results.index.rows import Columns, RowWriter
 from cardprof.results.index.summary import DerivedEvent, Summary, Thread
@@ -81,18 +83,24 @@ class WaitIndexer:
         # These have any names that the program gave through ITT.
         named = {(t.pid, t.tid, t.process): t for t in (*trace.lists.threads, *summary.threads)}
         lives, threads = [], []
+        # A thread's state is unknown after the recording was off, so each part is a life.
+        parts = pauses.between(summary.off, 0, min(summary.duration_ns, NEVER_NS)) or [(0, 0)]
+        part_starts = [start for start, _ in parts]
         for life in sorted(history.lives(), key=lambda life: (life.tid, life.start_ns)):
-            start_ns, end_ns = (
-                min(max(time_ns - summary.start_ns, 0), summary.duration_ns, NEVER_NS)
-                for time_ns in (life.start_ns, life.end_ns)
-            )
-            lives.append((start_ns, end_ns, life.pid, life.tid, _BIRTHS[life.began_by]))
+            start_ns, end_ns = life.start_ns - summary.start_ns, life.end_ns - summary.start_ns
             process = text(history.process_name(history.image_at(life.pid, life.start_ns)))
             name = text(history.last_thread_name(life.tid, life.start_ns))
             process = process or "[unknown]"
             labels = history.labels.at(life.pid, life.start_ns)
             thread = Thread(life.pid, life.tid, process, name or process, labels)
-            threads.append(named.get((life.pid, life.tid, process), thread))
+            first = max(bisect_right(part_starts, start_ns) - 1, 0)
+            for first_ns, last_ns in parts[
+                first : max(bisect_right(part_starts, end_ns), first + 1)
+            ]:
+                birth = _BIRTHS[life.began_by] if start_ns >= first_ns else Birth.EARLIER
+                times = (min(max(time_ns, first_ns), last_ns) for time_ns in (start_ns, end_ns))
+                lives.append((*times, life.pid, life.tid, birth))
+                threads.append(named.get((life.pid, life.tid, process), thread))
         return np.array(lives, LIFE), threads
 
 

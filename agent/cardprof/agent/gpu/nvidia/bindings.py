@@ -87,7 +87,7 @@ def _open(environment: Mapping[bytes, bytes], driver: int) -> ctypes.CDLL:
             return ctypes.CDLL(os.fsdecode(named))
         except OSError as error:
             raise CardprofError(cupti.missing(str(error), driver)) from None
-    found = environment.get(cupti.FOUND_VARIABLE.encode(), b"").splitlines()
+    found = [*filter(None, environment.get(cupti.FOUND_VARIABLE.encode(), b"").split(b":"))]
     for path in (*found, *library.NAMES):
         if int(path.rpartition(b".")[2]) <= driver // 1000:
             with suppress(OSError):

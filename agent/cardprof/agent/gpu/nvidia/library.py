@@ -26,7 +26,7 @@ def _find(environment: Mapping[bytes, bytes], program: bytes, directory: bytes) 
     found: dict[bytes, bytes] = {}
     for folder in _folders(environment, program, directory):
         for name in NAMES:
-            if os.path.isfile(path := os.path.join(directory, folder, name)) and b"\n" not in path:
+            if os.path.isfile(path := os.path.join(directory, folder, name)) and b":" not in path:
                 found.setdefault(name, path)
     return list(found.values())
 
@@ -38,7 +38,7 @@ def variables(
     if path := _named(environment, directory):
         return {cupti.LIBRARY_VARIABLE.encode(): path}
     paths = _find(environment, program, directory)
-    return {cupti.FOUND_VARIABLE.encode(): b"\n".join(paths)} if paths else {}
+    return {cupti.FOUND_VARIABLE.encode(): b":".join(paths)} if paths else {}
 
 
 def _folders(

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 
 from cardprof.agent.gpu.nvidia.connection import Connection
 from cardprof.agent.launch.launcher import Surroundings
@@ -15,6 +16,7 @@ from cardprof.proto.raw_pb2 import GpuSampling, Record
 _DEFAULT_INTERVALS_NS = {GpuSampling.HOTSPOTS: 250_000, GpuSampling.COUNTERS: 1_000_000}
 _INTERVALS_NS = range(10_000, 10**9 + 1)
 _SHORTEST_READING_NS = 200_000
+_LATEST_READING_S = 0.5  # Readings arrive in batches, after the time that they cover.
 
 
 class GpuSampler:
@@ -28,7 +30,8 @@ class GpuSampler:
         journal: Journal,
     ) -> None:
         self.variables: dict[bytes, bytes] = {}
-        self._journal, self._thread = journal, threading.Thread(target=self._relay)
+        self._journal = journal
+        self._thread: threading.Thread | None = None
         self._has_finished = False
         gpu = plan.gpu
         gpu.interval_ns = gpu.interval_ns or _DEFAULT_INTERVALS_NS.get(gpu.kind, 0)
@@ -50,19 +53,25 @@ class GpuSampler:
             period = min(max(round(math.log2(cycles or 1)), 5), 31)
             self.variables[cupti.PERIOD_VARIABLE.encode()] = b"%d" % period
 
-    def relay(self) -> None:
+    def relay(self, is_on: Callable[[], bool]) -> None:
+        self._thread = threading.Thread(target=self._relay, args=(is_on,))
         self._thread.start()
 
-    def _relay(self) -> None:
+    def _relay(self, is_on: Callable[[], bool]) -> None:
+        wanted_until_s = 0.0
         while (data := self._helper.receive()) is not None:
-            self._journal.add(Record.FromString(data))
+            if is_on():
+                wanted_until_s = time.monotonic() + _LATEST_READING_S
+            record = Record.FromString(data)
+            if time.monotonic() < wanted_until_s or not record.HasField("gpu_readings"):
+                self._journal.add(record)
 
     def finish(self) -> None:
         if self._has_finished:
             return
         self._has_finished = True
         bad_end = self._helper.stop()
-        if self._thread.ident:
+        if self._thread:
             self._thread.join()
         self._helper.close()
         if bad_end:

@@ -41,8 +41,10 @@ def _over_time(usage: CpuTime, step_ns: int | None) -> Iterator[Row]:
         raise CardprofError(f"that is over {MAX_ROWS:,} rows; use a longer --step, or --time")
     inner = np.arange((first_ns // step_ns + 1) * step_ns, last_ns, step_ns)
     bounds = np.concatenate([[first_ns], inner, [last_ns]])
-    cores = np.diff(usage.busy_ns_until(bounds)) / np.diff(bounds)
-    for span, busy in zip(itertools.pairwise(bounds.tolist()), cores.tolist(), strict=True):
+    recorded_ns = np.diff(usage.recorded_ns_until(bounds))
+    cores = np.diff(usage.busy_ns_until(bounds)) / np.maximum(recorded_ns, 1)
+    steps = zip(itertools.pairwise(bounds.tolist()), cores.tolist(), strict=True)
+    for span, busy in itertools.compress(steps, recorded_ns.tolist()):
         yield {
             "start_ns": span[0],
             "end_ns": span[1],
@@ -53,13 +55,13 @@ def _over_time(usage: CpuTime, step_ns: int | None) -> Iterator[Row]:
 
 def _threads(usage: CpuTime, _: int | None) -> Iterator[Row]:
     runs = usage.runs[np.lexsort((usage.runs["start"], usage.runs["tid"]))]
-    length_ns = usage.last_ns - usage.first_ns
+    length_ns = usage.length_ns
     rows: list[Row] = []
     cells = np.linspace(usage.first_ns, usage.last_ns, _STRIP_CELLS + 1)
     for turns in np.split(runs, np.flatnonzero(np.diff(runs["tid"])) + 1) if len(runs) else ():
         starts, ends = usage.clipped(turns["start"]), usage.clipped(turns["end"])
-        off_ns, kinds = starts[1:] - ends[:-1], turns["kind"]
-        off_ns = np.append(off_ns, usage.last_ns - ends[-1])
+        kinds, returns = turns["kind"], np.append(starts[1:], usage.last_ns)
+        off_ns = usage.recorded_ns_until(returns) - usage.recorded_ns_until(ends)
         sums = np.cumsum(np.append(0, ends - starts))
         times = np.column_stack([starts, ends]).ravel()
         shares = np.diff(np.interp(cells, times, np.repeat(sums, 2)[1:-1])) / np.diff(cells)
@@ -86,9 +88,10 @@ def _threads(usage: CpuTime, _: int | None) -> Iterator[Row]:
 
 def _concurrency(usage: CpuTime, _: int | None) -> Iterator[Row]:
     times, levels = usage.levels
-    for level, time_ns in enumerate(np.bincount(levels, np.diff(times), usage.cpus + 1).tolist()):
+    lengths = np.diff(usage.recorded_ns_until(times))
+    for level, time_ns in enumerate(np.bincount(levels, lengths, usage.cpus + 1).tolist()):
         if time_ns or level <= usage.cpus:
-            share = time_ns / (usage.last_ns - usage.first_ns)
+            share = time_ns / usage.length_ns
             yield {"busy_cores": level, "time_ns": round(time_ns), "share": share}
 
 
@@ -109,7 +112,7 @@ def _holes(usage: CpuTime, _: int | None, most: int = holes.MOST_HOLES) -> Itera
 
 
 def _notes(usage: CpuTime, with_holes: bool) -> Iterator[str]:
-    length_ns = usage.last_ns - usage.first_ns
+    length_ns = usage.length_ns
     busy_ns = float(usage.busy_ns_until(np.array([usage.last_ns]))[0])
     yield (
         f"On average {busy_ns / length_ns:.2f} of {counted(usage.cpus, 'core')} were busy: "
@@ -133,7 +136,7 @@ def _view(rows_of: Callable[[CpuTime, int | None], Iterator[Row]], *columns: Col
             summary, usage = card.index.summary, cpu_time.of_card(card, selection)
             if not summary.has_switches:
                 notes = ["No context switches were recorded. Record without --no-utilisation."]
-            elif usage.last_ns == usage.first_ns:
+            elif not usage.length_ns:
                 notes = ["Nothing was recorded at that time."]
             elif selection.patterns and not len(usage.runs):
                 notes = ["No thread that ran matches the filters."]

@@ -39,12 +39,18 @@ EXPORT struct decoder *cardprof_new_decoder(const struct questions *ask, int mac
     return with_large_pages(decoder, sizeof *decoder);
 }
 
-EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layout,
-                              const uint64_t *ids, size_t count) {
+EXPORT int cardprof_add_event(struct decoder *decoder, const struct layout *layout) {
     if (setjmp(out_of_memory)) return 0;
     size_t event = decoder->layouts.size;
     REACH(decoder->layouts, event);
     decoder->layouts.at[event] = *layout;
+    return 1;
+}
+
+EXPORT int cardprof_add_ids(struct decoder *decoder, uint32_t event, const uint64_t *ids,
+                            size_t count) {
+    if (setjmp(out_of_memory)) return 0;
+    if (event >= decoder->layouts.size) return 1;
     for (size_t i = 0; i < count; i++) {
         uint32_t number = intern(&decoder->ids, 1, ids[i], 0);
         REACH(decoder->event_of_id, number);
