@@ -3,7 +3,7 @@
 python bench/advice_gpu.py [FOLDER]
 
 Each program is recorded, to see that `advise` gives the advice. It is then timed unrecorded, in
-turns with a version that follows the advice. FOLDER keeps the results. It takes about five minutes.
+turns with a version that follows the advice. FOLDER keeps the results. It takes about two minutes.
 """
 
 import json
@@ -24,6 +24,7 @@ class Case(NamedTuple):
     program: str
     change: str
     options: tuple[str, ...] = ()  # Of `record`.
+    helps: bool = True  # If not, the advice must not be given.
 
 
 # By the function in advice_gpu_programs.py.
@@ -36,7 +37,7 @@ CASES = {
     "adamw": Case("memory-bound", "PyTorch's AdamW", "fused=True", _COUNTERS),
     "long_softmax": Case("low-occupancy", "PyTorch's softmax of 8 rows", "split them", _COUNTERS),
     "transposed_sum": Case("stalled-line", "PyTorch's a + b.T", "store b transposed", _HOTSPOTS),
-    "loaded_images": Case("pageable-copies", "PyTorch's DataLoader", "pin_memory=True"),
+    "loaded_images": Case("pageable-copies", "PyTorch's DataLoader", "pin_memory=True", (), False),
 }
 
 
@@ -50,9 +51,9 @@ def measure(folder: Path) -> None:
         verdict(
             f"{case.rule}; {case.program}; {case.change}",
             f"{before_s / after_s:.2f} times as fast, from {1000 * before_s:.1f} ms"
-            + ("" if is_advised else ", but it was not advised"),
-            is_advised and before_s >= _LEAST_GAIN * after_s,
-            f"advised, and at least {_LEAST_GAIN}",
+            + (", and advised" if is_advised else ", and not advised"),
+            is_advised and before_s >= _LEAST_GAIN * after_s if case.helps else not is_advised,
+            f"advised, and at least {_LEAST_GAIN}" if case.helps else "not advised",
         )
         sys.stdout.flush()
     print("No program from a package is known for: bank-conflicts")

@@ -107,4 +107,4 @@ def test_importing_the_package_loads_nothing_else():
     script = "import sys, cardprof; print(*sys.modules); print(*dir(cardprof))"
     modules, names = (line.split() for line in tool(sys.executable, "-c", script).splitlines())
     assert not [name for name in modules if name.startswith(("cardprof.", "numpy", "click"))]
-    assert names == ["CardprofError", "Result", "Table", "__version__", "open", "record"]
+    assert names == ["CardprofError", "Result", "Table", "__version__", "capture", "open", "record"]

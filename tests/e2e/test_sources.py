@@ -185,7 +185,7 @@ def test_a_vendors_sampler_completes_the_header_and_gives_the_program_its_variab
             plan.gpu.interval_ns = 250
             self.variables = {b"PERIOD": b"9"}
 
-        def relay(self):
+        def relay(self, is_on):
             calls.append("relay")
 
         def finish(self):

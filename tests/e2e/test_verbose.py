@@ -23,7 +23,7 @@ def test_the_local_agents_log_is_shown_without_the_users_values(cardprof, words)
     secret = {"NODE_OPTIONS": "--title=hunter2"}
     done = cardprof.run(*words, "-q", "--", "sh", "-c", "echo out; exit 4", status=4, env=secret)
     assert done.stdout == "out\n"
-    assert "cardprof.recording.session: starting a session on local" in done.stderr
+    assert "cardprof.recording.attending: starting a session on local" in done.stderr
     assert "cardprof.agent.launch.launched_program: launching sh -c echo out" in done.stderr
     assert "hunter2" not in done.stderr
 

@@ -46,6 +46,7 @@ int cuptiSubscribe_v2(void **, nv_callback *given, void *, void *) {
     return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
 }
 int cuptiUnsubscribe(void *) { return memset(is_watched, 0, sizeof is_watched), callback = NULL, 0; }
+int cuptiFinalize(void) { return cuptiUnsubscribe(NULL); }
 int cuptiEnableCallback(uint32_t is_on, void *, uint32_t domain, uint32_t id) {
     return domain == NV_RUNTIME_API && id < CALL_COUNT ? is_watched[id] = is_on, 0 : 0;
 }

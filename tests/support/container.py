@@ -17,7 +17,7 @@ _PACKAGES = "dbus,libstdc++6,openssh-client,procps,python3,systemd,systemd-sysv"
 _PATH = "PATH=/usr/sbin:/usr/bin"
 
 
-def _image():
+def image():
     needs.root()
     folder = needs.TOOLS / f"host-{hashlib.sha256(_PACKAGES.encode()).hexdigest()[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ class Container(Machine):
     def boot(self):
         nspawn = needs.tool("systemd-nspawn")
         self.root.mkdir()
-        subprocess.run(["tar", "-xf", _image(), "-C", self.root], check=True)
+        subprocess.run(["tar", "-xf", image(), "-C", self.root], check=True)
         self._cgroups = _new_cgroups()
         joins = "".join(f"echo $$ >{shlex.quote(str(c))}/cgroup.procs; " for c in self._cgroups)
         command = [

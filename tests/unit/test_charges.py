@@ -82,6 +82,7 @@ class Run:
     def device_idle(self):
         columns = np.array(self.commands, np.int64).reshape(-1, 5).T
         table = dict(zip(("enqueued", "start", "end", "tid", "device"), columns, strict=True))
+        table["follows_pause"] = np.zeros(len(self.commands), bool)
         table["node"] = np.full(len(self.commands), FRAMES.index("launch"), np.uint32)
         activity, branches = self._activity()
         idle, expected = device_idle(activity, branches, table, table["tid"]), gaps(table)

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from cardprof.agent.system_calls import memory_file
 from cardprof.agent.tracing.trace_log import TraceLog
 from cardprof.analysis.select.span_labels import SEVERAL, LabelledSpans, Moments
-from cardprof.proto.raw_pb2 import Trace
+from cardprof.proto.raw_pb2 import Header, Trace
 from cardprof.results.index.summary import Summary, Thread
+from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.python.codes import PythonCodes
 from cardprof.results.trace import records, tables
@@ -54,7 +55,9 @@ SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15), st.integers(1
 def test_any_records_give_sound_tables(parts, api):
     with tempfile.TemporaryDirectory() as name:
         folder, summary = Path(name), Summary(start_ns=100, duration_ns=100)
-        indexer = TraceIndexer(folder / "trace", ResultFiles(folder / "files"), ProcessHistory())
+        files, pauses = ResultFiles(folder / "files"), Pauses(Summary())
+        pauses.start(Header())
+        indexer = TraceIndexer(folder / "trace", files, ProcessHistory(), pauses)
         for part in [Trace(seen_ns=200, api=api), *parts]:
             indexer.add(part)
         nodes = [0, 1]

@@ -15,9 +15,10 @@ ALLOWED = {
     "agent/cardprof/agent/gpu/vendors.py": 2,  # The list of vendors, and its import.
     "src/cardprof/common/vendors.py": 1,  # The list of vendors.
     "src/cardprof/results/found/index_8.py": 1,  # A value in stored indexes.
+    "src/cardprof/results/pauses.py": 3,  # The one capture range that is not a name.
     "src/cardprof/analysis/advice/rules/pageable_copies.py": 1,  # A call that it recommends.
     # The help of --no-inject, --no-launch-stacks and --api, in which users look for the name.
-    "src/cardprof/cli/commands/record.py": 2,
+    "src/cardprof/cli/commands/record.py": 4,
     "src/cardprof/queries/trace.py": 1,
 }
 

@@ -153,6 +153,7 @@ class Session:
         with runner.running(pid or None, lambda: self._end.time_ns or sample_clock.now_ns()):
             if self._program:
                 self._program.release()
+            switch.started_ns = sample_clock.now_ns()
             while self._running and not (switch.is_ready.wait(0.05) or self._stopping.is_set()):
                 pass
             self.started.set_result(None)

@@ -26,6 +26,7 @@ class Switch:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self.is_on = self.has_begun = self.are_shims_on = not starts_off(plan)
         self.was_ever_off = False  # Apart from the wait for a running process's shims.
+        self.started_ns = 0  # When the program was let run. The delay counts from here.
         self.is_ready = threading.Event()  # Set once the shims have applied their first state.
         self.listeners: list[Callable[[bool], None]] = []  # Each is called with `is_on`.
         self.controls: list[Control] = []

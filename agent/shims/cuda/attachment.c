@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "calls.h"
 #include "collector.h"
@@ -16,7 +17,7 @@
 
 static void *subscriber;
 static uint32_t generation;  // Of the last attempt to subscribe.
-static int is_tracing;
+static int is_attached, is_tracing, is_leaving;
 
 static void on_callback(void *unused, uint32_t domain, uint32_t id, const void *data) {
     (void)unused;
@@ -44,9 +45,26 @@ static void leave_out_cuda(void) {
     }
 }
 
+// Even without a subscriber, CUPTI slows a tight loop of launches by a seventh until it is finalised.
+// NVIDIA allows that only as a call of the program returns.
+static void leave_cupti(void) {
+    cupti.Finalize();
+    __atomic_store_n(&is_leaving, 0, __ATOMIC_SEQ_CST);
+}
+
+// Ends a subscription that no call of the program has ended, or waits for the one that does so.
+static void stop_leaving(void) {
+    if (!__atomic_load_n(&is_leaving, __ATOMIC_SEQ_CST)) return;
+    if (calls_at_next_return(NULL, NULL)) {
+        cupti.Unsubscribe(subscriber);
+        __atomic_store_n(&is_leaving, 0, __ATOMIC_SEQ_CST);
+    }
+    while (__atomic_load_n(&is_leaving, __ATOMIC_SEQ_CST)) usleep(1000);
+}
+
 static void watch_program(void) {
     leave_out_cuda();
-    other_clients_watch();
+    other_clients_watch(stop_leaving);
     exits_watch();
 }
 
@@ -54,14 +72,16 @@ static void attach(void) {
     static int is_loaded;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!(is_loaded = is_loaded || library_load())) return;
+    stop_leaving();
     uint32_t status = cupti.Subscribe(&subscriber, on_callback, NULL);
     if (!status && (status = commands_attach())) cupti.Unsubscribe(subscriber);
-    if (status) return subscriber = NULL, report_problem(PROBLEM_TRACING, status, NULL);
+    if (status) return report_problem(PROBLEM_TRACING, status, NULL);
+    if ((status = samples_attach(subscriber))) report_problem(PROBLEM_SAMPLING, status, NULL);
     pthread_once(&once, watch_program);
     cupti.EnableCallback(1, subscriber, NV_STATE, NV_STATE_FATAL_ERROR);
     calls_attach(subscriber);
-    if ((status = samples_attach(subscriber))) report_problem(PROBLEM_SAMPLING, status, NULL);
     collector_attach();
+    is_attached = 1;
 }
 
 static void switch_tracing(int is_on) {
@@ -77,16 +97,25 @@ static void switch_tracing(int is_on) {
 
 static void detach(void) {
     switch_tracing(0);
+    if (!collector_is_settled() && !trace_is_read()) return;  // Its kernels write to CUPTI's memory.
     collector_detach();
-    cupti.Unsubscribe(subscriber);
-    samples_detach();
-    subscriber = NULL;
+    samples_detach(subscriber);
+    is_attached = 0;
+    __atomic_store_n(&is_leaving, 1, __ATOMIC_SEQ_CST);
+    calls_at_next_return(subscriber, leave_cupti);
+}
+
+// Until it traces, a session needs CUPTI only to see cudaProfilerStart.
+static int needs_cupti(uint32_t state) {
+    return state & STATE_TRACING || (state & STATE_READ && calls_mark_ranges());
 }
 
 void attachment_follow(void) {
     uint32_t state = trace_state();
-    if (subscriber && (!(state & STATE_READ) || generation != trace_generation)) detach();
-    if (state & STATE_READ && generation != trace_generation) generation = trace_generation, attach();
-    if (subscriber) switch_tracing((state & STATE_TRACING) != 0);
+    if (is_attached && (!(state & STATE_READ) || generation != trace_generation)) detach();
+    if (!is_attached && generation != trace_generation && needs_cupti(state))
+        generation = trace_generation, attach();
+    if (is_attached) switch_tracing((state & STATE_TRACING) != 0);
+    if (is_attached && state & STATE_ENDING) samples_finish();
     __atomic_store_n(&trace_control->followed, state, __ATOMIC_SEQ_CST);
 }

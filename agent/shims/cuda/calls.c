@@ -95,6 +95,7 @@ static __thread struct {
 } this_thread;
 
 static uint32_t switches;  // A call that is under way at one may have an entry, but no exit.
+static void (*leaving)(void);
 static uint32_t profiler_range;  // What capture_begin returned, or 0.
 
 static int captures;  // While there is one, a launch may only be adding to a graph.
@@ -107,32 +108,58 @@ static enum role role_of(const char *name) {
 
 static int is_of_profiler(enum role role) { return role == START_PROFILER || role == STOP_PROFILER; }
 
+static int is_always_watched(enum role role) {
+    return is_of_profiler(role) || role == BEGIN_CAPTURE || role == END_CAPTURE;
+}
+
 void calls_attach(void *subscriber) {
-    profiler_range = 0;
+    profiler_range = captures = 0;
     for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++) {
         for (uint32_t id = 1; id < MOST_CALLS; id++) {
             const char *name = NULL;
             struct known *entry = &known[domain - NV_DRIVER_API][id];
             entry->role = cupti.GetCallbackName(domain, id, &name) || !name ? IGNORED : role_of(name);
-            if (is_of_profiler(entry->role)) cupti.EnableCallback(1, subscriber, domain, id);
+            if (is_always_watched(entry->role)) cupti.EnableCallback(1, subscriber, domain, id);
         }
     }
 }
 
 void calls_switch(void *subscriber, int is_on) {
-    if (is_on) __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED), captures = 0;
+    if (is_on) __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED);
     for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++)
         for (uint32_t id = 1; id < MOST_CALLS; id++) {
             enum role role = known[domain - NV_DRIVER_API][id].role;
-            if (role != IGNORED && !is_of_profiler(role))
+            if (role != IGNORED && !is_always_watched(role))
                 cupti.EnableCallback(is_on, subscriber, domain, id);
         }
 }
 
+int calls_mark_ranges(void) {
+    const char *name = capture_name();
+    return name && !strcasecmp(name, "cuda");
+}
+
+int calls_at_next_return(void *subscriber, void (*leave)(void)) {
+    if (!leave) return __atomic_exchange_n(&leaving, NULL, __ATOMIC_SEQ_CST) != NULL;
+    __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED);
+    for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++)
+        for (uint32_t id = 1; id < MOST_CALLS; id++) {
+            enum role role = known[domain - NV_DRIVER_API][id].role;
+            if (call_types[role] != CALL_PLAIN || role == WAIT)
+                cupti.EnableCallback(1, subscriber, domain, id);
+        }
+    __atomic_store_n(&leaving, leave, __ATOMIC_SEQ_CST);
+    return 1;
+}
+
+static void leave_if_asked(void) {
+    void (*leave)(void) = captures ? NULL : __atomic_exchange_n(&leaving, NULL, __ATOMIC_SEQ_CST);
+    if (leave) leave();
+}
+
 // These calls do not nest, and the runtime's may make the driver's.
 static void note_profiler(enum role role) {
-    const char *name = capture_name();
-    if (!name || strcasecmp(name, "cuda")) return;
+    if (!calls_mark_ranges()) return;
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (role == START_PROFILER && !profiler_range) profiler_range = capture_begin();
@@ -184,6 +211,7 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
     if (entry->role == BEGIN_CAPTURE && !status) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
     if (entry->role == END_CAPTURE && captures > 0) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
+    if (!trace_is_read()) return leave_if_asked();
     int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
     uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
     struct trace_event event = {

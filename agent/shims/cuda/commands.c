@@ -8,10 +8,9 @@
 
 // CUPTI gives a buffer back only when all its commands have ended. Small ones keep it flowing.
 #define BUFFER_BYTES (256 << 10)
-#define MOST_DEVICES 64
+#define UUID_BYTES 16
 
 static int buffers_lent;
-static struct trace_event devices[MOST_DEVICES];  // For later sessions.
 
 static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
     command->seen_ns = monotonic_ns();
@@ -66,18 +65,26 @@ static void write_transfer(const struct nv_transfer *transfer) {
     write_command(&command, transfer->start, transfer->end);
 }
 
-static void log_device(struct trace_event event) {
-    event.monotonic_ns = monotonic_ns();
-    trace_event(event);
+static void log_device(uint32_t number, const char *name, const uint8_t uuid[UUID_BYTES]) {
+    char digits[2 * UUID_BYTES + 1];
+    for (size_t i = 0; i < UUID_BYTES; i++) sprintf(digits + 2 * i, "%02x", uuid[i]);
+    trace_event((struct trace_event){.kind = EVENT_DEVICE, .name = name_id(name),
+                                     .monotonic_ns = monotonic_ns(), .value = number,
+                                     .detail = name_id(digits)});
 }
 
 static void write_device(const struct nv_device *device) {
-    char uuid[2 * sizeof device->uuid + 1];
-    for (size_t i = 0; i < sizeof device->uuid; i++) sprintf(uuid + 2 * i, "%02x", device->uuid[i]);
-    struct trace_event event = {.kind = EVENT_DEVICE, .name = name_id(device->name),
-                                .value = device->id, .detail = name_id(uuid)};
-    if (device->id < MOST_DEVICES) devices[device->id] = event;
-    log_device(event);
+    log_device(device->id, device->name, device->uuid);
+}
+
+// CUPTI describes the devices only if it is there when the driver starts.
+static void ask_driver_for_devices(void) {
+    int (*get_name)(char *, int, int) = driver_function("cuDeviceGetName");
+    int (*get_uuid)(void *, int) = driver_function("cuDeviceGetUuid");
+    char name[256];
+    uint8_t uuid[UUID_BYTES];
+    for (int i = 0; get_name && get_uuid && !get_name(name, sizeof name, i) && !get_uuid(uuid, i); i++)
+        log_device(i, name, uuid);
 }
 
 static void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records) {
@@ -105,8 +112,6 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
 uint32_t commands_attach(void) {
     // In the device's memory, the times of earlier kernels would be lost with a fault.
     cupti.ActivitySetAttribute(NV_ATTRIBUTE_HOST_PINNED, &(size_t){1}, &(uint8_t){1});
-    for (size_t i = 0; i < MOST_DEVICES; i++)
-        if (devices[i].kind) log_device(devices[i]);
     return cupti.ActivityRegisterTimestampCallback(monotonic_ns)
                ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer);
 }
@@ -115,6 +120,7 @@ uint32_t commands_switch(int is_on) {
     static const uint32_t kinds[] = {NV_DEVICE, NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY,
                                      NV_MEMSET};
     uint32_t status = 0;
+    if (is_on && has_driver_started()) ask_driver_for_devices();
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
         status = (is_on ? cupti.ActivityEnable : cupti.ActivityDisable)(kinds[i]);
     return status;

@@ -11,6 +11,7 @@ enum { NV_OUT_OF_MEMORY = 8, NV_HARDWARE_BUSY = 26, NV_MULTIPLE_SUBSCRIBERS = 39
 enum { NV_UNKNOWN = 999 };
 enum { NV_DRIVER_API = 1, NV_RUNTIME_API = 2, NV_RESOURCE = 3, NV_STATE = 6 };
 enum { NV_CONTEXT_CREATED = 1, NV_CONTEXT_DESTROY_STARTING = 2, NV_MODULE_LOADED = 6 };
+enum { NV_MODULE_PROFILED = 8 };
 enum { NV_STATE_FATAL_ERROR = 1 };
 enum { NV_API_ENTER = 0, NV_FLUSH_FORCED = 1, NV_ATTRIBUTE_HOST_PINNED = 8 };
 enum { NV_MEMCPY = 1, NV_MEMSET = 2, NV_DEVICE = 8, NV_CONCURRENT_KERNEL = 10, NV_PEER_COPY = 22 };
@@ -137,6 +138,7 @@ typedef void nv_take_buffer(void *context, uint32_t stream, uint8_t *buffer, siz
     F(GetVersion, uint32_t *)                                                \
     F(Subscribe, void **, nv_callback *, void *)                             \
     F(Unsubscribe, void *)                                                   \
+    F(Finalize, void)                                                        \
     F(EnableCallback, uint32_t, void *, uint32_t, uint32_t)                  \
     F(GetCallbackName, uint32_t, uint32_t, const char **)                    \
     F(GetDeviceId, void *, uint32_t *)                                       \

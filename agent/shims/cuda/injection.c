@@ -6,12 +6,10 @@
 #include "collector.h"
 #include "log/trace_log.h"
 
-// An agent needs about a millisecond to find a new log. Starting CUDA takes hundreds.
-#define AGENT_WAIT_NS 20000000
-
 static void start(void) {
     if (!trace_is_possible()) return;
-    trace_await_agent(AGENT_WAIT_NS);
+    trace_await_agent();
+    trace_give_up_on_agent();  // Starting CUPTI for nobody would cost more than that wait.
     attachment_follow();
     collector_start(attachment_follow);
 }

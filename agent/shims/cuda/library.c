@@ -18,10 +18,14 @@ void report_problem(enum problem_type type, uint32_t status, const char *more) {
                                      .monotonic_ns = monotonic_ns(), .detail = status});
 }
 
+void *driver_function(const char *name) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    return driver ? dlsym(driver, name) : NULL;
+}
+
 // Returns the driver's version of CUDA, such as 12080 for 12.8, or INT_MAX if it gives none.
 static int driver_version(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    int (*get_version)(int *) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+    int (*get_version)(int *) = driver_function("cuDriverGetVersion");
     int version;
     return get_version && !get_version(&version) ? version : INT_MAX;
 }

@@ -26,6 +26,11 @@ enum problem_type {
     PROBLEM_TOO_NEW,  // detail: the driver's version.
 };
 
+// Returns a function of the CUDA driver, or NULL.
+void *driver_function(const char *name);
+// The driver loads the shim while it starts, and the shim's own thread is started last.
+static inline int has_driver_started(void) { return trace_control->has_follower; }
+
 // Fills in `cupti`, and returns whether it could. If not, the log says why.
 int library_load(void);
 

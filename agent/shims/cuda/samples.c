@@ -1,7 +1,6 @@
 // Samples the program counters of each CUDA context, and writes them and their cubins to the log.
 #include "samples.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -16,6 +15,8 @@
 #define PERIOD_VARIABLE "CARDPROF_GPU_PERIOD"  // See common/nvidia/cupti.py.
 #define MOST_STALLS 256
 #define MOST_CONTEXTS 256
+#define PROFILED_SLOTS 8192
+#define LATEST_SAMPLE_NS 400000000  // The driver decodes ten times a second, and the shim reads so.
 #define PCS_A_READ 4096
 #define PCS_AT_THE_END 32768  // What CUPTI still holds then is lost if it does not fit.
 #define HARDWARE_BUFFER_BYTES (64 << 20)
@@ -52,6 +53,8 @@ static struct cubin *cubins;  // Only ever added to, at its head.
 static void *contexts[MOST_CONTEXTS];
 static size_t context_count;
 static uint32_t period_log2;
+static uint32_t profiled[PROFILED_SLOTS];  // One more than the ids of modules that have been kept.
+static uint64_t wanted_until_ns;
 static int is_sampling;
 
 static struct cubin *find_cubin(uint64_t crc) {
@@ -95,6 +98,7 @@ static void tally(enum sample_fate fate, uint64_t count, uint64_t now_ns) {
 }
 
 static void write_out(const struct sampled *sampled, struct nv_pcs *pcs, uint64_t now_ns) {
+    if (now_ns > wanted_until_ns) return;
     struct trace_samples samples = {.read_ns = now_ns, .device = sampled->device};
     for (struct nv_pc *pc = pcs->pcs, *last = NULL; pc < pcs->pcs + pcs->count; last = pc++) {
         if (!last || pc->cubin_crc != last->cubin_crc) {
@@ -190,8 +194,7 @@ static void release(struct sampled *sampled) {
 static int reserve(struct sampled *sampled) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     uint8_t uuid[16] = {sampled->device};
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    int (*get_uuid)(void *, int) = driver ? dlsym(driver, "cuDeviceGetUuid") : NULL;
+    int (*get_uuid)(void *, int) = driver_function("cuDeviceGetUuid");
     if (get_uuid) get_uuid(uuid, sampled->device);
     char *end = stpcpy(address.sun_path + 1, "cardprof-gpu-");
     for (size_t i = 0; i < sizeof uuid; i++) end += sprintf(end, "%02x", uuid[i]);
@@ -261,6 +264,11 @@ static void remove_context(void *context) {
 
 void samples_note(uint32_t id, const struct nv_resource *resource) {
     if (id == NV_MODULE_LOADED) return keep_cubin(resource->module);
+    if (id == NV_MODULE_PROFILED) {  // It comes with every launch.
+        uint32_t module = resource->module->id + 1, *slot = &profiled[module % PROFILED_SLOTS];
+        if (__atomic_exchange_n(slot, module, __ATOMIC_RELAXED) != module) keep_cubin(resource->module);
+        return;
+    }
     pthread_mutex_lock(&lock);
     if (id == NV_CONTEXT_CREATED) add_context(resource->context);
     if (id == NV_CONTEXT_DESTROY_STARTING) remove_context(resource->context);
@@ -275,21 +283,22 @@ void samples_read(void) {
 
 void samples_switch(int is_on) {
     pthread_mutex_lock(&lock);
-    while (all) end(&all);
-    for (size_t i = 0; is_on && i < context_count; i++) begin(contexts[i]);
-    is_sampling = is_on;
+    wanted_until_ns = is_on ? UINT64_MAX : monotonic_ns() + LATEST_SAMPLE_NS;
     pthread_mutex_unlock(&lock);
 }
 
-void samples_finish(void) { samples_switch(0); }
+void samples_finish(void) {
+    pthread_mutex_lock(&lock);
+    while (all) end(&all);
+    is_sampling = 0;
+    pthread_mutex_unlock(&lock);
+}
 
 // Adds the contexts that the runtime made before the session. The driver lists no others.
 static void add_primary_contexts(void) {
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!driver) return;
-    int (*get_state)(int, unsigned *, int *) = dlsym(driver, "cuDevicePrimaryCtxGetState");
-    int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
-    int (*let_go)(int) = dlsym(driver, "cuDevicePrimaryCtxRelease_v2");
+    int (*get_state)(int, unsigned *, int *) = driver_function("cuDevicePrimaryCtxGetState");
+    int (*retain)(void **, int) = driver_function("cuDevicePrimaryCtxRetain");
+    int (*let_go)(int) = driver_function("cuDevicePrimaryCtxRelease_v2");
     int is_active;
     void *context;
     if (!get_state || !retain || !let_go) return;
@@ -308,21 +317,30 @@ static void after_fork_in_child(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork_in_child); }
 
+static uint32_t watch_resources(void *subscriber, int is_on) {
+    return cupti.EnableCallback(is_on, subscriber, NV_RESOURCE, NV_MODULE_LOADED)
+               ?: cupti.EnableCallback(is_on, subscriber, NV_RESOURCE, NV_CONTEXT_DESTROY_STARTING)
+               ?: cupti.EnableCallback(is_on, subscriber, NV_RESOURCE, NV_CONTEXT_CREATED);
+}
+
 uint32_t samples_attach(void *subscriber) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const char *period = trace_setting(PERIOD_VARIABLE);
     if (!period || !(period_log2 = atoi(period))) return 0;
     pthread_once(&once, watch_forks);
-    uint32_t status =
-        cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_MODULE_LOADED)
-            ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_DESTROY_STARTING)
-            ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_CONTEXT_CREATED);
-    // Without a follower yet, this is within the driver's own start, and there are none.
-    if (!status && trace_control->has_follower) add_primary_contexts();
-    return status;
+    is_sampling = 1, wanted_until_ns = 0;
+    if (!has_driver_started()) return watch_resources(subscriber, 1);
+    add_primary_contexts();
+    // This is the only news of the modules that were loaded before.
+    return watch_resources(subscriber, 1)
+               ?: cupti.EnableCallback(1, subscriber, NV_RESOURCE, NV_MODULE_PROFILED);
 }
 
-void samples_detach(void) {
+void samples_detach(void *subscriber) {
+    samples_finish();
+    watch_resources(subscriber, 0);
+    cupti.EnableCallback(0, subscriber, NV_RESOURCE, NV_MODULE_PROFILED);
+    memset(profiled, 0, sizeof profiled);
     pthread_mutex_lock(&lock);
     context_count = 0;
     pthread_mutex_unlock(&lock);

@@ -2,12 +2,15 @@
 #pragma once
 #include "cupti_abi.h"
 
-// Does nothing unless the session asked for samples. Returns CUPTI's status.
+// Starts to sample every context, if the session asked for that. Returns CUPTI's status.
+//
+// CUPTI gives addresses only in the code that it first meets while it samples. So this must come
+// before any tracing, and sampling goes on for as long as CUPTI is attached.
 uint32_t samples_attach(void *subscriber);
-// Starts or stops to sample every context.
+// Says whether the samples are wanted. The others are read and dropped.
 void samples_switch(int is_on);
-// Forgets the session. No news may come any more.
-void samples_detach(void);
+// Forgets the session's contexts, and wants no more news.
+void samples_detach(void *subscriber);
 // Takes the news of a context or a module.
 void samples_note(uint32_t id, const struct nv_resource *resource);
 // Moves the samples that CUPTI has decoded into the log.

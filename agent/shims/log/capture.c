@@ -12,7 +12,9 @@ const char *capture_name(void) {
     } known;
     uint32_t state = trace_state();
     if (!(state & STATE_READ)) return NULL;
-    if (known.state != state) known.state = state, known.name = trace_setting(RANGE_VARIABLE);
+    if (known.state == state) return known.name;
+    if (trace_is_prepared()) trace_await_agent();  // The very first annotation may be a range.
+    known.state = trace_state(), known.name = trace_setting(RANGE_VARIABLE);
     return known.name;
 }
 

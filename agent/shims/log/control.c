@@ -13,6 +13,7 @@
 #define UNHELD_NS 1000000000
 #define UNHELD_BLOCKS 64
 #define LONGEST_ANSWER_NS 30000000000  // The agent may have to wait for other processes' GPUs.
+#define ARRIVAL_NS 20000000  // An agent needs about a millisecond to find a new log.
 #define NAP_NS 100000
 #define NEW_STATE (STATE_SESSION | STATE_READ | STATE_TRACING)
 
@@ -106,9 +107,14 @@ static void nap(void) {
     errno = saved;
 }
 
-void trace_await_agent(uint64_t most_ns) {
-    uint64_t began_ns = monotonic_ns();
-    while (trace_state() == NEW_STATE && monotonic_ns() - began_ns < most_ns) nap();
+void trace_await_agent(void) {
+    static int has_waited;
+    if (has_waited) return;
+    while (trace_state() == NEW_STATE && monotonic_ns() - created_ns < ARRIVAL_NS) nap();
+    has_waited = 1;
+}
+
+void trace_give_up_on_agent(void) {
     if (is_prepared) go_idle(NEW_STATE);
 }
 

@@ -20,7 +20,8 @@ enum {
     STATE_READ = 1,     // Names, builds and the ends of commands are wanted.
     STATE_TRACING = 2,  // So are calls and annotations.
     STATE_HELD = 4,     // An agent has the log. A new log traces without one, in case it comes.
-    STATE_SESSION = 8,  // From here on, the bits count the sessions.
+    STATE_ENDING = 8,   // The agent waits for the last records.
+    STATE_SESSION = 16,  // From here on, the bits count the sessions.
 };
 
 // What a thread does before it begins a capture range, or resumes.
@@ -67,8 +68,10 @@ const char *trace_setting(const char *name);
 
 // Stops tracing in a prepared process if its agent has died, or never came.
 void trace_check_agent(void);
-// Waits that long for an agent to take a new log. A prepared process otherwise stops tracing.
-void trace_await_agent(uint64_t most_ns);
+// Gives an agent a moment to take a new log and state its wishes. It waits once in a process.
+void trace_await_agent(void);
+// Stops tracing in a prepared process if no agent has taken its new log.
+void trace_give_up_on_agent(void);
 // Waits until the agent has seen the program's wish to record, and has switched everything on.
 void trace_ask_to_record(void);
 

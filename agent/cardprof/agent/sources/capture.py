@@ -28,14 +28,13 @@ class Capture(Source, ProcessListener):
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
         self._switch, self._plan = context.switch, context.plan
-        self._delayed_until_ns = 0
         self._following_since_ns = 0
         self._given_up: set[Control] = set()
         # The latest of each time that any process has stated. A pause outlasts its process.
         self._latest = Wishes(*[0] * len(Wishes._fields))
         if self._plan.starts_paused:
             self._latest = self._latest._replace(host_paused_ns=1, devices_paused_ns=1)
-        self._open_ranges = 0
+        self._open_ranges, self._is_delayed = 0, False
 
     def variables(self) -> Variables[bytes, bytes]:
         return {_RANGE_VARIABLE: self._plan.capture_range} if self._plan.capture_range else {}
@@ -45,7 +44,6 @@ class Capture(Source, ProcessListener):
         header.capture_range = self._plan.capture_range
 
     def start(self, pid: int | None) -> None:
-        self._delayed_until_ns = sample_clock.now_ns() + round(self._plan.delay_s * 1e9)
         self.interval_s = 0
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
@@ -60,6 +58,7 @@ class Capture(Source, ProcessListener):
 
     def drain(self) -> None:
         switch, questions = self._switch, self._read()
+        self._is_delayed = self._delay_left_s() > 0
         is_wanted = self._is_wanted()
         if switch.is_on and not is_wanted:
             # A thread that saw the gate open has stated its wish before, so this read finds it.
@@ -75,14 +74,18 @@ class Capture(Source, ProcessListener):
             return
         if is_wanted and not switch.is_on:
             switch.turn(True)
-        delay_s = (self._delayed_until_ns - sample_clock.now_ns()) / 1e9
-        is_shut = not is_wanted and (delay_s > 0 or self._latest.detached_ns)
+        is_shut = not is_wanted and (self._is_delayed or self._latest.detached_ns)
         switch.set_gate(Gate.OPEN if is_wanted else Gate.SHUT if is_shut else Gate.ASK)
         for control, question in questions.items():
             with suppress(OSError):
                 control.answer(question)
         switch.is_ready.set()
-        self.interval_s = delay_s if delay_s > 0 else None
+        self.interval_s = max(self._delay_left_s(), 0) if self._is_delayed else None
+
+    def _delay_left_s(self) -> float:
+        if not self._switch.started_ns:
+            return self._plan.delay_s
+        return self._plan.delay_s - (sample_clock.now_ns() - self._switch.started_ns) / 1e9
 
     def _read(self) -> dict[Control, int]:
         """Takes in all wishes, and returns the number of each log's last question."""
@@ -98,7 +101,7 @@ class Capture(Source, ProcessListener):
 
     def _is_wanted(self) -> bool:
         now_ns, latest = sample_clock.now_ns(), self._latest
-        if now_ns < self._delayed_until_ns or latest.detached_ns:
+        if self._is_delayed or latest.detached_ns:
             return False
         recent_ns = now_ns - _LINGER_NS if self._switch.is_on else now_ns + 1
         has_range = self._open_ranges or latest.range_ended_ns > recent_ns

@@ -55,7 +55,9 @@ class TraceLogs(Source, ProcessListener):
     def stop(self, end_ns: int) -> None:
         """Stops the shims of the processes that run on, and waits for their GPUs' last commands."""
         switch = self.context.switch
-        switch.set_shims(False)
+        for control in switch.controls:
+            with suppress(OSError):
+                control.end()
         deadline_s = time.monotonic() + _LONGEST_ENDING_S
         for control in switch.controls:
             process = Process(control.pid, self.context.injection.user, 0)

@@ -41,7 +41,7 @@ class Waits(Source, ProcessListener):
         context.switch.listeners.append(self._on_switch)
 
     def _on_switch(self, is_on: bool) -> None:
-        if is_on:  # The waits that began meanwhile have left no record.
+        if is_on and self._reader:  # The waits that began meanwhile have left no record.
             self._has_missed, self.interval_s = True, 0
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:

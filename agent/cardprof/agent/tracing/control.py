@@ -13,7 +13,7 @@ _WORD = struct.Struct("I")
 _STATE, _GATE, _ANSWERED, _SETTINGS = (_OFFSET + _WORD.size * number for number in (1, 2, 3, 4))
 _SETTINGS_BYTES = 2048
 _WISHES = struct.Struct("4I6Q")
-_READ, _TRACING, _HELD, _SESSION = 1, 2, 4, 8
+_READ, _TRACING, _HELD, _ENDING, _SESSION = 1, 2, 4, 8, 16
 _NEW_STATE = _SESSION | _READ | _TRACING
 
 
@@ -69,6 +69,10 @@ class Control:
 
     def set_tracing(self, is_on: bool) -> None:
         self._set_flags(_READ | _HELD | (_TRACING if is_on else 0))
+
+    def end(self) -> None:
+        """Tells the shim to stop tracing, and to write all that it still holds."""
+        self._set_flags(_READ | _HELD | _ENDING)
 
     def release(self) -> None:
         """Tells the shim that nobody reads the log any more."""

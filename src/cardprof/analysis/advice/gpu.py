@@ -19,6 +19,7 @@ from cardprof.analysis.trace import kernels
 from cardprof.common import vendors
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Shape
+from cardprof.symbols.naming.short_names import shortened
 
 if TYPE_CHECKING:
     from cardprof.analysis.code.listing import Listing
@@ -74,8 +75,9 @@ def timed(profile: Profile) -> list[Timed]:
 
 def need_counters(profile: Profile) -> None:
     """Raises NotChecked if gpu-counters gave none to a kernel that is worth tuning."""
+    short = shortened(kernel.name for kernel in profile.shared(timed))
     lacking = [
-        f"{kernel.name} ({percent(kernel.share)} of all kernels' time, {reason})"
+        f"{short.get(kernel.name, kernel.name)} ({percent(kernel.share)} of all kernels' time, {reason})"
         for kernel in sorted(profile.shared(timed), key=lambda kernel: -kernel.total_ns)
         if (reason := kernel.counters.get("not_attributed"))
     ]

@@ -27,7 +27,8 @@ _USER_LINE = (
 )
 _CUT_STACK_HINTS = {  # By the call graph.
     "sparse": "the usual causes are a stack of over 64 KB, a missing binary, code without unwind "
-    "tables, a sample during an exec, and an event too frequent for copies of the stack",
+    "tables (such as a JIT's), a switch to another stack (as by coroutines and Go's runtime), a "
+    "sample during an exec, and an event too frequent for copies of the stack",
     "fp": "they follow frame pointers, which the default call graph does without, unless the "
     "card's agent is older than this host or the rate is too high",
     "dwarf": "a larger --stack-bytes, or the missing binaries, would lengthen them",
@@ -71,6 +72,11 @@ def sample_notes(
     return notes
 
 
+def _is_all_paused(card: Card) -> bool:
+    summary = card.index.summary
+    return summary.paused == [(0, summary.duration_ns)]
+
+
 def _why_no_samples(result: Result, event: str) -> str:
     sampled = [
         (card, number, summary)
@@ -80,7 +86,7 @@ def _why_no_samples(result: Result, event: str) -> str:
     ]
     if not sampled:
         return "There are no samples: nothing was recorded."
-    if any(summary.samples for _, _, summary in sampled):
+    if any(summary.samples or _is_all_paused(card) for card, _, summary in sampled):
         return "There are no samples outside the pauses."
     if any(lost_samples(card, number)[1] for card, number, _ in sampled):
         return "There are no samples: all were lost."

@@ -77,7 +77,10 @@ class TraceIndexer:
                 self._callers.add(self._image(log))
                 summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
         self._pauses.describe(HOST_SCOPE)
-        summary.notes += untraced.notes(self._history, self._callers, summary.target, self.injected)
+        logged = set(map(self._image, self._logs.values()))
+        summary.notes += untraced.notes(
+            self._history, self._callers, logged, summary.target, self.injected
+        )
         for note, (first, *others) in self._pids_by_note.items():
             more = f", like {counted(len(others), 'other')}," if others else ""
             summary.notes.append(f"Process {first}{more} {note}.")

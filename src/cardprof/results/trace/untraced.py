@@ -11,18 +11,25 @@ from cardprof.results.process_history import Image, ProcessHistory
 _OPENCL_DRIVERS = "pocl|intelocl|amdocl(64)?|igdrcl|MesaOpenCL|RusticlOpenCL"
 _LOADER = re.compile(rb"/libOpenCL[-.][^/]*$")
 _SHIM = re.compile(re.escape(runtimes.OPENCL_LIBRARY.encode()) + b"$")
-_PREPARED = re.compile(rb"^/memfd:cardprof-(trace|python)-" + runtimes.PREPARED_NAME)
+_PREPARED = re.compile(rb"/libcardprof_python\.so$")
 
 
 def notes(
-    history: ProcessHistory, traced: Collection[Image], target: str, injected: bool
+    history: ProcessHistory,
+    traced: Collection[Image],
+    logged: Collection[Image],
+    target: str,
+    injected: bool,
 ) -> Iterator[str]:
-    """Yields a note for each reason. `traced` are the images that have OpenCL calls."""
+    """Yields a note for each reason.
+
+    `traced` are the images that have OpenCL calls, and `logged` those that have any log.
+    """
     drivers = "|".join([_OPENCL_DRIVERS, *(vendor.opencl_driver for vendor in vendors.every())])
     with_opencl = history.images_that_loaded(re.compile(f"/lib({drivers})[-.][^/]*$".encode()))
     no_shims = _why_no_shims(target, injected)
     if target != "launch":  # A prepared process has a log unless it has not used its device yet.
-        traced = {*traced, *history.images_that_loaded(_PREPARED)}
+        traced = {*traced, *logged, *history.images_that_loaded(_PREPARED)}
     pids_by_reason: dict[str, set[int]] = defaultdict(set)
     if untraced := sorted(with_opencl.keys() - traced):
         with_shim, loaders = map(history.images_that_loaded, (_SHIM, _LOADER))

@@ -13,6 +13,7 @@ from cardprof.results.trace.records import Purpose
 
 _LEAST_BYTES = 256 * 1024  # A smaller copy's time is mostly a fixed cost, which pinning leaves.
 _FEWEST_COPIES = 8  # From one line. Pinning memory costs more than copying it once.
+_MOST_IDLE_SHARE = 0.5  # The device's idle time between the copies, as a share of their time.
 
 
 def find(profile: Profile) -> Iterator[Finding]:
@@ -31,6 +32,13 @@ def find(profile: Profile) -> Iterator[Finding]:
     copying_ns = profile.spanned(traced, rows).total_ns
     if not commands.matters_to_devices(profile, traced, rows, copying_ns):
         return
+    # Where the host takes longer to make each buffer's data than to copy it, as a data loader's
+    # workers do, pinning only moves the copy to the host. PyTorch's pin_memory=True was slower.
+    span = profile.periods(
+        traced["start"][rows].min(keepdims=True), traced["end"][rows].max(keepdims=True)
+    )
+    if (span - profile.spanned(traced)).total_ns > _MOST_IDLE_SHARE * copying_ns:
+        return
     size, lengths = int(traced["bytes"][rows].sum()), (traced["end"] - traced["start"])[rows]
     frame = places.heaviest_frame(profile, traced["node"][rows], lengths)
     share = copying_ns / profile.elapsed_ns
@@ -40,8 +48,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         f"{counted(len(rows), 'transfer')} of {size / 1e6:,.0f} MB in all used pageable host "
         f"memory, at {size / max(lengths.sum(), 1):,.1f} GB/s. They took {duration(copying_ns)}, "
         f"{percent(share)} of the elapsed time.",
-        "Pin the host's buffers once and reuse them: cudaMallocHost, cupyx.empty_pinned, or under "
-        "PyTorch pin_memory=True in a DataLoader that has workers, and non_blocking=True. Pinning "
-        "a new buffer for each copy does not help.",
+        "Pin the host's buffers once and reuse them: cudaMallocHost, cupyx.empty_pinned, or "
+        "torch.empty(pin_memory=True). Pinning a new buffer for each copy does not help.",
         places.place_of(frame),
     )
