@@ -72,7 +72,8 @@ def test_only_the_ranges_are_recorded(cardprof, compile_c, api, way):
 
 
 def test_python_marks_a_range_and_a_pause_is_no_idle_time(cardprof):
-    lines = "launch(50)\ncaptured(7)\nlaunch(3), think(0.8)\ncaptured(5, 'mine')\ncaptured(9, 'other')\n"
+    lines = "launch(50)\ncaptured(7)\nlaunch(3), think(0.8)\n"
+    lines += "captured(5, 'mine')\ncaptured(9, 'other')\n"
     result = record_lines(cardprof, lines, "--capture-range", "mine")
     assert launches(result) == {"churn": 12} and "think" not in result.by("function")
     tasks = result.rows("timeline", "--track", "tasks")
@@ -114,7 +115,8 @@ def test_an_empty_result_says_why(cardprof, flags, cause):
 
 
 def test_capture_does_nothing_in_a_program_that_is_not_recorded():
-    script = "import cardprof, sys\n@cardprof.capture()\ndef f(): return 3\nprint(f(), f(), 'numpy' in sys.modules)"
+    script = "import cardprof, sys\n@cardprof.capture()\ndef f(): return 3\n"
+    script += "print(f(), f(), 'numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3 3 False\n"
 
 

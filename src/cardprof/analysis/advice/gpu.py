@@ -77,7 +77,8 @@ def need_counters(profile: Profile) -> None:
     """Raises NotChecked if gpu-counters gave none to a kernel that is worth tuning."""
     short = shortened(kernel.name for kernel in profile.shared(timed))
     lacking = [
-        f"{short.get(kernel.name, kernel.name)} ({percent(kernel.share)} of all kernels' time, {reason})"
+        f"{short.get(kernel.name, kernel.name)} "
+        f"({percent(kernel.share)} of all kernels' time, {reason})"
         for kernel in sorted(profile.shared(timed), key=lambda kernel: -kernel.total_ns)
         if (reason := kernel.counters.get("not_attributed"))
     ]
