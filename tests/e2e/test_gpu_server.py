@@ -15,11 +15,15 @@ from support.servers import Server, launches, session
 pytestmark = pytest.mark.gpu
 
 
+def need_gpu():
+    if not (os.path.exists("/dev/nvidiactl") and importlib.util.find_spec("transformers")):
+        pytest.skip("needs an NVIDIA GPU, torch and transformers")
+
+
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     """Returns cardprof, the server's pid, and a function that asks it."""
-    if not (os.path.exists("/dev/nvidiactl") and importlib.util.find_spec("transformers")):
-        pytest.skip("needs an NVIDIA GPU, torch and transformers")
+    need_gpu()
     cardprof = Cardprof(tmp_path_factory.mktemp("server"))
     with spawning() as spawn:
         command = cardprof.command("run", "--", sys.executable, gpu.SOURCES / "generation.py")
@@ -36,6 +40,18 @@ def served(tmp_path_factory):
 
 def commands(recording):
     return sum(launches(recording).values()) + sum(launches(recording, "--transfers").values())
+
+
+def test_its_instructions_are_sampled_twice(served):
+    """This must be the server's first session."""
+    cardprof, pid, get = served
+    for _ in range(2):
+        with session(cardprof, "--pid", pid, *gpu.HOTSPOTS, "--gpu-interval", 2e-5) as result:
+            get("/40")
+        rows = result.rows("report", "--event", "gpu-cycles")
+        assert sum(row["share"] for row in rows if row["function"] in launches(result)) > 0.6
+        hottest = next(row["function"] for row in rows if row["function"] in launches(result))
+        assert result.rows("annotate", "--event", "gpu-cycles", "--", hottest)
 
 
 def test_two_sessions_get_the_same_kernels_with_their_python_lines(served):
@@ -64,15 +80,27 @@ def test_cudas_profiler_calls_mark_the_part_that_is_recorded(served):
     assert part.rows("info")[0]["trace_losses"] == {}
 
 
-def test_its_instructions_are_sampled_twice(served):
+def test_samples_of_code_that_was_only_traced_before_say_why_they_have_no_address(served):
     cardprof, pid, get = served
-    for _ in range(2):
-        with session(cardprof, "--pid", pid, *gpu.HOTSPOTS, "--gpu-interval", 2e-5) as result:
-            get("/40")
-        rows = result.rows("report", "--event", "gpu-cycles")
-        assert sum(row["share"] for row in rows if row["function"] in launches(result)) > 0.6
-        hottest = next(row["function"] for row in rows if row["function"] in launches(result))
-        assert result.rows("annotate", "--event", "gpu-cycles", "--", hottest)
+    with session(cardprof, "--pid", pid):
+        get("/cumsum/1")
+    with session(cardprof, "--pid", pid, *gpu.HOTSPOTS) as result:
+        get("/cumsum/200")
+    assert result.by("function", "--event", "gpu-cycles")["[no address]"] > 0.9
+    assert "record gpu-hotspots in its first session" in result.notes()
+
+
+def test_a_busy_server_survives_sessions_and_every_launch_has_its_call(cardprof, spawn):
+    need_gpu()
+    command = cardprof.command("run", "--", sys.executable, gpu.SOURCES / "busy.py")
+    server = Server(spawn, command, cardprof.env)
+    for _ in range(4):
+        with session(cardprof, "--pid", server.pid) as result:
+            assert server.ask("") == "right"
+        calls = launches(result, "--api")
+        assert min(calls["cudaGraphLaunch"], calls["cudaLaunchKernel"]) >= 100
+        assert sum(launches(result).values()) > calls["cudaLaunchKernel"]
+        assert result.rows("info")[0]["trace_losses"] == {}
 
 
 def test_its_counters_are_read(served):

@@ -105,7 +105,7 @@ def test_one_session_at_a_time_traces_a_server_and_the_other_says_so(cardprof, s
     assert second.by("function")["churn"] > 0.3
 
 
-def test_cupti_is_used_only_during_a_session(cardprof, cuda_server):
+def test_cupti_traces_only_during_a_session(cardprof, cuda_server):
     for rounds in (3, 2):
         wait_for(lambda: cuda_server.ask("w") == "free")
         with session(cardprof, "--pid", cuda_server.pid) as result:

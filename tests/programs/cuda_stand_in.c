@@ -46,7 +46,6 @@ int cuptiSubscribe_v2(void **, nv_callback *given, void *, void *) {
     return callback ? NV_MULTIPLE_SUBSCRIBERS : (callback = given, 0);
 }
 int cuptiUnsubscribe(void *) { return memset(is_watched, 0, sizeof is_watched), callback = NULL, 0; }
-int cuptiFinalize(void) { return cuptiUnsubscribe(NULL); }
 int cuptiEnableCallback(uint32_t is_on, void *, uint32_t domain, uint32_t id) {
     return domain == NV_RUNTIME_API && id < CALL_COUNT ? is_watched[id] = is_on, 0 : 0;
 }
@@ -103,7 +102,7 @@ void call(enum call id) {
     if (client) client(NULL, NV_RUNTIME_API, id, &data);
 }
 
-int has_client(void) { return callback || is_tracing; }
+int is_in_use(void) { return is_tracing; }
 
 void slow_down(int microseconds) { delay_us = microseconds; }
 
@@ -115,7 +114,7 @@ void freeze(void) {
 }
 #else
 void freeze(void), slow_down(int);
-int has_client(void);
+int is_in_use(void);
 
 static void work(void) { call(LAUNCH), call(COPY), call(FILL), call(GRAPH); }
 static void killed_from_outside(void) { syscall(SYS_kill, getpid(), SIGKILL); }
@@ -123,7 +122,7 @@ static void killed_from_outside(void) { syscall(SYS_kill, getpid(), SIGKILL); }
 // Makes a call for each letter of its input, and answers each line with whether CUPTI is in use.
 static int serve(void) {
     for (char letter; read(STDIN_FILENO, &letter, 1) == 1;) {
-        if (letter == '\n' && write(STDOUT_FILENO, has_client() ? "used\n" : "free\n", 5) < 0) return 1;
+        if (letter == '\n' && write(STDOUT_FILENO, is_in_use() ? "used\n" : "free\n", 5) < 0) return 1;
         if (letter == 'w') work(), call(WAIT);
         if (letter == 's') usleep(400000);
         if (letter == '[' || letter == ']') call(letter == '[' ? START : STOP);

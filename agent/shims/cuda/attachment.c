@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include "calls.h"
 #include "collector.h"
@@ -15,9 +14,13 @@
 #include "stack/stack.h"
 #include "torch.h"
 
+// The subscription outlasts a session, unless another client wants CUPTI; calls.h says why. An idle
+// CUPTI still slows launches a little. cuptiFinalize would end that, but it corrupts the heap of a
+// busy program, and makes its graphs fail.
 static void *subscriber;
+static pthread_mutex_t subscribing = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t generation;  // Of the last attempt to subscribe.
-static int is_attached, is_tracing, is_leaving;
+static int is_attached, is_tracing;
 
 static void on_callback(void *unused, uint32_t domain, uint32_t id, const void *data) {
     (void)unused;
@@ -45,50 +48,53 @@ static void leave_out_cuda(void) {
     }
 }
 
-// Even without a subscriber, CUPTI slows a tight loop of launches by a seventh until it is finalised.
-// NVIDIA allows that only as a call of the program returns.
-static void leave_cupti(void) {
-    cupti.Finalize();
-    __atomic_store_n(&is_leaving, 0, __ATOMIC_SEQ_CST);
+static void make_way(void) {
+    pthread_mutex_lock(&subscribing);
+    if (subscriber && !is_attached) cupti.Unsubscribe(subscriber), subscriber = NULL, calls_forget();
+    pthread_mutex_unlock(&subscribing);
 }
 
-// Ends a subscription that no call of the program has ended, or waits for the one that does so.
-static void stop_leaving(void) {
-    if (!__atomic_load_n(&is_leaving, __ATOMIC_SEQ_CST)) return;
-    if (calls_at_next_return(NULL, NULL)) {
-        cupti.Unsubscribe(subscriber);
-        __atomic_store_n(&is_leaving, 0, __ATOMIC_SEQ_CST);
-    }
-    while (__atomic_load_n(&is_leaving, __ATOMIC_SEQ_CST)) usleep(1000);
+// Returns CUPTI's status.
+static uint32_t subscribe(void) {
+    pthread_mutex_lock(&subscribing);
+    uint32_t status = subscriber ? 0 : cupti.Subscribe(&subscriber, on_callback, NULL);
+    if (status) subscriber = NULL;
+    is_attached = !(status = status ?: commands_attach());
+    pthread_mutex_unlock(&subscribing);
+    return status;
 }
 
 static void watch_program(void) {
     leave_out_cuda();
-    other_clients_watch(stop_leaving);
+    other_clients_watch(make_way);
     exits_watch();
 }
 
 static void attach(void) {
-    static int is_loaded;
+    static int is_loaded, was_attached;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!(is_loaded = is_loaded || library_load())) return;
-    stop_leaving();
-    uint32_t status = cupti.Subscribe(&subscriber, on_callback, NULL);
-    if (!status && (status = commands_attach())) cupti.Unsubscribe(subscriber);
-    if (status) return report_problem(PROBLEM_TRACING, status, NULL);
+    uint32_t status = subscribe();
+    if (status) return make_way(), report_problem(PROBLEM_TRACING, status, NULL);
     if ((status = samples_attach(subscriber))) report_problem(PROBLEM_SAMPLING, status, NULL);
+    if (was_attached++ && samples_are_asked()) report_problem(PROBLEM_TRACED_BEFORE, 0, NULL);
     pthread_once(&once, watch_program);
     cupti.EnableCallback(1, subscriber, NV_STATE, NV_STATE_FATAL_ERROR);
     calls_attach(subscriber);
     collector_attach();
-    is_attached = 1;
+}
+
+static void switch_commands(int is_on) {
+    static int are_on;
+    uint32_t status = is_on == are_on ? 0 : commands_switch(is_on);
+    if (status) report_problem(PROBLEM_TRACING, status, NULL);
+    are_on = is_on;
 }
 
 static void switch_tracing(int is_on) {
     if (is_on == is_tracing) return;
     is_tracing = is_on;
-    uint32_t status = commands_switch(is_on);
-    if (status) report_problem(PROBLEM_TRACING, status, NULL);
+    switch_commands(is_on || samples_are_asked());
     calls_switch(subscriber, is_on);
     if (is_on) torch_watch();
     if (!is_on) collector_await_commands();
@@ -97,12 +103,10 @@ static void switch_tracing(int is_on) {
 
 static void detach(void) {
     switch_tracing(0);
-    if (!collector_is_settled() && !trace_is_read()) return;  // Its kernels write to CUPTI's memory.
+    switch_commands(0);
     collector_detach();
     samples_detach(subscriber);
-    is_attached = 0;
-    __atomic_store_n(&is_leaving, 1, __ATOMIC_SEQ_CST);
-    calls_at_next_return(subscriber, leave_cupti);
+    __atomic_store_n(&is_attached, 0, __ATOMIC_SEQ_CST);
 }
 
 // Until it traces, a session needs CUPTI only to see cudaProfilerStart.
@@ -115,6 +119,7 @@ void attachment_follow(void) {
     if (is_attached && (!(state & STATE_READ) || generation != trace_generation)) detach();
     if (!is_attached && generation != trace_generation && needs_cupti(state))
         generation = trace_generation, attach();
+    if (is_attached && samples_are_asked()) switch_commands(1);
     if (is_attached) switch_tracing((state & STATE_TRACING) != 0);
     if (is_attached && state & STATE_ENDING) samples_finish();
     __atomic_store_n(&trace_control->followed, state, __ATOMIC_SEQ_CST);

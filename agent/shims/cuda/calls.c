@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "collector.h"
+#include "commands.h"
 #include "library.h"
 #include "log/capture.h"
 #include "stack/stack.h"
@@ -90,12 +91,12 @@ static struct known {
 
 static __thread struct {
     uint32_t depth;  // The runtime's own calls of the driver are part of the program's call.
-    uint32_t switches;
-    uint64_t start_ns;
+    uint32_t subscriptions;
+    uint64_t start_ns;  // Or 0, if the call began while tracing was off.
 } this_thread;
 
-static uint32_t switches;  // A call that is under way at one may have an entry, but no exit.
-static void (*leaving)(void);
+static uint32_t subscriptions;  // A call that is under way as one ends has an entry, but no exit.
+static int is_switched_on;
 static uint32_t profiler_range;  // What capture_begin returned, or 0.
 
 static int captures;  // While there is one, a launch may only be adding to a graph.
@@ -113,7 +114,7 @@ static int is_always_watched(enum role role) {
 }
 
 void calls_attach(void *subscriber) {
-    profiler_range = captures = 0;
+    profiler_range = 0;
     for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++) {
         for (uint32_t id = 1; id < MOST_CALLS; id++) {
             const char *name = NULL;
@@ -125,13 +126,16 @@ void calls_attach(void *subscriber) {
 }
 
 void calls_switch(void *subscriber, int is_on) {
-    if (is_on) __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED);
-    for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++)
-        for (uint32_t id = 1; id < MOST_CALLS; id++) {
-            enum role role = known[domain - NV_DRIVER_API][id].role;
-            if (role != IGNORED && !is_always_watched(role))
-                cupti.EnableCallback(is_on, subscriber, domain, id);
-        }
+    __atomic_store_n(&is_switched_on, is_on, __ATOMIC_SEQ_CST);
+    for (uint32_t domain = NV_DRIVER_API; is_on && domain <= NV_RUNTIME_API; domain++)
+        for (uint32_t id = 1; id < MOST_CALLS; id++)
+            if (known[domain - NV_DRIVER_API][id].role != IGNORED)
+                cupti.EnableCallback(1, subscriber, domain, id);
+}
+
+void calls_forget(void) {
+    __atomic_add_fetch(&subscriptions, 1, __ATOMIC_RELAXED);
+    captures = 0;
 }
 
 int calls_mark_ranges(void) {
@@ -139,27 +143,9 @@ int calls_mark_ranges(void) {
     return name && !strcasecmp(name, "cuda");
 }
 
-int calls_at_next_return(void *subscriber, void (*leave)(void)) {
-    if (!leave) return __atomic_exchange_n(&leaving, NULL, __ATOMIC_SEQ_CST) != NULL;
-    __atomic_add_fetch(&switches, 1, __ATOMIC_RELAXED);
-    for (uint32_t domain = NV_DRIVER_API; domain <= NV_RUNTIME_API; domain++)
-        for (uint32_t id = 1; id < MOST_CALLS; id++) {
-            enum role role = known[domain - NV_DRIVER_API][id].role;
-            if (call_types[role] != CALL_PLAIN || role == WAIT)
-                cupti.EnableCallback(1, subscriber, domain, id);
-        }
-    __atomic_store_n(&leaving, leave, __ATOMIC_SEQ_CST);
-    return 1;
-}
-
-static void leave_if_asked(void) {
-    void (*leave)(void) = captures ? NULL : __atomic_exchange_n(&leaving, NULL, __ATOMIC_SEQ_CST);
-    if (leave) leave();
-}
-
 // These calls do not nest, and the runtime's may make the driver's.
 static void note_profiler(enum role role) {
-    if (!calls_mark_ranges()) return;
+    if (!trace_is_read() || !calls_mark_ranges()) return;
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     if (role == START_PROFILER && !profiler_range) profiler_range = capture_begin();
@@ -188,6 +174,11 @@ static int needs_stack(enum role role) {
     return call_types[role] != CALL_PLAIN || role == WAIT || role == ALLOCATE || role == FREE;
 }
 
+// The log's state changes before CUPTI's does, and a launch in between would have no command.
+static int is_traced(void) {
+    return __atomic_load_n(&is_switched_on, __ATOMIC_RELAXED) && trace_is_on();
+}
+
 void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (id >= MOST_CALLS) return;
     struct known *entry = &known[domain - NV_DRIVER_API][id];
@@ -195,13 +186,17 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
         if ((call->site == NV_API_ENTER) == (entry->role == STOP_PROFILER)) note_profiler(entry->role);
         return;
     }
-    if (this_thread.switches != switches) this_thread.switches = switches, this_thread.depth = 0;
+    if (this_thread.subscriptions != subscriptions)
+        this_thread.subscriptions = subscriptions, this_thread.depth = 0;
     if (call->site == NV_API_ENTER) {
-        if (!this_thread.depth++) this_thread.start_ns = monotonic_ns();
+        if (this_thread.depth++) return;
+        this_thread.start_ns = is_traced() ? monotonic_ns() : 0;
+        if (this_thread.start_ns && call_types[entry->role]) commands_want(call->correlation);
         return;
     }
     // The call that loaded the shim has an exit, but had no entry.
     if (!this_thread.depth || --this_thread.depth) return;
+    if (!this_thread.start_ns && !is_traced() && !is_always_watched(entry->role)) return;
     uint64_t end_ns = monotonic_ns();
     // Two or three calls return a text or a struct instead of a status.
     int has_status = call->status && !strstr(call->name, "GetError") &&
@@ -211,7 +206,7 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
     if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
     if (entry->role == BEGIN_CAPTURE && !status) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
     if (entry->role == END_CAPTURE && captures > 0) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
-    if (!trace_is_read()) return leave_if_asked();
+    if (!trace_is_read()) return;
     int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
     uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
     struct trace_event event = {
@@ -224,8 +219,10 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
         .more = call->correlation,
     };
     // Taken after the call, the stack does not delay the GPU.
-    if (needs_stack(entry->role)) stack_attach(&event, stack_of_call(event.name));
-    if (trace_is_on()) trace_event(event);
+    if (this_thread.start_ns && trace_is_on()) {
+        if (needs_stack(entry->role)) stack_attach(&event, stack_of_call(event.name));
+        trace_event(event);
+    }
     torch_note_thread();
     if (entry->role == ALLOCATE) torch_watch();  // PyTorch allocates before its first backward().
     // During a capture, another stream's commands still run.

@@ -86,8 +86,6 @@ static void collect(int is_forced) {
 
 void collector_attach(void) { STORE(is_attached, 1); }
 
-int collector_is_settled(void) { return !LOAD(has_uncollected); }
-
 void collector_detach(void) {
     pthread_mutex_lock(&collecting);
     flush(1);

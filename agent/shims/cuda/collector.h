@@ -9,8 +9,6 @@ void collector_start(void (*follow)(void));
 // CUPTI is used only between these two. The second takes all that it still holds.
 void collector_attach(void);
 void collector_detach(void);
-// Returns whether every command that was traced has ended, and has been collected.
-int collector_is_settled(void);
 // Collects until the commands that are under way have ended, or for two seconds.
 void collector_await_commands(void);
 

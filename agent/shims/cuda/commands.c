@@ -11,8 +11,10 @@
 #define UUID_BYTES 16
 
 static int buffers_lent;
+static uint32_t last_wanted;
 
 static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
+    if (!trace_is_on() && (int32_t)(command->correlation - last_wanted) > 0) return;
     command->seen_ns = monotonic_ns();
     command->device_ns[2] = start_ns, command->device_ns[3] = end_ns;
     command->status = start_ns && end_ns ? 0 : -1;
@@ -124,6 +126,14 @@ uint32_t commands_switch(int is_on) {
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
         status = (is_on ? cupti.ActivityEnable : cupti.ActivityDisable)(kinds[i]);
     return status;
+}
+
+void commands_want(uint32_t correlation) {
+    uint32_t last = __atomic_load_n(&last_wanted, __ATOMIC_RELAXED);
+    while ((int32_t)(correlation - last) > 0 &&
+           !__atomic_compare_exchange_n(&last_wanted, &last, correlation, 1, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED)) {
+    }
 }
 
 int commands_flush(int is_forced) {

@@ -5,6 +5,8 @@
 // These two return CUPTI's status. The first is called once in each session.
 uint32_t commands_attach(void);
 uint32_t commands_switch(int is_on);
+// Says that the commands of this call, and of earlier ones, are kept even if tracing is then off.
+void commands_want(uint32_t correlation);
 
 // Moves commands from CUPTI into the log, and returns whether CUPTI now holds none.
 //

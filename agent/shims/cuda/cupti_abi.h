@@ -138,7 +138,6 @@ typedef void nv_take_buffer(void *context, uint32_t stream, uint8_t *buffer, siz
     F(GetVersion, uint32_t *)                                                \
     F(Subscribe, void **, nv_callback *, void *)                             \
     F(Unsubscribe, void *)                                                   \
-    F(Finalize, void)                                                        \
     F(EnableCallback, uint32_t, void *, uint32_t, uint32_t)                  \
     F(GetCallbackName, uint32_t, uint32_t, const char **)                    \
     F(GetDeviceId, void *, uint32_t *)                                       \

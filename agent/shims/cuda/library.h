@@ -24,6 +24,7 @@ enum problem_type {
     PROBLEM_TAKEN,    // Another context is being sampled on the device.
     PROBLEM_START,    // detail: the status with which CUPTI refused to give its version.
     PROBLEM_TOO_NEW,  // detail: the driver's version.
+    PROBLEM_TRACED_BEFORE,  // So its samples may lack addresses. See samples.h.
 };
 
 // Returns a function of the CUDA driver, or NULL.

@@ -16,7 +16,6 @@
 #define MOST_STALLS 256
 #define MOST_CONTEXTS 256
 #define PROFILED_SLOTS 8192
-#define LATEST_SAMPLE_NS 400000000  // The driver decodes ten times a second, and the shim reads so.
 #define PCS_A_READ 4096
 #define PCS_AT_THE_END 32768  // What CUPTI still holds then is lost if it does not fit.
 #define HARDWARE_BUFFER_BYTES (64 << 20)
@@ -54,7 +53,6 @@ static void *contexts[MOST_CONTEXTS];
 static size_t context_count;
 static uint32_t period_log2;
 static uint32_t profiled[PROFILED_SLOTS];  // One more than the ids of modules that have been kept.
-static uint64_t wanted_until_ns;
 static int is_sampling;
 
 static struct cubin *find_cubin(uint64_t crc) {
@@ -98,7 +96,6 @@ static void tally(enum sample_fate fate, uint64_t count, uint64_t now_ns) {
 }
 
 static void write_out(const struct sampled *sampled, struct nv_pcs *pcs, uint64_t now_ns) {
-    if (now_ns > wanted_until_ns) return;
     struct trace_samples samples = {.read_ns = now_ns, .device = sampled->device};
     for (struct nv_pc *pc = pcs->pcs, *last = NULL; pc < pcs->pcs + pcs->count; last = pc++) {
         if (!last || pc->cubin_crc != last->cubin_crc) {
@@ -283,16 +280,13 @@ void samples_read(void) {
 
 void samples_switch(int is_on) {
     pthread_mutex_lock(&lock);
-    wanted_until_ns = is_on ? UINT64_MAX : monotonic_ns() + LATEST_SAMPLE_NS;
+    while (all) end(&all);
+    for (size_t i = 0; is_on && i < context_count; i++) begin(contexts[i]);
+    is_sampling = is_on;
     pthread_mutex_unlock(&lock);
 }
 
-void samples_finish(void) {
-    pthread_mutex_lock(&lock);
-    while (all) end(&all);
-    is_sampling = 0;
-    pthread_mutex_unlock(&lock);
-}
+void samples_finish(void) { samples_switch(0); }
 
 // Adds the contexts that the runtime made before the session. The driver lists no others.
 static void add_primary_contexts(void) {
@@ -323,12 +317,13 @@ static uint32_t watch_resources(void *subscriber, int is_on) {
                ?: cupti.EnableCallback(is_on, subscriber, NV_RESOURCE, NV_CONTEXT_CREATED);
 }
 
+int samples_are_asked(void) { return trace_setting(PERIOD_VARIABLE) != NULL; }
+
 uint32_t samples_attach(void *subscriber) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const char *period = trace_setting(PERIOD_VARIABLE);
     if (!period || !(period_log2 = atoi(period))) return 0;
     pthread_once(&once, watch_forks);
-    is_sampling = 1, wanted_until_ns = 0;
     if (!has_driver_started()) return watch_resources(subscriber, 1);
     add_primary_contexts();
     // This is the only news of the modules that were loaded before.

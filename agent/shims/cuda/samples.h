@@ -2,12 +2,12 @@
 #pragma once
 #include "cupti_abi.h"
 
-// Starts to sample every context, if the session asked for that. Returns CUPTI's status.
-//
-// CUPTI gives addresses only in the code that it first meets while it samples. So this must come
-// before any tracing, and sampling goes on for as long as CUPTI is attached.
+// Returns whether the session asks for samples. They have addresses only in code that CUPTI first
+// met while it traced kernels, and has traced since, so such a session never stops tracing.
+int samples_are_asked(void);
+// Does nothing unless the session asked for samples. Returns CUPTI's status.
 uint32_t samples_attach(void *subscriber);
-// Says whether the samples are wanted. The others are read and dropped.
+// Starts or stops to sample every context. While it samples, CUPTI refuses to start tracing.
 void samples_switch(int is_on);
 // Forgets the session's contexts, and wants no more news.
 void samples_detach(void *subscriber);

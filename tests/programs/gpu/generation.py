@@ -2,6 +2,7 @@
 
 It prints its port. GET /N generates N tokens, and GET /profiled/N does so between CUDA's profiler
 calls. GET /torch/N answers with the number of commands that torch's profiler sees in that.
+GET /cumsum/N launches a kernel that the model does not use.
 """
 
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -29,6 +30,9 @@ class Handler(BaseHTTPRequestHandler):
             with torch.profiler.profile() as profile:
                 generate(int(count))
             answer = sum(event.device_type.name == "CUDA" for event in profile.events())
+        elif way == ["cumsum"]:
+            ones = torch.ones(4096, 4096, device="cuda", dtype=torch.float64)
+            answer = [ones.cumsum(0)[-1, 0].item() for _ in range(int(count))]
         elif way == ["profiled"]:
             with torch.cuda.profiler.profile():
                 answer = generate(int(count))

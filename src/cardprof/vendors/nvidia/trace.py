@@ -9,7 +9,7 @@ from cardprof.common.nvidia import cupti
 from cardprof.common.text import counted
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.context import Context
-from cardprof.results.trace.records import Kind, Purpose
+from cardprof.results.trace.records import Fate, Kind, Purpose
 from cardprof.symbols.naming.demangle import kernel_name
 from cardprof.vendors.nvidia.errors import error_name, is_fault
 
@@ -20,6 +20,7 @@ WITHOUT_ADDRESS = (
     "length",
 )
 _MOST_SUSPECTS = 3
+_USUALLY_WITHOUT_ADDRESS = 0.25  # At most.
 
 
 class Problem(enum.IntEnum):
@@ -34,6 +35,7 @@ class Problem(enum.IntEnum):
     TAKEN = 6
     START = 7
     TOO_NEW = 8
+    TRACED_BEFORE = 9
 
 
 _UNTRACED = (Problem.NO_CUPTI, Problem.VERSION, Problem.TRACING, Problem.START, Problem.TOO_NEW)
@@ -56,7 +58,8 @@ def losses(events: Array) -> dict[str, int]:
 
 
 def missed_samples(events: Array) -> bool:
-    return bool((events["type"][events["kind"] == Kind.PROBLEM] != Problem.DROPPED).any())
+    problems = events["type"][events["kind"] == Kind.PROBLEM]
+    return not np.isin(problems, (Problem.DROPPED, Problem.TRACED_BEFORE)).all()
 
 
 def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
@@ -81,6 +84,12 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
                     "had a CUDA context that was traced but not sampled, since a GPU samples one "
                     "at a time; run that part first, by itself, or on a GPU of its own"
                 )
+            case Problem.TRACED_BEFORE if _lacks_many_addresses(events):
+                yield (
+                    "has GPU samples without an address, because CUPTI gives none in code that it "
+                    "first met in or after an earlier session, while it did not sample; start the "
+                    "process again, and record gpu-hotspots in its first session"
+                )
             case Problem.OTHER_CLIENT:
                 yield (
                     "started another CUPTI client, such as torch's profiler, which was refused "
@@ -90,6 +99,15 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
     if dropped := losses(events)["dropped_commands"]:
         yield f"lost {counted(dropped, 'GPU command')}, for which CUPTI had no room"
     yield from _fault(context, events, raw)
+
+
+def _lacks_many_addresses(events: Array) -> bool:
+    tallies = events[events["kind"] == Kind.SAMPLED]
+    taken, lacking = (
+        tallies["value"][tallies["type"] == fate].sum()
+        for fate in (Fate.TAKEN, Fate.WITHOUT_ADDRESS)
+    )
+    return bool(lacking > _USUALLY_WITHOUT_ADDRESS * taken)
 
 
 def _fault(context: Context, events: Array, raw: Array) -> Iterator[str]:
