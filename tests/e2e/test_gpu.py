@@ -317,8 +317,13 @@ def test_a_launch_has_the_line_that_made_it_and_a_graph_that_of_its_replay(machi
 def test_samples_continue_their_launchs_stack_and_say_where_that_is_an_estimate(machine):
     sites = machine.scene("sites")
     shared = sites.by("function", "--kernel", "spin", measure="total_share")
-    assert shared["often()"] == pytest.approx(0.75, abs=0.03)
-    assert shared["seldom()"] == pytest.approx(0.25, abs=0.03)
+    # One launch that the GPU holds up can move these away from 3 to 1.
+    timed = sites.by(
+        "function", "--kernel", "spin", "--event", "device-time", measure="total_share"
+    )
+    for name, share in (("often()", 0.75), ("seldom()", 0.25)):
+        assert shared[name] == pytest.approx(timed[name], abs=0.03)
+        assert timed[name] == pytest.approx(share, abs=0.1)
     assert shared["[divided by time]"] > 0.99
     alone = sites.by("function", "--kernel", "lone", measure="total_share")
     assert alone["main"] == 1 and "[divided by time]" not in alone

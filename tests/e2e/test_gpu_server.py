@@ -51,7 +51,7 @@ def test_its_instructions_are_sampled_twice(served):
         rows = result.rows("report", "--event", "gpu-cycles")
         assert sum(row["share"] for row in rows if row["function"] in launches(result)) > 0.6
         hottest = next(row["function"] for row in rows if row["function"] in launches(result))
-        assert result.rows("annotate", "--event", "gpu-cycles", "--", hottest)
+        assert result.rows("annotate", hottest, "--event", "gpu-cycles")
 
 
 def test_two_sessions_get_the_same_kernels_with_their_python_lines(served):

@@ -49,8 +49,8 @@ int cuptiUnsubscribe(void *) { return memset(is_watched, 0, sizeof is_watched), 
 int cuptiEnableCallback(uint32_t is_on, void *, uint32_t domain, uint32_t id) {
     return domain == NV_RUNTIME_API && id < CALL_COUNT ? is_watched[id] = is_on, 0 : 0;
 }
-int cuptiActivityEnable(uint32_t) { return is_tracing = 1, 0; }
-int cuptiActivityDisable(uint32_t) { return is_tracing = 0; }
+int cuptiActivityEnable(uint32_t kind) { return is_tracing |= kind == NV_MEMCPY, 0; }
+int cuptiActivityDisable(uint32_t kind) { return is_tracing &= kind != NV_MEMCPY, 0; }
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return now_ns = clock, 0; }
 int cuptiActivityRegisterCallbacks(nv_give_buffer *g, nv_take_buffer *t) {
     return give = g, take = t, 0;

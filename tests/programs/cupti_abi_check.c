@@ -2,11 +2,15 @@
 #include <cupti.h>
 #include <cupti_pcsampling.h>
 #include <cupti_pmsampling.h>
+#include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
+#include <cupti_range_profiler.h>
+#include <cupti_target.h>
 #include <nvtx3/nvToolsExtPayload.h>
 
 #include "cuda/cupti_abi.h"
 #include "cuda/nvtx_abi.h"
+#include "cuda/ranges_abi.h"
 
 #define EQUAL(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours);
 #define AT(ours, theirs) EQUAL(offsetof(struct OURS, ours), offsetof(THEIRS, theirs))
@@ -55,12 +59,29 @@ EQUAL(NVX_REGISTERED, NVTX_MESSAGE_TYPE_REGISTERED)
 NVX_FUNCTIONS(PLACE)
 #define EXISTS(name, ...) EQUAL(sizeof(&cupti##name), sizeof(void *))
 NV_FUNCTIONS(EXISTS)
+NV_RANGE_FUNCTIONS(EXISTS)
+// Later versions add fields, and accept the shorter struct.
+#define FITS(name, type, bytes) EQUAL(16 + bytes <= CUpti_##type##_Params_STRUCT_SIZE, 1)
+NV_RANGE_FUNCTIONS(FITS)
+#define ARGUMENT(type, field, place) EQUAL(16 + place, offsetof(CUpti_##type##_Params, field))
+ARGUMENT(RangeProfiler_SetConfig, range, 40) ARGUMENT(RangeProfiler_SetConfig, replayMode, 44)
+ARGUMENT(RangeProfiler_SetConfig, minNestingLevel, 58)
+ARGUMENT(RangeProfiler_SetConfig, targetNestingLevel, 72)
+ARGUMENT(RangeProfiler_GetCounterDataSize, counterDataSize, 40)
+ARGUMENT(Profiler_Host_Initialize, pHostObject, 24)
+EQUAL(NV_FOR_RANGES, CUPTI_PROFILER_TYPE_RANGE_PROFILER) EQUAL(NV_AUTO_RANGE, CUPTI_AutoRange)
+EQUAL(NV_USER_REPLAY, CUPTI_UserReplay) EQUAL(NV_COOPERATIVE, CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+EQUAL(NV_NOT_SUPPORTED, CUPTI_ERROR_NOT_SUPPORTED) EQUAL(NV_MEMORY, CUPTI_ACTIVITY_KIND_MEMORY2)
+EQUAL(NV_ALLOCATION, CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION)
+EQUAL(NV_DEVICE_MEMORY, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE)
+EQUAL(NV_ARRAY, CUPTI_ACTIVITY_MEMORY_KIND_ARRAY) EQUAL(NV_MANAGED, CUPTI_ACTIVITY_MEMORY_KIND_MANAGED)
 
 // Each struct names its two sides anew, so the test compiles this with warnings off.
 #define OURS nv_call
 #define THEIRS CUpti_CallbackData
 WHOLE SAME(site, callbackSite) SAME(name, functionName) SAME(status, functionReturnValue)
-SAME(correlation, correlationId)
+SAME(correlation, correlationId) SAME(symbol, symbolName) SAME(parameters, functionParams)
+SAME(context, context)
 
 #define OURS nv_resource
 #define THEIRS CUpti_ResourceData
@@ -79,7 +100,24 @@ SAME(status, notification.result)
 SAME(registers, registersPerThread) SAME(start, start) SAME(end, end) SAME(device, deviceId)
 SAME(stream, streamId) SAME(grid[0], gridX) SAME(block[0], blockX)
 SAME(static_shared, staticSharedMemory) SAME(dynamic_shared, dynamicSharedMemory)
-SAME(correlation, correlationId) SAME(name, name)
+SAME(correlation, correlationId) SAME(name, name) SAME(graph_node, graphNodeId)
+
+#define OURS nv_memory
+#define THEIRS CUpti_ActivityMemory4
+SAME(operation, memoryOperationType) SAME(memory, memoryKind) SAME(correlation, correlationId)
+SAME(address, address) SAME(bytes, bytes) SAME(time, timestamp) SAME(device, deviceId)
+
+#define OURS nv_launch
+#define THEIRS cuLaunchKernel_params
+SAME(size.grid[0], gridDimX) SAME(size.block[0], blockDimX) SAME(size.shared_bytes, sharedMemBytes)
+
+#define OURS nv_launch_config
+#define THEIRS CUlaunchConfig
+WHOLE SAME(size.shared_bytes, sharedMemBytes) SAME(attributes, attrs) SAME(attribute_count, numAttrs)
+
+#define OURS nv_launch_attribute
+#define THEIRS CUlaunchAttribute
+WHOLE SAME(value[0], value.cooperative)
 
 #define OURS nv_transfer
 #define THEIRS CUpti_ActivityMemcpy6

@@ -16,7 +16,9 @@ from support.product import Cardprof, Recording
 
 SOURCES = needs.PROGRAMS / "gpu"
 CAPTURES = needs.ROOT / "tests/data/gpu"
-HOTSPOTS, COUNTERS = (("--analysis", f"gpu-{name}") for name in ("hotspots", "counters"))
+HOTSPOTS, COUNTERS, KERNELS = (
+    ("--analysis", f"gpu-{n}") for n in ("hotspots", "counters", "kernels")
+)
 NCU_METRICS = {
     "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": "bank_conflicts",
     "dram__bytes_read.sum": "dram_read_bytes",
@@ -25,9 +27,20 @@ NCU_METRICS = {
 }
 _OPENCL = ("--env", "OCL_ICD_FILENAMES=libnvidia-opencl.so.1", "--env", "OCL_ICD_VENDORS=/dev/null")
 _NEEDS = {"training": ("torch", "triton"), "nvrtc": ("cupy",), "workers": ("torch",)}
+_NEEDS |= {"llama-kernels": ("torch", "transformers")}
 _NEEDS |= {"llama": ("torch", "transformers"), "cupy": ("cupy",), "jax": ("jax",)}
 _STATUSES = {"fault": 134, "killed": 137}
 _ASKED = "sm__inst_executed_realtime,dram__bytes_read.sum.pct_of_peak_sustained_elapsed"
+_CHOSEN = (
+    "--kernel",
+    "sc*",
+    "--kernel",
+    "sums<48, 256>",
+    "--launches",
+    "3",
+    "-e",
+    "sm__inst_executed",
+)
 # The options, and the command.
 SCENES = {
     "pair": (HOTSPOTS, "./work pair 100"),
@@ -48,8 +61,11 @@ SCENES = {
     "cupy": ((), "python arrays.py cupy"),
     "jax": ((), "python arrays.py jax"),
     "sites": (HOTSPOTS, "./sites"),
+    "measured": (KERNELS, "./measured"),
+    "chosen": (_CHOSEN, "./measured"),
+    "llama-kernels": (KERNELS, "python llama.py eager 12"),
 }
-_WITH_STACKS = ("llama", "sites")
+_WITH_STACKS = ("llama", "sites", "measured")
 
 
 def toolkit():
@@ -103,7 +119,10 @@ class Live:
             subprocess.Popen([*nvcc, f"{name}.cu", "-o", name], cwd=folder)
             for name in ("known_answers", "work")
         ]
-        builds.append(subprocess.Popen([*nvcc, "-g", "-O2", "sites.cu", "-o", "sites"], cwd=folder))
+        builds += [
+            subprocess.Popen([*nvcc, "-g", "-O2", f"{name}.cu", "-o", name], cwd=folder)
+            for name in ("sites", "measured")
+        ]
         assert not any(build.wait() for build in builds)
 
     def need(self, *modules):

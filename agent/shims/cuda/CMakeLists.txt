@@ -5,6 +5,8 @@ add_shim(cardprof_cuda
   calls.c exits.c other_clients.c nvtx_payloads.c
   collector.c torch.c
   ../redirect/redirect.c ../log/capture.c
+  measuring.c
   commands.c samples.c
+  candidates.c ranges.c
   library.c)
 add_stacks(cardprof_cuda)

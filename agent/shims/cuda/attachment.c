@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "exits.h"
 #include "library.h"
+#include "measuring.h"
 #include "other_clients.h"
 #include "samples.h"
 #include "stack/stack.h"
@@ -80,6 +81,7 @@ static void attach(void) {
     if (was_attached++ && samples_are_asked()) report_problem(PROBLEM_TRACED_BEFORE, 0, NULL);
     pthread_once(&once, watch_program);
     cupti.EnableCallback(1, subscriber, NV_STATE, NV_STATE_FATAL_ERROR);
+    measuring_attach();
     calls_attach(subscriber);
     collector_attach();
 }
@@ -94,6 +96,7 @@ static void switch_commands(int is_on) {
 static void switch_tracing(int is_on) {
     if (is_on == is_tracing) return;
     is_tracing = is_on;
+    measuring_close();
     switch_commands(is_on || samples_are_asked());
     calls_switch(subscriber, is_on);
     if (is_on) torch_watch();
@@ -104,6 +107,7 @@ static void switch_tracing(int is_on) {
 static void detach(void) {
     switch_tracing(0);
     switch_commands(0);
+    measuring_detach(), commands_detach();
     collector_detach();
     samples_detach(subscriber);
     __atomic_store_n(&is_attached, 0, __ATOMIC_SEQ_CST);
@@ -116,6 +120,7 @@ static int needs_cupti(uint32_t state) {
 
 void attachment_follow(void) {
     uint32_t state = trace_state();
+    measuring_close_if_idle();
     if (is_attached && (!(state & STATE_READ) || generation != trace_generation)) detach();
     if (!is_attached && generation != trace_generation && needs_cupti(state))
         generation = trace_generation, attach();

@@ -9,6 +9,7 @@
 #include "commands.h"
 #include "library.h"
 #include "log/capture.h"
+#include "measuring.h"
 #include "stack/stack.h"
 #include "torch.h"
 
@@ -26,7 +27,7 @@ enum role {
     BATCH,
     WAIT,
     QUERY,
-    ALLOCATE,
+    ALLOCATION,
     FREE,
     BEGIN_CAPTURE,
     END_CAPTURE,
@@ -73,9 +74,9 @@ static const struct {
     {"cu*Synchronize*", WAIT},
     {"cu*StreamQuery*", QUERY},
     {"cu*EventQuery*", QUERY},
-    {"cudaMalloc*", ALLOCATE},
-    {"cuMemAlloc*", ALLOCATE},
-    {"cuMemCreate*", ALLOCATE},
+    {"cudaMalloc*", ALLOCATION},
+    {"cuMemAlloc*", ALLOCATION},
+    {"cuMemCreate*", ALLOCATION},
     {"cudaFree*", FREE},
     {"cuMemFree*", FREE},
     {"cu*StreamBeginCapture*", BEGIN_CAPTURE},
@@ -84,22 +85,31 @@ static const struct {
     {"cu*ProfilerStop*", STOP_PROFILER},
 };
 
+// These cannot be made while kernels are measured, because they run kernels unseen, make the GPU
+// wait for the program, or take the context away.
+static const char *const window_enders[] = {
+    "cu*GraphLaunch*",  "cu*BeginCapture*", "cu*LaunchHostFunc*", "cu*AddCallback*",
+    "cu*StreamWaitValue*", "cu*BatchMemOp*", "cu*WaitExternal*",  "cudaDeviceReset*",
+    "cu*CtxDestroy*",   "cuDevicePrimaryCtxRe[sl]e*",
+};
+
 static struct known {
     text_id name;
     enum role role;
+    int ends_window;
 } known[2][MOST_CALLS];
 
 static __thread struct {
     uint32_t depth;  // The runtime's own calls of the driver are part of the program's call.
     uint32_t subscriptions;
+    text_id stack;  // If it had to be taken before the call.
+    uint32_t measuring_depth;  // Of the call that measuring.c has been told of, or 0.
     uint64_t start_ns;  // Or 0, if the call began while tracing was off.
 } this_thread;
 
 static uint32_t subscriptions;  // A call that is under way as one ends has an entry, but no exit.
 static int is_switched_on;
 static uint32_t profiler_range;  // What capture_begin returned, or 0.
-
-static int captures;  // While there is one, a launch may only be adding to a graph.
 
 static enum role role_of(const char *name) {
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
@@ -120,6 +130,8 @@ void calls_attach(void *subscriber) {
             const char *name = NULL;
             struct known *entry = &known[domain - NV_DRIVER_API][id];
             entry->role = cupti.GetCallbackName(domain, id, &name) || !name ? IGNORED : role_of(name);
+            for (size_t i = 0; name && i < sizeof window_enders / sizeof *window_enders; i++)
+                entry->ends_window |= !fnmatch(window_enders[i], name, 0);
             if (is_always_watched(entry->role)) cupti.EnableCallback(1, subscriber, domain, id);
         }
     }
@@ -135,7 +147,7 @@ void calls_switch(void *subscriber, int is_on) {
 
 void calls_forget(void) {
     __atomic_add_fetch(&subscriptions, 1, __ATOMIC_RELAXED);
-    captures = 0;
+    while (commands_are_captured()) commands_note_capture(-1);
 }
 
 int calls_mark_ranges(void) {
@@ -171,7 +183,7 @@ static int has_waited(enum role role, int32_t status) {
 
 // Allocating and freeing can wait for the GPU too. A loop may query millions of times.
 static int needs_stack(enum role role) {
-    return call_types[role] != CALL_PLAIN || role == WAIT || role == ALLOCATE || role == FREE;
+    return call_types[role] != CALL_PLAIN || role == WAIT || role == ALLOCATION || role == FREE;
 }
 
 // The log's state changes before CUPTI's does, and a launch in between would have no command.
@@ -179,39 +191,27 @@ static int is_traced(void) {
     return __atomic_load_n(&is_switched_on, __ATOMIC_RELAXED) && trace_is_on();
 }
 
-void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
-    if (id >= MOST_CALLS) return;
-    struct known *entry = &known[domain - NV_DRIVER_API][id];
-    if (is_of_profiler(entry->role)) {
-        if ((call->site == NV_API_ENTER) == (entry->role == STOP_PROFILER)) note_profiler(entry->role);
-        return;
-    }
-    if (this_thread.subscriptions != subscriptions)
-        this_thread.subscriptions = subscriptions, this_thread.depth = 0;
-    if (call->site == NV_API_ENTER) {
-        if (this_thread.depth++) return;
-        this_thread.start_ns = is_traced() ? monotonic_ns() : 0;
+static void enter(uint32_t domain, struct known *entry, const struct nv_call *call) {
+    if (!this_thread.depth++) {
+        this_thread.stack = 0, this_thread.start_ns = is_traced() ? monotonic_ns() : 0;
         if (this_thread.start_ns && call_types[entry->role]) commands_want(call->correlation);
-        return;
+        if (this_thread.start_ns && entry->role == LAUNCH && measuring_is_asked())
+            this_thread.stack = stack_of_call(name_of(entry, call->name));
     }
-    // The call that loaded the shim has an exit, but had no entry.
-    if (!this_thread.depth || --this_thread.depth) return;
-    if (!this_thread.start_ns && !is_traced() && !is_always_watched(entry->role)) return;
-    uint64_t end_ns = monotonic_ns();
-    // Two or three calls return a text or a struct instead of a status.
-    int has_status = call->status && !strstr(call->name, "GetError") &&
-                     !strstr(call->name, "CreateChannelDesc");
-    int32_t status = has_status ? *call->status : 0;
-    int is_after_wait = has_waited(entry->role, status);
-    if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
-    if (entry->role == BEGIN_CAPTURE && !status) __atomic_add_fetch(&captures, 1, __ATOMIC_RELAXED);
-    if (entry->role == END_CAPTURE && captures > 0) __atomic_sub_fetch(&captures, 1, __ATOMIC_RELAXED);
-    if (!trace_is_read()) return;
-    int is_captured = __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0;
-    uint8_t type = status || is_captured ? CALL_PLAIN : call_types[entry->role];
+    if (!measuring_is_asked() || this_thread.measuring_depth) return;
+    if (entry->ends_window)
+        measuring_before_other(&this_thread.start_ns);
+    else if (entry->role == LAUNCH && domain == NV_DRIVER_API)
+        measuring_before_launch(call, this_thread.stack, &this_thread.start_ns);
+    else
+        return;
+    this_thread.measuring_depth = this_thread.depth;
+}
+
+static void write_call(struct known *entry, const struct nv_call *call, int32_t status, uint64_t end_ns) {
     struct trace_event event = {
         .kind = EVENT_CALL,
-        .type = type,
+        .type = status || commands_are_captured() ? CALL_PLAIN : call_types[entry->role],
         .name = name_of(entry, call->name),
         .monotonic_ns = this_thread.start_ns,
         .value = end_ns,
@@ -219,16 +219,46 @@ void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
         .more = call->correlation,
     };
     // Taken after the call, the stack does not delay the GPU.
-    if (this_thread.start_ns && trace_is_on()) {
-        if (needs_stack(entry->role)) stack_attach(&event, stack_of_call(event.name));
-        trace_event(event);
-    }
+    if (needs_stack(entry->role)) stack_attach(&event, this_thread.stack ?: stack_of_call(event.name));
+    trace_event(event);
+}
+
+// Takes the exit from a call that the program made itself.
+static void finish(struct known *entry, const struct nv_call *call) {
+    if (!trace_is_read() || (!this_thread.start_ns && !is_traced())) return;
+    uint64_t end_ns = monotonic_ns();
+    // Two or three calls return a text or a struct instead of a status.
+    int has_status = call->status && !strstr(call->name, "GetError") &&
+                     !strstr(call->name, "CreateChannelDesc");
+    int32_t status = has_status ? *call->status : 0;
+    int is_after_wait = has_waited(entry->role, status);
+    if (status == NOT_READY || (uint32_t)status >= FIRST_STATUS) status = 0;
+    if (this_thread.start_ns && trace_is_on()) write_call(entry, call, status, end_ns);
     torch_note_thread();
-    if (entry->role == ALLOCATE) torch_watch();  // PyTorch allocates before its first backward().
+    if (entry->role == ALLOCATION) torch_watch();  // PyTorch allocates before its first backward().
     // During a capture, another stream's commands still run.
     if (call_types[entry->role] != CALL_PLAIN) collector_after_command();
     if (is_fault(status))
         collector_after_fault();
     else if (is_after_wait)
         collector_after_wait(end_ns);
+}
+
+void calls_note(uint32_t domain, uint32_t id, const struct nv_call *call) {
+    if (id >= MOST_CALLS || (measuring_is_asked() && measuring_is_calling())) return;
+    struct known *entry = &known[domain - NV_DRIVER_API][id];
+    if (is_of_profiler(entry->role)) {
+        if ((call->site == NV_API_ENTER) == (entry->role == STOP_PROFILER)) note_profiler(entry->role);
+        return;
+    }
+    if (this_thread.subscriptions != subscriptions)
+        this_thread.subscriptions = subscriptions, this_thread.depth = 0;
+    if (call->site == NV_API_ENTER) return enter(domain, entry, call);
+    // The call that loaded the shim has an exit, but had no entry.
+    if (!this_thread.depth) return;
+    if (this_thread.depth == 1 && entry->role == BEGIN_CAPTURE && !*call->status) commands_note_capture(1);
+    if (this_thread.depth == 1 && entry->role == END_CAPTURE) commands_note_capture(-1);
+    if (this_thread.depth == this_thread.measuring_depth)
+        measuring_after_call(call), this_thread.measuring_depth = 0;
+    if (!--this_thread.depth) finish(entry, call);
 }

@@ -12,6 +12,7 @@
 
 #include "commands.h"
 #include "log/trace_log.h"
+#include "measuring.h"
 #include "samples.h"
 
 #define INTERVAL_NS 100000000
@@ -109,6 +110,7 @@ static void finish(void) {
     is_ending = 1;
     STORE(trace_control->has_follower, 0);
     pthread_mutex_unlock(&following);
+    measuring_close();
     collect(0);  // Ending the samples can take longer than an exit waits.
     samples_finish();
     pthread_mutex_lock(&collecting);
@@ -136,6 +138,7 @@ static void serve(uint32_t reasons) {
     if (reasons & BIT(BEFORE_EXIT)) {
         finish();
     } else if (reasons & BIT(BEFORE_POSSIBLE_EXIT)) {
+        measuring_close();
         samples_read();
         collect(1);
     } else {

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "candidates.h"
 #include "library.h"
 
 // CUPTI gives a buffer back only when all its commands have ended. Small ones keep it flowing.
 #define BUFFER_BYTES (256 << 10)
 #define UUID_BYTES 16
 
-static int buffers_lent;
+static int buffers_lent, captures;
 static uint32_t last_wanted;
 
 static void write_command(struct trace_command *command, uint64_t start_ns, uint64_t end_ns) {
@@ -19,6 +20,38 @@ static void write_command(struct trace_command *command, uint64_t start_ns, uint
     command->device_ns[2] = start_ns, command->device_ns[3] = end_ns;
     command->status = start_ns && end_ns ? 0 : -1;
     trace_command(command);
+}
+
+static void set_size(struct trace_command *command, const uint32_t *grid, const uint32_t *block) {
+    for (int i = 0; i < 3; i++) {
+        command->size[i] = (uint64_t)grid[i] * block[i];
+        command->local_size[i] = block[i];
+        if (!i || command->size[i] > 1) command->dimensions = i + 1;
+    }
+}
+
+void commands_write_measured(text_id name, uint32_t device, const struct nv_launch_size *size,
+                             uint32_t correlation) {
+    struct trace_command command = {.purpose = MEASURED, .name = name, .device = device,
+                                    .seen_ns = monotonic_ns(), .correlation = correlation};
+    set_size(&command, size->grid, size->block);
+    trace_command(&command);
+}
+
+// A release is logged even while tracing is off, or the memory would seem to stay in use.
+static void write_memory(const struct nv_memory *memory) {
+    static const char *const names[] = {
+        [NV_DEVICE_MEMORY] = "device", [NV_ARRAY] = "array", [NV_MANAGED] = "managed"};
+    if (memory->memory < NV_DEVICE_MEMORY || memory->memory > NV_MANAGED) return;
+    trace_command(&(struct trace_command){
+        .purpose = memory->operation == NV_ALLOCATION ? ALLOCATE : RELEASE,
+        .name = name_id(names[memory->memory]),
+        .device = memory->device,
+        .seen_ns = monotonic_ns(),
+        .device_ns = {[2] = memory->time},
+        .size = {memory->bytes, memory->address},
+        .correlation = memory->correlation,
+    });
 }
 
 static void write_kernel(const struct nv_kernel *kernel) {
@@ -31,11 +64,8 @@ static void write_kernel(const struct nv_kernel *kernel) {
         .shared_bytes = kernel->static_shared + kernel->dynamic_shared,
         .correlation = kernel->correlation,
     };
-    for (int i = 0; i < 3; i++) {
-        command.size[i] = (uint64_t)kernel->grid[i] * kernel->block[i];
-        command.local_size[i] = kernel->block[i];
-        if (!i || command.size[i] > 1) command.dimensions = i + 1;
-    }
+    set_size(&command, (const uint32_t *)kernel->grid, (const uint32_t *)kernel->block);
+    candidates_note_run(kernel);
     write_command(&command, kernel->start, kernel->end);
 }
 
@@ -100,6 +130,7 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
     (void)size;
     for (const uint32_t *kind = NULL; used && !cupti.ActivityGetNextRecord(buffer, used, &kind);) {
         if (*kind == NV_CONCURRENT_KERNEL) write_kernel((const void *)kind);
+        if (*kind == NV_MEMORY) write_memory((const void *)kind);
         if (*kind == NV_DEVICE) write_device((const void *)kind);
         if (*kind == NV_MEMCPY || *kind == NV_MEMSET || *kind == NV_PEER_COPY)
             write_transfer((const void *)kind);
@@ -115,17 +146,29 @@ uint32_t commands_attach(void) {
     // In the device's memory, the times of earlier kernels would be lost with a fault.
     cupti.ActivitySetAttribute(NV_ATTRIBUTE_HOST_PINNED, &(size_t){1}, &(uint8_t){1});
     return cupti.ActivityRegisterTimestampCallback(monotonic_ns)
-               ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer);
+               ?: cupti.ActivityRegisterCallbacks(give_buffer, take_buffer)
+               ?: cupti.ActivityEnable(NV_MEMORY);
 }
 
-uint32_t commands_switch(int is_on) {
-    static const uint32_t kinds[] = {NV_DEVICE, NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY,
-                                     NV_MEMSET};
+void commands_detach(void) { cupti.ActivityDisable(NV_MEMORY); }
+
+void commands_note_capture(int change) {
+    if (change > 0 || commands_are_captured()) __atomic_add_fetch(&captures, change, __ATOMIC_SEQ_CST);
+}
+
+int commands_are_captured(void) { return __atomic_load_n(&captures, __ATOMIC_SEQ_CST) > 0; }
+
+uint32_t commands_time(int is_on) {
+    static const uint32_t kinds[] = {NV_CONCURRENT_KERNEL, NV_MEMCPY, NV_PEER_COPY, NV_MEMSET};
     uint32_t status = 0;
-    if (is_on && has_driver_started()) ask_driver_for_devices();
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds && !status; i++)
         status = (is_on ? cupti.ActivityEnable : cupti.ActivityDisable)(kinds[i]);
     return status;
+}
+
+uint32_t commands_switch(int is_on) {
+    if (is_on && has_driver_started()) ask_driver_for_devices();
+    return (is_on ? cupti.ActivityEnable : cupti.ActivityDisable)(NV_DEVICE) ?: commands_time(is_on);
 }
 
 void commands_want(uint32_t correlation) {

@@ -7,7 +7,8 @@
 // CUDA 12.6 numbered its CUPTI 24, and 13.0 is 130001.
 enum { NV_OLDEST_VERSION = 24, NV_FIRST_UNKNOWN_VERSION = 140000 };
 
-enum { NV_OUT_OF_MEMORY = 8, NV_HARDWARE_BUSY = 26, NV_MULTIPLE_SUBSCRIBERS = 39 };
+enum { NV_OUT_OF_MEMORY = 8, NV_HARDWARE_BUSY = 26, NV_NOT_SUPPORTED = 27 };
+enum { NV_MULTIPLE_SUBSCRIBERS = 39 };
 enum { NV_UNKNOWN = 999 };
 enum { NV_DRIVER_API = 1, NV_RUNTIME_API = 2, NV_RESOURCE = 3, NV_STATE = 6 };
 enum { NV_CONTEXT_CREATED = 1, NV_CONTEXT_DESTROY_STARTING = 2, NV_MODULE_LOADED = 6 };
@@ -23,7 +24,8 @@ enum {
     NV_HOST_TO_HOST = 9,
     NV_PEER_TO_PEER,
 };
-enum { NV_PAGEABLE = 1 };
+enum { NV_MEMORY = 49, NV_ALLOCATION = 1 };
+enum { NV_PAGEABLE = 1, NV_DEVICE_MEMORY = 3, NV_ARRAY, NV_MANAGED };
 enum { NV_PC_PERIOD = 1, NV_PC_STALLS, NV_PC_SCRATCH, NV_PC_HARDWARE, NV_PC_MODE };
 enum { NV_PC_BUFFER = 8, NV_PC_CONTINUOUS = 1, NV_STALL_NAME_BYTES = 128 };
 
@@ -63,6 +65,13 @@ struct nv_kernel {
     uint32_t local_memory[2], correlation;
     int64_t grid_id;
     const char *name;
+    uint64_t unused[4], graph_node;
+};
+
+struct nv_memory {
+    uint32_t kind, operation, memory, correlation;
+    uint64_t address, bytes, time, caller;
+    uint32_t process, device;
 };
 
 // Copies, fills, and copies between peers.

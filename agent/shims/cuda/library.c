@@ -12,6 +12,9 @@
 #define FOUND_VARIABLE "CARDPROF_CUPTI_FOUND"
 
 struct cupti cupti;
+static void *loaded;
+
+void *cupti_function(const char *name) { return dlsym(loaded, name); }
 
 void report_problem(enum problem_type type, uint32_t status, const char *more) {
     trace_event((struct trace_event){.kind = EVENT_PROBLEM, .type = type, .name = name_id(more),
@@ -62,7 +65,7 @@ static void *open_library(int driver) {
 
 int library_load(void) {
     int driver = driver_version();
-    void *library = open_library(driver);
+    void *library = loaded = open_library(driver);
     if (!library) return 0;
     int is_whole = 1;
 #define FIND(name, ...) is_whole &= (cupti.name = dlsym(library, "cupti" #name)) != NULL;

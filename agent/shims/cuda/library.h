@@ -25,9 +25,15 @@ enum problem_type {
     PROBLEM_START,    // detail: the status with which CUPTI refused to give its version.
     PROBLEM_TOO_NEW,  // detail: the driver's version.
     PROBLEM_TRACED_BEFORE,  // So its samples may lack addresses. See samples.h.
+    // Of measuring kernels.
+    PROBLEM_MEASURING,   // detail: the status with which the counters did not start.
+    PROBLEM_NEVER_IDLE,  // Measuring was given up, because the device's work did not end.
+    PROBLEM_UNREAD,      // detail: the status with which a window's values were lost.
+    PROBLEM_UNMATCHED,   // detail: the launches of a window that had another number of ranges.
 };
 
-// Returns a function of the CUDA driver, or NULL.
+// These return a function of CUPTI or of the CUDA driver, or NULL.
+void *cupti_function(const char *name);
 void *driver_function(const char *name);
 // The driver loads the shim while it starts, and the shim's own thread is started last.
 static inline int has_driver_started(void) { return trace_control->has_follower; }

@@ -9,7 +9,7 @@
 
 #define CONTROL_OFFSET 0x28000  // After the blocks' labels.
 #define CONTROL_VERSION 1
-#define SETTINGS_BYTES 2048
+#define SETTINGS_BYTES 16384
 
 // Says that the process is prepared. SESSION_VARIABLE overrides it.
 #define PREPARED_VARIABLE "CARDPROF_PREPARED"

@@ -60,6 +60,9 @@ enum event_kind {
     EVENT_PYTHON_CODE,  // name: a description, as python/frames.h defines it.
     EVENT_HANDOVER,   // type: handover_type. value: when it began. Its begin has a stack.
     EVENT_CAPTURE,    // type: 1 if a capture range begins, and 0 if one ends.
+    EVENT_MEASURING,  // type: likewise, for a time in which launches are MEASURED and not timed.
+    EVENT_VALUE,      // name: a metric. value: a double's bits. more: the number of its launch's call.
+    EVENT_UNMEASURED,  // name: a kernel. type: why, as the GPU's vendor defines it.
 };
 // In a handover, a thread waits within one call while its process's workers do that call's work.
 enum handover_type { HANDOVER_BEGIN, HANDOVER_END, HANDOVER_WORKER /* This thread is one. */ };
@@ -113,6 +116,10 @@ enum command_purpose {
     UNMAP,
     MIGRATE,
     SYNCHRONISE,
+    // These are no commands, and have no times of a device.
+    MEASURED,  // A KERNEL whose counters were read.
+    ALLOCATE,  // Device memory. size: its bytes, and a key that the release repeats.
+    RELEASE,
 };
 
 struct trace_command {

@@ -154,6 +154,7 @@ __attribute__((flatten)) void enqueue(struct call *call) {
     // The arguments are read only now that the runtime has found them valid.
     if (call->status) return;
     call->has_command = 1;
+    if (call->number == AT_clEnqueueSVMFree) note_freed_shared(call);
     struct queue *queue = queue_of(call->a[0]);
     word held = event ? *event : own_event;
     if (!queue || !held || (event && ASK(clRetainEvent, held))) return;

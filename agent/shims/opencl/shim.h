@@ -106,6 +106,10 @@ void record_of_build(struct trace_event event, const char *path, const void *con
 void log_kept_builds(word program);
 hook retain_program, release_program;
 
+// memory.c
+hook create_memory, allocate_shared, free_shared;
+void note_freed_shared(const struct call *enqueued);
+
 // commands.c
 int is_command(enum call_number number);
 hook enqueue, release_kernel;

@@ -410,6 +410,8 @@ class GpuSampling(_message.Message):
         """Program counters, from inside the program. They come in its trace log."""
         COUNTERS: GpuSampling._Kind.ValueType  # 2
         """Each whole device's counters. They come as GpuReadings."""
+        KERNELS: GpuSampling._Kind.ValueType  # 3
+        """Single launches' counters, from inside the program. They come in its trace log."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     NONE: GpuSampling.Kind.ValueType  # 0
@@ -417,6 +419,28 @@ class GpuSampling(_message.Message):
     """Program counters, from inside the program. They come in its trace log."""
     COUNTERS: GpuSampling.Kind.ValueType  # 2
     """Each whole device's counters. They come as GpuReadings."""
+    KERNELS: GpuSampling.Kind.ValueType  # 3
+    """Single launches' counters, from inside the program. They come in its trace log."""
+
+    @_typing.final
+    class Set(_message.Message):
+        """Metrics that one launch of a kernel gives together."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        METRICS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            metrics: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
     class Metric(_message.Message):
@@ -443,11 +467,32 @@ class GpuSampling(_message.Message):
     class Device(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
+        @_typing.final
+        class LimitsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.int
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.int = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         UUID_FIELD_NUMBER: _builtins.int
         NAME_FIELD_NUMBER: _builtins.int
         MULTIPROCESSORS_FIELD_NUMBER: _builtins.int
         CLOCK_KHZ_FIELD_NUMBER: _builtins.int
         METRICS_FIELD_NUMBER: _builtins.int
+        LIMITS_FIELD_NUMBER: _builtins.int
         uuid: _builtins.str
         """32 hex digits."""
         name: _builtins.str
@@ -456,6 +501,12 @@ class GpuSampling(_message.Message):
         """Its highest."""
         @_builtins.property
         def metrics(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuSampling.Metric]: ...
+        @_builtins.property
+        def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+            """Of one multiprocessor: threads, blocks, registers, shared_bytes, and the reserved_shared_bytes
+            of each block.
+            """
+
         def __init__(
             self,
             *,
@@ -464,10 +515,11 @@ class GpuSampling(_message.Message):
             multiprocessors: _builtins.int = ...,
             clock_khz: _builtins.int = ...,
             metrics: _abc.Iterable[Global___GpuSampling.Metric] | None = ...,
+            limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_khz", b"clock_khz", "metrics", b"metrics", "multiprocessors", b"multiprocessors", "name", b"name", "uuid", b"uuid"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_khz", b"clock_khz", "limits", b"limits", "metrics", b"metrics", "multiprocessors", b"multiprocessors", "name", b"name", "uuid", b"uuid"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -476,17 +528,32 @@ class GpuSampling(_message.Message):
     METRICS_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     VENDOR_FIELD_NUMBER: _builtins.int
+    KERNELS_FIELD_NUMBER: _builtins.int
+    LAUNCHES_FIELD_NUMBER: _builtins.int
+    SETS_FIELD_NUMBER: _builtins.int
     kind: Global___GpuSampling.Kind.ValueType
     interval_ns: _builtins.int
     """0 means the default."""
     vendor: _builtins.str
     """Whose GPUs these are, such as "nvidia". The agent fills it in. Older agents left it empty."""
+    launches: _builtins.int
+    """For each set, of each kernel, size and stack. 0 means the default."""
     @_builtins.property
     def metrics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """None means the default ones."""
 
     @_builtins.property
     def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuSampling.Device]: ...
+    @_builtins.property
+    def kernels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For KERNELS.
+        Their names, with * for any text. None means all.
+        """
+
+    @_builtins.property
+    def sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuSampling.Set]:
+        """The agent fills them in."""
+
     def __init__(
         self,
         *,
@@ -495,10 +562,13 @@ class GpuSampling(_message.Message):
         metrics: _abc.Iterable[_builtins.str] | None = ...,
         devices: _abc.Iterable[Global___GpuSampling.Device] | None = ...,
         vendor: _builtins.str = ...,
+        kernels: _abc.Iterable[_builtins.str] | None = ...,
+        launches: _builtins.int = ...,
+        sets: _abc.Iterable[Global___GpuSampling.Set] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "interval_ns", b"interval_ns", "kind", b"kind", "metrics", b"metrics", "vendor", b"vendor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["devices", b"devices", "interval_ns", b"interval_ns", "kernels", b"kernels", "kind", b"kind", "launches", b"launches", "metrics", b"metrics", "sets", b"sets", "vendor", b"vendor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

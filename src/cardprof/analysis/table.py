@@ -18,6 +18,7 @@ class Unit(enum.Enum):
     CHANGE = enum.auto()  # A fraction, with its sign.
     NANOSECONDS = enum.auto()
     MOMENT = enum.auto()  # Nanoseconds since the start, where neighbours must be told apart.
+    BYTES = enum.auto()
     BYTES_A_SECOND = enum.auto()
     FLAG = enum.auto()
     DECIMAL = enum.auto()

@@ -61,6 +61,8 @@ class Kernels(Filters, total=False):
     group_by: Names
     devices: bool
     bandwidth: bool
+    roofline: bool
+    memory: bool
     builds: bool
 
 

@@ -56,7 +56,17 @@ class Result:
 
     def kernels(
         self,
-        view: Literal["api", "transfers", "instances", "tasks", "devices", "bandwidth", "builds"]
+        view: Literal[
+            "api",
+            "transfers",
+            "instances",
+            "tasks",
+            "devices",
+            "bandwidth",
+            "roofline",
+            "memory",
+            "builds",
+        ]
         | None = None,
         **flags: Unpack[keywords.Kernels],
     ) -> Table:

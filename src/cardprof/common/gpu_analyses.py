@@ -2,5 +2,10 @@
 
 from cardprof.proto.raw_pb2 import GpuSampling
 
-GPU_ANALYSES = {"gpu-hotspots": GpuSampling.HOTSPOTS, "gpu-counters": GpuSampling.COUNTERS}
+KERNELS = "gpu-kernels"
+GPU_ANALYSES = {
+    "gpu-hotspots": GpuSampling.HOTSPOTS,
+    "gpu-counters": GpuSampling.COUNTERS,
+    KERNELS: GpuSampling.KERNELS,
+}
 MAX_METRICS = 64  # That one session may ask for.

@@ -19,3 +19,11 @@ def printable(value: str) -> str:
 def counted(number: int, noun: str) -> str:
     """Returns a phrase such as "1 sample" or "1,200 samples"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spelt_bytes(size: int) -> str:
+    """Returns a size in decimal units, such as `1.50 GB`."""
+    for unit, power in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size >= power:
+            return f"{size / power:,.2f} {unit}"
+    return f"{size} B"

@@ -26,6 +26,26 @@ class Share(NamedTuple):
     grows_with_time: bool  # The whole does, also while the device is idle.
 
 
+class KernelMetrics(NamedTuple):
+    """What gpu-kernels adds to the table of kernels. The mappings are by that table's keys."""
+
+    duration: str  # The metric with a measured launch's own nanoseconds.
+    shares: Mapping[str, Share]
+    ratios: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]]  # Of two sums of metrics.
+    counts: Mapping[str, tuple[str, ...]]  # Sums of metrics, for one launch.
+    # The shares that the roofline compares, with their units' names, and those of arithmetic.
+    memory_units: Mapping[str, str]
+    compute_units: Mapping[str, str]
+    arithmetic: tuple[str, ...]
+    # A unit of memory that brings a computing one its operands, and so is about as busy as that.
+    feeds: Mapping[str, str]
+    # From a block's threads, their registers, its shared bytes and the device's limits: the highest
+    # possible occupancy, and what limits that.
+    occupancy: Callable[[int, int, int, Mapping[str, int]], tuple[float, str | None]]
+    # Why its shim leaves a kernel alone, in the order of their numbers: a mark, and an explanation.
+    reasons: Mapping[str, str]
+
+
 class Metrics(NamedTuple):
     """Which of a vendor's metrics the tables of counters are made from."""
 
@@ -40,6 +60,7 @@ class Metrics(NamedTuple):
     paths: Mapping[str, str]
     bank_conflicts: str
     shared_wavefronts: str
+    of_kernels: KernelMetrics
 
 
 class Vendor(NamedTuple):

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 from cardprof.analysis.table import Column, Row, Unit, percent
-from cardprof.common.text import printable
+from cardprof.common.text import printable, spelt_bytes
 
 DEFAULT_ROWS = 30
 _MAX_INNER_WIDTH = _BAR_WIDTH = 40
@@ -90,6 +90,8 @@ def _cell(column: Column, row: Row) -> str:
         return "yes" if value else ""
     if column.unit == Unit.MOMENT:
         return f"{value / 1e9:.6f} s"
+    if column.unit == Unit.BYTES:
+        return spelt_bytes(value)
     if column.unit == Unit.BYTES_A_SECOND:
         return f"{value / 1e9:,.2f} GB/s" if value >= 10**8 else f"{value / 1e6:.2f} MB/s"
     if column.unit == Unit.NANOSECONDS:

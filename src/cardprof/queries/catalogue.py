@@ -40,6 +40,8 @@ TABLES = {
     "tasks": Entry("trace.Tasks", "kernels", "tasks"),
     "devices": Entry("trace.Devices", "kernels", "devices"),
     "counted_paths": Entry("trace.Bandwidth", "kernels", "bandwidth"),
+    "roofline": Entry("trace.Roofline", "kernels", "roofline"),
+    "memory": Entry("trace.Memory", "kernels", "memory"),
     "builds": Entry("trace.Builds", "kernels", "builds"),
     "transfer_paths": Entry("trace.TransferPaths"),
     "timeline": Entry("timeline.Timeline", "timeline"),

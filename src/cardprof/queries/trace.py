@@ -9,8 +9,17 @@ from cardprof.analysis.gpu.paths import paths
 from cardprof.analysis.notes import subjects
 from cardprof.analysis.notes.subjects import Subject
 from cardprof.analysis.table import Table
-from cardprof.analysis.trace import devices, instances, kernels, memory_paths, tasks, trace_keys
+from cardprof.analysis.trace import (
+    devices,
+    instances,
+    kernels,
+    memory,
+    memory_paths,
+    tasks,
+    trace_keys,
+)
 from cardprof.common.errors import CardprofError, UsageError
+from cardprof.common.gpu_analyses import KERNELS
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import filters, options
 from cardprof.queries.request import FilteredRequest
@@ -151,6 +160,41 @@ class Bandwidth(_Traced):
 
     def table(self, result: Result) -> Table:
         return paths(result, self.selection)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roofline(Kernels):
+    """Show how near each kernel came to the GPU's peaks, and the time that reaching them would
+    save. It needs --analysis gpu-kernels.
+    """
+
+    def table(self, result: Result) -> Table:
+        from cardprof.analysis.gpu import measured_kernels  # Few tables need it.
+
+        summaries = [card.index.summary.gpu for card in result.cards]
+        if not any(gpu and gpu.analysis == KERNELS and not gpu.asked for gpu in summaries):
+            raise CardprofError(
+                "the roofline needs the counters of each kernel; record with --analysis "
+                "gpu-kernels, and name no GPU metrics with -e"
+            )
+        return measured_kernels.as_roofline(super().table(result))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory(_Traced):
+    """Show each device's peak of allocated memory, and the lines that had allocated it."""
+
+    narrowed_by = _OF_TRANSFERS
+
+    group_by: tuple[str, ...] = _keys()
+
+    def table(self, result: Result) -> Table:
+        known = [key for key in trace_keys.OF_CALLS if key != trace_keys.NAME]
+        if unknown := [key for key in self.group_by if key not in known]:
+            raise UsageError(
+                f"this table cannot be grouped by {unknown[0]}; use {', '.join(known)}"
+            )
+        return memory.at_peak(result, self.selection, self.group_by)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Turns a request into the plan that agents carry out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from cardprof.analysis.metrics import definitions
 from cardprof.common import event_spelling, vendors
@@ -74,6 +74,12 @@ def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]
         raise CardprofError("give a GPU's metrics with -e, not with --count")
     names = (name.strip().lower() for listed in request.analyses for name in listed.split(","))
     kinds = {GPU_ANALYSES[name] for name in names if name in GPU_ANALYSES}
+    if request.kernels:
+        kinds.add(GpuSampling.KERNELS)
+    if GpuSampling.KERNELS in kinds:
+        return _for_kernels(request, kinds, metrics), events
+    if request.launch_count:
+        raise CardprofError("--launches needs --analysis gpu-kernels, or --kernel")
     if metrics:
         kinds.add(GpuSampling.COUNTERS)
     if len(kinds) > 1:
@@ -95,3 +101,24 @@ def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]
         return None, events
     interval_ns = round((request.gpu_interval_s or 0) * 1e9)
     return GpuSampling(kind=kinds.pop(), interval_ns=interval_ns, metrics=metrics), events
+
+
+def _for_kernels(request: Request, kinds: Collection[int], metrics: list[str]) -> GpuSampling:
+    if len(kinds) > 1:
+        raise CardprofError(
+            "gpu-kernels, which --kernel implies, needs the GPU's counters to itself; record the "
+            "other analysis separately"
+        )
+    if len(set(request.analyses)) > 1:
+        raise CardprofError("give one --analysis")
+    if request.no_inject:
+        raise CardprofError(
+            "gpu-kernels works from inside the program, so it cannot go with --no-inject; "
+            "gpu-counters can"
+        )
+    if request.gpu_interval_s:
+        raise CardprofError("gpu-kernels measures whole launches; leave out --gpu-interval")
+    names = [os.fsencode(name).decode(errors="replace") for name in request.kernels]
+    return GpuSampling(
+        kind=GpuSampling.KERNELS, metrics=metrics, kernels=names, launches=request.launch_count or 0
+    )

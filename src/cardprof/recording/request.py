@@ -12,7 +12,7 @@ from cardprof.common.ssh_cards import is_ssh_card
 CALL_GRAPHS = ("sparse", "fp", "dwarf", "none")
 SAMPLERS = ("direct", "python-perf")
 _LONGEST_S = 10**9
-_LONGEST_NAME = 1024
+_LONGEST_NAME, _LONGEST_KERNEL_NAME = 1024, 8192
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Request:
     sent_paths: tuple[Path, ...] = ()
     analyses: tuple[str, ...] = ()
     gpu_interval_s: float | None = None
+    kernels: tuple[str, ...] = ()
+    launch_count: int | None = None
     events: tuple[str, ...] = ()
     counted: tuple[str, ...] = ()
     frequency_hz: int | None = None
@@ -94,6 +96,9 @@ class Request:
         _check_whole_number("--period", self.period, 1, 2**63 - 1)
         _check_whole_number("--stack-bytes", self.stack_bytes, 8, 65528)
         _check_whole_number("--pid", self.pid, 1, 2**31 - 1)
+        _check_whole_number("--launches", self.launch_count, 1, 10**9)
+        for kernel in self.kernels:
+            _check_name("--kernel", kernel.strip(), _LONGEST_KERNEL_NAME)
         _check_seconds("--gpu-interval", self.gpu_interval_s, 1e-5, 1)
         _check_seconds("--grace", self.grace_s, 0, _LONGEST_S)
         _check_seconds("--delay", self.delay_s, 0, _LONGEST_S)
@@ -185,11 +190,9 @@ def _check_seconds(flag: str, value: float | None, least: float, most: float) ->
         )
 
 
-def _check_name(flag: str, value: str | None) -> None:
-    if value is not None and not (
-        0 < len(os.fsencode(value)) <= _LONGEST_NAME and "\0" not in value
-    ):
-        raise CardprofError(f"{flag} takes a name of 1 to {_LONGEST_NAME} bytes")
+def _check_name(flag: str, value: str | None, longest: int = _LONGEST_NAME) -> None:
+    if value is not None and not (0 < len(os.fsencode(value)) <= longest and "\0" not in value):
+        raise CardprofError(f"{flag} takes a name of 1 to {longest} bytes")
 
 
 def _check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:

@@ -40,6 +40,17 @@ def as_arrays(spans: Spans) -> tuple[Array, Array]:
     return starts, ends
 
 
+def _open_spans(edges: Array, end_ns: int) -> Spans:
+    """Returns when more of these events, whose type says which they are, had begun than ended."""
+    spans, depth, began_ns = [], 0, 0
+    for time_ns, is_begin in sorted(edges[["time", "type"]].tolist(), key=lambda edge: edge[0]):
+        began_ns = began_ns if depth else time_ns
+        depth = max(depth + (1 if is_begin else -1), 0)
+        if not depth:
+            spans.append((began_ns, time_ns))
+    return [*spans, (began_ns, end_ns)] if depth else spans
+
+
 class Pauses:
     """Gathers one card's switches, ITT controls and capture ranges."""
 
@@ -48,6 +59,7 @@ class Pauses:
         self._edges: list[int] = []  # At which the agent switched on, off, on and so on.
         self._controls: list[tuple[int, int, int]] = []
         self._ranges: Spans = []
+        self._measuring: Spans = []  # When gpu-kernels slowed the program.
         self._end_ns = EVER_NS
 
     def start(self, header: Header) -> None:
@@ -67,15 +79,8 @@ class Pauses:
         """Takes one log's events. A range that is left open lasts until `end_ns`."""
         controls = events[np.isin(events["kind"], (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
-        depth = began_ns = 0
-        edges = events[events["kind"] == Kind.CAPTURE][["time", "type"]].tolist()
-        for time_ns, is_begin in sorted(edges, key=lambda edge: edge[0]):
-            began_ns = began_ns if depth else time_ns
-            depth = max(depth + (1 if is_begin else -1), 0)
-            if not depth:
-                self._ranges.append((began_ns, time_ns))
-        if depth:
-            self._ranges.append((began_ns, end_ns))
+        self._ranges += _open_spans(events[events["kind"] == Kind.CAPTURE], end_ns)
+        self._measuring += _open_spans(events[events["kind"] == Kind.MEASURING], end_ns)
 
     def off(self) -> Spans:
         """Returns when the recording was off, which includes before and after a running process."""
@@ -89,7 +94,7 @@ class Pauses:
     def of_scope(self, scope: int) -> Spans:
         """Returns the pauses of the host's side or of the devices'."""
         outside = between(joined(self._ranges)) if self._header.capture_range else []
-        return joined(self.off(), outside, self._of_itt(scope))
+        return joined(self.off(), outside, self._of_itt(scope), self._measuring)
 
     def _of_itt(self, scope: int) -> Spans:
         """Any process's call acts on the whole card."""
@@ -115,6 +120,7 @@ class Pauses:
             between(between(spans, 0, summary.duration_ns), 0, summary.duration_ns)
             for spans in (self.off(), self.of_scope(host_scope))
         )
+        summary.measuring_ns = sum(end - start for start, end in joined(self._measuring))
         summary.capture_range = header.capture_range.decode(errors="replace")
         if header.delay_s or header.capture_range or header.starts_paused:
             summary.skipped_ns = summary.start_ns - header.start_ns

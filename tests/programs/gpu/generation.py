@@ -47,6 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 generate(20)
+torch.ones(8, 8, device="cuda", dtype=torch.float64).cumsum(0)  # This loads its kernel.
 server = HTTPServer(("127.0.0.1", 0), Handler)
 print(server.server_port, flush=True)
 server.serve_forever()

@@ -2,6 +2,7 @@
 
 python llama.py eager|compile|graphs STEPS   runs that many steps, each in the NVTX range "step"
 python llama.py MODE profiler                prints torch.profiler's kernels by operator, as JSON
+python llama.py MODE marked                  runs 6 steps, and prints the seconds of a marked one
 python llama.py MODE turns                   prints its pid, and a step time for each count read
 """
 
@@ -68,6 +69,11 @@ if job == "profiler":
         step()
     operators = [event for event in profile.events() if "::" in event.name]
     print(json.dumps(Counter(event.name for event in operators for _ in event.kernels)))
+elif job == "marked":
+    for _ in range(3):
+        step()
+    with torch.cuda.profiler.profile():
+        print(step())
 elif job == "turns":
     print(os.getpid(), flush=True)
     for line in sys.stdin:

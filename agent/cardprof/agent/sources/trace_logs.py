@@ -138,9 +138,10 @@ class TraceLogs(Source, ProcessListener):
             self._journal.add(record)
 
     def _read(self, opened: _Open) -> None:
-        log, _, totals = opened
+        log, control, totals = opened
         before = (totals.dropped, totals.misused, totals.damaged, totals.problem)
         try:
+            log.damaged += control.mend()  # Its shim may have stopped tracing meanwhile.
             for lane, tid, data in log.read():
                 record = Record()
                 part = record.trace

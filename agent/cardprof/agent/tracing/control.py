@@ -11,7 +11,7 @@ from cardprof.agent import system_calls
 _OFFSET, _VERSION = 0x28000, 1
 _WORD = struct.Struct("I")
 _STATE, _GATE, _ANSWERED, _SETTINGS = (_OFFSET + _WORD.size * number for number in (1, 2, 3, 4))
-_SETTINGS_BYTES = 2048
+_SETTINGS_BYTES = 16384
 _WISHES = struct.Struct("4I6Q")
 _READ, _TRACING, _HELD, _ENDING, _SESSION = 1, 2, 4, 8, 16
 _NEW_STATE = _SESSION | _READ | _TRACING
@@ -65,7 +65,9 @@ class Control:
 
     def set_settings(self, settings: Mapping[bytes, bytes]) -> None:
         text = b"".join(b"%s=%s\0" % pair for pair in settings.items())
-        os.pwrite(self._file, text.ljust(_SETTINGS_BYTES, b"\0")[:_SETTINGS_BYTES], _SETTINGS)
+        if len(text) >= _SETTINGS_BYTES:
+            raise OSError(0, "the session's settings are too long for it; name fewer kernels")
+        os.pwrite(self._file, text.ljust(_SETTINGS_BYTES, b"\0"), _SETTINGS)
 
     def set_tracing(self, is_on: bool) -> None:
         self._set_flags(_READ | _HELD | (_TRACING if is_on else 0))
@@ -87,6 +89,15 @@ class Control:
 
     def wishes(self) -> Wishes:
         return Wishes(*_WISHES.unpack(self._bytes(_SETTINGS + _SETTINGS_BYTES, _WISHES.size)))
+
+    def mend(self) -> bool:
+        """Returns whether the program has overwritten the block, and then restores it."""
+        if self._bytes(_OFFSET, _WORD.size) == _WORD.pack(_VERSION):
+            return False
+        os.pwrite(self._file, bytes(_WISHES.size), _SETTINGS + _SETTINGS_BYTES)
+        self._write(_STATE, self._state)
+        self._write(_OFFSET, _VERSION)
+        return True
 
     def is_behind(self) -> bool:
         """Returns whether the shim has a thread that has yet to apply the present state."""

@@ -9,13 +9,14 @@ import numpy as np
 from cardprof.analysis.advice import places
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place, duration
 from cardprof.analysis.advice.profile import Profile
-from cardprof.analysis.gpu import attribution
+from cardprof.analysis.gpu import attribution, measured, measured_kernels
 from cardprof.analysis.gpu.kernels import counters
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.sums.sums import by_function
 from cardprof.analysis.table import Row, percent
 from cardprof.analysis.trace import kernels
+from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common import vendors
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Shape
@@ -39,16 +40,21 @@ class Timed:
     total_ns: int
     share: float  # Of the time of all selected kernels.
     shape: Shape  # Of its longest launch.
-    counters: Row  # As in the table of kernels. Empty without gpu-counters.
-    attributed: attribution.Attributed | None
+    counters: Row  # As in the table of kernels. Empty without counters.
+    attributed: attribution.Attributed | measured.Measured | None
     place: Place  # The user's line that launched it.
 
     def finding(self, evidence: str, advice: str) -> Finding:
-        """Returns a finding about all of this kernel's time."""
+        """Returns a finding about this kernel's time, or what the roofline says it could save."""
         took = f"It took {duration(self.total_ns)}, {percent(self.share)} of all kernels' time."
-        return Finding(
-            self.name, self.share, f"{evidence} {took}", advice, self.place, self.variant
-        )
+        share = self.share
+        if (saving_ns := self.counters.get("saving_ns")) is not None:
+            share *= saving_ns / max(self.total_ns, 1)
+            took += (
+                f" Running its busiest unit ({self.counters['busiest_unit']}) at the peak would "
+                f"save {duration(saving_ns)}, or {percent(share)}."
+            )
+        return Finding(self.name, share, f"{evidence} {took}", advice, self.place, self.variant)
 
 
 def timed(profile: Profile) -> list[Timed]:
@@ -59,22 +65,31 @@ def timed(profile: Profile) -> list[Timed]:
     labels, values = span_labels.as_kernels(profile.card, traced.table)
     labels, lengths = labels[traced.rows], traced["end"] - traced["start"]
     has_counters = any(device.metrics for device in gpu.devices)
-    vendor = vendors.named(gpu.vendor)
     found, whole_ns = [], max(int(lengths.sum()), 1)
     for rows in groups(labels):
         if (total_ns := int(lengths[rows].sum())) >= LEAST_SHARE * whole_ns:
             name, variant = values[labels[rows[0]]]
-            kernel = attribution.attributed([traced.part(rows)])[name] if has_counters else None
+            kernel, row = _counters(traced.part(rows), name) if has_counters else (None, {})
             shape = traced.lists.shapes[traced["shape"][rows[lengths[rows].argmax()]]]
-            row = counters(kernel, vendor.metrics) if kernel and vendor else {}
             frame = places.heaviest_frame(profile, traced["node"][rows], lengths[rows])
             place, share = places.place_of(frame), total_ns / whole_ns
             found.append(Timed(name, variant, total_ns, share, shape, row, kernel, place))
     return found
 
 
+def _counters(
+    launches: Traced, name: str
+) -> tuple[attribution.Attributed | measured.Measured, Row]:
+    if vendor := measured.vendor_of(launches.card):
+        exact = measured.Measured([launches], vendor)
+        return exact, measured_kernels.counters(exact)
+    gpu, kernel = launches.card.index.summary.gpu, attribution.attributed([launches])[name]
+    vendor = vendors.named(gpu.vendor) if gpu else None
+    return kernel, counters(kernel, vendor.metrics) if vendor else {}
+
+
 def need_counters(profile: Profile) -> None:
-    """Raises NotChecked if gpu-counters gave none to a kernel that is worth tuning."""
+    """Raises NotChecked if there are none for a kernel that is worth tuning."""
     short = shortened(kernel.name for kernel in profile.shared(timed))
     lacking = [
         f"{short.get(kernel.name, kernel.name)} "

@@ -7,12 +7,13 @@ import numpy as np
 
 from cardprof.analysis.gpu import attribution, readings
 from cardprof.analysis.gpu.attribution import Attributed, Part
+from cardprof.analysis.gpu.measured import Measured
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
 from cardprof.common.vendors import Metrics
 
-_KEPT = ("share", "count", "total_ns", "mean_ns")
+KEPT = ("share", "count", "total_ns", "mean_ns")
 _SHOWN = [
     Column("occupancy", "Occupancy", Unit.SHARE),
     Column("active_sms", "Active SMs", Unit.SHARE),
@@ -38,10 +39,10 @@ def extend(table: Table, launches: list[list[Traced]], names: list[Column]) -> N
     )
     for row, kernel in zip(table.rows, kernels, strict=True):
         metrics = (kernel.parts[0].readings if kernel.parts else devices[0]).vendor.metrics
-        row |= counters(kernel, metrics) | {m: _asked(kernel, m, metrics) for m in asked}
+        row |= counters(kernel, metrics) | {m: asked_value(kernel, m, metrics) for m in asked}
     has_problem = any(kernel.problem for kernel in kernels)
     table.columns = [
-        *(column for column in table.columns if column.key in _KEPT),
+        *(column for column in table.columns if column.key in KEPT),
         *([Column(metric, metric, Unit.DECIMAL) for metric in asked] or _SHOWN),
         Column("measured_share", "Measured", Unit.SHARE),
         *([Column("not_attributed", "Why not")] if has_problem else []),
@@ -67,7 +68,7 @@ def _together(launches: list[Traced]) -> Attributed:
     return Attributed("", parts, sum(k.total_ns for k in kernels), sum(k.count for k in kernels))
 
 
-def counters(kernel: Attributed, metrics: Metrics) -> Row:
+def counters(kernel: Attributed | Measured, metrics: Metrics) -> Row:
     """Returns a kernel's columns of counters, with the counts of one launch.
 
     A value is None unless it was read, and belongs to this kernel alone.
@@ -93,7 +94,7 @@ def counters(kernel: Attributed, metrics: Metrics) -> Row:
     return row | {"dram_share": None if None in both else sum(both)}
 
 
-def _asked(kernel: Attributed, metric: str, metrics: Metrics) -> float | None:
+def asked_value(kernel: Attributed | Measured, metric: str, metrics: Metrics) -> float | None:
     if not kernel.has(metric):
         return None
     return kernel.mean(metric) if metrics.is_ratio(metric) else kernel.a_launch(metric)

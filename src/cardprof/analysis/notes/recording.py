@@ -63,7 +63,12 @@ def _on_parts(summary: Summary) -> Iterator[str]:
     """Yields a note if only a part of the session was recorded."""
     parts = pauses.between(summary.paused, 0, summary.duration_ns)
     sentences = []
-    if summary.paused and parts:
+    if summary.measuring_ns:
+        sentences.append(
+            f"The {summary.measuring_ns / 1e9:.3f} s in which kernels were measured are left out."
+        )
+    paused_ns = sum(end - start for start, end in summary.paused)
+    if paused_ns > summary.measuring_ns and parts:
         where = "within the capture range" if summary.capture_range else "outside pauses"
         seconds = sum(end - start for start, end in parts) / 1e9
         sentences.append(

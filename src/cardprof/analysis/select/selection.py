@@ -259,7 +259,10 @@ def _leave_out_pauses(samples: Samples) -> None:
     events = zip(card.index.summary.events, samples.wanted["event"], strict=True)
     is_gpu = any(event.is_gpu for event, is_chosen in events if is_chosen)
     if (paused := card.index.summary.paused) and not (is_gpu or card.sampled):
-        _keep(samples, ~within(paused, Moments.of_samples(card, samples.span).times))
+        # The agent notes that it switches off before it does, so samples may follow the end.
+        last_ns = card.index.summary.duration_ns - 1
+        times = np.minimum(Moments.of_samples(card, samples.span).times, last_ns)
+        _keep(samples, ~within(paused, times))
 
 
 def _keep(samples: Samples, mask: Array) -> None:

@@ -46,12 +46,20 @@ def transfers(result: Result, selection: Selection) -> Table:
     """Returns a row for each copy, fill or map, in order of their starts."""
     labellers = kernels.COMMAND_LABELLERS
     chosen, notes = trace_rows.select(result, selection, kernels.transfer_rows, labellers)
-    rows = [
-        row | kernels.transfer_facts(purpose, size, row["duration_ns"])
-        for traced in chosen
-        for row, (purpose, size) in _commands(traced, "purpose", "bytes")
-    ]
+    rows = []
+    for traced in chosen:
+        gpus = traced.lists.gpus
+        for row, (purpose, size, is_pageable) in _commands(
+            traced, "purpose", "bytes", "is_pageable"
+        ):
+            rows.append(row | kernels.transfer_facts(purpose, size, row["duration_ns"]))
+            if gpus:
+                rows[-1]["host_memory"] = kernels.host_memory(
+                    purpose, [is_pageable], row["device"] in gpus
+                )
     columns = [_OUTLIER, kernels.DELAY, _QUEUE, *kernels.OF_TRANSFER]
+    if any(row.get("host_memory") for row in rows):
+        columns.append(kernels.HOST_MEMORY)
     if any(row["task"] for row in rows):
         columns.append(Column("task", "Enqueued in"))
     if not rows:

@@ -1,6 +1,6 @@
 """Statistics of kernels, transfers and API calls."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -28,6 +28,7 @@ TIMES = [
 DELAY = Column("queue_delay_ns", "Queued", Unit.NANOSECONDS)
 SIZES = Column("work_sizes", "Global/local")
 CALL = Column("name", "Call")
+HOST_MEMORY = Column("host_memory", "Host memory")
 OF_TRANSFER = [
     Column("bytes", "Bytes", Unit.COUNT),
     Column("bytes_per_second", "Bandwidth", Unit.BYTES_A_SECOND),
@@ -133,10 +134,15 @@ def kernels(
     more = [] if "work_sizes" in group_by or names[-1].key != "name" else [SIZES]
     table = _ranked([DELAY, *more, *names], rows, notes)
     if has_gpu:
-        from cardprof.analysis.gpu.kernels import extend
+        from cardprof.analysis.gpu import kernels as counted_kernels
+        from cardprof.analysis.gpu import measured, measured_kernels
 
         parts = {id(row): group.parts for row, group in zip(rows, grouped.groups, strict=True)}
-        extend(table, [parts[id(row)] for row in table.rows], names)
+        in_order = [parts[id(row)] for row in table.rows]
+        if cards := list(filter(measured.vendor_of, result.cards)):
+            measured_kernels.extend(table, in_order, names, cards)
+        else:
+            counted_kernels.extend(table, in_order, names)
     return table
 
 
@@ -184,18 +190,34 @@ def transfer_facts(purpose: int, size: int, duration_ns: int) -> Row:
     }
 
 
+def host_memory(purpose: int, is_pageable: Collection[bool], is_known: bool) -> str | None:
+    """Returns whether the host's memory of some copies was pinned. Only a vendor's API says."""
+    if not is_known or purpose not in (Purpose.HOST_TO_DEVICE, Purpose.DEVICE_TO_HOST):
+        return None
+    return "pageable" if all(is_pageable) else "both" if any(is_pageable) else "pinned"
+
+
 def transfers(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> Table:
     """Returns the statistics and the bandwidth of each kind of transfer."""
     keys = list(dict.fromkeys([trace_keys.NAME, *group_by]))
-    grouped = trace_groups.by_keys(result, selection, transfer_rows, COMMAND_LABELLERS, keys)
+    has_gpu = any(card.index.trace.lists.gpus for card in result.cards)
+    grouped = trace_groups.by_keys(
+        result, selection, transfer_rows, COMMAND_LABELLERS, keys, allow_cells=not has_gpu
+    )
     rows: list[Row] = []
     for group in grouped.groups:
         row: Row = {"name": group.names()[0]} | group.times() | group.delay() | group.cells
+        if has_gpu:
+            lists = group.parts[0].lists
+            is_known = lists.texts[group["device"][0]] in lists.gpus
+            kinds = np.unique(group["is_pageable"]).tolist()
+            row["host_memory"] = host_memory(group["purpose"][0], kinds, is_known)
         rows.append(
             row | transfer_facts(group["purpose"][0], group.bytes_inside(), row["total_ns"])
         )
     notes = _notes(result, selection, grouped, "transfer", "transfers")
-    return _ranked([*OF_TRANSFER, *grouped.columns, CALL], rows, notes)
+    pinning = [HOST_MEMORY] if has_gpu else []
+    return _ranked([*OF_TRANSFER, *pinning, *grouped.columns, CALL], rows, notes)
 
 
 def api(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> Table:

@@ -44,7 +44,7 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     multiple=True,
     metavar="NAME|FILE",
     help="Choose what to measure: hotspots (the default), exploration, gpu-hotspots, "
-    "gpu-counters, or the analysis that a YAML file defines.",
+    "gpu-counters, gpu-kernels, or the analysis that a YAML file defines.",
 )
 @click.option(
     "--gpu-interval",
@@ -53,6 +53,22 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     metavar="SECONDS",
     help="Sample a GPU at this interval, of at most 1. For gpu-hotspots it is at least 0.00001, "
     "and 0.00025 by default. For gpu-counters it is at least 0.0002, and 0.001 by default.",
+)
+@click.option(
+    "--kernel",
+    "kernels",
+    multiple=True,
+    metavar="NAME",
+    help="Read the counters of only this GPU kernel, by its short or full name, in which * stands "
+    "for any text. It implies --analysis gpu-kernels. Repeat the flag for several.",
+)
+@click.option(
+    "--launches",
+    "launch_count",
+    type=int,
+    metavar="N",
+    help="With gpu-kernels, read each metric on this many launches of each kernel, size and stack. "
+    "The default is 1.",
 )
 @click.option(
     "-e",

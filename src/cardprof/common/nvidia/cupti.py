@@ -7,6 +7,10 @@ INJECTION_VARIABLE, NVTX_VARIABLE = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_P
 LIBRARY_VARIABLE = "CARDPROF_CUPTI"
 FOUND_VARIABLE = "CARDPROF_CUPTI_FOUND"  # The files that the agent found, separated by colons.
 PERIOD_VARIABLE = "CARDPROF_GPU_PERIOD"  # The logarithm of the cycles between two samples.
+# For gpu-kernels: metrics with commas between them and semicolons between their sets, a regular
+# expression for the kernels, and a number.
+SETS_VARIABLE, KERNELS_VARIABLE = "CARDPROF_GPU_SETS", "CARDPROF_GPU_KERNELS"
+LAUNCHES_VARIABLE = "CARDPROF_GPU_LAUNCHES"
 
 # The default metrics. Each is a count that can be added up over time, so that any ratio of two is
 # right for any set of readings. A `peak` is what the count would have been at full speed.

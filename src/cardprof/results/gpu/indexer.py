@@ -14,12 +14,14 @@ from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
 from cardprof.results.trace.arrays import within
 from cardprof.results.trace.indexer import TraceIndexer
+from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.stacks import Tree
 from cardprof.results.trace.tables import Columns
 from cardprof.results.waits.intervals import Intervals, made_disjoint, overlaps
 
 _MOST_DEVICES = 256
 _MOST_PIDS = 4096
+_LIMITS = ("threads", "blocks", "registers", "shared_bytes")
 _LONGEST_NS = 1 << 50
 
 
@@ -29,6 +31,7 @@ class GpuIndexer:
         self._kind: int = GpuSampling.NONE
         self._vendor: vendors.Vendor | None = None
         self._damaged = 0
+        self._chosen: list[str] = []  # The names after --kernel.
         self._latest_ns: dict[int, int] = {}  # By device.
 
     def start(self, sampling: GpuSampling) -> None:
@@ -49,12 +52,16 @@ class GpuIndexer:
                 device.name,
                 device.multiprocessors,
                 {metric.name: metric.unit for metric in device.metrics[: 2 * MAX_METRICS]},
+                limits=dict(device.limits) if all(device.limits.get(n) for n in _LIMITS) else {},
             )
             for device in sampling.devices[:_MOST_DEVICES]
         ]
         self._summary.gpu = GpuSummary(
             names[sampling.kind], sampling.interval_ns, devices, vendor=vendor.name
         )
+        if sampling.kind == GpuSampling.KERNELS:
+            self._summary.gpu.asked = list(sampling.metrics[:MAX_METRICS])
+            self._summary.gpu.set_count, self._chosen = len(sampling.sets), list(sampling.kernels)
         for number in range(len(devices)):
             store.readings_path(self._folder, number).touch()
 
@@ -85,6 +92,9 @@ class GpuIndexer:
         if not (summary.gpu and self._vendor):
             return
         summary.malformed += self._damaged
+        if self._kind == GpuSampling.KERNELS:
+            summary.notes += self._on_choice(trace)
+            return
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
             for number in range(len(summary.gpu.devices)) if summary.paused else ():
@@ -105,6 +115,19 @@ class GpuIndexer:
             rows["thread"] = numbers + len(summary.threads)
             summary.threads += [trace.lists.threads[number] for number in used.tolist()]
             writer.add_stackless(rows)
+
+    def _on_choice(self, trace: TraceIndexer) -> list[str]:
+        """Returns a note if --kernel matched nothing. A vendor's first reason says that."""
+        assert self._vendor
+        not_chosen = next(iter(self._vendor.metrics.of_kernels.reasons))
+        commands = trace.all_commands
+        names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL]).tolist()
+        if not self._chosen or any(trace.lists.left_alone.get(n) != not_chosen for n in names):
+            return []
+        return [
+            f"No kernel matches --kernel {' or '.join(self._chosen)}, so none was measured. "
+            "`cardprof kernels` lists their names."
+        ]
 
     def _leave_out_pauses(self, number: int, commands: Columns) -> None:
         """Drops the readings that lie in a pause, unless a command of the result ran in them."""

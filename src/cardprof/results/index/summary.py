@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 12
+INDEX_VERSION = 13
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
@@ -93,6 +93,7 @@ class GpuDevice(Struct):
     multiprocessors: int
     metrics: dict[str, str]  # With their units, in the order of a reading's values.
     pids: list[int] = []  # All that were seen to compute on it, as its driver numbers them.
+    limits: dict[str, int] = {}  # As GpuSampling.Device has them.
 
 
 class GpuSummary(Struct):
@@ -106,6 +107,9 @@ class GpuSummary(Struct):
     taken: int = 0
     dropped: int = 0
     without_address: int = 0
+    # For gpu-kernels: the metrics that -e named, and the launches that it takes to read all.
+    asked: list[str] = []
+    set_count: int = 0
 
 
 class Survivor(Struct):
@@ -171,6 +175,7 @@ class Summary(Struct):
     timeless_devices: list[str] = []  # Their runtimes give no true times, so no commands are kept.
     paused: list[tuple[int, int]] = []  # Samples of these times are in no table.
     off: list[tuple[int, int]] = []  # The parts of those in which nothing at all was recorded.
+    measuring_ns: int = 0  # The part of `paused` in which gpu-kernels measured launches.
     skipped_ns: int = 0  # From the session's start to the result's, if the user asked for that.
     capture_range: str = ""
 

@@ -72,13 +72,15 @@ def commands(
     context: Context,
     raw: Array,
     nodes: Array,
+    stacks: Array,
     builds: Mapping[int, list[tuple[int, int]]],
     gpus: dict[int, int] | None = None,
 ) -> Columns:
     """Returns one log's part of the table of commands.
 
-    `nodes` are the stacks of the commands in `raw`. `builds` has each program's times and build
-    numbers. Only the log of a GPU vendor's API has `gpus`, the labels of its devices.
+    `nodes` are the stacks of the commands in `raw`, and `stacks` the log's numbers for those.
+    `builds` has each program's times and build numbers.
+    Only the log of a GPU vendor's API has `gpus`, the labels of its devices.
     """
     tally = context.log.tally
     is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
@@ -90,7 +92,7 @@ def commands(
     is_timed &= raw["start"] != 0
     tally["untimed"] += int((is_sound & ~is_timed & (raw["purpose"] != Purpose.SYNCHRONISE)).sum())
     if not (is_sound & is_timed).all():
-        raw, nodes = raw[is_sound & is_timed], nodes[is_sound & is_timed]
+        raw, nodes, stacks = (each[is_sound & is_timed] for each in (raw, nodes, stacks))
 
     times = {name: raw[name].copy() for name in _DEVICE_TIMES}
     delay = times["start"] - times["queued"]
@@ -115,39 +117,40 @@ def commands(
     enqueued = raw["enqueued"] - context.start_ns
     return times | {
         "enqueued": enqueued,
-        "name": translated(raw["name"], lambda number: _name(context, number)),
+        "name": translated(raw["name"], lambda number: name_of(context, number)),
         "thread": context.threads(raw["tid"]),
         "purpose": raw["purpose"].copy(),
         "device": device,
         "queue": queue,
         "node": nodes,
+        "stack": stacks,
         # A vendor's API keeps this where OpenCL keeps its program.
         "is_pageable": ~is_kernel & (raw["program"] == 1) & (gpus is not None),
         "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
-        "shape": _shapes(context, raw, is_kernel, gpus is not None),
+        "shape": shapes(context, raw, is_kernel, gpus is not None),
         "build": _builds(raw["program"], enqueued, builds),
     }
 
 
-def _name(context: Context, number: int) -> int:
+def name_of(context: Context, number: int) -> int:
     content = context.log.content(number)
     return context.number.text(kernel_name(content) if content else LOST_NAME)
 
 
-def _shapes(context: Context, raw: Array, is_kernel: Array, has_resources: bool) -> Array:
+def shapes(context: Context, raw: Array, is_kernel: Array, has_resources: bool) -> Array:
     key = raw["dimensions"].astype(np.uint64)
     # A vendor's API keeps a kernel's registers and shared memory where OpenCL keeps its program.
     resources = raw["program"].astype(np.uint64) if has_resources else np.zeros_like(key)
     for sizes in (*raw["size"].T, *raw["local_size"].T, resources):
         key = (key ^ key >> np.uint64(29)) * _MIX + sizes
-    shapes, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
+    numbers, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
     for rows in groups(key[kernels]):
         first = raw[kernels[rows[0]]]
         whole, local = (first[n][: first["dimensions"]].tolist() for n in ("size", "local_size"))
         shared_bytes, registers = divmod(int(resources[kernels[rows[0]]]), 2**32)
         shape = Shape(tuple(whole), tuple(local) if any(local) else (), registers, shared_bytes)
-        shapes[kernels[rows]] = context.number.shape(shape)
-    return shapes
+        numbers[kernels[rows]] = context.number.shape(shape)
+    return numbers
 
 
 def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, int]]]) -> Array:

@@ -13,7 +13,16 @@ from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.index.summary import Summary, Thread
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import Image, ProcessHistory
-from cardprof.results.trace import commands, gpu_log, notes, spans, tables, untraced
+from cardprof.results.trace import (
+    allocations,
+    commands,
+    gpu_log,
+    measured,
+    notes,
+    spans,
+    tables,
+    untraced,
+)
 from cardprof.results.trace.arrays import Array, outliers, within
 from cardprof.results.trace.builds import builds
 from cardprof.results.trace.context import Context, Numberings
@@ -47,7 +56,7 @@ class TraceIndexer:
         self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
         self._thread_names: dict[tuple[int, int], str] = {}
         self._callers: set[Image] = set()  # Of OpenCL.
-        self._buffer_runs = self._buffered_launches = 0
+        self._buffer_runs = self._buffered_launches = self._measured_launches = 0
         self._pids_by_note: dict[str, list[int]] = defaultdict(list)
         # For placing a GPU's samples, and for the derived events.
         self.sampled: list[gpu_log.SampledLog] = []
@@ -132,16 +141,38 @@ class TraceIndexer:
         if vendor := gpu_log.vendor_of(log.totals.api, events, raw):
             call_rows = gpu_log.join(context, events, tids, raw)
             of_commands = np.append(stack_ids, 0)[call_rows]
-            gpus = self._read_gpu_log(vendor, context, events, tids, raw)
-        else:
+        is_memory = np.isin(raw["purpose"], (Purpose.ALLOCATE, Purpose.RELEASE))
+
+        def nodes_of(rows: Array, every: Array = raw) -> Array:
+            times = every["enqueued"][rows]
+            roots = handovers.roots(every["tid"][rows], times - context.start_ns)
+            return stacks.nodes(of_commands[rows], times, roots)
+
+        memory, of_memory = raw[is_memory], np.flatnonzero(is_memory)
+        of_measured = np.flatnonzero(raw["purpose"] == Purpose.MEASURED)
+        of_rest = np.flatnonzero(~is_memory & (raw["purpose"] != Purpose.MEASURED))
+        if vendor:
+            gpus = self._read_gpu_log(
+                vendor, context, events, tids, raw[~is_memory] if len(memory) else raw
+            )
+            self._read_measured(
+                vendor, context, events, raw[of_measured], of_commands[of_measured], gpus
+            )
+        if len(memory):
+            made = allocations.table(context, memory, lambda rows: nodes_of(of_memory[rows]), gpus)
+            self._parts["allocations"].append(made)
+            self._parts["counters"] += allocations.counters(context, made)
+        nodes = nodes_of(of_rest)
+        raw = raw[of_rest] if len(of_rest) < len(raw) else raw
+        if not vendor:
             runs = raw[(raw["purpose"] == Purpose.KERNEL) & (raw["dimensions"] == 0)]
             self._buffer_runs += len(runs)
             self._buffered_launches += int(runs["size"][:, 0].sum())
             timeless = commands.discard_placeholders(context, raw)
             summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
-        roots = handovers.roots(raw["tid"], raw["enqueued"] - context.start_ns)
-        nodes = stacks.nodes(of_commands, raw["enqueued"], roots)
-        self._parts["commands"].append(commands.commands(context, raw, nodes, of_program, gpus))
+        self._parts["commands"].append(
+            commands.commands(context, raw, nodes, of_commands[of_rest], of_program, gpus)
+        )
 
         if len(rows := np.flatnonzero(kinds == Kind.CALL)):
             if not vendor:
@@ -180,6 +211,22 @@ class TraceIndexer:
         if sampled := gpu_log.sampled(vendor, context, events, gpus):
             self.sampled.append(sampled)
         return gpus
+
+    def _read_measured(
+        self,
+        vendor: Vendor,
+        context: Context,
+        events: Array,
+        raw: Array,
+        stacks: Array,
+        gpus: dict[int, int],
+    ) -> None:
+        reasons = list(vendor.metrics.of_kernels.reasons)
+        self.lists.left_alone |= measured.left_alone(context, events, reasons)
+        if len(raw):
+            part = measured.table(context, events, raw, stacks, gpus, self._measured_launches)
+            self._parts["measured"].append(part)
+            self._measured_launches += len(raw)
 
     def _image(self, log: Log) -> Image:
         return self._history.image_at(log.totals.pid, log.totals.opened_ns)

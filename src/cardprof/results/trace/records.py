@@ -65,6 +65,9 @@ class Kind(enum.IntEnum):
     PYTHON_CODE = 17
     HANDOVER = 18
     CAPTURE = 19
+    MEASURING = 20
+    VALUE = 21
+    UNMEASURED = 22
 
 
 class HandoverType(enum.IntEnum):
@@ -136,3 +139,7 @@ class Purpose(enum.IntEnum):
     UNMAP = 8
     MIGRATE = 9
     SYNCHRONISE = 10
+    # These are no commands, and go into other tables.
+    MEASURED = 11
+    ALLOCATE = 12
+    RELEASE = 13

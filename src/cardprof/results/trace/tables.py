@@ -27,15 +27,21 @@ SCHEMAS = {
     | {"is_pageable": "?"}  # A GPU's copy from or to memory of the host's that was not pinned.
     | {"follows_pause": "?"}  # It is its device's first after one, so no gap comes before it.
     # `exclusive` is the time in which no earlier command of the device was still running.
-    | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"},
+    | {"build": "<i4", "exclusive": "<i8", "is_slow": "?", "node": "<u4"}
+    | {"stack": "<u4"},  # As its log numbers it, without the frames of a thread that handed over.
     # `thread` worked for `caller`, which waited. Its stacks continue `node`. See handovers.py.
     "handovers": {"thread": "<u4", "caller": "<u4", "node": "<u4", "start": "<i8", "end": "<i8"},
     "calls": _SPAN | {"status": "<i4", "node": "<u4"},
     "spans": _SPAN
     | {"type": "u1", "domain": "<u4", "metadata": "<u4", "is_open": "?", "is_slow": "?"},
     "counters": _SPAN | {"type": "u1", "domain": "<u4", "bits": "<i8"},
+    "allocations": _SPAN | {"device": "<u4", "bytes": "<u8", "node": "<u4"},
+    # A row for each value that gpu-kernels read. The rows of one `launch` follow each other.
+    "measured": _SPAN
+    | {"device": "<u4", "shape": "<u4", "stack": "<u4"}
+    | {"launch": "<u4", "metric": "<u4", "value": "<f8"},
 }
-_LISTS = dict.fromkeys(("name", "device", "domain"), "texts") | {
+_LISTS = dict.fromkeys(("name", "device", "domain", "metric"), "texts") | {
     "thread": "threads",
     "caller": "threads",
     "shape": "shapes",
@@ -79,6 +85,7 @@ class Lists(Struct):
     metadata: list[dict[str, str]] = []
     builds: list[Build] = []
     gpus: dict[str, str] = {}  # The UUID of each device that a vendor's API used, by its text.
+    left_alone: dict[int, str] = {}  # Why gpu-kernels did not measure a kernel, by its name.
 
 
 def joined(table: str, parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:

@@ -36,6 +36,10 @@ class Problem(enum.IntEnum):
     START = 7
     TOO_NEW = 8
     TRACED_BEFORE = 9
+    MEASURING = 10
+    NEVER_IDLE = 11
+    UNREAD = 12
+    UNMATCHED = 13
 
 
 _UNTRACED = (Problem.NO_CUPTI, Problem.VERSION, Problem.TRACING, Problem.START, Problem.TOO_NEW)
@@ -89,6 +93,21 @@ def notes(context: Context, events: Array, raw: Array) -> Iterator[str]:
                     "has GPU samples without an address, because CUPTI gives none in code that it "
                     "first met in or after an earlier session, while it did not sample; start the "
                     "process again, and record gpu-hotspots in its first session"
+                )
+            case Problem.MEASURING:
+                yield f"was traced, but measuring its kernels stopped: {cupti.problem(status)}"
+            case Problem.NEVER_IDLE:
+                yield (
+                    "was traced, but measuring its kernels stopped, because the GPU's earlier work "
+                    "did not end; if no kernel waits for another, record with --env "
+                    "CUDA_LAUNCH_BLOCKING=1"
+                )
+            case Problem.UNREAD:
+                yield f"lost the counters of some launches: {cupti.problem(status)}"
+            case Problem.UNMATCHED:
+                yield (
+                    f"lost the counters of {status:,} of its launches, because CUPTI measured "
+                    "another number of kernels; choose one with --kernel"
                 )
             case Problem.OTHER_CLIENT:
                 yield (

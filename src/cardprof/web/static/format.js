@@ -44,6 +44,7 @@ const UNITS = {
   SIGNED_NANOSECONDS: signed(duration),
   NANOSECONDS: duration,
   MOMENT: moment,
+  BYTES: bytes,
   BYTES_A_SECOND: bandwidth,
   DECIMAL: decimal,
   FLAG: (value) => (value ? "yes" : ""),

@@ -16,6 +16,13 @@ from cardprof.proto.raw_pb2 import GpuSampling
 _VERSIONS = range(24, 140000)  # As in shims/cuda/cupti_abi.h.
 _NO_DEVICE = 100
 _CLOCK_RATE, _MULTIPROCESSOR_COUNT = 13, 16
+_LIMITS = {
+    "threads": 39,
+    "shared_bytes": 81,
+    "registers": 82,
+    "blocks": 106,
+    "reserved_shared_bytes": 111,
+}
 
 _TEXTS = POINTER(c_char_p)
 _HOST, _SAMPLER = {"pHostObject": c_void_p}, {"pPmSamplingObject": c_void_p}
@@ -144,6 +151,9 @@ def devices() -> list[GpuSampling.Device]:
         driver.cuDeviceGetAttribute(byref(multiprocessors), _MULTIPROCESSOR_COUNT, number)
         device = GpuSampling.Device(uuid=uuid.raw.hex(), name=name.value.decode(errors="replace"))
         device.clock_khz, device.multiprocessors = clock.value, multiprocessors.value
+        for limit, attribute in _LIMITS.items():
+            driver.cuDeviceGetAttribute(byref(value := c_int()), attribute, number)
+            device.limits[limit] = value.value
         found.append(device)
     return found
 

@@ -17,9 +17,10 @@ from functools import partial
 
 from google.protobuf.message import Message
 
-from cardprof.agent.gpu.nvidia import bindings, messages
+from cardprof.agent.gpu.nvidia import bindings, messages, metric_sets
 from cardprof.agent.gpu.nvidia.bindings import Cupti
 from cardprof.agent.gpu.nvidia.counters import Counters, chip_of
+from cardprof.agent.gpu.nvidia.metrics import Chip
 from cardprof.agent.gpu.nvidia.processes import Processes
 from cardprof.common.errors import CardprofError
 from cardprof.common.gpu_analyses import GPU_ANALYSES
@@ -65,6 +66,8 @@ def _sample(plan: GpuSampling, send: Send, held: ExitStack) -> None:
     readers = []
     for number, device in enumerate(plan.devices):
         chip = chip_of(call, number)
+        if plan.kind == GpuSampling.KERNELS and not number:
+            _plan_sets(plan, chip.for_launches(), early_notes.append)
         if plan.kind == GpuSampling.COUNTERS:
             device.metrics.extend(chip.choose(plan.metrics, early_notes.append))
             names = [metric.name for metric in device.metrics]
@@ -88,6 +91,16 @@ def _sample(plan: GpuSampling, send: Send, held: ExitStack) -> None:
         note(f"The GPU's counters end early: {error}.")
 
 
+def _plan_sets(plan: GpuSampling, chip: Chip, note: Callable[[str], None]) -> None:
+    """Completes a plan for gpu-kernels. All devices get the sets of this chip."""
+    plan.metrics[:] = list(dict.fromkeys(map(chip.spelt, plan.metrics)))
+    sets = metric_sets.of_asked(chip, plan.metrics) or metric_sets.of_defaults(chip, note)
+    plan.sets.extend(GpuSampling.Set(metrics=names) for names in sets)
+    names = dict.fromkeys(name for each in sets for name in each)
+    for device in plan.devices:
+        device.metrics.extend(GpuSampling.Metric(name=name) for name in names)
+
+
 def _keep_reading(readers: list[tuple[Counters, Processes]], wait_s: float, send: Send) -> None:
     is_over = False
     while not is_over:
@@ -104,8 +117,10 @@ def _list(pattern: str, send: Send) -> None:
     call = Cupti(os.environb, bindings.driver_version())
     call("ProfilerInitialize")
     answer = EventList()
-    for name, description in chip_of(call, 0).listed(pattern):
-        answer.entries.add(name=name, kind="gpu", can_sample=True, description=description)
+    sampled = dict((chip := chip_of(call, 0)).listed(pattern))
+    for name, description in (sampled | dict(chip.for_launches().listed(pattern))).items():
+        only = "" if name in sampled else " (only for gpu-kernels)"
+        answer.entries.add(name=name, kind="gpu", can_sample=True, description=description + only)
     send(Failure())
     send(answer)
 

@@ -12,21 +12,25 @@ from cardprof.common.gpu_analyses import MAX_METRICS
 from cardprof.common.nvidia import cupti
 from cardprof.proto.raw_pb2 import GpuSampling
 
-_FOR_SAMPLING = 1
+FOR_LAUNCHES, FOR_SAMPLING = 0, 1
 # For counters, ratios and throughputs: what a bare name stands for.
 _SUFFIXES = (".sum", ".pct", ".avg.pct_of_peak_sustained_elapsed")
 
 
 class Chip:
-    def __init__(self, call: Cupti, name: bytes, availability: Any = None) -> None:
-        self._call, self._name, self._availability = call, name, availability
+    def __init__(
+        self, call: Cupti, name: bytes, availability: Any = None, use: int = FOR_SAMPLING
+    ) -> None:
+        self._call, self._name, self._availability, self._use = call, name, availability, use
         self.host = self._new_host()
+
+    def for_launches(self) -> "Chip":
+        """Returns the same chip with the metrics of single launches, of which there are more."""
+        return Chip(self._call, self._name, use=FOR_LAUNCHES)
 
     def _new_host(self) -> int:
         image = self._availability and ctypes.addressof(self._availability)
-        return int(
-            self._call("ProfilerHostInitialize", _FOR_SAMPLING, self._name, image).pHostObject
-        )
+        return int(self._call("ProfilerHostInitialize", self._use, self._name, image).pHostObject)
 
     @cached_property
     def suffixes(self) -> dict[str, str]:
@@ -68,21 +72,21 @@ class Chip:
         return [GpuSampling.Metric(name=name, unit=self.described(name)[1]) for name in names]
 
     def _asked(self, asked: Sequence[str]) -> list[str]:
-        names = list(dict.fromkeys([*cupti.ALWAYS, *map(self._spelt, asked)]))
-        if self._passes(names) != 1:
+        names = list(dict.fromkeys([*cupti.ALWAYS, *map(self.spelt, asked)]))
+        if self.passes(names) != 1:
             for count in range(len(cupti.ALWAYS), len(names)):
-                if self._passes(names[: count + 1]) != 1:
+                if self.passes(names[: count + 1]) != 1:
                     raise CardprofError(self._refusal(names[count], names[:count]))
         return names
 
     def _defaults(self, note: Callable[[str], None]) -> list[str]:
         """Returns the default metrics, by the names that this chip lists, as far as they fit."""
-        choices = {title: self._spellings(group) for title, group in cupti.DEFAULT_GROUPS.items()}
+        choices = {title: self.spellings(group) for title, group in cupti.DEFAULT_GROUPS.items()}
         firsts = [name for groups in choices.values() for group in groups[:1] for name in group]
-        do_all_fit = self._passes([*cupti.ALWAYS, *firsts]) == 1  # Each such question is slow.
+        do_all_fit = self.passes([*cupti.ALWAYS, *firsts]) == 1  # Each such question is slow.
         names, left_out = list(cupti.ALWAYS), []
         for title, groups in choices.items():
-            fitting = (each for each in groups if do_all_fit or self._passes([*names, *each]) == 1)
+            fitting = (each for each in groups if do_all_fit or self.passes([*names, *each]) == 1)
             if group := next(fitting, None):
                 names += group
             else:
@@ -94,7 +98,7 @@ class Chip:
             )
         return names
 
-    def _spellings(self, group: tuple[str, ...]) -> list[tuple[str, ...]]:
+    def spellings(self, group: tuple[str, ...]) -> list[tuple[str, ...]]:
         """Returns the ways to spell a group of default metrics that this chip lists."""
         return [
             names
@@ -102,31 +106,36 @@ class Chip:
             if all(name.partition(".")[0] in self.suffixes for name in names)
         ]
 
-    def _passes(self, names: list[str]) -> int:
+    def passes(self, names: list[str]) -> int:
         return self.configuration(names)[1]
 
-    def _spelt(self, name: str) -> str:
+    def spelt(self, name: str) -> str:
         """Returns a metric's full name, as CUPTI spells it."""
         if not cupti.is_metric(name):
             raise CardprofError(f"{name!r} is no GPU metric; `cardprof events gpu` lists them")
         name = name if "Triage" in name else name.lower()
         return name + self.suffixes.get(name, "")
 
+    def unknown(self, name: str) -> str:
+        """Returns what to say of a metric that the chip does not have."""
+        near = difflib.get_close_matches(name, [n + s for n, s in self.suffixes.items()], 1)
+        hint = f"did you mean {near[0]}?" if near else "`cardprof events gpu` lists them"
+        verb = "sample" if self._use == FOR_SAMPLING else "read"
+        return f"this GPU cannot {verb} a metric called {name}; {hint}"
+
     def _refusal(self, name: str, chosen: list[str]) -> str:
         """Returns why `name` cannot be read beside the `chosen` metrics."""
-        if not (passes := self._passes([name])):
-            near = difflib.get_close_matches(name, [n + s for n, s in self.suffixes.items()], 1)
-            hint = f"did you mean {near[0]}?" if near else "`cardprof events gpu` lists them"
-            return f"this GPU cannot sample a metric called {name}; {hint}"
+        if not (passes := self.passes([name])):
+            return self.unknown(name)
         if passes > 1:
             return (
                 f"{name} needs {passes} passes over a kernel, and sampling has only one; choose "
                 "another of `cardprof events gpu`"
             )
-        conflicting = [other for other in chosen if self._passes([other, name]) != 1] or chosen
+        conflicting = [other for other in chosen if self.passes([other, name]) != 1] or chosen
         return (
             f"{name} and {', '.join(conflicting)} need two passes over a kernel, and sampling has "
-            "only one; record them in separate sessions"
+            "only one; record them in separate sessions, or with --analysis gpu-kernels"
         )
 
     def listed(self, pattern: str) -> Iterator[tuple[str, str]]:

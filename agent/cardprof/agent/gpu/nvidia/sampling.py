@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
+from cardprof.agent.gpu.nvidia import kernel_patterns
 from cardprof.agent.gpu.nvidia.connection import Connection
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.spool.journal import Journal
@@ -17,6 +18,17 @@ _DEFAULT_INTERVALS_NS = {GpuSampling.HOTSPOTS: 250_000, GpuSampling.COUNTERS: 1_
 _INTERVALS_NS = range(10_000, 10**9 + 1)
 _SHORTEST_READING_NS = 200_000
 _LATEST_READING_S = 0.5  # Readings arrive in batches, after the time that they cover.
+
+
+def _for_kernels(gpu: GpuSampling) -> dict[bytes, bytes]:
+    """Returns the variables that tell the shim what to measure."""
+    variables = {
+        cupti.SETS_VARIABLE: ";".join(",".join(each.metrics) for each in gpu.sets),
+        cupti.LAUNCHES_VARIABLE: str(gpu.launches or 1),
+    }
+    if gpu.kernels:
+        variables[cupti.KERNELS_VARIABLE] = kernel_patterns.expression(gpu.kernels)
+    return {name.encode(): value.encode() for name, value in variables.items()}
 
 
 class GpuSampler:
@@ -36,7 +48,9 @@ class GpuSampler:
         gpu = plan.gpu
         gpu.interval_ns = gpu.interval_ns or _DEFAULT_INTERVALS_NS.get(gpu.kind, 0)
         del gpu.devices[:]
-        if gpu.kind not in _DEFAULT_INTERVALS_NS or gpu.interval_ns not in _INTERVALS_NS:
+        del gpu.sets[:]
+        is_sampled = gpu.kind in _DEFAULT_INTERVALS_NS and gpu.interval_ns in _INTERVALS_NS
+        if not (is_sampled or gpu.kind == GpuSampling.KERNELS):
             raise CardprofError("this agent cannot sample a GPU in that way; upgrade it")
         if gpu.kind == GpuSampling.COUNTERS and gpu.interval_ns < _SHORTEST_READING_NS:
             raise CardprofError(
@@ -52,6 +66,8 @@ class GpuSampler:
             cycles = gpu.interval_ns * max(device.clock_khz for device in gpu.devices) / 1e6
             period = min(max(round(math.log2(cycles or 1)), 5), 31)
             self.variables[cupti.PERIOD_VARIABLE.encode()] = b"%d" % period
+        if gpu.kind == GpuSampling.KERNELS:
+            self.variables = _for_kernels(gpu)
 
     def relay(self, is_on: Callable[[], bool]) -> None:
         self._thread = threading.Thread(target=self._relay, args=(is_on,))
