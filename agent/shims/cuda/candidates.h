@@ -40,7 +40,7 @@ struct site {
     } key;
     uint64_t launched_at;  // In all kernels' launches.
     int was_measured, has_come_round;  // The latter: this launch is a long loop after the last.
-    unsigned window;  // The last that it was measured in.
+    unsigned window, in_window;  // The last that it was measured in, and how often.
     struct tally tally;
 };
 

@@ -10,6 +10,7 @@
 #include "commands.h"
 #include "library.h"
 
+#define MOST_REPEATS 32    // Of one site in a window.
 #define MANY_NEEDED 8      // Launches, after which the next window takes the next set.
 #define MOST_PUT_OFF 1000  // Needed launches that are let pass, in the hope of a longer window.
 #define IDLE_NS 50000000
@@ -21,7 +22,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // A measured launch holds it throughout.
 static unsigned set_count, failures, put_off;
 static uint32_t calls_under_way;  // Of those that began outside a window, and must end there.
-static uint64_t closed_ns;
+static uint64_t opened_ns, closed_ns;
 static struct kernel *latest;  // The last to be launched.
 static struct {
     void *context;  // NULL while there is no window.
@@ -135,7 +136,7 @@ static int try_window(void *context, struct site *site, unsigned set) {
     return 1;
 }
 
-static int open_window(void *context, struct site *site, uint64_t call_start_ns) {
+static int open_window(void *context, struct site *site) {
     unsigned set = 0;
     while (set < set_count && !candidates_need(site, set)) set++;
     if (set == set_count || failures >= MOST_FAILURES || __atomic_load_n(&is_draining, __ATOMIC_SEQ_CST))
@@ -149,7 +150,7 @@ static int open_window(void *context, struct site *site, uint64_t call_start_ns)
         if (++site->kernel->attempts >= MOST_ATTEMPTS) candidates_leave(site->kernel, BUSY);
         return 0;  // That kernel may be waiting for this one.
     }
-    mark(1, call_start_ns > closed_ns ? call_start_ns : closed_ns + 1);
+    mark(1, opened_ns = monotonic_ns());
     this_thread.is_calling = 1;
     int is_open = try_window(context, site, set);
     this_thread.is_calling = 0;
@@ -162,7 +163,9 @@ static int fits_window(void *context, const struct site *site) {
     if (!site || context != window.context || !site->kernel->ran_alone) return 0;
     if (candidates_need(site, window.set)) return window.needless = 0, window.needed++, 1;
     if (site->tally.launches == 1 && !window.takes_new_sites) return 0;
-    if (candidates_are_chosen() || (site->window == window.number && site->has_come_round)) return 0;
+    int is_repeat = site->window == window.number;
+    if (is_repeat && (site->has_come_round || site->in_window >= MOST_REPEATS)) return 0;
+    if (candidates_are_chosen()) return 0;
     return candidates_are_in_long_loop() && ++window.needless <= LONGEST_REPEATS;
 }
 
@@ -199,12 +202,11 @@ void measuring_before_launch(const struct nv_call *call, text_id stack, uint64_t
     struct site *site = is_wanted ? site_of(call, stack, &kernel) : NULL;
     if (window.context && !fits_window(call->context, site)) close_window();
     if (window.context && window.count == MOST_RANGES) read_window(1);
-    int is_measured = window.context || (site && open_window(call->context, site, *call_start_ns));
+    int is_measured = window.context || (site && open_window(call->context, site));
     latest = kernel;
-    if (is_measured)
-        this_thread.measured = site;
-    else
-        let_pass(call_start_ns);
+    if (!is_measured) return let_pass(call_start_ns);
+    this_thread.measured = site;
+    if (*call_start_ns < opened_ns) *call_start_ns = opened_ns;
 }
 
 void measuring_before_other(uint64_t *call_start_ns) {
@@ -221,6 +223,7 @@ void measuring_after_call(const struct nv_call *call) {
         int is_warm_up = site->tally.launches == 1 && !candidates_need(site, window.set);
         window.correlations[window.count++] = is_warm_up ? 0 : call->correlation;
         if (!is_warm_up) candidates_note_measured(site, window.set);
+        site->in_window = site->window == window.number ? site->in_window + 1 : 1;
         site->window = window.number;
         commands_write_measured(site->key.name, site->key.device, &site->key.size, call->correlation);
     }

@@ -12,8 +12,8 @@ void measuring_detach(void);
 // Returns whether the session measures kernels. If not, nothing else here need be called.
 int measuring_is_asked(void);
 
-// These surround the driver's launch of a kernel. `call_start_ns` is moved to the end of a window
-// that the call had to wait for, and is 0 if the call is not traced.
+// These surround the driver's launch of a kernel. `call_start_ns` is moved into the window of a
+// measured launch, or else past one that the call had to wait for, and is 0 if the call is not traced.
 void measuring_before_launch(const struct nv_call *call, text_id stack, uint64_t *call_start_ns);
 // This one takes the place of the first for a call that must not be made within a window.
 void measuring_before_other(uint64_t *call_start_ns);

@@ -56,7 +56,9 @@ def at_peak(result: Result, selection: Selection, group_by: Sequence[str]) -> Ta
         card.index.summary.target != "launch" or card.index.summary.skipped_ns
         for card in result.cards
     ):
-        notes.append("Memory that was allocated before tracing began is missing.")
+        notes.append(
+            "Memory that was allocated before the recording may be missing, or lack its line."
+        )
     columns = list(dict.fromkeys(column for key in keys for column in key.columns))
     if len({(row["card"], row["device"]) for row in rows}) > 1:
         columns.append(Column("device", "Device"))
