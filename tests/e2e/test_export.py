@@ -241,7 +241,8 @@ def test_perfetto_has_launches_calls_and_counters(traced):
     assert Counter(name for name, _, _ in trace.spans("API calls")) == calls
     moved = sum(row["bytes"] for row in traced.rows("kernels", "--transfers"))
     assert sum(row.get("bytes", 0) for row in trace.slices) == moved
-    assert {name for name, _, _ in trace.values} == {"Busy cores", "page-faults a second"}
+    tracks = {name.partition(" on ")[0] for name, _, _ in trace.values}
+    assert tracks == {"Busy cores", "page-faults a second", "Bytes in use"}
 
 
 @pytest.mark.runtimes  # It packs LLVM.

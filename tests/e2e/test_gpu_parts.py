@@ -93,10 +93,10 @@ def nvcc(source, output, *flags):
 
 
 @pytest.mark.runtimes
-def test_the_shims_declarations_match_nvidias_headers(compile_c):
-    compile_c(
-        "cupti_abi_check.c", "-w", f"-I{gpu.toolkit()}/include", f"-I{needs.ROOT}/agent/shims"
-    )
+def test_the_shims_declarations_match_nvidias_headers(compile_c, tmp_path):
+    (tmp_path / "string").touch()  # One header includes this of C++'s, and does not use it.
+    folders = (gpu.toolkit() / "include", needs.ROOT / "agent/shims", tmp_path)
+    compile_c("cupti_abi_check.c", "-w", *(f"-I{folder}" for folder in folders))
 
 
 @pytest.mark.runtimes

@@ -2,9 +2,8 @@
 
 python llama.py eager|compile|graphs STEPS   runs that many steps, each in the NVTX range "step"
 python llama.py MODE profiler                prints torch.profiler's kernels by operator, as JSON
-python llama.py MODE marked                  runs 6 steps, and prints the seconds of a marked one
 python llama.py MODE turns                   prints its pid, and a step time for each count read
-"""
+python llama.py MODE marked                  prints the seconds of a step between profiler calls"""
 
 import json
 import os

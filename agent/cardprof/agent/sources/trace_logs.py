@@ -94,7 +94,7 @@ class TraceLogs(Source, ProcessListener):
         mailbox, settings = self.context.injection.mailbox, self.context.injection.settings
         file = mailbox.open(process, mapped) if mailbox else prepared.take_log(process, mapped)
         try:
-            log, control = TraceLog(file), Control(file, process.pid)
+            log, control = TraceLog(file), Control(file, process.pid, bool(mailbox))
             totals.api = log.api()
             if not mailbox and control.is_new:
                 control.set_settings(settings)

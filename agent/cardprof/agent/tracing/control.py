@@ -43,11 +43,13 @@ class Wishes(NamedTuple):
 class Control:
     """One log's control block. Its methods raise OSError if the program has damaged the file."""
 
-    def __init__(self, file: int, pid: int) -> None:
+    def __init__(self, file: int, pid: int, is_launched: bool) -> None:
         self.pid, self._file = pid, file
         self._state: int
         version, self._state = struct.unpack("2I", self._bytes(_OFFSET, 2 * _WORD.size))
-        if version != _VERSION:
+        if version != _VERSION and is_launched:  # The shim is ours, so `mend` has work to do.
+            self._state = _NEW_STATE
+        elif version != _VERSION:
             raise OSError(0, "its shim is of another version of cardprof; start the process again")
 
     @property
