@@ -120,7 +120,8 @@ def test_only_the_chosen_kernels_are_measured_and_as_often_as_asked(machine):
     assert (rows["scattered"]["count"], rows["copy"]["count"]) == (ROUNDS - 3, ROUNDS)
     assert rows["scattered"]["sm__inst_executed.sum"] % (4096 * 4096 // 32) == 0
     assert rows["copy"]["not_attributed"] == "not chosen"
-    assert "gpu-kernels" in chosen.cardprof.fails("kernels", chosen.path, "--roofline")
+    roofline = chosen.table("kernels", "--roofline")
+    assert not roofline["rows"] and "name no GPU metrics" in roofline["notes"][0]
 
 
 def test_the_peak_of_memory_has_its_lines(measured):

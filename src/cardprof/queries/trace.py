@@ -173,10 +173,7 @@ class Roofline(Kernels):
 
         summaries = [card.index.summary.gpu for card in result.cards]
         if not any(gpu and gpu.analysis == KERNELS and not gpu.asked for gpu in summaries):
-            raise CardprofError(
-                "the roofline needs the counters of each kernel; record with --analysis "
-                "gpu-kernels, and name no GPU metrics with -e"
-            )
+            return measured_kernels.no_roofline()
         return measured_kernels.as_roofline(super().table(result))
 
 

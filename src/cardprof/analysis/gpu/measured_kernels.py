@@ -158,3 +158,12 @@ def as_roofline(table: Table) -> Table:
         "doing less work can save more."
     )
     return Table([*_ROOFLINE, *table.columns[last:]], rows, [explanation, *notes])
+
+
+def no_roofline() -> Table:
+    """Returns the roofline of a result that lacks the counters for one."""
+    note = (
+        "The roofline needs the counters of each kernel. Record with --analysis gpu-kernels, and "
+        "name no GPU metrics with -e."
+    )
+    return Table(_ROOFLINE.copy(), [], [note])
