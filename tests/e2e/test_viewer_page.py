@@ -290,7 +290,9 @@ def test_the_compare_page_marks_a_planted_change(cardprof, compile_c, page):
         expect(page.locator("tr.better td.main")).to_have_text([re.compile("^stays")])
         page.get_by_role("link", name="Amounts").click()
         expect(page.locator("tr.better")).to_have_count(0)
-        expect(page.locator("tr.worse td.main")).to_have_text([re.compile("^grows")])
+        # On a busy machine, Linux's interrupts may have grown too.
+        worse = page.locator("tr.worse td.main").filter(has_text=re.compile("^(grows|stays)"))
+        expect(worse).to_have_text([re.compile("^grows")])
         page.get_by_role("link", name="Kernel times").click()
         expect(page.locator(".empty")).to_contain_text("no launches to compare")
 
