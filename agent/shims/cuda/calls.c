@@ -117,6 +117,12 @@ static enum role role_of(const char *name) {
     return PLAIN;
 }
 
+static int is_window_ender(const char *name) {
+    for (size_t i = 0; i < sizeof window_enders / sizeof *window_enders; i++)
+        if (!fnmatch(window_enders[i], name, 0)) return 1;
+    return 0;
+}
+
 static int is_of_profiler(enum role role) { return role == START_PROFILER || role == STOP_PROFILER; }
 
 static int is_always_watched(enum role role) {
@@ -130,8 +136,7 @@ void calls_attach(void *subscriber) {
             const char *name = NULL;
             struct known *entry = &known[domain - NV_DRIVER_API][id];
             entry->role = cupti.GetCallbackName(domain, id, &name) || !name ? IGNORED : role_of(name);
-            for (size_t i = 0; name && i < sizeof window_enders / sizeof *window_enders; i++)
-                entry->ends_window |= !fnmatch(window_enders[i], name, 0);
+            entry->ends_window = measuring_is_asked() && name && is_window_ender(name);
             if (is_always_watched(entry->role)) cupti.EnableCallback(1, subscriber, domain, id);
         }
     }

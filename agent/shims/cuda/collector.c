@@ -5,12 +5,12 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "commands.h"
+#include "library.h"
 #include "log/trace_log.h"
 #include "measuring.h"
 #include "samples.h"
@@ -188,14 +188,7 @@ static void *keep_collecting(void *unused) {
 void collector_start(void (*follower)(void)) {
     owner = getpid(), follow = follower;
     atexit(finish);
-    pthread_t thread;
-    sigset_t all, before;  // The program's signals are for its own threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int has_started = !pthread_create(&thread, NULL, keep_collecting, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (has_started) pthread_detach(thread);
-    STORE(trace_control->has_follower, has_started);
+    STORE(trace_control->has_follower, start_thread(keep_collecting, NULL));
 }
 
 void collector_after_command(void) {

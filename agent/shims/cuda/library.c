@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +26,17 @@ void report_problem(enum problem_type type, uint32_t status, const char *more) {
 void *driver_function(const char *name) {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     return driver ? dlsym(driver, name) : NULL;
+}
+
+int start_thread(void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int has_started = !pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (has_started) pthread_detach(thread);
+    return has_started;
 }
 
 // Returns the driver's version of CUDA, such as 12080 for 12.8, or INT_MAX if it gives none.

@@ -38,6 +38,9 @@ void *driver_function(const char *name);
 // The driver loads the shim while it starts, and the shim's own thread is started last.
 static inline int has_driver_started(void) { return trace_control->has_follower; }
 
+// Starts a detached thread that takes none of the program's signals, and returns whether it could.
+int start_thread(void *(*run)(void *), void *argument);
+
 // Fills in `cupti`, and returns whether it could. If not, the log says why.
 int library_load(void);
 

@@ -2,7 +2,6 @@
 #include "measuring.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -104,15 +103,8 @@ static int await_zero(const uint32_t *count, uint64_t longest_ns) {
 // launch that is held up here, so another thread does the waiting, and this one gives up in time.
 static int await_idle(void *context) {
     if (!await_zero(&calls_under_way, LONGEST_CALL_NS) || commands_are_captured()) return 0;
-    pthread_t thread;
-    sigset_t all, before;  // The program's signals are for its own threads.
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     is_draining = 1;
-    int has_failed = pthread_create(&thread, NULL, drain, context);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (has_failed) return is_draining = 0;
-    pthread_detach(thread);
+    if (!start_thread(drain, context)) return is_draining = 0;
     return await_zero(&is_draining, LONGEST_DRAINING_NS);
 }
 

@@ -29,6 +29,11 @@ _OF_CALLS = (*filters.OF_SPANS, *trace_keys.OF_CODE)
 _OF_TRANSFERS = tuple(key for key in _OF_CALLS if key != "kernel")
 
 
+def _check_keys(group_by: Collection[str], known: Collection[str]) -> None:
+    if unknown := [key for key in group_by if key not in known]:
+        raise UsageError(f"this table cannot be grouped by {unknown[0]}; use {', '.join(known)}")
+
+
 def _keys() -> Any:
     return options.keys(
         tuple(trace_keys.KEYS),
@@ -77,10 +82,7 @@ class _SummedOrListed(_Traced):
     def __post_init__(self) -> None:
         if self.instances and self.group_by:
             raise UsageError("--group-by does not go with --instances")
-        if unknown := [key for key in self.group_by if key not in self.grouped_by]:
-            raise UsageError(
-                f"this table cannot be grouped by {unknown[0]}; use {', '.join(self.grouped_by)}"
-            )
+        _check_keys(self.group_by, self.grouped_by)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,10 +189,7 @@ class Memory(_Traced):
 
     def table(self, result: Result) -> Table:
         known = [key for key in trace_keys.OF_CALLS if key != trace_keys.NAME]
-        if unknown := [key for key in self.group_by if key not in known]:
-            raise UsageError(
-                f"this table cannot be grouped by {unknown[0]}; use {', '.join(known)}"
-            )
+        _check_keys(self.group_by, known)
         return memory.at_peak(result, self.selection, self.group_by)
 
 

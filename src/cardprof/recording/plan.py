@@ -88,13 +88,7 @@ def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]
             f"a GPU can sample its instructions (gpu-hotspots) or {counters}, but not both at "
             "once; record twice"
         )
-    if len(set(request.analyses)) > 1:
-        raise CardprofError("give one --analysis")
-    if GpuSampling.HOTSPOTS in kinds and request.no_inject:
-        raise CardprofError(
-            "gpu-hotspots works from inside the program, so it cannot go with --no-inject; "
-            "gpu-counters can"
-        )
+    _check_analysis(request, "gpu-hotspots" if GpuSampling.HOTSPOTS in kinds else None)
     if not kinds:
         if request.gpu_interval_s:
             raise CardprofError("--gpu-interval needs --analysis gpu-hotspots or gpu-counters")
@@ -103,19 +97,24 @@ def _gpu_and_cpu_events(request: Request) -> tuple[GpuSampling | None, list[str]
     return GpuSampling(kind=kinds.pop(), interval_ns=interval_ns, metrics=metrics), events
 
 
+def _check_analysis(request: Request, injected: str | None) -> None:
+    """`injected` names the analysis if it works from inside the program."""
+    if len(set(request.analyses)) > 1:
+        raise CardprofError("give one --analysis")
+    if injected and request.no_inject:
+        raise CardprofError(
+            f"{injected} works from inside the program, so it cannot go with --no-inject; "
+            "gpu-counters can"
+        )
+
+
 def _for_kernels(request: Request, kinds: Collection[int], metrics: list[str]) -> GpuSampling:
     if len(kinds) > 1:
         raise CardprofError(
             "gpu-kernels, which --kernel implies, needs the GPU's counters to itself; record the "
             "other analysis separately"
         )
-    if len(set(request.analyses)) > 1:
-        raise CardprofError("give one --analysis")
-    if request.no_inject:
-        raise CardprofError(
-            "gpu-kernels works from inside the program, so it cannot go with --no-inject; "
-            "gpu-counters can"
-        )
+    _check_analysis(request, "gpu-kernels")
     if request.gpu_interval_s:
         raise CardprofError("gpu-kernels measures whole launches; leave out --gpu-interval")
     names = [os.fsencode(name).decode(errors="replace") for name in request.kernels]

@@ -14,6 +14,7 @@ from cardprof.analysis.select.selection import Selected, Selection
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Reader, Traced
+from cardprof.results.pauses import as_arrays
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import Array
 
@@ -64,7 +65,7 @@ class Profile:
         whole = self.periods(np.array([0]), np.array([summary.duration_ns]))
         if self.selection.time_ns:
             whole &= Periods.between(*(round(min(ns, 2**62)) for ns in self.selection.time_ns))
-        return whole - self.periods(*np.array(summary.paused, np.int64).reshape(-1, 2).T)
+        return whole - self.periods(*as_arrays(summary.paused))
 
     def periods(self, starts: Array, ends: Array) -> Periods:
         """Returns the periods for spans that are on the clock of the card's samples and trace."""

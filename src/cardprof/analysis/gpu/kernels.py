@@ -1,7 +1,7 @@
 """Adds a GPU's counters to the table of kernels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
 from cardprof.common.vendors import Metrics
 
-KEPT = ("share", "count", "total_ns", "mean_ns")
+_KEPT = ("share", "count", "total_ns", "mean_ns")
 _SHOWN = [
     Column("occupancy", "Occupancy", Unit.SHARE),
     Column("active_sms", "Active SMs", Unit.SHARE),
@@ -40,15 +40,22 @@ def extend(table: Table, launches: list[list[Traced]], names: list[Column]) -> N
     for row, kernel in zip(table.rows, kernels, strict=True):
         metrics = (kernel.parts[0].readings if kernel.parts else devices[0]).vendor.metrics
         row |= counters(kernel, metrics) | {m: asked_value(kernel, m, metrics) for m in asked}
-    has_problem = any(kernel.problem for kernel in kernels)
+    set_columns(table, asked, _SHOWN, names)
+    table.notes += _notes(kernels, devices)
+
+
+def set_columns(
+    table: Table, asked: Iterable[str], default: list[Column], names: list[Column]
+) -> None:
+    """Shows the metrics that were asked for, or else the `default` columns, beside the times."""
+    has_problem = any(row["not_attributed"] for row in table.rows)
     table.columns = [
-        *(column for column in table.columns if column.key in KEPT),
-        *([Column(metric, metric, Unit.DECIMAL) for metric in asked] or _SHOWN),
+        *(column for column in table.columns if column.key in _KEPT),
+        *([Column(metric, metric, Unit.DECIMAL) for metric in asked] or default),
         Column("measured_share", "Measured", Unit.SHARE),
         *([Column("not_attributed", "Why not")] if has_problem else []),
         *names,
     ]
-    table.notes += _notes(kernels, devices)
 
 
 def _together(launches: list[Traced]) -> Attributed:

@@ -108,14 +108,7 @@ def extend(
         row |= counters(kernel) | {m: kernels.asked_value(kernel, m, vendor.metrics) for m in asked}
         if row["saving_ns"]:  # `total_ns` is only the time inside the window.
             row["saving_ns"] = round(row["saving_ns"] * row["total_ns"] / kernel.total_ns)
-    chosen = [Column(metric, metric, Unit.DECIMAL) for metric in dict.fromkeys(asked)]
-    table.columns = [
-        *(column for column in table.columns if column.key in kernels.KEPT),
-        *(chosen or _SHOWN),
-        Column("measured_share", "Measured", Unit.SHARE),
-        *([Column("not_attributed", "Why not")] if any(k.problem for k in found) else []),
-        *names,
-    ]
+    kernels.set_columns(table, dict.fromkeys(asked), _SHOWN, names)
     table.notes += _notes(found, cards, vendor, bool(asked))
 
 

@@ -93,7 +93,7 @@ class GpuIndexer:
             return
         summary.malformed += self._damaged
         if self._kind == GpuSampling.KERNELS:
-            summary.notes += self._on_choice(trace)
+            summary.notes += self._on_choice(trace) if self._chosen else []
             return
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
@@ -122,7 +122,7 @@ class GpuIndexer:
         not_chosen = next(iter(self._vendor.metrics.of_kernels.reasons))
         commands = trace.all_commands
         names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL]).tolist()
-        if not self._chosen or any(trace.lists.left_alone.get(n) != not_chosen for n in names):
+        if any(trace.lists.left_alone.get(n) != not_chosen for n in names):
             return []
         return [
             f"No kernel matches --kernel {' or '.join(self._chosen)}, so none was measured. "
