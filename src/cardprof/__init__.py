@@ -16,13 +16,13 @@ __all__ = ["CardprofError", "Result", "Table", "capture", "open", "record"]
 
 if TYPE_CHECKING:
     from cardprof.api import CardprofError, Result, Table, open, record
-    from cardprof.capturing import capture
+    from cardprof.common.capturing import capture
 else:  # Hidden from type checkers, which would otherwise accept any name.
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'cardprof' has no attribute {name!r}")
-        module = "cardprof.capturing" if name == "capture" else "cardprof.api"
+        module = "cardprof.common.capturing" if name == "capture" else "cardprof.api"
         return getattr(importlib.import_module(module), name)
 
     def __dir__() -> list[str]:

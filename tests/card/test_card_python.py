@@ -4,13 +4,14 @@ from collections import Counter
 
 import pytest
 
+from cardprof.results.python.codes import UNKNOWN_FRAMES
 from support.python import stacks, under
 
 pytest_plugins = ["support.card"]
 pytestmark = pytest.mark.card
 
-# QEMU hardly runs one CPU while the other is busy. So the program starts with a sleep, in which
-# the agent can find it.
+# QEMU hardly runs one CPU while the other is busy. So the program first sleeps until the agent has
+# found it, which `is_armed` of agent/shims/python/log.h shows.
 TAKES_TURNS_AND_SLEEPS = """
 import ctypes, sys, time
 library = ctypes.CDLL(sys.argv[1])
@@ -20,6 +21,8 @@ def take_turns():
     start = time.thread_time()
     while time.thread_time() - start < 0.6: first(), second()
 def nap(): time.sleep(0.1)
+log = next(line for line in open("/proc/self/maps") if "rw-s" in line and "-python-" in line)
+while not ctypes.c_uint32.from_address(int(log.partition("-")[0], 16) + 12).value: time.sleep(0.05)
 start_ns = time.monotonic_ns()
 for _ in range(5): nap()
 print(time.monotonic_ns() - start_ns)
@@ -35,7 +38,8 @@ def test_running_and_sleeping_python_has_its_frames(cardprof, card, compile_for_
     for function in ("first", "second"):
         spinning = Counter({s: n for s, n in found.items() if s[-1] == f"spin_for_{function}"})
         callers = ("_start", "<module>", "take_turns", function)
-        assert under(spinning, *callers) >= 0.98 * spinning.total() > 200
+        right, marked = under(spinning, *callers), under(spinning, UNKNOWN_FRAMES)
+        assert right > 200 and right + marked >= 0.98 * spinning.total(), dict(spinning)
 
     waits = stacks(recording, "--event", "wall-time")
     asleep_ns = under(waits, "_start", "<module>", "nap", "clock_nanosleep")

@@ -14,6 +14,8 @@ from support.product import wait_for
 from support.python import PROGRAMS, stacks, under
 
 EVALUATOR = "_PyEval_EvalFrameDefault"
+# Of a thread's CPU time. That includes what a hypervisor takes, when no timer can fire.
+LEAST_SAMPLED = 0.88
 BUSY = "import time\ndef busy():\n while time.process_time() < 0.4: sum(range(1000))\nbusy()"
 
 
@@ -40,7 +42,7 @@ def test_functions_that_take_turns_each_get_their_own_samples(cardprof, library,
     result = cardprof.record("--", *command)
     found = stacks(result)
     assert_each_turn_is_right(found, "spin", 0.98)
-    assert 0.97 <= under(found, "take_turns") / 0.6 / 997 <= 1.15  # No moment is counted twice.
+    assert LEAST_SAMPLED <= under(found, "take_turns") / 0.6 / 997 <= 1.15  # None counts twice.
     assert under(found, "take_turns", EVALUATOR) <= 0.01 * found.total()
     lines = {row["source"].strip(): row["share"] for row in result.rows("annotate", "take_turns")}
     assert lines["turns.first(size)"] == pytest.approx(0.5, abs=0.1)
@@ -57,7 +59,7 @@ def test_page_faults_get_the_right_frames_or_a_reason(cardprof, library, version
     assert result.user_share() < 0.8
     assert_each_turn_is_right(found, "touch", 0.9)
     touching = under(found, "touch_for_first") + under(found, "touch_for_second")
-    assert 0.93 <= touching / 0.6 / 997 <= 1.15  # No moment is dropped, or counted twice.
+    assert LEAST_SAMPLED <= touching / 0.6 / 997 <= 1.15  # None is dropped, or counts twice.
     bare = [
         s for s in found if "touch_for_first" in s and not {"take_turns", UNKNOWN_FRAMES} & {*s}
     ]

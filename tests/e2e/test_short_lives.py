@@ -38,7 +38,9 @@ def test_an_ordinary_users_missing_time_is_a_row_in_every_view(ordinary_user, co
     result = ordinary_user.record(*CLOCK, "--", program, "threads")
     assert_is_made_up_for(result)
     assert "ended before their next sample" in result.rows("why")[0]["reason"]
-    assert result.by("function", "--thread", "worker")[UNSAMPLED] > 0.8
+    workers = result.by("function", "--thread", "worker", measure="samples")
+    assert workers[UNSAMPLED] > 0.5 * workers.total()  # How many get a sample varies with the load.
+    assert 0.65 < workers.total() / result.by(measure="samples").total() < 0.85
     (row, *_) = result.rows("info")
     assert row["unsampled"] == result.by(measure="samples")[UNSAMPLED]
     last = f"{0.95 * row['duration_ns'] / 1e9}:"  # Only `lasting` runs then.

@@ -20,6 +20,15 @@ ALLOWED = {
     # The help of --no-inject, --no-launch-stacks and --api, in which users look for the name.
     "src/cardprof/cli/commands/record.py": 4,
     "src/cardprof/queries/trace.py": 1,
+    # The workbench, for which CUDA is a language of kernels' files and its vendor a target.
+    "agent/cardprof/agent/trials/device.py": 1,
+    "agent/cardprof/agent/trials/opencl_programs.py": 1,
+    "src/cardprof/cli/commands/compile.py": 1,
+    "src/cardprof/cli/commands/sweep.py": 1,
+    "src/cardprof/workbench/compiling.py": 1,
+    "src/cardprof/workbench/jobs.py": 1,
+    "src/cardprof/workbench/sources.py": 2,
+    "src/cardprof/workbench/space.py": 1,
 }
 
 
@@ -27,7 +36,9 @@ def test_general_files_name_no_vendor():
     found = {}
     for path in (path for folder in SOURCES for path in (needs.ROOT / folder).rglob("*")):
         name = path.relative_to(needs.ROOT)
-        is_general = path.suffix in SUFFIXES and VENDORS_FOLDERS.isdisjoint(name.parts)
+        is_general = path.suffix in SUFFIXES and VENDORS_FOLDERS.isdisjoint(
+            name.with_suffix("").parts
+        )
         if is_general and (
             lines := list(filter(VENDORS_WORDS.search, path.read_text().split("\n")))
         ):

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 from cardprof.agent.header import new_header
 from cardprof.agent.launch.injection import Injection
-from cardprof.agent.launch.launched_program import LaunchedProgram, program_environment
+from cardprof.agent.launch.launched_program import LaunchedProgram, command_of, program_environment
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.sent_files import SentFiles, WorkingDirectory
 from cardprof.agent.perf.events import Events
@@ -234,8 +234,6 @@ def _inject(context: SessionContext, sources: list[Source], header: Header) -> N
         injection.takes_prepared, injection.settings = True, for_sources
     elif not plan.no_inject:
         directory = context.surroundings.directory
-        injection.add_variables(
-            context.environment, list(plan.launch.command), directory, for_sources
-        )
+        injection.add_variables(context.environment, command_of(plan), directory, for_sources)
     log.debug("setting %s", ", ".join(map(text, injection.variables)) or "no variables")
     header.variables.extend(b"%s=%s" % pair for pair in injection.variables.items())

@@ -1,6 +1,6 @@
 add_shim(cardprof_opencl ../log/code_log.c builds.c command_buffers.c commands.c hidden_symbol.c
   includes.c jit_objects.c kept_builds.c layer.c llvmpipe.c memory.c next.c objects.c pending.c
-  pocl_lines.c queues.c)
+  pocl_lines.c queues.c saved_arguments.c saving.c)
 add_stacks(cardprof_opencl)
 include(CheckIPOSupported)
 check_ipo_supported(RESULT CAN_INLINE_ACROSS_FILES)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "saving.h"
 #include "shim.h"
 
 static hook get_extension;
@@ -57,7 +58,7 @@ static int only_collects(enum call_number number) {
 
 // Returns whether a call can go straight to the runtime, because nothing is traced.
 static inline int is_skipped(enum call_number number) {
-    if (trace_is_on() || changes_jit_objects(number)) return 0;
+    if (trace_is_on() || changes_jit_objects(number) || is_saving) return 0;
     return !hooks[number] ||
            (only_collects(number) && !__atomic_load_n(&pending_count, __ATOMIC_RELAXED));
 }
@@ -67,8 +68,11 @@ static word traced(struct call *call) {
     hook *make_call = hooks[call->number] ?: is_command(call->number) && is_on ? enqueue : pass_on;
     if (changes_jit_objects(call->number))
         watch_jit_objects(call, trace_is_possible() ? make_call : pass_on);
+    else if (is_saving && is_on && call->number == AT_clEnqueueNDRangeKernel)
+        launch_and_save(call, make_call);
     else
         make_call(call);
+    if (is_saving) note_for_saving(call);
     if (!is_on) return call->result;
     struct trace_event event = {EVENT_CALL,     call->has_command, 0, call_name(call->number),
                                 call->start_ns, call->end_ns,      call->status, 0};

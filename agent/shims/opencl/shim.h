@@ -60,6 +60,9 @@ enum object_kind {
     OBJECT_MAPPING,
     OBJECT_COMMAND_BUFFER,
     OBJECT_PROGRAM,
+    OBJECT_MEMORY,     // These three are for saving a launch.
+    OBJECT_ARGUMENTS,
+    OBJECT_OPTIONS,
 };
 struct note {
     word first, second;

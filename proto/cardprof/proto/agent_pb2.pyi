@@ -316,6 +316,8 @@ class Plan(_message.Message):
     DELAY_S_FIELD_NUMBER: _builtins.int
     CAPTURE_RANGE_FIELD_NUMBER: _builtins.int
     NO_LAUNCH_STACKS_FIELD_NUMBER: _builtins.int
+    SAVE_LAUNCH_FIELD_NUMBER: _builtins.int
+    SAVE_LAUNCH_NUMBER_FIELD_NUMBER: _builtins.int
     CARD_LABELS_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     all: _builtins.bool
@@ -351,6 +353,10 @@ class Plan(_message.Message):
     capture_range: _builtins.bytes
     """Record only within ranges of this name. See docs/guide/capture.md."""
     no_launch_stacks: _builtins.bool
+    save_launch: _builtins.bytes
+    """The OpenCL kernel of which to keep one launch. It may have wildcards."""
+    save_launch_number: _builtins.int
+    """Which of its launches, from 1. 0 means the first."""
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -400,11 +406,13 @@ class Plan(_message.Message):
         delay_s: _builtins.float = ...,
         capture_range: _builtins.bytes = ...,
         no_launch_stacks: _builtins.bool = ...,
+        save_launch: _builtins.bytes = ...,
+        save_launch_number: _builtins.int = ...,
         card_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "cgroup", b"cgroup", "container", b"container", "gpu", b"gpu", "grace_s", b"grace_s", "launch", b"launch", "pid", b"pid", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "capture_range", b"capture_range", "card_labels", b"card_labels", "cgroup", b"cgroup", "container", b"container", "counted", b"counted", "delay_s", b"delay_s", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_launch_stacks", b"no_launch_stacks", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s", "all", b"all", "analysis", b"analysis", "call_graph", b"call_graph", "capture_range", b"capture_range", "card_labels", b"card_labels", "cgroup", b"cgroup", "container", b"container", "counted", b"counted", "delay_s", b"delay_s", "duration_s", b"duration_s", "events", b"events", "frequency_hz", b"frequency_hz", "gpu", b"gpu", "grace_s", b"grace_s", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "launch", b"launch", "no_inject", b"no_inject", "no_launch_stacks", b"no_launch_stacks", "no_python_frames", b"no_python_frames", "no_switches", b"no_switches", "period", b"period", "pid", b"pid", "python_perf", b"python_perf", "save_launch", b"save_launch", "save_launch_number", b"save_launch_number", "stack_bytes", b"stack_bytes", "starts_paused", b"starts_paused", "target", b"target", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_s: _TypeAlias = _typing.Literal["grace_s"]  # noqa: Y015
     _WhichOneofArgType__grace_s: _TypeAlias = _typing.Literal["_grace_s", b"_grace_s"]  # noqa: Y015
@@ -424,6 +432,9 @@ class Launch(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
+    RUNS_TRIALS_FIELD_NUMBER: _builtins.int
+    runs_trials: _builtins.bool
+    """The program is the agent's own runner of trials, and the command's last word is its job."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -440,10 +451,11 @@ class Launch(_message.Message):
         command: _abc.Iterable[_builtins.bytes] | None = ...,
         variables: _abc.Iterable[_builtins.bytes] | None = ...,
         files: _abc.Iterable[Global___SentFile] | None = ...,
+        runs_trials: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "files", b"files", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "files", b"files", "runs_trials", b"runs_trials", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

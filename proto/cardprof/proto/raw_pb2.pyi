@@ -135,9 +135,12 @@ class Record(_message.Message):
     WAIT_READING_FIELD_NUMBER: _builtins.int
     SWITCH_FIELD_NUMBER: _builtins.int
     EVENT_IDS_FIELD_NUMBER: _builtins.int
+    SAVED_LAUNCH_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     python_codes: _builtins.bytes
     """Joined descriptions of agent/shims/python/frames.h."""
+    saved_launch: _builtins.bytes
+    """The next bytes of what agent/shims/opencl/saving.h describes."""
     @_builtins.property
     def header(self) -> Global___Header:
         """Once, before any chunk of samples."""
@@ -199,13 +202,14 @@ class Record(_message.Message):
         wait_reading: Global___WaitReading | None = ...,
         switch: Global___Switch | None = ...,
         event_ids: Global___EventIds | None = ...,
+        saved_launch: _builtins.bytes = ...,
         label: Global___Label | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "label"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "saved_launch", "label"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -257,6 +261,7 @@ class Header(_message.Message):
     STARTS_OFF_FIELD_NUMBER: _builtins.int
     CAPTURE_RANGE_FIELD_NUMBER: _builtins.int
     DELAY_S_FIELD_NUMBER: _builtins.int
+    SAVE_LAUNCH_FIELD_NUMBER: _builtins.int
     HAS_SPARSE_STACKS_FIELD_NUMBER: _builtins.int
     SAMPLES_CPUS_FIELD_NUMBER: _builtins.int
     recorder: _builtins.str
@@ -286,6 +291,8 @@ class Header(_message.Message):
     capture_range: _builtins.bytes
     """As in Plan, like the next."""
     delay_s: _builtins.float
+    save_launch: _builtins.bytes
+    """As in Plan."""
     has_sparse_stacks: _builtins.bool
     """Samples have the stacks of agent/shims/ring/sparse.h."""
     samples_cpus: _builtins.bool
@@ -332,12 +339,13 @@ class Header(_message.Message):
         starts_off: _builtins.bool = ...,
         capture_range: _builtins.bytes = ...,
         delay_s: _builtins.float = ...,
+        save_launch: _builtins.bytes = ...,
         has_sparse_stacks: _builtins.bool = ...,
         samples_cpus: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "capture_range", b"capture_range", "command", b"command", "counted", b"counted", "cpus", b"cpus", "delay_s", b"delay_s", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "samples_cpus", b"samples_cpus", "start_ns", b"start_ns", "starts_off", b"starts_off", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysis", b"analysis", "architecture", b"architecture", "capture_range", b"capture_range", "command", b"command", "counted", b"counted", "cpus", b"cpus", "delay_s", b"delay_s", "events", b"events", "foreign_clock", b"foreign_clock", "gpu", b"gpu", "has_sparse_stacks", b"has_sparse_stacks", "has_switches", b"has_switches", "hostname", b"hostname", "injected", b"injected", "interpreter_frames", b"interpreter_frames", "jit_lines", b"jit_lines", "linux_release", b"linux_release", "max_stack", b"max_stack", "recorder", b"recorder", "samples_cpus", b"samples_cpus", "save_launch", b"save_launch", "start_ns", b"start_ns", "starts_off", b"starts_off", "starts_paused", b"starts_paused", "target", b"target", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

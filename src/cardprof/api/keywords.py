@@ -17,6 +17,7 @@ class Filters(TypedDict, total=False):
     card: Names
     rank: NamesOrIds
     container: Names
+    trial: NamesOrIds
     process: NamesOrIds
     thread: NamesOrIds
     cpu: int | Sequence[int]
@@ -62,6 +63,7 @@ class Kernels(Filters, total=False):
     devices: bool
     bandwidth: bool
     roofline: bool
+    trials: bool
     memory: bool
     builds: bool
 
@@ -77,6 +79,7 @@ class Diff(Filters, total=False):
     inline: bool
     noise: float | None
     fail_above: float | None
+    after_trial: int | None
 
 
 class Resolve(TypedDict, total=False):

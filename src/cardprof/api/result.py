@@ -64,6 +64,7 @@ class Result:
             "devices",
             "bandwidth",
             "roofline",
+            "trials",
             "memory",
             "builds",
         ]

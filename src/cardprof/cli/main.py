@@ -36,7 +36,7 @@ _OTHER_COMMANDS = (
     "daemon",
     "completion",
 )
-_LONG_RUNNING = {"daemon", "record", "session", "view"}
+_LONG_RUNNING = {"daemon", "record", "session", "sweep", "view"}
 _RECORD_STATUSES = {ProgramMissing: 127, ProgramNotRunnable: 126}
 _RECORD_FAILED, _FAILED, _WRONG_USAGE = 125, 1, 2
 
@@ -69,7 +69,7 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["record", "run", *catalogue.commands(), *_OTHER_COMMANDS]
+        return ["record", "run", "sweep", "compile", *catalogue.commands(), *_OTHER_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in catalogue.commands():

@@ -65,6 +65,23 @@ search = together(
         help="Read this configuration file instead of the default one.",
     ),
 )
+building = together(
+    click.option(
+        "-I",
+        "--include",
+        "include_dirs",
+        multiple=True,
+        type=PATH,
+        metavar="DIR",
+        help="Look for included files in this folder, after the kernel's own.",
+    ),
+    click.option(
+        "--options",
+        multiple=True,
+        metavar="TEXT",
+        help="Pass these options to the compiler, as in --options=-cl-fast-relaxed-math.",
+    ),
+)
 daemon = together(
     click.option(
         "--daemon",

@@ -19,10 +19,14 @@ _NO_BREAK_SPACE = re.compile(rb"^[ -]*+(?:[\w-]++ *+: *+)?\xc2\xa0", re.M)
 
 
 class YamlFile:
-    """A file of settings. In `data`, keys are in lower case, with `_` in place of `-`."""
+    """A file of settings. In `data`, keys are in lower case, with `_` in place of `-`.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    If it `is_verbatim`, that holds only for the outermost keys, and every value is text as it was
+    typed.
+    """
+
+    def __init__(self, path: Path, is_verbatim: bool = False) -> None:
+        self.path, self._is_verbatim = path, is_verbatim
         try:
             with path.open("rb") as file:
                 source = file.read(MAX_BYTES + 1)
@@ -58,7 +62,7 @@ class YamlFile:
         for step in where:
             if isinstance(node, yaml.MappingNode):
                 for key, value in node.value:
-                    if _spelling(key.value) == step:
+                    if step in (key.value, _spelling(key.value)):
                         node, line = value, key.start_mark.line
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 node = node.value[step]
@@ -90,16 +94,19 @@ class YamlFile:
         """
         if isinstance(value, list) and isinstance(node, yaml.SequenceNode):
             return [self._tidy(item, child) for item, child in zip(value, node.value, strict=True)]
+        if self._is_verbatim and isinstance(node, yaml.ScalarNode):
+            return node.value
         if not isinstance(value, dict) or not value:
             return value
+        spelling = str if self._is_verbatim and node is not self._root else _spelling
         seen = set()
         for key, _ in node.value:
             place = f"{self.path}:{key.start_mark.line + 1}"
-            if key.value == "<<" or _spelling(key.value) in seen:
+            if key.value == "<<" or spelling(key.value) in seen:
                 raise CardprofError(f"{place}: `{key.value}` repeats a setting; give each once")
-            seen.add(_spelling(key.value))
+            seen.add(spelling(key.value))
         return {
-            _spelling(key.value): self._tidy(item, child)
+            spelling(key.value): self._tidy(item, child)
             for (key, child), item in zip(node.value, value.values(), strict=False)
             if item is not None
         }

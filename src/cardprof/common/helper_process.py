@@ -32,6 +32,16 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 
 
+def command_of(module: str) -> list[str]:
+    """Returns the command that runs one of this installation's modules."""
+    bootstrap = _BOOTSTRAP.format(
+        root=str(Path(cardprof.__file__).parent.parent),
+        path=[str(folder) for folder in sys.path],
+        is_verbose=logs.is_verbose(),
+    )
+    return [sys.executable, "-E", "-P", f"-Xutf8={sys.flags.utf8_mode}", "-c", bootstrap, module]
+
+
 class Helper(subprocess.Popen[bytes]):
     """Runs `module` as `python -m` would, with pipes for its `stdin` and `stdout`.
 
@@ -48,16 +58,10 @@ class Helper(subprocess.Popen[bytes]):
         pass_fds: Collection[int] = (),
         shares_group: bool = False,
     ) -> None:
-        bootstrap = _BOOTSTRAP.format(
-            root=str(Path(cardprof.__file__).parent.parent),
-            path=[str(folder) for folder in sys.path],
-            is_verbose=logs.is_verbose(),
-        )
-        python = [sys.executable, "-E", "-P", f"-Xutf8={sys.flags.utf8_mode}"]
         errors, their_errors = os.pipe()
         try:
             super().__init__(
-                [*python, "-c", bootstrap, module, *arguments],
+                [*command_of(module), *arguments],
                 env=env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

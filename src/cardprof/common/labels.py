@@ -21,8 +21,9 @@ class LabelKey(NamedTuple):
         return int(stored) if stored.isdecimal() and len(stored) <= _MOST_DIGITS else None
 
 
-RANK, CONTAINER = "rank", "container"
+RANK, CONTAINER, TRIAL = "rank", "container", "trial"
 LABEL_KEYS = {
     RANK: LabelKey("Select the processes of this rank of a parallel job.", is_integer=True),
     CONTAINER: LabelKey("Select the processes of the container that has this name or short id."),
+    TRIAL: LabelKey("Select the trial of a sweep that has this number.", is_integer=True),
 }

@@ -15,7 +15,7 @@ from cardprof.common.chunks import MAX_FRAME_BYTES
 from cardprof.common.errors import CardprofError
 from cardprof.proto.agent_pb2 import Description, Plan
 
-PROTOCOL = 2  # Since 2, a plan may have a delay, a capture range, a cgroup or a container.
+PROTOCOL = 2  # Since 2, a plan may have a delay, a capture range, a cgroup, a container and more.
 OLDEST_PROTOCOL = 1
 
 AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE = "authority.pem", "certificate.pem", "key.pem"
@@ -104,7 +104,8 @@ def check_protocol(peer: Description, theirs: str, ours: str) -> None:
 def check_plan(plan: Plan, peer: Description, theirs: str) -> None:
     """Raises CardprofError if the peer, called `theirs`, would ignore a part of the plan."""
     flags = {"--delay": plan.delay_s, "--capture-range": plan.capture_range}
-    flags |= {"--cgroup": plan.cgroup}
+    flags |= {"--cgroup": plan.cgroup, "--save-launch": plan.save_launch}
+    flags |= {"sweep": plan.launch.runs_trials}
     given = [flag for flag, value in (*flags.items(), ("--container", plan.container)) if value]
     if given and peer.protocol < 2:
         raise CardprofError(f"{theirs} ({peer.version}) is too old for {given[0]}; upgrade it")

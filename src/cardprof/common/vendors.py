@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Literal, NamedTuple
 
 _NAMES = ("nvidia",)
+_ONLY_CODE = ("amd", "intel")  # These have only `code`, as `VendorFiles` in that file describes.
 
 
 class Share(NamedTuple):
@@ -88,6 +89,12 @@ class Vendor(NamedTuple):
 @cache
 def every() -> tuple[Vendor, ...]:
     return tuple(importlib.import_module(f"cardprof.vendors.{name}").VENDOR for name in _NAMES)
+
+
+def code_modules() -> list[ModuleType]:
+    """Returns the module `code` of each vendor whose binaries cardprof can read."""
+    names = (*_NAMES, *_ONLY_CODE)
+    return [importlib.import_module(f"cardprof.vendors.{name}.code") for name in names]
 
 
 def named(name: str) -> Vendor | None:

@@ -55,8 +55,8 @@ def _settings_at(kind: type, steps: list[str | int]) -> list[str]:
             info = _member(info, msgspec.inspect.ListType).item_type
         else:
             fields = _member(info, msgspec.inspect.StructType).fields
-            info = next(field.type for field in fields if field.name == step)
-    return [field.name for field in _member(info, msgspec.inspect.StructType).fields]
+            info = next(field.type for field in fields if field.encode_name == step)
+    return [field.encode_name for field in _member(info, msgspec.inspect.StructType).fields]
 
 
 def _member(info: Any, wanted: type) -> Any:

@@ -43,6 +43,7 @@ TABLES = {
     "roofline": Entry("trace.Roofline", "kernels", "roofline"),
     "memory": Entry("trace.Memory", "kernels", "memory"),
     "builds": Entry("trace.Builds", "kernels", "builds"),
+    "trials": Entry("sweep.Trials", "kernels", "trials"),
     "transfer_paths": Entry("trace.TransferPaths"),
     "timeline": Entry("timeline.Timeline", "timeline"),
     "lanes": Entry("lanes.Lanes"),

@@ -1,7 +1,8 @@
 """What changed between two results: the tables of `diff`."""
 
+import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cardprof.analysis.diff import diff, gate
 from cardprof.analysis.notes import subjects
@@ -9,6 +10,7 @@ from cardprof.analysis.notes.subjects import Subject
 from cardprof.analysis.select.keys import CODE_KEYS
 from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
+from cardprof.common.labels import TRIAL
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import filters, options
 from cardprof.queries.request import Comparison, ProfileRequest
@@ -30,6 +32,21 @@ class _Diff(Comparison):
         "or if either run failed or is incomplete. For shares, the limit is in percentage points."
     )
 
+    after_trial: int | None = options.number(
+        "N",
+        int,
+        1,
+        math.inf,
+        "Take this trial of AFTER, in place of that of --trial. BEFORE and AFTER may be one sweep.",
+    )
+
+    @property
+    def selections(self) -> diff.Selections:
+        if self.after_trial is None:
+            return self.selection, self.selection
+        patterns = {**self.selection.patterns, TRIAL: (str(self.after_trial),)}
+        return self.selection, replace(self.selection, patterns=patterns)
+
     @property
     def allowance(self) -> float | None:
         """The value of --noise as a fraction."""
@@ -44,7 +61,9 @@ class Diff(_Diff, ProfileRequest):
 
     def table(self, result: Result) -> Table:
         compared = result, self.after, self.selection
-        table = diff.diff(*compared, self.group_by, self.absolute, self.allowance)
+        table = diff.diff(
+            result, self.after, self.selections, self.group_by, self.absolute, self.allowance
+        )
         if self.fail_above is not None:
             table.failures += gate.of_samples(table, *compared, self.fail_above / 100)
         return table
@@ -68,7 +87,7 @@ class KernelDiff(_Diff):
 
     def table(self, result: Result) -> Table:
         compared = result, self.after, self.selection
-        table = diff.launches(*compared, self.allowance)
+        table = diff.launches(result, self.after, self.selections, self.allowance)
         if self.fail_above is not None:
             table.failures += gate.of_launches(table, *compared, self.fail_above / 100)
         return table

@@ -1,7 +1,6 @@
 """Records the command of `--with-host`, and adds it to the cards' result as one more card."""
 
 import secrets
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,9 +8,6 @@ from pathlib import Path
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.launching.caller import Caller
-from cardprof.common.private import open_private
-from cardprof.daemon.sessions.session import update_totals
-from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.agent_pb2 import DescribeRequest
 from cardprof.proto.daemon_pb2 import Session
@@ -19,14 +15,13 @@ from cardprof.recording import client as clients
 from cardprof.recording import watch
 from cardprof.recording.attending import attend, start
 from cardprof.recording.client import Client
+from cardprof.recording.joining import move_card
 from cardprof.recording.local_agent import LocalAgent
 from cardprof.recording.observer import Observer
 from cardprof.recording.plan import plan_of
 from cardprof.recording.request import Request
 from cardprof.recording.signals import StopSignals
 from cardprof.results.clock import ROUND_TRIP
-from cardprof.results.folder import ResultFolder
-from cardprof.results.result import Result
 
 _NAME = "host"
 _TRIES, _TIMEOUT_S = 5, 10
@@ -43,27 +38,6 @@ def _round_trip(client: Client) -> bytes:
         return daemon_ns - half_ns, before_ns + half_ns, daemon_ns + half_ns
 
     return ROUND_TRIP.pack(*min((once() for _ in range(_TRIES)), key=lambda t: t[2] - t[0]))
-
-
-def _add(host_result: Path, result: Path, round_trips: bytes) -> None:
-    """Moves the one card of `host_result` into `result`, and removes what is left of it."""
-    source, target = ResultFolder.open(host_result), ResultFolder.open(result)
-    with target.changing() as manifest:
-        number, entry = len(manifest.cards), source.manifest.cards[0]
-        entry.name = _NAME
-        while any(card.name == entry.name for card in manifest.cards):
-            entry.name += "+"
-        for part in (ResultFolder.raw, ResultFolder.index, ResultFolder.found):
-            if (old := part(source, 0)) and old.exists() and (new := part(target, number)):
-                new.parent.mkdir(0o700, exist_ok=True)
-                shutil.move(old, new)
-        if round_trips:
-            with open_private(target.clock(number), "wb") as file:
-                file.write(round_trips)
-        manifest.cards.append(entry)
-    shutil.rmtree(host_result)
-    with Result(result, Home.of_user().cache) as opened, opened.folder.changing():
-        update_totals(opened)
 
 
 class HostRecording:
@@ -115,7 +89,7 @@ class HostRecording:
         return status
 
     def add_to(self, result: Path) -> None:
-        _add(self._output, result, self._round_trips)
+        move_card(self._output, result, _NAME, self._round_trips)
 
     def _measure_clock(self, client: Client) -> None:
         if not client.is_embedded:

@@ -59,6 +59,10 @@ def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
         plan.launch.command.extend(map(os.fsencode, request.command))
         plan.launch.variables.extend(map(os.fsencode, request.variables))
         plan.launch.files.extend(sent)
+        plan.launch.runs_trials = request.runs_trials
+    if request.save_launch:
+        kernel, plan.save_launch_number = request.launch_to_save
+        plan.save_launch = os.fsencode(kernel)
     return plan
 
 

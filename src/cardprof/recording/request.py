@@ -27,6 +27,7 @@ class Request:
     gpu_interval_s: float | None = None
     kernels: tuple[str, ...] = ()
     launch_count: int | None = None
+    save_launch: str | None = None
     events: tuple[str, ...] = ()
     counted: tuple[str, ...] = ()
     frequency_hz: int | None = None
@@ -58,6 +59,7 @@ class Request:
     config: Path | None = None
     daemon_address: str | None = None
     credentials: Path | None = None
+    runs_trials: bool = False  # For `sweep`, as in agent.proto.
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -74,6 +76,12 @@ class Request:
         given = {"--pid": self.pid, "--all": self.all_processes or None}
         given_names = {"--container": self.container, "--cgroup": self.cgroup}
         return [flag for flag, value in (*given.items(), *given_names.items()) if value is not None]
+
+    @property
+    def launch_to_save(self) -> tuple[str, int]:
+        """The kernel of --save-launch, and the number of its launch."""
+        name, _, number = (self.save_launch or "").partition(":")
+        return name.strip(), int(number[:11]) if number.isdecimal() else 0 if number else 1
 
     @property
     def has_ssh_card(self) -> bool:
@@ -104,6 +112,9 @@ class Request:
         _check_seconds("--delay", self.delay_s, 0, _LONGEST_S)
         _check_name("--capture-range", self.capture_range)
         _check_name("--container", self.container)
+        if self.save_launch is not None:
+            _check_name("--save-launch", self.launch_to_save[0])
+            _check_whole_number("--save-launch NAME:N", self.launch_to_save[1], 1, 10**9)
         _check_name("--cgroup", self.cgroup)
         if not (self.container or "").isascii():
             raise CardprofError("--container takes a container's name or id")
@@ -140,6 +151,10 @@ class Request:
         if self.no_inject and (self.start_paused or self.capture_range):
             flag = "--start-paused" if self.start_paused else "--capture-range"
             raise CardprofError(f"{flag} needs the shims that --no-inject keeps out")
+        if self.save_launch and (self.no_inject or not self.launches):
+            raise CardprofError(
+                "--save-launch is for a program that cardprof launches, without --no-inject"
+            )
         if self.sent_paths and not (self.cards and self.launches):
             raise CardprofError("--send is for a program that cardprof launches on a --card")
         if self.detach and self.has_ssh_card:

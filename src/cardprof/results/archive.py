@@ -22,7 +22,7 @@ from cardprof.host.search_settings import SearchSettings
 from cardprof.results.folder import Manifest, ResultFolder
 from cardprof.results.layout import INDEX, MANIFEST, RAW, is_part
 from cardprof.results.names import Progress
-from cardprof.results.raw import copy_without_users_part, variables_with_users_part
+from cardprof.results.raw import copy_without_users_part, header_of, variables_with_users_part
 
 MAX_FILES = 200_000
 MAX_BYTES = 256 << 30
@@ -133,7 +133,11 @@ def portable(settings: SearchSettings) -> SearchSettings:
 
 
 def pack(
-    packed: zipfile.ZipFile, manifest: Manifest, files: dict[str, Path], progress: Progress
+    packed: zipfile.ZipFile,
+    manifest: Manifest,
+    files: dict[str, Path],
+    progress: Progress,
+    with_buffers: bool = False,
 ) -> None:
     """Writes a result into an archive, without what belongs to this machine or its user."""
     packed.writestr(MANIFEST, replace(manifest, search=portable(manifest.search)).as_json())
@@ -148,9 +152,12 @@ def pack(
         name = os.fsencode(name).decode(errors="replace")
         if not _is_chunks(name):
             packed.write(path, name, zipfile.ZIP_DEFLATED, 1)
-        elif variables := variables_with_users_part(path):
+            continue
+        header = header_of(path)
+        is_launch_kept = with_buffers or not header.save_launch
+        if (variables := variables_with_users_part(header)) or not is_launch_kept:
             with packed.open(name, "w", force_zip64=True) as member:
-                copy_without_users_part(path, variables, member)
+                copy_without_users_part(path, variables, member, is_launch_kept)
             outdated.append(f"{INDEX}/{path.stem}/")  # It is of other raw data than the archive's.
         else:
             packed.write(path, name, zipfile.ZIP_STORED)

@@ -5,6 +5,8 @@ RAW = "raw"  # What the cards sent. It never changes.
 INDEX = "index"  # What was decoded from that. It can be built again at any time.
 FOUND = "found"  # What searches found, which may not be found again.
 ATTACHED = "attached"  # Binaries and sources that came with an archive.
+SWEEP = "sweep"  # The verdicts and times of a sweep's trials.
+SWEEP_REPORTS = f"{SWEEP}/reports.jsonl"
 FILES = "files"  # In an index: the files that were unpacked from the raw data.
 
 
@@ -13,4 +15,4 @@ def is_part(name: str) -> bool:
     top, *rest = name.split("/")
     if "\0" in name or {"", ".", ".."} & set(rest):
         return False
-    return top in (RAW, INDEX, FOUND, ATTACHED) if rest else top == MANIFEST
+    return top in (RAW, INDEX, FOUND, ATTACHED, SWEEP) if rest else top == MANIFEST

@@ -14,7 +14,9 @@ from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.common.private import FILE_MODE
 from cardprof.common.runtimes.added import added_by_cardprof, without_echo
-from cardprof.proto.raw_pb2 import Chunk, Record, Records
+from cardprof.proto.raw_pb2 import Chunk, Header, Record, Records
+
+_FRAME_HEADER_BYTES = 12
 
 
 class RawWriter:
@@ -73,41 +75,58 @@ def records_with(path: Path, word: bytes) -> Iterator[Record]:
                 yield from Records.FromString(payload).records
 
 
-def variables_with_users_part(path: Path) -> list[bytes]:
-    """Returns each NAME=VALUE of the header that holds more than what cardprof added.
-
-    Older agents stored the whole of JAVA_TOOL_OPTIONS and the like, with any password in them.
-    """
+def header_of(path: Path) -> Header:
+    """Returns the header, or an empty one if the data has none."""
     with suppress(DamagedFile, DecodeError), path.open("rb") as file:
         for chunk, _ in chunks.read_frames(file):
             if chunk.source != Chunk.RECORDS:
                 break  # The header comes before any samples.
             records = Records.FromString(chunks.unpack(chunk)).records
             for header in (r.header for r in records if r.HasField("header")):
-                return [whole for whole in header.variables if added_by_cardprof(whole) != whole]
-    return []
+                return header
+    return Header()
 
 
-def copy_without_users_part(path: Path, variables: list[bytes], target: IO[bytes]) -> None:
-    """Copies raw data, leaving the user's part of these variables out of its header and output."""
+def variables_with_users_part(header: Header) -> list[bytes]:
+    """Returns each NAME=VALUE of the header that holds more than what cardprof added.
+
+    Older agents stored the whole of JAVA_TOOL_OPTIONS and the like, with any password in them.
+    """
+    return [whole for whole in header.variables if added_by_cardprof(whole) != whole]
+
+
+def copy_without_users_part(
+    path: Path, variables: list[bytes], target: IO[bytes], with_buffers: bool
+) -> None:
+    """Copies raw data, leaving the user's part of these variables out of its header and output.
+
+    A saved launch is left out too, unless `with_buffers`.
+    """
     copied_bytes = 0
     with path.open("rb") as file:
         with suppress(DamagedFile, DecodeError):
             for chunk, frame in chunks.read_frames(file):
-                is_records = chunk.source == Chunk.RECORDS
-                target.write(_frame_without_users_part(chunk, variables) if is_records else frame)
+                if chunk.source == Chunk.RECORDS:
+                    target.write(_frame_without_users_part(chunk, variables, with_buffers))
+                else:
+                    target.write(frame)
                 copied_bytes += len(frame)
-        file.seek(copied_bytes)  # Damaged data stays as it is, so that readers still report it.
-        shutil.copyfileobj(file, target)
+        file.seek(copied_bytes)
+        if with_buffers:  # Damaged data stays as it is, so that readers still report it.
+            shutil.copyfileobj(file, target)
+        else:  # It may hide a saved launch, so just enough of it stays to be reported.
+            target.write(file.read(_FRAME_HEADER_BYTES))
 
 
-def _frame_without_users_part(chunk: Chunk, variables: list[bytes]) -> bytes:
+def _frame_without_users_part(chunk: Chunk, variables: list[bytes], with_buffers: bool) -> bytes:
     records = Records.FromString(chunks.unpack(chunk))
     for record in records.records:
         if record.HasField("header"):
             record.header.variables[:] = list(map(added_by_cardprof, record.header.variables))
         elif record.HasField("output"):
             record.output.data = reduce(without_echo, variables, record.output.data)
+        elif record.HasField("saved_launch") and not with_buffers:
+            record.saved_launch = b""
     packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())
     chunk.size, chunk.zstd_payload = packed.size, packed.zstd_payload
     return chunks.frame(chunk)

@@ -19,7 +19,7 @@ from cardprof.results.found.folder import FoundFolder
 from cardprof.results.found.kept import LINES, Offsets
 from cardprof.results.index import seal
 from cardprof.results.index.index import Index, StaleIndex
-from cardprof.results.layout import FILES, FOUND, INDEX, RAW
+from cardprof.results.layout import FILES, FOUND, INDEX, RAW, SWEEP_REPORTS
 from cardprof.results.names import Lines, Names, Progress
 from cardprof.symbols.model import Module, SourceFrame
 
@@ -192,6 +192,8 @@ class Result:
         Hold the folder's lock until they are read. The attachments are not among them.
         """
         files: dict[str, Path] = {}
+        if (reports := self.folder.path / SWEEP_REPORTS).exists():
+            files[SWEEP_REPORTS] = reports
         for number, card in enumerate(self.cards):
             raw = (self.folder.raw(number), self.folder.clock(number))
             files |= {f"{RAW}/{path.name}": path for path in raw if path.exists()}

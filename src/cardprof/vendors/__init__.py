@@ -1,4 +1,5 @@
 """What the host knows of each vendor's GPUs, with a folder for each.
 
-`common/vendors.py` lists them, and says what a folder holds. Nothing else imports them.
+`common/vendors.py` lists them, and says what a folder holds. Only that file and the workbench's
+compilers import them.
 """

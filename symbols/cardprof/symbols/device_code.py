@@ -21,17 +21,22 @@ class CodeFinder(Protocol):
         """Returns the function's machine code, or a `Code` that says why there is none."""
 
 
-class VendorCode(Protocol):
-    """A vendor's module `code`."""
+class VendorFiles(Protocol):
+    """A vendor's module `code`, as far as it reads binaries."""
 
     NO_LINES: str  # Why its code has no lines, a semicolon, and how to get them.
-    Finder: Callable[[Places], CodeFinder]
 
     def of_file(self, file: ElfFile) -> "list[Code] | None":
         """Returns the file's functions, or None if it is not for this vendor's GPUs."""
 
     def has_architecture(self, architecture: str) -> bool:
         """Returns whether this `Code.architecture` is one of the vendor's."""
+
+
+class VendorCode(VendorFiles, Protocol):
+    """The module `code` of a vendor whose GPUs can be sampled."""
+
+    Finder: Callable[[Places], CodeFinder]
 
 
 class DeviceCode:
@@ -57,17 +62,19 @@ class DeviceCode:
 
 def of_file(file: ElfFile) -> "list[Code] | None":
     """Returns the functions of a GPU's binary, or None if the file is no such thing."""
-    answers = (_module(vendor).of_file(file) for vendor in vendors.every())
+    answers = (module.of_file(file) for module in _readers())
     return next((functions for functions in answers if functions is not None), None)
 
 
 def why_no_lines(load: CodeLoad | None, architecture: str) -> str:
     """Returns why a GPU's code has no lines, and how to get them. It is empty for other code."""
-    for vendor in vendors.every():
-        module = _module(vendor)
-        if (load and load.vendor == vendor.name) or module.has_architecture(architecture):
-            return module.NO_LINES
-    return ""
+    if load and load.vendor and (vendor := vendors.named(load.vendor)):
+        return _module(vendor).NO_LINES
+    return next((m.NO_LINES for m in _readers() if m.has_architecture(architecture)), "")
+
+
+def _readers() -> list[VendorFiles]:
+    return cast(list[VendorFiles], vendors.code_modules())
 
 
 def _module(vendor: vendors.Vendor) -> VendorCode:

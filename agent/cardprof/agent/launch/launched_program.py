@@ -1,17 +1,20 @@
 """The program that a session launches, from its start to its exit status."""
 
 import logging
+import os
 from contextlib import ExitStack
 
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.output import OutputRelay
 from cardprof.agent.processes.tracker import Tracker
 from cardprof.agent.sources.source import SessionContext
+from cardprof.common import helper_process
 from cardprof.common.errors import CardprofError
 from cardprof.common.launching.ending import DEFAULT_GRACE_S, Ending
 from cardprof.common.launching.family import Family
 from cardprof.common.launching.group_signals import GroupSignals
 from cardprof.common.text import text
+from cardprof.common.trials import RUNNER
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import End
 
@@ -29,6 +32,13 @@ def program_environment(plan: Plan, surroundings: Surroundings) -> dict[bytes, b
     return environment
 
 
+def command_of(plan: Plan) -> list[bytes]:
+    """Returns what to execute."""
+    if plan.launch.runs_trials:
+        return [*map(os.fsencode, helper_process.command_of(RUNNER)), *plan.launch.command[-1:]]
+    return list(plan.launch.command)
+
+
 class LaunchedProgram:
     """Starts a process that waits, and becomes the program only at `release`.
 
@@ -41,7 +51,7 @@ class LaunchedProgram:
         self._has_caller = surroundings.inherited is not None
         log.debug("launching %s", " ".join(map(text, plan.launch.command)))
         group_signals = GroupSignals() if self._has_caller else None
-        program = self._program = surroundings.launch(list(plan.launch.command))
+        program = self._program = surroundings.launch(command_of(plan))
         self.pid = program.process.pid
         self.ending = Ending(
             Family(self.pid, tracker.pids),

@@ -34,6 +34,10 @@ _NOT_PREPARED = (
 
 
 class PythonFrames(Source, ProcessListener):
+    @classmethod
+    def is_wanted(cls, context: SessionContext) -> bool:
+        return not context.plan.launch.runs_trials  # That Python is cardprof's own.
+
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
         self._exchange: Exchange | None = None  # It is made for the first log.

@@ -1,4 +1,4 @@
-"""Labels each process with its rank, which it reads from the process's variables."""
+"""Labels each process with its rank or its trial, which it reads from the process's variables."""
 
 import os
 from typing import NamedTuple
@@ -6,11 +6,13 @@ from typing import NamedTuple
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.sources.source import SessionContext, Source
-from cardprof.common.labels import RANK
+from cardprof.common.labels import RANK, TRIAL
 from cardprof.common.ranks import LAUNCHERS, Place, place_in
 from cardprof.common.side_band import Mapped
+from cardprof.common.trials import TRIAL_VARIABLE
 
 _WANTED = {name.encode() for each in LAUNCHERS for name in (each.rank, each.size, each.proof)}
+_WANTED.add(TRIAL_VARIABLE.encode())
 _RETRY_S = 0.02
 _TRIES = 8  # Some programs really have no variables.
 
@@ -30,7 +32,7 @@ class _Unread(NamedTuple):
 
 
 class Ranks(Source, ProcessListener):
-    """Reads a program's variables once. Only the rank is recorded."""
+    """Reads a program's variables once. Only the rank or the trial is recorded."""
 
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
@@ -73,7 +75,12 @@ class Ranks(Source, ProcessListener):
             return
         pairs = (entry.partition(b"=") for entry in content.split(b"\0"))
         wanted = {os.fsdecode(n): os.fsdecode(value) for n, _, value in pairs if n in _WANTED}
-        if place := place_in(wanted):
+        if (
+            self.context.plan.launch.runs_trials
+        ):  # A sweep is no rank of the job that it may run in.
+            if trial := wanted.get(TRIAL_VARIABLE):
+                self.context.journal.label(TRIAL, trial, process.pid, unread.time_ns)
+        elif place := place_in(wanted):
             self._label(_Origin(place, process.pid, unread.time_ns))
 
     def _label(self, new: _Origin) -> None:

@@ -11,6 +11,7 @@ from cardprof.agent.sources.python_frames import PythonFrames
 from cardprof.agent.sources.python_perf import PythonPerf
 from cardprof.agent.sources.ranks import Ranks
 from cardprof.agent.sources.samples import Samples
+from cardprof.agent.sources.saved_launch import SavedLaunch
 from cardprof.agent.sources.source import Source
 from cardprof.agent.sources.trace_logs import TraceLogs
 from cardprof.agent.sources.waits import Waits
@@ -29,4 +30,5 @@ SOURCES: tuple[type[Source], ...] = (
     GpuSharing,
     Ranks,
     Containers,
+    SavedLaunch,
 )

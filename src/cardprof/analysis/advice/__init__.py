@@ -15,7 +15,9 @@ from cardprof.analysis.advice import rules
 from cardprof.analysis.advice.finding import Finding, NotChecked, TooLarge
 from cardprof.analysis.advice.profile import Profile, profiles
 from cardprof.analysis.select.selection import Selection, select
+from cardprof.analysis.select.thread_keys import used_labels
 from cardprof.analysis.table import Column, Table, Unit, percent
+from cardprof.common.labels import TRIAL
 from cardprof.results.result import Result
 
 if TYPE_CHECKING:
@@ -62,6 +64,8 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
     table = Table(_COLUMNS, [finding.as_row() for finding in found])
     if not is_quick:
         table.notes += selected.notes
+        if TRIAL in used_labels(result) and TRIAL not in selection.patterns:
+            table.notes.append("These findings are about all trials together. --trial N takes one.")
         if not (found or crashed):
             table.notes.append(_ALL_CLEAR if result.has_data else _NO_DATA)
     table.notes += [f"Did not check {', '.join(names)}{why}." for why, names in unchecked.items()]
@@ -114,5 +118,7 @@ def _failures(crashed: list[str]) -> list[str]:
 
 
 def _findings(name: str, profile: Profile) -> Iterator[Finding]:
-    card = profile.card.entry.name
-    return (replace(finding, rule=name, card=card) for finding in rules.load(name).find(profile))
+    card, rule = profile.card.entry.name, rules.load(name)
+    if TRIAL in profile.card.index.summary.labels and getattr(rule, "JUDGES_HOST", False):
+        return iter(())
+    return (replace(finding, rule=name, card=card) for finding in rule.find(profile))

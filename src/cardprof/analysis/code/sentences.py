@@ -49,7 +49,7 @@ def hottest_loop(listing: Listing) -> str:
     loops = tables.loops(listing).rows
     best = loops[0]
     at = f" at {best['place']}" if best["place"] else ""
-    vectors = "" if listing.architecture.startswith("sm_") else f", {best['vectors']}"
+    vectors = f", {best['vectors']}" if best["vectors"] else ""
     whole = "this time" if listing.counts.has_callees else "these samples"
     sentence = (
         f"Hottest loop: loop {best['loop']}{at}, with {percent(best['share'])} of {whole} "

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from cardprof.analysis.code.listing import Listing
 from cardprof.analysis.table import Column, Row, Table, Unit
+from cardprof.symbols.disassembly import can_decode
 from cardprof.symbols.disassembly.instruction import SCALABLE
 from cardprof.symbols.model import SourceFrame
 
@@ -219,7 +220,7 @@ def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
                     "blocks": loop.blocks,
                     **_part(listing, rows),
                     "total_share": listing.share(listing.rows_of(number)),
-                    "vectors": width(listing.vector_bits(rows)),
+                    "vectors": width(listing.vector_bits(rows)) if _has_vectors(listing) else None,
                 }
             )
     table_rows.sort(key=lambda row: -row["share"])
@@ -229,10 +230,14 @@ def loops(listing: Listing, only: Collection[int] | None = None) -> Table:
     return Table([*columns, *more, _PLACE], table_rows)
 
 
+def _has_vectors(listing: Listing) -> bool:
+    """Returns whether the width of its instructions means anything, as it does not on a GPU."""
+    return listing.is_decoded and can_decode(listing.architecture)
+
+
 def header(listing: Listing) -> Row:
     """Returns the facts about a whole listing, as one row."""
     origin, has_code = listing.origin, bool(listing.size)
-    has_vectors = listing.is_decoded and not listing.architecture.startswith("sm_")
     return {
         **_identity(listing),
         "symbol": listing.symbol or None,
@@ -243,7 +248,7 @@ def header(listing: Listing) -> Row:
         "options": origin.options,
         "variant": origin.variant or None,
         "size": listing.size or sum(len(line) + 1 for line in listing.intermediate) or None,
-        "vectors": width(listing.vector_bits()) if has_code and has_vectors else None,
+        "vectors": width(listing.vector_bits()) if has_code and _has_vectors(listing) else None,
         "lanes": origin.lanes,
         "ran": origin.ran,
         "no_code": listing.no_code or None,

@@ -37,6 +37,9 @@ class _Sum:
     variance: float = 0  # Of the period, if that is measured.
 
 
+Selections = tuple[Selection, Selection]  # Of the earlier result, and of the later.
+
+
 class _Side:
     """The selected samples of one of the two results."""
 
@@ -83,9 +86,9 @@ class _Side:
         return diff_noise.variance_of_share(row.share, row.variance, *whole)
 
 
-def _like_events(before: Result, after: Result, selection: Selection) -> list[Selection]:
+def _like_events(before: Result, after: Result, selections: Selections) -> list[Selection]:
     """Returns the selection for each result, or raises if their events cannot be compared."""
-    known = event_names(before), event_names(after)
+    known, selection = (event_names(before), event_names(after)), selections[0]
     if selection.event:
         chosen = [
             select(result, Selection(event=selection.event)).event for result in (before, after)
@@ -101,13 +104,13 @@ def _like_events(before: Result, after: Result, selection: Selection) -> list[Se
             + ("cover different parts of the system" if is_scope else "measure different things")
             + "; choose an --event that both have, or record both with the same -e and privileges"
         )
-    return [replace(selection, event=name or None) for name in chosen]
+    return [replace(each, event=n or None) for each, n in zip(selections, chosen, strict=True)]
 
 
 def diff(
     before: Result,
     after: Result,
-    selection: Selection,
+    selections: Selections,
     group_by: Sequence[str] = ("function",),
     absolute: bool = False,
     noise: float | None = None,
@@ -116,8 +119,11 @@ def diff(
 
     `noise` replaces the usual allowance for the differences between runs.
     """
-    old, new = map(_Side, (before, after), _like_events(before, after, selection))
-    matcher, columns = diff_names.Matcher(before, after, group_by), diff_names.columns_of(group_by)
+    old, new = map(_Side, (before, after), _like_events(before, after, selections))
+    matcher, columns = (
+        diff_names.Matcher(before, after, selections, group_by),
+        diff_names.columns_of(group_by),
+    )
     had, has = (
         old.sums(group_by, matcher, is_after=False),
         new.sums(group_by, matcher, is_after=True),
@@ -175,16 +181,16 @@ def diff(
 
 
 def launches(
-    before: Result, after: Result, selection: Selection, noise: float | None = None
+    before: Result, after: Result, selections: Selections, noise: float | None = None
 ) -> Table:
     """Compares each kernel's mean time from start to end."""
-    tables = [kernels.kernels(result, selection) for result in (before, after)]
+    tables = list(map(kernels.kernels, (before, after), selections))
     for result, table in zip((before, after), tables, strict=True):
         if not table.rows:
             raise CardprofError(
                 f"{quoted_path(result)} has no launches to compare. " + " ".join(table.notes)
             )
-    pairs = diff_variants.Pairs(before, after)
+    pairs = diff_variants.Pairs(before, after, selections)
     had, has = (
         {(r["name"], pairs.label(is_after, r["name"], r["variant"])): r for r in table.rows}
         for is_after, table in zip((False, True), tables, strict=True)
@@ -195,7 +201,7 @@ def launches(
     rows = []
     for kernel in had | has:
         a, b = had.get(kernel, absent), has.get(kernel, absent)
-        row: Row = {"kernel": kernel[0], "variant": kernel[1]}
+        row: Row = {"kernel": kernel[0], "variant": kernel[1] or None}
         for key in ("count", "total_ns", "mean_ns"):
             row |= {f"before_{key}": a[key], f"after_{key}": b[key]}
         counts, spread = (a["count"], b["count"]), (a["deviation_ns"], b["deviation_ns"])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cardprof.analysis.diff.diff_variants import Pairs
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
+from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.user_frames import is_users_script
 from cardprof.analysis.table import Column, Row
 from cardprof.common.text import text
@@ -81,7 +82,13 @@ def _renamed_modules(before: _Contents, after: _Contents) -> dict[str, str]:
 class Matcher:
     """Gives the rows of either result their names in the later one."""
 
-    def __init__(self, before: Result, after: Result, group_by: Sequence[str]) -> None:
+    def __init__(
+        self,
+        before: Result,
+        after: Result,
+        selections: Sequence[Selection],
+        group_by: Sequence[str],
+    ) -> None:
         self._keys = [column.key for column in columns_of(group_by)]
         old, new = _Contents(before), _Contents(after)
         modules = _renamed_modules(old, new)
@@ -92,7 +99,7 @@ class Matcher:
         self._same_builds = {
             name for name, builds in old.builds.items() if builds == new.builds[name] - {""}
         } - {DYNAMIC}
-        self._variants = Pairs(before, after)
+        self._variants = Pairs(before, after, selections)
         self.notes = [f"{a} is compared with {b}." for a, b in sorted(modules.items())]
 
     def values(self, row: Row, is_after: bool) -> Values:

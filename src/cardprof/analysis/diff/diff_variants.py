@@ -1,8 +1,10 @@
 """Which variants of a kernel in two results are compared with each other."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from cardprof.analysis.select.kernel_variants import of_result
+from cardprof.analysis.select.selection import Selection
+from cardprof.common.labels import TRIAL
 from cardprof.results.result import Result
 from cardprof.results.variants import Variant
 
@@ -13,8 +15,10 @@ class Pairs:
     A kernel with one variant in each result is compared with its old self, however it was edited.
     """
 
-    def __init__(self, before: Result, after: Result) -> None:
+    def __init__(self, before: Result, after: Result, selections: Sequence[Selection]) -> None:
         had, has = of_result(before), of_result(after)
+        # A trial has one variant, though its sweep has many.
+        self._of_trials = all(_is_one_trial(selection) for selection in selections)
         # By result, name and the label that a table of that result shows, which may be empty.
         self._labels: dict[tuple[bool, str, str], str] = {}
         for name in had.keys() | has.keys():
@@ -30,7 +34,14 @@ class Pairs:
 
     def label(self, is_after: bool, name: str, shown: str | None) -> str | None:
         """Returns the shared label for what a table of one result shows as a kernel's variant."""
+        if self._of_trials:
+            return ""
         return self._labels.get((is_after, name, shown or ""), shown)
+
+
+def _is_one_trial(selection: Selection) -> bool:
+    patterns = selection.patterns.get(TRIAL, ())
+    return len(patterns) == 1 and patterns[0].isdecimal()
 
 
 def _partners(old: list[Variant], new: list[Variant]) -> dict[Variant, Variant]:

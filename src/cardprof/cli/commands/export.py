@@ -44,14 +44,27 @@ _WITH_FULL_NAMES = (_ARCHIVE, _HTML, "parquet")
     help="Give C++ functions and kernels the short names of the text tables. This is for folded, "
     "perfetto, pprof and speedscope.",
 )
+@click.option(
+    "--with-buffers",
+    is_flag=True,
+    help="Put the launch that `record --save-launch` kept into an archive, with its data.",
+)
 @options.quiet
 def command(
-    path: Path, form: str, target: Path, short_names: bool, quiet: bool, **filters: Any
+    path: Path,
+    form: str,
+    target: Path,
+    short_names: bool,
+    with_buffers: bool,
+    quiet: bool,
+    **filters: Any,
 ) -> None:
     """Write a result for another tool, or for another machine."""
     selection = replace(selection_of(filters), short_names=short_names)
     if short_names and form in _WITH_FULL_NAMES:
         raise click.UsageError(f"{form} always has full names; leave out --short-names")
+    if with_buffers and form != _ARCHIVE:
+        raise click.UsageError("--with-buffers is for --format archive")
     if form == _ARCHIVE and (selection.is_partial or selection.event):
         raise click.UsageError("an archive holds the whole result, so it takes no filters")
     if target.resolve().is_relative_to(path.resolve()):
@@ -68,6 +81,10 @@ def command(
 
             failures = report.write(result, selection, target)
             notes = ["The report has source lines of the hottest functions."]
+        elif with_buffers:
+            from cardprof.formats.exports import archive
+
+            notes = archive.write(result, selection, target, with_buffers)
         else:
             notes = exports.writer(form)(result, selection, target)
         notes = list(dict.fromkeys(recording_notes(result) + notes))

@@ -71,6 +71,12 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     "The default is 1.",
 )
 @click.option(
+    "--save-launch",
+    metavar="NAME[:N]",
+    help="Keep the first launch of this OpenCL kernel, or its Nth, for `sweep RESULT NAME`. The "
+    "result then holds the contents of its buffers.",
+)
+@click.option(
     "-e",
     "--event",
     "events",

@@ -20,7 +20,8 @@ _POCL_MAGIC = b"poclbin\0"
 _POCL_FILE = re.compile(rb"(?<=\0\0)/[!-~]{1,1000}?\.(?:so|bc|spv)")
 _PTX = re.compile(rb"^[ \t]*\.version[ \t]+\d+\.\d+\b.{0,1000}?\.target\b", re.M | re.S)
 _PTX_HEAD_BYTES = 1 << 16
-_INNER_SECTIONS = (b".ocl.obj", b".ocl.ir", b".spv", b".llvmir")  # Intel's three, and AMD's.
+_INNER_SECTIONS = (b".ocl.obj", b".ocl.ir", b".spv", b"SPIRV Object", b".llvmir")
+_OLD_GPU_CODE = b"Intel(R) OpenCL Device Binary"  # This section is not marked as code.
 
 
 class Form(enum.Enum):
@@ -54,7 +55,7 @@ def pieces_of(content: bytes) -> list[Piece]:
         inner = list(_pocl_files(content))
     elif content.startswith(ELF_MAGIC):
         file = ElfFile(Path(), content)
-        inner = [("", content)] if file.has_code else []
+        inner = [("", content)] if file.has_code or file.section(_OLD_GPU_CODE) else []
         inner += [("", file.data(file.section(name))) for name in _INNER_SECTIONS]
     elif _form(content):
         inner = [("", content)]

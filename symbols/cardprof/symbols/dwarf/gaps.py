@@ -38,9 +38,7 @@ class _LineTable(NamedTuple):
 
     def sequences_at(self, address: int) -> list[list[_Row]]:
         """Returns those that hold an address. There are several if the linker folded its code."""
-        return [
-            rows for rows in self.sequences if 0 < rows[0].address <= address < rows[-1].address
-        ]
+        return [rows for rows in self.sequences if rows[0].address <= address < rows[-1].address]
 
     def chain(self, sequence: list[_Row], address: int, scopes: list[Entry]) -> Chain:
         """Returns the frames at an address, given its function and the calls inlined there."""
@@ -182,7 +180,9 @@ class DwarfGaps:
                 sequences[-1].append(_Row(state.address, state.file, state.line))
                 if state.end_sequence:
                     sequences.append([])
-            self._line_tables[unit] = _LineTable(_files(unit, program), sequences[:-1])
+            lowest = self._sections.lowest_address
+            kept = [rows for rows in sequences[:-1] if rows[0].address >= lowest]
+            self._line_tables[unit] = _LineTable(_files(unit, program), kept)
         return self._line_tables[unit]
 
 

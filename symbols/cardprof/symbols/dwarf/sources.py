@@ -17,7 +17,7 @@ NEWER = "newer-source"
 PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
 
 # What Intel's runtime and PoCL call that text, and what tables do.
-_PROGRAM_NAMES = re.compile(r"\d+|tempfile[-_].*\.cl|<stdin>|<program.*>")
+_PROGRAM_NAMES = re.compile(r"\d+|tempfile[-_].*\.cl|CompileSource|<stdin>|<program.*>")
 _LINE_DIRECTIVE = re.compile(r'\s*#\s*(?:line\s+)?(\d{1,9})(?:\s+"([^"]*)")?[\s\d]*')
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 

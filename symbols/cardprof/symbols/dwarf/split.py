@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from cardprof.symbols.dwarf.units import Sections, Unit
-from cardprof.symbols.elf.elf_file import ElfFile
+from cardprof.symbols.elf.elf_file import EM_OLD_INTELGT, ElfFile
 
 _NAMES = ("info", "abbrev", "str", "line_str", "str_offsets", "addr", "ranges", "rnglists")
 # The columns of a package's index. Only DWARF 5 has the last, and its number meant macros before.
@@ -26,7 +27,9 @@ def sections_of(file: ElfFile, suffix: str = "") -> Sections:
         for key in _NAMES:
             if name == f".debug_{key}{suffix}".encode():
                 contents[key] += file.data(section)
-    return Sections("little" if file.headers.order == "<" else "big", **contents, shared=None)
+    order: Literal["little", "big"] = "little" if file.headers.order == "<" else "big"
+    lowest_address = 0 if file.headers.machine == EM_OLD_INTELGT else 1
+    return Sections(order, **contents, shared=None, lowest_address=lowest_address)
 
 
 def file_name(skeleton: Unit) -> bytes:

@@ -46,6 +46,7 @@ class Sections:
     ranges: bytes = b""
     rnglists: bytes = b""
     shared: "Sections | None" = None  # Of the file into which dwz moved entries and strings.
+    lowest_address: int = 1  # Linkers put the code that they drop at 0.
 
     @cached_property
     def units(self) -> "list[Unit]":
@@ -155,7 +156,7 @@ class Entry:
         elif "high_pc" in self.values:
             start, (form, size) = self.address("low_pc"), self.values["high_pc"]
             spans = [range(start, self.address("high_pc") if "addr" in form else start + size)]
-        return [span for span in spans if span.start > 0]
+        return [span for span in spans if span.start >= self.unit.sections.lowest_address]
 
     def holds(self, address: int) -> bool:
         return any(address in span for span in self.spans)

@@ -13,6 +13,7 @@ from cardprof.symbols.elf.elf_file import ElfFile
 _FIRST_ADDRESS = 0x10000  # Readers take code at 0 for code that the linker discarded.
 # By machine: the relocations that store an absolute value, and how many bytes of it.
 _ABSOLUTE = {elf_file.EM_X86_64: {1: 8, 10: 4, 11: 4}, elf_file.EM_AARCH64: {257: 8, 258: 4}}
+_ABSOLUTE[elf_file.EM_INTELGT] = {1: 8, 2: 4}
 _ET_EXEC = 2
 
 
@@ -21,7 +22,7 @@ def linked(file: ElfFile) -> tuple[ElfFile, list[int]]:
     if not file.is_relocatable:
         return file, [section.address for section in file.sections]
     if file.headers.machine not in _ABSOLUTE or not file.headers.wide or file.headers.order != "<":
-        raise DamagedFile("lines of objects can be read only for x86-64 and arm64")
+        raise DamagedFile("lines of objects can be read only for x86-64, arm64 and Intel's GPUs")
     sections, at = list(file.sections), _FIRST_ADDRESS
     for n, section in enumerate(sections):
         if section.flags & elf_file.SHF_ALLOC:
@@ -50,8 +51,12 @@ def linked(file: ElfFile) -> tuple[ElfFile, list[int]]:
 def _relocated(file: ElfFile, table: Section, placed: list[Section]) -> bytearray:
     """Returns the section that a table of relocations applies to, with its addresses filled in."""
     data = bytearray(file.data(file.sections[table.info]))
-    symbols = file.symbols(elf_file.SHT_SYMTAB)[0]
+    symbols, strings = file.symbols(elf_file.SHT_SYMTAB)
     section_of, values = symbols["section"].tolist(), symbols["value"].tolist()
+    if file.headers.machine == elf_file.EM_INTELGT:  # There a symbol means the section of its name.
+        named = {name: n for n, name in enumerate(file.section_names) if name.startswith(b".text")}
+        names = (elf_file.string_at(strings, at) for at in symbols["name"].tolist())
+        section_of = list(map(named.get, names, section_of))
     sizes = _ABSOLUTE[file.headers.machine]
     fields = [("at", "u8"), ("kind", "u4"), ("symbol", "u4"), ("addend", "i8")]
     for at, kind, symbol, addend in file.view(file.data(table), fields).tolist():

@@ -16,6 +16,8 @@ from cardprof.common import vendors
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.symbols.model import Function
 
+JUDGES_HOST = True
+
 _BUILDING_SHARE = 0.5  # Of the elapsed time.
 _LEAST_NS = 750_000_000  # On a CPU. Any program takes a part of this to start its compiler.
 _LONGEST_STEP_NS = 30_000_000  # A sample stands for the time since its thread's last, up to this.

@@ -14,6 +14,8 @@ from cardprof.analysis.table import percent
 from cardprof.analysis.trace import devices
 from cardprof.results.trace.tables import Build
 
+JUDGES_HOST = True
+
 _FEWEST_BUILDS = 4  # Fewer may be one for each device, precision or context.
 
 

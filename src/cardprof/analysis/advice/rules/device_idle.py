@@ -23,6 +23,8 @@ from cardprof.results.trace.records import Purpose
 from cardprof.results.waits import intervals
 from cardprof.results.waits.intervals import Intervals
 
+JUDGES_HOST = True
+
 _IDLE_SHARE = 0.3  # Of the device's time. Waiting for each launch in turn costs less than this.
 _SHORT_GAP_NS = 300_000  # A framework's operator, or a wait and the next call, take less.
 _FEWEST_GAPS = 3  # So many must end at one place in the program, or they are pauses between phases.

@@ -11,6 +11,8 @@ from cardprof.analysis.table import percent
 from cardprof.common.text import counted
 from cardprof.results.trace.records import Purpose
 
+JUDGES_HOST = True
+
 _LEAST_BYTES = 256 * 1024  # A smaller copy's time is mostly a fixed cost, which pinning leaves.
 _FEWEST_COPIES = 8  # From one line. Pinning memory costs more than copying it once.
 _MOST_IDLE_SHARE = 0.5  # The device's idle time between the copies, as a share of their time.

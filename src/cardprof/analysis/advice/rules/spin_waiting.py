@@ -14,6 +14,8 @@ from cardprof.results.spinning import OPENMP_LIBRARIES
 from cardprof.results.trace.arrays import Array
 from cardprof.symbols.model import Function
 
+JUDGES_HOST = True
+
 _SPINNING_SHARE = 0.2  # Of all samples. A well-balanced program spins for a few percent.
 _NOTABLE_SHARE = 0.1  # Of the spinning, for a line to be named.
 _OVERSUBSCRIBED_SHARE = 0.5  # Of the spinning.

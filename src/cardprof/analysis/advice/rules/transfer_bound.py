@@ -13,6 +13,8 @@ from cardprof.results.trace.arrays import groups
 from cardprof.results.trace.records import Purpose
 
 # Fills and copies within a device are its own work.
+JUDGES_HOST = True
+
 _COPIES = (Purpose.HOST_TO_DEVICE, Purpose.DEVICE_TO_HOST, Purpose.SHARED_MEMORY)
 _TRANSFERS = (*_COPIES, Purpose.MAP, Purpose.UNMAP, Purpose.MIGRATE)
 _SMALL_BYTES = 64 * 1024  # At 10 GB/s, less than this moves faster than a command starts.

@@ -21,6 +21,8 @@ from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.records import Purpose
 from cardprof.results.waits.intervals import Intervals
 
+JUDGES_HOST = True
+
 _FEWEST_STEPS = 8
 _SHORTEST_WAIT_NS = 100_000  # Waits for shorter kernels are `device-idle`'s business.
 

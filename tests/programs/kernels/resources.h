@@ -1,0 +1,3 @@
+static inline float scaled(float x) {
+    return x * x * FACTOR;
+}

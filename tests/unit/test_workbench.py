@@ -1,0 +1,180 @@
+"""The readers of `sweep`, its comparison of outputs, and its ranking."""
+
+import random
+import statistics
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cardprof.agent.trials import comparison, spirv
+from cardprof.analysis.trials import trials
+from cardprof.common import saved_launch
+from cardprof.common.errors import CardprofError, UsageError
+from cardprof.common.trials import medians, reports
+from cardprof.common.trials.value_types import ValueType
+from cardprof.proto.trials_pb2 import Outcome, Report, Source, Sweep, Trial
+from cardprof.results.sweep import SweepState
+from cardprof.vendors.amd import code as amd
+from cardprof.vendors.intel import code as intel
+from cardprof.workbench import formulas, settings
+from cardprof.workbench.inputs import Inputs
+from cardprof.workbench.space import Space
+
+NAMES = {"N": 100, "x": 3, "block_size_x": 16, "Nx2": 7}
+PIECES = st.sampled_from([*NAMES, *"0123456789x+-*/%()<>=!.:,[] ", "float", "e", "&&", "random"])
+TYPED = st.lists(PIECES, max_size=12).map("".join)
+SUMS = st.recursive(
+    st.integers(1, 99).map(str) | st.sampled_from(list(NAMES)),
+    lambda inner: st.tuples(inner, st.sampled_from("+*/%"), inner).map(lambda t: f"({''.join(t)})"),
+    max_leaves=8,
+)
+
+
+def sizes(text):
+    return [each.value(NAMES.get) for each in formulas.dimensions(text, NAMES)]
+
+
+@pytest.mark.parametrize(
+    "text, values",
+    [
+        ("8x8", [8, 8]),
+        (" 8 X 08 ", [8, 8]),
+        ("NxN/3", [100, 33]),
+        ("block_size_xxx", [16, 3]),
+        ("Nx2", [7]),
+        ("(N+15)/16*16x1x2", [112, 1, 2]),
+        ("1<<10", [1024]),
+        ("1e3", [1000]),
+        ("0x10", [0, 10]),
+        ("-7/2 x -7%2", [-3, -1]),
+    ],
+)
+def test_sizes_are_read_as_typed(text, values):
+    assert sizes(text) == values
+
+
+@given(SUMS)
+def test_formulas_agree_with_python(text):
+    with suppress(ZeroDivisionError):
+        expected = eval(text.replace("/", "//"), dict(NAMES))
+        assert formulas.formula(text, NAMES).value(NAMES.get) == expected
+
+
+@given(TYPED, TYPED, TYPED)
+def test_any_flags_give_trials_or_one_message(tmp_path_factory, argument, size, define):
+    given = settings.Settings(
+        kernels=("k",), arguments=(f"x={argument}",), global_sizes=(size,), defines=(f"N={define}",)
+    )
+    with suppress(CardprofError):
+        made = Space(given, Trial(), {}).trials([Source()], Inputs(tmp_path_factory.getbasetemp()))
+        assert [trial.number for trial in made] == list(range(1, len(made) + 1))
+        assert all(trial.fault or 0 not in trial.global_size for trial in made)
+
+
+@pytest.mark.parametrize(
+    "text", ["__import__('os')", "N**9**9", "(" * 300 + "1" + ")" * 300, "N(1)"]
+)
+def test_a_formula_is_only_arithmetic(text):
+    with pytest.raises(UsageError):
+        formulas.formula(text, NAMES)
+
+
+def test_yaml_keeps_the_case_of_names_and_the_spelling_of_values(tmp_path):
+    (path := tmp_path / "s.yaml").write_text(
+        "Files: k.cl\r\nKERNELS: [a, b]\r\n\r\nargs: {N: 010, n: [1:2, 3], v: 'half:v.npy'}\r\n"
+        "defines:\r\n  FAST: on, off\r\nglobal: 0x10\r\nbudget: 2.5\r\n"
+    )
+    read = settings.read(path)
+    assert read.arguments == ("N=010", "n=1:2,3", f"v=half:{tmp_path}/v.npy")
+    assert (read.defines, read.global_sizes) == (("FAST=on, off",), ("0x10",))
+    assert (read.files, read.budget_s) == ((tmp_path / "k.cl",), 2.5)
+    path.write_text("files: k.cl\ngloball: 4\n")
+    with pytest.raises(CardprofError, match=r"s\.yaml:2: .*did you mean global\?"):
+        settings.read(path)
+
+
+@pytest.mark.parametrize("element, dtype", [("half", "f2"), ("float", "f4"), ("double", "f8")])
+def test_floats_are_compared_as_numpy_does(element, dtype):
+    generator = np.random.default_rng(1)
+    wanted = generator.normal(size=999).astype(dtype)
+    wanted[:4] = np.nan, np.inf, 6e4, 1e-6
+    got = (wanted * generator.normal(1, 0.03, 999)).astype(dtype)
+    got[10:12] = np.nan, np.inf
+    typical = float(np.median(abs(wanted[2:].astype(float))))
+    is_near = np.isclose(got.astype(float), wanted.astype(float), 0.01, 0.01 * typical, True)
+    contents = (bytearray(each.tobytes()) for each in (got, wanted))
+    said = comparison.difference("a", *contents, ValueType(element), 0.01)
+    assert said.startswith(f"{999 - is_near.sum()} of the 999 values in a differ")
+    assert f"a[{is_near.argmin()}]" in said
+
+
+def test_the_padding_of_a_vector_of_three_is_not_compared():
+    one, other = (bytearray(np.array([1, 2, 3, pad], "i4").tobytes()) for pad in (0, 9))
+    assert not comparison.difference("a", one, other, ValueType.named("int3"), None)
+    assert comparison.difference("a", one, other, ValueType.named("int4"), None)
+
+
+@pytest.mark.parametrize("count", [7, 20, 200])
+def test_a_medians_interval_holds_the_true_one_19_times_in_20(count):
+    generator = random.Random(count)
+    runs = [[generator.lognormvariate(0, 1) for _ in range(count)] for _ in range(1000)]
+    held = [times.low_ns <= 1 <= times.high_ns for times in map(medians.summary, runs)]
+    assert 0.94 <= statistics.mean(held) < 0.995
+
+
+def test_near_trials_are_tied_and_a_wrong_one_never_wins():
+    state = SweepState(Sweep(trial_count=5, precision=0.02))
+    for number, (status, times) in enumerate(
+        [
+            (Outcome.OK, range(200, 207)),
+            (Outcome.WRONG, range(10, 17)),
+            (Outcome.OK, [100] * 7),
+            (Outcome.OK, [101] * 7),
+            (Outcome.OK, range(95, 130, 5)),
+        ],
+        1,
+    ):
+        outcome = Outcome(trial=Trial(number=number), status=status, is_settled=True)
+        outcome.times.CopyFrom(medians.summary(times))
+        state.add(reports.from_line(reports.as_line(Report(outcome=outcome))))
+    ranked = [(row["trial"], row["verdict"], row["is_best"]) for row in trials(state).rows]
+    assert ranked == [
+        (3, "tied", True),
+        (4, "tied", False),
+        (5, "tied", False),
+        (1, "ok", False),
+        (2, "wrong", False),
+    ]
+
+
+WORDS = st.lists(st.integers(0, 60) | st.integers(1 << 16, 5 << 16), max_size=60).map(
+    lambda words: np.array(words, "<u4").tobytes()
+)
+
+
+@given(WORDS)
+def test_any_bytes_give_only_parts_that_lie_within_them(data):
+    for part in saved_launch.parts(lambda size, at: data[at : at + size], len(data)):
+        assert part.start + part.size <= len(data)
+    assert reports.from_line(data) in (None, Report())
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([5, 15, 21, 23, 32, 54, 55]), st.lists(st.integers(0, 4))))
+)
+def test_any_spirv_gives_no_more_parameters_than_it_declares(instructions):
+    words = [word for kind, rest in instructions for word in (kind | len(rest) + 1 << 16, *rest)]
+    module = np.array([0x07230203, 0, 0, 0, 0, *words], "<u4").tobytes()
+    assert len(spirv.parameters(module, "")) <= sum(kind == 55 for kind, _ in instructions)
+
+
+@given(st.lists(st.tuples(st.integers(0, 80), st.sampled_from(["s_branch 1", "(f0) goto L8", ""]))))
+def test_any_listing_gives_only_instructions_of_the_code(lines):
+    code = bytes(range(64))
+    of_amd = "".join(f"\t{text}  // {at:012X}: BF820001\n" for at, text in lines)
+    of_intel = "".join(f"/* [{at:04X}]  */ {text}\n" for at, text in lines)
+    for each in (*amd.parse(of_amd, code, 8), *intel.parse(of_intel, code)):
+        assert each.code and each.code == code[each.address : each.end]
