@@ -2,9 +2,10 @@
 
 python bench/advice.py [--keep FOLDER] [--rounds N] [RULE]...
 
-Each program is recorded, to see that `advise` gives the advice. It then runs unrecorded, in turns
-with a version that follows the advice, and the best run of each is compared. advice_cases.py lists
-the programs, and advice_gpu.py does the same for a GPU. Elapsed times need a quiet machine.
+Each program is recorded through a daemon, to see that `advise` gives the advice. It also runs
+unrecorded, in turns with a version that follows the advice, and the best run of each is compared.
+advice_cases.py lists the programs. advice_clblast.py and advice_gpu.py have further ones. Elapsed
+times need a quiet machine.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import re
 from pathlib import Path
 
 from advice_cases import CASES, WITHOUT_A_PROGRAM, Case, Version
-from measuring import CARDPROF, Run, rows, run, scratch, verdict
+from measuring import CARDPROF, Run, rows, run, scratch, through_daemon, verdict
 
 _LEAST_GAIN = 1.1
 
@@ -44,7 +45,7 @@ def measure(case: Case, folder: Path, rounds: int) -> None:
     after = prepared(case, case.after, folder / "after")
     # The first round also fills the caches of compiled kernels.
     pairs = [(run(*before), run(*after)) for _ in range(rounds)]
-    run(CARDPROF, "record", "-q", "-o", folder / "result", "--", *before)
+    run(CARDPROF, "record", "-q", "--card=bench", "-o", folder / "result", "--", *before)
     found = [row for row in rows("advise", folder / "result") if row["rule"] == case.rule]
     is_advised = any(case.words in row["advice"] for row in found)
     old, new = map(best, zip(*pairs, strict=True))
@@ -63,7 +64,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("rules", nargs="*")
     options = parser.parse_args()
-    with scratch() as temporary:
+    with scratch() as temporary, through_daemon():
         for name, chosen in CASES.items():
             if not options.rules or {name, chosen.rule} & set(options.rules):
                 measure(chosen, (options.keep or temporary) / name, options.rounds)

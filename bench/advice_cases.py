@@ -12,10 +12,11 @@ _MPICH = _TOOLS / "mpich-examples/usr/share/doc/mpich/examples"
 _ICD = _TOOLS / "intel/lib/libintelocl.so"
 _CACHES = "XDG_CACHE_HOME={folder} OPENBLAS_NUM_THREADS=1 PYOPENCL_CTX=0"
 _POCL = {"command": f"{sys.executable} {{source}}", "variables": _CACHES}
+INTEL_VARIABLES = dict.fromkeys(("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"), str(_ICD))
+INTEL_VARIABLES["LD_LIBRARY_PATH"] = str(_ICD.parent)
 _INTEL = {
     "command": f"{_TOOLS}/intel/bin/python {{source}}",
-    "variables": f"{_CACHES} OCL_ICD_VENDORS={_ICD} OCL_ICD_FILENAMES={_ICD} "
-    f"LD_LIBRARY_PATH={_ICD.parent}",
+    "variables": " ".join([_CACHES, *map("=".join, INTEL_VARIABLES.items())]),
 }
 _RANKS = 2 * len(os.sched_getaffinity(0))
 _MPIRUN = (
@@ -302,4 +303,4 @@ CASES = {
     ),
 }
 # The cases above for three of these show only that the rule keeps silent.
-WITHOUT_A_PROGRAM = ("gather-scatter", "masked-execution", "prefetch-cost", "scheduler-overhead")
+WITHOUT_A_PROGRAM = ("masked-execution", "prefetch-cost")

@@ -122,6 +122,13 @@ def agent() -> Iterator["subprocess.Popen[bytes]"]:
         yield process
 
 
+@contextmanager
+def through_daemon() -> Iterator[None]:
+    """Runs a daemon, which then serves `--card bench`."""
+    with agent(), service(CARDPROF, "daemon"):
+        yield
+
+
 def deep_stacks() -> Path:
     flags = ("-O1", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
     run("cc", *flags, HERE / "deep_stacks.c", "-o", "deep_stacks")

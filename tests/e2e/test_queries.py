@@ -40,7 +40,8 @@ OPTIONS = {
     "annotation": {"name": KERNEL},
     "source": {"function": KERNEL},
 }
-TABLES = [name for name in catalogue.TABLES if name != "binary"]  # That one needs no result.
+# The first needs no result, and the second rests on no recording.
+TABLES = [name for name in catalogue.TABLES if name not in ("binary", "trials")]
 
 
 @pytest.fixture(scope="module")

@@ -27,21 +27,22 @@ def test_its_commands_lead_to_a_faster_kernel(cardprof, tmp_path):
     variables = cardprof.env | runtime("pocl", tmp_path / "cache")[1]
     variables["PATH"] = f"{cardprof.bin}:{variables['PATH']}"
     output = {}
-    for command in re.findall(r"^\$ (.*)", "".join(blocks("console")), re.M):
+    for command in re.findall(r"^\$ (.*)", "".join(blocks("console")).replace("\\\n", ""), re.M):
         done = subprocess.run(
             command, shell=True, cwd=tmp_path, env=variables, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
-        output[" ".join(command.split()[1:4])] = done.stdout + done.stderr
+        output[" ".join(command.split()[1:3])] = done.stdout + done.stderr
 
-    assert "heavy-math in pull" in output["record -o first"]
+    assert "heavy-math in pull" in output["record -o"]
     assert "float strength = pow(" in output["advise first"]
-    assert "not-vectorised in pull" in output["record -o second"]
-    assert "! not-vectorised" in output["annotate second pull"]
-    assert "not-vectorised" not in output["record -o third"]
-    assert re.search(r"-\d.*LESS.*pull", output["diff first third"])
-    # The quickest launches, since other programs may slow the rest.
-    first, second, third = (
-        cardprof.json("kernels", name)["rows"][0]["min_ns"] for name in ("first", "second", "third")
+    assert re.search(r"1  best .* pull", output["sweep first"])
+    assert "not-vectorised in pull" in output["advise second"]
+    assert "! not-vectorised" in output["annotate second"]
+    ranked = re.findall(
+        r"(best|tied|ok) .* 1024/16 .*/(\w+)\.cl", output["sweep examples/nbody/*.cl"]
     )
-    assert first > 2 * second > 4 * third
+    assert [name for _, name in ranked] == ["third", "second", "first"]
+    assert re.search(
+        r"0 B +0 B +64 .*100.0%  amd:gfx90a", output["compile examples/nbody/third.cl"]
+    )

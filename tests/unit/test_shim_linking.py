@@ -18,7 +18,7 @@ ENTRY_POINTS = {
     "opencl_stand_in": r"cl[A-Z]\w+|OPENCL_[\d.]+",
     "python": "",
 }
-NOT_SHIMS = {"decoder", "exchange", "import", "ring"}
+NOT_SHIMS = {"compare", "decoder", "exchange", "import", "ring"}
 
 
 def shim(name):

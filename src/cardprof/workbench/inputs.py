@@ -123,7 +123,7 @@ def _contents(series: _Series, count: int) -> Iterator[NDArray[Any]]:
         if series.fill == "constant":
             yield np.full(length, numbers[0], kind.code)
         elif series.fill == "range":
-            start, step = [*numbers, *[0, 1][len(numbers) :]]
+            start, step = numbers[0] if numbers else 0, numbers[1] if numbers[1:] else 1
             yield start + step * np.arange(at, at + length)
         elif kind.is_float:
             yield generator.uniform(numbers[0], numbers[1], length)

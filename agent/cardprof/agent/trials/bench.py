@@ -187,7 +187,10 @@ class Bench:
         return self.device.type_named(source, trial, parameter.type) if parameter.type else None
 
     def _difference(self, prepared: _Prepared, name: str, got: Content, wanted: Content) -> str:
-        if got == wanted or (got := loaded(got)) == (wanted := loaded(wanted)):
+        if got == wanted:
+            return ""
+        got, wanted = loaded(got), loaded(wanted)
+        if got == wanted:
             return ""
         tolerance = self._job.tolerance if self._job.HasField("tolerance") else None
         kind = self._element_type(prepared, name)

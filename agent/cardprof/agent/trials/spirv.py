@@ -41,7 +41,9 @@ def parameters(module: bytes, kernel: str) -> list[Parameter]:
             elif operation == _PARAMETER:
                 found.setdefault(function, []).append((words[1], words[0]))
     kinds = [(id, types.get(kind, Parameter())) for id, kind in found.get(entry, ())]
-    return [Parameter(name=names.get(id), type=each.type, space=each.space) for id, each in kinds]
+    return [
+        Parameter(name=names.get(id, ""), type=each.type, space=each.space) for id, each in kinds
+    ]
 
 
 def _instructions(module: bytes) -> Iterator[tuple[int, tuple[int, ...], bytes]]:

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING
 from cardprof.analysis.advice import rules
 from cardprof.analysis.advice.finding import Finding, NotChecked, TooLarge
 from cardprof.analysis.advice.profile import Profile, profiles
-from cardprof.analysis.select.selection import Selection, select
-from cardprof.analysis.select.thread_keys import used_labels
+from cardprof.analysis.select.selection import Selection, all_labels, select
 from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.common.labels import TRIAL
 from cardprof.results.result import Result
@@ -64,7 +63,7 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
     table = Table(_COLUMNS, [finding.as_row() for finding in found])
     if not is_quick:
         table.notes += selected.notes
-        if TRIAL in used_labels(result) and TRIAL not in selection.patterns:
+        if len(all_labels(result, TRIAL)) > 1 and TRIAL not in selection.patterns:
             table.notes.append("These findings are about all trials together. --trial N takes one.")
         if not (found or crashed):
             table.notes.append(_ALL_CLEAR if result.has_data else _NO_DATA)

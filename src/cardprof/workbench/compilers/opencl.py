@@ -17,8 +17,8 @@ from cardprof.workbench.stage import run_here
 
 _FIGURES = ("registers", "spill_bytes", "private_bytes", "shared_bytes")
 _MEANING = (
-    "For opencl, the code is that of the runtime's binary. A runtime may compile a kernel again for "
-    "the work-group size of a launch."
+    "For opencl, the code is that of the runtime's binary. A runtime may compile a kernel again "
+    "for the work-group size of a launch."
 )
 
 

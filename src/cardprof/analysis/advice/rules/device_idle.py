@@ -56,6 +56,13 @@ _ADVICE = {
     Doing.READY: "Run fewer threads than there are cores, so that the launching thread has one.",
     Doing.UNKNOWN: "Enqueue the next work before waiting for the last.",
 }
+# Only OpenCL has queues that hold commands back.
+_WITHOUT_FLUSHES = {
+    Doing.LATENCY: (
+        "See whether the command waits for an event, for another process that uses the device, or "
+        "for its kernel to be loaded."
+    )
+}
 
 
 @dataclass
@@ -158,6 +165,8 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
     causes = idle.causes()
     first = causes[0]
     advice = _ADVICE[first.doing]
+    if not _has_opencl(profile):
+        advice = _WITHOUT_FLUSHES.get(first.doing, advice).replace("Enqueue and flush", "Enqueue")
     launching_ns = idle.time_of(Doing.COMPUTING) + idle.time_of(Doing.LATENCY)
     if is_short and 2 * idle.time_after_calls() >= idle.total_ns:
         evidence += " Most gaps began while the host was waiting for the device."
@@ -173,6 +182,10 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
     advice += " `report --event device-idle` has the stacks."
     function, place = places.function_of(first.frame), places.place_of(first.frame)
     yield Finding(function, idle_ns / profile.elapsed_ns, evidence, advice, place)
+
+
+def _has_opencl(profile: Profile) -> bool:
+    return any(name.startswith("clEnqueue") for name in profile.card.index.trace.lists.texts)
 
 
 def _remedies(profile: Profile, device: _Device) -> list[str]:

@@ -18,6 +18,8 @@ from cardprof.analysis.table import percent
 from cardprof.common import vendors
 from cardprof.common.text import counted
 
+JUDGES_HOST = True
+
 _LOW_SHARE = 0.3  # Of the time judged. On two cores, a repair then saves up to 15% of it.
 _SHORTEST_NS = 1_000_000  # Threads do not start and finish together to less than this.
 _VENDORS_DRIVERS = "|".join(f"{v.driver}|{v.opencl_driver}" for v in vendors.every())

@@ -1,5 +1,6 @@
 """A hot loop works on one value at a time."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +24,9 @@ def find(profile: Profile) -> Iterator[Finding]:
         rows = hot.loops(partial(_is_scalar, hot.listing.function.is_kernel))
         subject = "Loops with no vector arithmetic"
         for finding in hot.findings(rows, _SCALAR_SHARE, subject, "", Trait.SCALAR_FLOAT):
-            yield replace(finding, advice=_advice(profile, hot))
+            # Vectors that must gather are no faster than what runs now.
+            if not (hot.having(Trait.GATHER | Trait.SCATTER) and _size_advice(profile, hot)):
+                yield replace(finding, advice=_advice(profile, hot))
 
 
 def _advice(profile: Profile, hot: Hot) -> str:
@@ -59,8 +62,9 @@ def _size_advice(profile: Profile, hot: Hot) -> str | None:
         return None
     worst = max(narrow, key=lambda alike: alike.total_ns)
     size = "local size" if worst.shape.local_size else "global size"
+    multiple = math.lcm(worst.preferred_multiple or 1, lanes)
     return (
-        f"Make the {size} in dimension 0 a multiple of {worst.preferred_multiple or lanes}. The "
+        f"Make the {size} in dimension 0 a multiple of {multiple}. The "
         f"sizes {trace_keys.spelt(worst.shape)} do not fill vectors of {lanes} work-items, so the "
         "runtime runs them one by one."
     )
