@@ -3,6 +3,8 @@
 import json
 import shutil
 
+from cardprof.common import chunks
+from cardprof.proto.raw_pb2 import Chunk, Records
 from support import gpu_captures, needs
 from support.binaries import tool
 from support.product import Recording
@@ -42,6 +44,21 @@ def on_two_cards(result):
     manifest["session"] += "-twice"
     (twice / "result.json").write_text(json.dumps(manifest))
     return Recording(result.cardprof, twice)
+
+
+def rewritten(path, change):
+    """Has `change` alter each record of a result's first card."""
+    raw = path / "raw/0.chunks"
+    with raw.open("rb") as file:
+        old = [chunk for chunk, _ in chunks.read_frames(file)]
+    for chunk in (each for each in old if each.source == Chunk.RECORDS):
+        records = Records.FromString(chunks.unpack(chunk))
+        for record in records.records:
+            change(record)
+        packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())
+        chunk.size, chunk.zstd_payload = packed.size, packed.zstd_payload
+    raw.write_bytes(b"".join(map(chunks.frame, old)))
+    shutil.rmtree(path / "index")
 
 
 def altered(path, lost=0, dropped=0, longer_ns=0, silent_card="", **ending):

@@ -12,7 +12,7 @@ _PERF_EVENT_OPEN, _SETGROUPS, _SETRESUID, _MEMFD_CREATE = (
     (298, 116, 117, 319) if os.uname().machine == "x86_64" else (241, 159, 147, 279)
 )
 _CLOSE_ON_EXEC, _MEMORY_CLOSE_ON_EXEC = 8, 1
-_GET_SEALS = 1034
+_GET_SEALS, _TIME_ERROR = 1034, 5
 SEAL_SHRINK = 2
 _PUNCH_HOLE_KEEP_SIZE = 3
 _CAPABILITY_VERSION = 0x20080522
@@ -30,6 +30,12 @@ def _checked(result: int) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return result
+
+
+def wall_clock_error_ns() -> int | None:
+    """Returns by how much the time of day may be off, or None if no time service keeps it."""
+    timex = (ctypes.c_long * 26)()  # Its first field, 0, asks to change nothing.
+    return timex[3] * 1000 if 0 <= _libc.adjtimex(timex) < _TIME_ERROR else None
 
 
 def perf_event_open(attributes: Attributes, pid: int, cpu: int, group: int = -1) -> int:

@@ -943,22 +943,32 @@ class Clocks(_message.Message):
     MONOTONIC_NS_FIELD_NUMBER: _builtins.int
     REALTIME_NS_FIELD_NUMBER: _builtins.int
     COUNTER_FIELD_NUMBER: _builtins.int
+    REALTIME_ERROR_NS_FIELD_NUMBER: _builtins.int
+    BOOT_FIELD_NUMBER: _builtins.int
     monotonic_ns: _builtins.int
     realtime_ns: _builtins.int
     counter: _builtins.int
     """The TSC, or Arm's virtual counter. 0 if there is none."""
+    realtime_error_ns: _builtins.int
+    """Its time service's bound. Absent without a service."""
+    boot: _builtins.str
+    """The same for all who have this monotonic clock."""
     def __init__(
         self,
         *,
         monotonic_ns: _builtins.int = ...,
         realtime_ns: _builtins.int = ...,
         counter: _builtins.int = ...,
+        realtime_error_ns: _builtins.int | None = ...,
+        boot: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_realtime_error_ns", b"_realtime_error_ns", "realtime_error_ns", b"realtime_error_ns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counter", b"counter", "monotonic_ns", b"monotonic_ns", "realtime_ns", b"realtime_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_realtime_error_ns", b"_realtime_error_ns", "boot", b"boot", "counter", b"counter", "monotonic_ns", b"monotonic_ns", "realtime_error_ns", b"realtime_error_ns", "realtime_ns", b"realtime_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__realtime_error_ns: _TypeAlias = _typing.Literal["realtime_error_ns"]  # noqa: Y015
+    _WhichOneofArgType__realtime_error_ns: _TypeAlias = _typing.Literal["_realtime_error_ns", b"_realtime_error_ns"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__realtime_error_ns) -> _WhichOneofReturnType__realtime_error_ns | None: ...
 
 Global___Clocks: _TypeAlias = Clocks  # noqa: Y015
 

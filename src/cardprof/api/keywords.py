@@ -36,6 +36,7 @@ class Filters(TypedDict, total=False):
 
 class Report(Filters, total=False):
     top_down: bool
+    imbalance: bool
     callers: str | None
     inline: bool
     sort: Literal["self", "total"]

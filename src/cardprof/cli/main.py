@@ -27,6 +27,7 @@ from cardprof.queries import catalogue
 _OTHER_COMMANDS = (
     "view",
     "import",
+    "merge",
     "export",
     "doctor",
     "events",

@@ -30,6 +30,7 @@ TABLES = {
     "hotspots": Entry("profile.Hotspots", "report"),
     "top_down": Entry("profile.TopDown", "report", "top_down"),
     "callers": Entry("profile.Callers", "report", "callers"),
+    "imbalance": Entry("profile.Imbalance", "report", "imbalance"),
     "annotation": Entry("code.Annotate", "annotate"),
     "binary": Entry("code.AnnotateBinary", "annotate", "binary"),
     "source": Entry("code.SourceAndAssembly"),

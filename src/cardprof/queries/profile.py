@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from cardprof.analysis.profile import trees
 from cardprof.analysis.profile.hotspots import hotspots
+from cardprof.analysis.profile.imbalance import imbalance
 from cardprof.analysis.select.keys import CODE_KEYS, GROUPINGS
 from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
+from cardprof.common.labels import RANK
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import options
 from cardprof.queries.request import ProfileRequest
@@ -43,6 +45,24 @@ class Hotspots(ProfileRequest):
     def table(self, result: Result) -> Table:
         by_total = self.sort == "total"
         return hotspots(result, self.selection, self.group_by, by_total, self.analysis, self.totals)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imbalance(ProfileRequest):
+    """Show each row's least, mean and most over the ranks of a job, and its slowest rank."""
+
+    takes_inline = True
+    text_defaults = (("top", DEFAULT_ROWS),)
+    ignores = ("min_share", "sort")
+
+    group_by: tuple[str, ...] = options.keys(GROUPINGS, help=_GROUPING_HELP)
+
+    def __post_init__(self) -> None:
+        if RANK in self.group_by:
+            raise UsageError("--imbalance compares the ranks, so leave rank out of --group-by")
+
+    def table(self, result: Result) -> Table:
+        return imbalance(result, self.selection, self.group_by)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -78,6 +78,11 @@ class Request:
         return [flag for flag, value in (*given.items(), *given_names.items()) if value is not None]
 
     @property
+    def is_alone(self) -> bool:
+        """Whether its result is its own, even if a launcher has started it as a rank."""
+        return self.runs_trials or self.with_host
+
+    @property
     def launch_to_save(self) -> tuple[str, int]:
         """The kernel of --save-launch, and the number of its launch."""
         name, _, number = (self.save_launch or "").partition(":")
@@ -183,6 +188,7 @@ class Outcome:
     session: str
     result: Path | None  # None for a detached session.
     exit_status: int  # The program's or the host command's, as a shell gives it.
+    is_last: bool = True  # False while other ranks are still recording into the result.
 
 
 def unused_result_path() -> Path:

@@ -1,11 +1,15 @@
 """Starts the session for a request, and waits for its result."""
 
 from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
 
+from cardprof.common.labels import RANK
 from cardprof.common.launching.caller import Caller
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.host.settings import Settings
+from cardprof.proto.agent_pb2 import Plan
 from cardprof.recording import client as clients
 from cardprof.recording import detached, host_command
 from cardprof.recording.attending import attend, attend_host_command, start
@@ -14,6 +18,7 @@ from cardprof.recording.host_card import HostRecording
 from cardprof.recording.local_agent import LocalAgent
 from cardprof.recording.observer import Observer
 from cardprof.recording.plan import plan_of
+from cardprof.recording.ranks import Rank
 from cardprof.recording.request import Outcome, Request, unused_result_path
 from cardprof.recording.sending import Sending
 from cardprof.recording.signals import StopSignals
@@ -31,9 +36,34 @@ def run(
     sending = Sending(request.sent_paths, observer)
     flags = SearchSettings((*map(SearchDir.parse, request.search_dirs), *sending.search_dirs))
     search = flags.then(Settings.read(Home.of_user(), request.config).search)
-    output = request.output or unused_result_path()
-    ResultFolder.check_unused(output)
     plan = plan_of(request, sending.files)
+    start_at = partial(
+        _record, request, plan, sending, caller, observer, signals, local, flags, search
+    )
+    if not (rank := Rank.of(caller.environment) if local and not request.is_alone else None):
+        return start_at(request.output or unused_result_path())
+    if request.launches:
+        plan.card_labels[RANK] = str(rank.number)
+    with rank.joined(request.output, search):
+        outcome = start_at(rank.part)
+    if outcome.exit_status and not signals.first:
+        rank.linger()
+    return Outcome(outcome.session, rank.result, outcome.exit_status, rank.is_last())
+
+
+def _record(
+    request: Request,
+    plan: Plan,
+    sending: Sending,
+    caller: Caller,
+    observer: Observer,
+    signals: StopSignals,
+    local: LocalAgent | None,
+    flags: SearchSettings,
+    search: SearchSettings,
+    output: Path,
+) -> Outcome:
+    ResultFolder.check_unused(output)
     if request.is_host_command:
         host_command.check_runnable(request.command[0])
     if request.detach:

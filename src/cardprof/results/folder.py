@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import FILE_MODE, FOLDER_MODE
+from cardprof.common.ranks import MOST_RANKS
 from cardprof.host.search_settings import SearchDir, SearchSettings
-from cardprof.results.layout import ATTACHED, FOUND, INDEX, MANIFEST, RAW
+from cardprof.results import rank_parts
+from cardprof.results.layout import ATTACHED, FOUND, INDEX, MANIFEST, RANKS, RAW
 
 FORMAT = 2
 
@@ -28,6 +31,15 @@ class CardEntry(Struct, omit_defaults=True):
     problem: str = ""  # What the host knows of why this card's data is missing or ends early.
     # Only if the host's disk filled up: for each event, all samples lost there or on the card.
     lost: list[int] = []
+    rank: int | None = None  # If it was recorded by one rank of a job.
+
+
+class Job(Struct):
+    """A parallel job whose ranks each ran `record`."""
+
+    launcher: str
+    size: Annotated[int, Meta(ge=1, le=MOST_RANKS)]
+    key: str  # Its ranks have the same, and other jobs have another.
 
 
 class Manifest(Struct):
@@ -43,6 +55,8 @@ class Manifest(Struct):
     samples: int = 0
     unnamed_samples: int = 0
     search: SearchSettings = field(default_factory=SearchSettings)
+    job: Job | None = None
+    is_on_wall_clocks: bool = False  # No one host has timed its cards' clocks.
 
     def as_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
@@ -57,12 +71,19 @@ def _set_mode(folder: Path, mode: int) -> None:
         folder.chmod(mode)
 
 
+def _is_inside(path: Path, folder: Path) -> bool:
+    """Returns whether a file exists, and no link leads from the folder to it."""
+    return path.is_file() and path.resolve() == folder.resolve() / path.relative_to(folder)
+
+
 class ResultFolder:
     """The paths and the manifest of a result. Opening one reads no samples."""
 
     def __init__(self, path: Path, manifest: Manifest, archive: Path | None = None) -> None:
         """If `archive` is given, `path` is the cache's unpacked copy of that archive."""
         self.path, self.manifest, self.archive = path, manifest, archive
+        self.running_ranks: list[int] = []
+        self._parts: list[Path] | None = None  # For each card, if the ranks have a folder each.
 
     @property
     def search(self) -> SearchSettings:
@@ -111,6 +132,13 @@ class ResultFolder:
 
     @classmethod
     def open(cls, path: Path, archive: Path | None = None) -> "ResultFolder":
+        folder = cls(path, cls.manifest_in(path, archive), archive)
+        if folder.manifest.job and (path / RANKS).is_dir():
+            folder._add_ranks()
+        return folder
+
+    @staticmethod
+    def manifest_in(path: Path, archive: Path | None = None) -> Manifest:
         try:
             content = (path / MANIFEST).read_bytes()
             if (found := msgspec.json.decode(content, type=_Version).format) > FORMAT:
@@ -118,7 +146,7 @@ class ResultFolder:
                     f"{archive or path} is in result format {found}, and this cardprof reads up "
                     f"to {FORMAT}; upgrade it"
                 )
-            return cls(path, msgspec.json.decode(content, type=Manifest), archive)
+            return msgspec.json.decode(content, type=Manifest)
         except NotADirectoryError:
             raise CardprofError(
                 f"{path} is a file, not a result; `cardprof import` reads perf.data"
@@ -131,6 +159,24 @@ class ResultFolder:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise CardprofError(f"{(archive or path) / MANIFEST} is damaged: {error}") from None
 
+    def _add_ranks(self) -> None:
+        """Takes the parts of the ranks that have ended for the result's cards."""
+        whole, self._parts = self.manifest, []
+        whole.cards, whole.samples, whole.unnamed_samples, whole.exit_status = [], 0, 0, 0
+        for rank in rank_parts.claimed_ranks(self.path):
+            part, manifest = rank_parts.part_of(self.path, rank), None
+            with suppress(CardprofError):  # It has not begun, and a note names it as absent.
+                manifest = self.manifest_in(part)
+            if rank_parts.is_running(self.path, rank, bool(manifest and manifest.is_recording)):
+                self.running_ranks.append(rank)
+            elif manifest and manifest.cards and _is_inside(part / RAW / "0.chunks", self.path):
+                entry = manifest.cards[0]
+                whole.cards.append(msgspec.structs.replace(entry, name=f"rank{rank}", rank=rank))
+                whole.samples += manifest.samples
+                whole.unnamed_samples += manifest.unnamed_samples
+                whole.exit_status = whole.exit_status or manifest.exit_status
+                self._parts.append(part)
+
     def save(self) -> None:
         """Writes the manifest. Use `changing` if another process may have the result open."""
         path = self.path / MANIFEST
@@ -140,8 +186,8 @@ class ResultFolder:
 
     def reload(self) -> None:
         """Reads into the manifest what other processes have saved since it was opened."""
-        current = self.open(self.path, self.archive).manifest
-        for name in Manifest.__struct_fields__:
+        current = self.manifest_in(self.path, self.archive)
+        for name in Manifest.__struct_fields__ if self._parts is None else ("search",):
             if getattr(self.manifest, name) != getattr(current, name):
                 setattr(self.manifest, name, getattr(current, name))
 
@@ -154,21 +200,26 @@ class ResultFolder:
             self.save()
 
     def raw(self, card: int) -> Path:
-        return self.path / RAW / f"{card}.chunks"
+        return self._place(RAW, card).with_suffix(".chunks")
 
     def clock(self, card: int) -> Path:
-        return self.path / RAW / f"{card}.clock"
+        return self._place(RAW, card).with_suffix(".clock")
 
     def index(self, card: int) -> Path:
-        return self.path / INDEX / str(card)
+        return self._place(INDEX, card)
 
     def found(self, card: int) -> Path | None:
         """Returns the folder for what searches found.
 
         Returns None if that is a link, which a result from elsewhere may aim anywhere.
         """
-        path = self.path / FOUND / str(card)
+        path = self._place(FOUND, card)
         return None if os.path.islink(path) or os.path.islink(path.parent) else path
+
+    def _place(self, kind: str, card: int) -> Path:
+        if self._parts is None:
+            return self.path / kind / str(card)
+        return self._parts[card] / kind / "0"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -192,7 +243,8 @@ class ResultFolder:
     @staticmethod
     def _hand_back(descriptor: int) -> None:
         """Gives what root wrote into a user's result to that user, who could not read it."""
-        raw = os.stat(RAW, dir_fd=descriptor, follow_symlinks=False)
+        data = RANKS if os.access(RANKS, os.F_OK, dir_fd=descriptor) else RAW
+        raw = os.stat(data, dir_fd=descriptor, follow_symlinks=False)
         if os.geteuid() or not raw.st_uid:
             return
         # The user can put links here, so none is followed, and no file with another name is taken.

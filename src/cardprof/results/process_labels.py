@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _WHOLE_CARD = 0
 _LONGEST_VALUE = 255
+_LATEST_NS = 2**63 - 1
 Labels = dict[str, str]
 
 
@@ -57,6 +58,15 @@ class ProcessLabels:
             for key, value in _without_empty(labels).items():
                 found[key][value] = None
         return {key: list(values) for key, values in found.items()}
+
+    def ends_ns(self, key: str) -> dict[str, int]:
+        """Returns, for each value, when the first process that was given it ended, if it did."""
+        ends: dict[str, int] = {}
+        for image, labels in self._by_image.items():
+            last = self._history.image_at(image.pid, _LATEST_NS)
+            if (value := labels.get(key)) and (end_ns := self._history.end_ns(last)):
+                ends.setdefault(value, end_ns)
+        return ends
 
     @cached_property
     def _by_image(self) -> "dict[Image, Labels]":

@@ -1,6 +1,7 @@
 """An open result: for each card, its index and names, rebuilt from the raw data when need be."""
 
 import os
+import resource
 import shutil
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from cardprof.common.errors import CardprofError
 from cardprof.common.private import make_private_folder
 from cardprof.host.search_settings import SearchSettings
 from cardprof.results import cache as host_cache
-from cardprof.results import names
+from cardprof.results import names, wall_clocks
 from cardprof.results.clock import ClockFit
 from cardprof.results.folder import CardEntry, ResultFolder
 from cardprof.results.found.folder import FoundFolder
@@ -26,6 +27,8 @@ from cardprof.symbols.model import Module, SourceFrame
 if TYPE_CHECKING:
     from cardprof.symbols.search.candidates import CardFetch
     from cardprof.symbols.search.search import Search
+
+_DESCRIPTORS_A_CARD = 64  # An index maps each of its files.
 
 
 def new_search(settings: SearchSettings, index_folder: Path, cache: Path) -> "Search":
@@ -125,6 +128,13 @@ class Card:
         return (session_ns + self.result.start_on_host_ns - self.start_on_host_ns) / self.clock.rate
 
 
+def _allow_descriptors(count: int) -> None:
+    """Raises this process's limit if it is too low, as it usually is for hundreds of cards."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < 2 * count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard >= 0 else soft + count, hard))
+
+
 def _folder_of(path: Path, cache: Path, progress: Progress) -> ResultFolder:
     if os.path.isfile(path):
         from cardprof.results import archive
@@ -145,14 +155,20 @@ class Result:
         self.progress = progress
         self._cache = cache
         self.cards: list[Card] = []
+        self._numbers: dict[Path, int] = {}  # Of the cards, by the folders of their indexes.
         self._holds = ExitStack()  # On the cache's folders that it uses.
         self._has_grown_cache = False
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             if self.folder.archive:
                 self._hold(self.folder.path)
+            _allow_descriptors(len(self.folder.manifest.cards) * _DESCRIPTORS_A_CARD)
             for number, entry in enumerate(self.folder.manifest.cards):
                 self.cards.append(self._card(number, entry))
+            if self.folder.manifest.is_on_wall_clocks:
+                fits = wall_clocks.fits([card.index.summary for card in self.cards])
+                for card, fit in zip(self.cards, fits, strict=True):
+                    card.clock = fit
             if self._has_grown_cache or not host_cache.has_reference(cache, self.folder):
                 self._update_cache()
             on_failure.pop_all()
@@ -174,7 +190,7 @@ class Result:
     def has_data(self) -> bool:
         return any(card.index.summary.events for card in self.cards)
 
-    @property
+    @cached_property
     def start_on_host_ns(self) -> int:
         """When the first card began to record, or 0 if none did."""
         starts = (card.start_on_host_ns for card in self.cards if card.index.summary.events)
@@ -196,7 +212,7 @@ class Result:
             files[SWEEP_REPORTS] = reports
         for number, card in enumerate(self.cards):
             raw = (self.folder.raw(number), self.folder.clock(number))
-            files |= {f"{RAW}/{path.name}": path for path in raw if path.exists()}
+            files |= {f"{RAW}/{number}{path.suffix}": path for path in raw if path.exists()}
             for path in sorted(card.index.folder.rglob("*")):
                 name = str(path.relative_to(card.index.folder))
                 if path.is_file() and seal.is_portable(name):
@@ -274,9 +290,8 @@ class Result:
         host_cache.refer(self._cache, self.folder, (m.identity for m in modules if m.identity))
         host_cache.tidy(self._cache)
 
-    @staticmethod
-    def _number(index: Index) -> int:
-        return int(index.folder.name)
+    def _number(self, index: Index) -> int:
+        return self._numbers[index.folder]
 
     def _kept(self, number: int) -> FoundFolder:
         cached = host_cache.place_of_index_8(self._cache, self.folder, number)
@@ -294,6 +309,7 @@ class Result:
                 self.progress("indexing")
                 self.folder.reload()
                 index, overlay = self._built_where_possible(number)
+        self._numbers[index.folder] = number
         return Card(entry, index, overlay, ClockFit.read(self.folder.clock(number)), self)
 
     def _stored(self, number: int, folder: Path) -> Index | None:

@@ -1,12 +1,15 @@
 """Gathers a session's records into chunks."""
 
+import hashlib
 import os
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from cardprof.agent.spool.spool import Spool
-from cardprof.agent.system_calls import ring_library
+from cardprof.agent.system_calls import ring_library, wall_clock_error_ns
 from cardprof.common import chunks, sample_clock
 from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Label, Note, Record, Records
 
@@ -45,7 +48,11 @@ class Journal:
             monotonic_ns=sample_clock.now_ns(),
             counter=ring_library.cardprof_counter(),
             realtime_ns=time.time_ns(),
+            realtime_error_ns=wall_clock_error_ns(),
         )
+        with suppress(OSError):  # A hash of it serves as well, and tells a result's reader less.
+            boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
+            clocks.boot = hashlib.sha256(boot).hexdigest()[:16]
         self.add(Record(clocks=clocks))
 
     def add_file(self, identity: str, parts: Iterable[bytes]) -> None:

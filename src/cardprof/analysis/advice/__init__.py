@@ -9,14 +9,17 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from cardprof.analysis.advice import rules
 from cardprof.analysis.advice.finding import Finding, NotChecked, TooLarge
-from cardprof.analysis.advice.profile import Profile, profiles
+from cardprof.analysis.advice.profile import Profile, one_rank, profiles
+from cardprof.analysis.profile.imbalance import ranks_of
 from cardprof.analysis.select.selection import Selection, all_labels, select
+from cardprof.analysis.select.thread_keys import label_values
 from cardprof.analysis.table import Column, Table, Unit, percent
-from cardprof.common.labels import TRIAL
+from cardprof.common.labels import RANK, TRIAL
 from cardprof.results.result import Result
 
 if TYPE_CHECKING:
@@ -48,21 +51,35 @@ def advise(result: Result, selection: Selection, is_quick: bool = False) -> Tabl
     found: list[Finding] = []
     unchecked: dict[str, list[str]] = defaultdict(list)
     crashed: list[str] = []
-    for profile in profiles(result, selection, selected, is_quick):
-        card = f" on {profile.card.entry.name}" if len(result.cards) > 1 else ""
+
+    def check(profile: Profile, of_job: bool) -> None:
+        card = f" on {profile.card.entry.name}" if len(result.cards) > 1 and not of_job else ""
         for name in rules.names():
             try:
-                found.extend(_findings(name, profile))  # What came before a failure is kept.
+                if getattr(rules.load(name), "JUDGES_JOB", False) == of_job:
+                    found.extend(_findings(name, profile))  # What came before a failure is kept.
             except NotChecked as reason:
                 if not is_quick or isinstance(reason, TooLarge):
                     unchecked[f"{card}: {reason}"].append(name)
             except Exception as error:  # The other rules' findings still hold.
                 unchecked[f"{card}: {_cause(name, error)}"].append(name)
                 crashed.append(name)
+
+    for profile in islice(profiles(result, selection, selected, is_quick), 1):
+        check(profile, of_job=True)
+    narrowed, rank = one_rank(result, selection, [each.rank for each in found])
+    of_narrowed = selected if rank is None else select(result, narrowed)
+    for profile in profiles(result, narrowed, of_narrowed, is_quick):
+        check(profile, of_job=False)
     found.sort(key=lambda finding: -finding.share)
     table = Table(_COLUMNS, [finding.as_row() for finding in found])
     if not is_quick:
         table.notes += selected.notes
+        if rank is not None and len(ranks_of(result, selection)) > 1:
+            table.notes.append(
+                f"The rules about code looked at rank {rank} alone, and their shares are of that. "
+                "--rank chooses another."
+            )
         if len(all_labels(result, TRIAL)) > 1 and TRIAL not in selection.patterns:
             table.notes.append("These findings are about all trials together. --trial N takes one.")
         if not (found or crashed):
@@ -120,4 +137,12 @@ def _findings(name: str, profile: Profile) -> Iterator[Finding]:
     card, rule = profile.card.entry.name, rules.load(name)
     if TRIAL in profile.card.index.summary.labels and getattr(rule, "JUDGES_HOST", False):
         return iter(())
-    return (replace(finding, rule=name, card=card) for finding in rule.find(profile))
+    if getattr(rule, "JUDGES_JOB", False):
+        return (replace(f, rule=name, card=_card_of(profile, f.rank)) for f in rule.find(profile))
+    rank = profile.card.entry.rank
+    return (replace(finding, rule=name, card=card, rank=rank) for finding in rule.find(profile))
+
+
+def _card_of(profile: Profile, rank: int | None) -> str:
+    cards = profile.card.result.cards
+    return next((c for c in cards if rank in label_values(c, RANK)), profile.card).entry.name

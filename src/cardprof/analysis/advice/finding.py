@@ -26,6 +26,7 @@ class Finding:
     advice: str
     place: Place = Place()
     variant: str | None = None  # Of a kernel whose name has several, as `kernels` labels it.
+    rank: int | None = None  # Of a finding about one rank of a job.
     # A rule leaves these to its caller.
     rule: str = ""
     card: str = ""
@@ -39,6 +40,7 @@ class Finding:
             "evidence": self.evidence,
             "advice": self.advice,
             "card": self.card,
+            "rank": self.rank,
             "file": self.place.file,
             "line": self.place.line,
             "source": self.place.source,

@@ -10,10 +10,12 @@ import numpy as np
 from cardprof.analysis.advice.finding import NotChecked, TooLarge
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.select.samples import Samples
-from cardprof.analysis.select.selection import Selected, Selection
+from cardprof.analysis.select.selection import Selected, Selection, matches
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
+from cardprof.analysis.select.thread_keys import label_values
 from cardprof.analysis.trace import trace_rows
 from cardprof.analysis.trace.trace_rows import Reader, Traced
+from cardprof.common.labels import RANK
 from cardprof.results.pauses import as_arrays
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import Array
@@ -118,6 +120,24 @@ class Profile:
         if not summary.has_trace and summary.target != "launch":
             raise NotChecked("only a launched or prepared program is traced")
         return summary.has_trace
+
+
+def one_rank(
+    result: Result, selection: Selection, suspects: list[int | None]
+) -> tuple[Selection, int | None]:
+    """Narrows a job whose ranks each have a card to one of them: a suspect, or else the busiest.
+
+    Its ranks mostly run the same code, so each would repeat the findings, as a tiny share of all.
+    Any other selection is returned as it is, with None.
+    """
+    cards = chosen_cards(result, selection)
+    if not cards or any(label_values(card, RANK) != [card.entry.rank] for card in cards):
+        return selection, None
+    card = max(cards, key=lambda each: (each.entry.rank in suspects, each.index.summary.samples))
+    if not matches(RANK, (card.entry.rank,), selection.patterns.get(RANK, ["*"])):
+        return selection, None
+    patterns = {key: values for key, values in selection.patterns.items() if key != RANK}
+    return replace(selection, patterns=patterns | {"card": [card.entry.name]}), card.entry.rank
 
 
 def profiles(

@@ -41,13 +41,16 @@ def described(summary: Summary) -> Iterator[str]:
         yield f"Other processes kept {context.others_cpu_ns / context.watched_ns:.2f} CPUs busy."
 
 
-def disturbances(summary: Summary) -> Iterator[str]:
-    """Yields a note for each kind of load that was high enough to disturb the run."""
+def disturbances(summary: Summary, has_siblings: bool = False) -> Iterator[str]:
+    """Yields a note for each kind of load that was high enough to disturb the run.
+
+    A rank that `has_siblings` cannot tell them from other processes.
+    """
     context = summary.context
     if not context or context.watched_ns < _SHORTEST_WATCH_NS or not summary.cpus:
         return
     capacity_ns = context.watched_ns * summary.cpus
-    if (share := context.others_cpu_ns / capacity_ns) >= _DISTURBING_SHARE:
+    if (share := context.others_cpu_ns / capacity_ns) >= _DISTURBING_SHARE and not has_siblings:
         names = ", ".join(f"{name} ({pid})" for name, pid, _ in context.others)
         yield (
             f"Other processes used {percent(min(share, 1))} of the card's CPU time, which may "

@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 
 from cardprof.analysis.notes import card_context
+from cardprof.analysis.notes.jobs import is_one_of_many, job_notes
 from cardprof.analysis.notes.losses import losses_of
 from cardprof.analysis.notes.subjects import Note, Subject
 from cardprof.analysis.notes.survivors import survivor_notes
@@ -32,7 +33,8 @@ def recording_notes(result: Result, subjects: Subject = Subject.EVERYTHING) -> l
             result, lambda card: (note for about, note in notes_of(card) if about & subjects)
         )
 
-    return list(dict.fromkeys([*bearing(losses_of), *_assumptions(result), *bearing(_of_card)]))
+    notes = [*bearing(losses_of), *job_notes(result), *_assumptions(result), *bearing(_of_card)]
+    return list(dict.fromkeys(notes))
 
 
 def signal_name(number: int) -> str:
@@ -56,7 +58,8 @@ def _of_card(card: Card) -> Iterator[Note]:
         yield next(known, Subject.EVERYTHING), note
     # A call that failed may be why a command is missing.
     yield from ((Subject.CALLS | Subject.COMMANDS, note) for note in summary.call_notes)
-    yield from ((Subject.EVERYTHING, note) for note in card_context.disturbances(summary))
+    disturbances = card_context.disturbances(summary, is_one_of_many(card.result, summary))
+    yield from ((Subject.EVERYTHING, note) for note in disturbances)
 
 
 def _on_parts(summary: Summary) -> Iterator[str]:

@@ -9,6 +9,7 @@ from cardprof.symbols.model import DEVICE, DYNAMIC, Function
 
 KERNELS, SCHEDULER, MATHS, COMPILER = "kernels", "scheduler", "maths library", "JIT compiler"
 RUNTIME, APPLICATION, LINUX, SPINNING = "runtime", "application", "Linux", "spinning"
+COMMUNICATION = "communication"
 UNSAMPLED = "[unsampled]"  # The time of threads that left no sample, which may be of any kind.
 
 _GPU_COMPILERS = "|".join(vendor.compiler_libraries for vendor in vendors.every())
@@ -26,8 +27,8 @@ _MODULES = {
     rf"|{_GPU_COMPILERS})",
     RUNTIME: r"lib(pocl|intelocl|OpenCL|sycl|ur_\w+|umf|tbbmalloc|hwloc"
     rf"|{_GPU_RUNTIMES}|c|pthread|dl|rt"
-    r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl"
-    rf"|{MPI_LIBRARIES}",
+    r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl",
+    COMMUNICATION: rf"{MPI_LIBRARIES}|lib(mpi_\w+|mpifort|mpicxx|pmix|ucs|ucc|[nr]ccl|gloo)",
 }
 _MODULE_PATTERNS = {
     name: re.compile(rf"({pattern})([-.].*)?") for name, pattern in _MODULES.items()
@@ -41,6 +42,8 @@ _FUNCTIONS = {
         r".*tbb::|.*TaskExecutor|pocl_pthread|pthread_scheduler|work_group_scheduler"
     ),
 }
+# PyTorch links these into its own libraries, and a collective's kernels are on the device.
+_COMMUNICATING = re.compile(r"(\S+ )?(gloo::|c10d::ProcessGroup(Gloo|NCCL)::|nccl[A-Z])")
 ELEMENTARY = (
     r"sincos|a?(?:sin|cos|tan)(?:h|pi)?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow[rn]?|rootn|cbrt"
     r"|hypot|erfc?|[lt]gamma|fmod|remainder"
@@ -57,12 +60,19 @@ def _of_module(module: str) -> str:
     return next((name for name, p in _MODULE_PATTERNS.items() if p.fullmatch(module)), APPLICATION)
 
 
+def is_communication(function: Function) -> bool:
+    """Returns whether ranks exchange data in a function, or wait there for each other."""
+    return _of_module(function.module) == COMMUNICATION or category_of(function) == COMMUNICATION
+
+
 def category_of(function: Function) -> str:
     """Returns what a function is for, judged by its module and its name."""
     if function.module == UNSAMPLED:
         return UNSAMPLED
     if function.is_spinning:
         return SPINNING
+    if _COMMUNICATING.match(function.name):
+        return COMMUNICATION
     if function.module == DEVICE:
         return KERNELS if function.is_kernel else RUNTIME
     if function.module == DYNAMIC:

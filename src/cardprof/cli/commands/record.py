@@ -272,7 +272,7 @@ def command(quiet: bool, address: str | None, **flags: Any) -> int:
         print(outcome.session)
         next_step = f"cardprof session wait|stop|fetch {outcome.session}"
         print(f"Recording. Next: `{next_step}`.", file=sys.stderr)
-    elif not quiet:
+    elif outcome.is_last and not quiet:
         from cardprof.cli.render.summary import summarise
 
         summarise(outcome.result)

@@ -178,6 +178,7 @@ class Indexer:
                     self._announcements.add(record.announcement)
                 case "clocks":
                     self._announcements.add_clocks(record.clocks)
+                    session_summary.describe_clocks(self.summary, record.clocks)
                 case "file_part":
                     part = record.file_part
                     self._search.places.result_files.write(part.identity, part.offset, part.data)

@@ -1,9 +1,10 @@
 """Fills in the parts of an index's summary that describe the session and its processes."""
 
+from cardprof.common.labels import RANK
 from cardprof.common.perf_abi import Attributes, Sample
 from cardprof.common.runtimes.added import added_by_cardprof
 from cardprof.common.text import text
-from cardprof.proto.raw_pb2 import End, Header, Losses
+from cardprof.proto.raw_pb2 import Clocks, End, Header, Losses
 from cardprof.results.index.summary import Summary, Survivor, Thread
 from cardprof.results.process_history import ProcessHistory
 
@@ -25,6 +26,15 @@ def describe_start(summary: Summary, header: Header) -> None:
         summary.call_graph = "sparse" if header.has_sparse_stacks else "dwarf"
     elif any(fields & Sample.CALLCHAIN for fields in sample_types):
         summary.call_graph = "fp"
+
+
+def describe_clocks(summary: Summary, clocks: Clocks) -> None:
+    """Takes the first reading of the clocks."""
+    if clocks.realtime_ns and not summary.wall_offset_ns:
+        summary.wall_offset_ns = clocks.realtime_ns % 2**62 - clocks.monotonic_ns % 2**62
+        summary.boot = clocks.boot[:64]
+        if clocks.HasField("realtime_error_ns"):
+            summary.wall_error_ns = clocks.realtime_error_ns
 
 
 def describe_end(summary: Summary, end: End) -> None:
@@ -60,6 +70,7 @@ def describe_processes(summary: Summary, history: ProcessHistory, end: End | Non
     summary.task_count, summary.labels = history.thread_count(), history.labels.values()
     if end is None or summary.lost_side_band:  # The rest is concluded from records that are absent.
         return
+    summary.rank_ends_ns = history.labels.ends_ns(RANK)
     summary.detached = sorted({text(history.process_name(i)) for i in history.hidden_programs()})
     if summary.target == "launch" and not (end.lists_survivors or end.cut_short):
         summary.survivors = [

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 13
+INDEX_VERSION = 14
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
@@ -143,6 +143,9 @@ class Summary(Struct):
     call_graph: str = "none"
     start_ns: int = 0  # On the card's clock. The time column counts from here.
     duration_ns: int = 0
+    wall_offset_ns: int = 0  # From the card's clock to its time of day. 0 if unknown.
+    wall_error_ns: int | None = None  # These two are as in raw.proto's Clocks.
+    boot: str = ""
 
     rows: int = 0
     events: list[EventSummary] = []
@@ -158,6 +161,7 @@ class Summary(Struct):
     lost_switches: int = 0
     threads: list[Thread] = []  # The threads that have samples.
     labels: dict[str, list[str]] = {}  # By key: all the values that processes have.
+    rank_ends_ns: dict[str, int] = {}  # By rank: when the process that was given it ended.
     task_count: int = 0  # How many threads were seen, with or without samples.
     lost_side_band: int | None = None  # Mapping and task records. None if unknown.
     detached: list[str] = []  # The programs that Linux would not let be sampled.

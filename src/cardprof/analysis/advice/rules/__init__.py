@@ -5,6 +5,7 @@ runs after every recording, so it must leave quickly when it has nothing to say,
 libraries only after that. If it cannot tell, it raises `NotChecked`. One that has
 `MARKS_CODE = True` is also run for `annotate`, which shows it beside the instructions of its place.
 One that has `JUDGES_HOST = True` is not run for a sweep, whose host program is cardprof's own.
+One that has `JUDGES_JOB = True` looks at all cards together, and is called for only the first.
 
 The rules for a GPU are in its vendor's folder `rules`. They run only for a card that sampled that
 vendor's GPUs, and also for `annotate`.

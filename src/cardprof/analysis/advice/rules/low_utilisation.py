@@ -27,6 +27,8 @@ _GPU_DRIVER = re.compile(rf"lib({_VENDORS_DRIVERS}|amdhip64|amdocl64|igdrcl|ze_i
 
 
 def find(profile: Profile) -> Iterator[Finding]:
+    if profile.card.entry.rank is not None:  # The other cores may be those of other ranks.
+        return
     cpus = cores.usable(profile.card.index.summary)
     if cpus == 1:
         return

@@ -59,11 +59,13 @@ def _finding(
 
 def _advice(profile: Profile, samples: Sampled, library: str, rows: Array) -> str:
     if library == "OpenMP":
-        return (
+        advice = (
             "Even out the threads' work, and make the parallel parts longer. If they must stay "
-            "short, use fewer threads (OMP_NUM_THREADS). OMP_WAIT_POLICY=PASSIVE makes them "
-            "sleep instead, which helps most where other work wants the cores."
+            "short, use fewer threads (OMP_NUM_THREADS)."
         )
+        if cores.is_crowded(profile.card.index.summary):  # On idle cores, sleeping is slower.
+            advice += " OMP_WAIT_POLICY=PASSIVE makes them sleep, and leave the cores to others."
+        return advice
     cpus = cores.usable(profile.card.index.summary)
     is_crowded = profile.shared(cores.exact_turns).runnable(cpus + 1).hold(samples.times[rows])
     if np.mean(is_crowded) >= _OVERSUBSCRIBED_SHARE:
@@ -74,6 +76,6 @@ def _advice(profile: Profile, samples: Sampled, library: str, rows: Array) -> st
         )
     return (
         "Even out the ranks' work: the rank that spins least holds up the others, and `report "
-        "--group-by process,category` shows which. Send fewer and larger messages, or compute "
+        "--imbalance` shows which. Send fewer and larger messages, or compute "
         "between MPI_Irecv and MPI_Wait."
     )
