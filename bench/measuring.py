@@ -113,12 +113,14 @@ def service(*command: object, ready: str = "listening on") -> Iterator["subproce
 
 
 @contextmanager
-def agent() -> Iterator["subprocess.Popen[bytes]"]:
-    """Runs an agent on loopback, and adds it as the card `bench`."""
+def agent(*flags: object, name: str = "bench") -> Iterator["subprocess.Popen[bytes]"]:
+    """Runs an agent on loopback, and adds it as a card."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    run(CARDPROF, "card", "add", "bench", address, "--credentials", "keys")
-    with service(f"{CARDPROF}-agent", "--listen", address, "--credentials", "keys") as process:
+    run(CARDPROF, "card", "add", name, address, "--credentials", keys := f"{name}-keys")
+    with service(
+        f"{CARDPROF}-agent", "--listen", address, "--credentials", keys, *flags
+    ) as process:
         yield process
 
 

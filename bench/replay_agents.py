@@ -1,6 +1,7 @@
 """replay_agents.py RESULT COUNT RATE: agents that each replay a result at RATE samples a second.
 
-They have the real service, spool and TLS. Only the sampling is replaced.
+With a RATE of 0 they keep the recording's own pace, and its clock. They have the real
+service, spool and TLS. Only the sampling is replaced.
 """
 
 import signal
@@ -14,16 +15,19 @@ from pathlib import Path
 import grpc
 
 from cardprof.agent.held_session import HeldSession
+from cardprof.agent.launch.limits import Limits
 from cardprof.agent.service import AgentService
 from cardprof.agent.settings import Settings
 from cardprof.agent.spool.spool import Spool
 from cardprof.common import chunks, link, serving
 from cardprof.common.perf_records import records_in
 from cardprof.daemon.trust.enrolment import enrol
+from cardprof.daemon.windows.segments import Timed
 from cardprof.host.home import Home
-from cardprof.proto.agent_pb2 import StartRequest
+from cardprof.proto.agent_pb2 import DescribeRequest, Description, StartRequest
 from cardprof.proto.agent_pb2_grpc import add_AgentServicer_to_server
 from cardprof.proto.raw_pb2 import Chunk
+from cardprof.results.raw import header_of
 
 FIRST_PORT = 21000
 _SPOOL_BYTES = 16 << 20  # Small, so that a daemon which falls behind loses data.
@@ -32,10 +36,17 @@ Script = list[tuple[float, Chunk]]  # When to spool each chunk.
 
 
 class Replaying(AgentService):
-    def __init__(self, folder: Path, script: Script) -> None:
+    def __init__(self, folder: Path, script: Script, start_ns: int) -> None:
         settings = Settings(spool=str(folder))
-        super().__init__(settings, settings.surroundings(1024))
-        self._script = script
+        super().__init__(settings, settings.surroundings(Limits(1024, 0)))
+        self._script, self._start_ns, self._began_ns = script, start_ns, 0
+
+    def Describe(self, request: DescribeRequest, context: grpc.ServicerContext) -> Description:
+        description = super().Describe(request, context)
+        if self._start_ns:
+            elapsed_ns = time.monotonic_ns() - self._began_ns if self._began_ns else 0
+            description.monotonic_ns = self._start_ns + elapsed_ns
+        return description
 
     def _begin(self, request: StartRequest) -> HeldSession:
         (folder := self._folder / request.session).mkdir(parents=True)
@@ -46,7 +57,7 @@ class Replaying(AgentService):
         return held
 
     def _replay(self, spool: Spool) -> None:
-        began_s = time.monotonic()
+        began_s, self._began_ns = time.monotonic(), time.monotonic_ns()
         for due_s, chunk in self._script:
             time.sleep(max(began_s + due_s - time.monotonic(), 0))
             spool.append(Chunk.FromString(chunk.SerializeToString()))
@@ -55,18 +66,22 @@ class Replaying(AgentService):
 
 def main() -> None:
     script: Script = []
-    samples = 0
+    samples, rate, due_s = 0, float(sys.argv[3]), 0.0
+    start_ns = 0 if rate else header_of(Path(sys.argv[1], "raw/0.chunks")).start_ns
     with Path(sys.argv[1], "raw/0.chunks").open("rb") as raw:
         for chunk, _ in chunks.read_frames(raw):
             if chunk.source == Chunk.SAMPLES:
                 samples += sum(1 for _ in records_in(chunks.unpack(chunk)))
-            script.append((samples / float(sys.argv[3]), chunk))
+            due_s = (
+                samples / rate if rate else max(due_s, (Timed.of(chunk).time_ns - start_ns) / 1e9)
+            )
+            script.append((due_s, chunk))
     servers = []
     for number in range(int(sys.argv[2])):
         address, keys = f"127.0.0.1:{FIRST_PORT + number}", list[link.Credentials]()
         enrol(Home.of_user(), "card", f"replay{number}", keys.append, address)
         servers.append(server := grpc.server(ThreadPoolExecutor(4), options=link.SERVER_OPTIONS))
-        add_AgentServicer_to_server(Replaying(Path(f"spools/{number}"), script), server)
+        add_AgentServicer_to_server(Replaying(Path(f"spools/{number}"), script, start_ns), server)
         serving.listen(server, address, partial(keys.__getitem__, 0))
         server.start()
     print("listening on all ports", flush=True)

@@ -38,7 +38,7 @@ PACKAGES = (
         "cardprof",
         wheels.DEPLOY / "host",
         "config.yaml",
-        wheels.PROJECT["dependencies"],
+        wheels.PROJECT["dependencies"] + wheels.PROJECT["optional-dependencies"]["store"],
         "the command line and the host's daemon",
         recommends="openssh-client",
     ),

@@ -1,11 +1,13 @@
 import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import needs
 from support.processes import compile_into, spawning
-from support.product import Cardprof
+from support.product import Cardprof, wait_for
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -34,3 +36,18 @@ def spawn():
     """Starts processes that end with the test."""
     with spawning() as spawn:
         yield spawn
+
+
+@pytest.fixture
+def cgroup():
+    """Gives a new cgroup's path, and the folder of one within it."""
+    needs.root()
+    own = Path("/proc/self/cgroup").read_text().partition("0::")[2].strip()
+    top = next(
+        Path("/sys/fs/cgroup", n) for n in ("unified", "") if Path("/sys/fs/cgroup", n).is_dir()
+    )
+    path = f"{own.rstrip('/')}/cardprof-test-{os.getpid()}"
+    (inner := top / path[1:] / "inner").mkdir(parents=True)
+    yield path, inner
+    wait_for(lambda: not (inner / "cgroup.procs").read_text())
+    inner.rmdir(), inner.parent.rmdir()

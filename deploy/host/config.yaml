@@ -20,6 +20,14 @@ socket_group: cardprof
 #  max_age_days: 90
 #  max_size_mb: 50000
 
+# Record every card all the time. The cards need `allow_all`.
+#store:
+#  url: /var/lib/cardprof/store
+#  max_age_days: 30
+
+# Where Prometheus can read the daemon's state, or `off`. A change needs a restart.
+#metrics: 127.0.0.1:50053
+
 #max_sessions: 128
 
 # How long a session waits for a card that has stopped answering.

@@ -10,7 +10,6 @@ import pytest
 from cardprof.agent.processes.containers import container_in
 from cardprof.common.native import native_path
 from support import bundles, gpu, needs, podman, servers
-from support.product import wait_for
 from support.servers import Server, launches, session
 from support.services import Daemon, Service, free_port
 
@@ -41,20 +40,6 @@ def cardprof(cardprof, request):
     if "engine" in request.fixturenames:
         cardprof.env |= request.getfixturevalue("engine").variables
     return cardprof
-
-
-@pytest.fixture
-def cgroup():
-    needs.root()
-    own = Path("/proc/self/cgroup").read_text().partition("0::")[2].strip()
-    top = next(
-        Path("/sys/fs/cgroup", n) for n in ("unified", "") if Path("/sys/fs/cgroup", n).is_dir()
-    )
-    path = f"{own.rstrip('/')}/cardprof-test-{os.getpid()}"
-    (inner := top / path[1:] / "inner").mkdir(parents=True)
-    yield path, inner
-    wait_for(lambda: not (inner / "cgroup.procs").read_text())
-    inner.rmdir(), inner.parent.rmdir()
 
 
 def contained(engine, spawn, name, *words, greets=True):

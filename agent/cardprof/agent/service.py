@@ -59,7 +59,9 @@ class AgentService(AgentServicer):
     def Describe(
         self, request: pb.DescribeRequest, context: grpc.ServicerContext
     ) -> pb.Description:
-        return link.description(self._running())
+        description = link.description(self._running())
+        description.spool_bytes = sum(held.spool.held_bytes for held in list(self._held.values()))
+        return description
 
     def Check(self, request: pb.CheckRequest, context: grpc.ServicerContext) -> pb.Checks:
         return pb.Checks(checks=[*checks.run(self.settings, self.surroundings), *self._orphans()])

@@ -20,6 +20,7 @@ from cardprof.daemon.cards.endpoints import Cards
 from cardprof.daemon.service import DaemonService
 from cardprof.daemon.sessions import upkeep
 from cardprof.daemon.sessions.manager import Sessions
+from cardprof.host import store_terms
 from cardprof.host.home import Home
 from cardprof.host.settings import Settings
 from cardprof.proto import daemon_pb2
@@ -62,9 +63,10 @@ def embedded(sessions: Sessions, private_folder: Path) -> Iterator[grpc.Channel]
 
 def serve(home: Home, config: Path | None) -> None:
     """Runs the daemon as a service, until SIGTERM or SIGINT."""
+    from cardprof.daemon import metrics
     from cardprof.daemon.trust.authority import Authority
 
-    sessions = Sessions(home, Settings.read(home, config), Cards(home))
+    sessions = Sessions(home, _settings(home, config), Cards(home))
     home.runtime.mkdir(parents=True, exist_ok=True)
     make_private_folder(home.results)
     try:
@@ -82,6 +84,8 @@ def serve(home: Home, config: Path | None) -> None:
         credentials = Authority(home.state).daemon_credentials
         address = serving.listen(servers[1], sessions.settings.listen, credentials)
         log.info("listening on %s", address)
+    if sessions.settings.metrics:
+        metrics.serve(sessions, sessions.settings.metrics)
     sessions.resume()
     for server in servers:
         _add_health_and_reflection(server)
@@ -91,9 +95,10 @@ def serve(home: Home, config: Path | None) -> None:
     reloaded = threading.Event()
     threading.Thread(target=_maintain_results, args=(sessions, reloaded), daemon=True).start()
     threading.Thread(target=_keep_recovering, args=(sessions,), daemon=True).start()
+    threading.Thread(target=_fill_store, args=(sessions,), daemon=True).start()
 
     def reload() -> None:
-        sessions.settings = Settings.read(home, config)
+        sessions.settings = _settings(home, config)
         _admit_group(home.socket, sessions.settings.socket_group)
         reloaded.set()
 
@@ -101,6 +106,22 @@ def serve(home: Home, config: Path | None) -> None:
     for server in servers:
         server.stop(None)
     sessions.abandon()
+
+
+def _settings(home: Home, config: Path | None) -> Settings:
+    if (settings := Settings.read(home, config)).store:
+        store_terms.check_installed()
+    return settings
+
+
+def _fill_store(sessions: Sessions) -> None:
+    while not sessions.settings.store:  # Only then are its libraries sure to be installed.
+        time.sleep(1)
+    from cardprof.daemon.windows import always_on, shipping
+
+    for work in (shipping.keep_shipping, shipping.keep_in_order):
+        threading.Thread(target=work, args=(sessions,), daemon=True).start()
+    always_on.AlwaysOn(sessions).run()
 
 
 def _add_health_and_reflection(server: grpc.Server) -> None:

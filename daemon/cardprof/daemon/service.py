@@ -9,6 +9,7 @@ from functools import partial
 import grpc
 
 from cardprof.common import link, serving
+from cardprof.common.chunks import PART_BYTES
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
 from cardprof.daemon.cards import doctor
@@ -16,6 +17,8 @@ from cardprof.daemon.sessions import attendance, transfer, upkeep
 from cardprof.daemon.sessions.manager import Sessions
 from cardprof.daemon.sessions.session import Session, describe, output_since
 from cardprof.daemon.trust.registry import Registry
+from cardprof.daemon.windows.outbox import Outbox
+from cardprof.daemon.windows.terms import WindowTerms
 from cardprof.proto import agent_pb2
 from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.daemon_pb2_grpc import DaemonServicer
@@ -25,6 +28,7 @@ from cardprof.symbols.search.store import Cache
 
 Context = grpc.ServicerContext
 _LOCAL_USER = "local"
+_WINDOWS_AT_ONCE = 16
 
 
 @contextmanager
@@ -89,13 +93,39 @@ class DaemonService(DaemonServicer):
             return agent.Put(one.part for one in itertools.chain([first], request_iterator))
 
     def StartSession(self, request: pb.StartSessionRequest, context: Context) -> pb.Session:
+        return self._start(request, context, None)
+
+    def StartWindows(self, request: pb.StartWindowsRequest, context: Context) -> pb.Session:
+        with _refusals(context):
+            terms = WindowTerms(request.window_s, dict(request.labels))
+        return self._start(request.start, context, terms)
+
+    def TakeWindows(
+        self, request: pb.TakeWindowsRequest, context: Context
+    ) -> Iterator[pb.WindowPart]:
+        with _refusals(context):
+            found = self._sessions.find(request.session)
+            path = (found.folder if isinstance(found, Session) else found).path
+            if not (terms := WindowTerms.of(path)) or terms.configured:
+                raise CardprofError(f"session {request.session} has no windows for you to store")
+            outbox = Outbox(path)
+            for name in request.stored:
+                outbox.remove(name)
+            for name in outbox.names()[:_WINDOWS_AT_ONCE]:
+                data = outbox.read(name)
+                for first in range(0, len(data), PART_BYTES):
+                    yield pb.WindowPart(name=name, data=data[first : first + PART_BYTES])
+
+    def _start(
+        self, request: pb.StartSessionRequest, context: Context, terms: WindowTerms | None
+    ) -> pb.Session:
         patience_s = None
         if request.attended:
             is_local = _is_local(context)
             patience_s = attendance.LOCAL_PATIENCE_S if is_local else attendance.REMOTE_PATIENCE_S
         try:
             return self._sessions.start(
-                list(request.cards), request.plan, self.user_of(context) or "", patience_s
+                list(request.cards), request.plan, self.user_of(context) or "", patience_s, terms
             ).describe()
         except (CardprofError, OSError) as error:
             return pb.Session(state=pb.Session.FAILED, failure=to_failure(error))

@@ -61,6 +61,7 @@ class Description(_message.Message):
     REALTIME_NS_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
     SESSIONS_FIELD_NUMBER: _builtins.int
+    SPOOL_BYTES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     oldest_protocol: _builtins.int
     """The oldest and newest protocol that this end speaks."""
@@ -69,6 +70,8 @@ class Description(_message.Message):
     realtime_ns: _builtins.int
     architecture: _builtins.str
     sessions: _builtins.int
+    spool_bytes: _builtins.int
+    """What an agent holds that its host has not acknowledged."""
     def __init__(
         self,
         *,
@@ -79,12 +82,15 @@ class Description(_message.Message):
         realtime_ns: _builtins.int = ...,
         architecture: _builtins.str = ...,
         sessions: _builtins.int = ...,
+        spool_bytes: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_spool_bytes", b"_spool_bytes", "spool_bytes", b"spool_bytes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "monotonic_ns", b"monotonic_ns", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "realtime_ns", b"realtime_ns", "sessions", b"sessions", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spool_bytes", b"_spool_bytes", "architecture", b"architecture", "monotonic_ns", b"monotonic_ns", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "realtime_ns", b"realtime_ns", "sessions", b"sessions", "spool_bytes", b"spool_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__spool_bytes: _TypeAlias = _typing.Literal["spool_bytes"]  # noqa: Y015
+    _WhichOneofArgType__spool_bytes: _TypeAlias = _typing.Literal["_spool_bytes", b"_spool_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spool_bytes) -> _WhichOneofReturnType__spool_bytes | None: ...
 
 Global___Description: _TypeAlias = Description  # noqa: Y015
 

@@ -25,13 +25,17 @@ _sym_db = _symbol_database.Default()
 from cardprof.proto import agent_pb2 as cardprof_dot_proto_dot_agent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63\x61rdprof/proto/daemon.proto\x12\x0b\x63\x61rdprof.v1\x1a\x1a\x63\x61rdprof/proto/agent.proto\"\x12\n\x10ListCardsRequest\")\n\x05\x43\x61rds\x12 \n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x11.cardprof.v1.Card\"w\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\'\n\x05\x61gent\x18\x04 \x01(\x0b\x32\x18.cardprof.v1.Description\x12\x16\n\x0e\x65xpires_unix_s\x18\x05 \x01(\x03\" \n\x10\x43heckCardRequest\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\"V\n\x15ListCardEventsRequest\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12/\n\x07request\x18\x02 \x01(\x0b\x32\x1e.cardprof.v1.ListEventsRequest\"?\n\nCardHashes\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12#\n\x06hashes\x18\x02 \x01(\x0b\x32\x13.cardprof.v1.Hashes\"A\n\x0c\x43\x61rdSentPart\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12#\n\x04part\x18\x02 \x01(\x0b\x32\x15.cardprof.v1.SentPart\"\x15\n\x13ListSessionsRequest\"2\n\x08Sessions\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.cardprof.v1.Session\"Q\n\x13WatchSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\tpositions\x18\x02 \x03(\x04\x12\x16\n\x0ewithout_output\x18\x03 \x01(\x08\"W\n\x13StartSessionRequest\x12\r\n\x05\x63\x61rds\x18\x01 \x03(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x10\n\x08\x61ttended\x18\x03 \x01(\x08\"!\n\x0eSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"D\n\x12StopSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"\xc4\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05state\x18\x02 \x01(\x0e\x32\x1a.cardprof.v1.Session.State\x12\r\n\x05\x63\x61rds\x18\x03 \x03(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x10\n\x08\x61\x63tivity\x18\x05 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x14.cardprof.v1.Failure\x12\x16\n\x0e\x63reated_unix_s\x18\x07 \x01(\x03\x12\r\n\x05owner\x18\x08 \x01(\t\x12\x17\n\x0funnamed_samples\x18\t \x01(\x04\x12\x13\n\x0b\x65xit_status\x18\n \x01(\r\x12\x13\n\x0bwaiting_for\x18\x0b \x01(\t\"?\n\x05State\x12\r\n\tRECORDING\x10\x00\x12\r\n\tRESOLVING\x10\x01\x12\x0c\n\x08\x46INISHED\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03\"i\n\rSessionUpdate\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Session\x12\x0e\n\x06stdout\x18\x02 \x01(\x0c\x12\x0e\n\x06stderr\x18\x03 \x01(\x0c\x12\x11\n\tpositions\x18\x04 \x03(\x04\"5\n\x12\x46\x65tchResultRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x63\x61\x63hed\x18\x02 \x03(\t\"V\n\nResultPart\x12\x0e\n\x04path\x18\x01 \x01(\tH\x00\x12\x12\n\x08identity\x18\x02 \x01(\tH\x00\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x06\n\x04\x66ile2\xcf\x06\n\x06\x44\x61\x65mon\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12>\n\tListCards\x12\x1d.cardprof.v1.ListCardsRequest\x1a\x12.cardprof.v1.Cards\x12?\n\tCheckCard\x12\x1d.cardprof.v1.CheckCardRequest\x1a\x13.cardprof.v1.Checks\x12L\n\x0eListCardEvents\x12\".cardprof.v1.ListCardEventsRequest\x1a\x16.cardprof.v1.EventList\x12\x41\n\x11ListMissingOnCard\x12\x17.cardprof.v1.CardHashes\x1a\x13.cardprof.v1.Hashes\x12;\n\tPutOnCard\x12\x19.cardprof.v1.CardSentPart\x1a\x11.cardprof.v1.Done(\x01\x12\x46\n\x0cStartSession\x12 .cardprof.v1.StartSessionRequest\x1a\x14.cardprof.v1.Session\x12G\n\x0cListSessions\x12 .cardprof.v1.ListSessionsRequest\x1a\x15.cardprof.v1.Sessions\x12N\n\x0cWatchSession\x12 .cardprof.v1.WatchSessionRequest\x1a\x1a.cardprof.v1.SessionUpdate0\x01\x12\x41\n\x0bStopSession\x12\x1f.cardprof.v1.StopSessionRequest\x1a\x11.cardprof.v1.Done\x12I\n\x0b\x46\x65tchResult\x12\x1f.cardprof.v1.FetchResultRequest\x1a\x17.cardprof.v1.ResultPart0\x01\x12\x43\n\x0eResolveSession\x12\x1b.cardprof.v1.SessionRequest\x1a\x14.cardprof.v1.Sessionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63\x61rdprof/proto/daemon.proto\x12\x0b\x63\x61rdprof.v1\x1a\x1a\x63\x61rdprof/proto/agent.proto\"\x12\n\x10ListCardsRequest\")\n\x05\x43\x61rds\x12 \n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x11.cardprof.v1.Card\"w\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\'\n\x05\x61gent\x18\x04 \x01(\x0b\x32\x18.cardprof.v1.Description\x12\x16\n\x0e\x65xpires_unix_s\x18\x05 \x01(\x03\" \n\x10\x43heckCardRequest\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\"V\n\x15ListCardEventsRequest\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12/\n\x07request\x18\x02 \x01(\x0b\x32\x1e.cardprof.v1.ListEventsRequest\"?\n\nCardHashes\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12#\n\x06hashes\x18\x02 \x01(\x0b\x32\x13.cardprof.v1.Hashes\"A\n\x0c\x43\x61rdSentPart\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12#\n\x04part\x18\x02 \x01(\x0b\x32\x15.cardprof.v1.SentPart\"\x15\n\x13ListSessionsRequest\"2\n\x08Sessions\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.cardprof.v1.Session\"Q\n\x13WatchSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x11\n\tpositions\x18\x02 \x03(\x04\x12\x16\n\x0ewithout_output\x18\x03 \x01(\x08\"W\n\x13StartSessionRequest\x12\r\n\x05\x63\x61rds\x18\x01 \x03(\t\x12\x1f\n\x04plan\x18\x02 \x01(\x0b\x32\x11.cardprof.v1.Plan\x12\x10\n\x08\x61ttended\x18\x03 \x01(\x08\"\xc5\x01\n\x13StartWindowsRequest\x12/\n\x05start\x18\x01 \x01(\x0b\x32 .cardprof.v1.StartSessionRequest\x12\x10\n\x08window_s\x18\x02 \x01(\x01\x12<\n\x06labels\x18\x03 \x03(\x0b\x32,.cardprof.v1.StartWindowsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"5\n\x12TakeWindowsRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06stored\x18\x02 \x03(\t\"(\n\nWindowPart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xca\x01\n\x06Window\x12\x0c\n\x04\x63\x61rd\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x10\n\x08start_ms\x18\x04 \x01(\x04\x12\x0e\n\x06\x65nd_ms\x18\x05 \x01(\x04\x12/\n\x06tables\x18\x06 \x03(\x0b\x32\x1f.cardprof.v1.Window.TablesEntry\x12\x0f\n\x07samples\x18\x07 \x01(\x04\x1a-\n\x0bTablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"!\n\x0eSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\"D\n\x12StopSessionRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06signal\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\"\xc4\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12)\n\x05state\x18\x02 \x01(\x0e\x32\x1a.cardprof.v1.Session.State\x12\r\n\x05\x63\x61rds\x18\x03 \x03(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x10\n\x08\x61\x63tivity\x18\x05 \x01(\t\x12%\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x14.cardprof.v1.Failure\x12\x16\n\x0e\x63reated_unix_s\x18\x07 \x01(\x03\x12\r\n\x05owner\x18\x08 \x01(\t\x12\x17\n\x0funnamed_samples\x18\t \x01(\x04\x12\x13\n\x0b\x65xit_status\x18\n \x01(\r\x12\x13\n\x0bwaiting_for\x18\x0b \x01(\t\"?\n\x05State\x12\r\n\tRECORDING\x10\x00\x12\r\n\tRESOLVING\x10\x01\x12\x0c\n\x08\x46INISHED\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03\"i\n\rSessionUpdate\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.cardprof.v1.Session\x12\x0e\n\x06stdout\x18\x02 \x01(\x0c\x12\x0e\n\x06stderr\x18\x03 \x01(\x0c\x12\x11\n\tpositions\x18\x04 \x03(\x04\"5\n\x12\x46\x65tchResultRequest\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0e\n\x06\x63\x61\x63hed\x18\x02 \x03(\t\"V\n\nResultPart\x12\x0e\n\x04path\x18\x01 \x01(\tH\x00\x12\x12\n\x08identity\x18\x02 \x01(\tH\x00\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x42\x06\n\x04\x66ile2\xe2\x07\n\x06\x44\x61\x65mon\x12\x42\n\x08\x44\x65scribe\x12\x1c.cardprof.v1.DescribeRequest\x1a\x18.cardprof.v1.Description\x12>\n\tListCards\x12\x1d.cardprof.v1.ListCardsRequest\x1a\x12.cardprof.v1.Cards\x12?\n\tCheckCard\x12\x1d.cardprof.v1.CheckCardRequest\x1a\x13.cardprof.v1.Checks\x12L\n\x0eListCardEvents\x12\".cardprof.v1.ListCardEventsRequest\x1a\x16.cardprof.v1.EventList\x12\x41\n\x11ListMissingOnCard\x12\x17.cardprof.v1.CardHashes\x1a\x13.cardprof.v1.Hashes\x12;\n\tPutOnCard\x12\x19.cardprof.v1.CardSentPart\x1a\x11.cardprof.v1.Done(\x01\x12\x46\n\x0cStartSession\x12 .cardprof.v1.StartSessionRequest\x1a\x14.cardprof.v1.Session\x12\x46\n\x0cStartWindows\x12 .cardprof.v1.StartWindowsRequest\x1a\x14.cardprof.v1.Session\x12I\n\x0bTakeWindows\x12\x1f.cardprof.v1.TakeWindowsRequest\x1a\x17.cardprof.v1.WindowPart0\x01\x12G\n\x0cListSessions\x12 .cardprof.v1.ListSessionsRequest\x1a\x15.cardprof.v1.Sessions\x12N\n\x0cWatchSession\x12 .cardprof.v1.WatchSessionRequest\x1a\x1a.cardprof.v1.SessionUpdate0\x01\x12\x41\n\x0bStopSession\x12\x1f.cardprof.v1.StopSessionRequest\x1a\x11.cardprof.v1.Done\x12I\n\x0b\x46\x65tchResult\x12\x1f.cardprof.v1.FetchResultRequest\x1a\x17.cardprof.v1.ResultPart0\x01\x12\x43\n\x0eResolveSession\x12\x1b.cardprof.v1.SessionRequest\x1a\x14.cardprof.v1.Sessionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cardprof.proto.daemon_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_STARTWINDOWSREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_STARTWINDOWSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_WINDOW_TABLESENTRY']._loaded_options = None
+  _globals['_WINDOW_TABLESENTRY']._serialized_options = b'8\001'
   _globals['_LISTCARDSREQUEST']._serialized_start=72
   _globals['_LISTCARDSREQUEST']._serialized_end=90
   _globals['_CARDS']._serialized_start=92
@@ -54,20 +58,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHSESSIONREQUEST']._serialized_end=666
   _globals['_STARTSESSIONREQUEST']._serialized_start=668
   _globals['_STARTSESSIONREQUEST']._serialized_end=755
-  _globals['_SESSIONREQUEST']._serialized_start=757
-  _globals['_SESSIONREQUEST']._serialized_end=790
-  _globals['_STOPSESSIONREQUEST']._serialized_start=792
-  _globals['_STOPSESSIONREQUEST']._serialized_end=860
-  _globals['_SESSION']._serialized_start=863
-  _globals['_SESSION']._serialized_end=1187
-  _globals['_SESSION_STATE']._serialized_start=1124
-  _globals['_SESSION_STATE']._serialized_end=1187
-  _globals['_SESSIONUPDATE']._serialized_start=1189
-  _globals['_SESSIONUPDATE']._serialized_end=1294
-  _globals['_FETCHRESULTREQUEST']._serialized_start=1296
-  _globals['_FETCHRESULTREQUEST']._serialized_end=1349
-  _globals['_RESULTPART']._serialized_start=1351
-  _globals['_RESULTPART']._serialized_end=1437
-  _globals['_DAEMON']._serialized_start=1440
-  _globals['_DAEMON']._serialized_end=2287
+  _globals['_STARTWINDOWSREQUEST']._serialized_start=758
+  _globals['_STARTWINDOWSREQUEST']._serialized_end=955
+  _globals['_STARTWINDOWSREQUEST_LABELSENTRY']._serialized_start=910
+  _globals['_STARTWINDOWSREQUEST_LABELSENTRY']._serialized_end=955
+  _globals['_TAKEWINDOWSREQUEST']._serialized_start=957
+  _globals['_TAKEWINDOWSREQUEST']._serialized_end=1010
+  _globals['_WINDOWPART']._serialized_start=1012
+  _globals['_WINDOWPART']._serialized_end=1052
+  _globals['_WINDOW']._serialized_start=1055
+  _globals['_WINDOW']._serialized_end=1257
+  _globals['_WINDOW_TABLESENTRY']._serialized_start=1212
+  _globals['_WINDOW_TABLESENTRY']._serialized_end=1257
+  _globals['_SESSIONREQUEST']._serialized_start=1259
+  _globals['_SESSIONREQUEST']._serialized_end=1292
+  _globals['_STOPSESSIONREQUEST']._serialized_start=1294
+  _globals['_STOPSESSIONREQUEST']._serialized_end=1362
+  _globals['_SESSION']._serialized_start=1365
+  _globals['_SESSION']._serialized_end=1689
+  _globals['_SESSION_STATE']._serialized_start=1626
+  _globals['_SESSION_STATE']._serialized_end=1689
+  _globals['_SESSIONUPDATE']._serialized_start=1691
+  _globals['_SESSIONUPDATE']._serialized_end=1796
+  _globals['_FETCHRESULTREQUEST']._serialized_start=1798
+  _globals['_FETCHRESULTREQUEST']._serialized_end=1851
+  _globals['_RESULTPART']._serialized_start=1853
+  _globals['_RESULTPART']._serialized_end=1939
+  _globals['_DAEMON']._serialized_start=1942
+  _globals['_DAEMON']._serialized_end=2936
 # @@protoc_insertion_point(module_scope)

@@ -71,6 +71,16 @@ class DaemonStub:
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.StartSessionRequest.SerializeToString,
                 response_deserializer=cardprof_dot_proto_dot_daemon__pb2.Session.FromString,
                 _registered_method=True)
+        self.StartWindows = channel.unary_unary(
+                '/cardprof.v1.Daemon/StartWindows',
+                request_serializer=cardprof_dot_proto_dot_daemon__pb2.StartWindowsRequest.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_daemon__pb2.Session.FromString,
+                _registered_method=True)
+        self.TakeWindows = channel.unary_stream(
+                '/cardprof.v1.Daemon/TakeWindows',
+                request_serializer=cardprof_dot_proto_dot_daemon__pb2.TakeWindowsRequest.SerializeToString,
+                response_deserializer=cardprof_dot_proto_dot_daemon__pb2.WindowPart.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_unary(
                 '/cardprof.v1.Daemon/ListSessions',
                 request_serializer=cardprof_dot_proto_dot_daemon__pb2.ListSessionsRequest.SerializeToString,
@@ -140,6 +150,20 @@ class DaemonServicer:
 
     def StartSession(self, request, context):
         """Returns once the session runs on at least one card, or has failed on all.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartWindows(self, request, context):
+        """Starts a session whose data is cut into windows, and is in no result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeWindows(self, request, context):
+        """Streams the oldest of a session's windows. The caller puts them into its store.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -215,6 +239,16 @@ def add_DaemonServicer_to_server(servicer, server):
                     servicer.StartSession,
                     request_deserializer=cardprof_dot_proto_dot_daemon__pb2.StartSessionRequest.FromString,
                     response_serializer=cardprof_dot_proto_dot_daemon__pb2.Session.SerializeToString,
+            ),
+            'StartWindows': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartWindows,
+                    request_deserializer=cardprof_dot_proto_dot_daemon__pb2.StartWindowsRequest.FromString,
+                    response_serializer=cardprof_dot_proto_dot_daemon__pb2.Session.SerializeToString,
+            ),
+            'TakeWindows': grpc.unary_stream_rpc_method_handler(
+                    servicer.TakeWindows,
+                    request_deserializer=cardprof_dot_proto_dot_daemon__pb2.TakeWindowsRequest.FromString,
+                    response_serializer=cardprof_dot_proto_dot_daemon__pb2.WindowPart.SerializeToString,
             ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSessions,
@@ -432,6 +466,60 @@ class Daemon:
             '/cardprof.v1.Daemon/StartSession',
             cardprof_dot_proto_dot_daemon__pb2.StartSessionRequest.SerializeToString,
             cardprof_dot_proto_dot_daemon__pb2.Session.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartWindows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cardprof.v1.Daemon/StartWindows',
+            cardprof_dot_proto_dot_daemon__pb2.StartWindowsRequest.SerializeToString,
+            cardprof_dot_proto_dot_daemon__pb2.Session.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeWindows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/cardprof.v1.Daemon/TakeWindows',
+            cardprof_dot_proto_dot_daemon__pb2.TakeWindowsRequest.SerializeToString,
+            cardprof_dot_proto_dot_daemon__pb2.WindowPart.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,10 @@ class DaemonStub:
     PutOnCard: _grpc.StreamUnaryMultiCallable[_daemon_pb2.CardSentPart, _agent_pb2.Done]
     StartSession: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]
     """Returns once the session runs on at least one card, or has failed on all."""
+    StartWindows: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.StartWindowsRequest, _daemon_pb2.Session]
+    """Starts a session whose data is cut into windows, and is in no result."""
+    TakeWindows: _grpc.UnaryStreamMultiCallable[_daemon_pb2.TakeWindowsRequest, _daemon_pb2.WindowPart]
+    """Streams the oldest of a session's windows. The caller puts them into its store."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]
     WatchSession: _grpc.UnaryStreamMultiCallable[_daemon_pb2.WatchSessionRequest, _daemon_pb2.SessionUpdate]
     """Streams the program's output, and progress. The last update has a final state."""
@@ -64,6 +68,10 @@ class DaemonAsyncStub(DaemonStub):
     PutOnCard: _aio.StreamUnaryMultiCallable[_daemon_pb2.CardSentPart, _agent_pb2.Done]  # type: ignore[assignment]
     StartSession: _aio.UnaryUnaryMultiCallable[_daemon_pb2.StartSessionRequest, _daemon_pb2.Session]  # type: ignore[assignment]
     """Returns once the session runs on at least one card, or has failed on all."""
+    StartWindows: _aio.UnaryUnaryMultiCallable[_daemon_pb2.StartWindowsRequest, _daemon_pb2.Session]  # type: ignore[assignment]
+    """Starts a session whose data is cut into windows, and is in no result."""
+    TakeWindows: _aio.UnaryStreamMultiCallable[_daemon_pb2.TakeWindowsRequest, _daemon_pb2.WindowPart]  # type: ignore[assignment]
+    """Streams the oldest of a session's windows. The caller puts them into its store."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_daemon_pb2.ListSessionsRequest, _daemon_pb2.Sessions]  # type: ignore[assignment]
     WatchSession: _aio.UnaryStreamMultiCallable[_daemon_pb2.WatchSessionRequest, _daemon_pb2.SessionUpdate]  # type: ignore[assignment]
     """Streams the program's output, and progress. The last update has a final state."""
@@ -125,6 +133,22 @@ class DaemonServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_daemon_pb2.Session, _abc.Awaitable[_daemon_pb2.Session]]:
         """Returns once the session runs on at least one card, or has failed on all."""
+
+    @_abc_1.abstractmethod
+    def StartWindows(
+        self,
+        request: _daemon_pb2.StartWindowsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_daemon_pb2.Session, _abc.Awaitable[_daemon_pb2.Session]]:
+        """Starts a session whose data is cut into windows, and is in no result."""
+
+    @_abc_1.abstractmethod
+    def TakeWindows(
+        self,
+        request: _daemon_pb2.TakeWindowsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_daemon_pb2.WindowPart], _abc.AsyncIterator[_daemon_pb2.WindowPart]]:
+        """Streams the oldest of a session's windows. The caller puts them into its store."""
 
     @_abc_1.abstractmethod
     def ListSessions(

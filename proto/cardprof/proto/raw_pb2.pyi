@@ -136,6 +136,7 @@ class Record(_message.Message):
     SWITCH_FIELD_NUMBER: _builtins.int
     EVENT_IDS_FIELD_NUMBER: _builtins.int
     SAVED_LAUNCH_FIELD_NUMBER: _builtins.int
+    SUMS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     python_codes: _builtins.bytes
     """Joined descriptions of agent/shims/python/frames.h."""
@@ -180,6 +181,8 @@ class Record(_message.Message):
     @_builtins.property
     def event_ids(self) -> Global___EventIds: ...
     @_builtins.property
+    def sums(self) -> Global___Sums: ...
+    @_builtins.property
     def label(self) -> Global___Label: ...
     def __init__(
         self,
@@ -203,13 +206,14 @@ class Record(_message.Message):
         switch: Global___Switch | None = ...,
         event_ids: Global___EventIds | None = ...,
         saved_launch: _builtins.bytes = ...,
+        sums: Global___Sums | None = ...,
         label: Global___Label | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "saved_launch", "label"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "saved_launch", "sums", "label"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -230,6 +234,8 @@ class Header(_message.Message):
         ALL: Header._Target.ValueType  # 2
         IMPORT: Header._Target.ValueType  # 3
         CGROUP: Header._Target.ValueType  # 4
+        STORE: Header._Target.ValueType  # 5
+        """A query of one. Its times are those of the day."""
 
     class Target(_Target, metaclass=_TargetEnumTypeWrapper): ...
     LAUNCH: Header.Target.ValueType  # 0
@@ -237,6 +243,8 @@ class Header(_message.Message):
     ALL: Header.Target.ValueType  # 2
     IMPORT: Header.Target.ValueType  # 3
     CGROUP: Header.Target.ValueType  # 4
+    STORE: Header.Target.ValueType  # 5
+    """A query of one. Its times are those of the day."""
 
     RECORDER_FIELD_NUMBER: _builtins.int
     ARCHITECTURE_FIELD_NUMBER: _builtins.int
@@ -1376,6 +1384,168 @@ class FilePart(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FilePart: _TypeAlias = FilePart  # noqa: Y015
+
+@_typing.final
+class Sums(_message.Message):
+    """Samples and commands that a query of a store has added up. The lists of several such records are
+    joined. Each field of `bytes` here is a list of little-endian numbers.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Module(_message.Message):
+        """It has the fields of symbols/cardprof/symbols/model.py. A store keeps these too."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KIND_FIELD_NUMBER: _builtins.int
+        PATH_FIELD_NUMBER: _builtins.int
+        IDENTITY_FIELD_NUMBER: _builtins.int
+        IS_DYNAMIC_FIELD_NUMBER: _builtins.int
+        FILE_SIZE_FIELD_NUMBER: _builtins.int
+        START_FIELD_NUMBER: _builtins.int
+        SIZE_FIELD_NUMBER: _builtins.int
+        ANCHOR_FIELD_NUMBER: _builtins.int
+        ANCHOR_ADDRESS_FIELD_NUMBER: _builtins.int
+        FUNCTION_FIELD_NUMBER: _builtins.int
+        WHERE_FIELD_NUMBER: _builtins.int
+        IS_KERNEL_FIELD_NUMBER: _builtins.int
+        FILE_FIELD_NUMBER: _builtins.int
+        LINE_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        FIX_FIELD_NUMBER: _builtins.int
+        kind: _builtins.str
+        path: _builtins.bytes
+        identity: _builtins.str
+        is_dynamic: _builtins.bool
+        file_size: _builtins.int
+        start: _builtins.int
+        size: _builtins.int
+        anchor: _builtins.str
+        anchor_address: _builtins.int
+        function: _builtins.str
+        """For code that was announced with its name:"""
+        where: _builtins.str
+        is_kernel: _builtins.bool
+        file: _builtins.str
+        line: _builtins.int
+        reason: _builtins.str
+        """For a mark that stands for something unknown:"""
+        fix: _builtins.str
+        def __init__(
+            self,
+            *,
+            kind: _builtins.str = ...,
+            path: _builtins.bytes = ...,
+            identity: _builtins.str = ...,
+            is_dynamic: _builtins.bool = ...,
+            file_size: _builtins.int = ...,
+            start: _builtins.int = ...,
+            size: _builtins.int = ...,
+            anchor: _builtins.str = ...,
+            anchor_address: _builtins.int = ...,
+            function: _builtins.str = ...,
+            where: _builtins.str = ...,
+            is_kernel: _builtins.bool = ...,
+            file: _builtins.str = ...,
+            line: _builtins.int = ...,
+            reason: _builtins.str = ...,
+            fix: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["anchor", b"anchor", "anchor_address", b"anchor_address", "file", b"file", "file_size", b"file_size", "fix", b"fix", "function", b"function", "identity", b"identity", "is_dynamic", b"is_dynamic", "is_kernel", b"is_kernel", "kind", b"kind", "line", b"line", "path", b"path", "reason", b"reason", "size", b"size", "start", b"start", "where", b"where"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Thread(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class LabelsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        PID_FIELD_NUMBER: _builtins.int
+        TID_FIELD_NUMBER: _builtins.int
+        PROCESS_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        LABELS_FIELD_NUMBER: _builtins.int
+        pid: _builtins.int
+        tid: _builtins.int
+        process: _builtins.str
+        name: _builtins.str
+        @_builtins.property
+        def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            pid: _builtins.int = ...,
+            tid: _builtins.int = ...,
+            process: _builtins.str = ...,
+            name: _builtins.str = ...,
+            labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "name", b"name", "pid", b"pid", "process", b"process", "tid", b"tid"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODULES_FIELD_NUMBER: _builtins.int
+    THREADS_FIELD_NUMBER: _builtins.int
+    LOCATIONS_FIELD_NUMBER: _builtins.int
+    DEPTHS_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    locations: _builtins.bytes
+    """Each is a module's place in 32 bits, and an offset in 64."""
+    depths: _builtins.bytes
+    """Of each stack, in 32 bits."""
+    frames: _builtins.bytes
+    """The stacks' locations, outermost first, in 32 bits. They count from 1, and 0 marks a cut."""
+    rows: _builtins.bytes
+    """Each has a time and a period in 64 bits, the sum of its periods' squares as a double, and in
+    32 bits a count, a stack, a thread and a place in Header.events, which is -1 for device time.
+    """
+    @_builtins.property
+    def modules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sums.Module]: ...
+    @_builtins.property
+    def threads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sums.Thread]: ...
+    def __init__(
+        self,
+        *,
+        modules: _abc.Iterable[Global___Sums.Module] | None = ...,
+        threads: _abc.Iterable[Global___Sums.Thread] | None = ...,
+        locations: _builtins.bytes = ...,
+        depths: _builtins.bytes = ...,
+        frames: _builtins.bytes = ...,
+        rows: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depths", b"depths", "frames", b"frames", "locations", b"locations", "modules", b"modules", "rows", b"rows", "threads", b"threads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sums: _TypeAlias = Sums  # noqa: Y015
 
 @_typing.final
 class Note(_message.Message):

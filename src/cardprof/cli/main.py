@@ -28,6 +28,7 @@ _OTHER_COMMANDS = (
     "view",
     "import",
     "merge",
+    "query",
     "export",
     "doctor",
     "events",

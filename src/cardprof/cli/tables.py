@@ -15,6 +15,7 @@ from cardprof.cli.render.progress import Progress
 from cardprof.common.errors import CardprofError, UsageError
 from cardprof.formats.short_table import shorten
 from cardprof.host.home import Home
+from cardprof.host.store_terms import is_store
 from cardprof.queries.answer import answer
 from cardprof.queries.command import Command, help_of
 from cardprof.queries.filters import FILTERS
@@ -96,6 +97,11 @@ def _run(
     given |= dict(zip(names, others, strict=False))
     if form == "text":
         given |= {name: value for name, value in kind.text_defaults if given[name] is None}
+    if kind.takes_stores and len(paths) == 1 and is_store(paths[0]):
+        with Progress(quiet) as progress:
+            table = tables.request(given).of_store(paths[0], progress)
+        printing.show(table, form)
+        return
     with Progress(quiet) as progress, ExitStack() as stack:
         open_results: list[Result] = []
         if issubclass(kind, Comparison) and len(paths) == len(results):

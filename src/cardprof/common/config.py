@@ -58,6 +58,17 @@ class YamlFile:
 
         `where` lists the keys and indexes that lead to that value.
         """
+        return CardprofError(f"{self.path}:{self._find(where)[1] + 1}: {message}")
+
+    def as_typed(self, where: Sequence[str | int]) -> dict[str, str] | None:
+        """Returns the `name: value` lines there as they were typed, so that 1.10 is not 1.1."""
+        if not isinstance(node := self._find(where)[0], yaml.MappingNode):
+            return None
+        if not all(isinstance(each, yaml.ScalarNode) for pair in node.value for each in pair):
+            return None
+        return {key.value: value.value for key, value in node.value}
+
+    def _find(self, where: Sequence[str | int]) -> tuple[yaml.Node | None, int]:
         node, line = self._root, 0
         for step in where:
             if isinstance(node, yaml.MappingNode):
@@ -67,7 +78,7 @@ class YamlFile:
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 node = node.value[step]
                 line = node.start_mark.line
-        return CardprofError(f"{self.path}:{line + 1}: {message}")
+        return node, line
 
     def resolve_path(self, value: str) -> Path:
         """Returns a path of the file as an absolute one. Relative ones start at its folder."""

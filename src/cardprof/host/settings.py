@@ -14,10 +14,13 @@ from cardprof.common.errors import CardprofError
 from cardprof.common.link import check_address
 from cardprof.host.home import SYSTEM, Home
 from cardprof.host.search_settings import KINDS, FirmwareImage, SearchDir, SearchSettings
+from cardprof.host.store_settings import StoreSettings
+from cardprof.host.store_terms import checked_labels, checked_url
 from cardprof.host.typed_yaml import typed
 
 _Positive = Annotated[float, Meta(gt=0)]
 _CACHE_LIMIT_MB = 4096
+DEFAULT_METRICS = "127.0.0.1:50053"
 
 
 class Retention(Struct, forbid_unknown_fields=True):
@@ -50,6 +53,8 @@ class _File(Struct, forbid_unknown_fields=True):
     give_up_after_s: _Positive = 3600
     retention: Retention = msgspec.field(default_factory=Retention)
     cache_limit_mb: _Positive = _CACHE_LIMIT_MB
+    store: StoreSettings | None = None
+    metrics: str | bool = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Settings:
     max_sessions: int = 128
     give_up_after_s: float = 3600
     retention: Retention = field(default_factory=Retention)
+    store: StoreSettings | None = None
+    metrics: str = DEFAULT_METRICS  # Empty if none are served.
 
     @classmethod
     def read(cls, home: Home, named: Path | None = None) -> "Settings":
@@ -70,7 +77,7 @@ class Settings:
         if not named and not home.config_file.exists():
             return cls(SearchSettings(debuginfod=servers))
         file = YamlFile(named or home.config_file)
-        parsed = typed(file, file.data, _File)
+        parsed = _parsed(file)
         if parsed.listen:
             _at(file, ["listen"], check_address, parsed.listen)
         if "DEBUGINFOD_URLS" not in os.environ:
@@ -87,6 +94,8 @@ class Settings:
             parsed.max_sessions,
             parsed.give_up_after_s,
             parsed.retention,
+            parsed.store and _store(file, parsed.store),
+            _at(file, ["metrics"], _metrics, parsed.metrics),
         )
 
 
@@ -97,9 +106,27 @@ def cache_limit_bytes(cache: Path) -> float:
     """
     for home in (Home.of_user(), SYSTEM):
         if home.cache == cache and home.config_file.exists():
-            file = YamlFile(home.config_file)
-            return typed(file, file.data, _File).cache_limit_mb * 2**20
+            return _parsed(YamlFile(home.config_file)).cache_limit_mb * 2**20
     return _CACHE_LIMIT_MB * 2**20
+
+
+def _parsed(file: YamlFile) -> _File:
+    if isinstance(store := file.data.get("store"), dict) and store.get("labels"):
+        store["labels"] = file.as_typed(["store", "labels"]) or store["labels"]
+    return typed(file, file.data, _File)
+
+
+def _store(file: YamlFile, store: StoreSettings) -> StoreSettings:
+    url = store.url if "://" in store.url or not store.url else str(file.resolve_path(store.url))
+    store.url = _at(file, ["store", "url"], checked_url, url)
+    _at(file, ["store", "labels"], checked_labels, store.labels.items())
+    return store
+
+
+def _metrics(given: str | bool) -> str:
+    switches = {"true": DEFAULT_METRICS, "on": DEFAULT_METRICS, "false": "", "off": ""}
+    word = str(given).strip()
+    return switches[word.lower()] if word.lower() in switches else check_address(word)
 
 
 def _as_list(value: Any) -> list[Any]:

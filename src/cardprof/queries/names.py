@@ -1,14 +1,17 @@
 """Samples without a name: `why` explains them, and `resolve` looks for their names again."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from cardprof.analysis.profile.changes import Tally, changes
 from cardprof.analysis.profile.why import why
 from cardprof.analysis.table import Table
+from cardprof.common.errors import UsageError
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.host.store_terms import check_installed
 from cardprof.queries import options
 from cardprof.queries.request import FilteredRequest, ResultRequest
 from cardprof.results.result import Result
@@ -24,9 +27,9 @@ class Why(FilteredRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class Resolve(ResultRequest):
-    """Look for a result's names again, and show what changed."""
+    """Look for the names of a result or a store again, and show what changed."""
 
-    changes_result = True
+    changes_result = takes_stores = True
 
     search_dir: tuple[str, ...] = options.texts(
         "[KIND=]DIR",
@@ -48,6 +51,18 @@ class Resolve(ResultRequest):
         "Forget the directories and the assumed files that the result remembers, and the names "
         "that were found in them."
     )
+
+    def of_store(self, url: str, progress: Callable[[str], None]) -> Table:
+        from cardprof.host.settings import Settings
+
+        if self.assume or self.reset_search_dirs:
+            raise UsageError("a store remembers no search; give only --search-dir or --config")
+        check_installed()
+        from cardprof.store.resolving import resolve
+
+        given, home = SearchSettings(tuple(map(SearchDir.parse, self.search_dir))), Home.of_user()
+        search = given.then(Settings.read(home, self.config).search)
+        return resolve(url, search, home.cache, progress)
 
     def table(self, result: Result) -> Table:
         from cardprof.host.settings import Settings  # Only now, so that `why` starts quickly.

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -32,6 +32,10 @@ class Request:
     # Options of the command's other tables that this one accepts, but has no use for.
     ignores: ClassVar[tuple[str, ...]] = ()
     changes_result: ClassVar[bool] = False
+    takes_stores: ClassVar[bool] = False  # In place of a result. Only the command line gives one.
+
+    def of_store(self, url: str, progress: Callable[[str], None]) -> Table:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)

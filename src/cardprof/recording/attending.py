@@ -9,8 +9,9 @@ from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
 from cardprof.common.launching.caller import Caller
 from cardprof.daemon.trust.registry import LOCAL_CARD
+from cardprof.host import store_terms
 from cardprof.proto.agent_pb2 import Plan
-from cardprof.proto.daemon_pb2 import Session, StartSessionRequest
+from cardprof.proto.daemon_pb2 import Session, StartSessionRequest, StartWindowsRequest
 from cardprof.recording import host_command, watch
 from cardprof.recording.client import Client
 from cardprof.recording.observer import Observer
@@ -27,7 +28,13 @@ def start(client: Client, request: Request, plan: Plan) -> str:
         link.check_plan(plan, client.description, "the daemon")
     log.debug("starting a session on %s", ", ".join(cards))
     start = StartSessionRequest(cards=cards, plan=plan, attended=not request.detach)
-    session = client.call(lambda daemon: daemon.StartSession(start))
+    if request.store:
+        labels = store_terms.checked_labels(store_terms.parsed_labels(request.labels))
+        window_s = request.window_s or store_terms.DEFAULT_WINDOW_S
+        windows = StartWindowsRequest(start=start, window_s=window_s, labels=labels)
+        session = client.call(lambda daemon: daemon.StartWindows(windows))
+    else:
+        session = client.call(lambda daemon: daemon.StartSession(start))
     if session.state == Session.FAILED:
         raise to_error(session.failure)
     return session.id

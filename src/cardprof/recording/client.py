@@ -85,6 +85,8 @@ class Client:
         cause = link.explain(
             error, "`cardprof daemon`", "`cardprof user renew NAME --credentials DIR` on that host"
         )
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            cause = "it is too old for that; upgrade it"
         is_refusal = error.code() == grpc.StatusCode.FAILED_PRECONDITION
         return CardprofError(cause if is_refusal else f"cannot use {self._name}: {cause}")
 

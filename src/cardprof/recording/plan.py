@@ -21,6 +21,8 @@ _CALL_GRAPHS = {
 
 def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
     gpu, events = _gpu_and_cpu_events(request)
+    if gpu and request.store:
+        raise CardprofError("a store keeps no counters of a GPU; leave them out of -e")
     for listed in (*events, *request.counted):
         event_spelling.parse(listed)
     python_perf = request.sampler == "python-perf"
@@ -30,7 +32,7 @@ def plan_of(request: Request, sent: Sequence[SentFile] = ()) -> Plan:
         counted=request.counted,
         analysis=definitions.load(request.analyses[-1]) if request.analyses else None,
         period=request.period or 0,
-        no_switches=request.no_utilisation,
+        no_switches=request.no_utilisation or request.store is not None,
         waits=request.waits,
         python_perf=python_perf,
         frequency_hz=request.frequency_hz or 0,

@@ -59,12 +59,16 @@ class Request:
     config: Path | None = None
     daemon_address: str | None = None
     credentials: Path | None = None
+    store: str | None = None
+    window_s: float | None = None
+    labels: tuple[str, ...] = ()
     runs_trials: bool = False  # For `sweep`, as in agent.proto.
 
     def __post_init__(self) -> None:
         self._check_values()
         self._check_target()
         self._check_combinations()
+        self._check_store()
 
     @property
     def launches(self) -> bool:
@@ -180,15 +184,54 @@ class Request:
                 "--waits explains utilisation, so it cannot go with --no-utilisation"
             )
 
+    def _check_store(self) -> None:
+        if self.store is None:
+            if self.window_s is not None or self.labels:
+                raise CardprofError("--window and --label need --store")
+            return
+        from cardprof.host import store_terms as terms
+
+        terms.checked_url(self.store)
+        terms.checked_labels(terms.parsed_labels(self.labels))
+        _check_seconds("--window", self.window_s, terms.SHORTEST_WINDOW_S, terms.LONGEST_WINDOW_S)
+        if self.detach:
+            raise CardprofError(
+                "this command itself writes to --store, so it cannot --detach; give the daemon's "
+                "configuration a `store`"
+            )
+        given = {
+            "--analysis": set(self.analyses) - {"hotspots"},
+            "--kernel": self.kernels,
+            "--count": self.counted,
+            "--waits": self.waits,
+            "--save-launch": self.save_launch,
+            "--capture-range": self.capture_range,
+            "--start-paused": self.start_paused,
+            "--with-host": self.with_host,
+        }
+        if flag := next(filter(given.get, given), None):
+            raise CardprofError(f"a store keeps only samples and device time; leave out {flag}")
+        terms.check_installed()
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a recording put into a store."""
+
+    url: str
+    windows: int
+    samples: int
+
 
 @dataclass(frozen=True)
 class Outcome:
     """What a recording gave."""
 
     session: str
-    result: Path | None  # None for a detached session.
+    result: Path | None  # None for a detached session, and for a store alone.
     exit_status: int  # The program's or the host command's, as a shell gives it.
     is_last: bool = True  # False while other ranks are still recording into the result.
+    stored: Stored | None = None
 
 
 def unused_result_path() -> Path:

@@ -1,8 +1,10 @@
 """Starts the session for a request, and waits for its result."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cardprof.common.labels import RANK
 from cardprof.common.launching.caller import Caller
@@ -18,11 +20,15 @@ from cardprof.recording.host_card import HostRecording
 from cardprof.recording.local_agent import LocalAgent
 from cardprof.recording.observer import Observer
 from cardprof.recording.plan import plan_of
+from cardprof.recording.private_folder import PrivateFolder
 from cardprof.recording.ranks import Rank
 from cardprof.recording.request import Outcome, Request, unused_result_path
 from cardprof.recording.sending import Sending
 from cardprof.recording.signals import StopSignals
 from cardprof.results.folder import ResultFolder
+
+if TYPE_CHECKING:
+    from cardprof.recording.storing import Storing
 
 
 def run(
@@ -35,15 +41,28 @@ def run(
     """Does all of `record`, apart from starting the local agent."""
     sending = Sending(request.sent_paths, observer)
     flags = SearchSettings((*map(SearchDir.parse, request.search_dirs), *sending.search_dirs))
-    search = flags.then(Settings.read(Home.of_user(), request.config).search)
+    settings = Settings.read(Home.of_user(), request.config)
+    search = flags.then(settings.search)
     plan = plan_of(request, sending.files)
     start_at = partial(
         _record, request, plan, sending, caller, observer, signals, local, flags, search
     )
-    if not (rank := Rank.of(caller.environment) if local and not request.is_alone else None):
-        return start_at(request.output or unused_result_path())
-    if request.launches:
+    rank = Rank.of(caller.environment) if local and not request.is_alone else None
+    if rank and request.launches:
         plan.card_labels[RANK] = str(rank.number)
+    if request.store:
+        from cardprof.recording.storing import Storing
+
+        if request.output:
+            ResultFolder.check_unused(request.output)
+        storing = Storing(request.store, settings.store, observer)
+        with PrivateFolder() as scratch:
+            outcome = start_at(scratch.path / "session", storing)
+        if request.output:
+            storing.write_result(request.output, search)
+        return replace(outcome, result=request.output)
+    if not rank:
+        return start_at(request.output or unused_result_path())
     with rank.joined(request.output, search):
         outcome = start_at(rank.part)
     if outcome.exit_status and not signals.first:
@@ -62,6 +81,7 @@ def _record(
     flags: SearchSettings,
     search: SearchSettings,
     output: Path,
+    storing: "Storing | None" = None,
 ) -> Outcome:
     ResultFolder.check_unused(output)
     if request.is_host_command:
@@ -87,6 +107,8 @@ def _record(
         if request.with_host:
             host = stack.enter_context(closing(HostRecording(request, caller, output, flags)))
         session = start(client, request, plan)
+        if storing:
+            storing.start(client, session)
         try:
             if request.with_host:
                 status = host.attend(client, session, observer, signals)
@@ -94,12 +116,14 @@ def _record(
                 status = attend_host_command(client, session, request, caller, observer, signals)
             else:
                 status = attend(client, session, request, observer, signals)
+            if storing:
+                return Outcome(session, None, status, stored=storing.finish())
             if not client.is_embedded:
                 fetch_result(client, session, output, search, observer)
             if request.with_host:
                 host.add_to(output)
         except KeyboardInterrupt:
-            if not client.is_embedded:
+            if not (client.is_embedded or storing):
                 observer.tell(f"`cardprof session fetch {session}` can get the result later.")
             raise
         finally:

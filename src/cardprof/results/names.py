@@ -138,14 +138,27 @@ def resolve_names(index: Index, search: "Search", progress: Progress, kept: Foun
     return names
 
 
+def adopt(index: Index, names: Names, lines: Lines, kept: FoundFolder) -> None:
+    """Stores and keeps overlays that were found elsewhere, without any search."""
+    kept.exchange(NAMES, index, list(names.functions), names.function_of_location.copy(), {})
+    kept.exchange(LINES, index, list(lines.chains), lines.chain_of_location.copy(), {})
+    _store(index, names)
+    _store(index, lines)
+
+
 def resolve_lines(
-    index: Index, names: Names, search: "Search", progress: Progress, kept: FoundFolder
+    index: Index,
+    names: Names,
+    search: "Search",
+    progress: Progress,
+    kept: FoundFolder,
+    is_wanted: NDArray[np.bool_] | None = None,
 ) -> Lines:
     """Gives each location the lines that the search finds or that were kept, and stores them."""
     from cardprof.results import program_files  # Opening a result does not need it.
 
     values, numbers, problems, ranks = _find_lines(
-        index, names, index.is_in_a_stack, search, progress
+        index, names, index.is_in_a_stack if is_wanted is None else is_wanted, search, progress
     )
     supplied = kept.exchange(LINES, index, values, numbers, ranks)
     values = program_files.renamed(values, numbers, names.functions, names.function_of_location)

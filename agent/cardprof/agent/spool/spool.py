@@ -42,7 +42,7 @@ class Spool:
         self._changed = threading.Condition()
         self._entries: deque[_Entry] = deque()
         self._first_number = 0
-        self._held_bytes = 0
+        self.held_bytes = 0
         self._segment, self._segment_size, self._file = folder, 0, -1
         self._synced_s = 0.0
         self._unread_since_s: float | None = None
@@ -69,7 +69,7 @@ class Spool:
         with self._changed:
             chunk.number = self._first_number + len(self._entries)
             frame = chunks.frame(chunk)
-            if not self.full and self._held_bytes + len(frame) + self._reserve > self._limit:
+            if not self.full and self.held_bytes + len(frame) + self._reserve > self._limit:
                 self.full = f"the spool reached its limit of {self._limit >> 20} MiB"
             was_full = bool(self.full)
             if was_full and not (essential or self._take_reserve(chunk, len(frame))):
@@ -82,7 +82,7 @@ class Spool:
                     return False
                 entry = _Entry(self._segment, 0, len(frame), unwritten=frame)
             self._entries.append(entry)
-            self._held_bytes += len(frame)
+            self.held_bytes += len(frame)
             self._unread_bytes += len(frame)
             if self._unread_since_s is None or self._unread_bytes >= _READ_BYTES:
                 self._unread_since_s = self._unread_since_s or time.monotonic()
@@ -145,7 +145,7 @@ class Spool:
 
     def is_crowded(self) -> bool:
         """Returns whether it is over half full, but still takes chunks."""
-        return not self.full and self._held_bytes > self._limit // 2
+        return not self.full and self.held_bytes > self._limit // 2
 
     def read(self, number: int, timeout_s: float) -> tuple[bytes, int] | None:
         """Returns frames from `number` on, and how many, or None once there will be no more."""
@@ -184,7 +184,7 @@ class Spool:
             while self._entries and self._first_number < next_number:
                 entry = self._entries.popleft()
                 self._first_number += 1
-                self._held_bytes -= entry.size
+                self.held_bytes -= entry.size
                 next_segment = self._entries[0].segment if self._entries else self._segment
                 if entry.segment not in (next_segment, self.folder):
                     entry.segment.unlink(missing_ok=True)

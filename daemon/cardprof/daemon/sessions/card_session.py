@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
@@ -29,13 +30,19 @@ from cardprof.daemon.cards.endpoints import (
 )
 from cardprof.daemon.sessions import budget
 from cardprof.daemon.sessions.receiver import Receiver
+from cardprof.daemon.windows.terms import WindowTerms
+from cardprof.host import store_terms
 from cardprof.proto import agent_pb2 as pb
 from cardprof.proto.agent_pb2_grpc import AgentStub
 from cardprof.results.clock import ROUND_TRIP
 from cardprof.results.folder import ResultFolder
 from cardprof.results.result import search_of
 from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.search.candidates import CardFetch
 from cardprof.symbols.search.search import Search
+
+if TYPE_CHECKING:
+    from cardprof.daemon.windows.receiver import WindowReceiver
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +74,7 @@ class CardSession:
         cache: Path,
         patience_s: float,
         changed: Callable[[], None],
+        terms: WindowTerms | None,
     ) -> None:
         self.started: Future[None] = Future()
         self.is_recording = True
@@ -81,10 +89,27 @@ class CardSession:
             self._connection = stack.enter_context(closing(Connection(endpoint, patience_s)))
             fetch = partial(self._connection.fetch, self._id)
             self._search = stack.enter_context(search_of(folder, number, cache, fetch))
-            self.receiver = stack.enter_context(closing(Receiver(folder, number, self._search)))
+            self._windows: WindowReceiver | None = None
+            if terms:
+                self._windows = self._window_receiver(folder, number, terms, cache)
+            self.receiver = self._windows or Receiver(folder, number, self._search)
+            stack.callback(self.receiver.close)
             self._resources = stack.pop_all()
         self._stream_ended = threading.Event()
         self._is_stopping = False
+
+    def _window_receiver(
+        self, folder: ResultFolder, number: int, terms: WindowTerms, cache: Path
+    ) -> "WindowReceiver":
+        store_terms.check_installed()
+        from cardprof.daemon.windows.maker import Maker
+        from cardprof.daemon.windows.receiver import WindowReceiver
+
+        def fetcher() -> CardFetch | None:
+            is_down = self._connection.down_since_s is not None
+            return None if is_down else partial(self._connection.fetch, self._id)
+
+        return WindowReceiver(Maker(folder, number, terms, cache, fetcher))
 
     @property
     def activity(self) -> str:
@@ -95,6 +120,10 @@ class CardSession:
         """Stores and decodes the card's stream. Without a plan, the card has started already."""
         if plan:
             self.spool = SpoolState.ABSENT
+        if self._windows:  # It takes its turns window by window.
+            self._record(plan, is_live=True)
+            self._windows.finish(self._report)
+            return
         is_live = budget.live_decoders.acquire(blocking=False)
         try:
             self._record(plan, is_live)
@@ -243,11 +272,15 @@ class CardSession:
                         search.find(module)
 
     def _measure_clock(self) -> None:
-        if not self.measures_clock or self._entry.problem or self._connection.down_since_s:
+        is_wanted = self.measures_clock or self._windows
+        if not is_wanted or self._entry.problem or self._connection.down_since_s:
             return
         with suppress(grpc.RpcError, ValueError, OSError):
             trip = RoundTrip.quickest(self._connection.agent, 3)
             card_ns = trip.description.monotonic_ns % (1 << 63)
+            if self._windows:
+                self._windows.set_clock(card_ns)
+                return
             with open_private(self._clock_file, "ab") as file:
                 file.write(ROUND_TRIP.pack(trip.before_ns, card_ns, trip.after_ns))
 

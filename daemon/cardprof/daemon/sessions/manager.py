@@ -20,6 +20,7 @@ from cardprof.daemon.sessions.attendance import Attendance
 from cardprof.daemon.sessions.claims import Claim, Claims, Terms
 from cardprof.daemon.sessions.session import Session
 from cardprof.daemon.trust.registry import LOCAL_CARD
+from cardprof.daemon.windows.terms import WindowTerms
 from cardprof.host.home import Home
 from cardprof.host.settings import Retention, Settings
 from cardprof.proto.agent_pb2 import Plan
@@ -53,7 +54,12 @@ class Sessions:
         self._tidy_due_s = 0.0
 
     def start(
-        self, names: list[str], plan: Plan, owner: str, client_patience_s: float | None
+        self,
+        names: list[str],
+        plan: Plan,
+        owner: str,
+        client_patience_s: float | None,
+        windows: WindowTerms | None = None,
     ) -> Session:
         """Returns the new session once it runs. It is detached without `client_patience_s`."""
         if not 0 < len(names) <= MAX_CARDS or len(set(names)) < len(names):
@@ -75,11 +81,16 @@ class Sessions:
             terms.is_resumable, terms.client_patience_s = True, client_patience_s
         with ResultFolder.claimed(path):
             with self._lock:
-                if len(self._running) >= self.settings.max_sessions:
+                # Those that the configuration starts are as many as it says.
+                kinds = [windows, *(each.terms for each in self._running.values())]
+                counts = [not (kind and kind.configured) for kind in kinds]
+                if counts[0] and sum(counts) > self.settings.max_sessions:
                     raise CardprofError(
                         f"the daemon is at its limit of {self.settings.max_sessions} sessions; "
                         "wait for one to end, or raise max_sessions"
                     )
+                if windows:
+                    windows.save(path)
                 (folder := ResultFolder(path, manifest)).save()
                 claim = None if is_local else self._claim(name, terms)
                 session = self._add(folder, endpoints, claim)
@@ -124,6 +135,11 @@ class Sessions:
 
     def running(self) -> dict[str, Session]:
         return dict(self._running)
+
+    def is_over(self, name: str) -> bool:
+        """Returns whether a session has ended, and no card has more of its data."""
+        with self._lock:
+            return name not in self._running and name not in self._claims
 
     def stored(self, unreadable: dict[str, str] | None = None) -> list[ResultFolder]:
         """Returns the daemon's results, oldest first, with those that are still being recorded.

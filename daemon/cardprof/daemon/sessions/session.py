@@ -9,11 +9,13 @@ from pathlib import Path
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_failure
 from cardprof.common.private import open_private
+from cardprof.daemon import tallies
 from cardprof.daemon.cards.connection import Abandoned
 from cardprof.daemon.cards.endpoints import Endpoint
 from cardprof.daemon.sessions.attendance import Attendance
 from cardprof.daemon.sessions.card_session import CardSession, SpoolState
 from cardprof.daemon.sessions.claims import Claim
+from cardprof.daemon.windows.terms import WindowTerms
 from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Failure, Plan
 from cardprof.proto.raw_pb2 import Chunk
@@ -121,8 +123,10 @@ class Session:
         with ExitStack() as stack:
             if claim:
                 stack.callback(claim.close)
+            self.terms = terms = WindowTerms.of(folder.path)
+            notify = self.changes.notify
             for number, endpoint in endpoints.items():
-                card = CardSession(folder, number, endpoint, cache, patience_s, self.changes.notify)
+                card = CardSession(folder, number, endpoint, cache, patience_s, notify, terms)
                 self._cards[number] = stack.enter_context(closing(card))
             self._resources = stack.pop_all()
 
@@ -288,6 +292,10 @@ class Session:
                 if not card.index.summary.cut_short:  # What went wrong came after the last chunk.
                     entry.problem = card.entry.problem = ""
             update_totals(result)
+            for card in result.cards if self._bytes_before_recovery is None else ():
+                lost = sum(event.lost_at_least for event in card.index.summary.events)
+                tallies.add(tallies.SAMPLES, card.entry.name, card.index.summary.samples)
+                tallies.add(tallies.LOST_SAMPLES, card.entry.name, lost)
         self.folder = result.folder
         if self._bytes_before_recovery not in (None, self.stored_bytes()):
             log.warning(

@@ -16,10 +16,17 @@ _ASSUMED_DEVIATION = 0.25
 def _variance_of_rows(samples: Samples) -> Array:
     """Returns each row's part of the variance of a sum, judged by the rows with the same stack."""
     weights = samples.column("period").astype(np.float64)
-    _, stacks, counts = np.unique(samples.column("node"), return_inverse=True, return_counts=True)
+    stacks, sizes = (
+        np.unique(samples.column("node"), return_inverse=True)[1],
+        samples.column("count"),
+    )
+    counts = np.bincount(stacks, sizes)
     means, counts = (np.bincount(stacks, weights) / counts)[stacks], counts[stacks]
-    seen = np.square(weights - means) * counts / np.maximum(counts - 1, 1)
-    return np.asarray(seen + np.square(_ASSUMED_DEVIATION * means) / counts)
+    deviations = sizes * np.square(weights / sizes - means)
+    if "squares" in samples.card.index.columns:  # A row is a sum, whose parts differ too.
+        deviations += np.maximum(samples.column("squares") - np.square(weights) / sizes, 0)
+    seen = deviations * counts / np.maximum(counts - 1, 1)
+    return np.asarray(seen + sizes * np.square(_ASSUMED_DEVIATION * means) / counts)
 
 
 def variances(

@@ -8,6 +8,7 @@ from cardprof.analysis.notes.subjects import Note, Subject
 from cardprof.analysis.notes.wording import for_each_card, some, was_or_were
 from cardprof.analysis.table import percent
 from cardprof.common.text import counted
+from cardprof.results.index.summary import Summary
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.notes import on_tally
 
@@ -38,6 +39,11 @@ def losses_of(card: Card) -> Iterator[Note]:
         fact = "The session was cut short" if summary.events else "Nothing was recorded"
         yield Subject.EVERYTHING, f"{fact}: {cause}."
     yield from ((Subject.SAMPLES, note) for note in _of_events(card, is_cut_short=bool(cause)))
+    yield from other_losses(summary)
+
+
+def other_losses(summary: Summary) -> Iterator[Note]:
+    """Yields the losses other than an early end, and the samples that Linux counted as lost."""
     if summary.timeless_devices:
         yield (
             Subject.COMMANDS,

@@ -139,7 +139,7 @@ def _described(card: Card) -> list[str]:
         f"{summary.linux_release}"
     )
     targets = {"all": "every process", "pid": "a running process", "cgroup": "a cgroup's processes"}
-    what = targets.get(summary.target)
+    what = (targets | {"store": "windows for a store"}).get(summary.target)
     sentences = [
         f"{card.entry.name} ({machine}): {summary.recorder} recorded "
         f"{what or shlex.join(summary.command) or 'it'}."

@@ -65,6 +65,10 @@ def nothing(result: Result, selection: Selection, what: str) -> str:
     """Returns the note that says why a table has no rows."""
     if any(len(calls(card)["start"]) for card in result.cards):
         return f"There are no {what}{' in this selection' if selection.is_partial else ''}."
+    if any(card.index.summary.target == "store" for card in result.cards):
+        return (
+            f"A store keeps no single {what}. `report --event device-time` has the devices' time."
+        )
     apis = " or ".join(["OpenCL", *(vendor.api_title for vendor in vendors.every())])
     return f"No {apis} call was traced."
 

@@ -1,5 +1,6 @@
 """`cardprof record`: turns its flags into a request, records, and prints the summary."""
 
+import shlex
 import sys
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from cardprof.cli import options
 from cardprof.cli.render.terminal import Terminal
 from cardprof.common.launching.caller import Caller
+from cardprof.common.text import counted, printable
 from cardprof.recording.record import record
 from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
 
@@ -256,6 +258,26 @@ from cardprof.recording.request import CALL_GRAPHS, SAMPLERS, Request
     is_flag=True,
     help="Record the COMMAND of --while too, as the card `host` on the same timeline.",
 )
+@click.option(
+    "--store",
+    metavar="URL",
+    help="Write the named samples and device time to this folder or s3://BUCKET/PREFIX, window by "
+    "window, for `cardprof query`. With -o, the result is such a query of this session.",
+)
+@click.option(
+    "--window",
+    "window_s",
+    type=float,
+    metavar="SECONDS",
+    help="Make each window of --store this long. The default is 60.",
+)
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Give the windows of --store this label. The flag may be repeated.",
+)
 @options.search
 @options.daemon
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
@@ -268,12 +290,16 @@ def command(quiet: bool, address: str | None, **flags: Any) -> int:
     request = Request(daemon_address=address, **flags)
     with Terminal(quiet) as terminal:
         outcome = record(request, Caller.of_command(), terminal)
-    if outcome.result is None:
+    if request.detach:
         print(outcome.session)
         next_step = f"cardprof session wait|stop|fetch {outcome.session}"
         print(f"Recording. Next: `{next_step}`.", file=sys.stderr)
-    elif outcome.is_last and not quiet:
+    elif outcome.result and outcome.is_last and not quiet:
         from cardprof.cli.render.summary import summarise
 
         summarise(outcome.result)
+    if (stored := outcome.stored) and not quiet:
+        amount = f"{counted(stored.windows, 'window')} with {counted(stored.samples, 'sample')}"
+        next_step = f"cardprof query {shlex.quote(stored.url)} -o DIR"
+        print(printable(f"Stored {amount}. To read the store, run `{next_step}`."), file=sys.stderr)
     return outcome.exit_status

@@ -23,6 +23,7 @@ _STORED = {name: COLUMNS[name] for name in ("time", "period", "node", "thread")}
     "moment": "<i8",
     "command": "<i4",
 }
+_SUMMED = {"count": COLUMNS["count"], "squares": "<f8"}  # The latter is of the summed weights.
 _LONGEST_NS = 1 << 60
 
 
@@ -42,9 +43,15 @@ def _file_name(number: int, column: str) -> str:
     return f"event{number}.{column}"
 
 
-def write(folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches) -> None:
-    """Adds a derived event to the index that is being built in `folder`."""
-    for name, column in _columns(rows).items():
+def write(
+    folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches, **summed: NDArray[Any]
+) -> None:
+    """Adds a derived event to the index that is being built in `folder`.
+
+    One that is summed also has the columns `count` and `squares`.
+    """
+    more = {name: np.asarray(column, _SUMMED[name]) for name, column in summed.items()}
+    for name, column in _columns(rows, **more).items():
         (folder / _file_name(len(summary.derived), name)).write_bytes(column.data)
     summary.derived.append(event)
 
@@ -81,13 +88,13 @@ class DerivedIndex(Index):
         number = [other.name for other in sampled.summary.derived].index(event.name)
         self.derived = sampled.derived / f"event{number}"
         size = len(stored["time"])
-        self.columns = stored | {
+        self.columns = {
             name: np.full(size, DEFAULTS.get(name, 0), COLUMNS[name])
             for name in ("cpu", "event", "count", "stall")
-        }
+        } | stored
         self.columns["location"] = nodes["label"][stored["node"]]
-        weight = float(stored["period"].sum())
-        only = EventSummary(event.name, True, 0, samples=size, lost=0, weight=weight)
+        weight, count = float(stored["period"].sum()), int(self.columns["count"].sum())
+        only = EventSummary(event.name, True, 0, samples=count, lost=0, weight=weight)
         self.summary = replace(
             sampled.summary, rows=size, events=[only], threads=event.threads, stalls=[]
         )
@@ -109,8 +116,9 @@ class DerivedIndex(Index):
             return cls(
                 sampled, event, _columns(rows, **more), np.concatenate([sampled.nodes, added])
             )
+        kinds = _STORED | (_SUMMED if event.is_summed else {})
         try:
-            stored = {c: sampled.mapped(_file_name(number, c), kind) for c, kind in _STORED.items()}
+            stored = {c: sampled.mapped(_file_name(number, c), kind) for c, kind in kinds.items()}
         except (OSError, ValueError):
             stored = {}
         if not (stored and _is_sound(stored, sampled, event)):
@@ -121,17 +129,19 @@ class DerivedIndex(Index):
         """Returns the parts of the rows that lie from `first_ns` until before `last_ns`."""
         starts = self._stored["time"][: np.searchsorted(self._stored["time"], last_ns)]
         ends = starts + self._stored["period"][: len(starts)].astype(np.int64)
-        rows = np.flatnonzero((ends > first_ns) | (starts >= first_ns))
+        rows = np.flatnonzero((ends > first_ns) & (not self.event.is_summed) | (starts >= first_ns))
         part = {name: column[rows] for name, column in self._stored.items()}
-        part["time"] = np.maximum(part["time"], first_ns)
-        part["period"] = (np.minimum(ends[rows], last_ns) - part["time"]).astype(COLUMNS["period"])
+        if not self.event.is_summed:
+            part["time"] = np.maximum(part["time"], first_ns)
+            lengths = np.minimum(ends[rows], last_ns) - part["time"]
+            part["period"] = lengths.astype(COLUMNS["period"])
         index = DerivedIndex(self._sampled, self.event, part, self.nodes)
         index.is_stored = False
         return index
 
     @cached_property
     def self_sums(self) -> NDArray[np.void]:  # type: ignore[override]
-        counts = np.bincount(locations := self.columns["location"])
+        counts = np.bincount(locations := self.columns["location"], self.columns["count"])
         sums = np.zeros(len(used := np.flatnonzero(counts)), SELF_SUM)
         sums["location"], sums["count"] = used, counts[used]
         sums["period"] = np.bincount(locations, self.columns["period"])[used]

@@ -23,6 +23,7 @@ from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
+from cardprof.results.index.summed import Summed
 from cardprof.results.names import Progress
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
@@ -73,6 +74,7 @@ class Indexer:
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
         self._gpu = GpuIndexer(folder, self.summary)
         self._waits = WaitIndexer(folder, self.summary, self._history)
+        self._summed = Summed()
 
     @classmethod
     def rebuild(
@@ -156,6 +158,8 @@ class Indexer:
                     self._replay.add_mapping(record.mapping)
                 case "task":
                     self._replay.add_task(record.task, self._history.add_task(record.task))
+                case "sums":
+                    self._summed.add(record.sums)
                 case "label":
                     self._history.labels.add(record.label)
                 case "counts":
@@ -221,6 +225,7 @@ class Indexer:
         session_summary.describe_losses(summary, decoder.lost.tolist(), self._losses, self.has_end)
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
+        self._summed.finish(self._folder, summary, decoder.location, self._rows)
         tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
         self._trace.finish(summary, tree)
         self._gpu.finish(self._trace, tree, self._rows)

@@ -73,6 +73,10 @@ class RowWriter:
         callers = columns.pop("caller", np.full(len(columns["time"]), ROOT_NODE))
         self._write(columns | {"node": self.extend(callers, columns["location"])})
 
+    def add_placed(self, columns: Columns) -> None:
+        """Writes samples whose stacks `extend` has put into the tree."""
+        self._write(columns)
+
     def extend(
         self, nodes: NDArray[Any], locations: NDArray[Any], bounds: NDArray[Any] | None = None
     ) -> NDArray[np.uint32]:

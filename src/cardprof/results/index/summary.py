@@ -83,6 +83,7 @@ class DerivedEvent(Struct):
     # Whether the rows' times are measured, and not estimated from samples.
     is_exact: bool = False
     notes: list[str] = []  # For every table of this event.
+    is_summed: bool = False  # Each row stands for several, and so is no one stretch of time.
 
 
 class GpuDevice(Struct):

@@ -30,6 +30,8 @@ def find(profile: Profile) -> Iterator[Finding]:
 
 
 def _advice(profile: Profile, hot: Hot) -> str:
+    if profile.card.index.summary.target == "store" and hot.listing.function.is_kernel:
+        return "Record the program without --store: the advice needs the kernel's source and sizes."
     if hot.listing.origin.program is None:
         return (
             "Make the iterations independent, give the loop a constant step, mark pointers "

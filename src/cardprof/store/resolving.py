@@ -1,0 +1,118 @@
+"""Names a store's old windows, from files that have turned up since they were written."""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from cardprof.analysis.table import Column, Table, Unit
+from cardprof.common.text import counted
+from cardprof.host.search_settings import SearchSettings
+from cardprof.proto.raw_pb2 import Sums
+from cardprof.results.index.summed import module_of
+from cardprof.results.result import new_search
+from cardprof.store import frames, leases, parts, schema
+from cardprof.store.parts import FRAMES, SAMPLES, STACKS, Part
+from cardprof.store.place import Place, StoreError
+from cardprof.symbols.dwarf.lines import LineFinder
+from cardprof.symbols.model import Kind
+from cardprof.symbols.naming.namer import Namer
+from cardprof.symbols.search.search import Search
+
+_FIXED = (Kind.CUT, Kind.COMMAND, Kind.MARK, Kind.JIT, Kind.PYTHON)
+
+
+_COLUMNS = [
+    Column("named_samples", "Now named", Unit.COUNT),
+    Column("unnamed_samples", "Still unnamed", Unit.COUNT),
+    Column("module", "Module"),
+]
+
+
+def resolve(
+    url: str, settings: SearchSettings, cache: Path, progress: Callable[[str], None]
+) -> Table:
+    """Returns a row for each module that had frames without a name."""
+    resolver = _Resolver(Place(url))
+    resolver.resolve(settings, cache, progress)
+    named, unnamed = resolver.named, resolver.unnamed
+    rows = [
+        {"module": module, "named_samples": named[module], "unnamed_samples": unnamed[module]}
+        for module in sorted({*named, *unnamed}, key=lambda m: (-named[m], -unnamed[m], m))
+    ]
+    notes = [f"{counted(resolver.changed_windows, 'window')} got new names."]
+    if rows:
+        notes.append("A module with no samples here has only callers. Cut stacks stay cut.")
+    return Table(_COLUMNS, rows, notes)
+
+
+class _Resolver:
+    """Looks for each distinct frame's name once. It never takes a name away."""
+
+    def __init__(self, place: Place) -> None:
+        self.named: Counter[str] = Counter()  # By module: the samples that got a name,
+        self.unnamed: Counter[str] = Counter()  # and those that still have none.
+        self.changed_windows = 0
+        self._place = place
+        self._found: dict[tuple[bytes, int], frames.Row | None] = {}
+
+    def resolve(self, settings: SearchSettings, cache: Path, say: Callable[[str], None]) -> None:
+        if not parts.listed(self._place):
+            raise StoreError(f"{self._place.url} has no windows")
+        with (
+            leases.held(self._place, is_required=True),
+            tempfile.TemporaryDirectory(prefix="cardprof-") as empty,
+            new_search(settings, Path(empty), cache) as search,
+        ):
+            found = parts.current(parts.listed(self._place))
+            for number, part in enumerate(found, 1):
+                say(f"resolving part {number:,} of {len(found):,}")
+                try:
+                    self._resolve(part, search)
+                except (DecodeError, ValueError, TypeError, KeyError) as error:
+                    raise StoreError(f"{part.name(FRAMES)} is damaged: {error}") from None
+
+    def _resolve(self, part: Part, search: Search) -> None:
+        place = self._place
+        rows = place.read(part.name(FRAMES)).to_pylist()
+        if not (lacking := [row for row in rows if row["reason"]]):
+            return
+        self._search_for(lacking, search)
+        samples, stacks = place.read(part.name(SAMPLES)), place.read(part.name(STACKS))
+        hashes, bounds = frames.listed(stacks)
+        leaves = dict(zip(stacks["stack_hash"].to_pylist(), hashes[bounds[1:] - 1], strict=True))
+        counts: Counter[int] = Counter()
+        for row in samples.select(["stack_hash", "samples"]).to_pylist():
+            counts[int(leaves[row["stack_hash"]])] += row["samples"]
+        for row in lacking:
+            row |= self._found[row["code"], row["offset"]] or {}
+            tally = self.unnamed if row["reason"] else self.named
+            tally[row["module"]] += counts[row["frame_hash"]]
+        if not all(row["reason"] for row in lacking):
+            table = schema.table_of_rows(FRAMES, rows)
+            # The frames come last, so that a run that was interrupted is taken up again.
+            for name, new in (frames.with_names(samples, stacks, table) | {FRAMES: table}).items():
+                place.write(part.name(name), schema.as_file(new))
+            self.changed_windows += part.last - part.first + 1
+
+    def _search_for(self, rows: list[frames.Row], search: Search) -> None:
+        wanted: dict[bytes, list[int]] = defaultdict(list)
+        for row in rows:
+            if (key := (row["code"], row["offset"])) not in self._found:
+                self._found[key] = None
+                wanted[row["code"]].append(row["offset"])
+        with closing(Namer(search)) as namer, closing(LineFinder(search)) as finder:
+            for code, listed in wanted.items():
+                if (module := module_of(Sums.Module.FromString(code))).kind in _FIXED:
+                    continue
+                offsets = np.array(listed, np.int64).view(np.uint64)
+                functions = namer.functions(module, offsets)
+                if any(function.explanation < 0 for function in functions):
+                    chains = finder.chains(module, offsets, {})
+                    for offset, function, chain in zip(listed, functions, chains, strict=True):
+                        if function.explanation < 0:
+                            self._found[code, offset] = frames.named(function, None, chain)
