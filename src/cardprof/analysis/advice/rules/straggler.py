@@ -131,10 +131,15 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
         for sums, chosen in ((waiting, rows.is_waiting), (working, ~rows.is_waiting)):
             chosen = chosen & (rows.ranks >= 0)
             np.add.at(sums, (rows.ranks[chosen], step[chosen]), rows.ns[chosen])
+    middles = first_ns + step_ns // 2 + step_ns * np.arange(shape[1])
     if not how:
         waiting = np.where(working > 0, 0, step_ns)
     elif how == _POLLING:  # A rank that yields as it polls takes less CPU time than it waits.
-        waiting = step_ns * waiting / np.maximum(waiting + working, 1)
+        taken = waiting + working
+        waiting = step_ns * waiting / np.maximum(taken, 1)
+        for place in np.flatnonzero(waiting.any(axis=1)):  # On a crowded core it takes none.
+            has_yielded = (taken[place] == 0) & _wanted_a_core(cards, ranks[place], middles)
+            waiting[place, has_yielded] = step_ns
     totals = waiting.sum(axis=1)
     slowest = int(totals.argmin())
     usual_ns = float(np.median(np.delete(totals, slowest)))
@@ -160,7 +165,6 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
     )
     busy = working[slowest] / step_ns
     if how != _ON_DEVICE:  # It may have had work, but no core.
-        middles = first_ns + step_ns // 2 + step_ns * np.arange(shape[1])
         busy = np.maximum(
             busy, _wanted_a_core(cards, ranks[slowest], middles) & (waiting[slowest] < step_ns / 2)
         )
