@@ -151,3 +151,10 @@ def test_nearly_all_of_a_training_steps_kernel_time_has_counters(machine):
     assert gemm["busiest_unit"] == "tensor cores" and 0.5 < gemm["tensor_share"] < 0.99
     assert all(row["occupancy"] <= 1.05 * row["theoretical_occupancy"] for row in rows[:20])
     assert llama.rows("info")[0]["trace_losses"] == {}
+
+
+def test_a_task_does_not_count_the_time_in_which_kernels_were_measured(machine):
+    tasks = machine.scene("llama-kernels").rows("kernels", "--tasks")
+    step = next(row for row in tasks if row["name"] == "step")
+    assert step["total_ns"] == pytest.approx(step["mean_ns"] * step["count"], rel=0.001)
+    assert step["max_ns"] < 0.3e9  # Measuring one step's kernels takes over a second.

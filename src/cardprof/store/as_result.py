@@ -176,7 +176,7 @@ class _Writer:
                 event: int(summed_rows["period"][summed_rows["event"] == number].sum())
                 for number, event in enumerate(events)
             }
-        texts = notes.of_card(card, header, weights, self._answer.step_ms)
+        texts = notes.of_card(card, header, weights, self._answer.has_times)
         losses = Losses()
         if all(row["is_lost_known"] for row in card.sessions if row["event"] in events):
             losses.samples.extend(notes.total(card, event, "lost_at_least") for event in events)
@@ -187,7 +187,8 @@ class _Writer:
     def _rows(self, rows: Array, events: list[str]) -> tuple[Array, list[Sums.Thread], Array]:
         """Returns a card's rows, its threads and its stacks. No engine's order shows in them."""
         made = np.empty(len(rows), summed.ROW)
-        made["time"] = self._columns["start_ms"][rows] * 10**6
+        starts_ms = self._columns["start_ms"][rows]
+        made["time"] = (starts_ms if self._answer.has_times else starts_ms.min()) * 10**6
         for name, column in (("period", "period"), ("squares", "squares"), ("count", "samples")):
             made[name] = self._columns[column][rows]
         numbers, values = self._keys["event"]

@@ -21,7 +21,7 @@ def why_empty(card: OfCard) -> str:
     return "" if card.sessions else "; ".join(map(str, card.gaps[:_MOST_GAPS]))
 
 
-def of_card(card: OfCard, header: Header, weights: Mapping[str, int], step_ms: int) -> list[str]:
+def of_card(card: OfCard, header: Header, weights: Mapping[str, int], has_times: bool) -> list[str]:
     """`weights` has the sum of each event's periods."""
     notes = [f"{text[0].upper()}{text[1:]}." for text in map(str, card.gaps[:_MOST_GAPS])]
     if (more := len(card.gaps) - _MOST_GAPS) > 0:
@@ -30,7 +30,7 @@ def of_card(card: OfCard, header: Header, weights: Mapping[str, int], step_ms: i
     notes += card.notes[:_MOST_NOTES]
     if (more := len(card.notes) - _MOST_NOTES) > 0:
         notes.append(f"Windows have {counted(more, 'more note')}, which a shorter query shows.")
-    unit = f"each {step_ms / 1000:,.0f} s" if step_ms else "each window"
+    unit = "each window" if has_times else "all windows"
     notes.append(
         f"A store has sums, so the samples and the device time of {unit} are shown at one instant."
     )

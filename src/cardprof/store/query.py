@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pyarrow import compute
 
 from cardprof.common.errors import CardprofError
 from cardprof.common.labels import LABEL_KEYS
@@ -22,7 +23,7 @@ from cardprof.store.times import LATEST_MS, spelt
 
 THREAD_KEYS = ("process", "pid", "thread", "tid", *LABEL_KEYS)
 MOST_ROWS = 10_000_000
-_ROWS_WITH_TIMES = 1_000_000  # A larger answer tells fewer times apart.
+_ROWS_WITH_TIMES = 1_000_000  # If the windows have more, they are added up too.
 _TRIES = 4
 # Going by its middle, a window is in exactly one of two times that adjoin.
 _IS_CHOSEN = (
@@ -44,10 +45,8 @@ _SUMS = f"""
 SELECT card, event, stack_hash, {", ".join(THREAD_KEYS)},
   min(window_start_ms) AS start_ms, sum(period_squares) AS squares,
   {", ".join(map(_TOTAL.format, ("samples", "period")))}
-FROM (
-  SELECT *, floor((window_start_ms - :first) / :step) AS step FROM parts WHERE {_IS_CHOSEN}
-) AS chosen
-GROUP BY card, event, stack_hash, {", ".join(THREAD_KEYS)}, step LIMIT {MOST_ROWS + 1}
+FROM parts WHERE {_IS_CHOSEN}
+GROUP BY card, event, stack_hash, {", ".join(THREAD_KEYS)}{{}} LIMIT {MOST_ROWS + 1}
 """
 
 
@@ -102,7 +101,7 @@ class OfCard:
 class Answer:
     cards: dict[str, OfCard]
     start_ms: int
-    step_ms: int  # The times that are told apart. 0 if every window's is.
+    has_times: bool = True  # Whether the windows are kept apart.
     sums: Any = None  # These are Arrow tables, unless there are no samples at all.
     stacks: Any = None  # In the order of their hashes, like the next.
     frames: Any = None
@@ -131,29 +130,31 @@ def _ask(
     cards = _cards(engine, query, every, times)
     if not (rows := [row for card in cards.values() for row in card.sessions]):
         raise CardprofError(_why_nothing(place, every, cards))
-    first_ms, end_ms = min(r["start_ms"] for r in rows), max(r["end_ms"] for r in rows)
-    answer = Answer(cards, first_ms, 0)
+    answer = Answer(cards, min(row["start_ms"] for row in rows))
     if not (size := sum(row["sample_rows"] for row in rows)):
         return answer
-    if size > _ROWS_WITH_TIMES:
-        steps = max(card.windows for card in cards.values()) * _ROWS_WITH_TIMES // size
-        answer.step_ms = (end_ms - first_ms) // max(steps, 1) + 1
+    answer.has_times = size <= _ROWS_WITH_TIMES
     sessions = {(row["card"], row["session"]) for row in rows}
     chosen = [part for part in every if part[:2] in sessions and _overlaps(part, query)]
     chosen.sort(key=lambda part: -part.end_ms)
 
     progress("adding up the samples")
-    steps_of = {"first": first_ms, "step": answer.step_ms or 1}
-    answer.sums = engine.run(_SUMS, SAMPLES, [p.name(SAMPLES) for p in chosen], times | steps_of)
+    sql = _SUMS.format(", window_start_ms" if answer.has_times else "")
+    answer.sums = engine.run(sql, SAMPLES, [part.name(SAMPLES) for part in chosen], times)
     if len(answer.sums) > MOST_ROWS:
         raise CardprofError(
             f"the answer has over {MOST_ROWS:,} distinct threads and stacks; choose less with "
             "--since, --until, --label or --card"
         )
     progress("reading the stacks")
-    answer.stacks = lookups.stacks(place, chosen, np.unique(answer.sums["stack_hash"].to_numpy()))
-    answer.frames = lookups.frames(place, chosen, np.unique(frames.listed(answer.stacks)[0]))
+    answer.stacks = lookups.stacks(place, chosen, _distinct(answer.sums["stack_hash"]))
+    answer.frames = lookups.frames(place, chosen, _distinct(frames.listed(answer.stacks)[0]))
     return answer
+
+
+def _distinct(hashes: Any) -> Any:
+    """Returns what np.unique does, more quickly."""
+    return np.sort(compute.unique(hashes).to_numpy())
 
 
 def _overlaps(span: Part, query: Query) -> bool:

@@ -12,8 +12,9 @@ from cardprof.analysis.trace import kernels, trace_rows
 from cardprof.analysis.trace.trace_groups import Group
 from cardprof.analysis.trace.trace_rows import Reader, Traced
 from cardprof.common.text import counted
+from cardprof.results import pauses
 from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import runs
+from cardprof.results.trace.arrays import Array, runs
 from cardprof.results.trace.records import SpanType
 from cardprof.results.trace.tables import Columns
 
@@ -53,6 +54,8 @@ def tasks(result: Result, selection: Selection) -> Table:
     for values, group in groups.items():
         row = {"name": values[0], "domain": values[1]} | group.times()
         row |= {"total_ns": sum(map(_time_ns, group.parts)), "open": int(group["is_open"].sum())}
+        if any(traced.card.index.summary.measuring_ns for traced in group.parts):
+            row |= _without_measuring(group)
         row |= {"kernel_ns": kernel_ns[values], "transfer_ns": transfer_ns[values]}
         row |= {"device_ns": kernel_ns[values] + transfer_ns[values], "launches": launches[values]}
         rows.append(row)
@@ -73,7 +76,31 @@ def tasks(result: Result, selection: Selection) -> Table:
 def _time_ns(traced: Traced) -> int:
     """Returns the tasks' time inside the window. One within another of its name adds nothing."""
     starts = span_labels.first_uncovered(traced["thread"], traced["start"], traced["end"])
-    return int(traced.window.inside_ns(starts, traced["end"]).sum())
+    clip = traced.window.clip
+    return int(_lengths_ns(traced.card, clip(starts), clip(traced["end"])).sum())
+
+
+def _lengths_ns(card: Card, starts: Array, ends: Array) -> Array:
+    """Returns the spans' lengths, less any time in which gpu-kernels held the program up."""
+    summary = card.index.summary
+    if not (summary.measuring_ns and summary.paused):
+        return np.asarray(ends - starts)
+    firsts, lasts = pauses.as_arrays(summary.paused)
+    totals = np.cumsum(lasts - firsts)
+    edges = np.ravel([firsts, lasts], "F"), np.ravel([totals - (lasts - firsts), totals], "F")
+    paused = np.interp(ends, *edges) - np.interp(starts, *edges)
+    return np.asarray(ends - starts - np.round(paused).astype(np.int64))
+
+
+def _without_measuring(group: Group) -> Row:
+    lengths = np.concatenate([_lengths_ns(t.card, t["start"], t["end"]) for t in group.parts])
+    return {
+        "min_ns": int(lengths.min()),
+        "mean_ns": round(lengths.mean()),
+        "deviation_ns": round(lengths.std(ddof=1)) if len(lengths) > 1 else 0,
+        "p95_ns": int(np.percentile(lengths, 95, method="inverted_cdf")),
+        "max_ns": int(lengths.max()),
+    }
 
 
 def _work_inside(
