@@ -55,6 +55,8 @@ def follow(
 
 def progress_text(state: pb.Session, with_count: bool) -> str:
     """Returns what to show as progress. A program that writes to the terminal wants no count."""
+    if state.state == pb.Session.FINISHED:
+        return ""
     if state.state == pb.Session.RESOLVING or state.activity:
         return state.activity or "finishing"
     if with_count and state.state == pb.Session.RECORDING:

@@ -15,7 +15,7 @@ from cardprof.daemon.cards.endpoints import Endpoint
 from cardprof.daemon.sessions.attendance import Attendance
 from cardprof.daemon.sessions.card_session import CardSession, SpoolState
 from cardprof.daemon.sessions.claims import Claim
-from cardprof.daemon.windows.terms import WindowTerms
+from cardprof.daemon.windows.terms import FOLDER, WindowTerms
 from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Failure, Plan
 from cardprof.proto.raw_pb2 import Chunk
@@ -44,6 +44,7 @@ def describe(folder: ResultFolder) -> pb.Session:
         samples=manifest.samples,
         unnamed_samples=manifest.unnamed_samples,
         exit_status=manifest.exit_status,
+        activity="its samples are in a store" if (folder.path / FOLDER).exists() else "",
     )
 
 

@@ -112,6 +112,8 @@ class Maker:
         carry.data = Records(records=kept.records).SerializeToString()
         carry.write(self._folder / "carry")
         self._tidy([*records, *ahead])
+        if is_last and any(record.HasField("end") for record in records):
+            shutil.rmtree(self._files.folder, ignore_errors=True)
 
     def _read(self, found: list[Segment]) -> tuple[list[Timed], list[Record], int]:
         """Returns the oldest segment, the records that closely follow it, and the latest time."""

@@ -135,7 +135,8 @@ def _view(rows_of: Callable[[CpuTime, int | None], Iterator[Row]], *columns: Col
         for card in chosen_cards(result, selection):
             summary, usage = card.index.summary, cpu_time.of_card(card, selection)
             if not summary.has_switches:
-                notes = ["No context switches were recorded. Record without --no-utilisation."]
+                flag = "--store" if summary.target == "store" else "--no-utilisation"
+                notes = [f"No context switches were recorded. Record without {flag}."]
             elif not usage.length_ns:
                 notes = ["Nothing was recorded at that time."]
             elif selection.patterns and not len(usage.runs):
