@@ -21,7 +21,7 @@ from services import Footprint, disk_bytes
 from cardprof.store import parts
 from cardprof.store.place import Place
 
-ROUNDS, WINDOWS, AGENTS, REPLAYED_S = 6, 1000, 250, 130
+ROUNDS, WINDOWS, AGENTS, REPLAYED_S = 8, 1000, 250, 130
 RATE_HZ, BUSY_CORES = 19, 8
 COMPRESS = "xz -6 -c -T1 data | wc -c"
 
@@ -59,7 +59,7 @@ def write_data(megabytes: int) -> None:
 
 def cost() -> None:
     """Runs xz on every core, by turns within the recorded cgroup and outside it."""
-    write_data(24)
+    write_data(12)
     cores = len(os.sched_getaffinity(0))
     work = f"{' & '.join([COMPRESS] * cores)}; wait"
     with cgroup() as folder, agent("--config", allowing_attach()) as card:
@@ -90,6 +90,15 @@ def cost() -> None:
         before_s = cpu_s(card.pid)
         elapsed_s = sum(run(*within(folder, work)).wall_s for _ in range(2))
         share = (cpu_s(card.pid) - before_s) / elapsed_s
+    with agent(name="launching") as card:
+        flags = ("--card", "launching", "--store", "store", "-F", frequency_hz)
+        endless = " & ".join(["timeout 22 xz -c /dev/urandom >/dev/null"] * cores)
+        command = (CARDPROF, "record", "-q", *flags, "--", "sh", "-c", f"{endless}; wait")
+        with subprocess.Popen(list(map(str, command))):
+            time.sleep(5)
+            before_s = cpu_s(card.pid)
+            time.sleep(15)
+            print(f"the agent of a launched program: {(cpu_s(card.pid) - before_s) / 15:.2%}")
     print(f"the agent with {cores} busy cores: {agent_s / busy_s:.2%} of a core")
     verdict("the agent with the samples of 8", f"{share:.2%} of a core", share < 0.01, "under 1%")
 

@@ -4,6 +4,7 @@ import shutil
 import sys
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import duckdb
@@ -186,3 +187,20 @@ def test_losses_are_counted_once_and_the_exports_columns_stay(cardprof, compile_
         for folder in ("exported", "store")
     )
     assert old == new
+
+
+def test_a_window_that_a_shutdown_interrupts_is_made_later(cardprof, compile_c, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("cannot schedule new futures after shutdown")
+
+    whole = cardprof.record("--no-utilisation", "--", compile_c("three_to_one.c"), 200)
+    with monkeypatch.context() as patch:
+        patch.setattr(ThreadPoolExecutor, "submit", refuse)
+        assert not windows.stored(cardprof, whole.path, None, 3600)
+    (folder,) = (path.parent for path in cardprof.folder.glob("*/windows"))
+    with closing(windows.receiver_in(folder, cardprof, 3600)) as receiver:
+        receiver.catch_up()
+        receiver.finish(lambda _: None)
+    outbox = Outbox(folder)
+    made = [Window.FromString(outbox.read(name)) for name in outbox.names()]
+    assert sum(window.samples for window in made) == taken(whole).total()

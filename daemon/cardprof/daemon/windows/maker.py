@@ -104,6 +104,8 @@ class Maker:
         except (OSError, Abandoned):
             raise
         except Exception as error:  # The store lists it as missing, and later ones are made.
+            if type(error) in (RuntimeError, MemoryError):  # No thread starts while Python exits.
+                raise OSError(f"no thread or no memory: {error}") from None
             is_expected = isinstance(error, CardprofError)
             what = f"window {segment.number} of {self.name}"
             log.error("cannot make %s: %s", what, error, exc_info=not is_expected)
