@@ -137,9 +137,9 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
     elif how == _POLLING:  # A rank that yields as it polls takes less CPU time than it waits.
         taken = waiting + working
         waiting = step_ns * waiting / np.maximum(taken, 1)
-        for place in np.flatnonzero(waiting.any(axis=1)):  # On a crowded core it takes none.
-            has_yielded = (taken[place] == 0) & _wanted_a_core(cards, ranks[place], middles)
-            waiting[place, has_yielded] = step_ns
+        for row in np.flatnonzero(waiting.any(axis=1)):  # On a crowded core it takes none.
+            has_yielded = (taken[row] == 0) & _wanted_a_core(cards, ranks[row], middles)
+            waiting[row, has_yielded] = step_ns
     totals = waiting.sum(axis=1)
     slowest = int(totals.argmin())
     usual_ns = float(np.median(np.delete(totals, slowest)))
