@@ -45,8 +45,10 @@ def test_functions_that_take_turns_each_get_their_own_samples(cardprof, library,
     assert LEAST_SAMPLED <= under(found, "take_turns") / 0.6 / 997 <= 1.15  # None counts twice.
     assert under(found, "take_turns", EVALUATOR) <= 0.01 * found.total()
     lines = {row["source"].strip(): row["share"] for row in result.rows("annotate", "take_turns")}
-    assert lines["turns.first(size)"] == pytest.approx(0.5, abs=0.1)
-    assert lines["turns.second(size)"] == pytest.approx(0.5, abs=0.1)
+    # Five rounds take about one period, so the samples may fall in step, and not half on each.
+    for turn in ("first", "second"):
+        native = under(found, f"spin_for_{turn}") / under(found, "take_turns")
+        assert lines[f"turns.{turn}(size)"] == pytest.approx(native, abs=0.05) and native > 0.1
 
 
 @pytest.mark.slow
