@@ -56,7 +56,9 @@ def attend(
         if state.state != Session.RECORDING:
             on_program_end()
         notice.update(state.waiting_for, signals.advice)
-        observer.progress(watch.progress_text(state, with_count=not request.launches))
+        observer.progress(
+            watch.progress_text(state, with_count=not (request.launches or request.store))
+        )
 
     signals.set_program_runs(request.launches)
     signals.pass_to(lambda stop: watch.stop(client, session, *stop))
@@ -85,7 +87,7 @@ def attend_host_command(
 
     def show(state: Session) -> None:
         if not command.runs:  # Until then the terminal is the command's.
-            observer.progress(watch.progress_text(state, with_count=True))
+            observer.progress(watch.progress_text(state, with_count=not request.store))
 
     signals.set_program_runs(True)
     command = host_command.HostCommand(

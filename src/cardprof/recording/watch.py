@@ -60,7 +60,7 @@ def progress_text(state: pb.Session, with_count: bool) -> str:
     if state.state == pb.Session.RESOLVING or state.activity:
         return state.activity or "finishing"
     if with_count and state.state == pb.Session.RECORDING:
-        return f"recording: {counted(state.samples, 'sample')}" if state.samples else "recording"
+        return f"recording: {counted(state.samples, 'sample')}"
     return ""
 
 
