@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from pyarrow import compute
 
+from cardprof.analysis.select.samples import compact
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
 from cardprof.common.labels import LABEL_KEYS
@@ -61,10 +62,9 @@ def _numbered(column: Any) -> tuple[Array, list[Any]]:
 
 
 def _compacted(numbers: Array, bound: int) -> tuple[Array, Array]:
-    """Returns the distinct numbers, which are below `bound`, and each one's place among those."""
-    is_used = np.zeros(bound, bool)
-    is_used[numbers] = True
-    return np.flatnonzero(is_used), (np.cumsum(is_used, dtype=np.uint32) - 1)[numbers]
+    """Returns what `compact` does, with the places in the 32 bits that a result stores."""
+    distinct, places = compact(numbers, bound)
+    return distinct, places.astype("<u4", copy=False)
 
 
 class _Code:
