@@ -1,5 +1,6 @@
 """Starts the agent for this machine. It imports little, so that the two start up side by side."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
@@ -12,10 +13,12 @@ from cardprof.recording.private_folder import PrivateFolder
 class LocalAgent:
     """The agent that records this machine for one command, in a helper process.
 
-    Leaving it as a context stops any session, and waits for the agent's end.
+    Leaving it as a context stops any session, and waits for the agent's end. If the agent has
+    crashed, `tell` then gets a sentence on how.
     """
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, tell: Callable[[str], None] = lambda _: None) -> None:
+        self._tell, self._has_served = tell, False
         with ExitStack() as cleanup:
             self.folder = cleanup.enter_context(PrivateFolder())
             self.socket = self.folder.path / "agent.sock"
@@ -35,15 +38,13 @@ class LocalAgent:
                 "the agent for this machine did not start: it ended with "
                 f"{self._helper.how_it_ended()}; --verbose shows all that it wrote"
             )
-
-    def crash(self) -> str | None:
-        """Returns a sentence on how the agent ended, if it has done so unasked."""
-        if self._helper.poll() is None:
-            return None
-        return f"The agent for this machine ended with {self._helper.how_it_ended()}."
+        self._has_served = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+        # Its socket closes before it has a status, so only now can a crash not be missed.
+        if self._has_served and self._helper.returncode:
+            self._tell(f"The agent for this machine ended with {self._helper.how_it_ended()}.")

@@ -13,7 +13,7 @@ def record(
     request: Request, caller: Caller, observer: Observer, signals: StopSignals | None = None
 ) -> Outcome:
     """Records, and returns once the result is complete. Only the main thread may call it."""
-    with nullcontext() if request.cards else LocalAgent(caller) as local:
+    with nullcontext() if request.cards else LocalAgent(caller, observer.tell) as local:
         from cardprof.recording import session  # Slow, so only now that the agent is starting too.
 
         return session.run(request, caller, observer, signals or StopSignals(caller), local)

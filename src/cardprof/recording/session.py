@@ -126,7 +126,4 @@ def _record(
             if not (client.is_embedded or storing):
                 observer.tell(f"`cardprof session fetch {session}` can get the result later.")
             raise
-        finally:
-            if local and (crash := local.crash()):
-                observer.tell(crash)
     return Outcome(session, output, status)
