@@ -18,6 +18,7 @@ import psutil
 from measuring import CARDPROF, HERE, agent, cpu_s, peak_mb, rows, run, scratch, service, verdict
 from services import Footprint, disk_bytes
 
+from cardprof.results.index.summary import UNSAMPLED
 from cardprof.store import parts
 from cardprof.store.place import Place
 
@@ -149,6 +150,13 @@ def agents() -> None:
         service(*configured()) as daemon,
     ):
         began_s, first = time.monotonic(), {}
+        # All cards' windows end at the same times, so any whole minute has one of each card.
+        time.sleep(REPLAYED_S - 62)
+        before_s, windows = cpu_s(daemon.pid), stored()
+        time.sleep(60)
+        cores, windows = (cpu_s(daemon.pid) - before_s) / 60, stored() - windows
+        figure = f"{windows} windows, with {cores:.2f} cores"
+        verdict("a minute", figure, windows >= 0.95 * AGENTS, f"about {AGENTS} windows")
         while len(first) < AGENTS:
             time.sleep(5)
             # Once its recording has ended, the daemon starts a card again.
@@ -161,8 +169,9 @@ def agents() -> None:
     found = [
         part for part in parts.current(parts.listed(place)) if first[part.card] == part.session
     ]
-    tables = (place.read(part.name(parts.SESSIONS), ["samples"]) for part in found)
-    missing = AGENTS * each - sum(sum(table["samples"].to_pylist()) for table in tables)
+    tables = (place.read(part.name(parts.SAMPLES), ["samples", "function"]) for part in found)
+    taken = (row for table in tables for row in table.to_pylist() if row["function"] != UNSAMPLED)
+    missing = AGENTS * each - sum(row["samples"] for row in taken)
     print(
         f"{AGENTS} agents, {each:,} samples each: all stored after {elapsed_s:.0f} s, in "
         f"{windows:,} windows of {disk_bytes(Path('store')) / windows / 1e3:.0f} kB; the daemon "

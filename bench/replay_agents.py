@@ -53,6 +53,8 @@ class Replaying(AgentService):
         held = self._held[request.session] = HeldSession(
             request.session, Spool(folder, _SPOOL_BYTES)
         )
+        if self._start_ns:  # As a session at a store's low rate does.
+            held.spool.send_seldom()
         threading.Thread(target=self._replay, args=(held.spool,), daemon=True).start()
         return held
 

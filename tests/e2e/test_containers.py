@@ -93,6 +93,16 @@ def test_a_cgroup_has_its_members_those_that_join_it_and_nothing_else(
     assert "could not be read" not in result.notes()
 
 
+def test_a_process_that_joins_is_found_at_once_even_at_a_low_rate(cardprof, spawn, cgroup):
+    path, inner = cgroup
+    with session(cardprof, "--cgroup", path, "-F", 19) as result:  # It then looks once a second.
+        for number in range(5):
+            script = f"echo $$ >{inner}/cgroup.procs; sleep 0.15; printf j{number} >/proc/$$/comm"
+            subprocess.run(["sh", "-c", script], check=True)
+    threads = {row["thread"] for row in result.rows("timeline", "--view", "threads")}
+    assert len(threads & {f"j{number}" for number in range(5)}) >= 4, threads
+
+
 def test_a_cgroup_that_is_not_there_is_named(cardprof):
     assert "there is no cgroup /nowhere" in cardprof.fails(
         "record", "--cgroup", "/nowhere", status=125

@@ -259,3 +259,40 @@ def test_spark_gives_the_same_rows(cardprof, store, monkeypatch):
         assert one.cards == other.cards
         for raw in one.path.glob("raw/*"):
             assert raw.read_bytes() == (other.path / "raw" / raw.name).read_bytes()
+
+
+def test_a_comparison_that_lacks_windows_cannot_pass(cardprof, store):
+    def verdict(before, after, *flags, status=1):
+        paths = (queried(cardprof, store.url, *each).path for each in (before, after))
+        return cardprof.run("diff", *paths, "--fail-above", 5, *flags, status=status).stderr
+
+    whole, early = ("--card", "007"), ("--until", "2023-11-15T12:02Z")
+    verdict(whole, ("--card", "a/b", *early), status=0)
+    assert "windows stop before its end" in verdict(whole, ("--card", "a/b"))
+    until_end = ("--card", "a/b", "--until", "2023-11-15T12:06Z")
+    assert "windows are missing for 33.3% of the time" in verdict(whole, until_end)
+    assert "cover different times, 360.00 s and 120.00 s" in verdict(
+        whole, (*whole, *early), "--absolute"
+    )
+    verdict(whole, whole, "--absolute", status=0)
+
+
+def test_a_stored_run_that_failed_cannot_pass(cardprof, compile_c):
+    script = f"{compile_c('three_to_one.c')} 200; exit $0"
+    good, bad = (
+        cardprof.record("--store", "store", "--", "sh", "-c", script, status, status=status)
+        for status in (0, 3)
+    )
+    assert "The program exited with status 3." in bad.notes()
+    said = cardprof.run("diff", good.path, bad.path, "--fail-above", 50, status=1).stderr
+    assert "cannot pass --fail-above: the program exited with status 3" in said
+
+
+def test_short_threads_have_their_share_in_a_store(cardprof, compile_c):
+    flags = ("-e", "cpu-clock", "--store", "store", "--window", 0.5)
+    result = cardprof.record(*flags, "--", compile_c("short_lives.c"), "threads")
+    shares = result.by()
+    assert shares["[unsampled]"] > 0.3 and 0.15 < shares["lasting"] < 0.3, shares.most_common(5)
+    assert result.by("thread", "--function", "[unsampled]")["worker"] > 0.9
+    assert "ended before their next sample" in result.rows("why")[0]["reason"]
+    assert "is [unsampled]: time that threads" in result.notes("report")

@@ -28,7 +28,7 @@ def short_memory(monkeypatch):
 
 
 def taken(result):
-    """The samples by function. A store has only those that were taken."""
+    """The samples by function, without the rows that each side works out in its own way."""
     return result.by(measure="samples") - Counter({"[unsampled]": 10**9})
 
 
@@ -120,6 +120,9 @@ def test_a_gpus_commands_keep_the_stacks_of_earlier_calls(cardprof, capture):
 
     assert times(result) == times(whole)
     assert ("not seen to finish" in result.notes()) == ("not seen to finish" in whole.notes())
+    flags = ("--event", "device-time", "--fail-above", 1)
+    verdicts = [cardprof.run("diff", r.path, r.path, *flags, status=None) for r in (result, whole)]
+    assert len({"the trace lost" in verdict.stderr for verdict in verdicts}) == 1
 
 
 def test_a_daemon_may_die_at_any_chunk(cardprof, compile_c):

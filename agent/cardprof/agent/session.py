@@ -5,12 +5,14 @@ import logging
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from functools import partial
 
 from cardprof.agent.header import new_header
 from cardprof.agent.launch.injection import Injection
 from cardprof.agent.launch.launched_program import LaunchedProgram, command_of, program_environment
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.launch.sent_files import SentFiles, WorkingDirectory
+from cardprof.agent.loop import Loop
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes.files import FileKeeper
 from cardprof.agent.processes.running import RunningTarget
@@ -124,6 +126,8 @@ class Session:
             environment=program_environment(plan, self._surroundings),
             complete_ns=lambda: tracker.complete_ns,
         )
+        if context.is_slow:
+            self._spool.send_seldom()
         sources = [
             cleanup.enter_context(closing(source_type(context)))
             for source_type in SOURCES
@@ -142,6 +146,7 @@ class Session:
             events.attach(self._program.pid, on_exec=True)
         else:
             self._running = RunningTarget(plan, events, tracker, self._surroundings, journal.note)
+            cleanup.callback(self._running.close)
             self._running.attach(header.start_ns)
         self._write_header(header, sources)
         events.on_new_ids = lambda place, ids: journal.add(
@@ -199,11 +204,18 @@ class Session:
             timer.start()
         if self._program:
             self._program.ending.wait()
-        while self._running and not self._stopping.wait(self._running.interval_s):
-            with runner.tracker_lock:
-                if not self._running.keep_up():
-                    break
+        if target := self._running:
+            step = partial(self._keep_up, target, runner)
+            following = Loop(target.descriptors, step, self._cut_short)
+            self._stopping.wait()
+            following.stop()
         timer.cancel()
+
+    def _keep_up(self, target: RunningTarget, runner: SourceRunner) -> float | None:
+        with runner.tracker_lock:
+            if not target.keep_up():
+                self._stopping.set()
+        return target.interval_s
 
     def _write_end(self, runner: SourceRunner) -> None:
         journal = self._journal

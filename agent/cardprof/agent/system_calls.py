@@ -12,6 +12,7 @@ _PERF_EVENT_OPEN, _SETGROUPS, _SETRESUID, _MEMFD_CREATE = (
     (298, 116, 117, 319) if os.uname().machine == "x86_64" else (241, 159, 147, 279)
 )
 _CLOSE_ON_EXEC, _MEMORY_CLOSE_ON_EXEC = 8, 1
+_PIDFD_OPEN, _IN_MODIFY, _IN_CREATE = 434, 0x2, 0x100
 _GET_SEALS, _TIME_ERROR = 1034, 5
 SEAL_SHRINK = 2
 _PUNCH_HOLE_KEEP_SIZE = 3
@@ -47,6 +48,21 @@ def perf_event_open(attributes: Attributes, pid: int, cpu: int, group: int = -1)
 def memory_file(name: bytes) -> int:
     """Returns the descriptor of a new, empty file in memory (a memfd)."""
     return _checked(_libc.syscall(_MEMFD_CREATE, name, ctypes.c_long(_MEMORY_CLOSE_ON_EXEC)))
+
+
+def process_descriptor(pid: int) -> int:
+    """Returns a descriptor that is readable once the process has ended. It needs Linux 5.3."""
+    return _checked(_libc.syscall(_PIDFD_OPEN, ctypes.c_long(pid), ctypes.c_long(0)))
+
+
+def new_watcher() -> int:
+    """Returns the descriptor of a new inotify instance, which never blocks."""
+    return _checked(_libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def watch_folder(watcher: int, folder: bytes) -> None:
+    """Makes the watcher readable whenever an entry of the folder is made or written to."""
+    _checked(_libc.inotify_add_watch(watcher, folder, _IN_MODIFY | _IN_CREATE))
 
 
 def seals(descriptor: int) -> int:

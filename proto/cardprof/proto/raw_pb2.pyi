@@ -1509,12 +1509,60 @@ class Sums(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Windows(_message.Message):
+        """How much of the time that was asked for the card's windows cover."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        RECORDED_MS_FIELD_NUMBER: _builtins.int
+        MISSING_MS_FIELD_NUMBER: _builtins.int
+        ENDS_EARLY_FIELD_NUMBER: _builtins.int
+        IS_PART_FIELD_NUMBER: _builtins.int
+        FAILURE_FIELD_NUMBER: _builtins.int
+        LOST_COMMANDS_FIELD_NUMBER: _builtins.int
+        COUNTED_FIELD_NUMBER: _builtins.int
+        recorded_ms: _builtins.int
+        missing_ms: _builtins.int
+        """Of the gaps that have an end."""
+        ends_early: _builtins.bool
+        """A session stops, unfinished, within that time."""
+        is_part: _builtins.bool
+        """A session has other windows too, or had no program of its own."""
+        failure: _builtins.str
+        """How a launched program failed, if one did."""
+        lost_commands: _builtins.int
+        """Absent if their number is unknown."""
+        @_builtins.property
+        def counted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """For each of Header.events, or 0 if unknown."""
+
+        def __init__(
+            self,
+            *,
+            recorded_ms: _builtins.int = ...,
+            missing_ms: _builtins.int = ...,
+            ends_early: _builtins.bool = ...,
+            is_part: _builtins.bool = ...,
+            failure: _builtins.str = ...,
+            lost_commands: _builtins.int | None = ...,
+            counted: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_lost_commands", b"_lost_commands", "lost_commands", b"lost_commands"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_lost_commands", b"_lost_commands", "counted", b"counted", "ends_early", b"ends_early", "failure", b"failure", "is_part", b"is_part", "lost_commands", b"lost_commands", "missing_ms", b"missing_ms", "recorded_ms", b"recorded_ms"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__lost_commands: _TypeAlias = _typing.Literal["lost_commands"]  # noqa: Y015
+        _WhichOneofArgType__lost_commands: _TypeAlias = _typing.Literal["_lost_commands", b"_lost_commands"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__lost_commands) -> _WhichOneofReturnType__lost_commands | None: ...
+
     MODULES_FIELD_NUMBER: _builtins.int
     THREADS_FIELD_NUMBER: _builtins.int
     LOCATIONS_FIELD_NUMBER: _builtins.int
     DEPTHS_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
     locations: _builtins.bytes
     """Each is a module's place in 32 bits, and an offset in 64."""
     depths: _builtins.bytes
@@ -1529,6 +1577,8 @@ class Sums(_message.Message):
     def modules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sums.Module]: ...
     @_builtins.property
     def threads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sums.Thread]: ...
+    @_builtins.property
+    def windows(self) -> Global___Sums.Windows: ...
     def __init__(
         self,
         *,
@@ -1538,10 +1588,11 @@ class Sums(_message.Message):
         depths: _builtins.bytes = ...,
         frames: _builtins.bytes = ...,
         rows: _builtins.bytes = ...,
+        windows: Global___Sums.Windows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["windows", b"windows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["depths", b"depths", "frames", b"frames", "locations", b"locations", "modules", b"modules", "rows", b"rows", "threads", b"threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depths", b"depths", "frames", b"frames", "locations", b"locations", "modules", b"modules", "rows", b"rows", "threads", b"threads", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

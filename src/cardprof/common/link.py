@@ -71,10 +71,10 @@ class Credentials:
                 "`cardprof card add` writes them for a card, and `cardprof user add` for a user"
             ) from error
 
-    def channel(self, address: str, peer_name: str) -> grpc.Channel:
+    def channel(self, address: str, peer_name: str, more: Options = ()) -> grpc.Channel:
         """Returns a channel to a peer that must have a certificate for `peer_name`."""
         credentials = grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
-        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", peer_name))
+        options = (*CHANNEL_OPTIONS, *more, ("grpc.ssl_target_name_override", peer_name))
         return grpc.secure_channel(f"dns:///{address}", credentials, options)
 
 

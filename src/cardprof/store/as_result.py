@@ -1,7 +1,9 @@
 """Writes the answer to a query as an ordinary result, which has a card for each of the store's."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 from pyarrow import compute
 
@@ -34,6 +37,7 @@ from cardprof.store.query import THREAD_KEYS, Answer, OfCard
 from cardprof.symbols.model import CUT_STACK, Explanation, Function
 
 _LIST_BYTES, _LIST_MESSAGES = 8 << 20, 1000  # In one record.
+_MOST_WORKERS = 4  # With more, they would only wait for the GIL.
 
 
 def write(
@@ -88,9 +92,17 @@ class _Code:
         self.locations = np.array([(0, 0), *list(numbers)[1:]], summed.LOCATION)
         self.function_of, self.chain_of = np.array(known, np.uint32).T
         hashes, self.bounds = frames.listed(answer.stacks)
-        places = np.searchsorted(answer.frames["frame_hash"].to_numpy(), hashes)
+        places = compute.index_in(hashes, answer.frames["frame_hash"]).to_numpy()
         self.frames = np.array(of_frame, np.uint32)[places]
-        self.stack_hashes = answer.stacks["stack_hash"].to_numpy()
+        # In the order of their frames, stacks compress well and go quickly into a tree.
+        paths = pa.LargeBinaryArray.from_buffers(
+            pa.large_binary(),
+            len(answer.stacks),
+            [None, pa.py_buffer(self.bounds * 4), pa.py_buffer(self.frames)],
+        )
+        self._in_order = compute.sort_indices(paths).to_numpy()
+        ordered = answer.stacks["stack_hash"].take(self._in_order)
+        self.stack_of_row = compute.index_in(answer.sums["stack_hash"], ordered).to_numpy()
 
     def _function(self, row: frames.Row) -> int:
         number = -1
@@ -104,6 +116,7 @@ class _Code:
 
     def of_stacks(self, stacks: Array) -> tuple[Array, Array, Array]:
         """Returns these stacks' locations, their depths, and their frames as places in those."""
+        stacks = self._in_order[stacks].astype(np.int64)
         depths = self.bounds[stacks + 1] - self.bounds[stacks]
         shifts = np.repeat(self.bounds[stacks] - (np.cumsum(depths) - depths), depths)
         chosen = np.append(np.uint32(0), self.frames[shifts + np.arange(len(shifts))])
@@ -130,29 +143,35 @@ class _Writer:
             numbers, cards = _numbered(answer.sums["card"])
             self._rows_of = {cards[numbers[rows[0]]]: rows for rows in groups(numbers)}
             self._keys = {key: _numbered(answer.sums[key]) for key in ("event", *THREAD_KEYS)}
-            amounts = ("start_ms", "samples", "period", "squares", "stack_hash")
+            amounts = ("start_ms", "samples", "period", "squares")
             self._columns = {name: answer.sums[name].to_numpy() for name in amounts}
 
     def write_all(self, progress: Callable[[str], None]) -> None:
-        for number, (name, card) in enumerate(self._answer.cards.items()):
-            progress(f"writing card {number + 1:,} of {len(self._answer.cards):,}")
-            raw, locations = self._folder.raw(number), None
-            with closing(RawWriter(raw)) as writer:
-                if card.sessions:
-                    locations = self._write_raw(writer, card, self._rows_of.get(name))
-            with search_of(self._folder, number, self._cache) as search:
-                index = Indexer.rebuild(raw, self._folder.index(number), search)
-            with index:
-                self._folder.manifest.samples += index.summary.samples
-                if locations is not None:
-                    self._name(index, locations, number)
+        cards, manifest = self._answer.cards, self._folder.manifest
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS)) as pool:
+            for number, counts in enumerate(pool.map(self._write_card, range(len(cards)), cards)):
+                progress(f"writing card {number + 1:,} of {len(cards):,}")
+                manifest.samples += counts[0]
+                manifest.unnamed_samples += counts[1]
 
-    def _name(self, index: Index, locations: Array, number: int) -> None:
+    def _write_card(self, number: int, name: str) -> tuple[int, int]:
+        """Returns how many samples it has, and how many of them have no name."""
+        raw, locations = self._folder.raw(number), None
+        with closing(RawWriter(raw)) as writer:
+            if (card := self._answer.cards[name]).sessions:
+                locations = self._write_raw(writer, card, self._rows_of.get(name))
+        with search_of(self._folder, number, self._cache) as search:
+            index = Indexer.rebuild(raw, self._folder.index(number), search)
+        with index:
+            unnamed = 0 if locations is None else self._name(index, locations, number)
+            return index.summary.samples, unnamed
+
+    def _name(self, index: Index, locations: Array, number: int) -> int:
         found, lines = self._code.overlays(index.summary.stamp, locations)
         if len(index.locations) != len(locations):
             raise ValueError("its stacks do not fit its samples")
         names.adopt(index, found, lines, FoundFolder(self._folder.found(number)))
-        self._folder.manifest.unnamed_samples += found.unnamed_samples(index)
+        return found.unnamed_samples(index)
 
     def _write_raw(self, writer: RawWriter, card: OfCard, rows: Array | None) -> Array | None:
         """Returns the locations that the card has, if it has samples."""
@@ -160,8 +179,9 @@ class _Writer:
         def add(*records: Record) -> None:
             writer.add(chunks.pack(Chunk.RECORDS, Records(records=records).SerializeToString()))
 
-        header, locations, weights = _header(card, self._answer.start_ms), None, {}
-        add(Record(header=header))
+        header, locations = _header(card, self._answer.start_ms), None
+        windows = notes.windows_of(card, header, self._answer.query)
+        add(Record(header=header), Record(sums=Sums(windows=windows)))
         events = [event.name for event in header.events]
         if rows is not None:
             summed_rows, threads, stacks = self._rows(rows, events)
@@ -172,11 +192,7 @@ class _Writer:
             lists = {"locations": listed, "depths": depths, "frames": places, "rows": summed_rows}
             for sums in _in_pieces(messages, lists):
                 add(Record(sums=sums))
-            weights = {
-                event: int(summed_rows["period"][summed_rows["event"] == number].sum())
-                for number, event in enumerate(events)
-            }
-        texts = notes.of_card(card, header, weights, self._answer.has_times)
+        texts = notes.of_card(card, header, self._answer.has_times)
         losses = Losses()
         if all(row["is_lost_known"] for row in card.sessions if row["event"] in events):
             losses.samples.extend(notes.total(card, event, "lost_at_least") for event in events)
@@ -195,8 +211,7 @@ class _Writer:
         places = {name: n for n, name in enumerate(events)}
         places[device_time.EVENT] = summed.DEVICE_TIME
         made["event"] = np.array([places.get(name, len(events)) for name in values])[numbers[rows]]
-        stacks = np.searchsorted(self._code.stack_hashes, self._columns["stack_hash"][rows])
-        stacks, made["stack"] = np.unique(stacks, return_inverse=True)
+        stacks, made["stack"] = np.unique(self._code.stack_of_row[rows], return_inverse=True)
         threads, made["thread"] = self._threads(rows)
         order = np.lexsort([made[name] for name in ("stack", "thread", "event", "time")])
         return made[order], threads, stacks

@@ -14,6 +14,7 @@ class Gap(NamedTuple):
     end_ms: int
     windows: int | None  # None if that is unknown.
     cause: str
+    may_be_running: bool = False  # Its windows may only be on their way.
 
     def as_row(self) -> dict[str, object]:
         end = None if self.end_ms == LATEST_MS else spelt(self.end_ms)
@@ -55,4 +56,5 @@ def gaps_of(of_card: list[Part], sessions: Mapping[str, Known]) -> Iterator[Gap]
             cause = f"session {name} is still running, or its recorder was killed"
             if end_ms == LATEST_MS:  # So worded, the running cards share one note.
                 cause = "the session is still running, or its recorder was killed"
-            yield Gap(last.end_ms, end_ms, None, known.cut_short or cause)
+            may_be_running = end_ms == LATEST_MS and not known.cut_short
+            yield Gap(last.end_ms, end_ms, None, known.cut_short or cause, may_be_running)

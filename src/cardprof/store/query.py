@@ -3,12 +3,13 @@
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import compute
 
 from cardprof.common.errors import CardprofError
@@ -37,6 +38,9 @@ SELECT card, session, event, notes, header, {_IS_CHOSEN} AS is_chosen,
   min(window_start_ms) AS start_ms, max(window_end_ms) AS end_ms, min(created) AS created,
   max_by(is_last, window_number) AS is_last,
   max_by(coalesce(cut_short, ''), window_number) AS cut_short,
+  max(coalesce(failure, '')) AS failure, min(window_number) AS first_number,
+  max(window_end_ms - window_start_ms) AS longest_ms,
+  CAST(sum(window_end_ms - window_start_ms) AS BIGINT) AS recorded_ms,
   count(lost) = count(*) AS is_lost_known, count(counted) = count(*) AS is_counted,
   {", ".join(map(_TOTAL.format, ("samples", "lost_at_least", "counted", "sample_rows")))}
 FROM parts WHERE {{}} GROUP BY 1, 2, 3, 4, 5, 6
@@ -100,6 +104,7 @@ class OfCard:
 @dataclass
 class Answer:
     cards: dict[str, OfCard]
+    query: Query
     start_ms: int
     has_times: bool = True  # Whether the windows are kept apart.
     sums: Any = None  # These are Arrow tables, unless there are no samples at all.
@@ -130,7 +135,7 @@ def _ask(
     cards = _cards(engine, query, every, times)
     if not (rows := [row for card in cards.values() for row in card.sessions]):
         raise CardprofError(_why_nothing(place, every, cards))
-    answer = Answer(cards, min(row["start_ms"] for row in rows))
+    answer = Answer(cards, query, min(row["start_ms"] for row in rows))
     if not (size := sum(row["sample_rows"] for row in rows)):
         return answer
     answer.has_times = size <= _ROWS_WITH_TIMES
@@ -140,16 +145,28 @@ def _ask(
 
     progress("adding up the samples")
     sql = _SUMS.format(", window_start_ms" if answer.has_times else "")
-    answer.sums = engine.run(sql, SAMPLES, [part.name(SAMPLES) for part in chosen], times)
-    if len(answer.sums) > MOST_ROWS:
-        raise CardprofError(
-            f"the answer has over {MOST_ROWS:,} distinct threads and stacks; choose less with "
-            "--since, --until, --label or --card"
-        )
+    sums: list[Any] = []
+    for batch in _batches(chosen, engine.cards_at_once):
+        sums.append(engine.run(sql, SAMPLES, [part.name(SAMPLES) for part in batch], times))
+        if sum(map(len, sums)) > MOST_ROWS:
+            raise CardprofError(
+                f"the answer has over {MOST_ROWS:,} distinct threads and stacks; choose less with "
+                "--since, --until, --label or --card"
+            )
+    answer.sums = pa.concat_tables(sums)
     progress("reading the stacks")
     answer.stacks = lookups.stacks(place, chosen, _distinct(answer.sums["stack_hash"]))
     answer.frames = lookups.frames(place, chosen, _distinct(frames.listed(answer.stacks)[0]))
     return answer
+
+
+def _batches(chosen: list[Part], cards_at_once: int | None) -> Iterable[list[Part]]:
+    """Splits the parts by card. No sum spans two cards, so each batch can be added up alone."""
+    places = {card: n for n, card in enumerate(sorted({part.card for part in chosen}))}
+    batches: dict[int, list[Part]] = defaultdict(list)
+    for part in chosen:
+        batches[places[part.card] // (cards_at_once or len(places))].append(part)
+    return batches.values()
 
 
 def _distinct(hashes: Any) -> Any:

@@ -24,7 +24,7 @@ _COLUMNS = {
     | _all(_NUMBER, "duration_ns samples lost lost_at_least")
     | _WINDOW
     | {"labels": pa.map_(_TEXT, _TEXT), "is_last": pa.bool_(), "counted": _NUMBER}
-    | {"sample_rows": _NUMBER, "notes": _TEXT, "header": pa.binary()},
+    | {"sample_rows": _NUMBER, "notes": _TEXT, "failure": _TEXT, "header": pa.binary()},
     SAMPLES: {"event": _TEXT}
     | _all(_NUMBER, "time_ns samples period")
     | {"process": _TEXT, "pid": _NUMBER, "thread": _TEXT, "tid": _NUMBER}

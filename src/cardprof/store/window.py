@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,21 @@ from cardprof.proto.daemon_pb2 import Window
 from cardprof.proto.raw_pb2 import Header
 from cardprof.results.index.derived import DerivedIndex
 from cardprof.results.index.index import Index
+from cardprof.results.index.summary import UNSAMPLED, EventSummary, Thread
 from cardprof.results.names import Lines, Names
 from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array, within
 from cardprof.store import frames, schema
 from cardprof.store.parts import FRAMES, SAMPLES, SESSIONS, STACKS, Part
+from cardprof.symbols.model import Explanation, Function, Kind, Module
+
+
+class Unsampled(NamedTuple):
+    """One period of time that a thread ran without a sample."""
+
+    event: EventSummary
+    thread: Thread
+    period: int
 
 
 @dataclass
@@ -36,14 +46,27 @@ class Facts:
     notes: list[str]
     is_last: bool = False
     cut_short: str = ""
+    failure: str = ""  # How the launched program failed.
+    lost_commands: int | None = 0
+    unsampled: Sequence[Unsampled] = ()
 
 
 def window_of(index: Index, names: Names, lines: Lines, facts: Facts) -> Window:
     samples = pa.concat_tables([_summed(each) for each in _with_device_time(index)])
     nodes, places = np.unique(samples["node"].to_numpy(), return_inverse=True)
-    hashes, stacks, frame_table = _stacks(index, names, lines, nodes)
-    columns = frames.columns_of(samples) | {"stack_hash": hashes[places]}
-    return assembled(columns, stacks, frame_table, _sessions(index, samples, facts), facts)
+    hashes, stacks, frame_rows = _stacks(index, names, lines, nodes)
+    samples = samples.drop_columns("node").append_column("stack_hash", pa.array(hashes[places]))
+    if facts.unsampled:
+        frame_rows.append(mark := _unsampled_frame(facts.unsampled[0].event))
+        path = np.array([mark["frame_hash"]], np.int64)
+        stacks[stack_hash := frames.hash_of(path.tobytes())] = path
+        added = _unsampled_rows(facts.unsampled, stack_hash).cast(samples.schema)
+        samples = pa.concat_tables([samples, added])
+    sessions, frame_table = (
+        _sessions(index, samples, facts),
+        schema.table_of_rows(FRAMES, frame_rows),
+    )
+    return assembled(frames.columns_of(samples), stacks, frame_table, sessions, facts)
 
 
 def assembled(
@@ -77,6 +100,7 @@ def assembled(
         "labels": sorted(facts.labels.items()),
         "is_last": facts.is_last,
         "cut_short": facts.cut_short or None,
+        "failure": facts.failure or None,
         "notes": json.dumps(facts.notes),
         "header": _without_secrets(facts.header),
     }
@@ -111,7 +135,19 @@ def _summed(index: Index) -> Any:
     squares = {"squares": kept["period"].astype(np.float64) ** 2 * is_measured}
     amounts = [(name, "sum") for name in ("count", "period", "squares")]
     sums = pa.table(kept | squares).group_by(["event", "thread", "node"], False).aggregate(amounts)
-    threads = summary.threads
+    events = pa.array([event.name for event in summary.events], pa.string())
+    return pa.table(
+        {"event": events.take(sums["event"]), "node": sums["node"], "samples": sums["count_sum"]}
+        | {"period": sums["period_sum"], "period_squares": sums["squares_sum"]}
+        | {
+            name: values.take(sums["thread"])
+            for name, values in _described(summary.threads).items()
+        }
+    )
+
+
+def _described(threads: Sequence[Thread]) -> dict[str, Any]:
+    """Returns the columns that say which thread a row is of."""
     of_thread = {
         "process": pa.array([each.process for each in threads], pa.string()),
         "thread": pa.array([each.name for each in threads], pa.string()),
@@ -121,18 +157,32 @@ def _summed(index: Index) -> Any:
     for key, label in LABEL_KEYS.items():
         kind = pa.int64() if label.is_integer else pa.string()
         of_thread[key] = pa.array([label_of(key, each) for each in threads], kind)
-    events = pa.array([event.name for event in summary.events], pa.string())
+    return of_thread
+
+
+def _unsampled_frame(event: EventSummary) -> frames.Row:
+    reason = "not sampled: threads or processes ended before their next sample was due"
+    if event.counts_more:
+        reason += ". This includes their time in Linux"
+    why = Explanation(UNSAMPLED, reason, "Sample more often, or record every process of the card.")
+    mark = Module(Kind.MARK, UNSAMPLED.encode(), why=why)
+    return frames.row_of(mark, 0, Function(UNSAMPLED, UNSAMPLED), why, ())
+
+
+def _unsampled_rows(listed: Sequence[Unsampled], stack_hash: int) -> Any:
+    size = len(listed)
     return pa.table(
-        {"event": events.take(sums["event"]), "node": sums["node"], "samples": sums["count_sum"]}
-        | {"period": sums["period_sum"], "period_squares": sums["squares_sum"]}
-        | {name: values.take(sums["thread"]) for name, values in of_thread.items()}
+        {"event": [each.event.name for each in listed], "samples": np.ones(size, np.int64)}
+        | {"period": [each.period for each in listed], "period_squares": np.zeros(size)}
+        | _described([each.thread for each in listed])
+        | {"stack_hash": np.full(size, stack_hash)}
     )
 
 
 def _stacks(
     index: Index, names: Names, lines: Lines, nodes: Array
-) -> tuple[Array, dict[int, Array], Any]:
-    """Returns each node's hash, the stacks by their hashes, and the table of their frames."""
+) -> tuple[Array, dict[int, Array], list[frames.Row]]:
+    """Returns each node's hash, the stacks by their hashes, and the rows of their frames."""
     batches = list(path_batches(index.nodes, nodes.astype(np.uint32)))
     used = np.unique(np.concatenate([np.empty(0, np.uint32), *(each for each, _ in batches)]))
     rows, hash_of_location = {}, np.zeros(len(index.locations), np.int64)
@@ -149,8 +199,7 @@ def _stacks(
         for path in np.split(hash_of_location[locations], bounds[1:-1])
     ]
     hashes = [frames.hash_of(path.tobytes()) for path in paths]
-    table = schema.table_of_rows(FRAMES, list(rows.values()))
-    return np.array(hashes, np.int64), dict(zip(hashes, paths, strict=True)), table
+    return np.array(hashes, np.int64), dict(zip(hashes, paths, strict=True)), [*rows.values()]
 
 
 def _sessions(index: Index, samples: Any, facts: Facts) -> list[dict[str, Any]]:
@@ -162,8 +211,9 @@ def _sessions(index: Index, samples: Any, facts: Facts) -> list[dict[str, Any]]:
         | {"lost": lost, "lost_at_least": event.lost_at_least if lost is None else lost}
         for event, lost, counted in zip(summary.events, facts.lost, facts.counted, strict=False)
     ]
-    if device_time.EVENT in amounts:
-        rows.append({"event": device_time.EVENT, "unit": "ns"})
+    if device_time.EVENT in amounts or facts.lost_commands != 0:
+        losses = {"lost": facts.lost_commands, "lost_at_least": facts.lost_commands or 0}
+        rows.append({"event": device_time.EVENT, "unit": "ns"} | losses)
     shared = {key: getattr(summary, key) for key in ("hostname", "architecture", "linux_release")}
     shared["command"] = shlex.join(summary.command) or None
     return [

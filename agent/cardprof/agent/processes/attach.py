@@ -70,12 +70,12 @@ class Attacher:
             if not self._to_new(_family([process.pid], _children()), start_ns):
                 break
 
-    def to_cgroup(self, folder: bytes, start_ns: int = 0) -> bool:
+    def to_cgroup(self, cgroup: cgroups.Members, start_ns: int = 0) -> bool:
         """Follows the members that are new, and returns whether the cgroup has any.
 
         Give `start_ns` the first time. It then raises if no member can be sampled.
         """
-        members = cgroups.members(folder)
+        members = cgroup.listed()
         self._passed_over &= members
         self._to_new(sorted(members), start_ns or sample_clock.now_ns(), needs_one=bool(start_ns))
         return bool(members)

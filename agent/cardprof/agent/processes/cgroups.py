@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cardprof.agent import system_calls
 from cardprof.common.errors import CardprofError
 from cardprof.common.text import text
 
@@ -35,10 +36,43 @@ def find(path: bytes) -> bytes:
     )
 
 
-def members(folder: bytes) -> set[int]:
-    """Returns the processes in a cgroup and in all below it."""
-    found: set[int] = set()
-    for each, _, _ in os.walk(folder):
-        with suppress(OSError), open(os.path.join(each, _MEMBERS), "rb") as file:
-            found.update(map(int, file.read().split()))
-    return found - {0}  # That stands for any process outside the agent's pid namespace.
+class Members:
+    """Lists the processes in a cgroup and in all below it.
+
+    `descriptor` becomes readable when a process is moved there. Linux gives no such sign for one
+    that is started there by `clone3`, and none at all unless this `is_watching`.
+    """
+
+    def __init__(self, folder: bytes) -> None:
+        self.folder, self.descriptor, self.is_watching = folder, None, False
+        with suppress(OSError):
+            self.descriptor = system_calls.new_watcher()
+
+    def listed(self) -> set[int]:
+        if self.descriptor is not None:
+            with suppress(BlockingIOError):
+                os.read(self.descriptor, 1 << 16)
+        self.is_watching = self.descriptor is not None
+        return set(self._below(self.folder)) - {0}  # 0 is outside the agent's pid namespace.
+
+    def _below(self, folder: bytes) -> Iterator[int]:
+        with suppress(OSError):  # It has been removed.
+            self._watch(folder)
+            with open(os.path.join(folder, _MEMBERS), "rb", buffering=0) as file:
+                yield from map(int, file.read().split())
+        with suppress(OSError):
+            if os.stat(folder).st_nlink != 2:  # Otherwise it has no folders, but dozens of files.
+                for entry in list(os.scandir(folder)):
+                    if entry.is_dir(follow_symlinks=False):
+                        yield from self._below(entry.path)
+
+    def _watch(self, folder: bytes) -> None:
+        try:
+            if self.descriptor is not None:
+                system_calls.watch_folder(self.descriptor, folder)
+        except OSError:
+            self.is_watching = False
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)

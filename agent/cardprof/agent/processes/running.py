@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
+from cardprof.agent import system_calls
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf.events import Events
 from cardprof.agent.processes import cgroups, containers
@@ -12,7 +14,8 @@ from cardprof.agent.processes.tracker import Tracker
 from cardprof.agent.processes.users import NOBODY
 from cardprof.proto.agent_pb2 import Plan
 
-_USUAL_INTERVAL_S, _CGROUP_INTERVAL_S = 0.05, 0.02
+_SHORTEST_INTERVAL_S, _PROCESS_INTERVAL_S, _LONGEST_INTERVAL_S = 0.02, 0.05, 1.0
+_MOST_MISSED_SAMPLES = 19  # Of a thread that enters a cgroup without any sign.
 
 
 class RunningTarget:
@@ -30,12 +33,33 @@ class RunningTarget:
         own_pids = {os.getpid(), *([os.getppid()] if surroundings.inherited else [])}
         self._attacher = Attacher(events, tracker, note, own_pids)
         self._process = Process(plan.pid, NOBODY, 0) if plan.HasField("pid") else None
-        self._cgroup, self._is_container = b"", plan.HasField("container")
+        self._cgroup: cgroups.Members | None = None
+        self._is_container, self._process_descriptor = plan.HasField("container"), None
         if self._is_container:
-            self._cgroup = containers.cgroup_of(plan.container, surroundings.environment)
+            folder = containers.cgroup_of(plan.container, surroundings.environment)
+            self._cgroup = cgroups.Members(folder)
         elif plan.HasField("cgroup"):
-            self._cgroup = cgroups.find(plan.cgroup)
-        self.interval_s = _CGROUP_INTERVAL_S if self._cgroup else _USUAL_INTERVAL_S
+            self._cgroup = cgroups.Members(cgroups.find(plan.cgroup))
+        elif self._process:
+            with suppress(OSError):
+                self._process_descriptor = system_calls.process_descriptor(plan.pid)
+        missed_s = _MOST_MISSED_SAMPLES / plan.frequency_hz if plan.frequency_hz else 0
+        self._watched_s = min(max(missed_s, _SHORTEST_INTERVAL_S), _LONGEST_INTERVAL_S)
+
+    @property
+    def descriptors(self) -> list[int]:
+        """When one of these is readable, `keep_up` is due."""
+        descriptor = self._cgroup.descriptor if self._cgroup else self._process_descriptor
+        return [] if descriptor is None else [descriptor]
+
+    @property
+    def interval_s(self) -> float | None:
+        """The longest time between two calls of `keep_up`."""
+        if self._cgroup:
+            return self._watched_s if self._cgroup.is_watching else _SHORTEST_INTERVAL_S
+        if self._process:
+            return _LONGEST_INTERVAL_S if self.descriptors else _PROCESS_INTERVAL_S
+        return None
 
     def attach(self, start_ns: int) -> None:
         if self._process:
@@ -49,5 +73,11 @@ class RunningTarget:
         """Follows any process that has joined the cgroup. Returns whether the target is there."""
         if self._cgroup:
             has_members = self._attacher.to_cgroup(self._cgroup)
-            return has_members if self._is_container else os.path.isdir(self._cgroup)
+            return has_members if self._is_container else os.path.isdir(self._cgroup.folder)
         return not self._process or self._process.alive()
+
+    def close(self) -> None:
+        if self._cgroup:
+            self._cgroup.close()
+        if self._process_descriptor is not None:
+            os.close(self._process_descriptor)

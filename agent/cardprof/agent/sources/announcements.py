@@ -38,7 +38,7 @@ class Announcements(Source, ProcessListener):
 
     def drain(self) -> None:
         self._node_files.poll()
-        self.interval_s = IDLE_INTERVAL_S
+        self.interval_s = self.context.idle_interval_s(IDLE_INTERVAL_S)
         for streams in self._streams.values():
             for stream in streams.values():
                 self._read(stream)

@@ -40,6 +40,7 @@ class SourceRunner:
         }
         self._flushed_ns = self._accounted_ns = 0
         self._losses = Losses()
+        self._longest_wait_s = context.idle_interval_s(_LONGEST_WAIT_S)
 
     @contextmanager
     def running(self, pid: int | None, end_ns: Callable[[], int]) -> Iterator[None]:
@@ -102,12 +103,12 @@ class SourceRunner:
                 self._tracker.flush(now_ns)
                 self._flushed_ns = now_ns
             now_ns = sample_clock.now_ns()
-            return min([_LONGEST_WAIT_S, *(self._wait_s(s, now_ns) for s in self._drained_ns)])
+            return min([self._longest_wait_s, *(self._wait_s(s, now_ns) for s in self._drained_ns)])
 
     def _wait_s(self, listener: Source, now_ns: int) -> float:
         """Returns the seconds until a process listener is due to be drained."""
         if listener.interval_s is None:
-            return _LONGEST_WAIT_S
+            return self._longest_wait_s
         return max(listener.interval_s - (now_ns - self._drained_ns[listener]) / 1e9, 0)
 
     def _account(self) -> None:

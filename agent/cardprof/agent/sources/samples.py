@@ -15,11 +15,9 @@ _NOTABLE_LOSS = 0.001
 
 
 class Samples(Source):
-    interval_s = 0.25
-
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
-        events = context.events
+        events, self.interval_s = context.events, context.idle_interval_s(0.25)
         self.descriptors = [
             *(reader.descriptor for reader in events.filters or events.sample_rings),
             *(ring.descriptor for ring in events.switch_rings),

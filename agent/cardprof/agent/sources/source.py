@@ -13,6 +13,8 @@ from cardprof.agent.switch import Switch
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Header, Losses
 
+_SLOW_HZ, _SLOW_INTERVAL_S = 99, 0.6
+
 
 @dataclass(frozen=True)
 class SessionContext:
@@ -33,6 +35,15 @@ class SessionContext:
     device_threads: dict[int, None] = field(default_factory=dict)
     # The pids whose samples have Python frames. Only process listeners may use it.
     python_pids: set[int] = field(default_factory=set)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it samples so seldom that waking up would be most of the agent's cost."""
+        return 0 < self.plan.frequency_hz <= _SLOW_HZ
+
+    def idle_interval_s(self, usual_s: float) -> float:
+        """Returns how long a source may sleep while nothing is urgent."""
+        return _SLOW_INTERVAL_S if self.is_slow else usual_s
 
 
 class Source:

@@ -18,8 +18,9 @@ _SEGMENT_BYTES = 4 << 20
 _RESERVE_BYTES = 8 << 20
 _READ_BYTES = 512 << 10
 _SYNC_INTERVAL_S = 1.0
-_OVERDUE_S = chunks.ACKNOWLEDGE_S + 1  # A healthy host has acknowledged a chunk by then.
+_OVERDUE_S = chunks.ACKNOWLEDGE_S + 0.4  # This and two lingers suffice for a healthy host.
 _LINGER_S = 0.3  # A message costs the agent more than its bytes do, so chunks travel together.
+_LONG_LINGER_S = 1.2
 
 
 class _Entry(NamedTuple):
@@ -47,6 +48,11 @@ class Spool:
         self._synced_s = 0.0
         self._unread_since_s: float | None = None
         self._unread_bytes = 0
+        self._linger_s = _LINGER_S
+
+    def send_seldom(self) -> None:
+        """Lets chunks wait longer for company, in a session whose cost is mostly its messages."""
+        self._linger_s = _LONG_LINGER_S
 
     @classmethod
     def recover(cls, folder: Path) -> "Spool":
@@ -127,7 +133,7 @@ class Spool:
         now = time.monotonic()
         with self._changed:
             # Having been read proves nothing: buffers take data long after a cable is pulled.
-            if not self._entries or now - self._entries[0].made_s < _OVERDUE_S:
+            if not self._entries or now - self._entries[0].made_s < _OVERDUE_S + 2 * self._linger_s:
                 return
             paths = {self.folder}
             for entry in reversed(self._entries):
@@ -156,7 +162,7 @@ class Spool:
                 lambda: self.closed or number < self._first_number + len(self._entries), timeout_s
             )
             if self._unread_since_s:
-                left_s = self._unread_since_s + _LINGER_S - time.monotonic()
+                left_s = self._unread_since_s + self._linger_s - time.monotonic()
                 self._changed.wait_for(
                     lambda: self.closed or self._unread_bytes >= _READ_BYTES, left_s
                 )

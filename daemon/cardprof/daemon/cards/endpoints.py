@@ -24,6 +24,10 @@ class Unreachable(CardprofError):
     """A named card's agent does not answer. It may do so again later."""
 
 
+# A stream is read on its reader's thread. Otherwise each costs a thread, and 15 wake-ups a second.
+_OWN_THREAD = (("SingleThreadedUnaryStream", 1),)
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """Where a card's agent is, and how to open a channel to it."""
@@ -124,7 +128,7 @@ class Cards:
             from cardprof.daemon.trust.authority import Authority  # A local session needs no TLS.
 
             credentials = Authority(self._home.state).daemon_credentials()
-            return credentials.channel(card.address, card.certificate_name)
+            return credentials.channel(card.address, card.certificate_name, _OWN_THREAD)
 
         def is_trusted() -> bool:
             now = self.registry.find(name)

@@ -5,4 +5,5 @@ import threading
 # Streams that are decoded as they arrive. Any further one is only stored, and decoded at its end.
 live_decoders = threading.Semaphore(6)
 # Streams of that second kind that are being decoded, and windows that are being made.
-finishing = threading.Semaphore(2)
+FINISHERS = 2
+finishing = threading.Semaphore(FINISHERS)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,6 @@ from cardprof.common import link
 from cardprof.common.chunks import ACKNOWLEDGE_S
 from cardprof.common.errors import CardprofError
 from cardprof.common.failures import to_error
-from cardprof.common.private import open_private
 from cardprof.common.text import printable
 from cardprof.daemon.cards.connection import Abandoned, Connection
 from cardprof.daemon.cards.endpoints import (
@@ -28,13 +27,11 @@ from cardprof.daemon.cards.endpoints import (
     Unreachable,
     greet,
 )
-from cardprof.daemon.sessions import budget
 from cardprof.daemon.sessions.receiver import Receiver
 from cardprof.daemon.windows.terms import WindowTerms
 from cardprof.host import store_terms
 from cardprof.proto import agent_pb2 as pb
 from cardprof.proto.agent_pb2_grpc import AgentStub
-from cardprof.results.clock import ROUND_TRIP
 from cardprof.results.folder import ResultFolder
 from cardprof.results.result import search_of
 from cardprof.symbols.model import Kind, Module
@@ -81,18 +78,19 @@ class CardSession:
         self.name = endpoint.name
         self.waiting_for = ""  # The processes that were asked to end, in the card's words.
         self.spool = SpoolState.UNREAD
-        self.measures_clock = not endpoint.is_local
+        self.measures_clock = bool(terms) or not endpoint.is_local
         self._activity = ""
         self._id, self._entry = folder.manifest.session, folder.manifest.cards[number]
-        self._clock_file, self._changed = folder.clock(number), changed
+        self._changed = changed
         with ExitStack() as stack:
             self._connection = stack.enter_context(closing(Connection(endpoint, patience_s)))
             fetch = partial(self._connection.fetch, self._id)
             self._search = stack.enter_context(search_of(folder, number, cache, fetch))
-            self._windows: WindowReceiver | None = None
-            if terms:
-                self._windows = self._window_receiver(folder, number, terms, cache)
-            self.receiver = self._windows or Receiver(folder, number, self._search)
+            self.receiver = (
+                self._window_receiver(folder, number, terms, cache)
+                if terms
+                else Receiver(folder, number, self._search)
+            )
             stack.callback(self.receiver.close)
             self._resources = stack.pop_all()
         self._stream_ended = threading.Event()
@@ -120,24 +118,13 @@ class CardSession:
         """Stores and decodes the card's stream. Without a plan, the card has started already."""
         if plan:
             self.spool = SpoolState.ABSENT
-        if self._windows:  # It takes its turns window by window.
-            self._record(plan, is_live=True)
-            self._windows.finish(self._report)
-            return
-        is_live = budget.live_decoders.acquire(blocking=False)
-        try:
-            self._record(plan, is_live)
-            with nullcontext() if is_live else budget.finishing:
-                self.receiver.finish(self._report)
-        finally:
-            if is_live:
-                budget.live_decoders.release()
+        self._record(plan)
+        self.receiver.finish(self._report)
 
-    def _record(self, plan: pb.Plan | None, is_live: bool) -> None:
+    def _record(self, plan: pb.Plan | None) -> None:
         upkeep = threading.Thread(target=self._upkeep, daemon=True)
         try:
-            if is_live:
-                self.receiver.catch_up()
+            self.receiver.catch_up()
             if plan:
                 self._start(plan)
             self.started.set_result(None)
@@ -272,17 +259,12 @@ class CardSession:
                         search.find(module)
 
     def _measure_clock(self) -> None:
-        is_wanted = self.measures_clock or self._windows
-        if not is_wanted or self._entry.problem or self._connection.down_since_s:
+        if not self.measures_clock or self._entry.problem or self._connection.down_since_s:
             return
         with suppress(grpc.RpcError, ValueError, OSError):
             trip = RoundTrip.quickest(self._connection.agent, 3)
             card_ns = trip.description.monotonic_ns % (1 << 63)
-            if self._windows:
-                self._windows.set_clock(card_ns)
-                return
-            with open_private(self._clock_file, "ab") as file:
-                file.write(ROUND_TRIP.pack(trip.before_ns, card_ns, trip.after_ns))
+            self.receiver.set_clock(card_ns, (trip.before_ns, trip.after_ns))
 
     def _report(self, activity: str) -> None:
         self._activity = activity

@@ -3,11 +3,15 @@
 import logging
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.common.perf_records import count_samples
+from cardprof.common.private import open_private
+from cardprof.daemon.sessions import budget
 from cardprof.proto.raw_pb2 import Chunk, Event
+from cardprof.results.clock import ROUND_TRIP
 from cardprof.results.folder import ResultFolder
 from cardprof.results.index.indexer import Indexer, records_of
 from cardprof.results.raw import RawWriter, chunks_between
@@ -29,12 +33,24 @@ class Receiver:
         self.indexer: Indexer | None = None
         self._unstored: list[int] = []
         self._events: list[Event] = []
+        self._clock_file = folder.clock(number)
+        self._turn = ExitStack()  # Holds this stream's place among those that are decoded.
+        self._is_live = False
 
     def catch_up(self) -> None:
-        """Starts decoding, with what is stored already."""
+        """Starts decoding, with what is stored already, unless too many other streams are."""
+        self._is_live = budget.live_decoders.acquire(blocking=False)
+        if not self._is_live:
+            return
+        self._turn.callback(budget.live_decoders.release)
         self.indexer = Indexer(self._index_folder, self._search)
         for chunk, _ in chunks_between(self.writer.path, 0, self.writer.size):
             self._decode(chunk)
+
+    def set_clock(self, card_ns: int, between_ns: tuple[int, int]) -> None:
+        """Takes the card's time, which was read between these two times of the host's."""
+        with open_private(self._clock_file, "ab") as file:
+            file.write(ROUND_TRIP.pack(between_ns[0], card_ns, between_ns[1]))
 
     def store(self, frames: bytes) -> list[Chunk]:
         """Appends some frames to the raw data, and returns their chunks.
@@ -76,6 +92,10 @@ class Receiver:
 
         If this fails for lack of space, whoever opens the result builds its index.
         """
+        with self._turn if self._is_live else budget.finishing:
+            self._finish(progress)
+
+    def _finish(self, progress: Callable[[str], None]) -> None:
         self.sync()
         try:
             progress("decoding the samples")
@@ -91,6 +111,7 @@ class Receiver:
 
     def close(self) -> None:
         self._close_indexer()
+        self._turn.close()
         self.writer.close()
 
     def _close_indexer(self) -> None:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
@@ -12,6 +12,7 @@ from cardprof.common.private import open_private
 from cardprof.daemon import tallies
 from cardprof.daemon.cards.connection import Abandoned
 from cardprof.daemon.cards.endpoints import Endpoint
+from cardprof.daemon.sessions import budget
 from cardprof.daemon.sessions.attendance import Attendance
 from cardprof.daemon.sessions.card_session import CardSession, SpoolState
 from cardprof.daemon.sessions.claims import Claim
@@ -151,7 +152,8 @@ class Session:
         """Stops an orphan, and adds the rest of its data to its result."""
         self._bytes_before_recovery = self.stored_bytes()
         for card in self._cards.values():
-            card.measures_clock = False  # The card may have been restarted since.
+            # The card may have been restarted since, which only the windows' clock can tell.
+            card.measures_clock = bool(self.terms)
         self.resume(None, afterwards)
         self.stop(0, "its host, after an interruption")
 
@@ -199,7 +201,9 @@ class Session:
                     self._reopen()
                 self._record(plan)
             if not (self._is_abandoned or self._never_started(plan)):
-                self._conclude()
+                # Many cards' sessions of windows may end at once, and each then needs an index.
+                with budget.finishing if self.terms else nullcontext():
+                    self._conclude()
         except Exception as error:
             name = self.folder.manifest.session
             if not isinstance(error, CardprofError | OSError):

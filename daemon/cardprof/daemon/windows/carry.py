@@ -13,6 +13,7 @@ from cardprof.common.atomic import write_atomically
 from cardprof.common.errors import CardprofError
 from cardprof.daemon.windows.processes import Processes
 from cardprof.daemon.windows.traces import LogState, Traces
+from cardprof.daemon.windows.unsampled import Balance
 from cardprof.proto.raw_pb2 import Record, Records
 
 _LATENESS_NS = 10**10  # A record comes no later than this after the time that it is about.
@@ -26,6 +27,7 @@ class Carry(Struct):
     logs: dict[int, LogState] = {}
     lost: list[int] = []  # For each event: the totals so far, like the next.
     counted: list[int] = []
+    balances: dict[str, Balance] = {}  # By event.
 
     @classmethod
     def read(cls, path: Path) -> "Carry":

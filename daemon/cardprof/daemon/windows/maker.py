@@ -3,13 +3,16 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cardprof.analysis.notes.losses import other_losses
+from cardprof.analysis.notes.recording import failure_of
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import open_private
@@ -17,21 +20,24 @@ from cardprof.daemon import tallies
 from cardprof.daemon.cards.connection import Abandoned
 from cardprof.daemon.sessions import budget
 from cardprof.daemon.trust.registry import LOCAL_CARD
-from cardprof.daemon.windows import traces
+from cardprof.daemon.windows import traces, unsampled
 from cardprof.daemon.windows.carry import Carry, Shortened, shortened
 from cardprof.daemon.windows.lines import lines_of
 from cardprof.daemon.windows.outbox import Outbox
 from cardprof.daemon.windows.segments import Segment, Timed, chunks_of, segments_in
 from cardprof.daemon.windows.terms import FOLDER, WindowTerms
 from cardprof.host.cache_layout import name_for
+from cardprof.proto.daemon_pb2 import Window
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Record, Records, Trace
 from cardprof.results import names
 from cardprof.results.folder import ResultFolder
 from cardprof.results.found.folder import FoundFolder
 from cardprof.results.index.index import Index
 from cardprof.results.index.indexer import Indexer
+from cardprof.results.names import Lines, Names
+from cardprof.results.trace.notes import lost_commands
 from cardprof.store.parts import Part
-from cardprof.store.window import Facts, window_of
+from cardprof.store.window import Facts, Unsampled, window_of
 from cardprof.symbols.search.candidates import CardFetch, Places
 from cardprof.symbols.search.search import Search
 from cardprof.symbols.search.store import KALLSYMS, Cache, ResultFiles
@@ -43,6 +49,10 @@ LOOKAHEAD_NS = 2_500_000_000
 _NEVER_NS = 1 << 63
 _NOT_INDEXED = (None, "output", "end", "losses", "counts", "context", "saved_launch")
 _TRACE_LOSSES = ("untimed", "damaged")  # The index of one window counts only these rightly.
+_MOST_KNOWN_RULES = 100_000
+_known_rules: dict[Hashable, Any] = {}  # Shared by all windows and cards.
+# Arrow and malloc keep memory for each thread that uses them, and each card has a thread.
+_pool = ThreadPoolExecutor(budget.FINISHERS)
 
 
 class Maker:
@@ -77,7 +87,12 @@ class Maker:
         with budget.finishing:
             carry = Carry.read(self._folder / "carry")
             if carry.number <= found[0].number:  # Otherwise an earlier daemon had made it.
-                self._make(carry, found, complete_ns is None and len(found) == 2)
+                try:
+                    is_last = complete_ns is None and len(found) == 2
+                    making = _pool.submit(self._make, carry, found, is_last)
+                except RuntimeError as error:  # Python is exiting.
+                    raise OSError(f"no thread: {error}") from None
+                making.result()
         found[0].path(self.segments).unlink()
         return True
 
@@ -96,11 +111,19 @@ class Maker:
         facts = Facts(
             part, carry.created_ms, self._terms.labels, header, lost, counted, [], is_last
         )
-        facts.cut_short = self._why_cut_short(records) if is_last else ""
+        end = next((record.end for record in records if record.HasField("end")), None)
+        facts.cut_short = self._why_cut_short(end) if is_last else ""
+        facts.failure = _failure(end) if end else ""
         ending = Record(end=End(time_ns=max(latest_ns, following.start_ns), lists_survivors=True))
         try:
             raw = self._write_raw([*records, *ahead], ending, own)
-            self._name_and_send(raw, facts, kept, records)
+            with self._indexed(raw) as (index, functions, lines):
+                facts.notes = _notes(index, kept, records)
+                facts.lost_commands = lost_commands(kept.trace_losses, bool(end and end.stopped_by))
+                ended = unsampled.ended_in(records[len(earlier) :], records, index.tasks)
+                facts.unsampled = _unsampled(index, facts, carry, ended, following.start_ns)
+                window = window_of(index, functions, lines, facts)
+            self._send(window, facts)
         except (OSError, Abandoned):
             raise
         except Exception as error:  # The store lists it as missing, and later ones are made.
@@ -114,7 +137,7 @@ class Maker:
         carry.data = Records(records=kept.records).SerializeToString()
         carry.write(self._folder / "carry")
         self._tidy([*records, *ahead])
-        if is_last and any(record.HasField("end") for record in records):
+        if is_last and end:
             shutil.rmtree(self._files.folder, ignore_errors=True)
 
     def _read(self, found: list[Segment]) -> tuple[list[Timed], list[Record], int]:
@@ -143,26 +166,27 @@ class Maker:
             file.writelines(chunks.frame(t.chunk) for t in own if t.chunk.source == Chunk.SAMPLES)
         return raw
 
-    def _name_and_send(
-        self, raw: Path, facts: Facts, kept: Shortened, records: list[Record]
-    ) -> None:
+    @contextmanager
+    def _indexed(self, raw: Path) -> Iterator[tuple[Index, Names, Lines]]:
         (self._files.folder / "loads").unlink(missing_ok=True)
         places = Places(self.result.manifest.search, self._files, self._cache, self._fetcher())
+        if len(_known_rules) > _MOST_KNOWN_RULES:
+            _known_rules.clear()
+        places.known_rules = _known_rules
         with (
             Search(places) as search,
             closing(Indexer.rebuild(raw, self._folder / "index", search)) as index,
         ):
             functions = names.resolve_names(index, search, lambda _: None, FoundFolder(None))
-            lines = lines_of(index, functions, search)
-            facts.notes = _notes(index, kept, records)
-            window = window_of(index, functions, lines, facts)
+            yield index, functions, lines_of(index, functions, search)
+
+    def _send(self, window: Window, facts: Facts) -> None:
         dropped = Outbox(self.result.path).add(self.card, window)
         tallies.add(tallies.DROPPED_WINDOWS, self.name, dropped)
-        tallies.add(tallies.SAMPLES, self.name, window.samples)
+        tallies.add(tallies.SAMPLES, self.name, window.samples - len(facts.unsampled))
         tallies.add(tallies.LOST_SAMPLES, self.name, sum(filter(None, facts.lost)))
 
-    def _why_cut_short(self, records: list[Record]) -> str:
-        end = next((record.end for record in records if record.HasField("end")), None)
+    def _why_cut_short(self, end: End | None) -> str:
         if end is None:
             return self._entry.problem or "the agent was killed, or its card was restarted"
         if end.cut_short or not self._terms.configured:
@@ -205,6 +229,21 @@ def _counted(carry: Carry, header: Header, records: list[Record], end_ns: int) -
     ]
     before, carry.counted = carry.counted or [0] * size, totals
     return [now - earlier for now, earlier in zip(totals, before, strict=True)]
+
+
+def _unsampled(
+    index: Index, facts: Facts, carry: Carry, ended: list[unsampled.Ended], end_ns: int
+) -> list[Unsampled]:
+    rows: list[Unsampled] = []
+    for event, counted, lost in zip(index.summary.events, facts.counted, facts.lost, strict=False):
+        if counted is not None and (event.is_time or event.is_cycles) and not event.is_gpu:
+            balance = carry.balances.setdefault(event.name, unsampled.Balance())
+            rows += unsampled.rows(event, counted, lost or 0, balance, ended, end_ns)
+    return rows
+
+
+def _failure(end: End) -> str:
+    return failure_of(end.signal, end.exit_code, bool(end.stopped_by))
 
 
 def _notes(index: Index, kept: Shortened, records: list[Record]) -> list[str]:

@@ -1,5 +1,6 @@
 """The windows of a session that are made, but not yet in the store."""
 
+import os
 import re
 from pathlib import Path
 
@@ -17,7 +18,10 @@ class Outbox:
 
     def names(self) -> list[str]:
         """Returns the waiting windows, oldest first."""
-        return sorted(path.name for path in self._folder.glob("[0-9]*"))
+        try:
+            return sorted(filter(_NAME.fullmatch, os.listdir(self._folder)))
+        except FileNotFoundError:
+            return []
 
     def add(self, card: int, window: Window) -> int:
         """Returns how many of the oldest windows it dropped to stay within its limit."""

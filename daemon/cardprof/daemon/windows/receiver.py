@@ -53,7 +53,7 @@ class WindowReceiver:
         self._thread.start()
         self._changed.set()
 
-    def set_clock(self, card_ns: int) -> None:
+    def set_clock(self, card_ns: int, _between_ns: tuple[int, int] = (0, 0)) -> None:
         """Takes the card's present time. After its restart, that is not the stream's clock."""
         if not self._segment or abs(card_ns - self._latest_ns) < _LIVE_NS:
             self._offset_ns = time.time_ns() - card_ns

@@ -66,6 +66,7 @@ def _repeat(
 
 def _ship(sessions: Sessions, pool: ThreadPoolExecutor, settings: StoreSettings) -> None:
     results = [folder.parent for folder in sessions.home.results.glob(f"*/{FOLDER}")]
+    results = [each for each in results if Outbox(each).names() or sessions.is_over(each.name)]
     shipped = [pool.submit(_ship_one, sessions, _place(settings.url), each) for each in results]
     failures = list(filter(None, (each.exception() for each in shipped)))
     tallies.put(tallies.STORE_UP, "", not failures)

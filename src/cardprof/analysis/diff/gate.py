@@ -4,26 +4,24 @@ A run that crashed early, or lost its data, looks faster than it is. So a compar
 both runs are whole, and no row grew.
 """
 
-import signal
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cardprof.analysis.notes.losses import lost_samples
-from cardprof.analysis.notes.recording import signal_name
+from cardprof.analysis.notes.recording import failure_of
 from cardprof.analysis.notes.wording import for_each_card, quoted_path, some
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.table import Table, Unit, percent
 from cardprof.analysis.trace import kernels
 from cardprof.common.text import counted
+from cardprof.results.index.summary import Windows
 from cardprof.results.result import Card, Result
+from cardprof.results.trace import device_time
+from cardprof.results.trace.notes import lost_commands
 
 # A side may lose half the limit, but within these bounds.
 _LEAST_TOLERATED_LOSS, _MOST_TOLERATED_LOSS = 0.01, 0.05
 _TOLERATED_DIFFERENCE_IN_LENGTH = 0.05
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
-_LOST_COMMAND_KINDS = ("dropped", "dropped_commands", "damaged", "unfinished", "untimed")
-_UNCOUNTED_LOSS_KINDS = ("unreadable_logs", "untraced_processes", "unfinished_graphs")
 
 # Says what a card lost of the compared data, if that is more than the given share.
 _Losses = Callable[[Card, float], Iterator[str]]
@@ -77,6 +75,8 @@ def _incomplete(
     def faults(card: Card) -> Iterator[str]:
         if any(card is chosen for chosen in chosen_cards(card.result, selection)):
             yield from _bad_ending(card)
+            if windows := card.index.summary.windows:
+                yield from _missing_windows(windows, tolerated)
             yield from losses(card, tolerated)
 
     reasons = [
@@ -93,17 +93,14 @@ def _incomplete(
 
 
 def _bad_ending(card: Card) -> Iterator[str]:
-    """A program that the session stopped may exit with any status, but must not crash."""
     summary = card.index.summary
     cause = card.entry.problem or summary.cut_short
     if not summary.events:
         yield f"nothing was recorded ({cause})" if cause else "nothing was recorded"
     elif cause:
         yield f"the session was cut short ({cause})"
-    if summary.signal and not (summary.stopped_by and summary.signal in _STOP_SIGNALS):
-        yield f"the program was killed by {signal_name(summary.signal)}"
-    elif summary.exit_code and not summary.stopped_by:
-        yield f"the program exited with status {summary.exit_code}"
+    if failure := failure_of(summary.signal, summary.exit_code, bool(summary.stopped_by)):
+        yield failure
 
 
 def _sample_losses(card: Card, event: str, tolerated: float) -> Iterator[str]:
@@ -121,16 +118,31 @@ def _unsampled_programs(result: Result) -> set[str]:
 
 
 def _trace_losses(card: Card, tolerated: float) -> Iterator[str]:
-    """A lost record may have been of any kind, so each counts as a launch."""
-    losses = Counter(card.index.summary.trace_losses)
-    if card.index.summary.stopped_by:  # Whatever was under way at the stop had no time to finish.
-        del losses["unfinished"], losses["unfinished_graphs"]
-    lost = sum(losses[kind] for kind in _LOST_COMMAND_KINDS)
-    if any(losses[kind] for kind in _UNCOUNTED_LOSS_KINDS):
+    summary = card.index.summary
+    if summary.windows:
+        lost, kept = summary.windows.lost_commands, 0
+        if any(event.name == device_time.EVENT for event in summary.derived):
+            kept = card.derived(device_time.EVENT).index.summary.samples
+    else:
+        lost = lost_commands(summary.trace_losses, bool(summary.stopped_by))
+        kept = len(kernels.launches(card)["start"])
+    if lost is None:
         yield "the trace lost an unknown number of launches"
-    kept = len(kernels.launches(card)["start"])
-    if lost > tolerated * (lost + kept):
+    elif lost > tolerated * (lost + kept):
         yield f"the trace lost {counted(lost, 'record')}, which could hide a change"
+
+
+def _missing_windows(windows: Windows, tolerated: float) -> Iterator[str]:
+    whole_ms = windows.missing_ms + windows.recorded_ms
+    if windows.failure:
+        yield windows.failure
+    if windows.ends_early:
+        yield "a session's windows stop before its end; query with --until to leave that time out"
+    elif windows.missing_ms > tolerated * whole_ms:
+        yield (
+            f"windows are missing for {percent(windows.missing_ms / whole_ms)} of the time, which "
+            "could hide a change"
+        )
 
 
 def _stopped_by(result: Result) -> list[str]:
@@ -145,15 +157,22 @@ def _how_it_ended(result: Result) -> str:
 
 def _unequal_lengths(before: Result, after: Result) -> list[str]:
     """Of two runs that were stopped, the one that was stopped sooner has less of everything."""
-    if not _stopped_by(before):
+    summaries = [card.index.summary for result in (before, after) for card in result.cards]
+    is_part = any(summary.windows and summary.windows.is_part for summary in summaries)
+    if not (_stopped_by(before) or is_part):
         return []
-    first, second = (
-        max(card.index.summary.duration_ns for card in result.cards) / 1e9
-        for result in (before, after)
-    )
+    first, second = _length_s(before), _length_s(after)
     if abs(second - first) <= _TOLERATED_DIFFERENCE_IN_LENGTH * first:
         return []
+    cause = "their windows cover" if is_part else "they were stopped after"
     return [
-        f"the runs cannot pass --fail-above with --absolute, because they were stopped after "
-        f"different times, {first:.2f} s and {second:.2f} s"
+        f"the runs cannot pass --fail-above with --absolute, because {cause} different times, "
+        f"{first:.2f} s and {second:.2f} s"
     ]
+
+
+def _length_s(result: Result) -> float:
+    """A query's cards are added up, since its two sides may have different numbers of them."""
+    summaries = [card.index.summary for card in result.cards]
+    windows_ms = sum(summary.windows.recorded_ms for summary in summaries if summary.windows)
+    return windows_ms / 1e3 or max(summary.duration_ns for summary in summaries) / 1e9

@@ -14,6 +14,7 @@ from cardprof.results import pauses
 from cardprof.results.index.summary import Summary
 from cardprof.results.result import Card, Result
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 # Results store the agent's notes as text alone. One that has none of these phrases goes everywhere.
 _SUBJECTS_OF_PHRASES = {
     "so cpu-clock was sampled": Subject.SAMPLES,
@@ -40,6 +41,13 @@ def recording_notes(result: Result, subjects: Subject = Subject.EVERYTHING) -> l
 def signal_name(number: int) -> str:
     names = {member.value: member.name for member in signal.Signals}
     return f"signal {number} ({names[number]})" if number in names else f"signal {number}"
+
+
+def failure_of(killed_by: int | None, exit_code: int | None, was_stopped: bool) -> str:
+    """Returns how a program failed, if it did. One that was stopped may exit with any status."""
+    if killed_by and not (was_stopped and killed_by in _STOP_SIGNALS):
+        return f"the program was killed by {signal_name(killed_by)}"
+    return f"the program exited with status {exit_code}" if exit_code and not was_stopped else ""
 
 
 def _assumptions(result: Result) -> Iterator[str]:

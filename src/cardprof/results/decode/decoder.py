@@ -127,6 +127,17 @@ class Decoder:
         """Returns a location's number, for a sample that needs no decoding."""
         return self._checked(native.add_location(self._handle, self._module_number(module), offset))
 
+    def many_locations(
+        self, modules: list[Module], places: NDArray[Any], offsets: NDArray[Any]
+    ) -> NDArray[np.uint32]:
+        """Does `location` for each offset. `places` has the place of its module in the list."""
+        known = np.array(list(map(self._module_number, modules)), np.uint32)
+        numbers: NDArray[np.uint32] = known[places]
+        offsets = np.ascontiguousarray(offsets, np.uint64)
+        pairs = numbers.ctypes.data, offsets.ctypes.data, len(numbers)
+        self._checked(native.add_locations(self._handle, *pairs))
+        return numbers
+
     def locations(self) -> NDArray[np.void]:
         """Returns all locations so far, as a view that is valid only until the next is added."""
         return native.viewed(native.locations, self._handle, native.LOCATION)

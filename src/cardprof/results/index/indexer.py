@@ -225,7 +225,7 @@ class Indexer:
         session_summary.describe_losses(summary, decoder.lost.tolist(), self._losses, self.has_end)
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
-        self._summed.finish(self._folder, summary, decoder.location, self._rows)
+        self._summed.finish(self._folder, summary, decoder.many_locations, self._rows)
         tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
         self._trace.finish(summary, tree)
         self._gpu.finish(self._trace, tree, self._rows)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 14
+INDEX_VERSION = 15
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 
@@ -123,6 +123,17 @@ class Survivor(Struct):
     is_presumed: bool = False  # Linux hid its ancestry. Its name, user and start time fit.
 
 
+class Windows(Struct):
+    """For the result of a query: what the card's windows cover. raw.proto explains the fields."""
+
+    recorded_ms: int
+    missing_ms: int
+    ends_early: bool
+    is_part: bool
+    failure: str
+    lost_commands: int | None
+
+
 class Summary(Struct):
     """The content of an index's summary.json. Its times are in nanoseconds."""
 
@@ -188,6 +199,7 @@ class Summary(Struct):
     signal: int | None = None
     stopped_by: str = ""  # What ended the session, if the program did not.
     cut_short: str = ""  # Why the data ends early, if it does.
+    windows: Windows | None = None
 
     @property
     def samples(self) -> int:

@@ -11,7 +11,7 @@ from cardprof.proto.raw_pb2 import Sums
 from cardprof.results.decode.native import CUT_NODE, ROOT_NODE
 from cardprof.results.index import derived
 from cardprof.results.index.rows import RowWriter
-from cardprof.results.index.summary import DerivedEvent, Summary, Thread
+from cardprof.results.index.summary import UNSAMPLED, DerivedEvent, Summary, Thread, Total, Windows
 from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array
 from cardprof.symbols.model import CodeLoad, Explanation, Kind, Module, ProcessFacts, Way
@@ -51,6 +51,7 @@ class Summed:
         self._modules: list[Module] = []
         self._threads: list[Thread] = []
         self._parts: dict[str, list[bytes]] = defaultdict(list)
+        self._windows: Sums.Windows | None = None
 
     def add(self, sums: Sums) -> None:
         try:
@@ -61,25 +62,34 @@ class Summed:
             Thread(each.pid, each.tid, each.process, each.name, dict(each.labels))
             for each in sums.threads
         )
+        if sums.HasField("windows"):
+            self._windows = sums.windows
         for name in _LISTS:
-            self._parts[name].append(getattr(sums, name))
+            if data := getattr(sums, name):
+                self._parts[name].append(data)
 
     def finish(
-        self, folder: Path, summary: Summary, locate: Callable[[Module, int], int], tree: RowWriter
+        self,
+        folder: Path,
+        summary: Summary,
+        locate: Callable[[list[Module], Array, Array], Array],
+        tree: RowWriter,
     ) -> None:
         """The locations get the numbers that they have in the stacks' frames."""
+        if self._windows is not None:
+            _describe(summary, self._windows)
         if not self._parts:
             return
         locations, depths, frames, rows = map(self._joined, _LISTS)
         if summary.threads or not self._is_sound(summary, locations, depths, frames, rows):
             summary.malformed += max(len(rows), 1)
             return
-        located = (locate(self._modules[module], offset) for module, offset in locations.tolist())
-        frames = np.array([0, *located], np.uint32)[frames]
+        located = locate(self._modules, locations["module"], locations["offset"])
+        frames = np.append(np.uint32(0), located)[frames]
         ends = np.cumsum(depths, dtype=np.int64)
         is_cut = frames[ends - depths] == 0
         roots = np.where(is_cut, CUT_NODE, ROOT_NODE)
-        inner = np.delete(frames, (ends - depths)[is_cut])
+        inner = np.delete(frames, (ends - depths)[is_cut]) if is_cut.any() else frames
         nodes = tree.extend(roots, inner, np.append(0, np.cumsum(depths - is_cut)))
 
         summary.threads = self._threads
@@ -88,8 +98,15 @@ class Summed:
         work, rows = rows[rows["event"] == DEVICE_TIME], rows[rows["event"] != DEVICE_TIME]
         columns = {name: rows[name] for name in ("time", "period", "count", "thread", "event")}
         stacks = rows["stack"]
-        tree.add_placed(columns | {"node": nodes[stacks], "location": frames[ends - 1][stacks]})
+        leaves = frames[ends - 1][stacks]
+        tree.add_placed(columns | {"node": nodes[stacks], "location": leaves})
+        is_mark = np.array([module.path == UNSAMPLED.encode() for module in self._modules], bool)
+        is_mark &= [module.kind == Kind.MARK for module in self._modules]
+        is_unsampled = np.isin(leaves, located[is_mark[locations["module"]]])
         for number, event in enumerate(summary.events):
+            if (is_of_event := is_unsampled & (rows["event"] == number)).any():
+                event.unsampled = int(rows["count"][is_of_event].sum())
+                event.unsampled_location = int(leaves[is_of_event][0])
             event.cut_stacks = int(rows["count"][is_cut[stacks] & (rows["event"] == number)].sum())
             summary.cut_stacks += event.cut_stacks
         if len(work):
@@ -101,7 +118,7 @@ class Summed:
             )
 
     def _joined(self, name: str) -> Array:
-        data = b"".join(self._parts.pop(name))
+        data = b"".join(self._parts.pop(name, ()))
         return np.frombuffer(data, _LISTS[name], len(data) // _LISTS[name].itemsize)
 
     def _is_sound(
@@ -116,3 +133,12 @@ class Summed:
             and (rows["thread"] < len(self._threads)).all()
             and ((rows["event"] >= DEVICE_TIME) & (rows["event"] < len(summary.events))).all()
         )
+
+
+def _describe(summary: Summary, windows: Sums.Windows) -> None:
+    fields = {name: getattr(windows, name) for name in Windows.__struct_fields__}
+    if not windows.HasField("lost_commands"):
+        fields["lost_commands"] = None
+    summary.windows = Windows(**fields)
+    for event, counted in zip(summary.events, windows.counted, strict=False):
+        event.total = Total(counted, 1.0) if counted else None

@@ -1,7 +1,7 @@
 """Says what went wrong in a trace: in the program's calls, and in the recording of them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from cardprof.common.text import counted
 from cardprof.results.trace.errors import api_title, error_name
@@ -36,6 +36,21 @@ _TALLIES = {
     "unbalanced": ("task end", "task ends", "ignored for having no begin"),
     "open": ("task or frame", "tasks or frames", "left open, and closed at the end"),
 }
+_LOST_COMMANDS = ("dropped", "dropped_commands", "damaged", "unfinished", "untimed")
+_UNCOUNTED = ("unreadable_logs", "untraced_processes", "unfinished_graphs")
+
+
+def lost_commands(losses: Mapping[str, int], was_stopped: bool) -> int | None:
+    """Returns how many commands a trace may lack, or None if that is unknown.
+
+    A lost record may have been of any kind, so each counts as a command.
+    """
+    tally = Counter(losses)
+    if was_stopped:  # Whatever was under way at the stop had no time to finish.
+        del tally["unfinished"], tally["unfinished_graphs"]
+    if any(tally[kind] for kind in _UNCOUNTED):
+        return None
+    return sum(tally[kind] for kind in _LOST_COMMANDS)
 
 
 def on_tally(tally: Counter[str]) -> Iterator[str]:

@@ -11,6 +11,8 @@ NAMES = ("duckdb", "spark")
 
 
 class Engine(Protocol):
+    cards_at_once: int | None  # How many cards' samples to add up in one run. None means all.
+
     def run(
         self, sql: str, table: str, names: Sequence[str], parameters: Mapping[str, object]
     ) -> Any:

@@ -14,6 +14,8 @@ except ImportError:
 
 
 class Engine:
+    cards_at_once = None
+
     def __init__(self, place: Place) -> None:
         self._place = place
         self._root = ("file://" if place.is_folder else "s3a://") + place.root

@@ -5,7 +5,7 @@ form that no other function has, and answers to all of them.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 
@@ -29,9 +29,16 @@ _WORDS = re.compile(r"\w+")
 def shortened(names: Iterable[str], others: Iterable[str] = ()) -> dict[str, str]:
     """Returns, by full name, a short name that none of the other `names` or `others` has."""
     wanted = set(names)
-    stems = {stem for name in wanted if len(forms(name)) > 1 for stem in _stems(name)}
     # Parsing is slow, and a name can only share a form with one that has its words.
-    rivals = {name for name in others if stems and not stems.isdisjoint(_WORDS.findall(name))}
+    stems: dict[str, set[frozenset[str]]] = defaultdict(set)  # By their longest word.
+    for words in filter(None, (_stem(name) for name in wanted if len(forms(name)) > 1)):
+        stems[max(words, key=len)].add(words)
+
+    def is_rival(name: str) -> bool:
+        words = set(_WORDS.findall(name))
+        return any(stem <= words for word in words & stems.keys() for stem in stems[word])
+
+    rivals = set(filter(is_rival, set(others))) if stems else set()
     holders = Counter(form for name in wanted | rivals for form in forms(name))
     return {name: next((f for f in forms(name) if holders[f] == 1), name) for name in wanted}
 
@@ -58,10 +65,9 @@ def _words(text: str) -> list[str]:
     return _WORDS.findall(text)
 
 
-def _stems(name: str) -> list[str]:
-    """Returns words of which every form of the name has at least one."""
-    shared = set.intersection(*(set(_WORDS.findall(form)) for form in forms(name)))
-    return sorted(shared, key=lambda word: (len(word), word))[-1:]
+def _stem(name: str) -> frozenset[str]:
+    """Returns the words that every form of the name has."""
+    return frozenset.intersection(*(frozenset(_WORDS.findall(form)) for form in forms(name)))
 
 
 def _levels(name: str) -> list[str]:

@@ -2,10 +2,11 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -55,6 +56,8 @@ class Places:
         """`found` is the folder in which the result keeps what earlier searches found."""
         self.found, self.unwind_entries = found, KeptEntries(found)
         self.settings, self.result_files, self.linux_release = settings, result_files, linux_release
+        # For a caller that indexes the same code again and again: what unwinding has worked out.
+        self.known_rules: dict[Hashable, Any] | None = None
         self._cache, self._card = cache, card
         self._indexes: dict[str, DirectoryIndex] = {}
         self._servers = {address: debuginfod.Server(address) for address in settings.debuginfod}

@@ -87,6 +87,15 @@ class Unwinder:
 
     def guidance(self, module: Module, offset: int, question: Question) -> Guidance:
         """Returns what is known of a location."""
+        known = self._search.places.known_rules
+        if known is None or module.kind != Kind.FILE or not module.identity:
+            return self._guidance(module, offset, question)
+        key = module.identity, module.path, self.table_count(module), offset, question
+        if (found := known.get(key)) is None:
+            found = known[key] = self._guidance(module, offset, question)
+        return found
+
+    def _guidance(self, module: Module, offset: int, question: Question) -> Guidance:
         is_return = question == Question.BEFORE_RETURN_ADDRESS
         if question == Question.WITHOUT_FRAME_POINTER:
             return self._measured(module, offset)

@@ -7,6 +7,7 @@
 #define BUCKETS (1 << 18)
 #define LINKS_A_BUCKET 5
 #define FETCHED_AHEAD 16
+#define SHARED_DEPTHS 128
 
 enum { ROOT_NODE, CUT_NODE };
 
@@ -97,10 +98,17 @@ EXPORT int cardprof_add_stacks(struct call_tree *tree, const struct move *moves,
 EXPORT int cardprof_extend_stacks(struct call_tree *tree, uint32_t *nodes, size_t count,
                                   const uint64_t *bounds, const uint32_t *locations) {
     if (setjmp(out_of_memory)) return 0;
+    // The latest link at each depth, which stacks in a sorted order mostly share.
+    struct link path[SHARED_DEPTHS] = {0};
     for (size_t n = 0; n < count; n++)
         for (size_t frame = bounds[n]; frame < bounds[n + 1]; frame++) {
-            uint32_t home = hash(nodes[n], locations[frame]) % BUCKETS;
-            nodes[n] = child_at(tree, home, nodes[n], locations[frame]);
+            struct link *link = &path[(frame - bounds[n]) % SHARED_DEPTHS];
+            uint32_t parent = nodes[n], location = locations[frame];
+            if (!link->node || link->parent != parent || link->location != location) {
+                uint32_t home = hash(parent, location) % BUCKETS;
+                *link = (struct link){parent, location, child_at(tree, home, parent, location)};
+            }
+            nodes[n] = link->node;
         }
     return 1;
 }

@@ -92,6 +92,15 @@ EXPORT uint32_t cardprof_add_location(struct decoder *decoder, uint32_t module, 
     return intern(&decoder->locations, 2, module, offset);
 }
 
+// Replaces each module by the number of the location at its offset. Returns 0 if memory ran out.
+EXPORT int cardprof_add_locations(struct decoder *decoder, uint32_t *modules,
+                                  const uint64_t *offsets, size_t count) {
+    if (setjmp(out_of_memory)) return 0;
+    for (size_t n = 0; n < count; n++)
+        modules[n] = intern(&decoder->locations, 2, modules[n], offsets[n]);
+    return 1;
+}
+
 // Returns all locations, as two words each: the module and the offset.
 EXPORT const uint64_t *cardprof_locations(struct decoder *decoder, size_t *count) {
     *count = decoder->locations.keys.size / 2;
