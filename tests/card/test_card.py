@@ -3,12 +3,17 @@
 import lzma
 import re
 import subprocess
+import time
 from collections import Counter
 
 import pytest
 
+from cardprof.store import parts
+from cardprof.store.place import Place
 from support import stacks
 from support.product import assert_three_to_one, wait_for
+from support.services import Daemon
+from support.windows import queried
 
 pytest_plugins = ["support.card"]
 pytestmark = pytest.mark.card
@@ -168,3 +173,22 @@ def test_a_compressed_ko_names_a_module_as_the_cards_kallsyms_does(cardprof, gue
     assert named == {name: expected[name] for name in named}
     assert found.total() == expected.total()
     assert len(named) >= 5 and sum(named.values()) >= 0.7 * found.total()
+
+
+def test_a_daemon_stores_the_whole_card_by_default(cardprof, card, spawn):
+    work = "while :; do head -c 2M /usr/bin/python3 | gzip >/dev/null; done"
+    card.run(f"systemd-run --unit packing --uid ordinary sh -c '{work}'")
+    place = Place(str(cardprof.folder / "store"))
+    try:
+        daemon = Daemon(cardprof, spawn, store={"url": "store", "window_s": 4}, metrics="off")
+        wait_for(lambda: time.sleep(0.5) or len(parts.listed(place)) >= 3, 120)
+        daemon.configure(metrics="off")
+        daemon.reload()  # It ends the session, which would otherwise outlive this test.
+        wait_for(lambda: "finished" in daemon.log.read_text(), 60)
+    finally:
+        card.run("systemctl stop packing")
+    result = queried(cardprof, "store")
+    processes = result.by("process", measure="samples")
+    assert processes["gzip"] > 30 and len(processes) > 1, processes
+    assert result.by("module", "--process", "gzip")["gzip"] > 0.5
+    assert result.cards[card.name]["lost"] == 0 and "[unsampled]" not in result.by()

@@ -113,6 +113,19 @@ def test_even_ranks_have_no_straggler(cardprof, launchers, program):
 
 
 @pytest.mark.runtimes
+@pytest.mark.alone
+def test_a_rank_that_only_lacks_a_core_is_not_told_to_work_less(
+    cardprof, launchers, program, spawn
+):
+    for _ in range(2):
+        spawn(["taskset", "-c", "1", "sh", "-c", "while :; do :; done"])
+    bound = ("sh", "-c", 'exec taskset -c $PMI_RANK "$@"', "sh")
+    words = (*launchers.command("mpich", ranks=2), *bound, program("mpich"))
+    (row,) = stragglers(cardprof.record("--", *words, "even"))
+    assert row["rank"] == 1 and "lacks a core" in row["advice"], row
+
+
+@pytest.mark.runtimes
 def test_a_straggler_is_found_where_ranks_wait_by_blocking(cardprof, launchers):
     python = needs.fetched("itt-clients") / "bin/python"
     script = needs.PROGRAMS / "python/gloo_ranks.py"

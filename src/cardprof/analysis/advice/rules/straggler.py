@@ -5,6 +5,7 @@ that polls, or as no CPU time at all in one that blocks. The straggler is the ra
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ _POLLING, _ON_DEVICE = "in communication", "in the kernels of collectives"
 _STEP_NS, _MOST_STEPS = 20_000_000, 2000
 _LEAST_LEAD = 0.25  # Of the others' usual waiting, by which the straggler must wait less.
 _POLLING_SHARE = 0.2  # Of all CPU time. With less, a library other than MPI is taken to block.
+_MORE_WORK = 1.1  # Under this many times the others' CPU time, its work is not the cause.
 _RUNNING_SHARE = 0.3  # Of the time in which the others waited. With less, the straggler slept.
 
 
@@ -158,12 +160,17 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
             weights = rows.ns[chosen] * others[step[chosen]]
             ranked = places.ranked_frames(rows.profile, rows.nodes[chosen], weights)
             if ranked and weights.sum() > 0:
-                frame, share = ranked[0][0], ranked[0][1] / weights.sum()
+                by_function: dict[object, float] = defaultdict(float)
+                for each, weight in ranked:
+                    by_function[each.function] += weight
+                frame = max((each for each, _ in ranked), key=lambda f: by_function[f.function])
+                share = by_function[frame.function] / weights.sum()
     advice = (
         f"Give rank {ranks[slowest]} less of that work, or see whether its machine is slower. "
         "`report --imbalance` compares the ranks."
     )
-    busy = working[slowest] / step_ns
+    busy, worked = working[slowest] / step_ns, working.sum(axis=1)
+    usual_work_ns = float(np.median(np.delete(worked, slowest)))
     if how != _ON_DEVICE:  # It may have had work, but no core.
         busy = np.maximum(
             busy, _wanted_a_core(cards, ranks[slowest], middles) & (waiting[slowest] < step_ns / 2)
@@ -177,10 +184,19 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
             else "See what it waits for: record with --waits, and run `report --event wall-time "
             f"--rank {ranks[slowest]}`."
         )
-    elif frame:
+    elif how != _ON_DEVICE and worked[slowest] < _MORE_WORK * usual_work_ns:
+        frame = None
         evidence += (
-            f" While they waited, {percent(share)} of its work was in {places.spelt(frame)}."
+            f" It worked for {duration(worked[slowest])} and they for {duration(usual_work_ns)}, "
+            "so it was late without having more to do."
         )
+        advice = (
+            "See whether it lacks a core: `timeline --view threads` gives each rank's time "
+            "preempted. Run no more ranks and threads than there are cores, and bind each to its own."
+        )
+    elif frame:
+        place_words = places.spelt(frame, is_whole_function=True)
+        evidence += f" While they waited, {percent(share)} of its work was in {place_words}."
     function, place = places.function_of(frame), places.place_of(frame)
     yield Finding(
         function, min(lead_ns / elapsed_ns, 1), evidence, advice, place, rank=ranks[slowest]
