@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from support import needs
 from support.processes import compile_into, spawning
 from support.product import Cardprof, wait_for
+from support.viewer import chromium
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -51,3 +52,21 @@ def cgroup():
     yield path, inner
     wait_for(lambda: not (inner / "cgroup.procs").read_text())
     inner.rmdir(), inner.parent.rmdir()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """Any error in its console fails the test."""
+    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
+        page, faults = context.new_page(), []
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append("a name ran as code"), dialog.dismiss()))
+        yield page
+        assert not faults

@@ -4,107 +4,31 @@ import asyncio
 import re
 import shutil
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from support import needs, results
-from support.binaries import SHARED, split_debug, tool
+from support.page import (MARKUP, drag, names, open_view, recorded_scene, selected_seconds, serving, settled)
 from support.product import Cardprof
-from support.viewer import chromium, viewing
+from support.viewer import viewing
 
 pytestmark = pytest.mark.runtimes
-expect.set_options(timeout=30_000)
 
-MARKUP = "<script>alert(1)</script>"
-LIBRARY = rf"""
-#include "spin.h"
-APART static void hidden(double ms) {{ SPIN(ms); }}
-void odd(double ms) __asm__("\"{MARKUP}\"");
-APART void odd(double ms) {{ SPIN(ms); }}  // {MARKUP}
-"""
 VIEWS = ("Timeline", "Bottom-up", "Top-down", "Flame graph", "Kernels", "API calls", "Memory")
 VIEWS += ("Source", "Symbols", "All tables", "Summary")
 
 
 @pytest.fixture(scope="module")
 def scene(tmp_path_factory):
-    """`hidden` is in a stripped library, whose symbols are in symbols/."""
-    cardprof = Cardprof(folder := tmp_path_factory.mktemp("scene"))
-    itt, library = needs.fetched("itt"), folder / "libprepare.so"
-    flags = ("-O1", "-g", "-fno-omit-frame-pointer", "-Wl,--build-id", f"-I{needs.PROGRAMS}")
-    (folder / "odd.c").write_text(
-        LIBRARY + "void prepare(double ms) { hidden(ms * 0.75), odd(ms * 0.25); }\n"
-    )
-    tool("cc", *flags, *SHARED, "-Wl,-Bsymbolic", folder / "odd.c", "-o", library)
-    split_debug(library, folder / "symbols/prepare.debug")
-    sources = (needs.PROGRAMS / "viewer_scene.c", itt / "lib/libittnotify.a", library)
-    tool("cc", *flags, f"-I{itt}/include", *sources, "-lOpenCL", "-o", folder / "scene")
-    variables = {"POCL_CACHE_DIR": str(folder / "pocl")}
-    return cardprof.record("-e", "cpu-clock", "--", "./scene", env=variables)
+    return recorded_scene(Cardprof(tmp_path_factory.mktemp("scene")))
 
 
 @pytest.fixture(scope="module")
 def viewer(scene):
     with viewing(scene.cardprof, scene.path, "--no-browser") as viewer:
         yield viewer
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1400, "height": 900}) as context:
-        page, faults = context.new_page(), []
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: (faults.append("a name ran as code"), dialog.dismiss()))
-        yield page
-        assert not faults
-
-
-@contextmanager
-def serving(page, cardprof, *arguments):
-    """The page leaves before its server ends, or a late request would be an error."""
-    with viewing(cardprof, *arguments, "--no-browser") as viewer:
-        yield viewer
-        page.goto("about:blank")
-
-
-def settled(page):
-    expect(page.locator("main[data-view]")).to_be_visible()
-    expect(page.locator("[aria-busy]")).to_have_count(0)
-    return page.locator("main")
-
-
-def open_view(page, title):
-    tab = page.get_by_role("navigation").get_by_role("link", name=title, exact=True)
-    tab.click()
-    expect(tab).to_have_attribute("aria-current", "page")
-    return settled(page)
-
-
-def names(page, within=".sheet"):
-    return page.locator(f"{within} td.main")
-
-
-def drag(page, canvas, first, last):
-    box = canvas.bounding_box()
-    page.mouse.move(box["x"] + first * box["width"], box["y"] + 5)
-    page.mouse.down()
-    page.mouse.move(box["x"] + last * box["width"], box["y"] + 5, steps=3)
-    page.mouse.up()
-
-
-def selected_seconds(page):
-    page.wait_for_url(re.compile("time="))
-    return [float(part) for part in re.search(r"time=([\d.]+):([\d.]+)", page.url).groups()]
 
 
 def test_from_the_summary_to_a_hot_line_and_to_new_names(scene, page, tmp_path):
@@ -152,8 +76,8 @@ def test_the_timeline_has_every_kind_of_lane_and_tells_a_launchs_wait(scene, vie
     page.goto(
         f"{viewer.address}#view=timeline&time={launch['start_ns'] / 1e9}:{launch['end_ns'] / 1e9}"
     )
-    groups = ["Device queues", "API calls", "Frames", "Tasks", "Counters", "Threads"]
-    expect(page.locator(".group")).to_have_text(groups)
+    groups = ["Device queues", "API calls", "Device memory", "Frames", "Tasks", "Counters"]
+    expect(page.locator(".group")).to_have_text([*groups, "Threads"])
     page.get_by_role("img", name="Counters: steps").hover()
     expect(page.get_by_role("tooltip")).to_have_text("steps23")
     page.get_by_role("img", name="Queue 0").hover()

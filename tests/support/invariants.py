@@ -195,7 +195,7 @@ def nothing_exceeds_the_hardware(tables, chance):
     for window in (None, zoomed):
         for row in tables.rows("timeline", window):
             assert 0 <= row["busy_cores"] <= tables.cpus[row["card"]] + 1e-6, (row, window)
-        for lane in tables.rows("lanes", window, overview=True):
+        for lane in tables.rows("lanes", window, only="overview"):
             if lane.get("unit") == "ns/s" and lane["title"] == "Samples":
                 stacked = zip(*(series["values"] for series in lane["series"]), strict=True)
                 assert max(map(sum, stacked)) <= tables.cpus[lane["card"]] * 1e9 + 1, window

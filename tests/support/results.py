@@ -1,6 +1,8 @@
 """Results that several tests of the exports start from."""
 
+import itertools
 import json
+import re
 import shutil
 
 from cardprof.common import chunks
@@ -79,6 +81,24 @@ def altered(path, lost=0, dropped=0, longer_ns=0, silent_card="", **ending):
         (path / "raw/1.chunks").touch()
     (path / "result.json").write_text(json.dumps(manifest))
     return path
+
+
+def captured(cardprof, name):
+    """A copy of a GPU's capture."""
+    source = needs.ROOT / "tests/data/gpu" / name
+    return Recording(cardprof, shutil.copytree(source, cardprof.new_path()))
+
+
+def on_several_gpus(cardprof):
+    """The capture `workers`, as if each of its processes had used a GPU of its own."""
+    result, numbers = captured(cardprof, "workers"), itertools.count()
+
+    def change(text):
+        return b"%032x" % next(numbers) if re.fullmatch(b"[0-9a-f]{32}", text) else text
+
+    records = gpu_captures.with_texts(gpu_captures.records(result.path), change)
+    gpu_captures.write(result.path, records)
+    return result
 
 
 def lossy(path):

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import signal
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -49,6 +50,31 @@ def viewing(cardprof, *arguments, **options):
             said = process.communicate()[1]
     assert "Traceback" not in said, said
     assert process.returncode == 128 + signal.SIGINT
+
+
+@contextmanager
+def firefox(folder):
+    """Gives Selenium's driver. Whatever Firefox would fetch for itself meets a closed port."""
+    from selenium import webdriver
+
+    from support.services import free_port
+
+    programs, closed = needs.fetched("firefox") / "bin", free_port()
+    options = webdriver.FirefoxOptions()
+    options.binary_location = str(programs / "FirefoxApp/firefox")
+    options.add_argument("-headless")
+    options.set_preference("network.proxy.type", 1)
+    options.set_preference("network.proxy.allow_bypass", False)
+    options.set_preference("network.proxy.failover_direct", False)
+    options.set_preference("network.dns.disabled", True)
+    for scheme in ("http", "ssl"):
+        options.set_preference(f"network.proxy.{scheme}", "127.0.0.1")
+        options.set_preference(f"network.proxy.{scheme}_port", closed)
+    variables = os.environ | {"HOME": str(folder), "LD_LIBRARY_PATH": str(programs.parent / "lib")}
+    service = webdriver.FirefoxService(str(programs / "geckodriver"), env=variables)
+    with webdriver.Firefox(options, service) as driver:
+        driver.set_script_timeout(600)
+        yield driver
 
 
 @contextmanager

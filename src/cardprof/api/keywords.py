@@ -86,4 +86,5 @@ class Diff(Filters, total=False):
 class Resolve(TypedDict, total=False):
     assume: Paths
     reset_search_dirs: bool
+    remove_search_dir: Paths
     config: AnyPath | None

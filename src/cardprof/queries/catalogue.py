@@ -33,7 +33,7 @@ TABLES = {
     "imbalance": Entry("profile.Imbalance", "report", "imbalance"),
     "annotation": Entry("code.Annotate", "annotate"),
     "binary": Entry("code.AnnotateBinary", "annotate", "binary"),
-    "source": Entry("code.SourceAndAssembly"),
+    "source": Entry("source.SourceAndAssembly"),
     "kernels": Entry("trace.Kernels", "kernels"),
     "api": Entry("trace.ApiCalls", "kernels", "api"),
     "transfers": Entry("trace.Transfers", "kernels", "transfers"),
@@ -54,6 +54,11 @@ TABLES = {
     "why": Entry("names.Why", "why"),
     "resolve": Entry("names.Resolve", "resolve"),
     "info": Entry("session.Info", "info"),
+    "elapsed": Entry("causes.Elapsed"),
+    "idle_causes": Entry("causes.IdleCauses"),
+    "user_lines": Entry("causes.UserLines"),
+    "linked": Entry("lanes.Linked"),
+    "gap": Entry("lanes.Gap"),
     "outline": Entry("session.Outline"),
 }
 

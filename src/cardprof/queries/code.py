@@ -1,4 +1,4 @@
-"""A function's assembly and source: the tables of `annotate`, and the viewer's source view."""
+"""A function's assembly and source: the tables of `annotate`."""
 
 import math
 import os
@@ -6,20 +6,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardprof.analysis.code import annotation, sentences, tables
+from cardprof.analysis.code import annotation, tables
 from cardprof.analysis.code.annotation import Annotation
 from cardprof.analysis.code.part import Lines
-from cardprof.analysis.code.reader import Ambiguous
-from cardprof.analysis.table import Row, Table
-from cardprof.common.errors import CardprofError, UsageError
+from cardprof.analysis.table import Table
+from cardprof.common.errors import UsageError
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.queries import options
 from cardprof.queries.request import FileRequest, ProfileRequest, Request
 from cardprof.results.result import Result, new_search
-from cardprof.symbols.model import DEVICE, Function
-
-_UNUSED_BY_THE_PAGE = ("function", "module", "build", "bytes", "period", "skid_from")
 
 
 @dataclass(kw_only=True)
@@ -111,63 +107,3 @@ class AnnotateBinary(CodeRequest, FileRequest):
         with closing(new_search(self._search(), Path(os.devnull), Home.of_user().cache)) as search:
             found = annotation.of_binary(self.binary, search, self.name, self.ir, self.source)
         return self._table(found, self.top)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SourceAndAssembly(ProfileRequest):
-    """Show one build of a function, as one row that has its lines and its instructions.
-
-    If the name is ambiguous, the row has only the `choices`.
-    """
-
-    function: str = options.text("FUNCTION", "The function or kernel.", default="")
-    module: str = options.text("NAME", "The function's module.", default="")
-    where: str = options.text("PLACE", "Choose among functions of the same name.", default="")
-    build: int = options.number("N", int, 1, math.inf, "Show this build.", default=1)
-
-    def table(self, result: Result) -> Table:
-        try:
-            found = self._annotation(result)
-        except Ambiguous as error:
-            choices = [
-                {"function": choice.name, "module": choice.module, "where": choice.where}
-                for choice in error.choices
-            ]
-            return Table([], [{"choices": choices}])
-        if not (builds := found.listings):
-            raise CardprofError(
-                f"{self.function} has no code of its own here; if it was inlined, open its caller"
-            )
-        listing = builds[min(self.build, len(builds)) - 1]
-        instructions = [] if listing.is_python else tables.instructions(listing).rows
-        row = {
-            "title": sentences.title(listing, len(builds)),
-            "builds": list(map(tables.header, builds)),
-            "lines": list(map(_for_the_page, tables.source(listing).rows)),
-            "instructions": list(map(_for_the_page, instructions)),
-        }
-        notes = [sentences.hottest_loop(listing), *sentences.notes(listing), *found.notes]
-        return Table([], [row], list(filter(None, notes)), found.failures)
-
-    def _annotation(self, result: Result) -> Annotation:
-        if self.module and self.module != DEVICE:  # A launch's code is found by its name.
-            # A link gives only names. The result's own Function also says if it is a kernel.
-            names = self.function, self.module, self.where
-            known = (function for card in result.cards for function in card.names.functions)
-            same = (f for f in known if (f.name, f.module, f.where) == names)
-            return annotation.of_function(result, self.selection, next(same, Function(*names)))
-        try:
-            return annotation.of_function(result, self.selection, self.function)
-        except Ambiguous as error:
-            # A bare name comes from a launch, and the host may have a stub of the same name.
-            if len(kernels := [choice for choice in error.choices if choice.is_kernel]) != 1:
-                raise
-            return annotation.of_function(result, self.selection, kernels[0])
-
-
-def _for_the_page(row: Row) -> Row:
-    """Returns the row with its addresses as text, since JavaScript's numbers lack the bits."""
-    row = {key: value for key, value in row.items() if key not in _UNUSED_BY_THE_PAGE}
-    if "address" in row:
-        return row | {"address": "" if row["address"] is None else hex(row["address"])}
-    return row | {"addresses": list(map(hex, row["addresses"]))}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardprof.analysis.profile.changes import Tally, changes
+from cardprof.analysis.profile.changes import Tally, changes, unhelpful
 from cardprof.analysis.profile.why import why
 from cardprof.analysis.table import Table
-from cardprof.common.errors import UsageError
+from cardprof.common.errors import CardprofError, UsageError
 from cardprof.host.home import Home
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.host.store_terms import check_installed
@@ -52,10 +52,16 @@ class Resolve(ResultRequest):
         "that were found in them."
     )
 
+    remove_search_dir: tuple[str, ...] = options.texts(
+        "[KIND=]DIR",
+        "Stop searching this folder, as `info` spells it. The names that were found in it are "
+        "kept. The flag may be repeated.",
+    )
+
     def of_store(self, url: str, progress: Callable[[str], None]) -> Table:
         from cardprof.host.settings import Settings
 
-        if self.assume or self.reset_search_dirs:
+        if self.assume or self.reset_search_dirs or self.remove_search_dir:
             raise UsageError("a store remembers no search; give only --search-dir or --config")
         check_installed()
         from cardprof.store.resolving import resolve
@@ -74,8 +80,17 @@ class Resolve(ResultRequest):
         given = SearchSettings(tuple(map(SearchDir.parse, self.search_dir)), assumed=assumed)
         configured = Settings.read(Home.of_user(), self.config).search
         before = Tally.of(result)
-        result.resolve(given.then(configured), reset=self.reset_search_dirs)
+        removed = [_remembered(result, typed) for typed in self.remove_search_dir]
+        result.resolve(given.then(configured), self.reset_search_dirs, removed)
         table = changes(result, before)
+        table.notes[:0] = [
+            f"{folder} is still searched, since the configuration names it."
+            if folder in configured.dirs
+            else f"{folder} is no longer searched. The names that were found in it are kept."
+            for folder in removed
+        ]
+        if not table.rows:
+            table.notes[:0] = unhelpful(result, given.dirs)
         table.notes[:0] = [
             f"{folder.path} is gone. The names that were found in it are kept; "
             "--reset-search-dirs forgets the folder and those names."
@@ -88,3 +103,13 @@ class Resolve(ResultRequest):
                 "cache. To keep them, export it again."
             )
         return table
+
+
+def _remembered(result: Result, typed: str) -> SearchDir:
+    """Returns the result's search directory that was typed, which need not exist any more."""
+    known = result.folder.manifest.search.dirs
+    for folder in known:
+        if typed == str(folder) or os.path.abspath(os.path.expanduser(typed)) == folder.path:
+            return folder
+    listed = ", ".join(map(str, known)) or "none"
+    raise CardprofError(f"{typed} is no search directory of this result, which has {listed}")

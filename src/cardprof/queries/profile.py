@@ -56,13 +56,14 @@ class Imbalance(ProfileRequest):
     ignores = ("min_share", "sort")
 
     group_by: tuple[str, ...] = options.keys(GROUPINGS, help=_GROUPING_HELP)
+    with_ranks: bool = options.switch("Give each rank's amount too.", is_internal=True)
 
     def __post_init__(self) -> None:
         if RANK in self.group_by:
             raise UsageError("--imbalance compares the ranks, so leave rank out of --group-by")
 
     def table(self, result: Result) -> Table:
-        return imbalance(result, self.selection, self.group_by)
+        return imbalance(result, self.selection, self.group_by, self.with_ranks)
 
 
 @dataclass(frozen=True, kw_only=True)

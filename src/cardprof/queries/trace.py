@@ -1,6 +1,5 @@
 """What a trace holds: kernels, transfers, API calls, devices and builds."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -18,7 +17,8 @@ from cardprof.analysis.trace import (
     tasks,
     trace_keys,
 )
-from cardprof.common.errors import CardprofError, UsageError
+from cardprof.analysis.trace.pages import Page
+from cardprof.common.errors import UsageError
 from cardprof.common.gpu_analyses import KERNELS
 from cardprof.formats.text_table import DEFAULT_ROWS
 from cardprof.queries import filters, options
@@ -46,7 +46,9 @@ def _keys() -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Traced(FilteredRequest):
+class TraceRequest(FilteredRequest):
+    """Asks for a table about the trace."""
+
     text_defaults = (("top", DEFAULT_ROWS),)
     narrowed_by: ClassVar[tuple[str, ...]] = filters.OF_SPANS
     rests_on: ClassVar[Subject] = Subject.COMMANDS
@@ -60,7 +62,7 @@ class _Traced(FilteredRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kernels(_Traced):
+class Kernels(TraceRequest):
     """Show how long kernels, transfers and API calls took."""
 
     narrowed_by = _OF_CALLS
@@ -73,7 +75,7 @@ class Kernels(_Traced):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _SummedOrListed(_Traced):
+class _SummedOrListed(TraceRequest):
     grouped_by: ClassVar[tuple[str, ...]]
 
     group_by: tuple[str, ...] = _keys()
@@ -113,30 +115,21 @@ class Transfers(_SummedOrListed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launches(_Traced):
+class Launches(TraceRequest):
     """List each launch of a kernel, and mark the outliers. With --transfers or --api, list each
     transfer or call.
     """
 
     narrowed_by = _OF_CALLS
 
-    most_launches: int | None = options.number(
-        "N", int, 1, math.inf, "Refuse to list more launches.", is_internal=True
-    )
+    page: Page | None = None  # Only the viewer gives one.
 
     def table(self, result: Result) -> Table:
-        if self.most_launches:
-            count = sum(row["count"] for row in kernels.kernels(result, self.selection).rows)
-            if count > self.most_launches:
-                raise CardprofError(
-                    f"there are {count:,} launches, and this list takes {self.most_launches:,}; "
-                    "select a shorter time, or use `cardprof kernels --instances`"
-                )
-        return instances.launches(result, self.selection)
+        return instances.launches(result, self.selection, self.page)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tasks(_Traced):
+class Tasks(TraceRequest):
     """Show how long the tasks and ranges of each name took, and the device's time inside them."""
 
     narrowed_by = tuple(key for key in filters.OF_SPANS if key != "kernel")
@@ -147,7 +140,7 @@ class Tasks(_Traced):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Devices(_Traced):
+class Devices(TraceRequest):
     """Show how long each device computed, transferred, synchronised and was idle."""
 
     def table(self, result: Result) -> Table:
@@ -155,7 +148,7 @@ class Devices(_Traced):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bandwidth(_Traced):
+class Bandwidth(TraceRequest):
     """Show a GPU's memory and PCIe bandwidth, and how near they came to their peaks."""
 
     rests_on = Subject.COMMANDS | Subject.COUNTERS
@@ -180,7 +173,7 @@ class Roofline(Kernels):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Memory(_Traced):
+class Memory(TraceRequest):
     """Show each device's peak of allocated memory, and the lines that had allocated it."""
 
     narrowed_by = _OF_TRANSFERS
@@ -194,7 +187,7 @@ class Memory(_Traced):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Builds(_Traced):
+class Builds(TraceRequest):
     """List each build of a program, with its options, log and files."""
 
     rests_on = Subject.CALLS
@@ -204,7 +197,7 @@ class Builds(_Traced):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TransferPaths(_Traced):
+class TransferPaths(TraceRequest):
     """Show the bandwidth of the traced transfers in each direction."""
 
     narrowed_by = _OF_TRANSFERS

@@ -3,15 +3,18 @@
 import os
 import resource
 import shutil
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from msgspec.structs import replace
+
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import make_private_folder
-from cardprof.host.search_settings import SearchSettings
+from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.results import cache as host_cache
 from cardprof.results import names, wall_clocks
 from cardprof.results.clock import ClockFit
@@ -227,7 +230,9 @@ class Result:
                 raise CardprofError(f"{path} is a link; use a copy of the result made with cp -rL")
         return files
 
-    def resolve(self, added: SearchSettings, reset: bool = False) -> None:
+    def resolve(
+        self, added: SearchSettings, reset: bool = False, removed: Collection[SearchDir] = ()
+    ) -> None:
         """Names everything again, searching `added` before what the result remembers.
 
         With `reset`, it first forgets those settings and all that earlier searches found. Samples
@@ -238,7 +243,8 @@ class Result:
             raise CardprofError(f"{self.folder.path} is read-only; resolve a copy of it")
         with self.folder.changing() as manifest:
             drops_assumptions = reset and bool(manifest.search.assumed)
-            manifest.search = added if reset else added.then(manifest.search)
+            left = tuple(folder for folder in manifest.search.dirs if folder not in removed)
+            manifest.search = added if reset else added.then(replace(manifest.search, dirs=left))
             for number, card in enumerate(self.cards):
                 self._resolve(number, card, reset, drops_assumptions)
         self._update_cache()

@@ -41,7 +41,8 @@ class Paging(Struct, frozen=True):
     find: str = ""
     order_by: str = ""
     ascending: bool = False
-    top: Annotated[int, Meta(ge=0)] = 0
+    top: Annotated[int, Meta(ge=0)] = 0  # How many. 0 means all.
+    first: Annotated[int, Meta(ge=0)] = 0
 
 
 def split(question: dict[str, Any]) -> tuple[Selection, Paging, dict[str, Any]]:
@@ -74,8 +75,8 @@ def paged(table: Table, paging: Paging) -> Row:
         rows = sorted(rows, key=lambda row: _sort_key(row.get(key)), reverse=not paging.ascending)
     return {
         "columns": [{"key": c.key, "title": c.title, "unit": c.unit.name} for c in table.columns],
-        "rows": rows[: paging.top or None],
-        "row_count": len(rows),
+        "rows": rows[paging.first :][: paging.top or None],
+        "row_count": len(rows) + table.rows_left_out,
         "notes": table.notes,
         "recording_notes": table.recording_notes,
         "failures": table.failures,

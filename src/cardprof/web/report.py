@@ -12,6 +12,7 @@ import msgspec
 
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Row
+from cardprof.analysis.timeline import lanes
 from cardprof.formats import output
 from cardprof.results.result import Result
 from cardprof.web import assets
@@ -20,6 +21,7 @@ from cardprof.web.question import PageSelection
 
 MOST_ROWS, MOST_FUNCTIONS = 2000, 12
 _TREES = ("top_down", "callers")
+_KEPT_ABOVE = ("hotspots", "top_down", "imbalance")
 _IMPORT = re.compile(r'from "(\.\.?/[\w/]+\.js)"')
 
 
@@ -42,19 +44,36 @@ def _kept(result: Result, selection: Selection) -> Iterator[Row]:
         return {"name": name, "question": options, "answer": answers.to(name, question)}
 
     yield {"name": "selection", "question": {}, "answer": common}
-    yield from map(kept, ("about", "outline", "top_down"))
-    yield from (kept("lanes", overview=True), kept("lanes", overview=False))
+    yield from map(kept, ("about", "outline", "top_down", "elapsed"))
+    yield from (kept("lanes", only=choice) for choice in lanes.CHOICES)
     keys = answers.to("about", {})["keys"]
     by_key = {key: kept("hotspots", MOST_ROWS, group_by=(key,)) for key in keys}
     yield from by_key.values()
-    others = [name for name in answers.plain_tables() if name not in ("hotspots", "top_down")]
-    tables = {name: kept(name, MOST_ROWS) for name in (*others, "transfer_paths")}
+    yield kept("imbalance", MOST_ROWS, with_ranks=True)
+    others = [name for name in answers.plain_tables() if name not in _KEPT_ABOVE]
+    more = ("transfer_paths", "user_lines", "idle_causes")
+    tables = {name: kept(name, MOST_ROWS) for name in (*others, *more)}
     yield from tables.values()
-    for row in tables["kernels"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
-        yield kept("source", function=row["name"], module="")
-    for row in by_key["function"]["answer"].get("rows", [])[:MOST_FUNCTIONS]:
-        yield kept("source", function=row["function"], module=row["module"], where=row["where"])
+
+    def first_rows(entry: Row) -> list[Row]:
+        return list(entry["answer"].get("rows", [])[:MOST_FUNCTIONS])
+
+    functions = first_rows(by_key["function"])
+    for row in functions:
         yield kept("callers", callers=row["function"], in_module=row["module"], where=row["where"])
+    # These have events of their own, and come first so that the page finds them first.
+    lines = first_rows(tables["user_lines"]) + first_rows(tables["idle_causes"])
+    keys = ["function", "module", "where", "event"]
+    for values in dict.fromkeys(tuple(row[key] for key in keys) for row in lines if row["module"]):
+        yield kept("source", **dict(zip(keys, values, strict=True)))
+    named = [(row["function"], row["module"], row["where"]) for row in functions]
+    named += [(row["name"], "", row["variant"]) for row in first_rows(tables["kernels"])]
+    findings = first_rows(tables["advice"])
+    named += [(row["function"], "", row["variant"]) for row in findings if row["function"]]
+    for function, module, where in dict.fromkeys(named):
+        yield kept("source", function=function, module=module, where=where or "")
+    for file, line in dict.fromkeys((row["file"], row["line"]) for row in findings if row["line"]):
+        yield kept("source", function="", file=file, line=line)
 
 
 def _data_url(kind: str, text: str) -> str:

@@ -33,7 +33,7 @@ class Doing(enum.IntEnum):
     UNKNOWN = enum.auto()
 
 
-_WORDS = {
+WORDS = {
     Doing.COMPUTING: "computed or launched",
     Doing.WAITING: "was blocked",
     Doing.FOR_THREAD: "waited for another thread",
@@ -66,7 +66,7 @@ class Cause:
 
     @property
     def phrase(self) -> str:
-        words = f"passed while the host {_WORDS[self.doing]}"
+        words = f"passed while the host {WORDS[self.doing]}"
         if self.frame:
             words += f" in {spelt(self.frame, is_whole_function=True)}"
         if self.other:
@@ -94,9 +94,14 @@ class IdleTime:
     def of(cls, profile: Profile) -> "IdleTime":
         """Returns all rows of the profile's card."""
         profile.afford(profile.card.index.summary.rows)
-        turns = profile.shared(cores.turns)
-        card = profile.card.derived(DEVICE_IDLE)
-        columns, trace = card.index.columns, card.index.trace
+        return cls.of_rows(profile, profile.card.derived(DEVICE_IDLE), slice(None))
+
+    @classmethod
+    def of_rows(cls, profile: Profile, card: Card, chosen: Array | slice) -> "IdleTime":
+        """Returns some rows of `card`, which is the profile's with that event."""
+        turns, trace = profile.shared(cores.turns), card.index.trace
+        names = ("time", "period", "thread", "node", "ended_by")
+        columns = {name: card.index.columns[name][chosen] for name in names}
         starts = columns["time"]
         times = in_session_time(profile, starts, starts + columns["period"].astype(np.int64))
         doings = np.full(len(starts), Doing.WAITING, np.uint8)

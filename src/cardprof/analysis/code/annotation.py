@@ -12,14 +12,15 @@ from cardprof.analysis.code.builder import Builder
 from cardprof.analysis.code.every_kernel import Kernels, Wanted, in_binary
 from cardprof.analysis.code.listing import Listing
 from cardprof.analysis.code.part import Lines
-from cardprof.analysis.code.reader import Ambiguous, Reader, Unknown
+from cardprof.analysis.code.reader import Ambiguous, NoCode, Reader, Unknown
+from cardprof.analysis.profile.gaps import CUT
 from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.table import Table
 from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.text import counted
 from cardprof.results.result import Result
 from cardprof.symbols.code.program_binary import MAX_BINARY_BYTES
-from cardprof.symbols.model import DEVICE, Function
+from cardprof.symbols.model import CUT_STACK, DEVICE, Function
 from cardprof.symbols.search.search import Search
 
 
@@ -109,6 +110,23 @@ def _unsampled(reader: Reader, wanted: Wanted, sampled: list[Listing], as_ir: bo
     return Annotation(_numbered(listings), notes)
 
 
+def _why_no_code(reader: Reader, command: Function) -> str:
+    """Returns why something that a device ran has no listing."""
+    if not command.is_kernel:
+        return f"the transfer {command.name} has no code"
+    if any(event.is_gpu for card in reader.cards for event in card.index.summary.events):
+        return (
+            f"the kernel {command.name} ran, but no sample of the GPU fell in it, and code is "
+            "found through its samples; run it for longer, or lower --gpu-interval"
+        )
+    if any(card.index.trace.lists.gpus for card in reader.cards):
+        return (
+            f"the kernel {command.name} ran, but a GPU's code is recorded only by --analysis "
+            "gpu-hotspots"
+        )
+    return f"the kernel {command.name} ran, but neither a sample in it nor its build was recorded"
+
+
 def of_function(
     result: Result,
     selection: Selection,
@@ -119,14 +137,15 @@ def of_function(
 ) -> Annotation:
     """Returns the listings of one function's builds, with the advice on them.
 
-    It raises `reader.Ambiguous`, which has the choices, or `reader.Unknown`.
+    It raises `reader.Ambiguous`, which has the choices, `reader.Unknown` or `reader.NoCode`.
     """
     name = function if isinstance(function, str) else function.name
     with Reader(result, selection, program_source) as reader:
-        if reader.is_mark(name):
-            raise CardprofError(
-                f"{name} is a mark and not code; `cardprof report --callers` with its name shows "
-                "the functions in which it arose"
+        if mark := reader.mark(name):
+            why = CUT if name == CUT_STACK else mark.why
+            raise NoCode(
+                f"{name} is a mark and not code{f' ({why.reason})' if why else ''}; `cardprof "
+                "report --callers` with its name shows the functions in which it arose"
             )
         try:
             found = Annotation([] if as_ir else reader.listings(function))
@@ -138,6 +157,8 @@ def of_function(
             known.update(*(Kernels(reader, card).names for card in reader.cards))
             if as_ir and not known:
                 raise CardprofError("--ir is for OpenCL kernels, and no OpenCL build was traced")
+            if not found.listings and (command := reader.command(name)):
+                raise NoCode(" ".join([_why_no_code(reader, command), *found.notes]))
             if not found.listings:  # It may be in a file that could not be read.
                 raise Unknown(name, known, found.notes)
             found = Annotation(_one_function(found.listings, name, known), found.notes)

@@ -64,10 +64,11 @@ class Builder:
 
         `sampled` has the addresses of any samples, in order.
         """
-        architecture = code.architecture or architecture
         start, end = (symbol.start, symbol.end) if symbol else (0, 0)
         if sampled and not symbol:
             start, end = sampled[0], min(sampled[-1] + _LONGEST_INSTRUCTION, 2**64 - 1)
+        # Without its code, nothing says that a kernel is for the card's own processor.
+        architecture = code.architecture or ("" if code.problem else architecture)
         content, problem = b"", code.problem
         try:
             if end - start > MAX_FUNCTION_BYTES:
@@ -201,6 +202,8 @@ class Builder:
 
 def _why_no_lines(listing: Listing, module: Module, had_jit_lines: bool) -> str:
     way = module.load.way if module.load else None
+    if way == Way.GPU and listing.no_code:
+        return "they would be in the binary that is missing"
     if listing.symbol.startswith("_pocl_kernel_"):
         return (
             "PoCL built it without -g, or from a binary; let `cardprof record` launch the program, "

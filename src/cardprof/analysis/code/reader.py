@@ -50,6 +50,10 @@ class Unknown(CardprofError):
         super().__init__(" ".join([sentence[0].lower() + sentence[1:], *notes]))
 
 
+class NoCode(CardprofError):
+    """The name is known, but stands for nothing that could be listed."""
+
+
 class Ambiguous(CardprofError):
     """Several functions have the name."""
 
@@ -121,10 +125,15 @@ class Reader:
     def programs(self, card: Card) -> Programs:
         return self._programs.setdefault(id(card), Programs(card))
 
-    def is_mark(self, name: str) -> bool:
-        """Returns whether a frame, such as `[cut stack]`, stands for something other than code."""
+    def mark(self, name: str) -> Module | None:
+        """Returns the module of a frame that stands for something other than code, if it is one."""
         modules = (module for card in self.cards for module in card.index.modules)
-        return any(module.kind in _MARKS and module.name == name for module in modules)
+        return next((m for m in modules if m.kind in _MARKS and m.name == name), None)
+
+    def command(self, name: str) -> Function | None:
+        """Returns the kernel or transfer of this name, if a device ran one."""
+        known = (f for card in self.cards for f in card.names.functions if f.module == DEVICE)
+        return next((f for f in known if name == f.name or is_form_of(name, f.name)), None)
 
     def function(self, name: str) -> Function:
         """Returns the one function of this name in the selected modules.
@@ -156,7 +165,7 @@ class Reader:
             )
         choices = list({(f.module, f.name, f.where): f for f in found}.values())
         if not choices:
-            raise Unknown(name, {function.name for function in known})
+            raise Unknown(name, {f.name for f in known if f.name != f.module} | on_device)
         if len(choices) > 1:
             weights: dict[tuple[str, str, str], float] = defaultdict(float)
             for card in self.cards:

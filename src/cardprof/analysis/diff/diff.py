@@ -9,6 +9,7 @@ import numpy as np
 
 from cardprof.analysis.diff import diff_names, diff_noise, diff_spread, diff_variants
 from cardprof.analysis.diff.diff_noise import Share
+from cardprof.analysis.diff.diff_unnamed import UNNAMED
 from cardprof.analysis.notes.samples import noun_of
 from cardprof.analysis.notes.wording import quoted_path
 from cardprof.analysis.profile import derived_notes
@@ -172,7 +173,7 @@ def diff(
         f"In all, {event} changed by {new.selected.weight / old.selected.weight - 1:+.1%}, from "
         f"{extent}." + ("" if absolute else " Shares hide that; --absolute compares the amounts."),
     ]
-    if any(row.get("function") == diff_names.UNNAMED for row in rows):
+    if any(row.get("function") == UNNAMED for row in rows):
         notes.append(
             "Code without a name cannot be matched across builds. "
             "`cardprof why` says how to name it."

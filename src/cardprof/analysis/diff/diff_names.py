@@ -4,7 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cardprof.analysis.diff.diff_unnamed import UNNAMED, Uneven
 from cardprof.analysis.diff.diff_variants import Pairs
+from cardprof.analysis.notes.wording import quoted_path, some
 from cardprof.analysis.select import keys, span_labels
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.selection import Selection
@@ -15,7 +17,6 @@ from cardprof.results.result import Result
 from cardprof.symbols.model import DEVICE, DYNAMIC, Kind
 from cardprof.symbols.naming.spellings import SAME_CODE, without_region_line
 
-UNNAMED = "(unnamed)"
 _OF_ONE_RUN = ("pid", "tid")
 _TASK_NAME_BYTES = 15  # Linux cuts a process's name to this.
 # What a compiler adds to the copies and parts of a function, and V8's mark of a tier.
@@ -101,10 +102,20 @@ class Matcher:
         } - {DYNAMIC}
         self._variants = Pairs(before, after, selections)
         self.notes = [f"{a} is compared with {b}." for a, b in sorted(modules.items())]
+        self._uneven = Uneven(before, after)
+        self.notes += [
+            f"{quoted_path(result)} lacks the names of {some(sorted(lacking))}, so that code is "
+            f"matched by its location, and the rest is {UNNAMED}. `cardprof resolve` names it."
+            for result, lacking in zip((before, after), self._uneven.lacking, strict=True)
+            if lacking and "function" in group_by
+        ]
 
     def values(self, row: Row, is_after: bool) -> Values:
         """Returns the values by which a row is matched with the other result's."""
         cells = {key: row[key] for key in self._keys}
+        if "function" in cells:
+            name = self._uneven.name((cells["module"], cells["function"], cells["where"]), is_after)
+            _, cells["function"], cells["where"] = name
         if cells.get("kernel"):
             cells["variant"] = self._variants.label(is_after, cells["kernel"], cells["variant"])
         if cells.get("module") in (DYNAMIC, DEVICE) and "function" in cells:

@@ -61,7 +61,9 @@ def paths(result: Result, selection: Selection) -> Table:
     for traced in (traced for traced in chosen if any(traced.card is card for card in cards)):
         for gpu in readings.of_card(traced.card):
             measured = _measured(gpu, traced, selection)
-            rows += _rows(gpu, measured, Window.of(gpu.card, selection.time_ns))
+            rows += _with_dram_share(
+                list(_rows(gpu, measured, Window.of(gpu.card, selection.time_ns)))
+            )
             notes.append(measured.note)
     if rows:
         notes.append("pcie_read is what the GPU received. DRAM's reads and writes share one peak.")
@@ -70,6 +72,14 @@ def paths(result: Result, selection: Selection) -> Table:
     else:
         notes.append("No traffic was measured for this selection.")
     return Table(_COLUMNS, rows, notes)
+
+
+def _with_dram_share(rows: list[Row]) -> list[Row]:
+    """Gives a GPU's rows of DRAM the share of their one peak that they reach together."""
+    dram = [row for row in rows if row["path"].startswith("dram_") and row["share"] is not None]
+    for row in dram:
+        row["dram_share"] = min(sum(each["share"] for each in dram), 1)
+    return rows
 
 
 def _work(card: Card) -> Columns:
@@ -89,7 +99,8 @@ def _measured(gpu: Readings, traced: Traced, selection: Selection) -> _Measured:
         )
     ran_here = gpu.ran_here(traced["device"])
     if ran_here.sum() == len(gpu.work[0]) and "kernel" not in selection.patterns:
-        note = "Means are over the time in which the device had work."
+        selected = "selected " if selection.time_ns else ""
+        note = f"Means are over the {selected}time in which the device had work."
         return _Measured.whole(gpu, np.flatnonzero(gpu.commands_touching), note)
     nothing = np.empty(0, np.intp)
     if not ran_here.any():

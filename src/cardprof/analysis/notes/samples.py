@@ -63,7 +63,8 @@ def sample_notes(
         else _why_no_samples(result, selected.event)
     )
     if not selected.is_gpu:
-        notes += cut_stack_notes(result, selected.event)
+        scope = "In the whole recording: " if selection.is_partial else ""
+        notes += [scope + note for note in cut_stack_notes(result, selected.event)]
     if selection.inline or "line" in keys:
         notes += missing_line_notes(result)
     if selected.count:

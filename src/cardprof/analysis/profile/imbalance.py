@@ -27,10 +27,12 @@ def ranks_of(result: Result, selection: Selection) -> list[int]:
     return sorted(int(r) for r in known if r is not None and matches(RANK, (r,), patterns))
 
 
-def imbalance(result: Result, selection: Selection, group_by: Sequence[str]) -> Table:
+def imbalance(
+    result: Result, selection: Selection, group_by: Sequence[str], with_ranks: bool = False
+) -> Table:
     """Returns a row for each value of the keys, with the largest excess over the mean first.
 
-    A rank that has none of a row counts as 0.
+    A rank that has none of a row counts as 0. `with_ranks` adds `ranks`: each with its amount.
     """
     if not (ranks := ranks_of(result, selection)):
         return Table([], [], [_NO_RANKS])
@@ -46,6 +48,8 @@ def imbalance(result: Result, selection: Selection, group_by: Sequence[str]) -> 
         least = min(of_ranks.values()) if len(of_ranks) == len(ranks) else 0
         row = {column.key: value for column, value in zip(columns, values, strict=True)}
         row |= {"min": least, "mean": mean, "max": most, "excess": most - mean}
+        if with_ranks:
+            row["ranks"] = [(rank, of_ranks.get(rank, 0)) for rank in ranks]
         rows.append(row | {"imbalance": most / mean if mean else None, "slowest_rank": slowest})
     rows.sort(key=lambda row: (-row["excess"], -row["max"]))
 

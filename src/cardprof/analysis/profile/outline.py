@@ -3,10 +3,10 @@
 import shlex
 
 from cardprof.analysis.notes.losses import loss_notes, lost_samples
-from cardprof.analysis.notes.samples import cut_stack_notes
 from cardprof.analysis.profile.unnamed import unnamed
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Table
+from cardprof.analysis.trace import kernels, trace_groups, trace_keys
 from cardprof.results.result import Result
 
 
@@ -25,10 +25,13 @@ def outline(result: Result, selection: Selection) -> Table:
     ]
     lost_trace_records = sum(sum(c.index.summary.trace_losses.values()) for c in result.cards)
     has_failed = any(c.index.summary.signal or c.index.summary.exit_code for c in result.cards)
+    launched = trace_groups.by_keys(
+        result, selection, kernels.launches, kernels.COMMAND_LABELLERS, [trace_keys.KERNEL]
+    )
     row = {
-        "is_troubled": bool(
-            selected.notes or loss_notes(result) or lost_trace_records or has_failed
-        ),
+        "launches": sum(int(group["count"].sum()) for group in launched.groups),
+        "kernels": len(launched.groups),
+        "is_troubled": bool(loss_notes(result) or lost_trace_records or has_failed),
         "event": selected.event,
         "samples": selected.count,
         # The rows of an event such as device-time are stretches of time, and not samples.
@@ -38,4 +41,4 @@ def outline(result: Result, selection: Selection) -> Table:
         "is_loss_known": all(exact is not None for exact, _ in losses),
         "lost_trace_records": lost_trace_records,
     }
-    return Table([], [row], selected.notes + cut_stack_notes(result))
+    return Table([], [row], selected.notes)

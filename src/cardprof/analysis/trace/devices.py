@@ -21,7 +21,7 @@ from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns
 from cardprof.symbols.search.store import ResultFiles
 
-_USES = ("compute", "transfer", "synchronisation", "idle")
+USES = ("compute", "transfer", "synchronisation", "idle")
 
 
 def _commands(card: Card) -> Columns:
@@ -45,7 +45,7 @@ def devices(result: Result, selection: Selection) -> Table:
         chosen = [traced for traced in chosen if any(traced.card is card for card in cards)]
     rows = []
     for number, traced in enumerate(chosen):
-        for device, (first_ns, last_ns) in _lifetimes(traced.card).items():
+        for device, (first_ns, last_ns) in lifetimes(traced.card).items():
             busy = _busy_ns(traced, device)
             if is_narrow:
                 span_ns = sum(busy) + idle[number].get(device, 0)
@@ -54,7 +54,7 @@ def devices(result: Result, selection: Selection) -> Table:
                 span_ns -= _unknown_ns(traced, device)
             if span_ns:
                 row = {"card": traced.card.entry.name, "device": traced.lists.texts[device]}
-                times = zip(_USES, [*busy, span_ns - sum(busy)], strict=True)
+                times = zip(USES, [*busy, span_ns - sum(busy)], strict=True)
                 rows.append(row | {f"{use}_ns": ns for use, ns in times} | {"span_ns": span_ns})
     if not rows:
         notes.append(
@@ -67,21 +67,21 @@ def devices(result: Result, selection: Selection) -> Table:
             "Busy time is that of the selected commands. Idle time belongs to the thread that "
             "enqueued the next command, and to the task or frame that this thread was in."
         )
-    columns = [Column(f"{use}_ns", use.capitalize(), Unit.NANOSECONDS) for use in _USES]
+    columns = [Column(f"{use}_ns", use.capitalize(), Unit.NANOSECONDS) for use in USES]
     return Table([*columns, Column("device", "Device")], rows, notes)
 
 
-def _lifetimes(card: Card) -> dict[int, tuple[int, int]]:
+def lifetimes(card: Card) -> dict[int, tuple[int, int]]:
     """Returns the start of each device's first command, and the end of its last."""
-    if _lifetimes not in card.remembered:
+    if lifetimes not in card.remembered:
         table = _commands(card)
         used = np.flatnonzero(np.bincount(table["device"])).tolist()
         masks = {n: table["device"] == n if len(used) > 1 else slice(None) for n in used}
-        card.remembered[_lifetimes] = {
+        card.remembered[lifetimes] = {
             device: (int(table["start"][mask].min()), int(table["end"][mask].max()))
             for device, mask in masks.items()
         }
-    found: dict[int, tuple[int, int]] = card.remembered[_lifetimes]
+    found: dict[int, tuple[int, int]] = card.remembered[lifetimes]
     return found
 
 
@@ -96,7 +96,7 @@ def _unknown_ns(traced: Traced, device: int) -> int:
 
 def _busy_ns(traced: Traced, device: int) -> list[int]:
     """Returns the time in which a device computed, transferred and synchronised."""
-    if len(_lifetimes(traced.card)) > 1:
+    if len(lifetimes(traced.card)) > 1:
         traced = traced.part(np.flatnonzero(traced["device"] == device))
     times = traced["exclusive"]
     if not traced.window.is_everything:  # The time that only a command has is the last of it.
@@ -198,7 +198,7 @@ def sentences(result: Result, selection: Selection) -> list[str]:
     scope = "" if on_cards == selection.patterns else " with all its work,"
     selection, said = Selection(on_cards, selection.time_ns), []
     for row in devices(result, selection).rows:
-        shares = (f"{use} {percent(row[f'{use}_ns'] / (row['span_ns'] or 1))}" for use in _USES)
+        shares = (f"{use} {percent(row[f'{use}_ns'] / (row['span_ns'] or 1))}" for use in USES)
         card = f"{row['card']}: " if len(result.cards) > 1 else ""
         said.append(
             f"{card}{row['device']},{scope} over {row['span_ns'] / 1e9:.3f} s: {', '.join(shares)}."

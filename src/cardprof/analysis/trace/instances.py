@@ -7,6 +7,7 @@ from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.span_labels import Values
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import kernels, trace_keys, trace_rows
+from cardprof.analysis.trace.pages import Page, chosen_by
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.results.result import Result
 from cardprof.results.trace.errors import error_name
@@ -14,12 +15,14 @@ from cardprof.results.trace.errors import error_name
 _OUTLIER, _QUEUE = Column("outlier", "Outlier", Unit.FLAG), Column("queue", "Queue", Unit.NUMBER)
 
 
-def launches(result: Result, selection: Selection) -> Table:
-    """Returns a row for each launch, in order of their starts."""
+def launches(result: Result, selection: Selection, page: Page | None = None) -> Table:
+    """Returns a row for each launch, in order of their starts, or else one page of them."""
     chosen, notes = trace_rows.select(
         result, selection, kernels.launches, kernels.COMMAND_LABELLERS
     )
     rows: list[Row] = []
+    if page:
+        chosen, order, count = chosen_by(page, chosen)
     for traced in chosen:
         shapes = [
             kernels.sizes(shape) | {"work_sizes": trace_keys.spelt(shape)}
@@ -37,9 +40,12 @@ def launches(result: Result, selection: Selection) -> Table:
     columns = [_OUTLIER, kernels.DELAY, _QUEUE, kernels.SIZES]
     if any(row["task"] for row in rows):
         columns.append(Column("task", "Launched in"))
-    if not rows:
+    if not (count if page else rows):
         notes.append(kernels.nothing(result, selection, "launches"))
-    return _in_order([*columns, Column("name", "Kernel")], rows, notes)
+    table = _in_order([*columns, Column("name", "Kernel")], rows, notes)
+    if page:
+        table.rows, table.rows_left_out = [rows[place] for place in order], count - len(rows)
+    return table
 
 
 def transfers(result: Result, selection: Selection) -> Table:

@@ -47,7 +47,7 @@ def at_peak(result: Result, selection: Selection, group_by: Sequence[str]) -> Ta
                 for row in _sums(live, keys)
             )
             if peak["peak_bytes"]:
-                notes.append(_sentence(peak, len(places), len(result.cards) > 1))
+                notes.append(_sentence(peak, len(places), len(result.cards) > 1, selection))
     if not rows:
         notes.append("No allocation of a device's memory was traced in this selection.")
     else:
@@ -88,10 +88,11 @@ def _sums(live: Traced, keys: list[trace_keys.TraceKey]) -> Iterator[Row]:
         yield dict(zip(names, values, strict=True)) | sums
 
 
-def _sentence(peak: Row, count: int, names_card: bool) -> str:
+def _sentence(peak: Row, count: int, names_card: bool, selection: Selection) -> str:
     card = f"{peak['card']}: " if names_card else ""
+    scope = " in the selection" if selection.is_within_cards else ""
     return (
-        f"{card}{peak['device']} had its peak of {spelt_bytes(peak['peak_bytes'])} at "
+        f"{card}{peak['device']} had its peak{scope} of {spelt_bytes(peak['peak_bytes'])} at "
         f"{peak['peak_ns'] / 1e9:.3f} s. The rows are what was live then, out of "
         f"{counted(count, 'allocation')}."
     )

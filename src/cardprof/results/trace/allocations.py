@@ -11,7 +11,7 @@ from cardprof.results.trace.log import NO_NAME
 from cardprof.results.trace.records import CounterType, Purpose
 from cardprof.results.trace.tables import Columns
 
-DOMAIN = "device memory"  # Of the counters of bytes in use.
+DOMAIN, TITLE = "device memory", "Bytes in use on "  # Of the counters. The device follows.
 _MOST_BYTES = 1 << 50
 
 
@@ -60,7 +60,7 @@ def counters(context: Context, allocations: Columns) -> list[Columns]:
     for rows in groups(allocations["device"]):
         times, levels = in_use(*(allocations[name][rows] for name in ("start", "end", "bytes")))
         same = {
-            "name": context.number.text(f"Bytes in use on {texts[allocations['device'][rows[0]]]}"),
+            "name": context.number.text(TITLE + texts[allocations["device"][rows[0]]]),
             "domain": context.number.text(DOMAIN),
             "thread": allocations["thread"][rows[0]],
             "type": CounterType.SIGNED,

@@ -1,8 +1,23 @@
 // Gets tables from the server, or in a report, from the answers that its file holds.
+import { learnNames } from "./names.js";
 import { selection } from "./state.js";
 
 const kept = JSON.parse(document.getElementById("kept")?.textContent ?? "null");
 export const isReport = kept !== null;
+
+// The page has menus and views where the command line has flags and commands.
+const PAGE_WORDS = [
+  [/ --event chooses .*/, ""],
+  [/^--(group-by user_line|frame '\*).*/, ""],
+  [/; --min-share.*/, "."],
+  [/an edge of --time/, "an edge of the selected time"],
+  [/`cardprof why [^`]*`/, "The view Symbols"],
+  [/`cardprof kernels [^`]* --instances`/, "the list of launches"],
+  [/--absolute compares the amounts/, "Amounts shows it"],
+  [/; `cardprof report --callers` with its name.*/, ""],
+];
+export const inPageWords = (text) =>
+  PAGE_WORDS.reduce((changed, [flags, words]) => changed.replace(flags, words), text);
 
 /** An expected failure, whose text is for the user. */
 export class Problem extends Error {}
@@ -13,12 +28,22 @@ function order(a, b) {
   return typeof a === "number" ? a - b : String(a).localeCompare(String(b));
 }
 
-function fromReport(name, question) {
+function keptEntry(name, question) {
   const same = ([key, value]) => JSON.stringify(question[key] ?? "") === JSON.stringify(value);
-  const found = kept.find((entry) => entry.name === name && Object.entries(entry.question).every(same));
+  return kept.find((entry) => entry.name === name && Object.entries(entry.question).every(same));
+}
+
+/** Returns whether a question can be asked at all. A report holds only some answers. */
+export function canAsk(name, question = {}) {
+  const found = isReport && keptEntry(name, question);
+  return !isReport || Boolean(found && !found.answer.problem);
+}
+
+function fromReport(name, question) {
+  const found = keptEntry(name, question);
   if (!found) return { problem: "this report does not hold that; `cardprof view` shows it all" };
   if (!found.answer.rows) return found.answer;
-  const { order_by: sort, ascending, top } = question;
+  const { order_by: sort, ascending, top, first = 0 } = question;
   const text = question.find?.toLowerCase();
   const has = (value) => typeof value === "string" && value.toLowerCase().includes(text);
   const rows = found.answer.rows.filter((row) => !text || Object.values(row).some(has));
@@ -26,7 +51,7 @@ function fromReport(name, question) {
   const notes = [...found.answer.notes];
   const left = found.answer.row_count - found.answer.rows.length;
   if (left) notes.push(`This report leaves out ${left.toLocaleString("en")} more rows.`);
-  return { ...found.answer, rows: rows.slice(0, top || undefined), row_count: rows.length, notes };
+  return { ...found.answer, rows: rows.slice(first).slice(0, top || undefined), row_count: rows.length, notes };
 }
 
 async function fromServer(name, question, signal) {
@@ -47,7 +72,9 @@ export async function ask(name, question = {}, signal = undefined) {
   const answer = isReport ? fromReport(name, question) : await fromServer(name, question, signal);
   signal?.throwIfAborted();
   if (answer.problem) throw new Problem(answer.problem);
-  if (!answer.rows || name.startsWith("diff")) return answer;
+  learnNames(answer);
+  if (!answer.rows) return answer;
   // The page's frame shows the notes about the recording, above every view.
-  return { ...answer, notes: answer.notes.filter((note) => !answer.recording_notes.includes(note)) };
+  const own = answer.notes.filter((note) => name.startsWith("diff") || !answer.recording_notes.includes(note));
+  return { ...answer, notes: own.map(inPageWords).filter(Boolean) };
 }

@@ -7,7 +7,7 @@ function filled(element, attributes, children) {
     else if (name !== "style") element.setAttribute(name, value === true ? "" : value);
     else for (const [key, setting] of Object.entries(value)) element.style.setProperty(key, setting);
   }
-  for (const child of children.flat(3)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
   return element;
 }
 

@@ -1,9 +1,10 @@
 // A table that sorts, folds and answers the keyboard.
-import { isReport } from "./ask.js";
 import { fill, h } from "./dom.js";
 import { cell, count, printable } from "./format.js";
-import { empty, notes } from "./parts.js";
+import { kindTag, short } from "./names.js";
+import { empty, link, notes } from "./parts.js";
 import { go, state } from "./state.js";
+import { shapeOf } from "./tree.js";
 
 const PAGE = 200;
 const NAMES = ["function", "name", "file"];
@@ -19,7 +20,8 @@ export function paging() {
     find: now.get("find") ?? "",
     order_by: now.get("sort") ?? "",
     ascending: now.has("ascending"),
-    top: Math.max(parseInt(now.get("rows")) || PAGE, 1),
+    top: PAGE,
+    first: Math.max(parseInt(now.get("from")) || 0, 0),
   };
 }
 
@@ -29,7 +31,7 @@ function heading(column, isSortable, main) {
   const { order_by: sort, ascending } = paging();
   const isChosen = isSortable && sort === column.key;
   const onclick = () =>
-    go({ sort: column.key, ascending: (isChosen ? !ascending : isText(column)) && "1" });
+    go({ sort: column.key, ascending: (isChosen ? !ascending : isText(column)) && "1", from: null });
   const title = printable(column.title);
   return h("th", {
     scope: "col",
@@ -39,29 +41,23 @@ function heading(column, isSortable, main) {
 }
 
 function content(column, row, options) {
-  const text = options.cells?.[column.key]?.(row) ?? cell(column, row);
+  const isName = column.key in QUALIFIERS && row[column.key];
+  const text = options.cells?.[column.key]?.(row) ?? (isName ? short(row[column.key]) : cell(column, row));
   const qualifier = row[QUALIFIERS[column.key]];
-  if (qualifier) return [text, h("span.faint", ` ${qualifier}`)];
-  if (!BARS.includes(column.key)) return text;
+  const tag = column.key === "function" && kindTag(row);
+  if (isName) return [tag, text, qualifier && h("span.faint", ` ${printable(qualifier)}`)];
+  if (!BARS.includes(column.key) || typeof row[column.key] !== "number") return text;
   const style = { "--share": Math.min(row[column.key], 1) };
   return h("span.share", { style, class: column.key === "total_share" && "total" }, h("i"), text);
-}
-
-/** Returns, for each row of a tree, its parent's number and whether it has children. */
-function treeOf(rows) {
-  const path = [];
-  return rows.map((row, at) => {
-    path[row.depth] = at;
-    return { parent: row.depth ? path[row.depth - 1] : -1, isParent: rows[at + 1]?.depth > row.depth };
-  });
 }
 
 /**
  * Returns a table element, which is a tree if the rows have a `depth`.
  *
  * Options: `hide` (keys), `first` (the key of the leading column), `cells` (a renderer for some
- * keys), `isSortable`, `choose(row)` for a click, `open(row)` for a double click or Enter,
- * `filter(row)` for the changes to the address that keep only this row, and `rowClass(row)`.
+ * keys), `isSortable`, `choose(row)` for a click, and `rowClass(row)`. `open(row)` gives the changes
+ * to the address for a double click or Enter, and `filter(row)` those that keep only this row.
+ * Either may give none.
  */
 export function grid(table, options = {}) {
   const { rows } = table;
@@ -71,9 +67,9 @@ export function grid(table, options = {}) {
     ?? NAMES.map((key) => columns.find((c) => c.key === key)).find(Boolean)
     ?? columns.find(isText);
   if (main) columns.unshift(...columns.splice(columns.indexOf(main), 1));
-  const tree = rows[0]?.depth === undefined ? null : treeOf(rows);
-  const isOpen = rows.map((row) => row.total_share >= (options.openShare ?? OPEN_SHARE));
-  const filterOf = (row) => !isReport && options.filter?.(row);
+  const tree = rows[0]?.depth === undefined ? null : shapeOf(rows);
+  const isOpen = rows.map((row) => row.is_open ?? row.total_share >= (options.openShare ?? OPEN_SHARE));
+  const [filterOf, wayOf] = [options.filter, options.open].map((given) => given ?? (() => false));
   const body = h("tbody");
   const lines = new Map();
   let current = 0;
@@ -87,9 +83,9 @@ export function grid(table, options = {}) {
       return h("td", { class: kind + poor, title }, content(column, row, options));
     });
     if (tree) {
-      const onclick = () => tree[at].isParent && fold(at, !isOpen[at]);
+      const onclick = () => tree[at].children && fold(at, !isOpen[at]);
       cells[0].prepend(h("span.twist", { onclick, ondblclick: (e) => e.stopPropagation() }));
-      cells[0].style.setProperty("--depth", row.depth);
+      cells[0].style.setProperty("--indent", tree[at].indent);
     }
     if (filterOf(row)) {
       const onclick = () => go(filterOf(row));
@@ -97,9 +93,10 @@ export function grid(table, options = {}) {
     }
     return h("tr", {
       tabindex: -1, "data-at": at, "aria-level": tree && row.depth + 1, class: options.rowClass?.(row),
+      "data-opens": Boolean(wayOf(row)),
       onfocus: () => at === current || move(at),
       onclick: (event) => event.currentTarget.ariaSelected || move(at),
-      ondblclick: () => options.open?.(row),
+      ondblclick: () => wayOf(row) && go(wayOf(row)),
     }, cells);
   }
 
@@ -110,10 +107,11 @@ export function grid(table, options = {}) {
       if (row.depth > hiddenBelow) return;
       hiddenBelow = tree && !isOpen[at] ? row.depth : Infinity;
       if (!lines.has(at)) lines.set(at, line(at));
-      if (tree?.[at].isParent) lines.get(at).setAttribute("aria-expanded", isOpen[at]);
+      if (tree?.[at].children) lines.get(at).setAttribute("aria-expanded", isOpen[at]);
       shown.push(lines.get(at));
     });
-    fill(body, shown);
+    const deepest = shown.reduce((most, { dataset }) => Math.max(most, tree?.[dataset.at].indent ?? 0), 1);
+    fill(body, shown).style.setProperty("--deepest", deepest);
   }
 
   function fold(at, opens) {
@@ -140,14 +138,14 @@ export function grid(table, options = {}) {
     const place = lines.get(current).sectionRowIndex;
     const step = (by) => () =>
       move(+body.rows[Math.min(Math.max(place + by, 0), body.rows.length - 1)].dataset.at);
-    const isUnfolded = tree?.[current].isParent && isOpen[current];
+    const isUnfolded = tree?.[current].children && isOpen[current];
     const action = {
       ArrowDown: step(1), ArrowUp: step(-1), PageDown: step(20), PageUp: step(-20),
       Home: step(-Infinity), End: step(Infinity),
-      ArrowRight: tree?.[current].isParent && (isUnfolded ? step(1) : () => fold(current, true)),
+      ArrowRight: tree?.[current].children && (isUnfolded ? step(1) : () => fold(current, true)),
       ArrowLeft: tree && (() =>
         isUnfolded ? fold(current, false) : tree[current].parent >= 0 && move(tree[current].parent)),
-      Enter: options.open && (() => options.open(rows[current])),
+      Enter: wayOf(rows[current]) && (() => go(wayOf(rows[current]))),
       f: filterOf(rows[current]) && (() => go(filterOf(rows[current]))),
     }[event.key];
     if (!action) return;
@@ -159,19 +157,33 @@ export function grid(table, options = {}) {
   if (rows.length) move(Math.max(options.chosen ?? 0, 0), false);
   const head = h("thead", h("tr", columns.map((c) => heading(c, options.isSortable, main))));
   const role = tree ? "treegrid" : "grid";
-  return h("table.grid", { role, onkeydown, class: options.open && "opens" }, head, body);
+  return h("table.grid", { role, onkeydown }, head, body);
+}
+
+/** Returns the table with only these columns, in this order. */
+export const narrowed = (table, ...keys) =>
+  ({ ...table, columns: keys.map((key) => table.columns.find((column) => column.key === key)).filter(Boolean) });
+
+/** Says which rows of a long table are shown, with links to the pages around them. */
+function pager(table) {
+  const { first } = paging();
+  const [end, last] = [first + table.rows.length, Math.floor((table.row_count - 1) / PAGE) * PAGE];
+  const to = (text, from) => link(text, { from: from || null });
+  return table.rows.length < table.row_count && h("nav.pager", { "aria-label": "Pages" },
+    h("span.faint", `Rows ${count(first + 1)} to ${count(end)} of ${count(table.row_count)}`),
+    first > 0 && [to("First", 0), to("Previous", Math.max(first - PAGE, 0))],
+    end < table.row_count && [to("Next", end), to("Last", last)]);
 }
 
 /** A whole page's table: sortable, with its notes, and a way to the rows that were left off. */
 export function sheet(table, options = {}) {
+  const { find, first } = paging();
+  if (!table.rows.length && table.row_count && first)
+    return h(".empty", h("p", `There are only ${count(table.row_count)} rows.`), link("Show them", { from: null }));
   if (!table.rows.length) {
-    const { find } = paging();
     return find ? empty(`No row has "${find}".`) : empty(...table.notes);
   }
-  const left = table.row_count - table.rows.length;
-  const onclick = () => go({ rows: table.rows.length * 4 }, true);
-  return h(".sheet", { "data-scrolls": "sheet" },
-    grid(table, { isSortable: table.rows[0].depth === undefined, ...options }),
-    left > 0 && h("button.more", { id: "more", onclick }, `Show more of the other ${count(left)}`),
-    notes(table.notes));
+  const isTree = table.rows[0].depth !== undefined;
+  return h(".sheet", { "data-scrolls": `sheet ${first}` },
+    grid(table, { isSortable: !isTree, ...options }), !isTree && pager(table), notes(table.notes));
 }

@@ -1,15 +1,17 @@
 // Draws one lane of the timeline, and says what lies under the pointer.
-import { tintOfName, tintOfPart } from "./colours.js";
+import { neighbours, tintOfName, tintOfPart } from "./colours.js";
 import { label } from "./dom.js";
 import { bandwidth, brief, bytes, count, counted, decimal, duration, moment, percent } from "./format.js";
+import { short } from "./names.js";
 
 const LEVEL = 20;
 const PAD = 3;
 const MOST_LINES = 8;
+const PALE = "rgb(255 255 255 / 45%)";
 
 export function heightOf(lane) {
   if (lane.shape === "marks") return lane.levels.length * LEVEL + 2 * PAD;
-  return { Overview: 48, Counters: 36, "GPU counters": 30 }[lane.group] ?? 22;
+  return { Overview: lane.device ? 24 : 48, Counters: 36, "GPU counters": 30, "Device memory": 44 }[lane.group] ?? 22;
 }
 
 const totals = (lane) =>
@@ -26,6 +28,7 @@ export function amount(lane, value, write = decimal) {
   if (lane.unit === "ns/s") return `${(value / 1e9).toFixed(2)} cores`;
   if (lane.unit === "running") return `${percent(value)} running`;
   if (lane.unit === "share") return percent(value);
+  if (lane.unit === "bytes") return bytes(value);
   if (lane.unit === "bytes/s") return bandwidth(value);
   if (lane.unit === "commands" && write(value) === "1") return "1 command";
   const unit = lane.unit ?? "";
@@ -36,6 +39,7 @@ export function amount(lane, value, write = decimal) {
 export function topOfScale(lane) {
   if (lane.shape === "marks") return "";
   if (lane.key === "stall") return "by stall reason";
+  if (lane.peak) return `of ${bandwidth(lane.peak)}`;
   return `up to ${amount(lane, scaleOf(lane)[1], brief)}`.replace(/ [\w-]{5,}\/s$/, "/s");
 }
 
@@ -56,7 +60,7 @@ function drawAmounts(context, lane, { width, height, colour }) {
   const [low, high] = scaleOf(lane);
   const yOf = (value) => height - ((value - low) / (high - low || 1)) * (height - PAD);
   if (lane.shape === "level") {
-    const tint = lane.is_waiting ? "--waiting" : lane.peaks ? "--tint-5" : "--busy";
+    const tint = lane.is_waiting ? "--waiting" : lane.peaks ? "--tint-5" : lane.device ? "--tint-4" : "--busy";
     context.fillStyle = colour(tint);
     context.globalAlpha = 0.35;
     if (lane.peaks) area(context, lane.peaks, width, yOf, yOf(0));
@@ -77,11 +81,14 @@ function drawAmounts(context, lane, { width, height, colour }) {
 function drawDense(context, level, top, { width, colour }) {
   const step = width / level.busy.length;
   const tints = level.names.map((name) => colour(tintOfName(name)));
+  const isPale = neighbours();
   level.busy.forEach((busy, at) => {
     if (level.labels[at] < 0) return;
     const tall = Math.max(3, Math.min(busy, 1) * (LEVEL - 2));
-    context.fillStyle = tints[level.labels[at]];
-    context.fillRect(at * step, top + LEVEL - 1 - tall, Math.ceil(step), tall);
+    for (const style of [tints[level.labels[at]], ...(isPale(level.names[level.labels[at]]) ? [PALE] : [])]) {
+      context.fillStyle = style;
+      context.fillRect(at * step, top + LEVEL - 1 - tall, Math.ceil(step), tall);
+    }
   });
   context.fillStyle = colour("--bad");
   level.outliers?.forEach((found, at) => found && context.fillRect(at * step, top - 1, step, 3));
@@ -95,6 +102,7 @@ function drawMarks(context, level, top, { width, colour, range: [first, last] })
     context.fillRect(xOf(queued), top + LEVEL / 2 - 1, xOf(start) - xOf(queued), 2);
     context.fillRect(xOf(queued), top + LEVEL / 2 - 4, 1, 8);
   }
+  const isPale = neighbours();
   for (const mark of level.marks) {
     const x = xOf(mark.start_ns);
     const long = xOf(mark.end_ns) - x;
@@ -102,8 +110,10 @@ function drawMarks(context, level, top, { width, colour, range: [first, last] })
     context.beginPath();
     context.roundRect(x, top + 1, Math.max(long > 3 ? long - 1 : long, 1), LEVEL - 2, long > 6 ? 2 : 0);
     context.fill();
+    context.fillStyle = PALE;
+    if (isPale(mark.name)) context.fill();
     context.fillStyle = colour("--on-tint");
-    label(context, mark.name, Math.max(x, 0) + 4, top + LEVEL / 2 + 0.5, long - 8);
+    label(context, short(mark.name), Math.max(x, 0) + 4, top + LEVEL / 2 + 0.5, long - 8);
     context.fillStyle = colour("--bad");
     if (mark.outlier) context.fillRect(x, top - 1, Math.max(long - 1, 1), 3);
   }
@@ -132,10 +142,22 @@ export function markAt(lane, x, y, { width, range: [first, last] }) {
   return marks.findLast(near(0)) ?? marks.find(near(2 * pixelNs));
 }
 
+/** Returns whether a point has spans that are too small to be told apart. */
+export function isCrowdedAt(lane, x, y, { width }) {
+  const level = lane.shape === "marks" && levelAt(lane, y);
+  return Boolean(level.busy) && level.labels[binOf(level.busy, x / width)] >= 0;
+}
+
+/** Returns the top and the height, within its lane, of the mark of this row of the trace. */
+export function bandOf(lane, row) {
+  const at = lane.levels.findIndex((level) => level.marks.some((mark) => mark.row === row));
+  return [PAD + Math.max(at, 0) * LEVEL, LEVEL];
+}
+
 function describeMark(mark) {
   const length = mark.end_ns - mark.start_ns;
   return [
-    mark.name,
+    short(mark.name),
     `${duration(length)}, from ${moment(mark.start_ns)}`,
     mark.queued_ns !== undefined && `Waited ${duration(mark.start_ns - mark.queued_ns)} in the queue`,
     mark.bytes > 0 && bytes(mark.bytes),
@@ -150,7 +172,8 @@ export function describe(lane, x, y, frame) {
     const at = binOf(lane.values, part);
     const [value, peak] = [lane.values[at], lane.peaks?.[at]];
     if (value === null) return undefined;
-    return [lane.title, amount(lane, value), peak > value && `Peak: ${amount(lane, peak)}`];
+    const ofPeak = lane.peak && `${percent(Math.min(value / lane.peak, 1))} of the device's peak`;
+    return [lane.title, amount(lane, value), ofPeak, peak > value && `Highest: ${amount(lane, peak)}`];
   }
   if (lane.shape === "stack") {
     const at = binOf(lane.series[0].values, part);
@@ -167,7 +190,7 @@ export function describe(lane, x, y, frame) {
   const at = level.busy && binOf(level.busy, part);
   if (!level.busy || level.labels[at] < 0) return undefined;
   return [
-    `${level.names[level.labels[at]]}${level.counts[at] > 1 ? ", among others" : ""}`,
+    `${short(level.names[level.labels[at]])}${level.counts[at] > 1 ? ", among others" : ""}`,
     `${count(level.counts[at])} began here; ${percent(Math.min(level.busy[at], 1))} busy`,
     level.outliers?.[at] > 0 && counted(level.outliers[at], "outlier"),
     "Zoom in to see each",

@@ -19,7 +19,7 @@ function heatMap(rows, hottest, onclick) {
       style: { top: `${(at / rows.length) * 99.5}%`, opacity: 0.25 + rows[at].share / hottest } })));
 }
 
-/** Makes a list. `cells(row, at)` gives a row's content, and `onchoose(row)` gets the user's choice. */
+/** Makes a list. `cells(row, at)` gives a row's content, and `onchoose(row, isByUser)` gets each choice. */
 export function listing(title, rows, cells, onchoose) {
   const id = title.toLowerCase();
   const body = h(".code-rows", { style: { height: `${rows.length * ROW}px` } });
@@ -55,10 +55,10 @@ export function listing(title, rows, cells, onchoose) {
     draw();
   }
 
-  function choose(at) {
+  function choose(at, isByUser = true) {
     if (!rows[at]) return;
     show(at);
-    onchoose(rows[at]);
+    onchoose(rows[at], isByUser);
   }
 
   scroller.onscroll = () => draw(false);

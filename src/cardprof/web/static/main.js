@@ -13,14 +13,17 @@ import { compare } from "./views/compare.js";
 import { flame } from "./views/flame.js";
 import { kernels } from "./views/kernels.js";
 import { memory } from "./views/memory.js";
+import { ranks } from "./views/ranks.js";
 import { source } from "./views/source.js";
 import { summary } from "./views/summary.js";
+import { sweep } from "./views/sweep.js";
 import { symbols } from "./views/symbols.js";
 import { tables } from "./views/tables.js";
 import { timeline } from "./views/timeline.js";
 import { topDown } from "./views/top_down.js";
 
-// A view takes the page ({about, ask, width, onShown, resolved}), and gives its elements.
+// A view takes the page ({about, ask, width, onShown, resolved}), and gives its elements. The
+// last entry of some says whether a result has that view.
 const VIEWS = [
   ["summary", "Summary", summary],
   ["timeline", "Timeline", timeline],
@@ -33,7 +36,9 @@ const VIEWS = [
   ["source", "Source", source],
   ["symbols", "Symbols", symbols],
   ["tables", "All tables", tables],
-  ["compare", "Compare", compare],
+  ["ranks", "Ranks", ranks, (about) => about.keys.includes("rank")],
+  ["sweep", "Sweep", sweep, (about) => about.has_trials],
+  ["compare", "Compare", compare, (about) => about.baseline],
 ];
 const KEYS = [
   ["1 … 9, 0", "Go to a view"],
@@ -90,6 +95,10 @@ function heading() {
   ];
 }
 
+const focusView = () =>
+  (stage.querySelector("[data-first], .sheet tr[tabindex='0']") ?? stage.querySelector(".page") ?? stage)
+    .focus({ preventScroll: true });
+
 /** Changes the page, and leaves the focus, the caret and the scrolling where they were. */
 function keepingPlace(isSameView, change) {
   const focused = document.activeElement;
@@ -99,9 +108,9 @@ function keepingPlace(isSameView, change) {
   for (const scroller of scrollers()) scroller.scrollTop = tops.get(scroller.dataset.scrolls) ?? 0;
   if (focused.isConnected && focused !== document.body) return;
   const replacement = focused.id && document.getElementById(focused.id);
-  (replacement || stage.querySelector("[data-first], .sheet tr[tabindex='0']") || stage)
-    .focus({ preventScroll: true });
-  if (replacement?.type === "search") {
+  if (!replacement) return focusView();
+  replacement.focus({ preventScroll: true });
+  if (replacement.type === "search") {
     replacement.value = focused.value;
     replacement.setSelectionRange(focused.selectionStart, focused.selectionEnd);
   }
@@ -117,7 +126,7 @@ async function describeResult() {
 }
 
 async function render() {
-  const views = VIEWS.filter(([name]) => name !== "compare" || about.baseline);
+  const views = VIEWS.filter(([, , , has]) => !has || has(about));
   const [name, title, view] = views.find(([id]) => id === state().get("view")) ?? views[0];
   document.title = `${title} · ${about.name} · cardprof`;
   const tab = ([id, text]) =>
@@ -145,11 +154,9 @@ async function render() {
   try {
     const content = await view(page).catch(explained);
     if (signal.aborted) return;
-    if (document.activeElement === stage) stage.blur();
-    keepingPlace(shown === name, () => {
-      fill(stage, content).dataset.view = shown = name;
-      for (const action of whenShown) action();
-    });
+    if (document.activeElement === stage || shown !== name) document.activeElement.blur();
+    keepingPlace(shown === name, () => (fill(stage, content).dataset.view = shown = name));
+    for (const action of whenShown) action();
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
@@ -186,6 +193,8 @@ async function start() {
   prefersDark.addEventListener("change", followSystem);
   addEventListener("hashchange", render);
   addEventListener("keydown", onKey);
+  // A tab that kept the focus would keep the view's keys too.
+  addEventListener("click", (event) => event.target.closest(".tabs a, .switcher a") && focusView());
   addEventListener("resize", () => (clearTimeout(resizing), (resizing = setTimeout(render, 120))));
   await render();
 }

@@ -10,6 +10,7 @@ import { state, timeRange } from "./state.js";
 
 const HEIGHT = 36;
 const LABELS = 16;
+const MOST_LANES = 4;
 
 export function overview(about) {
   const canvas = h("canvas", { role: "img", "aria-label": "Samples over the whole session" });
@@ -20,7 +21,8 @@ export function overview(about) {
   const frame = () => ({ width: element.clientWidth, height: HEIGHT, range, colour: palette() });
   canvas.onpointerleave = () => tooltip();
   canvas.onpointermove = (event) => {
-    const lines = !event.buttons && lanes.length === 1 && describe(lanes[0], event.offsetX, 0, frame());
+    const lane = lanes[Math.floor((Math.max(event.offsetY - LABELS, 0) / HEIGHT) * lanes.length)];
+    const lines = !event.buttons && lane && describe(lane, event.offsetX, 0, frame());
     tooltip(event, lines && [...lines, !isReport && "Drag to select a time"]);
   };
 
@@ -47,7 +49,7 @@ export function overview(about) {
 
   async function update(isStale) {
     const pixels = Math.min(element.clientWidth || 1, 8192);
-    const question = { filters: {}, time_ns: null, overview: true, pixels };
+    const question = { filters: {}, time_ns: null, only: "overview", pixels };
     const key = `${pixels} ${state().get("event")}`;
     draw();
     if (key === asked && !isStale) return;
@@ -56,8 +58,8 @@ export function overview(about) {
     if (asked !== key) return;
     const { rows } = answer;
     problem = answer.error ? sentence(answer.error.message) : "";
-    const sampled = rows.filter((lane) => lane.shape === "stack");
-    lanes = (sampled.length ? sampled : rows).slice(0, 4);
+    const telling = rows.filter((lane) => lane.shape === "stack" || lane.device);
+    lanes = (telling.length ? telling : rows).slice(0, MOST_LANES);
     draw();
   }
 

@@ -11,12 +11,17 @@ export const prose = (text) =>
 export const notes = (sentences) =>
   sentences.length > 0 && h("ul.notes", sentences.map((text) => h("li", prose(text))));
 
+/** Says why there is nothing to show. */
 export const empty = (...sentences) => h(".empty", sentences.map((text) => h("p", prose(text))));
+
+/** Returns those of a table's notes that say how the selection did not apply to it. */
+export const caveats = (table) =>
+  notes(table.notes.filter((note) => /^The filter by |^No \w+ matches |even selection/.test(note)));
 
 /** Notes about the whole recording, folded into one line until the user opens them. */
 export const recordingNotes = (sentences, open) =>
   sentences.length > 0 && h("details.warning", { open },
-    h("summary", h("b", `${counted(sentences.length, "note")} on this recording`),
+    h("summary", h("b", `${counted(sentences.length, "note")} on the whole recording`),
       h("span", printable(sentences.join(" ")))),
     notes(sentences));
 
@@ -31,11 +36,14 @@ export function explained(error) {
 }
 
 /** A place that fills when its content arrives, so that a slow part holds up no other. */
-export function later(promise, place = h(".later")) {
+export function later(promise, place = h(".later"), onFilled = undefined) {
   place.setAttribute("aria-busy", "true");
   promise
     .catch(explained)
-    .then((content) => fill(place, content))
+    .then((content) => {
+      fill(place, content);
+      onFilled?.(place);
+    })
     .catch((error) => error.name === "AbortError" || reportError(error))
     .finally(() => place.removeAttribute("aria-busy"));
   return place;
@@ -62,7 +70,7 @@ export function toggle(title, key) {
   return h("label.field", box, title);
 }
 
-/** Links that choose one of a view's tables. */
+/** Links that choose one of a view's tables. `reset` has what they drop from the address. */
 export function switcher(key, options, chosen, reset = {}) {
   const item = ([value, text]) =>
     h("a", { id: `${key}-${value}`, href: href({ ...reset, [key]: value }),
@@ -70,13 +78,15 @@ export function switcher(key, options, chosen, reset = {}) {
   return h(".switcher", options.map(item));
 }
 
-export function finder(oninput = (text) => go({ find: text }, true)) {
+export function finder(oninput = (text) => go({ find: text, from: null }, true)) {
   return h("input.find", {
     id: "find", type: "search", placeholder: "Find  /", "aria-label": "Find", autocomplete: "off",
     value: state().get("find"), oninput: (event) => oninput(event.target.value),
   });
 }
 
+export const RESET_ROWS = { sort: null, ascending: null, from: null };
+export const legend = (items) => h(".legend", items.map(([text, tint]) => h("span", swatch(tint), text)));
 export const toolbar = (...items) => h(".toolbar", items);
 export const hint = (text) => h("span.hint", text);
 

@@ -64,6 +64,10 @@ export const timeChange = (range) => ({
   time: range?.map((ns) => (ns / 1e9).toFixed(9).replace(/\.?0+$/, "")).join(":"),
 });
 
+/** Returns the current filters, with these patterns in the place of those of their keys. */
+export const filtersWith = (patterns) =>
+  ({ ...filters(), ...Object.fromEntries(Object.entries(patterns).map(([key, value]) => [key, [String(value)]])) });
+
 export const selection = () => ({
   filters: filters(),
   time_ns: timeRange(),

@@ -157,8 +157,9 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
         return
 
     count, is_short = len(np.unique(device.ended_by[rows])), device.is_short[rows[0]]
+    its_gaps = counted(count, "short gap" if is_short else "recurring gap")
     evidence = (
-        f"{device.name} was idle for {duration(idle_ns)} in {counted(count, 'gap')} of "
+        f"{device.name} was idle for {duration(idle_ns)} in {its_gaps} of "
         f"{duration(idle_ns / count)} on average, {percent(idle_ns / profile.elapsed_ns)} of the "
         f"elapsed time, and busy for {duration(device.busy_ns)}."
     )

@@ -192,7 +192,7 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
         )
         advice = (
             "See whether it lacks a core: `timeline --view threads` gives each rank's time "
-            "preempted. Run no more ranks and threads than there are cores, and bind each to its own."
+            "preempted. Run no more ranks and threads than cores, and bind each to its own."
         )
     elif frame:
         place_words = places.spelt(frame, is_whole_function=True)

@@ -1,30 +1,32 @@
 """The timeline, reduced to the pixels that show it.
 
 A lane's arrays are made when it is first shown. After that, a zoom costs the same whatever the
-size of the result.
+size of the result. A *section* is the lanes of one card or of one rank, in *groups* by their kind.
 """
 
 import itertools
-from collections.abc import Sequence
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import chosen_cards, to_session_ns
 from cardprof.analysis.select.thread_keys import THREAD_KEYS
-from cardprof.analysis.table import Table
+from cardprof.analysis.table import Row, Table
 from cardprof.analysis.timeline.lanes import sampled, traced
 from cardprof.analysis.timeline.lanes.amounts import Window
 from cardprof.analysis.timeline.lanes.lane import Lane
+from cardprof.common.labels import LabelValue
 from cardprof.results.result import Card, Result
 
-OVERVIEW = (sampled.OVERVIEW,)
 GROUPS = (
-    *OVERVIEW,
-    *(traced.QUEUES, traced.GPU, traced.CALLS, traced.FRAMES, traced.TASKS, traced.COUNTERS),
-    sampled.THREADS,
+    *(sampled.OVERVIEW, traced.QUEUES, traced.CALLS, traced.GPU, traced.MEMORY),
+    *(traced.FRAMES, traced.TASKS, traced.COUNTERS, sampled.THREADS),
 )
-MOST_LANES = 32  # In each group of each card.
+CHOICES = {"all": GROUPS, "overview": (sampled.OVERVIEW,), "memory": (traced.MEMORY,)}
+MOST_LANES, MOST_SECTIONS = 32, 32  # The first is for each group of each section.
 _LANE_KEYS = ("card", *THREAD_KEYS)
 
 
@@ -46,13 +48,18 @@ def draw(
     if first_ns >= last_ns:
         return Table([], [], ["Nothing was recorded at that time."])
     window, table = Window(first_ns, last_ns, pixels), Table([], [])
-    for card in chosen_cards(result, selection):
-        lanes = [lane for lane in _lanes(card, selection.event) if lane.is_in(selection)]
+    sections = [
+        each for each in _sections(result, selection) if {n.group for n in each[1]} & {*groups}
+    ]
+    if len(sections) > MOST_SECTIONS:
+        table.notes.append(
+            f"Only the first {MOST_SECTIONS} of {len(sections):,} cards and ranks are shown. "
+            "Filter by card or rank for the others."
+        )
+    for names, lanes in sections[:MOST_SECTIONS]:
         for group in groups:
             members = [lane for lane in lanes if lane.group == group]
-            table.rows += [
-                {"card": card.entry.name} | lane.draw(window) for lane in members[:MOST_LANES]
-            ]
+            table.rows += [names | lane.draw(window) for lane in members[:MOST_LANES]]
             if len(members) > MOST_LANES:
                 count = len(members)
                 note = f"{group}: only the fullest {MOST_LANES} of {count:,} lanes are shown."
@@ -64,6 +71,17 @@ def draw(
     elif ignored := sorted(selection.patterns.keys() - _LANE_KEYS):
         table.notes.append(f"The filter by {ignored[0]} narrows the tables, but not the lanes.")
     return table
+
+
+def _sections(result: Result, selection: Selection) -> Iterator[tuple[Row, list[Lane]]]:
+    """Yields the selected lanes of each card, and apart from them those of each of its ranks."""
+    for card in chosen_cards(result, selection):
+        by_rank: dict[LabelValue, list[Lane]] = defaultdict(list)
+        for lane in (lane for lane in _lanes(card, selection.event) if lane.is_in(selection)):
+            by_rank[lane.rank if card.entry.rank is None else card.entry.rank].append(lane)
+        command = shlex.join(card.index.summary.command)
+        for rank in sorted(by_rank, key=lambda rank: -1 if rank is None else rank):
+            yield {"card": card.entry.name, "rank": rank, "command": command}, by_rank[rank]
 
 
 def _lanes(card: Card, event: str | None) -> list[Lane]:

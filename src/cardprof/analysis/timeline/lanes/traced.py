@@ -10,17 +10,19 @@ from cardprof.analysis.gpu.series import Series, series
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.table import Row
-from cardprof.analysis.timeline import counts
+from cardprof.analysis.timeline import counts, links
 from cardprof.analysis.timeline.lanes.amounts import Load, Steps
 from cardprof.analysis.timeline.lanes.lane import Lane
 from cardprof.analysis.timeline.lanes.marks import Marks
+from cardprof.analysis.timeline.lanes.sampled import OVERVIEW
 from cardprof.results.result import Card
+from cardprof.results.trace import allocations
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.records import CounterType, Purpose, SpanType
 from cardprof.results.trace.tables import Columns
 
 QUEUES, CALLS, TASKS, FRAMES, COUNTERS = "Device queues", "API calls", "Tasks", "Frames", "Counters"
-GPU = "GPU counters"
+GPU, MEMORY = "GPU counters", "Device memory"
 
 
 def _fullest_first(key: Array, among: Array | None = None) -> list[Array]:
@@ -32,6 +34,8 @@ def _marks(card: Card, table: Columns, rows: Array) -> Marks:
     times = [name for name in ("start", "end", "queued") if name in table]
     columns = {f"{name}_ns": to_session_ns(card, table[name][rows]) for name in times}
     columns["name"] = table["name"][rows]
+    if "node" in table:  # A call or a command, each of which leads to the other.
+        columns["row"] = rows
     if "is_slow" in table:
         columns["outlier"] = table["is_slow"][rows]
     if "purpose" in table:
@@ -44,14 +48,28 @@ def _waiting(card: Card, table: Columns, rows: Array) -> Load:
     return Load(*(to_session_ns(card, table[name][rows]) for name in ("queued", "start")))
 
 
+def _busy(card: Card, table: Columns, rows: Array) -> Load:
+    ends = table["end"][rows]
+    return Load(to_session_ns(card, ends - table["exclusive"][rows]), to_session_ns(card, ends))
+
+
+def _devices(card: Card) -> Iterator[Lane]:
+    table, texts = card.index.trace.table("commands"), card.index.trace.lists.texts
+    for rows in groups(table["device"]):
+        facts = {"unit": "share", "most": 1, "device": texts[table["device"][rows[0]]]}
+        yield Lane(OVERVIEW, "Device busy", partial(_busy, card, table, rows), facts=facts)
+
+
 def _queues(card: Card) -> Iterator[Lane]:
     table, texts = card.index.trace.table("commands"), card.index.trace.lists.texts
     for rows in _fullest_first(table["queue"]):
         title = f"Queue {table['queue'][rows[0]]}"
-        facts = {"device": texts[table["device"][rows[0]]]}
-        yield Lane(QUEUES, title, partial(_marks, card, table, rows), facts=facts)
+        owner = card.index.trace.lists.threads[table["thread"][rows[0]]]
+        facts: Row = {"device": texts[table["device"][rows[0]]], "table": links.COMMANDS}
+        facts |= {"queue": int(table["queue"][rows[0]])}
+        yield Lane(QUEUES, title, partial(_marks, card, table, rows), None, facts, owner)
         facts = {"unit": "commands", "is_waiting": True, "most": 1}
-        yield Lane(QUEUES, "waiting", partial(_waiting, card, table, rows), facts=facts)
+        yield Lane(QUEUES, "waiting", partial(_waiting, card, table, rows), None, facts, owner)
 
 
 def _spans(card: Card) -> Iterator[Lane]:
@@ -60,10 +78,15 @@ def _spans(card: Card) -> Iterator[Lane]:
     for group, table, among in ((CALLS, calls, None), (TASKS, spans, np.flatnonzero(~is_frame))):
         for rows in _fullest_first(table["thread"], among):
             thread = lists.threads[table["thread"][rows[0]]]
-            yield Lane(group, thread.name, partial(_marks, card, table, rows), thread)
+            facts = {"table": links.CALLS} if group == CALLS else {}
+            yield Lane(group, thread.name, partial(_marks, card, table, rows), thread, facts)
     for rows in _fullest_first(spans["domain"], np.flatnonzero(is_frame)):
         title = lists.texts[spans["domain"][rows[0]]] or "frames"
-        yield Lane(FRAMES, title, partial(_marks, card, spans, rows))
+        owner = lists.threads[spans["thread"][rows[0]]]
+        is_of_one = len({lists.threads[n].pid for n in np.unique(spans["thread"][rows])}) == 1
+        yield Lane(
+            FRAMES, title, partial(_marks, card, spans, rows), owner=owner if is_of_one else None
+        )
 
 
 def _counter(card: Card, table: Columns, rows: Array) -> Steps:
@@ -85,7 +108,11 @@ def _counters(card: Card) -> Iterator[Lane]:
     for named in groups(table["name"].astype(np.uint64) << np.uint64(32) | table["domain"]):
         for rows in _fullest_first(pids, named):  # Each process has a counter of its own.
             title = lists.texts[table["name"][rows[0]]]
-            yield Lane(COUNTERS, title, partial(_counter, card, table, rows))
+            owner, group, facts = lists.threads[table["thread"][rows[0]]], COUNTERS, Row()
+            if lists.texts[table["domain"][rows[0]]] == allocations.DOMAIN:
+                group, facts = MEMORY, {"unit": "bytes", "pid": owner.pid}
+                title = title.removeprefix(allocations.TITLE)
+            yield Lane(group, title, partial(_counter, card, table, rows), None, facts, owner)
     events = defaultdict(list)
     for row in counts.over_time(card.result, Selection({"card": [card.entry.name]}), None)[0]:
         events[row["name"], row["unit"]].append(row)
@@ -102,11 +129,14 @@ def _gpu_counters(card: Card) -> Iterator[Lane]:
     is_one_device = len({curve.device for curve in every}) == 1
     for curve in every:
         facts: Row = {"unit": curve.unit, "most": int(curve.unit == "share")}
+        if curve.unit == "bytes/s" and curve.peak is not None and len(curve.peak):
+            facts["most"] = facts["peak"] = float(np.median(curve.peak))
         facts |= {} if is_one_device else {"device": curve.device}
         yield Lane(GPU, curve.name, partial(_readings, card, curve), facts=facts)
 
 
 def of_trace(card: Card) -> Iterator[Lane]:
+    yield from _devices(card)
     yield from _queues(card)
     yield from _gpu_counters(card)
     yield from _spans(card)

@@ -2,9 +2,9 @@
 import { h } from "../dom.js";
 import { cell, printable } from "../format.js";
 import { paging, sheet } from "../grid.js";
-import { empty, explained, finder, hint, switcher, toolbar } from "../parts.js";
-import { filterTo, grouping, groupMenus, sourceOf } from "../rows.js";
-import { go, state } from "../state.js";
+import { explained, finder, hint, RESET_ROWS, switcher, toolbar } from "../parts.js";
+import { filterTo, grouping, groupMenus, wayFrom } from "../rows.js";
+import { state } from "../state.js";
 
 const MEASURES = [["shares", "Shares"], ["amounts", "Amounts"], ["launches", "Kernel times"]];
 
@@ -17,25 +17,29 @@ function changes(table, keys) {
   const change = (row) => h("span.change",
     h("i", { class: row.change < 0 && "down", style: { "--part": part(row.change), "--noise": part(row.noise) } }),
     cell(column.unit === "CHANGE" ? column : { ...column, unit: `SIGNED_${column.unit}` }, row));
-  const name = (row) => row.function ?? row.kernel;
+  // What is gone has its code only in the baseline.
+  const isGone = (row) => (row.after_samples ?? row.after_count) === 0;
+  const open = (row) => {
+    const way = wayFrom(row, keys);
+    return way?.view === "source" ? { ...way, before: isGone(row) && "1" } : !isGone(row) && way;
+  };
   return sheet(table, {
     first: keys[0] === "line" ? "file" : keys[0],
     cells: { change, verdict: (row) => h("span.verdict", row.verdict.toLowerCase()) },
     rowClass: tone,
-    open: (row) => name(row) && go(sourceOf({ function: name(row) })),
-    filter: (row) => filterTo(row, keys),
+    open,
+    filter: (row) => row.function !== "(unnamed)" && filterTo(row, keys),
   });
 }
 
 export async function compare({ about, ask }) {
-  if (!about.baseline) return empty("To compare, run `cardprof view AFTER --baseline BEFORE`.");
   const measure = MEASURES.find(([id]) => id === state().get("of"))?.[0] ?? "shares";
   const keys = measure === "launches" ? ["kernel"] : grouping();
   const question = { group_by: keys, ...(measure === "amounts" && { absolute: true }), ...paging() };
   const content = await ask(measure === "launches" ? "diff_launches" : "diff", question)
     .then((table) => changes(table, keys), explained);
   return [
-    toolbar(switcher("of", MEASURES, measure, { sort: null, ascending: null }),
+    toolbar(switcher("of", MEASURES, measure, RESET_ROWS),
       measure !== "launches" && groupMenus(about.keys), finder(),
       hint(printable(`Before: ${about.baseline}. After: ${about.name}. The grey band is noise.`))),
     content,

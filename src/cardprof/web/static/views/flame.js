@@ -1,9 +1,11 @@
 // The call tree as a flame graph, with callers above their callees.
-import { palette, tintOfCategory, tintOfModule } from "../colours.js";
+import { isReport } from "../ask.js";
+import { palette, tintOfCategory, tintOfKind, tintOfModule } from "../colours.js";
 import { fill, h, label, surface } from "../dom.js";
-import { percent, printable } from "../format.js";
-import { empty, finder, hint, notes, toolbar, tooltip } from "../parts.js";
-import { openRow } from "../rows.js";
+import { duration, percent, printable } from "../format.js";
+import { kindOf, KINDS, short } from "../names.js";
+import { empty, finder, hint, legend, menu, notes, toolbar, tooltip } from "../parts.js";
+import { follow, wayFrom } from "../rows.js";
 import { remember, state } from "../state.js";
 import { callTree } from "./top_down.js";
 
@@ -29,8 +31,21 @@ function boxesOf(rows, key) {
 const lineage = (box) => (box.parent ? [...lineage(box.parent), box] : []);
 
 function described({ row, name, share }) {
-  const selfShare = row && `Self ${percent(row.share)}`;
-  return [name, row?.function && printable(row.module), `Total ${percent(share)}`, selfShare];
+  const time = (ns) => (ns === undefined ? "" : `, ${duration(ns)}`);
+  return [
+    short(name), row?.function && `${printable(row.module)} (${KINDS[kindOf(row)]})`,
+    `Total ${percent(share)}${time(row?.total_period)}`, row && `Self ${percent(row.share)}${time(row.period)}`,
+  ];
+}
+
+/** Returns what gives a row's colour, and the elements that choose and explain the colours. */
+function colouring(rows, key) {
+  if (key === "category") return [(row) => tintOfCategory(row.category), hint("Colours are categories.")];
+  const kinds = Object.keys(KINDS).filter((kind) => rows.some((row) => kindOf(row) === kind));
+  const by = state().get("colour") ?? (kinds.includes("python") || kinds.includes("device") ? "kind" : "module");
+  const chooser = menu("Colour by", "colour", [["kind", "Kind"], ["module", "Module"]], by);
+  if (by === "module") return [(row) => tintOfModule(row.module), chooser];
+  return [(row) => tintOfKind(kindOf(row)), [chooser, legend(kinds.map((kind) => [KINDS[kind], tintOfKind(kind)]))]];
 }
 
 export async function flame({ ask, width: pageWidth }) {
@@ -45,8 +60,8 @@ export async function flame({ ask, width: pageWidth }) {
     (box, name) => box.children.find((child) => child.name === name) ?? box, boxes[0]);
   let [current, text, shown] = [root, state().get("find") ?? "", []];
 
-  const tintOf = ({ row }) =>
-    !row ? "--tint-none" : key === "category" ? tintOfCategory(row.category) : tintOfModule(row.module);
+  const [tintOfRow, colours] = colouring(table.rows, key);
+  const tintOf = ({ row }) => (row ? tintOfRow(row) : "--tint-none");
   const isFound = (box) => box.row && box.name.toLowerCase().includes(text.toLowerCase());
   const foundShare = (box) =>
     isFound(box) ? box.share : box.children.reduce((sum, child) => sum + foundShare(child), 0);
@@ -62,19 +77,23 @@ export async function flame({ ask, width: pageWidth }) {
     for (const { box, x, long } of shown) {
       const isDim = text ? !isFound(box) : box.level < root.level;
       const y = box.level * ROW;
-      context.globalAlpha = isDim ? 0.3 : 1 - (box.name.length % 3) * 0.09; // Neighbours differ.
+      context.globalAlpha = isDim ? 0.3 : 1;
       context.fillStyle = colour(tintOf(box));
       context.beginPath();
       context.roundRect(x, y, Math.max(long - 1, 0.5), ROW - 1, long > 6 ? 2 : 0);
       context.fill();
+      context.globalAlpha = isDim ? 0 : (box.name.length % 3) * 0.12; // Neighbours differ.
+      context.fillStyle = "white";
+      context.fill();
       context.globalAlpha = 1;
       context.fillStyle = context.strokeStyle = colour(isDim ? "--text" : "--on-tint");
-      label(context, printable(box.name), x + 4, y + ROW / 2, long - 8);
+      label(context, short(box.name), x + 4, y + ROW / 2, long - 8);
       context.strokeStyle = colour("--text");
       if (box === current && box.row) context.strokeRect(x + 0.5, y + 0.5, long - 2, ROW - 2);
     }
     const found = text && h("b", `${percent(foundShare(boxes[0]))} is in what was found.`);
-    fill(status, found, current.row && printable(described(current).filter(Boolean).join("  ·  ")));
+    fill(status, found, current.row ? described(current).filter(Boolean).join("  ·  ")
+      : hint(isReport ? "Click a box to zoom." : "Click a box to zoom, or double-click it for its source."));
   }
 
   function zoom(box) {
@@ -85,7 +104,7 @@ export async function flame({ ask, width: pageWidth }) {
 
   const boxAt = ({ offsetX, offsetY }) => shown.find(({ box, x, long }) =>
     box.level === Math.floor(offsetY / ROW) && x <= offsetX && offsetX < x + long)?.box;
-  const open = (box) => box?.row && openRow(box.row, [key]);
+  const open = (box) => box?.row && follow(wayFrom(box.row, [key]));
   canvas.onpointerleave = () => tooltip();
   canvas.onpointermove = (event) => tooltip(event, boxAt(event) && described(boxAt(event)));
   canvas.onclick = (event) => event.detail === 1 && boxAt(event) && zoom(boxAt(event));
@@ -108,9 +127,8 @@ export async function flame({ ask, width: pageWidth }) {
   };
   draw();
   const find = finder((typed) => (remember({ find: (text = typed) }), draw()));
-  const colours = `Colours are ${key === "category" ? "categories" : "modules"}.`;
   return [
-    toolbar(controls, find, hint(`Click to zoom, double-click for source. ${colours}`)),
+    toolbar(controls, find, colours),
     h(".scroller", { "data-scrolls": "flame" }, canvas, notes(table.notes)),
     status,
   ];

@@ -2,38 +2,43 @@
 import { isReport } from "../ask.js";
 import { zoomed } from "../axis.js";
 import { tintOfName } from "../colours.js";
-import { printable } from "../format.js";
 import { paging, sheet } from "../grid.js";
-import { explained, finder, hint, swatch, switcher, toolbar } from "../parts.js";
-import { sourceOf } from "../rows.js";
-import { filterKey, go, state, timeChange } from "../state.js";
+import { short } from "../names.js";
+import { explained, finder, hint, RESET_ROWS, swatch, switcher, toolbar } from "../parts.js";
+import { filterTo, sourceOfKernel } from "../rows.js";
+import { state, timeChange } from "../state.js";
+import { roofline } from "./roofline.js";
 
-const TABLES = [
-  ["kernels", "Kernels"], ["launches", "Launches"], ["transfers", "Transfers"],
-  ["devices", "Devices"], ["builds", "Builds"],
-];
-const HINTS = {
-  kernels: "Double-click a kernel for its source and assembly.",
-  launches: isReport ? "" : "Double-click a launch to see it on the timeline.",
-};
+export const tinted = { name: (row) => [swatch(tintOfName(row.name)), short(row.name)] };
 
-export const tinted = { name: (row) => [swatch(tintOfName(row.name)), printable(row.name)] };
-
-function showOnTimeline(row) {
+function onTimeline(row) {
   const [first, last] = zoomed([row.start_ns, row.end_ns], 3);
-  go({ view: "timeline", ...timeChange([Math.max(first, 0), last]) });
+  return !isReport && { view: "timeline", ...timeChange([Math.max(first, 0), last]) };
 }
 
-export async function kernels({ ask }) {
-  const name = TABLES.find(([id]) => id === state().get("table"))?.[0] ?? "kernels";
-  const filter = (row) => ({ [filterKey("kernel")]: row.name });
-  const options = {
-    kernels: { open: (row) => go(sourceOf({ function: row.name })), filter },
-    launches: { open: !isReport && showOnTimeline, filter },
-    builds: { first: "kernels" },
-  }[name];
-  const content = await ask(name, paging())
-    .then((table) => sheet(table, { cells: tinted, ...options }), explained);
-  const reset = { sort: null, ascending: null, rows: null };
-  return [toolbar(switcher("table", TABLES, name, reset), finder(), hint(HINTS[name])), content];
+// In a narrow window, these leave their room to the names.
+const [ROOMY, SPARE_COLUMNS] = [1200, ["min_ns", "p95_ns"]];
+const filter = (row) => filterTo(row, ["kernel"]);
+// By table: its title, its hint, and the options of its grid.
+const TABLES = {
+  kernels: ["Kernels", "Double-click a kernel for its source and assembly.", { open: sourceOfKernel, filter }],
+  roofline: ["Roofline", "Click a point for its row.", { cells: {}, open: sourceOfKernel, filter }],
+  launches: ["Launches", "Double-click a launch to see it on the timeline.", { open: onTimeline, filter }],
+  transfers: ["Transfers"],
+  tasks: ["Tasks"],
+  devices: ["Devices"],
+  builds: ["Builds", "", { first: "kernels" }],
+};
+
+export async function kernels(page) {
+  const names = Object.keys(TABLES).filter((name) => name !== "roofline" || page.about.has_roofline);
+  const name = names.find((id) => id === state().get("table")) ?? "kernels";
+  const [, advice, more] = TABLES[name];
+  const options = { cells: tinted, hide: page.width < ROOMY ? SPARE_COLUMNS : [], ...more };
+  const laidOut = (table) => (name === "roofline" ? roofline(table, options, page) : sheet(table, options));
+  const choices = names.map((id) => [id, TABLES[id][0]]);
+  return [
+    toolbar(switcher("table", choices, name, RESET_ROWS), finder(), hint(!isReport && advice)),
+    await page.ask(name, paging()).then(laidOut, explained),
+  ];
 }

@@ -1,12 +1,19 @@
-// The paths between the host's memory and the device's cores, with what was measured on them.
+// A device's memory: how much was in use, and the traffic on the paths between the host and its cores.
+import { isReport } from "../ask.js";
 import { h, svg } from "../dom.js";
 import { bandwidth, bytes, counted, percent, printable } from "../format.js";
 import { grid } from "../grid.js";
-import { empty, notes, panel } from "../parts.js";
+import { empty, hint, link, notes, panel } from "../parts.js";
+import { codeCells, sourceOf } from "../rows.js";
+import { filtersWith, go, state } from "../state.js";
+import { frameOf, laneElement, laneHolder, timeAt, TITLES, xOf } from "../tracks.js";
 
 const [WIDTH, HEIGHT, BOX, TOP, TALL] = [1200, 300, 130, 92, 184];
 const [UPPER, MIDDLE, LOWER] = [TOP + 46, TOP + TALL / 2, TOP + TALL - 54];
+const [MARGIN, WIDEST, SPARE] = [16, 1500, 16]; // Of a page's panels.
 const BUSY_SHARE = 0.7;
+const ALLOCATIONS = 12;
+const PATHS = { l2: "L2 cache", pcie_read: "PCIe, to the device", pcie_write: "PCIe, to the host" };
 
 const head = (x, y, angle) =>
   svg("path.head", { d: "M0 0l-14 -9v18z", transform: `translate(${x} ${y}) rotate(${angle})` });
@@ -32,7 +39,7 @@ function diagram(title, transfers, counters) {
     const [x, rate] = [(left + right) / 2, row?.bytes_per_second];
     const roomForHead = (way) => (ways.includes(way) ? 12 : 0);
     const d = `M${left + roomForHead(-1)} ${y}H${right - roomForHead(1)}`;
-    return svg("g.path", { class: !rate ? "unused" : row.share >= BUSY_SHARE && "busy" },
+    return svg("g.path", { class: !rate ? "unused" : (row.dram_share ?? row.share) >= BUSY_SHARE && "busy" },
       svg("path.line", { d, "stroke-width": 2 + 8 * Math.sqrt((rate ?? 0) / fastest) }),
       ways.map((way) => (way > 0 ? head(right, y, 0) : head(left, y, 180))),
       svg("text", { x, y: y - 14 }, `${name} `, typeof rate === "number" && svg("tspan.rate", bandwidth(rate))),
@@ -62,19 +69,55 @@ function diagram(title, transfers, counters) {
     loop(find(transfers, "device to device")));
 }
 
-export async function memory({ about, ask }) {
-  const [transfers, counters] = await Promise.all([ask("transfer_paths"), ask("counted_paths")]);
-  const sentences = [...new Set([...transfers.notes, ...counters.notes])];
-  if (!transfers.rows.length && !counters.rows.length)
-    return empty("No memory traffic was measured.", ...sentences);
+/** Shows how much of each peak was used. DRAM's reads and writes share one. */
+function gauges(rows) {
+  const dram = rows.filter((row) => row.dram_share !== undefined);
+  const others = rows.filter((row) => row.share !== null && !dram.includes(row));
+  const gauge = (title, share, peak) => h(".gauge", { class: share >= BUSY_SHARE && "busy" },
+    h("span", title), h("i", { style: { "--share": share } }), h("b", percent(share)),
+    h("span.faint", `of ${bandwidth(peak)}${share >= BUSY_SHARE ? ": near its peak" : ""}`));
+  return h(".gauges",
+    dram.length > 0 && gauge("DRAM, read and write", dram[0].dram_share, dram[0].peak_bytes_per_second),
+    others.map((row) => gauge(PATHS[row.path] ?? row.path, row.share, row.peak_bytes_per_second)));
+}
+
+function paths(about, transfers, counters) {
+  const named = (table, what) => table.notes.map((note) => note.replace("narrow this table", `narrow the ${what}`));
+  const sentences = [...new Set([...named(transfers, "transfers"), ...named(counters, "counters")])];
+  if (!transfers.rows.length && !counters.rows.length) return empty("No memory traffic was measured.", ...sentences);
   const devices = [...Map.groupBy(counters.rows, (row) =>
     about.cards.length > 1 ? `${row.card}: ${row.device}` : row.device)];
   // Transfers are summed over all devices, so they belong in no one device's diagram.
   const diagrams = devices.length
-    ? devices.map(([title, rows]) => diagram(title, devices.length > 1 ? [] : transfers.rows, rows))
+    ? devices.map(([title, rows]) => [gauges(rows), diagram(title, devices.length > 1 ? [] : transfers.rows, rows)])
     : diagram("Device", transfers.rows, []);
+  return [diagrams, notes(sentences)];
+}
+
+/** The bytes in use over time, and the allocations at their peak or at the point that was clicked. */
+async function inUse(about, ask, width) {
+  const frame = frameOf(about, Math.min(width - 2 * MARGIN, WIDEST) - SPARE);
+  const [card, pid, ...times] = state().getAll("at");
+  const narrower = card && { filters: filtersWith({ card, process: pid }), time_ns: times.map(Number) };
+  const [lanes, table] = await Promise.all([
+    ask("lanes", { only: "memory", pixels: frame.width }), ask("memory", { top: ALLOCATIONS, ...narrower })]);
+  if (!lanes.rows.length) return false;
+  const onclick = (lane) => (x) =>
+    isReport || go({ at: [lane.card, lane.pid, timeAt(frame, x), timeAt(frame, x + 1) + 1] });
+  const holder = laneHolder(frame);
+  holder.append(...lanes.rows.map((lane) => laneElement(lane, frame, { onclick: onclick(lane) })));
+  if (card) holder.append(h(".band.moment", { style: { left: `${TITLES + xOf(frame, +times[0])}px` } }));
+  return panel("Device memory in use",
+    card ? link("Show the peak", { at: null }) : hint(!isReport && "Click for what was allocated at that time"),
+    holder,
+    table.rows.length > 0 && grid(table, { cells: codeCells, open: sourceOf, hide: ["line"] }), notes(table.notes));
+}
+
+export async function memory({ about, ask, width }) {
+  const [transfers, counters, allocated] =
+    await Promise.all([ask("transfer_paths"), ask("counted_paths"), inUse(about, ask, width)]);
   const table = (title, content) => content.rows.length > 0 && panel(title, null, grid(content));
-  return h(".page", { "data-scrolls": "page" },
-    panel("Memory paths", null, diagrams, notes(sentences)),
+  return h(".page", { "data-scrolls": "page", tabindex: -1 },
+    allocated, panel("Memory paths", null, paths(about, transfers, counters)),
     table("The device's counters", counters), table("Transfers", transfers));
 }

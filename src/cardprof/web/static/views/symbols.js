@@ -17,42 +17,48 @@ function form(about, resolved) {
   const outcome = h(".outcome", { role: "status" }, lastChanges);
   lastChanges = undefined;
 
-  async function resolve() {
-    const directory = folder.value.trim() && kind.value + folder.value.trim();
-    const table = await askAlways("resolve", { search_dir: directory ? [directory] : [] });
+  async function resolve(question) {
+    const table = await askAlways("resolve", question);
     lastChanges = [table.rows.length > 0 && grid(table), notes(table.notes)];
     await resolved();
   }
 
-  function onsubmit(event) {
-    event.preventDefault();
+  function start(question) {
     button.disabled = true;
     outcome.replaceChildren();
-    later(resolve().catch((error) => h(".warning", explained(error)))
+    later(resolve(question).catch((error) => h(".warning", explained(error)))
       .finally(() => (button.disabled = false)), outcome);
   }
 
-  const known = about.search_dirs.map((path) => h("code", printable(path)));
-  return panel("Add a search directory", null,
+  function onsubmit(event) {
+    event.preventDefault();
+    start({ search_dir: folder.value.trim() ? [kind.value + folder.value.trim()] : [] });
+  }
+
+  const known = about.search_dirs.map((path) => h("span.chip", { title: path }, h("span", printable(path)),
+    h("button", { "aria-label": `Stop searching ${path}`, onclick: () => start({ remove_search_dir: [path] }) }, "×")));
+  return panel("Search directories", null,
     h("form.resolve", { onsubmit }, folder, kind, button),
-    known.length > 0 && h("p.known", "Already searched: ", known), outcome);
+    known.length > 0 && h("p.known", "Searched:", known), outcome);
 }
 
-function unnamed(row) {
+const unnamed = (noun) => (row) => {
   const tried = row.tried.map(({ path, verdict }) =>
     h("", h("code", printable(path)), h("span.faint", ` ${printable(verdict)}`)));
   return h("li", h("strong.badge", percent(row.share)),
-    h("", h("h3", printable(row.module), h("span.faint", ` ${counted(row.samples, "sample")}`)),
+    h("", h("h3", printable(row.module), h("span.faint", ` ${counted(row.samples, noun)}`)),
       h("dl",
         h("dt", "Reason"), h("dd", prose(sentence(row.reason))),
         tried.length > 0 && [h("dt", "Tried"), h("dd", tried)],
         h("dt", "Fix"), h("dd", prose(row.fix)))));
-}
+};
 
 export async function symbols({ about, ask, resolved }) {
   const table = await ask("why");
-  return h(".page", { "data-scrolls": "page" },
+  const plural = table.columns.find(({ key }) => key === "samples").title;
+  const noun = plural.toLowerCase().slice(0, -1);
+  return h(".page", { "data-scrolls": "page", tabindex: -1 },
     !isReport && form(about, resolved),
-    panel("Samples without a name", null,
-      table.rows.length > 0 && h("ol.findings", table.rows.map(unnamed)), notes(table.notes)));
+    panel(`${plural} without a name`, null,
+      table.rows.length > 0 && h("ol.findings", table.rows.map(unnamed(noun))), notes(table.notes)));
 }

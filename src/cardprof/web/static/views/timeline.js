@@ -1,67 +1,64 @@
 // The lanes over the selected time. Zooming here is the selection of every other view.
 import { isReport } from "../ask.js";
-import { dragToSelect, fitted, panned, selectTime, ticks, zoomed } from "../axis.js";
-import { palette, tintOfPart } from "../colours.js";
-import { h, surface } from "../dom.js";
+import { dragToSelect, fitted, panned, selectTime, zoomed } from "../axis.js";
+import { tintOfPart } from "../colours.js";
+import { h } from "../dom.js";
 import { printable } from "../format.js";
-import { describe, drawLane, heightOf, markAt, topOfScale } from "../lanes.js";
-import { empty, hint, notes, swatch, toolbar, tooltip } from "../parts.js";
-import { sourceOf } from "../rows.js";
-import { filterKey, go, href, timeRange } from "../state.js";
+import { isCrowdedAt, markAt } from "../lanes.js";
+import { empty, hint, legend, notes, toolbar } from "../parts.js";
+import { picker, pickOf } from "../picked.js";
+import { filterTo, follow, linkIf, sourceOfKernel } from "../rows.js";
+import { go } from "../state.js";
+import { frameOf, laneElement, laneHolder, timeAt, TITLES } from "../tracks.js";
 
-const TITLES = 220;
 const SCROLL_BAR = 14;
-const RULER = 22;
 const LEGEND = 7;
 const SETTLE_MS = 60;
+const CROWD_ZOOM = 1 / 20;
+let steeredTo; // The address after the last zoom by key or wheel.
 
-function ruler(frame) {
-  const canvas = h("canvas");
-  const context = surface(canvas, frame.width, RULER);
-  context.fillStyle = frame.colour("--faint");
-  for (const { x, text } of ticks(frame.range, frame.width)) {
-    context.fillRect(x, RULER - 5, 1, 5);
-    context.fillText(text, x + 5, RULER / 2);
+/** Returns the heading of a rank's lanes or a card's, if the result has more than one of those. */
+function sectionHeading(lane, about) {
+  const hasRank = lane.rank !== null;
+  if (!hasRank && about.cards.length < 2) return undefined;
+  const title = hasRank ? `Rank ${lane.rank}` : printable(lane.card);
+  return h("h2.section", linkIf(title, filterTo(lane, [hasRank ? "rank" : "card"])),
+    !hasRank && h("code.faint", printable(lane.command)));
+}
+
+/** Returns what a click and a double click on a lane do. */
+function clicks(lane, frame, about, picking) {
+  function onclick(x, y) {
+    const mark = markAt(lane, x, y, frame);
+    if (mark) return lane.table && picking().choose(pickOf(lane.card, { ...mark, table: lane.table }));
+    if (isCrowdedAt(lane, x, y, frame))
+      return selectTime(zoomed(frame.range, CROWD_ZOOM, x / frame.width), about.length_ns);
+    return lane.table === "commands" && picking().choose(["gap", lane.card, timeAt(frame, x), lane.device]);
   }
-  return h(".lane.ruler", h(".title"), h(".track", canvas));
-}
 
-function track(lane, whole, about) {
-  const frame = { ...whole, height: heightOf(lane) };
-  const canvas = h("canvas", { role: "img", "aria-label": `${lane.group}: ${lane.title}` });
-  const context = surface(canvas, frame.width, frame.height);
-  context.fillStyle = frame.colour("--line-soft");
-  for (const { x } of ticks(frame.range, frame.width)) context.fillRect(x, 0, 1, frame.height);
-  drawLane(context, lane, frame);
-  canvas.onpointerleave = () => tooltip();
-  canvas.onpointermove = (event) =>
-    tooltip(event, !event.buttons && describe(lane, event.offsetX, event.offsetY, frame));
-  canvas.ondblclick = (event) => {
-    const mark = markAt(lane, event.offsetX, event.offsetY, frame);
-    if (mark?.is_kernel) go(sourceOf({ function: mark.name }));
+  function ondblclick(x, y) {
+    const mark = markAt(lane, x, y, frame);
+    if (mark?.is_kernel) follow(sourceOfKernel(mark));
     else if (mark && !isReport) selectTime([mark.start_ns, mark.end_ns], about.length_ns);
-  };
-  return h(".track", canvas);
-}
-
-function title(lane) {
-  const name = printable(lane.title);
-  const detail = printable(lane.tid ?? lane.device ?? topOfScale(lane));
-  const only = lane.tid !== undefined && !isReport && href({ [filterKey("thread")]: lane.tid });
-  return h(".title", { class: lane.is_waiting && "minor", title: [name, detail, lane.process].join(" ") },
-    only ? h("a", { href: only }, name) : h("span", name), h("span.faint", detail));
+  }
+  return { onclick: isReport ? undefined : onclick, ondblclick };
 }
 
 /** Stretches what is drawn at once, and asks for the new lanes when the user pauses. */
 function steering(element, drawn, about) {
   let [wanted, timer] = [drawn, 0];
+  // One step in the history is for the whole of a zoom, and must not replace what a drag selected.
+  function settle() {
+    selectTime(wanted, about.length_ns, location.hash === steeredTo);
+    steeredTo = location.hash;
+  }
   return (change) => {
     const [first, last] = (wanted = fitted(change(wanted), about.length_ns));
     const shift = ((drawn[0] - first) / (last - first)) * 100;
     const scale = (drawn[1] - drawn[0]) / (last - first);
     element.style.setProperty("--stretch", `translateX(${shift}%) scaleX(${scale})`);
     clearTimeout(timer);
-    timer = setTimeout(() => selectTime(wanted, about.length_ns, Boolean(timeRange())), SETTLE_MS);
+    timer = setTimeout(settle, SETTLE_MS);
   };
 }
 
@@ -89,34 +86,37 @@ function controls(element, frame, about) {
   return keys;
 }
 
-export async function timeline({ about, ask, width: pageWidth, onShown }) {
-  const width = Math.min(Math.max(pageWidth - TITLES - SCROLL_BAR, 100), 8192);
-  const range = (timeRange() ?? about.range).map((ns) => Math.min(ns, about.length_ns));
-  const table = await ask("lanes", { overview: false, pixels: width });
+export async function timeline({ about, ask, width, onShown }) {
+  const frame = frameOf(about, width - SCROLL_BAR);
+  const table = await ask("lanes", { only: "all", pixels: frame.width });
   if (!table.rows.length) return empty(...table.notes);
-  const frame = { width, range, colour: palette() };
-  const element = h(".lanes", { style: { "--titles": `${TITLES}px` } }, ruler(frame));
-  let group;
-  for (const lane of table.rows) {
-    const heading = about.cards.length > 1 ? `${lane.card}: ${lane.group}` : lane.group;
-    if (heading !== group && heading !== "Overview") element.append(h("h2.group", printable(heading)));
-    group = heading;
-    element.append(h(".lane", title(lane), track(lane, frame, about)));
-  }
-  dragToSelect(element, () => range, about.length_ns);
+  const [element, placed] = [laneHolder(frame), []];
+  table.rows.forEach((lane, at) => {
+    const before = table.rows[at - 1];
+    const isNewSection = lane.card !== before?.card || lane.rank !== before.rank;
+    const isNewGroup = (isNewSection || lane.group !== before.group) && lane.group !== "Overview";
+    placed.push({ lane, element: laneElement(lane, frame, clicks(lane, frame, about, () => picking)) });
+    element.append(...[isNewSection && sectionHeading(lane, about), isNewGroup && h("h3.group", lane.group),
+      placed[at].element].filter(Boolean));
+  });
+  const picking = picker(ask, element, frame, placed);
+  dragToSelect(element, () => frame.range, about.length_ns);
 
   let keys;
-  if (!isReport) onShown(() => (keys = controls(element, frame, about)));
+  if (!isReport) onShown(() => ((keys = controls(element, frame, about)), picking.show()));
   const button = (text, name, onclick) => h("button", { id: name, title: name, onclick }, text);
-  const legend = new Map(table.rows.filter((lane) => lane.key === table.rows.find((other) => other.key)?.key)
-    .flatMap((lane) => lane.series?.slice(0, LEGEND).map(({ name }) => [name, tintOfPart(lane.key, name)]) ?? []));
+  const { key } = table.rows.find((lane) => lane.key) ?? {};
+  const tints = new Map(table.rows.filter((lane) => key && lane.key === key)
+    .flatMap((lane) => lane.series.slice(0, LEGEND).map(({ name }) => [printable(name), tintOfPart(key, name)])));
+  const hasQueues = table.rows.some((lane) => lane.table === "commands");
   return h(".column",
     toolbar(
       !isReport && h(".switcher",
         button("−", "Zoom out (s)", () => keys.s()), button("+", "Zoom in (w)", () => keys.w()),
         button("All", "The whole session", () => go({ time: null }))),
-      hint(`${isReport ? "" : "Drag to zoom and filter. "}Double-click a kernel for its source.`),
-      h(".legend", [...legend].map(([name, tint]) => h("span", swatch(tint), printable(name))))),
+      !isReport && hint(`Drag to zoom.${hasQueues ? " Click a launch for its stack, or a gap for its cause." : ""}`),
+      legend([...tints])),
     h(".scroller", { id: "lanes", tabindex: 0, "data-first": true, "data-scrolls": "lanes",
-      role: "group", "aria-label": "Lanes" }, element, notes(table.notes)));
+      role: "group", "aria-label": "Lanes" }, element, notes(table.notes)),
+    picking.pane);
 }
