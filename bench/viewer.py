@@ -27,14 +27,16 @@ SIZES = {"small": 1, "large": 10}
 GOAL_MS = 200
 # What each view asks for when the selection changes.
 VIEWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "timeline": [("lanes", {"pixels": 1600})],
+    "timeline": [("lanes", {"only": "all", "pixels": 1600})],
     "summary": [
         ("outline", {}),
         ("hotspots", {"group_by": ["category"], "totals": False}),
         ("hotspots", {"totals": False, "top": 8}),
         ("kernels", {"top": 8}),
-        ("devices", {}),
+        ("elapsed", {}),
     ],
+    "top lines": [("user_lines", {"top": 8})],
+    "idle causes": [("idle_causes", {"top": 4})],
     "bottom-up": [("hotspots", {"top": 200})],
     "callers": [("callers", {"callers": "f10"})],
     "advice": [("advice", {"quick": True})],

@@ -10,7 +10,16 @@ import pytest
 from playwright.sync_api import expect
 
 from support import needs, results
-from support.page import (MARKUP, drag, names, open_view, recorded_scene, selected_seconds, serving, settled)
+from support.page import (
+    MARKUP,
+    drag,
+    names,
+    open_view,
+    recorded_scene,
+    selected_seconds,
+    serving,
+    settled,
+)
 from support.product import Cardprof
 from support.viewer import viewing
 

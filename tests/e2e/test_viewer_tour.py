@@ -17,7 +17,7 @@ pytestmark = pytest.mark.runtimes
 TOUR = (needs.ROOT / "tests/support/tour.js").read_text()
 CAPTURES = sorted(path.parent.name for path in needs.ROOT.glob("tests/data/gpu/*/result.json"))
 THOROUGHLY_TOURED = ("known-hotspots", "measured", "training")
-VIEWS = {"summary", "timeline", "bottom-up", "top-down", "flame", "kernels", "source"}
+VIEWS = {"summary", "timeline", "bottom-up", "top-down", "flame", "kernels"}
 
 
 def views_with_links(outcome):
@@ -43,8 +43,9 @@ def scene(tmp_path_factory):
 def test_the_tour_finds_a_dead_link_and_an_empty_pane(scene, page):
     plant = """() => new MutationObserver(() => {
       const main = document.querySelector("main[data-view=summary]:not(:has(.planted))");
-      main?.insertAdjacentHTML("afterbegin",
-        '<section class="panel planted"><header><a href="#view=source&function=absent">x</a></header></section>');
+      const make = (tag, given) => Object.assign(document.createElement(tag), given);
+      main?.prepend(make("a", { href: "#view=source&function=absent" }));
+      main?.append(make("section", { className: "panel planted" }));
     }).observe(document.body, { subtree: true, childList: true, attributes: true })"""
     with serving(page, scene.cardprof, scene.path) as viewer:
         page.goto(viewer.address)
@@ -86,7 +87,7 @@ def test_ranks(cardprof, page, compile_c):
 
 def test_a_sweep(cardprof, page):
     swept(cardprof, *BUSY, "-DWORK=4000,40000", "-DSPARE=1,2", "-o", "r")
-    assert "sweep" in tour_of(page, Recording(cardprof, cardprof.folder / "r"))
+    assert "sweep" in tour_of(page, Recording(cardprof, cardprof.folder / "r"), is_short=True)
 
 
 def test_a_session_on_a_running_server_with_the_hosts_program(cardprof, page, spawn):

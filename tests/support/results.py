@@ -89,6 +89,15 @@ def captured(cardprof, name):
     return Recording(cardprof, shutil.copytree(source, cardprof.new_path()))
 
 
+def of_ranks(cardprof, program):
+    """Three ranks of ranks.c, one after another, with the variables that torchrun gives."""
+    path = cardprof.new_path()
+    for rank in "012":
+        place = {"RANK": rank, "LOCAL_RANK": "0", "WORLD_SIZE": "3", "TORCHELASTIC_RUN_ID": "a"}
+        cardprof.run("record", "-o", path, "--", program, "work", env=place)
+    return Recording(cardprof, path)
+
+
 def on_several_gpus(cardprof):
     """The capture `workers`, as if each of its processes had used a GPU of its own."""
     result, numbers = captured(cardprof, "workers"), itertools.count()

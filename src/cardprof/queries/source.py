@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from cardprof.analysis.code import annotation, sentences, tables
 from cardprof.analysis.code.annotation import Annotation
 from cardprof.analysis.code.listing import Listing
-from cardprof.analysis.code.locating import Located, Named, locate
-from cardprof.analysis.code.reader import Ambiguous, NoCode
+from cardprof.analysis.code.locating import Located, Named, holder, locate
+from cardprof.analysis.code.reader import Ambiguous, NoCode, Unknown
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Row, Table
 from cardprof.common.errors import CardprofError
@@ -42,12 +42,12 @@ class SourceAndAssembly(ProfileRequest):
             raise CardprofError(f"no recorded code is at {self.file}:{self.line}")
         name = located.function.name if located else self.function
         kernel = name if _was_launched(result, name) and self._may_be_kernel(located) else None
-        selection, notes = self.selection, [located.note] if located else []
+        selection, notes = self.selection, []
         if kernel and not located and (event := select(result, selection)).derived:
             selection = replace(selection, event=None)
             notes.append(f"{event.event} has one time for a whole kernel, so this shows samples.")
         try:
-            found = self._annotation(result, selection, located)
+            found, located = self._found(result, selection, located)
         except Ambiguous as error:
             choices = [
                 {"function": choice.name, "module": choice.module, "where": choice.where}
@@ -56,7 +56,7 @@ class SourceAndAssembly(ProfileRequest):
             return Table([], [{"choices": choices}])
         except NoCode as error:
             return Table([], [{"nothing": str(error), "kernel": kernel}])
-        builds = found.listings
+        builds, notes = found.listings, [located.note if located else "", *notes]
         listing = builds[min(self.build, len(builds)) - 1] if self.build else self._first(builds)
         row = _shown(listing, builds) | {"kernel": kernel, "said": list(filter(None, notes))}
         if located and located.place:
@@ -75,6 +75,17 @@ class SourceAndAssembly(ProfileRequest):
     def _first(self, builds: list[Listing]) -> Listing:
         """Returns the hottest build, of the variant that was named if there is one."""
         return next((each for each in builds if each.function.where == self.where), builds[0])
+
+    def _found(
+        self, result: Result, selection: Selection, located: Located | None
+    ) -> tuple[Annotation, Located | None]:
+        """A bare name that no function has may be that of an inlined one, as in a finding."""
+        try:
+            return self._annotation(result, selection, located), located
+        except Unknown:
+            if not (located := holder(result, Named(self.function))):
+                raise
+        return self._annotation(result, selection, located), located
 
     def _annotation(
         self, result: Result, selection: Selection, located: Located | None

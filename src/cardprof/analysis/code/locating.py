@@ -40,7 +40,7 @@ def locate(result: Result, named: Named) -> Located | None:
         if lasting_name(copy.name) == named.function and named.where in ("", copy.where):
             is_same = copy.name == named.function
             return Located(copy, None, "" if is_same else f"The compiler calls it {copy.name}.")
-    return _holder(result, named)
+    return holder(result, named)
 
 
 def _by_heat(result: Result, module: str) -> list[Function]:
@@ -86,7 +86,7 @@ def _in_lines(
     )
 
 
-def _holder(result: Result, named: Named) -> Located | None:
+def holder(result: Result, named: Named) -> Located | None:
     """Returns the hottest function that has the line, or into which the named one was inlined."""
     found = _places(result, named, lambda function: named.module in ("", function.module))
     if not found:
@@ -96,6 +96,6 @@ def _holder(result: Result, named: Named) -> Located | None:
     )
     if not (is_inlined and frame.function):
         return Located(function, frame)
-    others = len({holder for holder, _, _ in found}) - 1
+    others = len({each for each, _, _ in found}) - 1
     more = f", and into {others:,} more" if others else ""
     return Located(function, frame, f"{frame.function} was inlined into {function.name}{more}.")
