@@ -14,6 +14,7 @@ from click.testing import CliRunner
 from cardprof.cli.main import cardprof_command
 
 BIN = Path(sys.executable).parent
+_HIDDEN_CRASH = "cardprof failed to index"  # The trace is then left out, and all else goes on.
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 
@@ -55,6 +56,7 @@ class Cardprof:
         process = self.start(*arguments, **({"stdin": stdin} | options))
         out, err = process.communicate(input)
         assert "Traceback" not in err, err
+        assert _HIDDEN_CRASH not in f"{out}{err}", f"{out}{err}"
         assert status is None or process.returncode == status, f"{process.returncode}: {err}"
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
@@ -93,7 +95,7 @@ class Recording:
         done = CliRunner().invoke(
             cardprof_command, words, env=self.cardprof.env, catch_exceptions=False
         )
-        assert done.exit_code == 0, done.output
+        assert done.exit_code == 0 and _HIDDEN_CRASH not in done.output, done.output
         return done
 
     def rows(self, command="report", *arguments):

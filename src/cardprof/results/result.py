@@ -362,10 +362,15 @@ class Result:
 
 
 def _is_worth_rebuilding(index: Index, search: "Search", was_reset: bool) -> bool:
-    """Returns whether the search has other code loads than the index, or better unwind tables."""
+    """Returns whether the search has other code loads than the index, or better unwind tables.
+
+    An index that lacks its trace is worth another try too.
+    """
     from cardprof.results.found import announced
     from cardprof.symbols.unwind.unwinder import Unwinder
 
+    if index.summary.trace_failure:
+        return True
     if announced.not_yet_kept(index, search.places) or (was_reset and index.summary.saved_files):
         return True
     unwinder = Unwinder(search)

@@ -44,6 +44,15 @@ def losses_of(card: Card) -> Iterator[Note]:
 
 def other_losses(summary: Summary) -> Iterator[Note]:
     """Yields the losses other than an early end, and the samples that Linux counted as lost."""
+    if summary.trace_failure:
+        yield (
+            Subject.EVERYTHING,
+            (
+                "The trace is left out, with all kernels, calls, tasks and samples of GPUs, "
+                f"because {summary.trace_failure}. The result still holds it, and `cardprof "
+                "resolve` tries again."
+            ),
+        )
     if summary.timeless_devices:
         yield (
             Subject.COMMANDS,

@@ -93,7 +93,8 @@ class GpuIndexer:
             return
         summary.malformed += self._damaged
         if self._kind == GpuSampling.KERNELS:
-            summary.notes += self._on_choice(trace) if self._chosen else []
+            if self._chosen and not summary.trace_failure:
+                summary.notes += self._on_choice(trace)
             return
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))

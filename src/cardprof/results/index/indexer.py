@@ -48,17 +48,24 @@ def records_of(chunk: Chunk) -> Records:
         raise DamagedFile(f"chunk {chunk.number} does not parse") from error
 
 
+class _TraceFailed(Exception):
+    """The trace could not be indexed. Its text says why."""
+
+
 class Indexer:
     """Builds an index in `folder`, which it empties first.
 
     During a session, `add` each chunk and then call `finish`. The index is valid only once that
     has returned. To give up instead, call `close`.
+
+    If the trace cannot be indexed, the index is built again without it, so that the samples stay
+    readable. `trace_failure` is then the reason.
     """
 
-    def __init__(self, folder: Path, search: Search) -> None:
+    def __init__(self, folder: Path, search: Search, trace_failure: str = "") -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        self.summary = Summary(stamp=secrets.token_hex(8))
+        self.summary = Summary(stamp=secrets.token_hex(8), trace_failure=trace_failure)
         self._folder, self._search = folder, search
         self._end: End | None = None
         self._losses = Losses()
@@ -78,13 +85,22 @@ class Indexer:
 
     @classmethod
     def rebuild(
-        cls, raw: Path, folder: Path, search: Search, progress: Progress = lambda _: None
+        cls,
+        raw: Path,
+        folder: Path,
+        search: Search,
+        progress: Progress = lambda _: None,
+        trace_failure: str = "",
     ) -> Index:
         """Builds and returns the index of a finished session."""
-        with closing(cls(folder, Search(search.places))) as indexer:
+        with closing(cls(folder, Search(search.places), trace_failure)) as indexer:
             damage = indexer._add_stored(raw, progress)
             progress("indexing: writing the index")
-            return indexer._write(raw.stat().st_size, damage)
+            try:
+                return indexer._write(raw.stat().st_size, damage)
+            except _TraceFailed as error:
+                trace_failure = str(error)
+        return cls.rebuild(raw, folder, search, progress, trace_failure)
 
     @property
     def has_end(self) -> bool:
@@ -105,13 +121,17 @@ class Indexer:
 
     def finish(self, raw: Path) -> Index:
         """Completes and returns the index. It starts over if a record came too late."""
+        trace_failure = ""
         with closing(self):
             self.summary.notes += self._announcements.finish()
             if self._decoder.is_started and not self._replay.needs_rebuild:
                 self._rings.flush()
             if not (self._replay.needs_rebuild or saved_files(self._search.places)):
-                return self._write(raw.stat().st_size)
-        return self.rebuild(raw, self._folder, self._search)
+                try:
+                    return self._write(raw.stat().st_size)
+                except _TraceFailed as error:
+                    trace_failure = str(error)
+        return self.rebuild(raw, self._folder, self._search, trace_failure=trace_failure)
 
     def close(self) -> None:
         """Frees the memory of the decoder and the call tree. It may be called more than once."""
@@ -166,7 +186,7 @@ class Indexer:
                     self._measures.add_counts(record.counts)
                 case "context":
                     self._measures.add_context(record.context)
-                case "trace":
+                case "trace" if not self.summary.trace_failure:
                     self._trace.add(record.trace)
                 case "gpu_readings":
                     self._gpu.add(record.gpu_readings)
@@ -209,6 +229,24 @@ class Indexer:
         self._measures.start(header)
         self._gpu.start(header.gpu)
 
+    def _write_trace(self) -> None:
+        """Writes the trace's tables, and the GPUs' samples and the devices' time from them."""
+        decoder, trace = self._decoder, self._trace
+        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
+        try:
+            trace.finish(self.summary, tree)
+            self._gpu.finish(trace, tree, self._rows)
+            if work := device_time.rows(trace.commands, trace.lists, decoder.location, self._rows):
+                derived.write(self._folder, self.summary, *work)
+        except Exception as error:
+            # After an OSError, such as a full disk, the index is built in another place.
+            if isinstance(error, OSError) or not trace.has_logs:
+                raise
+            trace.free()
+            if isinstance(error, MemoryError):
+                raise _TraceFailed("there was too little memory to index it") from error
+            raise _TraceFailed(f"cardprof failed to index it ({error!r})") from error
+
     def _write(self, raw_bytes: int, damage: str = "") -> Index:
         """Writes the files that are still missing, and last of all the summary."""
         decoder, summary = self._decoder, self.summary
@@ -226,13 +264,7 @@ class Indexer:
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
         self._summed.finish(self._folder, summary, decoder.many_locations, self._rows)
-        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
-        self._trace.finish(summary, tree)
-        self._gpu.finish(self._trace, tree, self._rows)
-        if work := device_time.rows(
-            self._trace.commands, self._trace.lists, decoder.location, self._rows
-        ):
-            derived.write(self._folder, summary, *work)
+        self._write_trace()
         self._waits.finish(self._trace, decoder.location, self._rows)
         if self.has_end and not damage:
             lives = partial(self._waits.lives, self._trace)

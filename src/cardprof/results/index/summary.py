@@ -187,6 +187,7 @@ class Summary(Struct):
 
     gpu: GpuSummary | None = None
     has_trace: bool = False
+    trace_failure: str = ""  # Why the index was built without the trace.
     trace_losses: dict[str, int] = {}  # By the kinds of trace/notes.py.
     timeless_devices: list[str] = []  # Their runtimes give no true times, so no commands are kept.
     paused: list[tuple[int, int]] = []  # Samples of these times are in no table.

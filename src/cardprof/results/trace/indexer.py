@@ -65,6 +65,16 @@ class TraceIndexer:
         # With those that were enqueued in a pause. `kept_as` is their row in `commands`, or -1.
         self.all_commands = self.commands | {"kept_as": np.zeros(0, np.int64)}
 
+    @property
+    def has_logs(self) -> bool:
+        return bool(self._logs)
+
+    def free(self) -> None:
+        """Drops all that a failed `finish` has read."""
+        self._parts.clear()
+        self.sampled.clear()
+        self.commands = self.calls = self.all_commands = {}
+
     def add(self, part: Trace) -> None:
         if part.stream not in self._logs:
             if len(self._logs) >= _MOST_LOGS:
@@ -86,6 +96,9 @@ class TraceIndexer:
                 self._callers.add(self._image(log))
                 summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
         self._pauses.describe(HOST_SCOPE)
+        if summary.trace_failure:
+            summary.trace_losses = {"unreadable_logs": 1}
+            return
         logged = set(map(self._image, self._logs.values()))
         summary.notes += untraced.notes(
             self._history, self._callers, logged, summary.target, self.injected
