@@ -129,6 +129,11 @@ def test_a_selection_narrows_the_sentences_and_outlives_going_back(scene, viewer
     assert selected_seconds(page) == chosen
 
 
+def test_a_transfer_says_that_it_has_no_code(viewer):
+    transfer = {"function": "clEnqueueWriteBuffer", "module": "[device]", "event": "device-time"}
+    assert "has no code" in viewer.ask("source", **transfer)["rows"][0]["nothing"]
+
+
 def test_keys_work_after_a_click_on_a_tab(viewer, page):
     page.goto(viewer.address)
     open_view(page, "Kernels")
@@ -222,6 +227,22 @@ def test_a_baseline_without_names_is_matched_by_location(cardprof, page, program
         expect(row_of(page, "shared")).to_be_visible()
         expect(page.locator("tr.better, tr.worse")).to_have_count(0)
         expect(page.locator(".verdict", has_text=re.compile("gone|new"))).to_have_count(0)
+
+
+def test_a_cut_stack_has_its_reason_and_a_new_row_no_filter(cardprof, page, program):
+    before = cardprof.record("--", program)
+    after = cardprof.record(
+        "--call-graph", "fp", "--", "sh", "-c", f"{program}; seq 3000000 | tail"
+    )
+    with serving(page, cardprof, after.path, "--baseline", before.path) as viewer:
+        page.goto(f"{viewer.address}#view=top-down")
+        row_of(page, "[cut stack]").first.dblclick(position={"x": 70, "y": 10})
+        expect(page.locator(".empty")).to_contain_text("the outer callers are unknown")
+        page.get_by_role("link", name="Show it in the call tree").click()
+        expect(page.locator("tr.found").first).to_contain_text("[cut stack]")
+        page.goto(f"{viewer.address}#view=compare&by=process")
+        expect(row_of(page, "program").locator("button.only")).to_have_count(1)
+        expect(row_of(page, "seq")).to_have_text("seq")
 
 
 def test_a_long_list_of_launches_has_pages(cardprof, page, compile_c):

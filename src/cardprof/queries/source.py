@@ -43,7 +43,8 @@ class SourceAndAssembly(ProfileRequest):
         name = located.function.name if located else self.function
         kernel = name if _was_launched(result, name) and self._may_be_kernel(located) else None
         selection, notes = self.selection, []
-        if kernel and not located and (event := select(result, selection)).derived:
+        is_command = (kernel and not located) or self.module == DEVICE
+        if is_command and (event := select(result, selection)).derived:
             selection = replace(selection, event=None)
             notes.append(f"{event.event} has one time for a whole kernel, so this shows samples.")
         try:

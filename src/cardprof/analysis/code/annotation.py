@@ -20,7 +20,7 @@ from cardprof.common.errors import CardprofError, DamagedFile
 from cardprof.common.text import counted
 from cardprof.results.result import Result
 from cardprof.symbols.code.program_binary import MAX_BINARY_BYTES
-from cardprof.symbols.model import CUT_STACK, DEVICE, Function
+from cardprof.symbols.model import CUT_STACK, DEVICE, Function, Module
 from cardprof.symbols.search.search import Search
 
 
@@ -110,6 +110,14 @@ def _unsampled(reader: Reader, wanted: Wanted, sampled: list[Listing], as_ir: bo
     return Annotation(_numbered(listings), notes)
 
 
+def _about_mark(mark: Module) -> str:
+    why, step = mark.why, "--callers` with its name shows the functions in which it arose"
+    if mark.name == CUT_STACK:
+        why, step = CUT, "--top-down` shows the frames that were found below it"
+    reason = f" ({why.reason})" if why else ""
+    return f"{mark.name} is a mark and not code{reason}; `cardprof report {step}"
+
+
 def _why_no_code(reader: Reader, command: Function) -> str:
     """Returns why something that a device ran has no listing."""
     if not command.is_kernel:
@@ -142,11 +150,7 @@ def of_function(
     name = function if isinstance(function, str) else function.name
     with Reader(result, selection, program_source) as reader:
         if mark := reader.mark(name):
-            why = CUT if name == CUT_STACK else mark.why
-            raise NoCode(
-                f"{name} is a mark and not code{f' ({why.reason})' if why else ''}; `cardprof "
-                "report --callers` with its name shows the functions in which it arose"
-            )
+            raise NoCode(_about_mark(mark))
         try:
             found = Annotation([] if as_ir else reader.listings(function))
             known: set[str] = set()

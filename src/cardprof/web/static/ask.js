@@ -14,7 +14,7 @@ const PAGE_WORDS = [
   [/`cardprof why [^`]*`/, "The view Symbols"],
   [/`cardprof kernels [^`]* --instances`/, "the list of launches"],
   [/--absolute compares the amounts/, "Amounts shows it"],
-  [/; `cardprof report --callers` with its name.*/, ""],
+  [/; `cardprof report --(callers` with its name|top-down` shows the frames).*/, ""],
 ];
 export const inPageWords = (text) =>
   PAGE_WORDS.reduce((changed, [flags, words]) => changed.replace(flags, words), text);

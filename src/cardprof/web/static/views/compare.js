@@ -19,6 +19,7 @@ function changes(table, keys) {
     cell(column.unit === "CHANGE" ? column : { ...column, unit: `SIGNED_${column.unit}` }, row));
   // What is gone has its code only in the baseline.
   const isGone = (row) => (row.after_samples ?? row.after_count) === 0;
+  const isInBoth = (row) => !isGone(row) && (row.before_samples ?? row.before_count) !== 0;
   const open = (row) => {
     const way = wayFrom(row, keys);
     return way?.view === "source" ? { ...way, before: isGone(row) && "1" } : !isGone(row) && way;
@@ -28,7 +29,7 @@ function changes(table, keys) {
     cells: { change, verdict: (row) => h("span.verdict", row.verdict.toLowerCase()) },
     rowClass: tone,
     open,
-    filter: (row) => row.function !== "(unnamed)" && filterTo(row, keys),
+    filter: (row) => isInBoth(row) && row.function !== "(unnamed)" && filterTo(row, keys),
   });
 }
 

@@ -11,6 +11,7 @@ import { filtersWith, remember, state } from "../state.js";
 import { callersTree } from "./bottom_up.js";
 import { tinted } from "./kernels.js";
 
+const CUT_STACK = "[cut stack]"; // It stands for the callers, so it has none.
 const [MOST_STALLS, MOST_LAUNCHERS] = [5, 12];
 
 const flag = (row) => row.findings.length > 0 && h("span.flag", { title: row.findings.join("\n") }, "!");
@@ -124,10 +125,13 @@ async function launchers(ask, kernel) {
 function withoutCode({ nothing, kernel }, named, ask) {
   const own = (table) => (table.rows.length ? [grid(table, { cells: tinted }), notes(table.notes)] : empty(...table.notes));
   const callers = { callers: named.function, in_module: named.module, where: named.where };
+  const inTree = { view: "top-down", find: CUT_STACK, least: "0.0001" };
   const more = kernel
     ? [panel("Its launches", null, later(ask("kernels", { filters: filtersWith({ kernel }) }).then(own))),
       panel("Launched from", null, later(launchers(ask, kernel)))]
-    : named.module && panel("Where it arose", null, later(ask("callers", callers).then(callersTree)));
+    : named.function === CUT_STACK
+      ? panel("Where it arose", null, h("p.lead", link("Show it in the call tree", inTree)))
+      : named.module && panel("Where it arose", null, later(ask("callers", callers).then(callersTree)));
   return h(".page", { "data-scrolls": "page", tabindex: -1 }, panel(short(named.function), null,
     empty(sentence(inPageWords(nothing).replace(named.function, () => short(named.function))))), more);
 }
