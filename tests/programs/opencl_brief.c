@@ -10,7 +10,8 @@
 
 #include "opencl_host.h"
 
-enum { THREADS = 4, ROUNDS = 2000000 };
+// A preempted kernel that works for only two sampling periods may get no sample.
+enum { THREADS = 4, ROUNDS = 5000000 };
 
 static int programs, next_program;
 static const char *way;
