@@ -32,7 +32,7 @@ def test_the_samples_stay_and_resolve_brings_the_trace_back(
         raise error
 
     monkeypatch.setenv("CARDPROF_HOME", str(cardprof.home))
-    monkeypatch.setattr("cardprof.results.trace.commands.completed", fail)
+    monkeypatch.setattr("cardprof.results.trace.busy.exclusive", fail)
     result = api.open(path)
     report, kernels = result.report(), result.kernels()
     assert sum(row["samples"] for row in report.rows) == whole.by(measure="samples").total()
@@ -47,7 +47,7 @@ def test_the_samples_stay_and_resolve_brings_the_trace_back(
 
 
 def test_a_gpus_result_opens_without_its_trace(cardprof, monkeypatch):
-    monkeypatch.setattr("cardprof.results.trace.commands.completed", lambda *_: bytes(1 << 60))
+    monkeypatch.setattr("cardprof.results.trace.busy.exclusive", lambda *_: bytes(1 << 60))
     for name in ("known-hotspots", "known-counters", "chosen"):
         notes = results.captured(cardprof, name).notes()
         assert "too little memory" in notes and "No kernel matches" not in notes

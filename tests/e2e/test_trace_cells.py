@@ -39,7 +39,7 @@ def twins(tmp_path_factory):
 
 def test_a_selection_reads_fewer_cells_than_rows(twins):
     whole = Selection(time_ns=(0, 1e15))
-    rows, cells = (trace_cells.select(twin, whole, kernels.launches)[0][0] for twin in twins)
+    rows, cells = (trace_cells.select(twin, whole, trace_cells.LAUNCHES)[0][0] for twin in twins)
     assert len(cells["count"]) < len(rows["start"]) / 3
     assert cells["count"].sum() == len(rows["start"]) == 830
     assert sum(row["errors"] for row in kernels.api(twins[1], whole).rows) >= 25

@@ -8,10 +8,12 @@ from cardprof.results.trace.tables import Lists, joined
 
 def slow(*clusters):
     """Returns the outliers' stacks, for clusters given as a count, a duration and a stack."""
-    counts, durations, nodes = zip(*clusters, strict=True)
+    counts, durations, stacks = zip(*clusters, strict=True)
     ends = np.repeat(durations, counts) * np.random.default_rng(0).uniform(1, 1.1, sum(counts))
-    table = joined("commands", [{"start": 0 * ends, "end": ends, "node": np.repeat(nodes, counts)}])
-    return table["node"][slow_commands(table, Lists())].tolist()
+    table = joined(
+        "commands", [{"start": 0 * ends, "end": ends, "stack": np.repeat(stacks, counts)}]
+    )
+    return table["stack"][slow_commands(table, Lists())].tolist()
 
 
 def test_a_few_slow_launches_are_outliers():

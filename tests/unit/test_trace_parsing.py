@@ -6,6 +6,7 @@ import re
 import struct
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given
@@ -15,11 +16,12 @@ from cardprof.agent.system_calls import memory_file
 from cardprof.agent.tracing.trace_log import TraceLog
 from cardprof.analysis.select.span_labels import SEVERAL, LabelledSpans, Moments
 from cardprof.proto.raw_pb2 import Header, Trace
+from cardprof.results.index.seal import Checksums
 from cardprof.results.index.summary import Summary, Thread
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.python.codes import PythonCodes
-from cardprof.results.trace import records, tables
+from cardprof.results.trace import records, slices, tables
 from cardprof.results.trace.arrays import innermost
 from cardprof.results.trace.commands import offsets_ns
 from cardprof.results.trace.errors import error_name
@@ -51,14 +53,20 @@ PARTS = st.one_of(
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 15), st.integers(1, 3)), max_size=25)
 
 
-@given(st.lists(PARTS, max_size=8), st.sampled_from(["", "opencl", "cuda"]))
-def test_any_records_give_sound_tables(parts, api):
-    with tempfile.TemporaryDirectory() as name:
+@given(st.lists(PARTS, max_size=8), st.sampled_from(["", "opencl", "cuda"]), st.booleans())
+def test_any_records_give_sound_tables(parts, api, is_sliced):
+    size = 0 if is_sliced else slices.SLICE_BYTES
+    with tempfile.TemporaryDirectory() as name, patch.object(slices, "SLICE_BYTES", size):
         folder, summary = Path(name), Summary(start_ns=100, duration_ns=100)
         files, pauses = ResultFiles(folder / "files"), Pauses(Summary())
         pauses.start(Header())
-        indexer = TraceIndexer(folder / "trace", files, ProcessHistory(), pauses)
+        indexer = TraceIndexer(
+            folder / "trace", summary, files, ProcessHistory(), pauses, Checksums()
+        )
         for part in [Trace(seen_ns=200, api=api), *parts]:
+            indexer.describe(part)
+        indexer.end()
+        for part in parts:
             indexer.add(part)
         nodes = [0, 1]
 
@@ -68,8 +76,9 @@ def test_any_records_give_sound_tables(parts, api):
             return np.arange(len(nodes) - len(parents), len(nodes))
 
         tree = Tree(lambda module, offset: 1, extend, lambda image: None, PythonCodes())
-        indexer.finish(summary, tree)
-        trace = tables.Trace(folder / "trace", len(nodes))
+        indexer.finish(tree)
+        trace = tables.Trace(folder / "trace")
+        assert trace.is_sound(len(nodes), location_count=2)
         for table in map(trace.table, tables.SCHEMAS):
             assert (table["start"] <= table["end"]).all() and (table["start"] >= 0).all()
 

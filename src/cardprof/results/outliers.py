@@ -21,7 +21,7 @@ def slow_commands(table: Columns, lists: Lists) -> Array:
     alike = variants.of_commands(table, lists)[0].astype(np.uint64)
     for name in ("name", "shape", "device", "bytes"):
         alike = _combined(alike, table[name])
-    with_stack, durations = _combined(alike, table["node"]), table["end"] - table["start"]
+    with_stack, durations = _combined(alike, table["stack"]), table["end"] - table["start"]
     is_slow = _outside_clusters(with_stack, durations)
     _, firsts, counts = np.unique(with_stack, return_index=True, return_counts=True)
     alone = firsts[counts == 1]

@@ -4,7 +4,8 @@ The agent switches off a little after the program asks for it, so a *pause* is l
 in which the recording was *off*. Times count from the start of the result.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class Pauses:
         self._summary, self._header = summary, Header()
         self._edges: list[int] = []  # At which the agent switched on, off, on and so on.
         self._controls: list[tuple[int, int, int]] = []
+        self._range_edges: dict[int, list[Array]] = defaultdict(list)  # By stream.
         self._ranges: Spans = []
         self._measuring: Spans = []  # When gpu-kernels slowed the program.
         self._end_ns = EVER_NS
@@ -75,12 +77,20 @@ class Pauses:
             summary.start_ns = time_ns
         self._edges.append(max([time_ns - summary.start_ns, *self._edges[-1:]]))
 
-    def add_events(self, events: Array, end_ns: int) -> None:
-        """Takes one log's events. A range that is left open lasts until `end_ns`."""
+    def add_events(self, events: Array, stream: int) -> None:
+        """Takes more of one log's rare events. Call `end_ranges` before asking for the pauses."""
         controls = events[np.isin(events["kind"], (Kind.PAUSE, Kind.RESUME, Kind.DETACH))]
         self._controls += controls[["time", "kind", "type"]].tolist()
-        self._ranges += _open_spans(events[events["kind"] == Kind.CAPTURE], end_ns)
-        self._measuring += _open_spans(events[events["kind"] == Kind.MEASURING], end_ns)
+        if len(edges := events[np.isin(events["kind"], (Kind.CAPTURE, Kind.MEASURING))]):
+            self._range_edges[stream].append(edges)
+
+    def end_ranges(self, end_ns_of: Callable[[int], int]) -> None:
+        """Pairs the ranges' edges so far. One that is open lasts until the end of its stream."""
+        self._ranges, self._measuring = [], []
+        for stream, parts in self._range_edges.items():
+            edges, end_ns = np.concatenate(parts), end_ns_of(stream)
+            self._ranges += _open_spans(edges[edges["kind"] == Kind.CAPTURE], end_ns)
+            self._measuring += _open_spans(edges[edges["kind"] == Kind.MEASURING], end_ns)
 
     def off(self) -> Spans:
         """Returns when the recording was off, which includes before and after a running process."""

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from cardprof.results.trace.arrays import Array, groups, innermost, runs
 from cardprof.results.trace.records import Purpose
-from cardprof.results.trace.tables import Build, Columns, Lists
+from cardprof.results.trace.tables import Build, Columns, Lists, Trace
 from cardprof.symbols.model import DYNAMIC, Function
 
 if TYPE_CHECKING:
@@ -82,18 +82,28 @@ def _recipes(builds: list[Build]) -> Iterator[Hashable]:
         yield recipe
 
 
-def namesakes(commands: Columns, lists: Lists) -> tuple[Array, list[str]]:
-    """Returns a number for each command of a whole table, and the label of each number.
+def launched(trace: Trace) -> tuple[dict[int, list[int]], list[Variant]]:
+    """Returns the numbers of the variants that were launched, by name, and the variants."""
+    sums = trace.sums("commands")
+    numbers, variants = of_commands(sums, trace.lists)
+    return {
+        int(sums["name"][run.start]): np.unique(numbers[run]).tolist()
+        for run in runs(sums["purpose"], sums["name"])
+        if sums["purpose"][run.start] == Purpose.KERNEL
+    }, variants
+
+
+def namesakes(trace: Trace, commands: Columns) -> tuple[Array, list[str]]:
+    """Returns a number for each of a trace's commands or cells, and the label of each number.
 
     The label is empty, and the number 0, unless the kernel's name has several variants.
     """
-    numbers, variants = of_commands(commands, lists)
-    numbers += 1
-    for run in runs(commands["purpose"], commands["name"]):
-        is_kernel = commands["purpose"][run.start] == Purpose.KERNEL
-        if not is_kernel or numbers[run].min() == numbers[run].max():
-            numbers[run] = 0
-    return numbers, ["", *(variant.label for variant in variants)]
+    of_name, variants = launched(trace)
+    labels = ["", *(variant.label for variant in variants)]
+    if not (names := [name for name, numbers in of_name.items() if len(numbers) > 1]):
+        return np.zeros(len(commands["name"]), np.uint8), labels
+    has_namesakes = np.isin(commands["name"], names) & (commands["purpose"] == Purpose.KERNEL)
+    return np.where(has_namesakes, of_commands(commands, trace.lists)[0] + 1, 0), labels
 
 
 def mark_sampled(index: "Index", functions: list[Function], function_of_location: Array) -> None:
@@ -101,8 +111,10 @@ def mark_sampled(index: "Index", functions: list[Function], function_of_location
 
     A module is of the variant whose launches ran while its samples were taken.
     """
+    if not namesakes(index.trace, index.trace.sums("commands"))[0].any():
+        return
     commands, lists = index.trace.table("commands"), index.trace.lists
-    variants, labels = namesakes(commands, lists)
+    variants, labels = namesakes(index.trace, commands)
     launches = np.flatnonzero(variants)
     marked = {function: number for number, function in enumerate(functions)}
     for rows in groups(commands["name"][launches]):

@@ -15,7 +15,6 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 from pyarrow import compute
 
-from cardprof.analysis.select.samples import compact
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
 from cardprof.common.labels import LABEL_KEYS
@@ -31,7 +30,7 @@ from cardprof.results.names import Lines, Names
 from cardprof.results.raw import RawWriter
 from cardprof.results.result import search_of
 from cardprof.results.trace import device_time
-from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.arrays import Array, compact, groups
 from cardprof.store import frames, notes
 from cardprof.store.query import THREAD_KEYS, Answer, OfCard
 from cardprof.symbols.model import CUT_STACK, Explanation, Function

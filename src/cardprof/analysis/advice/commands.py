@@ -13,7 +13,7 @@ from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import LEAST_NS, LEAST_SHARE, Profile
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.thread_keys import THREAD_KEYS
-from cardprof.analysis.trace import devices, kernels
+from cardprof.analysis.trace import devices, trace_cells
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.tables import Build, Shape
@@ -111,7 +111,7 @@ def on_cpus(profile: Profile) -> list[Launches]:
 
 
 def _on_cpus(profile: Profile) -> Iterator[Launches]:
-    traced = profile.traced(kernels.launches)
+    traced = profile.traced(trace_cells.LAUNCHES)
     sampled = {f.name for f in profile.card.names.functions if f.is_kernel and f.module == DYNAMIC}
     names, device, shapes = traced["name"], traced["device"], traced["shape"]
     is_sampled = np.array([text in sampled for text in traced.lists.texts], bool)[names]

@@ -15,7 +15,7 @@ from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.sums.sums import by_function
 from cardprof.analysis.table import Row, percent
-from cardprof.analysis.trace import kernels
+from cardprof.analysis.trace import trace_cells
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common import vendors
 from cardprof.results.trace.arrays import Array, groups
@@ -61,7 +61,7 @@ def timed(profile: Profile) -> list[Timed]:
     """Returns the kernels that are worth tuning, in a recording that sampled a GPU."""
     if not (gpu := profile.card.index.summary.gpu) or profile.listings is not None:
         return []
-    traced = profile.traced(kernels.launches)
+    traced = profile.traced(trace_cells.LAUNCHES)
     labels, values = span_labels.as_kernels(profile.card, traced.table)
     labels, lengths = labels[traced.rows], traced["end"] - traced["start"]
     has_counters = any(device.metrics for device in gpu.devices)

@@ -12,7 +12,7 @@ from cardprof.analysis.notes.wording import for_each_card, quoted_path, some
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.table import Table, Unit, percent
-from cardprof.analysis.trace import kernels
+from cardprof.analysis.trace import trace_cells
 from cardprof.common.text import counted
 from cardprof.results.index.summary import Windows
 from cardprof.results.result import Card, Result
@@ -125,7 +125,7 @@ def _trace_losses(card: Card, tolerated: float) -> Iterator[str]:
             kept = card.derived(device_time.EVENT).index.summary.samples
     else:
         lost = lost_commands(summary.trace_losses, bool(summary.stopped_by))
-        kept = len(kernels.launches(card)["start"])
+        kept = len(trace_cells.LAUNCHES(card)["start"])
     if lost is None:
         yield "the trace lost an unknown number of launches"
     elif lost > tolerated * (lost + kept):

@@ -14,11 +14,10 @@ from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.select.window import Window
 from cardprof.analysis.table import Column, Row, Table, Unit, percent
 from cardprof.analysis.trace import trace_rows
+from cardprof.analysis.trace.trace_cells import WORK
 from cardprof.analysis.trace.trace_rows import Traced
-from cardprof.results.result import Card, Result
+from cardprof.results.result import Result
 from cardprof.results.trace.arrays import Array
-from cardprof.results.trace.records import Purpose
-from cardprof.results.trace.tables import Columns
 
 _COLUMNS = [
     Column("bytes", "Bytes", Unit.COUNT),
@@ -55,7 +54,7 @@ def paths(result: Result, selection: Selection) -> Table:
     """
     # A reading may reach across the window's edge, so the window cuts readings and not commands.
     timeless = replace(selection, time_ns=None)
-    chosen, notes = trace_rows.select(result, timeless, _work, trace_rows.OF_COMMANDS)
+    chosen, notes = trace_rows.select(result, timeless, WORK, trace_rows.OF_COMMANDS)
     cards = chosen_cards(result, selection)
     rows: list[Row] = []
     for traced in (traced for traced in chosen if any(traced.card is card for card in cards)):
@@ -80,12 +79,6 @@ def _with_dram_share(rows: list[Row]) -> list[Row]:
     for row in dram:
         row["dram_share"] = min(sum(each["share"] for each in dram), 1)
     return rows
-
-
-def _work(card: Card) -> Columns:
-    table = card.index.trace.table("commands")
-    count = np.searchsorted(table["purpose"], np.uint8(Purpose.SYNCHRONISE))
-    return {name: column[:count] for name, column in table.items()}
 
 
 def _measured(gpu: Readings, traced: Traced, selection: Selection) -> _Measured:

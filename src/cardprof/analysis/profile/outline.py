@@ -6,7 +6,7 @@ from cardprof.analysis.notes.losses import loss_notes, lost_samples
 from cardprof.analysis.profile.unnamed import unnamed
 from cardprof.analysis.select.selection import Selection, select
 from cardprof.analysis.table import Table
-from cardprof.analysis.trace import kernels, trace_groups, trace_keys
+from cardprof.analysis.trace import kernels, trace_cells, trace_groups, trace_keys
 from cardprof.results.result import Result
 
 
@@ -26,7 +26,7 @@ def outline(result: Result, selection: Selection) -> Table:
     lost_trace_records = sum(sum(c.index.summary.trace_losses.values()) for c in result.cards)
     has_failed = any(c.index.summary.signal or c.index.summary.exit_code for c in result.cards)
     launched = trace_groups.by_keys(
-        result, selection, kernels.launches, kernels.COMMAND_LABELLERS, [trace_keys.KERNEL]
+        result, selection, trace_cells.LAUNCHES, kernels.COMMAND_LABELLERS, [trace_keys.KERNEL]
     )
     row = {
         "launches": sum(int(group["count"].sum()) for group in launched.groups),

@@ -10,7 +10,7 @@ from cardprof.analysis.notes.samples import sample_notes
 from cardprof.analysis.profile.hotspots import measures_of
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
-from cardprof.analysis.select.samples import Array, compact
+from cardprof.analysis.select.samples import Array
 from cardprof.analysis.select.selection import (
     Matcher,
     Selected,
@@ -26,6 +26,7 @@ from cardprof.results.decode import native
 from cardprof.results.index import stacks
 from cardprof.results.index.stacks import Relabelling
 from cardprof.results.result import Result
+from cardprof.results.trace.arrays import compact
 from cardprof.symbols.model import CUT_STACK
 
 

@@ -2,12 +2,8 @@
 
 from collections import defaultdict
 
-import numpy as np
-
 from cardprof.results import variants
 from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import runs
-from cardprof.results.trace.records import Purpose
 from cardprof.results.variants import Variant
 
 
@@ -15,14 +11,10 @@ def of_card(card: Card) -> dict[str, list[Variant]]:
     """Returns the variants that were launched, by name, in the order of their builds."""
     card = card.whole
     if Variant not in card.remembered:
-        commands, lists = card.index.trace.table("commands"), card.index.trace.lists
-        numbers, known = variants.of_commands(commands, lists)
+        of_name, known = variants.launched(card.index.trace)
         card.remembered[Variant] = {
-            lists.texts[commands["name"][run.start]]: [
-                known[number] for number in np.flatnonzero(np.bincount(numbers[run]))
-            ]
-            for run in runs(commands["purpose"], commands["name"])
-            if commands["purpose"][run.start] == Purpose.KERNEL
+            card.index.trace.lists.texts[name]: [known[number] for number in numbers]
+            for name, numbers in of_name.items()
         }
     found: dict[str, list[Variant]] = card.remembered[Variant]
     return found

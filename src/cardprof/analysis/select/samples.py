@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
 from cardprof.results.result import Card
+from cardprof.results.trace.arrays import compact
 
 Array = NDArray[Any]
 Rows = NDArray[np.intp] | slice
@@ -101,18 +102,6 @@ def _places(column: Array, is_wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(is_wanted.take(column))
     masks = (column == value for value in np.flatnonzero(is_wanted).tolist())
     return np.flatnonzero(reduce(np.logical_or, masks) if is_wanted.any() else [])
-
-
-def compact(numbers: Array, bound: int) -> tuple[Array, Array]:
-    """Returns the distinct numbers, which are below `bound`, and each one's place among them.
-
-    It is np.unique with its inverse, but does not sort where a table is small enough.
-    """
-    if bound > max(4 * len(numbers), 1 << 16):
-        return np.unique(numbers, return_inverse=True)
-    is_used = np.zeros(bound, bool)
-    is_used[numbers] = True
-    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[numbers]
 
 
 def grouped(size: int, by_key: Sequence[tuple[Array, list[Values]]]) -> tuple[Array, list[Values]]:

@@ -80,7 +80,7 @@ def _host_stubs(card: Card) -> set[str]:
     trace = card.index.trace
     if not trace.lists.gpus:
         return set()
-    commands = trace.table("commands")
+    commands = trace.sums("commands")
     names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL])
     return {_bare(trace.lists.texts[name]) for name in names.tolist()}
 

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
-from cardprof.analysis.select.samples import Samples, code_keys, compact, grouped, sample_keys
+from cardprof.analysis.select.samples import Samples, code_keys, grouped, sample_keys
 from cardprof.results.index import stacks
 from cardprof.results.index.stacks import Numbers, Tree
+from cardprof.results.trace.arrays import compact
 
 
 @dataclass

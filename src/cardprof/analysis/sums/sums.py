@@ -7,16 +7,10 @@ import numpy as np
 
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Labels, Values
-from cardprof.analysis.select.samples import (
-    Array,
-    Samples,
-    code_keys,
-    compact,
-    grouped,
-    sample_keys,
-)
+from cardprof.analysis.select.samples import Array, Samples, code_keys, grouped, sample_keys
 from cardprof.analysis.sums import rollup
 from cardprof.results.decode import native
+from cardprof.results.trace.arrays import compact
 
 _ROWS_A_WALK = 1 << 19
 

@@ -6,7 +6,7 @@ import struct
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.trace import kernels, trace_rows
+from cardprof.analysis.trace import trace_cells, trace_rows
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.records import CounterType, SpanType
 from cardprof.results.trace.tables import Columns
@@ -59,7 +59,7 @@ def frames(result: Result, selection: Selection) -> Table:
         for row, (domain, is_open, is_slow) in traced.listed("domain", "is_open", "is_slow")
     ]
     chosen, notes = trace_rows.select(
-        result, selection, kernels.launches, labellers | {"kernel": trace_rows.by_name}
+        result, selection, trace_cells.LAUNCHES, labellers | {"kernel": trace_rows.by_name}
     )
     rows += [
         row | {"domain": span_labels.LAUNCHES, "open": False, "outlier": is_slow}

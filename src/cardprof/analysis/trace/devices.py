@@ -11,6 +11,7 @@ from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.select.spans import chosen_cards
 from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.analysis.trace import trace_cells, trace_rows
+from cardprof.analysis.trace.trace_cells import COMMANDS
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
 from cardprof.results.gaps import gaps
@@ -24,17 +25,13 @@ from cardprof.symbols.search.store import ResultFiles
 USES = ("compute", "transfer", "synchronisation", "idle")
 
 
-def _commands(card: Card) -> Columns:
-    return card.index.trace.table("commands")
-
-
 def devices(result: Result, selection: Selection) -> Table:
     """Returns how each device spent the selected time between its first command and its last.
 
     Time that commands share counts once, for the one that started first. A filter keeps the time
     of the commands that it selects, and of the gaps that belong to them.
     """
-    chosen, notes = trace_cells.select(result, selection, _commands, trace_rows.OF_COMMANDS)
+    chosen, notes = trace_cells.select(result, selection, COMMANDS, trace_rows.OF_COMMANDS)
     if is_narrow := bool(selection.patterns.keys() - {"card"}):
         read = partial(gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
         idle = list(
@@ -59,7 +56,7 @@ def devices(result: Result, selection: Selection) -> Table:
     if not rows:
         notes.append(
             "A device's time runs from its first command to its last, and none of that is selected."
-            if any(len(_commands(card)["start"]) for card in result.cards)
+            if any(len(COMMANDS(card)["start"]) for card in result.cards)
             else "No command was traced."
         )
     elif is_narrow:
@@ -74,7 +71,7 @@ def devices(result: Result, selection: Selection) -> Table:
 def lifetimes(card: Card) -> dict[int, tuple[int, int]]:
     """Returns the start of each device's first command, and the end of its last."""
     if lifetimes not in card.remembered:
-        table = _commands(card)
+        table = COMMANDS.sums(card)
         used = np.flatnonzero(np.bincount(table["device"])).tolist()
         masks = {n: table["device"] == n if len(used) > 1 else slice(None) for n in used}
         card.remembered[lifetimes] = {
@@ -87,7 +84,7 @@ def lifetimes(card: Card) -> dict[int, tuple[int, int]]:
 
 def _unknown_ns(traced: Traced, device: int) -> int:
     """Returns the selected time that lies between a device's commands, and has a pause in it."""
-    table = _commands(traced.card)
+    table = COMMANDS(traced.card)
     if not table["follows_pause"].any():
         return 0
     starts, ends, rows = gaps(table, across_pauses=True)
@@ -111,7 +108,7 @@ def gap_rows(card: Card, cutting_keys: Collection[str]) -> Columns:
     Gaps are cut where a span of `cutting_keys` begins or ends. A piece is in the span that its
     thread was in at that time, or in the command's own if that had been enqueued by then.
     """
-    commands = _commands(card)
+    commands = COMMANDS(card)
     starts, ends, rows = gaps(commands)
     if spans := [span_labels.KINDS[key](card) for key in cutting_keys]:
         edges = np.unique(np.concatenate([e for each in spans for e in (each.starts, each.ends)]))

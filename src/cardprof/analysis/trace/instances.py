@@ -6,7 +6,7 @@ from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.span_labels import Values
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.trace import kernels, trace_keys, trace_rows
+from cardprof.analysis.trace import kernels, trace_cells, trace_keys, trace_rows
 from cardprof.analysis.trace.pages import Page, chosen_by
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.results.result import Result
@@ -18,7 +18,7 @@ _OUTLIER, _QUEUE = Column("outlier", "Outlier", Unit.FLAG), Column("queue", "Que
 def launches(result: Result, selection: Selection, page: Page | None = None) -> Table:
     """Returns a row for each launch, in order of their starts, or else one page of them."""
     chosen, notes = trace_rows.select(
-        result, selection, kernels.launches, kernels.COMMAND_LABELLERS
+        result, selection, trace_cells.LAUNCHES, kernels.COMMAND_LABELLERS
     )
     rows: list[Row] = []
     if page:
@@ -51,7 +51,7 @@ def launches(result: Result, selection: Selection, page: Page | None = None) -> 
 def transfers(result: Result, selection: Selection) -> Table:
     """Returns a row for each copy, fill or map, in order of their starts."""
     labellers = kernels.COMMAND_LABELLERS
-    chosen, notes = trace_rows.select(result, selection, kernels.transfer_rows, labellers)
+    chosen, notes = trace_rows.select(result, selection, trace_cells.TRANSFERS, labellers)
     rows = []
     for traced in chosen:
         gpus = traced.lists.gpus
@@ -75,7 +75,7 @@ def transfers(result: Result, selection: Selection) -> Table:
 
 def calls(result: Result, selection: Selection) -> Table:
     """Returns a row for each call of an API, in order of their starts."""
-    chosen, notes = trace_rows.select(result, selection, kernels.calls, trace_keys.OF_CODE)
+    chosen, notes = trace_rows.select(result, selection, trace_cells.CALLS, trace_keys.OF_CODE)
     rows = [
         row | {"error": error_name(status) if status < 0 else None, "task": task}
         for traced in chosen

@@ -5,18 +5,19 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from cardprof.analysis.notes.wording import quoted_path
-from cardprof.analysis.select import kernel_variants, span_labels
+from cardprof.analysis.select import kernel_variants
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import devices, trace_groups, trace_keys, trace_rows
+from cardprof.analysis.trace.trace_cells import CALLS, LAUNCHES, TRANSFERS
 from cardprof.analysis.trace.trace_groups import Group, Grouped
 from cardprof.analysis.trace.trace_keys import spelt
 from cardprof.common import vendors
 from cardprof.common.text import counted
-from cardprof.results.result import Card, Result
+from cardprof.results.result import Result
 from cardprof.results.trace.errors import error_name
 from cardprof.results.trace.records import Purpose
-from cardprof.results.trace.tables import Columns, Shape
+from cardprof.results.trace.tables import Shape
 
 TIMES = [
     Column("count", "Count", Unit.COUNT),
@@ -38,21 +39,6 @@ COMMAND_LABELLERS = trace_rows.OF_COMMANDS | trace_keys.OF_CODE
 _MOST_SHAPES = 3
 
 
-def launches(card: Card) -> Columns:
-    rows = span_labels.launch_rows(card)
-    return {name: column[rows] for name, column in card.index.trace.table("commands").items()}
-
-
-def transfer_rows(card: Card) -> Columns:
-    table = card.index.trace.table("commands")
-    last = np.searchsorted(table["purpose"], np.uint8(Purpose.SYNCHRONISE))
-    return {name: c[span_labels.launch_rows(card).stop : last] for name, c in table.items()}
-
-
-def calls(card: Card) -> Columns:
-    return card.index.trace.table("calls")
-
-
 def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
     total = sum(row["total_ns"] for row in rows) or 1
     for row in rows:
@@ -63,7 +49,7 @@ def _ranked(columns: list[Column], rows: list[Row], notes: list[str]) -> Table:
 
 def nothing(result: Result, selection: Selection, what: str) -> str:
     """Returns the note that says why a table has no rows."""
-    if any(len(calls(card)["start"]) for card in result.cards):
+    if any(len(CALLS(card)["start"]) for card in result.cards):
         return f"There are no {what}{' in this selection' if selection.is_partial else ''}."
     if any(card.index.summary.target == "store" for card in result.cards):
         return (
@@ -114,7 +100,7 @@ def kernels(
     """Returns the statistics of each group of launches, with a GPU's counters if it has any."""
     has_gpu = any(card.index.summary.gpu for card in result.cards)
     grouped = trace_groups.by_keys(
-        result, selection, launches, COMMAND_LABELLERS, group_by, allow_cells=not has_gpu
+        result, selection, LAUNCHES, COMMAND_LABELLERS, group_by, allow_cells=not has_gpu
     )
     rows = [_kernel_row(group) for group in grouped.groups]
     notes = _notes(result, selection, grouped, "launch", "launches")
@@ -205,9 +191,7 @@ def transfers(result: Result, selection: Selection, group_by: Sequence[str] = ()
     """Returns the statistics and the bandwidth of each kind of transfer."""
     keys = list(dict.fromkeys([trace_keys.NAME, *group_by]))
     has_gpu = any(card.index.trace.lists.gpus for card in result.cards)
-    grouped = trace_groups.by_keys(
-        result, selection, transfer_rows, COMMAND_LABELLERS, keys, allow_cells=not has_gpu
-    )
+    grouped = trace_groups.by_keys(result, selection, TRANSFERS, COMMAND_LABELLERS, keys)
     rows: list[Row] = []
     for group in grouped.groups:
         row: Row = {"name": group.names()[0]} | group.times() | group.delay() | group.cells
@@ -227,7 +211,7 @@ def transfers(result: Result, selection: Selection, group_by: Sequence[str] = ()
 def api(result: Result, selection: Selection, group_by: Sequence[str] = ()) -> Table:
     """Returns the statistics and the errors of each API function."""
     keys = list(dict.fromkeys([trace_keys.NAME, *group_by]))
-    grouped = trace_groups.by_keys(result, selection, calls, trace_keys.OF_CODE, keys)
+    grouped = trace_groups.by_keys(result, selection, CALLS, trace_keys.OF_CODE, keys)
     rows: list[Row] = []
     for group in grouped.groups:
         has_failed = (statuses := group["status"]) < 0

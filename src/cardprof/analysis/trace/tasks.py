@@ -8,7 +8,7 @@ from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.select.span_labels import Values
 from cardprof.analysis.table import Column, Row, Table, Unit
-from cardprof.analysis.trace import kernels, trace_rows
+from cardprof.analysis.trace import kernels, trace_cells, trace_rows
 from cardprof.analysis.trace.trace_groups import Group
 from cardprof.analysis.trace.trace_rows import Reader, Traced
 from cardprof.common.text import counted
@@ -28,11 +28,10 @@ _COLUMNS = [
 
 
 def _task_rows(card: Card) -> Columns:
-    """Returns the spans that `--task` knows, by name and domain, and then in order of duration."""
+    """Returns the spans that `--task` knows, sorted by name and domain."""
     table = card.index.trace.table("spans")
     rows = np.flatnonzero((table["type"] != SpanType.FRAME) & (table["end"] > table["start"]))
-    durations = (table["end"] - table["start"])[rows]
-    rows = rows[np.lexsort((durations, table["domain"][rows], table["name"][rows]))]
+    rows = rows[np.lexsort((table["domain"][rows], table["name"][rows]))]
     return {name: column[rows] for name, column in table.items()}
 
 
@@ -47,9 +46,9 @@ def tasks(result: Result, selection: Selection) -> Table:
         for run in runs(names, domains):
             values = texts[names[run.start]], texts[domains[run.start]] or None
             parts[values].append(traced.part(run))
-    groups = {values: Group(alike, _task_rows, {}) for values, alike in parts.items()}
-    kernel_ns, launches = _work_inside(result, selection, kernels.launches)
-    transfer_ns, _ = _work_inside(result, selection, kernels.transfer_rows)
+    groups = {values: Group(alike, {}) for values, alike in parts.items()}
+    kernel_ns, launches = _work_inside(result, selection, trace_cells.LAUNCHES)
+    transfer_ns, _ = _work_inside(result, selection, trace_cells.TRANSFERS)
     rows: list[Row] = []
     for values, group in groups.items():
         row = {"name": values[0], "domain": values[1]} | group.times()

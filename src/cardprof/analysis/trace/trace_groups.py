@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from msgspec.structs import astuple
 
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import distinct, grouped
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row
 from cardprof.analysis.trace import trace_cells, trace_keys, trace_rows
-from cardprof.analysis.trace.trace_rows import Labeller, Reader, Traced
+from cardprof.analysis.trace.trace_rows import Labeller, Traced
 from cardprof.results.result import Result
-from cardprof.results.trace.arrays import Array, groups, runs
+from cardprof.results.trace import cells
+from cardprof.results.trace.arrays import Array, groups, ranges, runs, taken
 from cardprof.results.trace.tables import Shape
 
 _KEYS_OF_CELLS = {trace_keys.NAME, trace_keys.KERNEL, "card"}
@@ -23,7 +25,7 @@ _KEYS_OF_CELLS = {trace_keys.NAME, trace_keys.KERNEL, "card"}
 
 def _column(traced: Traced, name: str) -> Array:
     if name not in traced.table:
-        return trace_cells.MEASURES[name](partial(_column, traced))
+        return cells.MEASURES[name](partial(_column, traced))
     return traced[name]
 
 
@@ -32,7 +34,6 @@ class Group:
     """The rows or cells behind one row of a table. Each part is of one card and one name."""
 
     parts: list[Traced]
-    read: Reader
     cells: Row  # The values of the keys.
 
     def __getitem__(self, name: str) -> Array:
@@ -52,8 +53,7 @@ class Group:
         count, total = int(self["count"].sum()), int(self["duration"].sum())
         spread = max(float(self["squares"].sum()) - total * total / count, 0)
         beyond = count - -(-95 * count // 100)
-        longest = np.concatenate([self._longest(part, beyond + 1) for part in self.parts])
-        longest.sort(kind="stable")
+        longest = np.concatenate([_longest(part, beyond + 1) for part in self.parts])
         outside_ns, earlier = 0, 0
         for traced in self.cut:
             starts, ends = traced["start"], traced["end"]
@@ -66,8 +66,8 @@ class Group:
             "min_ns": int(self["shortest"].min()),
             "mean_ns": round(total / count),
             "deviation_ns": round(math.sqrt(spread / (count - 1))) if count > 1 else 0,
-            "p95_ns": int(longest[-1 - beyond]),
-            "max_ns": int(longest[-1]),
+            "p95_ns": int(np.partition(longest, -1 - beyond)[-1 - beyond]),
+            "max_ns": int(longest.max()),
         }
 
     @cached_property
@@ -86,29 +86,6 @@ class Group:
             for traced in self.parts
         )
 
-    def _longest(self, traced: Traced, wanted: int) -> Array:
-        """Returns at least the `wanted` longest durations of a part, or else all.
-
-        The rows of one name are in order of duration, so these are the last.
-        """
-        if "count" not in traced.table:
-            return _column(traced.part(slice(-wanted, None)), "duration")
-        table = self.read(traced.card)
-        chosen = {n: np.unique(traced[n]) for n in ("thread", "build", "shape") if n in table}
-        floor, stop = traced["row"].min(), traced["last_row"].max() + 1
-        found: list[Array] = []
-        step = 2 * wanted + 256
-        while wanted > 0 and stop > floor:
-            rows = slice(max(stop - step, floor), stop)
-            starts, ends = table["start"][rows], table["end"][rows]
-            is_kept = traced.window.touches(starts, ends)
-            for name, values in chosen.items():
-                is_kept &= np.isin(table[name][rows], values)
-            found.insert(0, (ends - starts)[is_kept])
-            wanted, stop = wanted - len(found[0]), rows.start
-            step += step // 4
-        return np.concatenate(found)
-
     def delay(self) -> Row:
         return {"queue_delay_ns": round(float(self["delay"].sum() / self["count"].sum()))}
 
@@ -119,7 +96,7 @@ class Group:
             weights = traced["count"] if "count" in traced.table else None
             uses = np.bincount(traced["shape"], weights)
             counts.update({traced.lists.shapes[n]: int(uses[n]) for n in np.flatnonzero(uses)})
-        return [shape for shape, _ in counts.most_common()]
+        return sorted(counts, key=lambda shape: (-counts[shape], astuple(shape)))
 
 
 @dataclass
@@ -134,7 +111,7 @@ class Grouped:
 def by_keys(
     result: Result,
     selection: Selection,
-    read: Reader,
+    read: trace_cells.Rows,
     labellers: Mapping[str, Labeller],
     group_by: Sequence[str],
     allow_cells: bool = True,
@@ -143,8 +120,10 @@ def by_keys(
     if len(result.cards) > 1 and any(trace_keys.KEYS[key].is_of_one_card for key in group_by):
         group_by = list(dict.fromkeys(["card", *group_by]))
     can_use_cells = allow_cells and _KEYS_OF_CELLS.issuperset(group_by)
-    select = trace_cells.select if can_use_cells else trace_rows.select
-    chosen, notes = select(result, selection, read, labellers)
+    if can_use_cells:
+        chosen, notes = trace_cells.select(result, selection, read, labellers)
+    else:
+        chosen, notes = trace_rows.select(result, selection, read, labellers)
     keys = [trace_keys.KEYS[key] for key in group_by]
     columns = [column for key in keys for column in key.columns]
     is_by_name = not {trace_keys.NAME, trace_keys.KERNEL}.isdisjoint(group_by)
@@ -153,7 +132,7 @@ def by_keys(
         for name, values, part in _split(traced, keys):
             parts[name if is_by_name else "", values].append(part)
     found = [
-        Group(alike, read, {c.key: value for c, value in zip(columns, values, strict=True)})
+        Group(alike, {c.key: value for c, value in zip(columns, values, strict=True)})
         for (_, values), alike in parts.items()
     ]
     return Grouped(found, list(dict.fromkeys(columns)), notes)
@@ -172,10 +151,42 @@ def _split(traced: Traced, keys: list[trace_keys.TraceKey]) -> Iterator[tuple[st
             numbers = renumbered[numbers]
     else:
         numbers, values = grouped(len(names), [(n[traced.rows], list(v)) for n, v in labels])
+    of_name = defaultdict(list)  # A name has a run of rows in each slice.
     for run in runs(names, *purposes):
-        name, part = traced.lists.texts[names[run.start]], traced.part(run)
-        if numbers[run].min() == numbers[run].max():
-            yield name, values[numbers[run.start]], part
+        of_name[names[run.start], *(each[run.start] for each in purposes)].append(run)
+    for (name, *_), found in of_name.items():
+        rows = found[0] if len(found) == 1 else np.r_[tuple(found)]
+        text, part, own = traced.lists.texts[name], traced.part(rows), numbers[rows]
+        if own.min() == own.max():
+            yield text, values[own[0]], part
             continue
-        for places in groups(numbers[run]):
-            yield name, values[numbers[run][places[0]]], part.part(places)
+        for places in groups(own):
+            yield text, values[own[places[0]]], part.part(places)
+
+
+def _longest(traced: Traced, wanted: int) -> Array:
+    """Returns at least the `wanted` longest durations of a part, or else all, in any order.
+
+    Cells lack them. But each slice has a name's rows in order of duration, so its last few do.
+    """
+    if "count" not in traced.table:
+        return _column(traced, "duration")
+    trace, name = traced.card.index.trace, "commands" if "purpose" in traced.table else "calls"
+    table, sums = trace.table(name), trace.sums(name)
+    (key,) = cells.name_keys(taken(traced.table, traced.part(slice(1)).rows))
+    its = slice(*np.searchsorted(cells.name_keys(sums), [key, key + 1]))
+    firsts, ends = (np.unique(sums[edge][its]) for edge in ("first_row", "end_row"))
+    chosen = {n: np.unique(traced[n]) for n in ("thread", "build", "shape") if n in table}
+    chosen = {n: each for n, each in chosen.items() if not np.isin(sums[n][its], each).all()}
+    counts = np.minimum((ends - firsts) // 16 + 64, ends - firsts)
+    while True:
+        rows = ranges(ends - counts, counts)
+        starts, stops = table["start"][rows], table["end"][rows]
+        is_kept = traced.window.touches(starts, stops)
+        for column, values in chosen.items():
+            is_kept &= np.isin(table[column][rows], values)
+        found, floors = (stops - starts)[is_kept], (stops - starts)[np.cumsum(counts) - counts]
+        least = np.partition(found, -wanted)[-wanted] if len(found) >= wanted else -1
+        if not (may_have_more := (counts < ends - firsts) & (floors > least)).any():
+            return np.asarray(found[found >= least])
+        counts = np.where(may_have_more, np.minimum(2 * counts, ends - firsts), counts)

@@ -12,11 +12,11 @@ from cardprof.results.gpu import store
 from cardprof.results.gpu.samples import GpuSamples
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
-from cardprof.results.trace.arrays import within
+from cardprof.results.trace.arrays import taken, within
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.stacks import Tree
-from cardprof.results.trace.tables import Columns
+from cardprof.results.trace.tables import Columns, Trace
 from cardprof.results.waits.intervals import Intervals, made_disjoint, overlaps
 
 _MOST_DEVICES = 256
@@ -99,13 +99,14 @@ class GpuIndexer:
         if self._kind == GpuSampling.COUNTERS:
             summary.notes += filter(None, map(self._on_gaps, range(len(summary.gpu.devices))))
             for number in range(len(summary.gpu.devices)) if summary.paused else ():
-                self._leave_out_pauses(number, trace.commands)
+                self._leave_out_pauses(number, trace.tables.table("commands"))
             return
-        samples = GpuSamples(self._vendor, summary, trace.all_commands, trace.lists, tree)
+        commands = _with_paused(trace.tables)
+        samples = GpuSamples(self._vendor, summary, commands, trace.lists, tree)
         rows = samples.rows(trace.sampled, summary.gpu)
         # A sample counts if its launch does, even if that ran on into a pause.
         has_launch = rows["launch"] >= 0
-        rows["launch"][has_launch] = trace.all_commands["kept_as"][rows["launch"][has_launch]]
+        rows["launch"][has_launch] = commands["kept_as"][rows["launch"][has_launch]]
         times = rows["time"] - summary.start_ns
         is_timely = ~within(summary.paused, times) & (times >= 0)
         is_kept = np.where(has_launch, rows["launch"] >= 0, is_timely)
@@ -121,7 +122,7 @@ class GpuIndexer:
         """Returns a note if --kernel matched nothing. A vendor's first reason says that."""
         assert self._vendor
         not_chosen = next(iter(self._vendor.metrics.of_kernels.reasons))
-        commands = trace.all_commands
+        commands = _with_paused(trace.tables)
         names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL]).tolist()
         if any(trace.lists.left_alone.get(n) != not_chosen for n in names):
             return []
@@ -159,3 +160,11 @@ class GpuIndexer:
             f"{device.name}'s counters have gaps of {missed_ns / 1e9:.3f} s in all, where the "
             "agent fell behind. A longer --gpu-interval avoids that."
         )
+
+
+def _with_paused(trace: Trace) -> Columns:
+    """Returns all commands, sorted by purpose and name. `kept_as` is each one's row, or -1."""
+    kept, paused = trace.table("commands"), trace.table("paused_commands")
+    every = {name: np.append(kept[name], paused[name]) for name in paused}
+    every["kept_as"] = np.append(np.arange(len(kept["name"])), np.full(len(paused["name"]), -1))
+    return taken(every, np.lexsort((every["name"], every["purpose"])))

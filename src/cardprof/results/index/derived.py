@@ -1,7 +1,8 @@
-"""Stores the rows of derived events, and reads them as if they were an index's only samples.
+"""Presents the rows of a derived event as if they were an index's only samples.
 
 A row is a stretch of time with a thread and a stack. Its weight is its length in nanoseconds.
-The rows of `wall-time` and `device-idle` are so many that they are worked out only when asked for.
+Rows are worked out when they are asked for. Only a query of a store, whose rows are sums, has them
+in its index.
 """
 
 from functools import cached_property
@@ -16,6 +17,8 @@ from cardprof.common.errors import DamagedFile
 from cardprof.results.index.index import Index
 from cardprof.results.index.rows import COLUMNS, DEFAULTS, SELF_SUM, Columns
 from cardprof.results.index.summary import DerivedEvent, EventSummary, Summary
+from cardprof.results.trace import device_time
+from cardprof.results.waits.branches import Branches
 from cardprof.results.waits.store import DEVICE_IDLE, WALL_TIME
 
 NO_COMMAND = -1
@@ -46,10 +49,7 @@ def _file_name(number: int, column: str) -> str:
 def write(
     folder: Path, summary: Summary, event: DerivedEvent, rows: Stretches, **summed: NDArray[Any]
 ) -> None:
-    """Adds a derived event to the index that is being built in `folder`.
-
-    One that is summed also has the columns `count` and `squares`.
-    """
+    """Adds a summed event, with its `count` and `squares`, to the index being built in `folder`."""
     more = {name: np.asarray(column, _SUMMED[name]) for name, column in summed.items()}
     for name, column in _columns(rows, **more).items():
         (folder / _file_name(len(summary.derived), name)).write_bytes(column.data)
@@ -116,7 +116,10 @@ class DerivedIndex(Index):
             return cls(
                 sampled, event, _columns(rows, **more), np.concatenate([sampled.nodes, added])
             )
-        kinds = _STORED | (_SUMMED if event.is_summed else {})
+        if not event.is_summed:
+            rows, added = _device_time(sampled)
+            return cls(sampled, event, _columns(rows), np.concatenate([sampled.nodes, added]))
+        kinds = _STORED | _SUMMED
         try:
             stored = {c: sampled.mapped(_file_name(number, c), kind) for c, kind in kinds.items()}
         except (OSError, ValueError):
@@ -148,6 +151,20 @@ class DerivedIndex(Index):
         return sums
 
 
+def _device_time(index: Index) -> tuple[Stretches, NDArray[np.void]]:
+    """Returns the rows of device-time, and the nodes that they add to the index's."""
+    work, branches = device_time.work(index.trace.table("commands")), Branches(index.nodes, {})
+    rows = Stretches(
+        starts=work["start"],
+        weights=work["end"] - work["start"],
+        nodes=device_time.nodes(index.trace, work, branches),
+        threads=work["thread"],
+        moments=work["enqueued"],
+        commands=np.arange(len(work["start"])),
+    )
+    return rows, branches.added
+
+
 def _is_sound(stored: Columns, sampled: Index, event: DerivedEvent) -> bool:
     """Returns whether the columns fit the index, as C code trusts them to."""
     times, nodes, commands = stored["time"], stored["node"], stored["command"]
@@ -157,6 +174,5 @@ def _is_sound(stored: Columns, sampled: Index, event: DerivedEvent) -> bool:
         and (stored["period"] < _LONGEST_NS).all()
         and ((nodes > 0) & (nodes < len(sampled.nodes))).all()
         and (stored["thread"] < len(event.threads)).all()
-        and (commands >= NO_COMMAND).all()
-        and (commands < len(sampled.trace.table("commands")["start"])).all()
+        and (commands == NO_COMMAND).all()
     )

@@ -113,6 +113,7 @@ class Index:
         }
         return bool(
             len(nodes)
+            and self.trace.is_sound(len(self.nodes), len(self.locations))
             and all(len(column) == summary.rows for column in self.columns.values())
             and len(self.is_in_a_stack) == len(self.locations)
             and (nodes["parent"] <= np.arange(len(nodes), dtype=np.uint32)).all()
@@ -143,7 +144,7 @@ class Index:
 
     @cached_property
     def trace(self) -> Trace:
-        return Trace(self.folder / "trace" if self.summary.has_trace else None, len(self.nodes))
+        return Trace(self.folder / "trace" if self.summary.has_trace else None)
 
     def gpu_readings(self, number: int, device: GpuDevice) -> NDArray[Any]:
         """Returns the readings of one GPU's counters, in order of time."""

@@ -1,10 +1,11 @@
 """Builds one card's index, by handing each of its records to the part that needs it."""
 
+import logging
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from google.protobuf.message import DecodeError
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
-from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
+from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records, Trace
 from cardprof.results.decode.announcements import Announcements
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
-from cardprof.results.index import derived, seal, session_summary, unsampled
+from cardprof.results.index import seal, session_summary, unsampled
 from cardprof.results.index.index import Index
 from cardprof.results.index.measures import Measures
 from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
@@ -27,14 +28,16 @@ from cardprof.results.index.summed import Summed
 from cardprof.results.names import Progress
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
-from cardprof.results.trace import device_time
-from cardprof.results.trace.indexer import TraceIndexer
+from cardprof.results.raw import chunks_between
+from cardprof.results.trace.indexer import CameLate, TraceIndexer
 from cardprof.results.trace.stacks import Tree
 from cardprof.results.waits.indexer import WaitIndexer
 from cardprof.symbols.jit.saved import saved_files
 from cardprof.symbols.model import Module
 from cardprof.symbols.search.search import Search
 from cardprof.symbols.unwind.unwinder import Unwinder
+
+log = logging.getLogger(__name__)
 
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
@@ -75,9 +78,16 @@ class Indexer:
         self._announcements = Announcements(self._replay, search.places.result_files)
         self._pauses = Pauses(self.summary)
         files = search.places.result_files
-        self._trace = TraceIndexer(folder / "trace", files, self._history, self._pauses)
-        self._measures = Measures(folder, self.summary)
-        self._rows = RowWriter(folder, self.summary)
+        self._checksums = checksums = seal.Checksums()
+        self._trace = TraceIndexer(
+            folder / "trace", self.summary, files, self._history, self._pauses, checksums
+        )
+        self._trace_failure = ""
+        # For a stored session: where the chunks begin whose trace is added after all else is known.
+        self._traced_chunks: list[int] | None = None
+        self._has_more_trace = False
+        self._measures = Measures(folder, self.summary, checksums)
+        self._rows = RowWriter(folder, self.summary, checksums)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
         self._gpu = GpuIndexer(folder, self.summary)
         self._waits = WaitIndexer(folder, self.summary, self._history)
@@ -97,7 +107,7 @@ class Indexer:
             damage = indexer._add_stored(raw, progress)
             progress("indexing: writing the index")
             try:
-                return indexer._write(raw.stat().st_size, damage)
+                return indexer._write(raw, damage)
             except _TraceFailed as error:
                 trace_failure = str(error)
         return cls.rebuild(raw, folder, search, progress, trace_failure)
@@ -128,9 +138,11 @@ class Indexer:
                 self._rings.flush()
             if not (self._replay.needs_rebuild or saved_files(self._search.places)):
                 try:
-                    return self._write(raw.stat().st_size)
+                    return self._write(raw)
                 except _TraceFailed as error:
                     trace_failure = str(error)
+                except CameLate:
+                    pass
         return self.rebuild(raw, self._folder, self._search, trace_failure=trace_failure)
 
     def close(self) -> None:
@@ -144,18 +156,21 @@ class Indexer:
         All records are read before any sample, so that none can come too late.
         """
 
-        def stored_chunks(step: str) -> Iterator[Chunk]:
-            with raw.open("rb") as file:
-                size = raw.stat().st_size
-                for chunk, _ in chunks.read_frames(file):
-                    progress(f"indexing: {step}, {file.tell() / size:.0%}")
-                    yield chunk
+        def stored_chunks(step: str) -> Iterator[tuple[Chunk, int]]:
+            """Yields each chunk, and where it begins."""
+            size, offset = raw.stat().st_size, 0
+            for chunk, end in chunks_between(raw, 0, size):
+                progress(f"indexing: {step}, {end / size:.0%}")
+                yield chunk, offset
+                offset = end
 
-        damage = ""
+        damage, self._traced_chunks = "", []
         try:
-            for chunk in stored_chunks("reading the records"):
+            for chunk, offset in stored_chunks("reading the records"):
                 if chunk.source not in RING_SOURCES:
+                    self._has_more_trace = False
                     self._add_records(records_of(chunk))
+                    self._traced_chunks += [offset] * self._has_more_trace
         except DamagedFile as error:
             damage = str(error)
         saved = saved_files(self._search.places)
@@ -165,7 +180,7 @@ class Indexer:
         self.summary.notes += self._announcements.finish()
         try:
             again = stored_chunks("decoding the samples")
-            self._rings.add_stored(c for c in again if c.source in RING_SOURCES)
+            self._rings.add_stored(c for c, _ in again if c.source in RING_SOURCES)
         except DamagedFile as error:
             damage = str(error)
         return damage
@@ -186,8 +201,8 @@ class Indexer:
                     self._measures.add_counts(record.counts)
                 case "context":
                     self._measures.add_context(record.context)
-                case "trace" if not self.summary.trace_failure:
-                    self._trace.add(record.trace)
+                case "trace" if not (self.summary.trace_failure or self._trace_failure):
+                    self._add_trace(record.trace)
                 case "gpu_readings":
                     self._gpu.add(record.gpu_readings)
                 case "python_codes":
@@ -229,27 +244,50 @@ class Indexer:
         self._measures.start(header)
         self._gpu.start(header.gpu)
 
-    def _write_trace(self) -> None:
-        """Writes the trace's tables, and the GPUs' samples and the devices' time from them."""
-        decoder, trace = self._decoder, self._trace
-        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        """Makes a failure within it the trace's alone, so that it cannot take the samples along."""
         try:
-            trace.finish(self.summary, tree)
-            self._gpu.finish(trace, tree, self._rows)
-            if work := device_time.rows(trace.commands, trace.lists, decoder.location, self._rows):
-                derived.write(self._folder, self.summary, *work)
+            yield
         except Exception as error:
             # After an OSError, such as a full disk, the index is built in another place.
-            if isinstance(error, OSError) or not trace.has_logs:
+            if isinstance(error, OSError | CameLate) or not self._trace.has_logs:
                 raise
-            trace.free()
-            if isinstance(error, MemoryError):
-                raise _TraceFailed("there was too little memory to index it") from error
-            raise _TraceFailed(f"cardprof failed to index it ({error!r})") from error
+            log.debug("indexing the trace failed", exc_info=True)
+            self._trace.free()
+            self._trace_failure = (
+                "there was too little memory to index it"
+                if isinstance(error, MemoryError)
+                else f"cardprof failed to index it ({error!r})"
+            )
 
-    def _write(self, raw_bytes: int, damage: str = "") -> Index:
+    def _add_trace(self, part: Trace) -> None:
+        with self._tracing():
+            needs_adding = self._trace.describe(part)
+            if needs_adding and self._traced_chunks is None:
+                self._trace.add(part)
+            self._has_more_trace |= needs_adding
+
+    def _write_trace(self, raw: Path) -> None:
+        """Completes the trace's tables, and writes the GPUs' samples from them."""
+        decoder, trace = self._decoder, self._trace
+        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
+        if not self._trace_failure:
+            with self._tracing():
+                trace.end()
+                for offset in self._traced_chunks or ():
+                    ((chunk, _),) = chunks_between(raw, offset, offset + 1)
+                    for record in records_of(chunk).records:
+                        if record.HasField("trace"):
+                            trace.add(record.trace)
+                trace.finish(tree)
+                self._gpu.finish(trace, tree, self._rows)
+        if self._trace_failure:
+            raise _TraceFailed(self._trace_failure)
+
+    def _write(self, raw: Path, damage: str = "") -> Index:
         """Writes the files that are still missing, and last of all the summary."""
-        decoder, summary = self._decoder, self.summary
+        decoder, summary, raw_bytes = self._decoder, self.summary, raw.stat().st_size
         if not decoder.is_started:
             decoder.start(Header())
         self._rings.flush()
@@ -264,7 +302,7 @@ class Indexer:
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
         self._summed.finish(self._folder, summary, decoder.many_locations, self._rows)
-        self._write_trace()
+        self._write_trace(raw)
         self._waits.finish(self._trace, decoder.location, self._rows)
         if self.has_end and not damage:
             lives = partial(self._waits.lives, self._trace)
@@ -283,7 +321,7 @@ class Indexer:
         draft = self._folder / "summary.draft"
         draft.write_bytes(msgspec.json.encode(summary))
         os.replace(draft, self._folder / "summary.json")
-        seal.seal(self._folder)
+        seal.seal(self._folder, self._checksums)
         index = Index(self._folder, raw_bytes)
         index.modules = modules  # A JIT's are many, and naming would read them straight back.
         return index

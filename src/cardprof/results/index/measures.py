@@ -11,6 +11,7 @@ from cardprof.common.text import text
 from cardprof.proto import raw_pb2
 from cardprof.proto.raw_pb2 import Counts, Event, Header, Losses
 from cardprof.results.decode import native
+from cardprof.results.index.seal import Checksums
 from cardprof.results.index.summary import (
     Context,
     CounterSummary,
@@ -26,8 +27,8 @@ _CLOCKS = (SOFTWARE_EVENTS.index("cpu-clock"), SOFTWARE_EVENTS.index("task-clock
 
 
 class Measures:
-    def __init__(self, folder: Path, summary: Summary) -> None:
-        self._folder, self._summary = folder, summary
+    def __init__(self, folder: Path, summary: Summary, checksums: Checksums) -> None:
+        self._folder, self._summary, self._checksums = folder, summary, checksums
         self._turns = bytearray()
         self._lost_switches = ctypes.c_uint64()
         for name in ("turns", "counts"):
@@ -54,8 +55,7 @@ class Measures:
             self._write_turns()
 
     def _write_turns(self) -> None:
-        with open(self._folder / "turns", "ab") as file:
-            file.write(self._turns)
+        self._checksums.append(self._folder / "turns", self._turns)
         self._turns.clear()
 
     def add_counts(self, counts: Counts) -> None:

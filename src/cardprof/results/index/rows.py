@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cardprof.results.decode.call_tree import CallTree
 from cardprof.results.decode.native import ROOT_NODE
+from cardprof.results.index.seal import Checksums
 from cardprof.results.index.summary import Summary
 
 Columns = dict[str, NDArray[Any]]
@@ -45,8 +46,8 @@ def _grown_to(array: NDArray[Any], index: SupportsInt) -> NDArray[Any]:
 
 
 class RowWriter:
-    def __init__(self, folder: Path, summary: Summary) -> None:
-        self._folder, self._summary = folder, summary
+    def __init__(self, folder: Path, summary: Summary, checksums: Checksums) -> None:
+        self._folder, self._summary, self._checksums = folder, summary, checksums
         self._latest_ns, self._is_in_order = -(1 << 63), True
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
         self._is_in_a_stack = np.zeros(0, bool)
@@ -109,8 +110,7 @@ class RowWriter:
         summary.duration_ns = max(summary.duration_ns, self._latest_ns)
         summary.rows += size
         for name in COLUMNS:
-            with open(self._folder / name, "ab") as file:
-                file.write(np.ascontiguousarray(columns[name]).data)
+            self._checksums.append(self._folder / name, np.ascontiguousarray(columns[name]).data)
         events = np.flatnonzero(np.bincount(columns["event"])).tolist()
         for event in events:
             rows = columns["event"] == event if len(events) > 1 else slice(None)
@@ -147,6 +147,7 @@ class RowWriter:
         if not self._is_in_order:
             order = np.argsort(np.fromfile(self._folder / "time", COLUMNS["time"]), kind="stable")
             for name, kind in COLUMNS.items():
+                self._checksums.forget(self._folder / name)
                 (self._folder / name).write_bytes(
                     np.fromfile(self._folder / name, kind)[order].data
                 )

@@ -19,19 +19,39 @@ _CHECKSUMS, _CHECKED = "checksums", "checked"
 _MADE_LATER = (DERIVED, _CHECKSUMS, _CHECKED, "names", "lines")
 
 
-def seal(folder: Path) -> None:
+class Checksums:
+    """Appends to an index's files and keeps their checksums, so that sealing need not read them."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, int | None] = {}
+
+    def append(self, path: Path, data: bytes | bytearray | memoryview) -> None:
+        """All that the file holds must come through here, or else call `forget`."""
+        with path.open("ab") as file:
+            file.write(data)
+        if (before := self._known.get(path, 0)) is not None:
+            self._known[path] = zlib.crc32(data, before)
+
+    def forget(self, path: Path) -> None:
+        self._known[path] = None
+
+    def of(self, path: Path) -> int | None:
+        return _checksum(path) if (known := self._known.get(path)) is None else known
+
+
+def seal(folder: Path, checksums: Checksums) -> None:
     """Records the checksums of a finished index, and makes its files private."""
     for parent, _, names in os.walk(folder):
         os.chmod(parent, FOLDER_MODE)
         for name in names:
             os.chmod(os.path.join(parent, name), FILE_MODE)
-    write_atomically(folder / _CHECKSUMS, _checksums(folder))
+    write_atomically(folder / _CHECKSUMS, _listed(folder, checksums))
     mark_checked(folder)
 
 
 def is_whole(folder: Path) -> bool:
     """Returns whether the files are those that were sealed. It reads all of them."""
-    return (folder / _CHECKSUMS).read_bytes() == _checksums(folder)
+    return (folder / _CHECKSUMS).read_bytes() == _listed(folder, Checksums())
 
 
 def mark_checked(folder: Path) -> None:
@@ -63,9 +83,11 @@ def _files(folder: Path) -> list[str]:
     return sorted(files)
 
 
-def _checksums(folder: Path) -> bytes:
+def _listed(folder: Path, checksums: Checksums) -> bytes:
     files = _files(folder)
-    return msgspec.msgpack.encode({os.fsencode(name): _checksum(folder / name) for name in files})
+    return msgspec.msgpack.encode(
+        {os.fsencode(name): checksums.of(folder / name) for name in files}
+    )
 
 
 def _checksum(path: Path) -> int | None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 15
+INDEX_VERSION = 16
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 

@@ -22,6 +22,30 @@ def translated(numbers: Array, translate: Callable[[int], int]) -> Array:
     return np.array([translate(number) for number in distinct.tolist()], np.uint32)[places]
 
 
+def compact(numbers: Array, bound: int) -> tuple[Array, Array]:
+    """Returns the distinct numbers, which are below `bound`, and each one's place among them.
+
+    It is np.unique with its inverse, but does not sort where a table is small enough.
+    """
+    if bound > max(4 * len(numbers), 1 << 16):
+        return np.unique(numbers, return_inverse=True)
+    is_used = np.zeros(bound, bool)
+    is_used[numbers] = True
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[numbers]
+
+
+def taken(table: dict[str, Array], rows: Array | slice) -> dict[str, Array]:
+    """Returns these rows of each column."""
+    return {name: column[rows] for name, column in table.items()}
+
+
+def ranges(firsts: Array, counts: Array) -> Array:
+    """Returns, one after the other, the `counts[n]` numbers from each `firsts[n]` on."""
+    return np.asarray(
+        np.repeat(firsts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    )
+
+
 def runs(*keys: Array) -> Iterator[slice]:
     """Returns the stretches over which no key changes."""
     changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
@@ -31,6 +55,8 @@ def runs(*keys: Array) -> Iterator[slice]:
 
 def groups(key: Array) -> Iterator[Array]:
     """Returns the rows of each distinct key, in their present order."""
+    if len(key) and (key == key[0]).all():
+        return iter([np.arange(len(key))])
     order = np.argsort(key, kind="stable")
     return (order[run] for run in runs(key[order]))
 

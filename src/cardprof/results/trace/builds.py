@@ -1,12 +1,13 @@
-"""Gathers the parts of each program into its builds."""
+"""Gathers the parts of each program into its builds, and tells which one a launch ran."""
 
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.context import Context
 from cardprof.results.trace.log import Log
 from cardprof.results.trace.records import Kind, Part
@@ -14,36 +15,68 @@ from cardprof.results.trace.tables import Build
 from cardprof.symbols.naming.demangle import kernel_name
 
 
-def builds(context: Context, events: Array, tids: Array) -> Iterator[tuple[int, Build]]:
-    """Yields each build with its program's handle, in order of time.
+class Builds:
+    """One log's builds. It adds them to `of_card`. A program is known by its handle."""
 
-    A build's preferred multiples are filled in after it was yielded, as its launches tell them.
-    """
-    rows = np.flatnonzero((events["kind"] == Kind.PROGRAM) | (events["kind"] == Kind.BUILD))
-    rows = rows[np.argsort(events["time"][rows], kind="stable")]
-    drafts: dict[int, Build] = defaultdict(_empty)
-    latest: dict[int, Build] = {}
-    for event, tid in zip(events[rows].tolist(), tids[rows].tolist(), strict=True):
-        kind, part, _, content, time_ns, program, detail, duration_us = event
-        if kind == Kind.BUILD:
-            draft, duration_ns = drafts[program], 1000 * duration_us
-            # A program that is built again is still made of what it was created from.
-            drafts[program] = structs.replace(_empty(), il=draft.il)
-            if not (draft.source or draft.il):
-                drafts[program].binaries = list(draft.binaries)
-            draft.call, draft.thread = context.log.text(content), context.thread(tid)
-            draft.start_ns, draft.duration_ns = time_ns - duration_ns, duration_ns
-            draft.status = detail
-            latest[program] = draft
-            yield program, draft
-        elif part == Part.NEW:
-            drafts[program] = _empty()
-            latest.pop(program, None)
-        elif part == Part.MULTIPLE:
-            if program in latest and (name := context.log.content(content)):
-                latest[program].preferred_multiples[kernel_name(name)] = detail
-        else:
-            _add(context.log, drafts[program], part, content, detail)
+    def __init__(self, context: Context, of_card: list[Build]) -> None:
+        self._context, self._of_card = context, of_card
+        self._waiting: list[tuple[int, tuple[Any, ...], int]] = []  # Times, events and tids.
+        self._drafts: dict[int, Build] = defaultdict(_empty)
+        self._latest: dict[int, Build] = {}
+        self._history: dict[int, list[tuple[int, int]]] = defaultdict(list)  # Times and numbers.
+        self._launched_ns: dict[int, int] = {}
+
+    def add(self, events: Array, tids: Array) -> None:
+        """Takes those of these rare events that describe programs."""
+        rows = np.flatnonzero((events["kind"] == Kind.PROGRAM) | (events["kind"] == Kind.BUILD))
+        columns = events["time"][rows], events[rows], tids[rows]
+        self._waiting += zip(*(column.tolist() for column in columns), strict=True)
+
+    def advance(self, until_ns: int) -> None:
+        """Lists the builds that had ended by then, so that their numbers follow the slices."""
+        self._waiting.sort(key=lambda entry: entry[0])
+        due = [entry for entry in self._waiting if entry[0] <= until_ns]
+        del self._waiting[: len(due)]
+        for _, (kind, part, _, content, time_ns, program, detail, duration_us), tid in due:
+            if kind == Kind.BUILD:
+                build = self._complete(program, time_ns - 1000 * duration_us)
+                build.call, build.thread = (
+                    self._context.log.text(content),
+                    self._context.thread(tid),
+                )
+                build.duration_ns, build.status = 1000 * duration_us, detail
+            elif part == Part.NEW:
+                self._drafts[program] = _empty()
+                self._latest.pop(program, None)
+            elif part == Part.MULTIPLE:
+                if program in self._latest and (name := self._context.log.content(content)):
+                    self._latest[program].preferred_multiples[kernel_name(name)] = detail
+            else:
+                _add(self._context.log, self._drafts[program], part, content, detail)
+
+    def numbers(self, programs: Array, times: Array) -> Array:
+        """Returns the build that each of these programs had at its time, or -1."""
+        numbers = np.full(len(programs), -1, np.int32)
+        for rows in groups(programs):
+            program, latest_ns = int(programs[rows[0]]), int(times[rows].max())
+            self._launched_ns[program] = max(self._launched_ns.get(program, latest_ns), latest_ns)
+            if history := self._history.get(program):
+                built, choices = np.array([(-(1 << 62), -1), *history]).T
+                numbers[rows] = choices[np.searchsorted(built, times[rows], "right") - 1]
+        return numbers
+
+    def _complete(self, program: int, start_ns: int) -> Build:
+        """Makes a build of the program's parts so far."""
+        build = self._latest[program] = self._drafts[program]
+        build.start_ns = start_ns
+        # A program that is built again is still made of what it was created from.
+        self._drafts[program] = structs.replace(_empty(), il=build.il)
+        if not (build.source or build.il):
+            self._drafts[program].binaries = list(build.binaries)
+        insort(self._history[program], (start_ns, len(self._of_card)))
+        self._of_card.append(build)
+        self._context.log.came_late |= start_ns <= self._launched_ns.get(program, start_ns - 1)
+        return build
 
 
 def _empty() -> Build:

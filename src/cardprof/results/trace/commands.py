@@ -1,22 +1,20 @@
 """Puts devices' commands on the card's timeline."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 
-from cardprof.results.outliers import slow_commands
-from cardprof.results.trace import gpu_log
-from cardprof.results.trace.arrays import Array, groups, translated
+from cardprof.results.trace.arrays import Array, groups, taken, translated
+from cardprof.results.trace.builds import Builds
 from cardprof.results.trace.context import Context, numbered
+from cardprof.results.trace.gpu_log import Gpus
 from cardprof.results.trace.log import LOST_NAME, NO_NAME
-from cardprof.results.trace.records import Purpose
-from cardprof.results.trace.tables import Columns, Lists, Shape
+from cardprof.results.trace.records import COMMAND, Purpose
+from cardprof.results.trace.tables import Columns, Shape
 from cardprof.symbols.naming.demangle import kernel_name
 
 _MAX_DRIFT = 500e-6  # The fastest that NTP steers a clock.
 _LONGEST_NS = 1 << 50
-_DEVICE_TIMES = ("queued", "submitted", "start", "end")
 _COARSEST_TICK_NS = 20_000_000
 _YOUNGEST_CLOCK_NS = 1000  # Even a clock that starts with its context is older at the first end.
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -29,7 +27,7 @@ def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array
     It binds other commands too, less what the clocks may have drifted in between. Each command
     takes its best bound, and so never starts before it was enqueued.
     """
-    order = np.argsort(enqueued)
+    order = np.argsort(enqueued, kind="stable")  # This kind is quick if they are in order already.
     bounds = (enqueued - queued)[order]
     slack = ((enqueued[order] - enqueued[order[0]]) * _MAX_DRIFT).astype(np.int64)
     earlier = np.maximum.accumulate(bounds + slack) - slack
@@ -39,20 +37,6 @@ def offsets_ns(enqueued: Array, queued: Array, end: Array, seen: Array) -> Array
     offsets = np.empty_like(bounds)
     offsets[order] = np.where(best > (seen - end)[order], bounds, best)
     return offsets
-
-
-def discard_placeholders(context: Context, raw: Array) -> list[str]:
-    """Takes the times from the commands in `raw` whose device has no true ones, and names those."""
-    names = []
-    timed = np.flatnonzero((raw["status"] == 0) & (raw["start"] != 0))
-    timed = timed[context.is_plausible(raw["enqueued"][timed])]
-    timed = timed[context.is_plausible(raw["seen"][timed])]
-    for places in groups(raw["device"][timed]):
-        rows = timed[places]
-        if _are_placeholders(*(raw[name][rows] for name in ("enqueued", "start", "end", "seen"))):
-            raw["start"][rows] = 0
-            names.append(context.log.text(int(raw["device_name"][rows[0]]), NO_NAME))
-    return names
 
 
 def _are_placeholders(enqueued: Array, start: Array, end: Array, seen: Array) -> bool:
@@ -68,67 +52,103 @@ def _are_placeholders(enqueued: Array, start: Array, end: Array, seen: Array) ->
     return bool(has_stood_still or end.max() < _YOUNGEST_CLOCK_NS)
 
 
-def commands(
-    context: Context,
-    raw: Array,
-    nodes: Array,
-    stacks: Array,
-    builds: Mapping[int, list[tuple[int, int]]],
-    gpus: dict[int, int] | None = None,
-) -> Columns:
-    """Returns one log's part of the table of commands.
+class Commands:
+    """Reads one log's commands, a slice at a time."""
 
-    `nodes` are the stacks of the commands in `raw`, and `stacks` the log's numbers for those.
-    `builds` has each program's times and build numbers.
-    Only the log of a GPU vendor's API has `gpus`, the labels of its devices.
-    """
-    tally = context.log.tally
-    is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
-    is_sound &= np.isin(raw["purpose"], list(Purpose)) & (raw["dimensions"] <= 3)
-    tally["damaged"] += int((~is_sound).sum())
-    duration = raw["end"] - raw["start"]
-    is_timed = (raw["status"] == 0) & (duration >= 0) & (duration < _LONGEST_NS)
-    # Some runtimes leave a marker's times at 0, but a marker has no work to lose.
-    is_timed &= raw["start"] != 0
-    tally["untimed"] += int((is_sound & ~is_timed & (raw["purpose"] != Purpose.SYNCHRONISE)).sum())
-    if not (is_sound & is_timed).all():
-        raw, nodes, stacks = (each[is_sound & is_timed] for each in (raw, nodes, stacks))
+    def __init__(self, context: Context, builds: Builds) -> None:
+        self.timeless: dict[int, str] = {}  # The names of the devices that have no true times.
+        self._context, self._builds = context, builds
+        self._labels: dict[int, int] = {}  # By the log's numbers for devices.
+        self._namesakes: Counter[str] = Counter()
 
-    times = {name: raw[name].copy() for name in _DEVICE_TIMES}
-    delay = times["start"] - times["queued"]
-    is_known = (times["queued"] != 0) & (delay >= 0) & (delay < _LONGEST_NS)
-    times["queued"] = np.where(is_known, times["queued"], times["start"])
-    times["submitted"] = np.clip(times["submitted"], times["queued"], times["start"])
-    device, queue = np.zeros((2, len(raw)), np.uint32)
-    namesakes: Counter[str] = Counter()
+    def table(self, raw: Array, stacks: Array, gpus: Gpus | None) -> Columns:
+        """Returns the rows of these records. `stacks` has the log's number for the stack of each.
+
+        Only the log of a GPU vendor's API has `gpus`.
+        """
+        context = self._context
+        columns = {name: np.ascontiguousarray(raw[name]) for name in COMMAND.names or ()}
+        columns["stack"] = stacks
+        if not (is_kept := self._are_usable(columns, gpus is None)).all():
+            columns = taken(columns, is_kept)
+        is_kernel = columns["purpose"] == Purpose.KERNEL
+        enqueued = columns["enqueued"] - context.start_ns
+        table = _on_the_cards_clock(columns, context.start_ns) | {
+            "enqueued": enqueued,
+            "name": translated(columns["name"], lambda number: name_of(context, number)),
+            "thread": context.threads(columns["tid"]),
+            "purpose": columns["purpose"],
+            "queue": translated(
+                columns["queue"], lambda number: context.number.queue((context.stream, number))
+            ),
+            "stack": context.stacks(columns["stack"]),
+            "bytes": np.where(is_kernel, 0, columns["size"][:, 0]),
+            "shape": shapes(context, columns, is_kernel, gpus is not None),
+        }
+        if gpus is None:
+            builds = self._builds.numbers(columns["program"], enqueued)
+            return table | {"device": self._devices(columns), "build": builds}
+        return table | {
+            "device": gpus.labels(columns["device"]),
+            "build": np.full(len(enqueued), -1),
+            # A vendor's API keeps this where OpenCL keeps its program.
+            "is_pageable": ~is_kernel & (columns["program"] == 1),
+        }
+
+    def _are_usable(self, raw: Columns, may_be_timeless: bool) -> Array:
+        """Returns which records are sound and have times, and tallies the others."""
+        context, purposes = self._context, raw["purpose"]
+        is_sound = context.is_plausible(raw["enqueued"]) & context.is_plausible(raw["seen"])
+        # Some runtimes leave a marker's times at 0, but a marker has no work to lose.
+        is_timed = (raw["status"] == 0) & (raw["start"] != 0)
+        if may_be_timeless:
+            self._find_timeless(raw, np.flatnonzero(is_sound & is_timed))
+            is_timed &= ~np.isin(raw["device"], list(self.timeless))
+        is_sound &= (purposes >= min(Purpose)) & (purposes <= Purpose.SYNCHRONISE)
+        is_sound &= raw["dimensions"] <= 3
+        duration = raw["end"] - raw["start"]
+        is_timed &= (duration >= 0) & (duration < _LONGEST_NS)
+        tally = context.log.tally
+        tally["damaged"] += int((~is_sound).sum())
+        tally["untimed"] += int((is_sound & ~is_timed & (purposes != Purpose.SYNCHRONISE)).sum())
+        return np.asarray(is_sound & is_timed)
+
+    def _find_timeless(self, raw: Columns, timed: Array) -> None:
+        for places in groups(raw["device"][timed]):
+            rows = timed[places]
+            if _are_placeholders(*(raw[n][rows] for n in ("enqueued", "start", "end", "seen"))):
+                name = self._context.log.text(int(raw["device_name"][rows[0]]), NO_NAME)
+                self.timeless[int(raw["device"][rows[0]])] = name
+
+    def _devices(self, raw: Columns) -> Array:
+        """Returns the labels of OpenCL's devices, which tell apart those that share a name."""
+
+        def label(device: int) -> int:
+            if device not in self._labels:
+                first = np.argmax(raw["device"] == device)
+                name = self._context.log.text(int(raw["device_name"][first]), NO_NAME)
+                self._namesakes[name] += 1
+                text = numbered(name, self._namesakes[name])
+                self._labels[device] = self._context.number.text(text)
+            return self._labels[device]
+
+        return translated(raw["device"], label)
+
+
+def _on_the_cards_clock(raw: Columns, start_ns: int) -> Columns:
+    """Returns the commands' four times of the device, as they count from the card's start."""
+    delay = raw["start"] - raw["queued"]
+    is_known = (raw["queued"] != 0) & (delay >= 0) & (delay < _LONGEST_NS)
+    queued = np.where(is_known, raw["queued"], raw["start"])
+    offsets = np.zeros_like(queued)
     for rows in groups(raw["device"]):
-        bounds = raw["enqueued"][rows], times["queued"][rows], times["end"][rows], raw["seen"][rows]
-        offsets = offsets_ns(*bounds) - context.start_ns
-        for column in times.values():
-            column[rows] += offsets
-        namesakes[name := context.log.text(int(raw["device_name"][rows[0]]), NO_NAME)] += 1
-        device[rows] = context.number.text(numbered(name, namesakes[name]))
-    if gpus is not None:
-        device = gpu_log.labelled(context, gpus, raw["device"])
-    for rows in groups(raw["queue"]):
-        queue[rows] = context.number.queue((context.log.totals.stream, int(raw["queue"][rows[0]])))
-
-    is_kernel = raw["purpose"] == Purpose.KERNEL
-    enqueued = raw["enqueued"] - context.start_ns
-    return times | {
-        "enqueued": enqueued,
-        "name": translated(raw["name"], lambda number: name_of(context, number)),
-        "thread": context.threads(raw["tid"]),
-        "purpose": raw["purpose"].copy(),
-        "device": device,
-        "queue": queue,
-        "node": nodes,
-        "stack": stacks,
-        # A vendor's API keeps this where OpenCL keeps its program.
-        "is_pageable": ~is_kernel & (raw["program"] == 1) & (gpus is not None),
-        "bytes": np.where(is_kernel, 0, raw["size"][:, 0]),
-        "shape": shapes(context, raw, is_kernel, gpus is not None),
-        "build": _builds(raw["program"], enqueued, builds),
+        bounds = raw["enqueued"][rows], queued[rows], raw["end"][rows], raw["seen"][rows]
+        offsets[rows] = offsets_ns(*bounds) - start_ns
+    return {
+        "queued": queued + offsets,
+        "submitted": np.clip(raw["submitted"], queued, raw["start"]) + offsets,
+        "start": raw["start"] + offsets,
+        "end": raw["end"] + offsets,
     }
 
 
@@ -137,49 +157,19 @@ def name_of(context: Context, number: int) -> int:
     return context.number.text(kernel_name(content) if content else LOST_NAME)
 
 
-def shapes(context: Context, raw: Array, is_kernel: Array, has_resources: bool) -> Array:
+def shapes(context: Context, raw: Columns | Array, is_kernel: Array, has_resources: bool) -> Array:
+    """Returns the number of each launch's shape, and 0 for any other command."""
     key = raw["dimensions"].astype(np.uint64)
     # A vendor's API keeps a kernel's registers and shared memory where OpenCL keeps its program.
     resources = raw["program"].astype(np.uint64) if has_resources else np.zeros_like(key)
     for sizes in (*raw["size"].T, *raw["local_size"].T, resources):
         key = (key ^ key >> np.uint64(29)) * _MIX + sizes
-    numbers, kernels = np.zeros(len(raw), np.uint32), np.flatnonzero(is_kernel)
+    numbers, kernels = np.zeros(len(key), np.uint32), np.flatnonzero(is_kernel)
     for rows in groups(key[kernels]):
-        first = raw[kernels[rows[0]]]
-        whole, local = (first[n][: first["dimensions"]].tolist() for n in ("size", "local_size"))
-        shared_bytes, registers = divmod(int(resources[kernels[rows[0]]]), 2**32)
+        first = kernels[rows[0]]
+        dimensions = raw["dimensions"][first]
+        whole, local = (raw[name][first, :dimensions].tolist() for name in ("size", "local_size"))
+        shared_bytes, registers = divmod(int(resources[first]), 2**32)
         shape = Shape(tuple(whole), tuple(local) if any(local) else (), registers, shared_bytes)
         numbers[kernels[rows]] = context.number.shape(shape)
     return numbers
-
-
-def _builds(programs: Array, times: Array, builds: Mapping[int, list[tuple[int, int]]]) -> Array:
-    numbers = np.full(len(programs), -1, np.int32)
-    for rows in groups(programs):
-        if history := builds.get(int(programs[rows[0]])):
-            built, choices = np.array([(-1, -1), *history]).T
-            numbers[rows] = choices[np.searchsorted(built, times[rows], "right") - 1]
-    return numbers
-
-
-def completed(
-    table: Columns, lists: Lists, paused: list[tuple[int, int]]
-) -> tuple[Columns, Columns]:
-    """Sorts the card's commands, and adds what depends on all of them.
-
-    It returns them all, with the column `kept_as`, and then those that were enqueued in no pause.
-    """
-    order = np.lexsort((table["end"] - table["start"], table["name"], table["purpose"]))
-    every = {name: table.pop(name)[order] for name in list(table)}
-    parts = np.searchsorted(np.array(paused, np.int64).ravel(), every["enqueued"], "right")
-    is_kept = parts % 2 == 0
-    table = dict(every) if is_kept.all() else {n: column[is_kept] for n, column in every.items()}
-    every["kept_as"], parts = np.where(is_kept, np.cumsum(is_kept) - 1, -1), parts[is_kept]
-    starts, ends = table["start"], table["end"]
-    for rows in groups(table["device"]):
-        rows = rows[np.argsort(starts[rows], kind="stable")]
-        busy_until = np.maximum.accumulate(np.concatenate([starts[rows[:1]], ends[rows[:-1]]]))
-        table["exclusive"][rows] = np.maximum(ends[rows] - np.maximum(starts[rows], busy_until), 0)
-        table["follows_pause"][rows[1:]] = np.diff(np.maximum.accumulate(parts[rows])) > 0
-    table["is_slow"] = slow_commands(table, lists)
-    return every, table

@@ -20,10 +20,14 @@ class Numbering(Generic[T]):
     """Gives each distinct value the next number."""
 
     def __init__(self, *first: T) -> None:
-        self.numbers = {value: number for number, value in enumerate(first)}
+        self.values = list(first)
+        self._numbers = {value: number for number, value in enumerate(first)}
 
     def __call__(self, value: T) -> int:
-        return self.numbers.setdefault(value, len(self.numbers))
+        if value not in self._numbers:
+            self._numbers[value] = len(self.values)
+            self.values.append(value)
+        return self._numbers[value]
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Numberings:
     shape: Numbering[Shape] = field(default_factory=lambda: Numbering(Shape()))
     metadata: Numbering[tuple[tuple[str, str], ...]] = field(default_factory=lambda: Numbering(()))
     queue: Numbering[tuple[int, int]] = field(default_factory=Numbering)
+    # A stack is known by its stream and its number there. The first is that of a call without one.
+    stack: Numbering[tuple[int, int]] = field(default_factory=lambda: Numbering((-1, 0)))
     gpus: dict[str, tuple[str, str]] = field(default_factory=dict)  # By UUID: name and label.
 
     def gpu(self, name: str, uuid: str) -> str:
@@ -44,12 +50,16 @@ class Numberings:
 
 @dataclass
 class Context:
+    """One log, and what is known of the recording. The times are renewed for each slice."""
+
+    stream: int
     log: Log
     number: Numberings
     thread: Callable[[int], int]  # From a tid.
-    start_ns: int  # The recording's, on the card's clock.
-    end_ns: int  # The process's, since that start.
+    start_ns: int = 0  # The recording's, on the card's clock.
+    end_ns: int = 0  # The process's, since that start.
     off: list[tuple[int, int]] = field(default_factory=list)  # When nothing was traced.
+    earliest_ns: int = 0  # No record can be older than this time of the card's.
 
     def texts(self, numbers: Array, default: str = "") -> Array:
         return translated(numbers, lambda n: self.number.text(self.log.text(n, default)))
@@ -57,7 +67,10 @@ class Context:
     def threads(self, tids: Array) -> Array:
         return translated(tids, self.thread)
 
-    def is_plausible(self, monotonic_ns: Array) -> Array:
-        return (monotonic_ns >= (1 if self.off else self.start_ns)) & (
-            monotonic_ns <= self.log.seen_ns
+    def stacks(self, numbers: Array) -> Array:
+        return translated(
+            numbers, lambda n: self.number.stack((self.stream, self.log.first_alike(n)))
         )
+
+    def is_plausible(self, monotonic_ns: Array) -> Array:
+        return (monotonic_ns >= self.earliest_ns) & (monotonic_ns <= self.log.seen_ns)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cardprof.results.decode.native import ROOT_NODE
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, translated
 from cardprof.results.trace.context import Context
 from cardprof.results.trace.records import HandoverType, Kind
 from cardprof.results.trace.stacks import Stacks, Tree
@@ -36,16 +36,10 @@ class _Handover(NamedTuple):
 
 
 class Handovers:
-    """One log's handovers. `stack_ids` has the stack of each of its events."""
+    """One log's handovers. `events` are its rare ones."""
 
     def __init__(
-        self,
-        context: Context,
-        events: Array,
-        tids: Array,
-        stack_ids: Array,
-        stacks: Stacks,
-        tree: Tree,
+        self, context: Context, events: Array, tids: Array, stacks: Stacks, tree: Tree
     ) -> None:
         self._context = context
         rows = np.flatnonzero(events["kind"] == Kind.HANDOVER)
@@ -58,27 +52,32 @@ class Handovers:
         self._nodes = np.zeros(len(found), np.uint32)
         if not self._is_known.all():
             self._nodes[:] = tree.marked(SEVERAL_CALLERS)
-        self._nodes[self._is_known] = stacks.nodes(
-            stack_ids[begins[self._is_known]], self._starts[self._is_known] + context.start_ns
-        )
+        known = events[begins[self._is_known]]
+        ids = translated(np.where(known["has_stack"], known["name"], 0), context.log.first_alike)
+        self._nodes[self._is_known] = stacks.nodes(ids, known["time"] + context.start_ns)
         if found:
             mark = tree.locate(Module(ModuleKind.MARK, WORKER_FRAME.encode()), 0)
             bounds = np.arange(len(found) + 1)
             self._nodes = tree.extend(self._nodes, np.full(len(found), mark), bounds)
 
-    def roots(self, tids: Array, times: Array) -> Array:
+    @property
+    def workers(self) -> Array:
+        """The threads that ever worked for another, as the tables number them."""
+        return self._context.threads(self._workers if len(self._starts) else self._workers[:0])
+
+    def roots(self, threads: Array, times: Array) -> Array:
         """Returns the node under which a stack belongs, for each of these threads and times."""
         if not len(self._starts):
-            return np.full(len(tids), ROOT_NODE, np.uint32)
+            return np.full(len(threads), ROOT_NODE, np.uint32)
         places = np.searchsorted(self._starts, times, "right") - 1
-        is_inside = np.isin(tids, self._workers) & (places >= 0) & (times < self._ends[places])
+        is_inside = np.isin(threads, self.workers) & (places >= 0) & (times < self._ends[places])
         return np.where(is_inside, self._nodes[places], ROOT_NODE)
 
     def table(self) -> Columns:
         """Returns the log's part of the table of handovers: a row for each with each worker."""
-        count = len(self._workers)
+        count = len(self.workers)
         return {
-            "thread": np.repeat(self._context.threads(self._workers), len(self._callers)),
+            "thread": np.repeat(self.workers, len(self._callers)),
             "caller": np.tile(self._context.threads(self._callers), count),
             "node": np.tile(self._nodes[self._is_known], count),
             "start": np.tile(self._starts[self._is_known], count),

@@ -1,300 +1,267 @@
 """Builds the trace's tables from all of one card's logs."""
 
-from bisect import insort
 from collections import Counter, defaultdict
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cardprof.common.text import counted, text
-from cardprof.common.vendors import Vendor
 from cardprof.proto.raw_pb2 import Trace
-from cardprof.results.index.summary import Summary, Thread
-from cardprof.results.pauses import Pauses
+from cardprof.results.decode.native import ROOT_NODE
+from cardprof.results.index.seal import Checksums
+from cardprof.results.index.summary import DerivedEvent, Summary, Thread
+from cardprof.results.pauses import EVER_NS, Pauses
 from cardprof.results.process_history import Image, ProcessHistory
-from cardprof.results.trace import (
-    allocations,
-    commands,
-    gpu_log,
-    measured,
-    notes,
-    spans,
-    tables,
-    untraced,
-)
-from cardprof.results.trace.arrays import Array, outliers, within
-from cardprof.results.trace.builds import builds
-from cardprof.results.trace.context import Context, Numberings
+from cardprof.results.trace import device_time, gpu_log, measured, notes, slices, tables, untraced
+from cardprof.results.trace.context import Context, Numbering, Numberings
 from cardprof.results.trace.handovers import Handovers
 from cardprof.results.trace.log import Log
-from cardprof.results.trace.records import (
-    DEVICE_SCOPE,
-    HOST_SCOPE,
-    CallType,
-    CounterType,
-    Kind,
-    Purpose,
-    SpanType,
-)
+from cardprof.results.trace.log_reader import LogReader, Parts
+from cardprof.results.trace.nodes import Nodes
+from cardprof.results.trace.records import DEVICE_SCOPE, HOST_SCOPE, Kind
 from cardprof.results.trace.stacks import Stacks, Tree
-from cardprof.results.trace.tables import Columns, Lists
+from cardprof.results.trace.tables import Lists
+from cardprof.results.trace.writer import Paused, TableWriter
 from cardprof.symbols.search.store import ResultFiles
 
-_END_OF_TIME = 1 << 62
 _MOST_LOGS = 1 << 20
 
 
+class CameLate(Exception):
+    """Something arrived after a slice that needed it, so the index must be built again."""
+
+
 class TraceIndexer:
+    """Takes each part of a log twice, through `describe` and then `add`. Then call `finish`.
+
+    A running session gives it each part to both at once. Nothing can come late for one that has
+    all parts described before the first is added.
+    """
+
     def __init__(
-        self, folder: Path, files: ResultFiles, history: ProcessHistory, pauses: Pauses
+        self,
+        folder: Path,
+        summary: Summary,
+        files: ResultFiles,
+        history: ProcessHistory,
+        pauses: Pauses,
+        checksums: Checksums,
     ) -> None:
-        self.injected, self._pauses = False, pauses
-        self._folder, self._files, self._history = folder, files, history
-        self._logs: dict[int, Log] = {}
-        self._number, self.lists = Numberings(), Lists()
-        self._parts: dict[str, list[Columns]] = {table: [] for table in tables.SCHEMAS}
-        self._thread_names: dict[tuple[int, int], str] = {}
-        self._callers: set[Image] = set()  # Of OpenCL.
-        self._buffer_runs = self._buffered_launches = self._measured_launches = 0
-        self._pids_by_note: dict[str, list[int]] = defaultdict(list)
-        # For placing a GPU's samples, and for the derived events.
+        self.injected = False
+        self._folder, self._summary, self._files = folder, summary, files
+        self._history, self._pauses = history, pauses
+        self._number, self._threads = Numberings(), Numbering[tuple[int, int]]()
+        self.lists = Lists(self._number.text.values, shapes=self._number.shape.values)
+        self._readers: dict[int, LogReader] = {}  # By stream.
+        self._with_rare_events: dict[int, LogReader] = {}
+        self._slicer, self._writer = slices.Slicer(), TableWriter(folder, self.lists, checksums)
+        self._starts_ns: set[int] = set()  # Those that slices have counted their times from.
+        self._is_over = False
+        self._has_guessed = False  # Whether a slice was indexed while more could still arrive.
+        # These are complete once it has finished.
+        self.tables = tables.Trace(None)
         self.sampled: list[gpu_log.SampledLog] = []
-        self.commands = tables.joined("commands", [])
-        self.calls = tables.joined("calls", [])
-        # With those that were enqueued in a pause. `kept_as` is their row in `commands`, or -1.
-        self.all_commands = self.commands | {"kept_as": np.zeros(0, np.int64)}
 
     @property
     def has_logs(self) -> bool:
-        return bool(self._logs)
+        return self._folder.exists()
 
     def free(self) -> None:
-        """Drops all that a failed `finish` has read."""
-        self._parts.clear()
-        self.sampled.clear()
-        self.commands = self.calls = self.all_commands = {}
+        """Drops all that it holds, after a failure."""
+        self._readers, self._with_rare_events, self.sampled = {}, {}, []
+        self._slicer = slices.Slicer()
+
+    def describe(self, part: Trace) -> bool:
+        """Takes what is kept whole of a part. Returns whether `add` needs it too."""
+        if (stream := part.stream) not in self._readers:
+            if len(self._readers) >= _MOST_LOGS:
+                return False
+            self._folder.mkdir(exist_ok=True)
+            log = Log(self._folder / f"log{stream}", self._files)
+            context = Context(stream, log, self._number, partial(self._thread, stream))
+            self._readers[stream] = LogReader(context, self.lists.builds)
+        reader = self._readers[stream]
+        reader.log.add(part)
+        if reader.log.has_rare_events:
+            self._with_rare_events[stream] = reader
+        return part.lane in slices.LANES
 
     def add(self, part: Trace) -> None:
-        if part.stream not in self._logs:
-            if len(self._logs) >= _MOST_LOGS:
-                return
-            self._folder.mkdir(exist_ok=True)
-            self._logs[part.stream] = Log(self._folder / f"log{part.stream}", self._files)
-        self._logs[part.stream].add(part)
+        """Takes a part's numerous records, and indexes a slice if that completes one."""
+        if part.lane in slices.LANES and part.stream in self._readers:
+            self._slicer.add(part)
+            self._index_whole_slices()
 
-    def finish(self, summary: Summary, tree: Tree) -> None:
-        """Writes the tables, and adds to the summary and to the tree of stacks."""
-        tally: Counter[str] = Counter()
-        for log in self._logs.values():
-            self._read(log, summary, tree)
-            totals = log.totals
-            tally += log.tally
-            tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
-            if totals.problem:
-                tally["unreadable_logs"] += 1
-                self._callers.add(self._image(log))
-                summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
+    def end(self) -> None:
+        """Says that all parts are described, and that the summary has the recording's end."""
+        self._is_over = True
+
+    def finish(self, tree: Tree) -> None:
+        """Completes the tables, and adds to the summary and to the tree of stacks."""
+        summary = self._summary
+        self.end()
+        self._slicer.end()
+        self._index_whole_slices()
+        nothing = {stream: slices.no_records() for stream in self._readers}
+        self._index(nothing | self._slicer.take(), is_last=True)
+        if self._has_guessed and self._is_outdated():
+            raise CameLate
         self._pauses.describe(HOST_SCOPE)
         if summary.trace_failure:
             summary.trace_losses = {"unreadable_logs": 1}
             return
-        logged = set(map(self._image, self._logs.values()))
-        summary.notes += untraced.notes(
-            self._history, self._callers, logged, summary.target, self.injected
-        )
-        for note, (first, *others) in self._pids_by_note.items():
-            more = f", like {counted(len(others), 'other')}," if others else ""
-            summary.notes.append(f"Process {first}{more} {note}.")
-        if not self._logs:
-            return
-        for thread in (*summary.threads, *self.lists.threads):
-            thread.name = self._thread_names.get((thread.pid, thread.tid), thread.name)
-        self.lists.shapes = list(self._number.shape.numbers)
-        finished = self._tables()
-        self.commands, self.calls = finished["commands"], finished["calls"]
-        self.lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
-        self.lists.texts = list(self._number.text.numbers)
-        self.lists.metadata = [dict(pairs) for pairs in self._number.metadata.numbers]
-        tables.write(self._folder, finished, self.lists)
-        summary.has_trace, summary.trace_losses = True, dict(tally)
-        summary.notes += notes.on_command_buffers(self._buffer_runs, self._buffered_launches)
-        summary.call_notes += notes.on_failures(finished["calls"], self.lists)
+        self._note_untraced()
+        if self._readers:
+            self._finish_logs(tree)
 
-    def _read(self, log: Log, summary: Summary, tree: Tree) -> None:
-        context = self._context(log, summary)
-        events, tids = log.take(Trace.EVENTS)
-        if not (is_sound := _is_sound(context, events)).all():
-            log.tally["damaged"] += int((~is_sound).sum())
-            events, tids = events[is_sound], tids[is_sound]
-        events["time"] -= context.start_ns
-        kinds = events["kind"]
-        stacks = Stacks(log, events, tree, tree.past_of(self._image(log)))
-        stack_ids = stacks.split_names(events)
-        handovers = Handovers(context, events, tids, stack_ids, stacks, tree)
-        self._parts["handovers"].append(handovers.table())
+    def _is_outdated(self) -> bool:
+        """Returns whether a slice would have had other rows, given all that is known now."""
+        has_late_log = any(reader.log.came_late for reader in self._readers.values())
+        has_moved = len(self._starts_ns) > 1
+        return has_late_log or has_moved or not self._writer.agrees_with(self._paused())
 
-        self._pauses.add_events(events, context.end_ns)
-        if (
-            context.off and log.totals.api == "opencl"
-        ):  # Its calls may all have come at other times.
-            self._callers.add(self._image(log))
-        for row in np.flatnonzero(kinds == Kind.THREAD_NAME):
-            named = self.lists.threads[context.thread(int(tids[row]))]
-            self._thread_names[named.pid, named.tid] = log.text(int(events["name"][row]))
-        self._parts["spans"] += spans.spans(context, events, tids)
-        self._parts["counters"].append(spans.counters(context, events, tids))
+    def _index_whole_slices(self) -> None:
+        while self._slicer.has_whole_slice:
+            self._index(self._slicer.take(), is_last=False)
 
-        of_program: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for program, build in builds(context, events, tids):
-            insort(of_program[program], (build.start_ns, len(self.lists.builds)))
-            self.lists.builds.append(build)
-        raw, _ = log.take(Trace.COMMANDS)
-        gpus, of_commands = None, raw["correlation"]
-        if vendor := gpu_log.vendor_of(log.totals.api, events, raw):
-            call_rows = gpu_log.join(context, events, tids, raw)
-            of_commands = np.append(stack_ids, 0)[call_rows]
-        is_memory = np.isin(raw["purpose"], (Purpose.ALLOCATE, Purpose.RELEASE))
+    def _index(self, records: dict[int, slices.Records], is_last: bool) -> None:
+        """Writes the rows of one slice, given by stream."""
+        self._has_guessed |= not self._is_over
+        self._starts_ns.add(self._summary.start_ns)
+        off, parts = self._pauses.off(), Parts(list)
+        for stream in sorted({*records, *self._with_rare_events}):
+            self._renew(self._readers[stream].context, off)
+        for reader in self._with_rare_events.values():
+            self._pauses.add_events(reader.read_rare_events(), reader.context.stream)
+        self._with_rare_events.clear()
+        for stream in list(records):
+            self._readers[stream].read(records.pop(stream), parts, is_last)
+        self._writer.add(parts, self._paused())
 
-        def nodes_of(rows: Array, every: Array = raw) -> Array:
-            times = every["enqueued"][rows]
-            roots = handovers.roots(every["tid"][rows], times - context.start_ns)
-            return stacks.nodes(of_commands[rows], times, roots)
+    def _paused(self) -> Paused:
+        self._pauses.end_ranges(lambda stream: self._end_ns(self._readers[stream].log))
+        return {scope: self._pauses.of_scope(scope) for scope in (HOST_SCOPE, DEVICE_SCOPE)}
 
-        memory, of_memory = raw[is_memory], np.flatnonzero(is_memory)
-        of_measured = np.flatnonzero(raw["purpose"] == Purpose.MEASURED)
-        of_rest = np.flatnonzero(~is_memory & (raw["purpose"] != Purpose.MEASURED))
-        if vendor:
-            gpus = self._read_gpu_log(
-                vendor, context, events, tids, raw[~is_memory] if len(memory) else raw
-            )
-            self._read_measured(
-                vendor, context, events, raw[of_measured], of_commands[of_measured], gpus
-            )
-        if len(memory):
-            made = allocations.table(context, memory, lambda rows: nodes_of(of_memory[rows]), gpus)
-            self._parts["allocations"].append(made)
-            self._parts["counters"] += allocations.counters(context, made)
-        nodes = nodes_of(of_rest)
-        raw = raw[of_rest] if len(of_rest) < len(raw) else raw
-        if not vendor:
-            runs = raw[(raw["purpose"] == Purpose.KERNEL) & (raw["dimensions"] == 0)]
-            self._buffer_runs += len(runs)
-            self._buffered_launches += int(runs["size"][:, 0].sum())
-            timeless = commands.discard_placeholders(context, raw)
-            summary.timeless_devices = sorted({*summary.timeless_devices, *timeless})
-        self._parts["commands"].append(
-            commands.commands(context, raw, nodes, of_commands[of_rest], of_program, gpus)
-        )
-
-        if len(rows := np.flatnonzero(kinds == Kind.CALL)):
-            if not vendor:
-                self._callers.add(self._image(log))
-            # With drops, nobody knows which of the two is missing.
-            if not (log.totals.dropped or vendor):
-                times = events["time"][rows[events["type"][rows] == CallType.MAKES_COMMAND]]
-                enqueued, seen = (
-                    int((~within(context.off, each)).sum())
-                    for each in (times, raw["enqueued"] - context.start_ns)
-                )
-                log.tally["unfinished"] += enqueued - seen
-            roots = handovers.roots(tids[rows], events["time"][rows])
-            self._parts["calls"].append(
-                {
-                    "name": context.texts(events["name"][rows]),
-                    "thread": context.threads(tids[rows]),
-                    "start": events["time"][rows],
-                    "end": events["value"][rows] - context.start_ns,
-                    "status": events["detail"][rows],
-                    "node": _nodes_of_calls(context, stacks, events[rows], stack_ids[rows], roots),
-                }
-            )
-
-    def _read_gpu_log(
-        self, vendor: Vendor, context: Context, events: Array, tids: Array, raw: Array
-    ) -> dict[int, int]:
-        """Notes what a GPU's log lacks, and returns the labels of its devices."""
-        totals, gpus = context.log.totals, gpu_log.devices(context, events)
-        if not totals.dropped:
-            gpu_log.count_unfinished(context, events, tids, raw)
-        reader = gpu_log.reader(vendor)
-        context.log.tally.update(reader.losses(events))
-        for note in reader.notes(context, events, raw):
-            self._pids_by_note[note].append(totals.pid)
-        if sampled := gpu_log.sampled(vendor, context, events, gpus):
-            self.sampled.append(sampled)
-        return gpus
-
-    def _read_measured(
-        self,
-        vendor: Vendor,
-        context: Context,
-        events: Array,
-        raw: Array,
-        stacks: Array,
-        gpus: dict[int, int],
-    ) -> None:
-        reasons = list(vendor.metrics.of_kernels.reasons)
-        self.lists.left_alone |= measured.left_alone(context, events, reasons)
-        if len(raw):
-            part = measured.table(context, events, raw, stacks, gpus, self._measured_launches)
-            self._parts["measured"].append(part)
-            self._measured_launches += len(raw)
+    def _renew(self, context: Context, off: list[tuple[int, int]]) -> None:
+        context.start_ns, context.off = self._summary.start_ns % EVER_NS, off
+        context.end_ns = self._end_ns(context.log)
+        context.earliest_ns = 1 if off or self._pauses.is_attached else context.start_ns
 
     def _image(self, log: Log) -> Image:
         return self._history.image_at(log.totals.pid, log.totals.opened_ns)
 
-    def _context(self, log: Log, summary: Summary) -> Context:
-        pid, start_ns = log.totals.pid, summary.start_ns % _END_OF_TIME
-        ended_ns = self._history.end_ns(self._image(log))
-        end_ns = min(ended_ns or start_ns + summary.duration_ns, _END_OF_TIME)
-        process = text(self._history.thread_name(pid, log.totals.opened_ns))
-        labels = self._history.labels.of(self._image(log))
+    def _end_ns(self, log: Log) -> int:
+        """Returns when a log's process ended, as far as is known, from the card's start on."""
+        start_ns = self._summary.start_ns % EVER_NS
+        latest_ns = start_ns + self._summary.duration_ns if self._is_over else EVER_NS
+        return min(self._history.end_ns(self._image(log)) or latest_ns, EVER_NS) - start_ns
 
-        @cache
-        def thread(logged_tid: int) -> int:
-            tid = log.tids.get(logged_tid, logged_tid)
-            name = text(self._history.thread_name(tid, end_ns - 1)) or process
-            self.lists.threads.append(Thread(pid, tid, process, name, labels))
-            return len(self.lists.threads) - 1
+    def _thread(self, stream: int, logged_tid: int) -> int:
+        """Returns a thread's number. Its name is filled in at the end."""
+        if (number := self._threads((stream, logged_tid))) == len(self.lists.threads):
+            self.lists.threads.append(self._described(stream, logged_tid))
+        return number
 
-        return Context(log, self._number, thread, start_ns, end_ns - start_ns, self._pauses.off())
+    def _described(self, stream: int, logged_tid: int) -> Thread:
+        context, history = self._readers[stream].context, self._history
+        log, end_ns = context.log, context.start_ns + context.end_ns
+        pid, tid = log.totals.pid, log.tids.get(logged_tid, logged_tid)
+        process = text(history.thread_name(pid, log.totals.opened_ns))
+        name = text(history.thread_name(tid, end_ns - 1)) or process
+        return Thread(pid, tid, process, name, history.labels.of(self._image(log)))
 
-    def _tables(self) -> dict[str, Columns]:
-        found = {name: tables.joined(name, self._parts.pop(name)) for name in tables.SCHEMAS}
-        if paused := self._pauses.of_scope(HOST_SCOPE):
-            for name in ("calls", "spans"):
-                found[name] = _taken(found[name], ~within(paused, found[name]["start"]))
-        paused = self._pauses.of_scope(DEVICE_SCOPE)
-        self.all_commands, found["commands"] = commands.completed(
-            found["commands"], self.lists, paused
+    def _note_untraced(self) -> None:
+        """Adds the notes on the processes whose calls are missing."""
+        summary, callers = self._summary, set()
+        for reader in self._readers.values():
+            totals = reader.log.totals
+            if totals.problem:
+                summary.notes.append(f"Process {totals.pid}'s trace is lost: {totals.problem}.")
+            # If the recording was ever off, its calls may all have come at such times.
+            may_have_calls = reader.has_calls or (reader.context.off and totals.api == "opencl")
+            if totals.problem or (may_have_calls and not reader.vendor):
+                callers.add(self._image(reader.log))
+        logged = {self._image(reader.log) for reader in self._readers.values()}
+        summary.notes += untraced.notes(
+            self._history, callers, logged, summary.target, self.injected
         )
-        calls, named = found["calls"], found["spans"]
-        found["calls"] = _taken(calls, np.lexsort((calls["end"] - calls["start"], calls["name"])))
-        frames = np.flatnonzero((named["type"] == SpanType.FRAME) & ~named["is_open"])
-        durations = named["end"][frames] - named["start"][frames]
-        named["is_slow"][frames] = outliers(named["name"][frames], durations)
-        return found
 
+    def _finish_logs(self, tree: Tree) -> None:
+        summary, lists, readers = self._summary, self.lists, self._readers.values()
+        for reader in readers:
+            reader.count_unfinished()
+        self._read_gpu_logs()
+        logs = {reader.context.stream: self._stacks(reader, tree) for reader in readers}
+        self._writer.add({"handovers": [each.table() for _, each in logs.values()]}, {})
+        self._name_threads()
+        nodes = Nodes(logs, self._number, len(lists.threads), summary.start_ns % EVER_NS)
+        self._writer.finish(nodes, self._paused())
 
-def _nodes_of_calls(
-    context: Context, stacks: Stacks, calls: Array, stack_ids: Array, roots: Array
-) -> Array:
-    nodes = np.zeros(len(calls), np.uint32)
-    rows = np.flatnonzero((stack_ids != 0) | (calls["type"] != CallType.PLAIN))
-    nodes[rows] = stacks.nodes(stack_ids[rows], calls["time"][rows] + context.start_ns, roots[rows])
-    return nodes
+        lists.gpus = {label: uuid for uuid, (_, label) in self._number.gpus.items()}
+        lists.metadata = [dict(pairs) for pairs in self._number.metadata.values]
+        self.tables = tables.Trace(self._folder)
+        self.tables.lists = lists
+        lists.leaves = device_time.leaves(self.tables, tree.locate)
+        self._writer.write_lists()
+        if leaves := list(lists.leaves.values()):
+            # Only what is in some stack is given a name.
+            roots, bounds = np.full(len(leaves), ROOT_NODE), np.arange(len(leaves) + 1)
+            tree.extend(roots, np.array(leaves), bounds)
+            event = DerivedEvent(device_time.EVENT, "command", lists.threads, is_exact=True)
+            summary.derived.append(event)
+        self._summarise()
 
+    def _stacks(self, reader: LogReader, tree: Tree) -> tuple[Stacks, Handovers]:
+        events, tids = reader.rare_events()
+        stacks = Stacks(reader.log, events, tree, tree.past_of(self._image(reader.log)))
+        return stacks, Handovers(reader.context, events, tids, stacks, tree)
 
-def _taken(table: Columns, rows: Array) -> Columns:
-    return {name: column[rows] for name, column in table.items()}
+    def _read_gpu_logs(self) -> None:
+        """Notes what GPUs' logs lack, and takes their samples and their measured launches."""
+        pids_by_note, launches = defaultdict(list), 0
+        for reader in self._readers.values():
+            if not (vendor := reader.vendor):
+                continue
+            context, (events, failed) = reader.context, reader.problems()
+            reader.log.tally.update(gpu_log.reader(vendor).losses(events))
+            for note in gpu_log.reader(vendor).notes(context, events, failed):
+                pids_by_note[note].append(reader.log.totals.pid)
+            if sampled := gpu_log.sampled(vendor, context, events, reader.gpus):
+                self.sampled.append(sampled)
+            reasons = list(vendor.metrics.of_kernels.reasons)
+            self.lists.left_alone |= measured.left_alone(context, events, reasons)
+            parts, count = reader.measured(launches)
+            self._writer.add({"measured": parts}, {})
+            launches += count
+        for note, (first, *others) in pids_by_note.items():
+            more = f", like {counted(len(others), 'other')}," if others else ""
+            self._summary.notes.append(f"Process {first}{more} {note}.")
 
+    def _name_threads(self) -> None:
+        """Describes each thread as it was at the end, under any name that the program gave it."""
+        given = {}
+        for reader in self._readers.values():
+            (events, tids), log = reader.rare_events(), reader.log
+            for row in np.flatnonzero(events["kind"] == Kind.THREAD_NAME):
+                reader.context.thread(tid := int(tids[row]))
+                given[log.totals.pid, log.tids.get(tid, tid)] = log.text(int(events["name"][row]))
+        self.lists.threads[:] = [self._described(*key) for key in self._threads.values]
+        for thread in (*self._summary.threads, *self.lists.threads):
+            thread.name = given.get((thread.pid, thread.tid), thread.name)
 
-def _is_sound(context: Context, events: Array) -> Array:
-    kinds, types, times = events["kind"], events["type"], events["time"]
-    is_sound = context.is_plausible(times) & (kinds >= min(Kind)) & (kinds <= max(Kind))
-    has_ended = (events["value"] >= times) & context.is_plausible(events["value"])
-    is_sound &= (kinds != Kind.CALL) | has_ended
-    is_sound &= (kinds != Kind.COUNTER) | (types <= max(CounterType))
-    is_sound &= ((kinds != Kind.BEGIN) & (kinds != Kind.INSTANT)) | (types < SpanType.METADATA)
-    return is_sound
+    def _summarise(self) -> None:
+        summary, readers, tally = self._summary, self._readers.values(), Counter[str]()
+        for log in (reader.log for reader in readers):
+            totals = log.totals
+            tally += log.tally
+            tally += Counter(dropped=totals.dropped, misused=totals.misused, damaged=totals.damaged)
+            tally += Counter(unreadable_logs=int(bool(totals.problem)))
+        summary.has_trace, summary.trace_losses = True, dict(tally)
+        timeless = {name for reader in readers for name in reader.commands.timeless.values()}
+        summary.timeless_devices = sorted(timeless)
+        summary.notes += notes.on_command_buffers(
+            sum(reader.buffer_runs for reader in readers),
+            sum(reader.buffered_launches for reader in readers),
+        )
+        summary.call_notes += notes.on_failures(self.tables.sums("calls"), self.lists)

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from cardprof.results.trace import commands, gpu_log
+from cardprof.results.trace import commands
 from cardprof.results.trace.arrays import Array, translated
 from cardprof.results.trace.context import Context
+from cardprof.results.trace.gpu_log import Gpus
 from cardprof.results.trace.records import Kind
 from cardprof.results.trace.tables import Columns
 
 
 def table(
-    context: Context, events: Array, raw: Array, stacks: Array, gpus: dict[int, int], first: int
+    context: Context, events: Array, raw: Array, stacks: Array, gpus: Gpus, first: int
 ) -> Columns:
     """Returns a row for each value of each launch in `raw`, which are numbered from `first` on."""
     values = events[events["kind"] == Kind.VALUE]
@@ -29,9 +30,9 @@ def table(
         "thread": context.threads(launches["tid"]),
         "start": starts,
         "end": starts,
-        "device": gpu_log.labelled(context, gpus, launches["device"]),
+        "device": gpus.labels(launches["device"]),
         "shape": commands.shapes(context, launches, np.ones(len(rows), bool), False),
-        "stack": stacks[rows],
+        "stack": context.stacks(stacks[rows]),
         "launch": first + rows,
         "metric": context.texts(values["name"][kept]),
         "value": numbers[kept],

@@ -72,10 +72,12 @@ def on_command_buffers(runs: int, launches: int) -> Iterator[str]:
         )
 
 
-def on_failures(calls: Columns, lists: Lists) -> Iterator[str]:
+def on_failures(call_sums: Columns, lists: Lists) -> Iterator[str]:
     """Yields a note on the calls that failed, and one on the builds that did."""
-    failed = calls["status"] < 0
-    pairs = Counter(zip(*(calls[n][failed].tolist() for n in ("name", "status")), strict=True))
+    failed, pairs = call_sums["status"] < 0, Counter[tuple[int, int]]()
+    columns = (call_sums[name][failed].tolist() for name in ("name", "status", "count"))
+    for name, status, count in zip(*columns, strict=True):
+        pairs[name, status] += count
     listed = [
         f"{lists.texts[name]} with {error_name(status)}"
         + (f" ({count:,} times)" if count > 1 else "")

@@ -2,8 +2,11 @@
 
 import enum
 import struct
+from collections.abc import Sequence
 
 import numpy as np
+
+from cardprof.results.trace.arrays import Array
 
 EVENT = np.dtype(
     [
@@ -143,3 +146,28 @@ class Purpose(enum.IntEnum):
     MEASURED = 11
     ALLOCATE = 12
     RELEASE = 13
+
+
+# A log may have any number of these, so they go into slices. All other kinds are *rare*.
+NUMEROUS_KINDS = (Kind.CALL, Kind.BEGIN, Kind.END, Kind.INSTANT, Kind.METADATA, Kind.COUNTER)
+
+
+def is_numerous(events: Array) -> Array:
+    kinds = events["kind"]
+    return np.asarray((kinds >= NUMEROUS_KINDS[0]) & (kinds <= NUMEROUS_KINDS[-1]))
+
+
+def is_of_memory(commands: Array) -> Array:
+    """Returns which records are allocations or releases."""
+    purposes = commands["purpose"]
+    return np.asarray((purposes == Purpose.ALLOCATE) | (purposes == Purpose.RELEASE))
+
+
+def of_threads(
+    parts: Sequence[tuple[int, Array]], layout: np.dtype[np.void]
+) -> tuple[Array, Array]:
+    """Joins the records that threads wrote. Returns them, and the thread of each."""
+    tids = np.array([tid for tid, _ in parts], np.uint32)
+    # As bytes, since numpy would otherwise copy field by field.
+    joined = np.concatenate([np.empty(0, np.uint8), *(each.view(np.uint8) for _, each in parts)])
+    return joined.view(layout), np.repeat(tids, [len(each) for _, each in parts])

@@ -6,28 +6,23 @@ a *version* for each stretch of time in which its addresses kept their meaning.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.decode.native import CUT_NODE, ROOT_NODE
 from cardprof.results.decode.past import Changed, Past
 from cardprof.results.process_history import Image
 from cardprof.results.python.codes import PythonCodes
 from cardprof.results.trace import records
 from cardprof.results.trace.arrays import Array, groups
-from cardprof.results.trace.log import Log
-from cardprof.results.trace.records import FRAME, STACK, StackEnd
+from cardprof.results.trace.log import Log, LoggedStack
+from cardprof.results.trace.records import FRAME, StackEnd
 from cardprof.symbols.model import Explanation, Kind, Module
 
 NO_STACK = "[no launch stack]"
-_HEADER_WORDS = STACK.size // 8
-_FRAME_WORDS = FRAME.itemsize // 8
 _UNKNOWN = -1
 _END_OF_TIME = 1 << 62
 _NOWHERE = Module(Kind.UNMAPPED)
-_LOST_NAME = (1 << 32) - 1  # The number of no text.
 
 NOT_RECORDED = Explanation(
     NO_STACK,
@@ -66,50 +61,23 @@ class Tree:
         return self._marks[why]
 
 
-class _Logged(NamedTuple):
-    id: int
-    name: int
-    time_ns: int
-    end: int
-    frames: Array  # Outermost first.
-
-
-def _parsed(words: Array, log: Log) -> list[_Logged]:
-    """Returns the stacks among a lane's words, in order of time, and tallies damage."""
-    stacks, at = {}, 0
-    while at + _HEADER_WORDS <= len(words):
-        number, name, time_ns, count, end = STACK.unpack_from(words.data, 8 * at)
-        first = at + _HEADER_WORDS
-        if not number or first + count * _FRAME_WORDS > len(words) or end > max(StackEnd):
-            break
-        at = first + count * _FRAME_WORDS
-        stacks[number] = _Logged(number, name, time_ns, end, words[first:at].view(FRAME)[::-1])
-    if at < len(words):
-        log.tally["damaged"] += 1
-    return sorted(stacks.values(), key=lambda stack: stack.time_ns)
-
-
 class Stacks:
-    """One log's stacks."""
+    """One log's stacks. `events` are its rare ones."""
 
     def __init__(self, log: Log, events: Array, tree: Tree, past: Past | None) -> None:
         self._tree = tree
         for text in events["name"][events["kind"] == records.Kind.PYTHON_CODE].tolist():
             tree.python.describe(log.content(text) or b"")
-        self._logged = _parsed(log.take(Trace.STACKS)[0], log)
+        self._logged = sorted(log.stacks.values(), key=lambda stack: stack.time_ns)
         ids = np.array([stack.id for stack in self._logged], np.int64)
         self._order = np.argsort(ids)
         self._ids = ids[self._order]
         self._versions = _Versions(self._logged, tree, past)
         self._node_of_version = np.full(len(self._versions.locations), _UNKNOWN)
 
-    def split_names(self, events: Array) -> Array:
-        """Returns the number of each event's stack or 0, and gives those events their names."""
-        has_stack = events["has_stack"] != 0
-        ids = np.where(has_stack, events["name"], 0)
-        names = np.array([*(stack.name for stack in self._logged), _LOST_NAME], np.uint32)
-        events["name"][has_stack] = names[self._places(ids[has_stack])]
-        return ids
+    def is_changing(self, ids: Array) -> Array:
+        """Returns which of these stacks have several versions."""
+        return self._versions.are_changing(self._places(ids))
 
     def nodes(self, ids: Array, monotonic_ns: Array, roots: Array | None = None) -> Array:
         """Returns the node of each of these stacks at its time. One that is missing gets a mark.
@@ -152,7 +120,7 @@ class Stacks:
         nodes = self._tree.extend(np.array(starts), np.concatenate(paths), bounds)
         self._node_of_version[versions] = nodes
 
-    def _start(self, stack: _Logged) -> int:
+    def _start(self, stack: LoggedStack) -> int:
         """Returns the node under which a stack's outermost frame lies."""
         if stack.end == StackEnd.TURNED_OFF:
             return self._tree.marked(TURNED_OFF)
@@ -162,7 +130,7 @@ class Stacks:
 class _Versions:
     """The versions of a log's stacks, found by going through the address space's past."""
 
-    def __init__(self, logged: list[_Logged], tree: Tree, past: Past | None) -> None:
+    def __init__(self, logged: list[LoggedStack], tree: Tree, past: Past | None) -> None:
         # For each version: its stack's place, and its frames' locations.
         self.stacks: list[int] = []
         self.locations: list[Array] = []
@@ -192,10 +160,13 @@ class _Versions:
         while changes:
             self._apply(changes.pop())
 
+    def are_changing(self, places: Array) -> Array:
+        return np.isin(places, list(self._later))
+
     def at(self, places: Array, monotonic_ns: Array) -> Array:
         """Returns the version that each of these stacks had at its time."""
         versions = np.array(self._firsts, np.int64)[places]
-        changing = np.flatnonzero(np.isin(places, list(self._later)))
+        changing = np.flatnonzero(self.are_changing(places))
         for group in groups(places[changing]):
             rows = changing[group]
             place = int(places[rows[0]])

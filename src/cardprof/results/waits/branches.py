@@ -35,6 +35,10 @@ class Branches:
         """Returns these stacks, each with the mark as its new innermost frame."""
         return translated(nodes, lambda node: self._child(node, self._location_of_mark[mark]))
 
+    def extended(self, nodes: Array, locations: Array) -> Array:
+        """Returns these stacks, each with its location as its new innermost frame."""
+        return np.array(list(map(self._child, nodes.tolist(), locations.tolist())), np.uint32)
+
     def grafted(self, outer: Array, inner: Array) -> Array:
         """Returns the stacks in which each of `outer` calls the whole of one of `inner`."""
         pairs = outer.astype(np.int64) << 32 | inner

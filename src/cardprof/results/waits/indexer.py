@@ -57,7 +57,7 @@ class WaitIndexer:
         summary, events = self._summary, []
         if summary.has_switches:
             events.append(store.WALL_TIME)
-        if len(trace.commands["start"]):
+        if len(trace.tables.sums("commands")["start"]):
             events.append(store.DEVICE_IDLE)
         if not events:
             return

@@ -8,7 +8,7 @@ from cardprof.analysis.advice.finding import Finding, duration
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.table import percent
-from cardprof.analysis.trace import kernels, trace_keys
+from cardprof.analysis.trace import trace_cells, trace_keys
 from cardprof.common.text import counted
 
 _SHORTEST_NS = 100_000  # A shorter launch ends before further threads have woken.
@@ -29,7 +29,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     if not narrow:
         return
     # Launches from several queues may fill the cores together.
-    every = profile.traced(kernels.launches, is_whole=True)
+    every = profile.traced(trace_cells.LAUNCHES, is_whole=True)
     together = Periods.covered(every.session_ns(every["start"]), every.session_ns(every["end"]), 2)
     for launches in narrow:
         alone_ns = (Periods.union(alike.running for alike in launches) - together).total_ns

@@ -15,7 +15,7 @@ from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.profile import LEAST_NS, LEAST_SHARE, Profile
 from cardprof.analysis.select.user_frames import user_frames
 from cardprof.analysis.table import percent
-from cardprof.analysis.trace import kernels
+from cardprof.analysis.trace import trace_cells
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.results.trace.arrays import Array, groups
 from cardprof.results.trace.records import Purpose
@@ -31,7 +31,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     if not profile.has_trace():
         return
     profile.heed_only(*commands.ENQUEUER_KEYS)
-    traced, calls = commands.selected(profile), profile.traced(kernels.calls)
+    traced, calls = commands.selected(profile), profile.traced(trace_cells.CALLS)
     launches = traced.part(np.flatnonzero(traced["purpose"] == Purpose.KERNEL))
     computing = profile.spanned(launches)
     rows, waits = _waits(profile, calls, launches, computing)
