@@ -1,7 +1,14 @@
-"""The agent's CPU time for each further sample at 20 kHz, and its memory, beside perf record."""
+"""The CPU time that each further sample costs, beside perf.
+
+agent_cost.py [agent] [whole]
+
+`agent` is the agent alone, with frame pointers. `whole` is all from the sample to the first report,
+with the default stacks.
+"""
 
 import re
 import shutil
+import sys
 from pathlib import Path
 from statistics import median
 
@@ -10,15 +17,16 @@ from measuring import (
     PERF,
     agent,
     cpu_s,
-    deep_stacks,
     peak_mb,
     rows,
     run,
     scratch,
     verdict,
+    with_frame_pointers,
 )
 
 SAMPLING = ("-e", "cpu-clock", "-F", 20000)
+UNWINDING = ("-e", "cpu-clock", "-F", 4000)
 SHORT_S, LONG_S, ROUNDS = 1, 11, 3
 
 
@@ -34,18 +42,21 @@ def with_cardprof(program: Path, seconds: int, pid: int) -> tuple[float, int]:
 
 def with_perf(program: Path, seconds: int) -> tuple[float, int]:
     spent_s = run(*PERF, "record", "-z", "-g", *SAMPLING, "--", program, seconds).self_cpu_s
-    samples = int(re.findall(r"SAMPLE events:\s+(\d+)", run(*PERF, "report", "--stats").output)[0])
-    print(f"  perf  {spent_s:.2f} s for {samples:,} samples")
-    return spent_s, samples
+    print(f"  perf  {spent_s:.2f} s for {perfs_samples():,} samples")
+    return spent_s, perfs_samples()
+
+
+def perfs_samples() -> int:
+    return int(re.findall(r"SAMPLE events:\s+(\d+)", run(*PERF, "report", "--stats").output)[0])
 
 
 def marginal_ns(short: tuple[float, int], long: tuple[float, int]) -> float:
     return (long[0] - short[0]) / (long[1] - short[1]) * 1e9
 
 
-def main() -> None:
+def agent_alone() -> None:
     with scratch(), agent() as process:
-        program, ours, theirs = deep_stacks(), [], []
+        program, ours, theirs = with_frame_pointers("deep_stacks"), [], []
         with_cardprof(program, 0, process.pid)  # Binaries cross the link only the first time.
         for _ in range(ROUNDS):
             ours.append(
@@ -54,9 +65,44 @@ def main() -> None:
             theirs.append(marginal_ns(*(with_perf(program, s) for s in (SHORT_S, LONG_S))))
         ratio, memory = median(ours) / median(theirs), peak_mb(process.pid)
         figure = f"{median(ours):.0f} ns, perf {median(theirs):.0f} ns, {ratio:.2f} times"
-        verdict("CPU for each further sample", figure, ratio <= 1.2, "at most 1.2 times")
+        verdict("CPU for each further sample", figure, ratio <= 1, "at most perf's")
         verdict("peak resident memory", f"{memory:.1f} MB", memory <= 50, "at most 50 MB")
 
 
+def all_of_cardprof(program: Path, seconds: int, pid: int) -> tuple[float, int]:
+    """The program runs under the agent, so its time is not among that of `record`."""
+    before_s = cpu_s(pid)
+    flags = ("--card", "bench", *UNWINDING)
+    spent_s = run(CARDPROF, "record", "-o", "result", *flags, "--", program, seconds).cpu_s
+    spent_s += run(CARDPROF, "report", "result").cpu_s + cpu_s(pid) - before_s
+    (row,) = rows("info", "result")
+    print(f"  cardprof {spent_s:.2f} s for {row['samples']:,} samples, {row['lost']} lost")
+    shutil.rmtree("result")
+    return spent_s, row["samples"]
+
+
+def all_of_perf(program: Path, seconds: int) -> tuple[float, int]:
+    flags = ("--call-graph", "dwarf", "-m", 2048, *UNWINDING)
+    spent_s = run(*PERF, "record", *flags, "--", program, seconds).self_cpu_s
+    spent_s += run(*PERF, "report", "--stdio", "--children", "-g", "none", "--no-inline").cpu_s
+    print(f"  perf     {spent_s:.2f} s for {perfs_samples():,} samples")
+    return spent_s, perfs_samples()
+
+
+def whole() -> None:
+    with scratch(), agent() as process:
+        program, ours, theirs = with_frame_pointers("deep_stacks"), [], []
+        all_of_cardprof(program, 0, process.pid)
+        for _ in range(ROUNDS):
+            short, long = (all_of_cardprof(program, s, process.pid) for s in (SHORT_S, LONG_S))
+            ours.append(marginal_ns(short, long))
+            theirs.append(marginal_ns(*(all_of_perf(program, s) for s in (SHORT_S, LONG_S))))
+        ratio = median(ours) / median(theirs)
+        figure = f"{median(ours):.0f} ns, perf {median(theirs):.0f} ns, {ratio:.2f} times"
+        verdict("CPU for each further sample, to the report", figure, ratio <= 0.2, "a fifth")
+
+
 if __name__ == "__main__":
-    main()
+    for name, part in (("agent", agent_alone), ("whole", whole)):
+        if name in (sys.argv[1:] or [name]):
+            part()

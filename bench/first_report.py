@@ -1,19 +1,26 @@
-"""From a million samples with deep stacks to the first report, beside perf report.
+"""From a perf.data of a million samples to the first report, beside perf report.
 
-Both read the same perf.data, of node running TypeScript's compiler. It needs node and npm.
+    first_report.py [native] [node]
+
+`native` has 40-deep stacks that hardly ever repeat. `node` runs TypeScript's compiler, and needs
+node and npm. Times are CPU seconds, and cardprof's include the import.
 """
 
 import json
 import re
+import shutil
+import sys
 from collections import Counter
 from pathlib import Path
+from statistics import median
 
-from measuring import CARDPROF, HERE, PERF, keep_only_raw_data, run, scratch, verdict
+from measuring import CARDPROF, HERE, PERF, rows, run, scratch, verdict, with_frame_pointers
 
 from cardprof.symbols.naming.demangle import demangle
 
-CPU_SECONDS, FREQUENCY_HZ = 56, 20000
-REPORT = (CARDPROF, "report", "result", "--format", "json")
+CPU_SECONDS, ROUNDS = 52, 3
+RECORD = (*PERF, "record", "-g", "-e", "cpu-clock", "-F", 20000, "-m", 2048, "--")
+THEIRS = (*PERF, "report", "--stdio", "-g", "none")
 
 
 def perf_shares(report: str) -> dict[str, list[tuple[float, float]]]:
@@ -50,55 +57,48 @@ def compare(ours_json: str, theirs_text: str) -> None:
     verdict("difference from perf", figure, max(self_share, total) <= 0.1, "at most 0.1 points")
 
 
-def main() -> None:
-    with scratch():
-        run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
-        workload = ("node", "--perf-basic-prof", HERE / "typescript.js", CPU_SECONDS)
-        recorded = run(
-            *PERF,
-            "record",
-            "-g",
-            "-e",
-            "cpu-clock",
-            "-F",
-            FREQUENCY_HZ,
-            "-m",
-            2048,
-            "--",
-            *workload,
-        )
-        try:
-            theirs = run(
-                *PERF,
-                "report",
-                "--stdio",
-                "--children",
-                "-g",
-                "none",
-                "--no-demangle",
-                "--sort",
-                "dso,sym",
-            )
-            usual = run(*PERF, "report", "--stdio", "--children", "-g", "none")
-            imported, first = run(CARDPROF, "import", "perf.data", "-o", "result"), run(*REPORT)
-        finally:
-            Path(f"/tmp/perf-{recorded.output.strip()}.map").unlink()
-        keep_only_raw_data("result")
-        rebuilt = run(*REPORT)
+def ours() -> tuple[float, float]:
+    """Returns the CPU time and the elapsed time of an import and its first report."""
+    shutil.rmtree("result", ignore_errors=True)
+    both = run(CARDPROF, "import", "perf.data", "-o", "result"), run(CARDPROF, "report", "result")
+    return sum(each.cpu_s for each in both), sum(each.wall_s for each in both)
 
-        samples = sum(row["samples"] for row in json.loads(first.output)["rows"])
-        print(f"{samples:,} samples, {Path('perf.data').stat().st_size / 1e6:.0f} MB")
-        print(
-            f"perf report --children -g none: {usual.wall_s:.1f} s, {usual.peak_mb:.0f} MB; by "
-            f"module and symbol only: {theirs.wall_s:.1f} s"
-        )
-        ratio = usual.wall_s / rebuilt.wall_s
-        figure = f"{rebuilt.wall_s:.2f} s, {rebuilt.peak_mb:.0f} MB, {ratio:.1f} times faster"
-        verdict("first report, from the raw data alone", figure, ratio >= 10, "10 times")
-        both_s = imported.wall_s + first.wall_s
-        print(f"with the import: {both_s:.2f} s, {usual.wall_s / both_s:.1f} times faster")
-        compare(rebuilt.output, theirs.output)
+
+def measure() -> None:
+    """Compares the two tools on ./perf.data."""
+    turns = [(*ours(), run(*THEIRS, "--no-children").cpu_s) for _ in range(ROUNDS)]
+    cpu_s, wall_s, flat_s = map(median, zip(*turns, strict=True))
+    children_s, (info,) = run(*THEIRS, "--children").cpu_s, rows("info", "result")
+    print(f"{info['samples']:,} samples; perf took {children_s:.1f} s, or {flat_s:.2f} s flat")
+    figure = f"{cpu_s:.2f} s ({wall_s:.2f} s elapsed), {children_s / cpu_s:.1f} times faster"
+    verdict("import and report, against --children", figure, children_s >= 15 * cpu_s, "15 times")
+    ratio = cpu_s / flat_s
+    verdict("against perf's flat report", f"{ratio:.1f} times its time", ratio <= 1.2, "1.2 times")
+    seconds = info["duration_ns"] / 1e9
+    for flags in (("--time", f"{seconds / 4}:{seconds * 0.75}"), ("--module", "vmlinux")):
+        later_s = median(run(CARDPROF, "report", "result", *flags).cpu_s for _ in range(5))
+        figure = f"{later_s:.2f} s, {flat_s / later_s:.1f} times faster than the flat one"
+        verdict(f"a later report with {flags[0]}", figure, flat_s >= 5 * later_s, "5 times")
+    by_function = run(*THEIRS, "--children", "--no-demangle", "--sort", "dso,sym")
+    compare(run(CARDPROF, "report", "result", "--format", "json").output, by_function.output)
+
+
+def native() -> None:
+    run(*RECORD, with_frame_pointers("varied_stacks"), CPU_SECONDS)
+    measure()
+
+
+def node() -> None:
+    run("npm", "install", "--no-save", "--prefix", ".", "typescript@5.9")
+    pid = run(*RECORD, "node", "--perf-basic-prof", HERE / "typescript.js", CPU_SECONDS).output
+    try:
+        measure()
+    finally:
+        Path(f"/tmp/perf-{pid.strip()}.map").unlink()
 
 
 if __name__ == "__main__":
-    main()
+    for workload in (native, node):
+        if workload.__name__ in (sys.argv[1:] or [workload.__name__]):
+            with scratch():
+                workload()

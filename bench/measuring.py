@@ -131,10 +131,11 @@ def through_daemon() -> Iterator[None]:
         yield
 
 
-def deep_stacks() -> Path:
+def with_frame_pointers(name: str) -> Path:
+    """Compiles one of the programs beside this file."""
     flags = ("-O1", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
-    run("cc", *flags, HERE / "deep_stacks.c", "-o", "deep_stacks")
-    return Path("deep_stacks").absolute()
+    run("cc", *flags, HERE / f"{name}.c", "-o", name)
+    return Path(name).absolute()
 
 
 def verdict(what: str, figure: str, is_met: bool, goal: str) -> None:

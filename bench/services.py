@@ -14,13 +14,13 @@ from measuring import (
     HERE,
     agent,
     cpu_s,
-    deep_stacks,
     peak_mb,
     rows,
     run,
     scratch,
     service,
     verdict,
+    with_frame_pointers,
 )
 
 from cardprof.common.link import unix_channel
@@ -48,7 +48,16 @@ def record(daemon: DaemonStub, cards: list[str]) -> list[pb.Session]:
 
 def many_agents(daemon: DaemonStub, pid: int) -> None:
     sampling = ("-e", "cpu-clock", "-F", 10 * RATE)
-    run(CARDPROF, "record", "-o", "replayed", *sampling, "--", deep_stacks(), SECONDS / 10 * 1.02)
+    run(
+        CARDPROF,
+        "record",
+        "-o",
+        "replayed",
+        *sampling,
+        "--",
+        with_frame_pointers("deep_stacks"),
+        SECONDS / 10 * 1.02,
+    )
     each = rows("info", "replayed")[0]["samples"]
     with service(sys.executable, HERE / "replay_agents.py", "replayed", AGENTS, RATE):
         began_s, before_s = time.monotonic(), cpu_s(pid)

@@ -19,7 +19,7 @@ from statistics import median
 from typing import Any
 from urllib.parse import urlsplit
 
-from measuring import CARDPROF, HERE, deep_stacks, peak_mb, run, scratch, verdict
+from measuring import CARDPROF, HERE, peak_mb, run, scratch, verdict, with_frame_pointers
 
 PROGRAMS = HERE.parent / "tests/programs"
 FREQUENCY_HZ, ROUNDS, TURNS = 16_000, 5, 15  # A virtual machine loses most samples at higher rates.
@@ -52,7 +52,7 @@ def record(name: str, scale: int) -> None:
         return
     run("cc", "-O2", PROGRAMS / "opencl_launches.c", "-lOpenCL", "-pthread", "-o", "launches")
     launches = f"./launches threads {25_000 * scale // ROUNDS}"  # On each of four.
-    spin = f"{deep_stacks()} {scale * 0.5e6 / FREQUENCY_HZ / ROUNDS} &"
+    spin = f"{with_frame_pointers('deep_stacks')} {scale * 0.5e6 / FREQUENCY_HZ / ROUNDS} &"
     script = f"{spin} {spin} {launches}; wait; " * ROUNDS
     sampling = ("-e", "cpu-clock", "-F", FREQUENCY_HZ)
     run(CARDPROF, "record", "-o", f"{name}.new", *sampling, "--", "sh", "-c", script)

@@ -52,9 +52,10 @@ class Facts:
 
 
 def window_of(index: Index, names: Names, lines: Lines, facts: Facts) -> Window:
-    samples = pa.concat_tables([_summed(each) for each in _with_device_time(index)])
+    events = _with_device_time(index)  # The last one's tree has the stacks of both.
+    samples = pa.concat_tables([_summed(each) for each in events])
     nodes, places = np.unique(samples["node"].to_numpy(), return_inverse=True)
-    hashes, stacks, frame_rows = _stacks(index, names, lines, nodes)
+    hashes, stacks, frame_rows = _stacks(events[-1], names, lines, nodes)
     samples = samples.drop_columns("node").append_column("stack_hash", pa.array(hashes[places]))
     if facts.unsampled:
         frame_rows.append(mark := _unsampled_frame(facts.unsampled[0].event))

@@ -146,9 +146,10 @@ class Indexer:
         return self.rebuild(raw, self._folder, self._search, trace_failure=trace_failure)
 
     def close(self) -> None:
-        """Frees the memory of the decoder and the call tree. It may be called more than once."""
+        """Frees the decoder, the call tree and the trace. It may be called more than once."""
         self._decoder.close()
         self._rows.close()
+        self._trace.free()
 
     def _add_stored(self, raw: Path, progress: Progress) -> str:
         """Reads a whole raw file. Returns how it is damaged, or an empty string.

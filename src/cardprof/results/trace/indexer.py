@@ -68,9 +68,9 @@ class TraceIndexer:
         return self._folder.exists()
 
     def free(self) -> None:
-        """Drops all that it holds, after a failure."""
+        """Drops the records and the mapped files that it holds."""
         self._readers, self._with_rare_events, self.sampled = {}, {}, []
-        self._slicer = slices.Slicer()
+        self._slicer, self.tables = slices.Slicer(), tables.Trace(None)
 
     def describe(self, part: Trace) -> bool:
         """Takes what is kept whole of a part. Returns whether `add` needs it too."""

@@ -7,6 +7,8 @@ int follow_chain(struct decoder *decoder, uint32_t space, const uint8_t *chain, 
     const struct architecture *cpu = &architectures[decoder->machine];
     struct frame last = frames->at[frames->count - 1];
     const struct rule *rule = NULL;
+    for (size_t i = 0; i < size; i++)
+        __builtin_prefetch(slot_of_site(decoder, space, word_at(chain + 8 * i) - 1));
     if (last.space == space) rule = rule_at(decoder, space, last.address, is_return);
     for (size_t i = 0;; i++) {
         if (rule && (rule->starts_thread || is_outermost(cpu, rule))) return 1;
