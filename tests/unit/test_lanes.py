@@ -1,6 +1,7 @@
 """The timeline's pixels, against the same sums done the slow way."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,12 +51,19 @@ def test_a_load_is_exact_when_its_sums_overflow():
     assert Load(starts, starts + 3).draw(Window(starts[500], starts[900], 4))["values"] == [0.3] * 4
 
 
-@given(st.lists(st.tuples(st.integers(0, 400), st.integers(1, 9)), min_size=1), windows)
-def test_rates_keep_every_weight_of_the_window(samples, window):
-    (series,) = Rates({"a": tuple(sides(sorted(samples)))}).draw(window)["series"]
+@given(
+    st.lists(st.tuples(st.integers(0, 400), st.integers(1, 9)), min_size=1),
+    windows,
+    st.integers(1, 50),
+)
+def test_rates_keep_every_weight_of_the_window(samples, window, copies):
+    times, weights = sides(sorted(samples * copies))
+    moments = SimpleNamespace(size=len(times), names=["a"], count_before=times.searchsorted)
+    moments.read = lambda places: (0 * times[places], weights[places])
+    (series,) = Rates(moments).draw(window)["series"]
     seconds = np.diff(window.edges(len(series["values"]))) / 1e9
     expected = sum(weight for time, weight in samples if window.first_ns <= time < window.last_ns)
-    assert np.dot(series["values"], seconds) == pytest.approx(expected)
+    assert np.dot(series["values"], seconds) == pytest.approx(copies * expected)
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 30), st.integers(-99, 99))), windows)

@@ -25,4 +25,6 @@ def chosen_cards(result: Result, selection: Selection) -> list[Card]:
 
 def to_session_ns(card: Card, column_ns: NDArray[np.int64]) -> NDArray[np.int64]:
     offset_ns = card.start_on_host_ns - card.result.start_on_host_ns
+    if card.clock.rate == 1:
+        return np.asarray(column_ns + offset_ns, np.int64)
     return np.asarray(np.rint(column_ns * card.clock.rate) + offset_ns, np.int64)

@@ -99,8 +99,10 @@ class Activity:
         running = intervals.end_to_end(
             np.where(found.states == State.RUNNING, found.places.lengths, 0)
         )
-        rows = intervals.holding(found.places, self.sample_places)
-        places = running.starts[rows] + self.sample_places - found.places.starts[rows]
+        # The segments cover the axis, and are usually far fewer than the samples.
+        firsts = np.searchsorted(self.sample_places, found.places.starts)
+        rows = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(self.sample_places)))
+        places = (running.starts - found.places.starts)[rows] + self.sample_places
         return running, np.minimum(places, running.ends[rows]), found.lives[rows]
 
     @cached_property

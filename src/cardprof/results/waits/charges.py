@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cardprof.results.decode.native import ROOT_NODE
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, ranges
 from cardprof.results.waits import intervals
 from cardprof.results.waits.activity import MOST_PERIODS_APART, Activity
 from cardprof.results.waits.branches import Branches
@@ -105,11 +105,11 @@ def _by_samples(
     parts = [pieces.take(holes != NONE).charged(branches.alone(Mark.UNSAMPLED))]
     pieces = pieces.take(holes == NONE)
     pieces = pieces.take(np.argsort(pieces.places.starts, kind="stable"))
-    holders = intervals.holding(pieces.places, activity.sample_places)
-    samples = np.flatnonzero(holders != NONE)
+    firsts, ends = (np.searchsorted(activity.sample_places, edge) for edge in pieces.places)
+    samples, holders = ranges(firsts, ends - firsts), np.repeat(np.arange(len(ends)), ends - firsts)
 
     order = np.argsort(wanted.groups[pieces.stretches], kind="stable")
-    holders, pieces = np.argsort(order, kind="stable")[holders[samples]], pieces.take(order)
+    holders, pieces = np.argsort(order, kind="stable")[holders], pieces.take(order)
     groups = wanted.groups[pieces.stretches]
     is_running = activity.segments.states[pieces.segments] == State.RUNNING
     laid = intervals.end_to_end(np.where(is_running, pieces.places.lengths, 0))

@@ -142,8 +142,9 @@ def _timed_samples(index: Index) -> tuple[Array, Array, Array]:
     events, columns = index.summary.events, index.columns
     clocks = [n for n, event in enumerate(events) if event.is_time and not event.is_gpu]
     cycles = [n for n, event in enumerate(events) if _CYCLES.search(event.name)]
-    rows = np.flatnonzero(np.isin(columns["event"], clocks[:1] or cycles))
+    is_timed = np.isin(columns["event"], clocks[:1] or cycles)
     if not_taken := [event.unsampled_location for event in events if event.unsampled]:
-        rows = rows[~np.isin(columns["location"][rows], np.array(not_taken))]
+        is_timed &= ~np.isin(columns["location"], np.array(not_taken))
+    rows = slice(None) if is_timed.all() else is_timed
     tids = _tids(index.summary.threads, columns["thread"][rows])
     return tids, columns["time"][rows], columns["node"][rows]

@@ -1,14 +1,16 @@
 """Amounts over time. Each is prepared once, and then answers by the pixel, whatever its size."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from cardprof.analysis.table import Row
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, ranges
 
 _SAMPLES_A_BIN, _FEWEST_BINS = 24, 80
+_BLOCK, _READ_AT_ONCE = 64, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -52,37 +54,64 @@ class Load:
         return {"shape": "level", "values": self.between(window.edges()).round(4).tolist()}
 
 
+class Moments(Protocol):
+    """Weighted moments in order of time, each in one of several series."""
+
+    size: int
+    names: Sequence[str | None]  # For each series. One without a name is left out.
+
+    def count_before(self, times: Array) -> Array:
+        """Returns how many moments lie before each of these times."""
+
+    def read(self, places: Array | slice) -> tuple[Array, Array]:
+        """Returns the series and the weights of some moments."""
+
+
 class Rates:
-    """Weights a second, of several series of moments, each in order.
+    """Weights a second, for each series. It keeps only the sums of blocks, and reads the rest.
 
     A sample of time stands for its whole period, however far the view zooms in. So no rate is taken
-    over less than `shortest_ns`, and the rates together never pass `most`.
+    over less than `fewest_periods` mean weights, and the rates together never pass `most`.
     """
 
-    def __init__(
-        self, series: Mapping[str, tuple[Array, Array]], shortest_ns: int = 0, most: float = 0
-    ) -> None:
-        self._shortest_ns, self._most = shortest_ns, most
-        self._series = {
-            name: (times, sums_before(weights.astype(np.float64)))
-            for name, (times, weights) in series.items()
-        }
+    def __init__(self, moments: Moments, fewest_periods: int = 0, most: float = 0) -> None:
+        self._moments, self._most = moments, most
+        parts = [np.zeros((1, len(moments.names)))]
+        for first in range(0, moments.size, _READ_AT_ONCE):
+            count = min(_READ_AT_ONCE, moments.size - first)
+            blocks = np.arange(count) // _BLOCK
+            parts.append(self._sums(slice(first, first + count), blocks, blocks[-1] + 1))
+        self._before_block = np.cumsum(np.concatenate(parts), axis=0)
+        totals = self._before_block[-1]
+        self._shortest_ns = round(fewest_periods * totals.sum() / max(moments.size, 1))
+        heaviest_first = np.argsort(-totals, kind="stable").tolist()
+        self._shown = [n for n in heaviest_first if totals[n] and moments.names[n]]
 
     def draw(self, window: Window) -> Row:
-        bounds = window.edges(1)
-        count = sum(int(np.diff(np.searchsorted(t, bounds))[0]) for t, _ in self._series.values())
+        count = int(np.diff(self._moments.count_before(window.edges(1)))[0])
         # A bin with only a few samples would show the sampling's rhythm instead of the program's.
         edges = window.edges(min(max(count // _SAMPLES_A_BIN, _FEWEST_BINS), window.pixels))
         margin_ns = max(self._shortest_ns - int(edges[1] - edges[0]), 0) // 2
         firsts, ends = edges[:-1] - margin_ns, edges[1:] + margin_ns
-        rates = {
-            name: (sums[times.searchsorted(ends)] - sums[times.searchsorted(firsts)])
-            / ((ends - firsts) / 1e9)
-            for name, (times, sums) in self._series.items()
-        }
-        excess = np.maximum(sum(rates.values()) / self._most, 1) if self._most else 1
-        series = [{"name": n, "values": (r / excess).round(3).tolist()} for n, r in rates.items()]
+        rates = (self._before(ends) - self._before(firsts)).T[self._shown] / ((ends - firsts) / 1e9)
+        rates /= np.maximum(rates.sum(axis=0) / self._most, 1) if self._most else 1
+        series = [
+            {"name": self._moments.names[number], "values": values}
+            for number, values in zip(self._shown, rates.round(3).tolist(), strict=True)
+        ]
         return {"shape": "stack", "series": series}
+
+    def _before(self, times: Array) -> Array:
+        """Returns each series' weight before each of these times."""
+        blocks, rests = np.divmod(self._moments.count_before(times), _BLOCK)
+        owners = np.repeat(np.arange(len(times)), rests)
+        within = self._sums(ranges(blocks * _BLOCK, rests), owners, len(times))
+        return np.asarray(self._before_block[blocks] + within)
+
+    def _sums(self, places: Array | slice, groups: Array, count: int) -> Array:
+        """Returns the weights of some moments, by their groups and their series."""
+        (series, weights), width = self._moments.read(places), len(self._moments.names)
+        return np.bincount(groups * width + series, weights, count * width).reshape(count, width)
 
 
 class _Highest:

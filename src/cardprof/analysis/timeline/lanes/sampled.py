@@ -9,7 +9,6 @@ from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Values
 from cardprof.analysis.select.samples import Samples
 from cardprof.analysis.select.selection import Selection
-from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.timeline import cpu_time
 from cardprof.analysis.timeline.lanes.amounts import Load, Rates
 from cardprof.analysis.timeline.lanes.lane import Lane
@@ -38,32 +37,55 @@ def of_switches(card: Card) -> Iterator[Lane]:
         yield Lane(THREADS, thread.name, partial(_load, runs, rows), thread, facts)
 
 
+class _Sampled:
+    """The selected samples, or one thread's, as the moments of `Rates`. `key` gives the series."""
+
+    def __init__(self, samples: Samples, key: str, thread: int | None) -> None:
+        self._card, self._rows = samples.card, samples.rows
+        if thread is not None:
+            is_it = np.arange(len(self._card.index.summary.threads)) == thread
+            self._rows = samples.rows_in(samples.span, thread=is_it)
+        values: Sequence[Values | None]
+        self._series: Array
+        if key in keys.CODE_KEYS:
+            labels = keys.label(self._card, [key])
+            self._column, self._series, values = "location", labels.innermost, labels.values
+        else:
+            values = keys.SAMPLE_KEYS[key].read(self._card)[1]
+            self._column, self._series = key, np.arange(len(values))
+        self.names: Sequence[str | None] = [
+            (each[0] or "unknown") if each else None for each in values
+        ]
+        self.size = len(self._card.index.columns["time"][self._rows])
+
+    def count_before(self, times: Array) -> Array:
+        own = np.ceil(self._card.to_column_ns(times)).astype(np.int64)  # type: ignore[arg-type]
+        rows = np.searchsorted(self._card.index.columns["time"], own)
+        if isinstance(self._rows, slice):
+            return np.asarray(np.clip(rows - self._rows.start, 0, self.size))
+        return np.asarray(np.searchsorted(self._rows, rows))
+
+    def read(self, places: Array | slice) -> tuple[Array, Array]:
+        columns = (self._card.index.columns[name] for name in (self._column, "period"))
+        if isinstance(self._rows, slice):
+            numbers, periods = (column[self._rows][places] for column in columns)
+        else:
+            numbers, periods = (column[self._rows[places]] for column in columns)
+        return self._series.take(numbers), periods
+
+
 def _rates(samples: Samples, key: str, thread: int | None, is_cpu_time: bool) -> Rates:
-    card = samples.card
-    of_thread = slice(None) if thread is None else samples.column("thread") == thread
-    names: Sequence[Values | None]
-    if key in keys.CODE_KEYS:
-        labels = keys.label(card, [key])
-        numbers = labels.innermost.astype(np.uint8)[samples.column("location")[of_thread]]
-        names = labels.values
-    else:
-        numbers, names = samples.column(key)[of_thread], keys.SAMPLE_KEYS[key].read(card)[1]
-    times, periods = samples.column("time")[of_thread], samples.column("period")[of_thread]
-    series = {}
-    for number, values in enumerate(names):
-        if values and (rows := numbers == number).any():
-            series[values[0] or "unknown"] = to_session_ns(card, times[rows]), periods[rows]
-    series = dict(sorted(series.items(), key=lambda item: -item[1][1].sum(dtype=float)))
+    moments = _Sampled(samples, key, thread)
     if not is_cpu_time:
-        return Rates(series)
-    cores = card.index.summary.cpus if thread is None else 1
-    return Rates(series, round(_FEWEST_PERIODS * periods.mean()), cores * 1e9)
+        return Rates(moments)
+    cores = samples.card.index.summary.cpus if thread is None else 1
+    return Rates(moments, _FEWEST_PERIODS, cores * 1e9)
 
 
 def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
     """Yields the lane of an event's samples, and without context switches one for each thread."""
     summary = samples.card.index.summary
-    if not len(threads := samples.column("thread")):
+    if not len(samples.by_location[0]):
         return
     event = next(known for known in summary.events if known.name == name)
     key, title = ("stall", "GPU samples") if event.is_gpu else ("category", "Samples")
@@ -72,7 +94,7 @@ def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
     rates = partial(_rates, samples, key, is_cpu_time=is_cpu_time)
     yield Lane(OVERVIEW, title, partial(rates, None), facts=facts)
     if not (summary.has_switches or event.is_gpu):
-        counts = np.bincount(threads)
+        counts = np.bincount(samples.column("thread"))
         for number in np.argsort(-counts)[: np.count_nonzero(counts)].tolist():
             thread = summary.threads[number]
             yield Lane(THREADS, thread.name, partial(rates, number), thread, facts)
