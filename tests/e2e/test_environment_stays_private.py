@@ -59,6 +59,9 @@ def test_javas_echo_of_the_users_options_is_not_stored_from_a_card(cardprof, spa
     """What a card's program prints is shown from the result, so it is what the result holds."""
     Agent(cardprof, spawn)
     options = ("--card", "card", "--env", "JAVA_TOOL_OPTIONS=-Ddb.password=swordfish")
+    for name in ("_JAVA_OPTIONS", "JDK_JAVA_OPTIONS"):
+        options += ("--env", f"{name}=-Dkey=swordfish")
     result = cardprof.record(*options, "--", needs.tool("java"), "-version")
+    assert result.process.stderr.count("JAVA_OPTIONS: [hidden by cardprof]\n") == 2
     assert "Picked up JAVA_TOOL_OPTIONS: -XX:+PreserveFramePointer" in result.process.stderr
     assert "swordfish" not in result.process.stderr

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
 from typing import IO
 
@@ -124,7 +123,7 @@ def _frame_without_users_part(chunk: Chunk, variables: list[bytes], with_buffers
         if record.HasField("header"):
             record.header.variables[:] = list(map(added_by_cardprof, record.header.variables))
         elif record.HasField("output"):
-            record.output.data = reduce(without_echo, variables, record.output.data)
+            record.output.data = without_echo(record.output.data, variables)
         elif record.HasField("saved_launch") and not with_buffers:
             record.saved_launch = b""
     packed = chunks.pack(Chunk.RECORDS, records.SerializeToString())

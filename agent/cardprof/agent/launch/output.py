@@ -45,7 +45,7 @@ class OutputRelay:
                 continue
             for descriptor, _ in poll.poll(_LINGER_S * 1000):
                 if data := os.read(descriptor, 1 << 16):
-                    data = without_echo(data, self._java_options)
+                    data = without_echo(data, [self._java_options])
                     self._journal.add(
                         Record(output=Output(descriptor=pipes[descriptor], data=data))
                     )

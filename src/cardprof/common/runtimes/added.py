@@ -1,6 +1,7 @@
 """Keeps the user's environment out of what results store, show and export."""
 
 import re
+from collections.abc import Iterable
 
 # cardprof puts its part first in each of these lists. Older results hold the user's after it.
 _ADDED_PARTS = {
@@ -15,6 +16,7 @@ _ADDED_PARTS = {
     b"LD_LIBRARY_PATH": rb"[^:]*",
     b"OPENCL_LAYERS": rb"[^:]*",
 }
+_OTHER_ECHOES = re.compile(rb"(Picked up (?:_JAVA_OPTIONS|JDK_JAVA_OPTIONS): )[^\r\n]+")
 
 
 def added_by_cardprof(variable: bytes) -> bytes:
@@ -29,13 +31,15 @@ def added_by_cardprof(variable: bytes) -> bytes:
     return name + b"=" + (added[0] if added else b"")
 
 
-def without_echo(output: bytes, variable: bytes) -> bytes:
-    """Returns a program's output without the user's part of `variable` in Java's echo of it.
+def without_echo(output: bytes, variables: Iterable[bytes]) -> bytes:
+    """Returns a program's output without the user's options, which every JVM prints as it starts.
 
-    `variable` is a whole NAME=VALUE. Every JVM prints its JAVA_TOOL_OPTIONS when it starts.
+    `variables` are whole NAME=VALUEs. Of JAVA_TOOL_OPTIONS among them, cardprof's part stays.
     """
-    name, _, value = variable.partition(b"=")
-    if name != b"JAVA_TOOL_OPTIONS":
-        return output
     echo = b"Picked up JAVA_TOOL_OPTIONS: "
-    return output.replace(echo + value, echo + added_by_cardprof(variable).partition(b"=")[2])
+    for variable in variables:
+        name, _, value = variable.partition(b"=")
+        if name == b"JAVA_TOOL_OPTIONS":
+            added = added_by_cardprof(variable).partition(b"=")[2]
+            output = output.replace(echo + value, echo + added)
+    return _OTHER_ECHOES.sub(rb"\1[hidden by cardprof]", output)
