@@ -65,9 +65,7 @@ class LogReader:
     def read(self, some: Records, parts: Parts, is_last: bool) -> None:
         """Adds to `parts` the rows that are complete with these records."""
         context, events, tids, raw = self.context, some.events, some.tids, some.commands
-        if not (is_numerous := records.is_numerous(events)).all():
-            events, tids = events[is_numerous], tids[is_numerous]
-        events, tids = self._sound(events, tids)
+        events, tids = self._sound(*_those(records.is_numerous(events), events, tids))
         if not (self.vendor or self.has_calls):
             api = self.log.totals.api
             evidence = events if api else np.concatenate([events, self.rare_events()[0]])
@@ -75,13 +73,11 @@ class LogReader:
         self._builds.advance(1 << 62 if is_last else some.seen_ns - context.start_ns)
 
         until_ns, is_call = some.complete_ns - context.start_ns, events["kind"] == Kind.CALL
-        others = np.flatnonzero(~is_call)
-        spans, counters = self._annotations.read(events[others], tids[others], until_ns, is_last)
+        spans, counters = self._annotations.read(*_those(~is_call, events, tids), until_ns, is_last)
         parts["spans"] += spans
         parts["counters"] += counters
-        if len(others) < len(events):
-            calls = (events[is_call], tids[is_call]) if len(others) else (events, tids)
-            parts["calls"].append(self._calls(*calls))
+        if is_call.any():
+            parts["calls"].append(self._calls(*_those(is_call, events, tids)))
         self._read_commands(raw, parts, is_last)
         if is_last or not self.vendor:  # A vendor's API reports memory in no order, but seldom.
             allocations, counters = self._allocations.take(until_ns, is_last)
@@ -134,11 +130,10 @@ class LogReader:
             gpus, (raw, stacks) = self.gpus, self._numbered.join(raw, is_last)
         is_memory, is_measured = records.is_of_memory(raw), raw["purpose"] == Purpose.MEASURED
         if is_memory.any():
-            self._allocations.add(raw[is_memory], stacks[is_memory], gpus)
+            self._allocations.add(*_those(is_memory, raw, stacks), gpus)
         if self.vendor and is_measured.any():
-            self._measured.append((raw[is_measured], stacks[is_measured]))
-        if (is_other := is_memory | is_measured).any():
-            raw, stacks = raw[~is_other], stacks[~is_other]
+            self._measured.append(_those(is_measured, raw, stacks))
+        raw, stacks = _those(~(is_memory | is_measured), raw, stacks)
         if not len(raw):
             return
         if self.vendor:
@@ -162,10 +157,13 @@ class LogReader:
         is_sound &= (kinds != Kind.COUNTER) | (types <= max(CounterType))
         is_sound &= ((kinds != Kind.BEGIN) & (kinds != Kind.INSTANT)) | (types < SpanType.METADATA)
         events["time"] = times - context.start_ns
-        if is_sound.all():
-            return events, tids
         self.log.tally["damaged"] += int((~is_sound).sum())
-        return events[is_sound], tids[is_sound]
+        return _those(is_sound, events, tids)
+
+
+def _those(is_wanted: Array, some: Array, beside: Array) -> tuple[Array, Array]:
+    """Returns the wanted records, and what stands beside each. It is quicker than indexing."""
+    return (some, beside) if is_wanted.all() else (some.compress(is_wanted), beside[is_wanted])
 
 
 def _with_more(failures: Array, more: Array) -> Array:
