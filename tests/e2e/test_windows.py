@@ -150,7 +150,8 @@ def test_a_daemon_may_die_at_any_chunk(cardprof, compile_c):
 def test_the_carry_forgets_processes_that_have_ended(cardprof, monkeypatch):
     sizes, write = [], carry.Carry.write
     monkeypatch.setattr(carry.Carry, "write", lambda c, p: (sizes.append(len(c.data)), write(c, p)))
-    loop = "for i in $(seq 100); do /bin/true; sleep 0.02; done"
+    # Windows are cut at samples, so each turn also computes for a few sampling periods.
+    loop = "for i in $(seq 100); do seq 500000 >/dev/null; sleep 0.02; done"
     whole = cardprof.record("--no-utilisation", "--", "sh", "-c", loop)
     windows.stored(cardprof, whole.path, None, 0.25)
     records = Records(records=gpu_captures.records(whole.path))
