@@ -22,13 +22,14 @@ class Ended(Struct, array_like=True):
     thread: Thread
     end_ns: int
     life_ns: int
+    unclaimed: float = 1  # The part of what it can account for that no row stands for yet.
 
 
 class Balance(Struct):
     """What one event hands on to the next window."""
 
     missing: float = 0  # What it has counted so far, and no row stands for.
-    ended: list[Ended] = []  # The threads that have not yet had their chance of a row.
+    ended: list[Ended] = []  # The threads that a later count may still give a row.
 
 
 def ended_in(own: Iterable[Record], every: Iterable[Record], threads: list[Thread]) -> list[Ended]:
@@ -66,9 +67,11 @@ def rows(
     # Threads of one name come together, so each name's sum is right to within one row.
     waiting.sort(key=lambda each: (each.thread.process, each.thread.name))
     period_ns = period if event.is_time else 1e9 / (event.frequency_hz or 1e9)
-    sizes = np.cumsum([min(max(each.life_ns, 0) / period_ns, 1) for each in waiting])
+    sizes = np.cumsum([e.unclaimed * min(max(e.life_ns, 0) / period_ns, 1) for e in waiting])
     count = int(min(balance.missing / period, sizes[-1]))
     if count >= max(_FEWEST_PERIODS, _LEAST_SHARE * counted / period):
-        balance.missing, balance.ended = balance.missing - count * period, []
+        balance.missing -= count * period
+        for each in balance.ended:
+            each.unclaimed *= 1 - count / float(sizes[-1])
         for place in np.searchsorted(sizes, (np.arange(count) + 0.5) * sizes[-1] / count).tolist():
             yield Unsampled(event, waiting[place].thread, round(period))
