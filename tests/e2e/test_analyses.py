@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from cardprof.results.index.seal import seal
+from cardprof.results.index.seal import Checksums, seal
 from support import needs
 from support.analyses import FAULTS
 
@@ -40,7 +40,7 @@ def test_throttled_events_give_no_metric(cardprof, compile_c, tmp_path):
     result = cardprof.record("--analysis", "faults.yaml", "--", compile_c("known_events.c"), 100)
     path = result.path / "index/0/summary.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"throttles": 1000}))
-    seal(path.parent)
+    seal(path.parent, Checksums())
     (row,) = result.rows("report", "--group-by", "card")
     assert row["thousands"] is None
     assert "throttled" in row["unavailable"]["thousands"]

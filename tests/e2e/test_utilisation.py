@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from cardprof.proto.raw_pb2 import Losses
 from cardprof.results.decode import native
 from cardprof.results.index.measures import Measures
+from cardprof.results.index.seal import Checksums
 from cardprof.results.index.summary import Summary
 from support import needs
 from support.product import wait_for
@@ -167,7 +168,7 @@ _KINDS = {0: native.BEGAN, _LEAVING: native.BLOCKED, _LEAVING | _PREEMPTED: nati
 def test_switch_records_are_read_whatever_follows_them(tmp_path_factory, switches, rubbish):
     folder = tmp_path_factory.mktemp("index")
     records = (struct.pack("<IHHIIQ", _SWITCH, how, 24, 1, tid, ns) for ns, tid, how in switches)
-    measures = Measures(folder, Summary(start_ns=5))
+    measures = Measures(folder, Summary(start_ns=5), Checksums())
     measures.add_switches(3, b"".join(records) + rubbish)
     measures.finish(Losses())
     turns = np.fromfile(folder / "turns", native.TURN).tolist()

@@ -1,6 +1,7 @@
 """What can be checked of the units, samples and installer without a card."""
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -52,6 +53,8 @@ def test_the_hosts_sample_is_valid_with_every_line_in_use(tmp_path):
 
 @pytest.mark.parametrize(("unit", "worst"), [("host/cardprof", 25), ("agent/cardprof-agent", 45)])
 def test_systemd_rates_the_unit_safe(unit, worst):
+    if os.geteuid():  # systemd-analyze would make this folder, which only root may do.
+        needs.file("/run/systemd")
     rating = ["security", "--offline=true", f"--threshold={worst}", DEPLOY / f"{unit}.service"]
     done = subprocess.run([needs.tool("systemd-analyze"), *rating], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -21,12 +21,12 @@ _NO_BREAK_SPACE = re.compile(rb"^[ -]*+(?:[\w-]++ *+: *+)?\xc2\xa0", re.M)
 class YamlFile:
     """A file of settings. In `data`, keys are in lower case, with `_` in place of `-`.
 
-    If it `is_verbatim`, that holds only for the outermost keys, and every value is text as it was
-    typed.
+    `as_typed` has the keys that lead to a part in which keys and values stay text as they were
+    typed, so that 1.10 is not 1.1. With no keys that is all, apart from the outermost keys.
     """
 
-    def __init__(self, path: Path, is_verbatim: bool = False) -> None:
-        self.path, self._is_verbatim = path, is_verbatim
+    def __init__(self, path: Path, as_typed: tuple[str, ...] | None = None) -> None:
+        self.path, self._as_typed = path, as_typed
         try:
             with path.open("rb") as file:
                 source = file.read(MAX_BYTES + 1)
@@ -51,24 +51,13 @@ class YamlFile:
             raise CardprofError(f"{path}: {error}; put that value in quotes") from error
         if not isinstance(loaded, dict | None):
             raise self.error((), "expected settings such as `name: value`")
-        self.data: dict[str, Any] = self._tidy(loaded or {}, self._root)
+        self.data: dict[str, Any] = self._tidy(loaded or {}, self._root, ())
 
     def error(self, where: Sequence[str | int], message: str) -> CardprofError:
         """Returns an error that starts with the file's name and the line of a value.
 
         `where` lists the keys and indexes that lead to that value.
         """
-        return CardprofError(f"{self.path}:{self._find(where)[1] + 1}: {message}")
-
-    def as_typed(self, where: Sequence[str | int]) -> dict[str, str] | None:
-        """Returns the `name: value` lines there as they were typed, so that 1.10 is not 1.1."""
-        if not isinstance(node := self._find(where)[0], yaml.MappingNode):
-            return None
-        if not all(isinstance(each, yaml.ScalarNode) for pair in node.value for each in pair):
-            return None
-        return {key.value: value.value for key, value in node.value}
-
-    def _find(self, where: Sequence[str | int]) -> tuple[yaml.Node | None, int]:
         node, line = self._root, 0
         for step in where:
             if isinstance(node, yaml.MappingNode):
@@ -78,7 +67,7 @@ class YamlFile:
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 node = node.value[step]
                 line = node.start_mark.line
-        return node, line
+        return CardprofError(f"{self.path}:{line + 1}: {message}")
 
     def resolve_path(self, value: str) -> Path:
         """Returns a path of the file as an absolute one. Relative ones start at its folder."""
@@ -98,18 +87,19 @@ class YamlFile:
             if isinstance(event, yaml.AliasEvent):  # A few lines of them expand to gigabytes.
                 raise CardprofError(f"{place}: aliases are not supported; write the value out")
 
-    def _tidy(self, value: Any, node: Any) -> Any:
+    def _tidy(self, value: Any, node: Any, keys: tuple[str, ...]) -> Any:
         """Returns the value with its keys spelt one way, and without those that were left empty.
 
-        A key that is given twice is an error.
+        `keys` lead to it. A key that is given twice is an error.
         """
         if isinstance(value, list) and isinstance(node, yaml.SequenceNode):
-            return [self._tidy(item, child) for item, child in zip(value, node.value, strict=True)]
-        if self._is_verbatim and isinstance(node, yaml.ScalarNode):
+            return [self._tidy(*pair, keys) for pair in zip(value, node.value, strict=True)]
+        is_as_typed = self._as_typed is not None and keys[: len(self._as_typed)] == self._as_typed
+        if is_as_typed and isinstance(node, yaml.ScalarNode):
             return node.value
         if not isinstance(value, dict) or not value:
             return value
-        spelling = str if self._is_verbatim and node is not self._root else _spelling
+        spelling = str if is_as_typed and keys else _spelling
         seen = set()
         for key, _ in node.value:
             place = f"{self.path}:{key.start_mark.line + 1}"
@@ -117,7 +107,7 @@ class YamlFile:
                 raise CardprofError(f"{place}: `{key.value}` repeats a setting; give each once")
             seen.add(spelling(key.value))
         return {
-            spelling(key.value): self._tidy(item, child)
+            spelling(key.value): self._tidy(item, child, (*keys, spelling(key.value)))
             for (key, child), item in zip(node.value, value.values(), strict=False)
             if item is not None
         }

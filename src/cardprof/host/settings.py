@@ -76,8 +76,7 @@ class Settings:
         servers = tuple(os.environ.get("DEBUGINFOD_URLS", "").split())
         if not named and not home.config_file.exists():
             return cls(SearchSettings(debuginfod=servers))
-        file = YamlFile(named or home.config_file)
-        parsed = _parsed(file)
+        file, parsed = _parsed(named or home.config_file)
         if parsed.listen:
             _at(file, ["listen"], check_address, parsed.listen)
         if "DEBUGINFOD_URLS" not in os.environ:
@@ -106,14 +105,13 @@ def cache_limit_bytes(cache: Path) -> float:
     """
     for home in (Home.of_user(), SYSTEM):
         if home.cache == cache and home.config_file.exists():
-            return _parsed(YamlFile(home.config_file)).cache_limit_mb * 2**20
+            return _parsed(home.config_file)[1].cache_limit_mb * 2**20
     return _CACHE_LIMIT_MB * 2**20
 
 
-def _parsed(file: YamlFile) -> _File:
-    if isinstance(store := file.data.get("store"), dict) and store.get("labels"):
-        store["labels"] = file.as_typed(["store", "labels"]) or store["labels"]
-    return typed(file, file.data, _File)
+def _parsed(path: Path) -> tuple[YamlFile, _File]:
+    file = YamlFile(path, as_typed=("store", "labels"))
+    return file, typed(file, file.data, _File)
 
 
 def _store(file: YamlFile, store: StoreSettings) -> StoreSettings:

@@ -68,7 +68,7 @@ class _InFile(Struct, forbid_unknown_fields=True):
 
 def read(path: Path) -> Settings:
     """Returns a file's settings. Its paths start at its folder."""
-    file = YamlFile(path, is_verbatim=True)
+    file = YamlFile(path, as_typed=())
     given = typed(file, file.data, _InFile)
     folder = path.parent
 

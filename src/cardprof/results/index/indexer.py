@@ -1,11 +1,10 @@
 """Builds one card's index, by handing each of its records to the part that needs it."""
 
-import logging
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
-from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records, Trace
+from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.decode.announcements import Announcements
 from cardprof.results.decode.decoder import Decoder
 from cardprof.results.gpu.indexer import GpuIndexer
@@ -25,6 +24,7 @@ from cardprof.results.index.ring_feed import RING_SOURCES, RingFeed
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import Summary
 from cardprof.results.index.summed import Summed
+from cardprof.results.index.trace_feed import TraceFailed, TraceFeed
 from cardprof.results.names import Progress
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
@@ -37,8 +37,6 @@ from cardprof.symbols.model import Module
 from cardprof.symbols.search.search import Search
 from cardprof.symbols.unwind.unwinder import Unwinder
 
-log = logging.getLogger(__name__)
-
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
 
@@ -49,10 +47,6 @@ def records_of(chunk: Chunk) -> Records:
         return Records.FromString(chunks.unpack(chunk))
     except DecodeError as error:
         raise DamagedFile(f"chunk {chunk.number} does not parse") from error
-
-
-class _TraceFailed(Exception):
-    """The trace could not be indexed. Its text says why."""
 
 
 class Indexer:
@@ -82,10 +76,7 @@ class Indexer:
         self._trace = TraceIndexer(
             folder / "trace", self.summary, files, self._history, self._pauses, checksums
         )
-        self._trace_failure = ""
-        # For a stored session: where the chunks begin whose trace is added after all else is known.
-        self._traced_chunks: list[int] | None = None
-        self._has_more_trace = False
+        self._logs = TraceFeed(self._trace)
         self._measures = Measures(folder, self.summary, checksums)
         self._rows = RowWriter(folder, self.summary, checksums)
         self._rings = RingFeed(self._decoder, self._rows, self._measures)
@@ -105,10 +96,9 @@ class Indexer:
         """Builds and returns the index of a finished session."""
         with closing(cls(folder, Search(search.places), trace_failure)) as indexer:
             damage = indexer._add_stored(raw, progress)
-            progress("indexing: writing the index")
             try:
-                return indexer._write(raw, damage)
-            except _TraceFailed as error:
+                return indexer._write(raw, damage, progress)
+            except TraceFailed as error:
                 trace_failure = str(error)
         return cls.rebuild(raw, folder, search, progress, trace_failure)
 
@@ -139,7 +129,7 @@ class Indexer:
             if not (self._replay.needs_rebuild or saved_files(self._search.places)):
                 try:
                     return self._write(raw)
-                except _TraceFailed as error:
+                except TraceFailed as error:
                     trace_failure = str(error)
                 except CameLate:
                     pass
@@ -165,13 +155,11 @@ class Indexer:
                 yield chunk, offset
                 offset = end
 
-        damage, self._traced_chunks = "", []
+        damage = ""
         try:
             for chunk, offset in stored_chunks("reading the records"):
                 if chunk.source not in RING_SOURCES:
-                    self._has_more_trace = False
-                    self._add_records(records_of(chunk))
-                    self._traced_chunks += [offset] * self._has_more_trace
+                    self._add_records(records_of(chunk), offset)
         except DamagedFile as error:
             damage = str(error)
         saved = saved_files(self._search.places)
@@ -186,7 +174,8 @@ class Indexer:
             damage = str(error)
         return damage
 
-    def _add_records(self, records: Records) -> None:
+    def _add_records(self, records: Records, offset: int | None = None) -> None:
+        """`offset` is where their chunk begins, if they come from a stored session."""
         for record in records.records:
             match record.WhichOneof("kind"):
                 case "mapping":
@@ -202,8 +191,8 @@ class Indexer:
                     self._measures.add_counts(record.counts)
                 case "context":
                     self._measures.add_context(record.context)
-                case "trace" if not (self.summary.trace_failure or self._trace_failure):
-                    self._add_trace(record.trace)
+                case "trace" if not self.summary.trace_failure:
+                    self._logs.add(record.trace, offset)
                 case "gpu_readings":
                     self._gpu.add(record.gpu_readings)
                 case "python_codes":
@@ -245,48 +234,7 @@ class Indexer:
         self._measures.start(header)
         self._gpu.start(header.gpu)
 
-    @contextmanager
-    def _tracing(self) -> Iterator[None]:
-        """Makes a failure within it the trace's alone, so that it cannot take the samples along."""
-        try:
-            yield
-        except Exception as error:
-            # After an OSError, such as a full disk, the index is built in another place.
-            if isinstance(error, OSError | CameLate) or not self._trace.has_logs:
-                raise
-            log.debug("indexing the trace failed", exc_info=True)
-            self._trace.free()
-            self._trace_failure = (
-                "there was too little memory to index it"
-                if isinstance(error, MemoryError)
-                else f"cardprof failed to index it ({error!r})"
-            )
-
-    def _add_trace(self, part: Trace) -> None:
-        with self._tracing():
-            needs_adding = self._trace.describe(part)
-            if needs_adding and self._traced_chunks is None:
-                self._trace.add(part)
-            self._has_more_trace |= needs_adding
-
-    def _write_trace(self, raw: Path) -> None:
-        """Completes the trace's tables, and writes the GPUs' samples from them."""
-        decoder, trace = self._decoder, self._trace
-        tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
-        if not self._trace_failure:
-            with self._tracing():
-                trace.end()
-                for offset in self._traced_chunks or ():
-                    ((chunk, _),) = chunks_between(raw, offset, offset + 1)
-                    for record in records_of(chunk).records:
-                        if record.HasField("trace"):
-                            trace.add(record.trace)
-                trace.finish(tree)
-                self._gpu.finish(trace, tree, self._rows)
-        if self._trace_failure:
-            raise _TraceFailed(self._trace_failure)
-
-    def _write(self, raw: Path, damage: str = "") -> Index:
+    def _write(self, raw: Path, damage: str = "", progress: Progress = lambda _: None) -> Index:
         """Writes the files that are still missing, and last of all the summary."""
         decoder, summary, raw_bytes = self._decoder, self.summary, raw.stat().st_size
         if not decoder.is_started:
@@ -303,7 +251,11 @@ class Indexer:
         session_summary.describe_processes(summary, self._history, self._end)
         self._measures.finish(self._losses)
         self._summed.finish(self._folder, summary, decoder.many_locations, self._rows)
-        self._write_trace(raw)
+        with self._logs.finishing(raw, progress):
+            progress("indexing: writing the index")
+            tree = Tree(decoder.location, self._rows.extend, self._replay.past, decoder.python)
+            self._trace.finish(tree)
+            self._gpu.finish(self._trace, tree, self._rows)
         self._waits.finish(self._trace, decoder.location, self._rows)
         if self.has_end and not damage:
             lives = partial(self._waits.lives, self._trace)
