@@ -23,6 +23,7 @@ from cardprof.symbols.unwind.unwinder import Guidance, Question, Unwinder
 _SMALLEST_RECORD = 8
 _PYTHON_SPACE = (1 << 29) - 1  # Its addresses are keys. See c/python.h.
 _REGION_UNMAPPED, _REGION_FOLDED = 1, 2
+_QUESTIONS = list(Question)
 _COLUMN_TYPES: dict[str, Any] = COLUMNS | {"move": native.MOVE}
 
 
@@ -172,12 +173,12 @@ class Decoder:
 
     def _answer_rule(self, number: int, offset: int, question: int) -> int:
         module = self._module_list[number]
-        if module.kind == Kind.FILE and number not in self.unwound:
+        if number not in self.unwound and module.kind == Kind.FILE:
             self.unwound[number] = self._unwinder.table_count(module)
-        guidance = self._unwinder.guidance(module, offset, Question(question))
-        if guidance not in self._rules:
-            self._rules[guidance] = native.add_rule(self._handle, _packed(guidance))
-        return self._rules[guidance]
+        guidance = self._unwinder.guidance(module, offset, _QUESTIONS[question])
+        if not (rule := self._rules.get(guidance)):
+            rule = self._rules[guidance] = native.add_rule(self._handle, _packed(guidance))
+        return rule
 
     def _guarded(self, answer: Callable[..., int]) -> Callable[..., int]:
         """Wraps a callback so that its exception ends the decoding, and `_checked` raises it.

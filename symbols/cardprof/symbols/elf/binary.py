@@ -55,10 +55,10 @@ class Binary:
 
     def address(self, offset: int) -> int:
         """Returns the link address of one offset, or NO_ADDRESS."""
-        inside = (
-            offset - o + address for o, size, address in self.spans[::-1] if 0 <= offset - o < size
-        )
-        return next(inside, NO_ADDRESS)
+        for first, size, address in reversed(self.spans):
+            if 0 <= offset - first < size:
+                return offset - first + address
+        return NO_ADDRESS
 
     def read(self, offset: int, size: int) -> bytes:
         """Returns bytes by their offset in the file that ran, with zeros where they are unknown.
@@ -98,7 +98,10 @@ class Binary:
         return FunctionTable.of(self.found.code) if self.found.code else None
 
     def frame_entry(self, address: int) -> Entry | None:
-        return next(filter(None, (table.covering(address) for table in self.frame_tables)), None)
+        for table in self.frame_tables:
+            if entry := table.covering(address):
+                return entry
+        return None
 
     def symbols(self, addresses: Addresses) -> list[Symbol | None]:
         """Returns the function at each address, PLT stubs included."""

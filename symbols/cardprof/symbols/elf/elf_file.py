@@ -144,7 +144,7 @@ class ElfFile:
     def has_dwarf(self) -> bool:
         return bool(self.section(b".debug_line") or self.section(b".zdebug_line"))
 
-    @property
+    @cached_property
     def loaded(self) -> list[Segment]:
         """The segments that the loader maps."""
         return [segment for segment in self.segments if segment.type == PT_LOAD]

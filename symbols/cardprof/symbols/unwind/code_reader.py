@@ -10,6 +10,7 @@ from cardprof.symbols.unwind.returns import BYTES_AFTER, BYTES_BEFORE, Call
 
 ARCHITECTURES = ("x86_64", "aarch64")
 _PAGE_BYTES, _OVERLAP_BYTES = 4096, 32
+_KEPT_PAGES = 256
 # How a PLT stub starts. It has a table, but leads to a function that may have none.
 _X86_STUBS = (b"\xff\x25", b"\xf3\x0f\x1e\xfa\xff\x25", b"\xf3\x0f\x1e\xfa\xf2\xff\x25")
 
@@ -30,7 +31,7 @@ class CodeReader:
     ) -> None:
         self._architecture, self._size, self._table_start = architecture, size, table_start
         self._keeps_frame_pointer = keeps_frame_pointer
-        self._page = lru_cache(16)(
+        self._page = lru_cache(_KEPT_PAGES)(
             lambda start: read(start, min(_PAGE_BYTES + _OVERLAP_BYTES, size - start))
         )
 

@@ -74,6 +74,9 @@ class Entry:
     common: Common
     program: bytes
 
+    def __hash__(self) -> int:
+        return hash((self.start, self.program))  # This is asked for each location.
+
 
 class FrameTable:
     """One .eh_frame or .debug_frame, whose entries are decoded when they are asked for."""

@@ -26,6 +26,9 @@ class Reading(NamedTuple):
     starts_thread: bool = False
 
 
+_NOTHING = Reading()
+
+
 class _Stored(Struct, array_like=True):
     key: bytes
     table_count: int
@@ -34,7 +37,7 @@ class _Stored(Struct, array_like=True):
     readings: list[tuple[int, int, Reading]] = []  # By offset and question.
 
 
-class _Kept(NamedTuple):
+class _Kept(Struct):
     table_count: int
     answers: dict[int, Answer]
     readings: dict[tuple[int, int], Reading]
@@ -50,6 +53,7 @@ class KeptEntries:
     def __init__(self, folder: Path | None) -> None:
         self._path = folder / "unwind" if folder else None
         self._has_changed = False
+        self._by_module: dict[Module, _Kept] = {}  # It spares making a key for each question.
 
     @cached_property
     def _modules(self) -> dict[bytes, _Kept]:
@@ -70,7 +74,9 @@ class KeptEntries:
         return {}
 
     def _of(self, module: Module) -> _Kept:
-        return self._modules.get(module.key) or _Kept(0, {}, {})
+        if module not in self._by_module:
+            self._by_module[module] = self._modules.setdefault(module.key, _Kept(0, {}, {}))
+        return self._by_module[module]
 
     def table_count(self, module: Module) -> int:
         return self._of(module).table_count
@@ -81,14 +87,14 @@ class KeptEntries:
     def put(self, module: Module, table_count: int, offset: int, answer: Answer) -> None:
         kept = self._of(module)
         kept.answers[offset] = answer
-        self._modules[module.key] = kept._replace(table_count=max(table_count, kept.table_count))
+        kept.table_count = max(table_count, kept.table_count)
         self._has_changed = True
 
     def reading(self, module: Module, offset: int, question: int) -> Reading:
-        return self._of(module).readings.get((offset, question), Reading())
+        return self._of(module).readings.get((offset, question), _NOTHING)
 
     def put_reading(self, module: Module, offset: int, question: int, reading: Reading) -> None:
-        self._modules.setdefault(module.key, self._of(module)).readings[offset, question] = reading
+        self._of(module).readings[offset, question] = reading
         self._has_changed = True
 
     def save(self) -> None:
@@ -96,6 +102,8 @@ class KeptEntries:
             return
         stored = []
         for key, kept in self._modules.items():
+            if not (kept.answers or kept.readings):
+                continue
             numbers: dict[Entry | None, int] = {}
             rows = [
                 (offset, numbers.setdefault(entry, len(numbers)), address)

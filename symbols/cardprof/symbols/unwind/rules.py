@@ -62,6 +62,7 @@ class Rules:
         self._entry = entry
         self._starts: list[int] = []
         self._rows: list[_Row] = []
+        self._made: dict[int, Rule | None] = {}  # By row.
         self._at = entry.start
         self._cfa: Place | bytes = _NOWHERE
         self._saves: dict[int, Place] = {}
@@ -77,8 +78,14 @@ class Rules:
 
     def at(self, address: int) -> Rule | None:
         """Returns the rule at an address, or None if the table gives none that can be applied."""
-        cfa, saves = self._rows[max(bisect_right(self._starts, address) - 1, 0)]
-        cfa = _evaluate(cfa, [], address) if isinstance(cfa, bytes) else cfa
+        cfa, saves = self._rows[row := max(bisect_right(self._starts, address) - 1, 0)]
+        if isinstance(cfa, bytes):
+            return self._rule(_evaluate(cfa, [], address), saves)
+        if row not in self._made:
+            self._made[row] = self._rule(cfa, saves)
+        return self._made[row]
+
+    def _rule(self, cfa: Place, saves: dict[int, Place]) -> Rule | None:
         kept = tuple(sorted(pair for pair in saves.items() if pair[0] < REGISTERS))
         rule = Rule(cfa, kept, self._entry.common.is_signal_frame)
         return rule if can_apply(rule) else None

@@ -222,9 +222,9 @@ class Unwinder:
         return self._counts[module]
 
     def _rule_in(self, entry: Entry, address: int) -> Rule | None:
-        if entry not in self._rules:
-            self._rules[entry] = Rules(entry)
-        return self._rules[entry].at(address)
+        if not (rules := self._rules.get(entry)):
+            rules = self._rules[entry] = Rules(entry)
+        return rules.at(address)
 
     def _binary(self, module: Module) -> Binary:
         if module not in self._binaries:
