@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -223,6 +224,17 @@ def test_a_serial_program_is_told_so_and_a_parallel_one_is_not(threads):
     assert finding["rule"] == "low-utilisation" and finding["function"].startswith("pass")
     assert "only 1 thread" in finding["evidence"] and finding["share"] > 0.7
     assert threads("parallel").rows("advise") == []
+
+
+def test_a_finding_is_not_put_at_a_line_that_has_hardly_any_of_its_time(cardprof, tmp_path):
+    needs_cores("low-utilisation")
+    (script := tmp_path / "starts.py").write_text(
+        "import os, sys\n"
+        "sum(range(200_000))\n"
+        "os.execv(sys.executable, ['python', '-m', 'timeit', '-n1', '-r1', 'sum(range(10**8))'])\n"
+    )
+    result = cardprof.record("--", sys.executable, script)
+    assert by_rule(result.rows("advise"))["low-utilisation"]["file"] is None
 
 
 def test_other_programs_load_is_not_held_against_this_one(threads, spawn):

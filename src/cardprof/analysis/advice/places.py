@@ -9,6 +9,8 @@ from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.select.user_frames import UserFrame, user_frames
 from cardprof.results.trace.arrays import Array
 
+_LEAST_SHARE = 0.01  # It is so small because a runtime's many workers have no frame of the user's.
+
 
 def ranked_frames(profile: Profile, nodes: Array, weights: Array) -> list[tuple[UserFrame, float]]:
     """Returns the user's frames of these stacks with their weights, the heaviest first."""
@@ -19,7 +21,10 @@ def ranked_frames(profile: Profile, nodes: Array, weights: Array) -> list[tuple[
 
 
 def heaviest_frame(profile: Profile, nodes: Array, weights: Array) -> UserFrame | None:
-    return next((frame for frame, _ in ranked_frames(profile, nodes, weights)), None)
+    """Returns the heaviest of the user's frames, unless it has too little to stand for the rest."""
+    least = _LEAST_SHARE * float(weights.sum())
+    ranked = ranked_frames(profile, nodes, weights)
+    return next((frame for frame, weight in ranked if weight >= least), None)
 
 
 def place_of(frame: UserFrame | None) -> Place:
