@@ -8,6 +8,7 @@ It takes five minutes and 3 GB of disk.
 import shutil
 import sys
 import time
+from statistics import median
 
 from measuring import CARDPROF, HERE, rows, run, scratch, verdict
 
@@ -37,7 +38,8 @@ def calls() -> None:
 
 def launches() -> None:
     record("launches", 1000)  # This fills the runtime's cache of kernels.
-    few_s, many_s = record("launches", 10**6), record("launches", 10**7)
+    turns = [(record("launches", 10**6), record("launches", 10**7)) for _ in range(3)]
+    few_s, many_s = map(median, zip(*turns, strict=True))
     verdict("the wait, 10M against 1M", f"{many_s / few_s:.2f} times", many_s <= 2 * few_s, "2")
 
 
