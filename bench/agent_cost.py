@@ -42,8 +42,9 @@ def with_cardprof(program: Path, seconds: int, pid: int) -> tuple[float, int]:
 
 def with_perf(program: Path, seconds: int) -> tuple[float, int]:
     spent_s = run(*PERF, "record", "-z", "-g", *SAMPLING, "--", program, seconds).self_cpu_s
-    print(f"  perf  {spent_s:.2f} s for {perfs_samples():,} samples")
-    return spent_s, perfs_samples()
+    samples = perfs_samples()
+    print(f"  perf  {spent_s:.2f} s for {samples:,} samples")
+    return spent_s, samples
 
 
 def perfs_samples() -> int:
@@ -85,8 +86,9 @@ def all_of_perf(program: Path, seconds: int) -> tuple[float, int]:
     flags = ("--call-graph", "dwarf", "-m", 2048, *UNWINDING)
     spent_s = run(*PERF, "record", *flags, "--", program, seconds).self_cpu_s
     spent_s += run(*PERF, "report", "--stdio", "--children", "-g", "none", "--no-inline").cpu_s
-    print(f"  perf     {spent_s:.2f} s for {perfs_samples():,} samples")
-    return spent_s, perfs_samples()
+    samples = perfs_samples()
+    print(f"  perf     {spent_s:.2f} s for {samples:,} samples")
+    return spent_s, samples
 
 
 def whole() -> None:

@@ -4,8 +4,7 @@ import pytest
 
 from cardprof.common.runtimes.added import added_by_cardprof
 from cardprof.proto.raw_pb2 import Chunk
-from cardprof.results.index.indexer import records_of
-from cardprof.results.raw import chunks_between
+from cardprof.results.raw import chunks_between, records_of
 from support import needs
 from support.services import Agent
 

@@ -14,7 +14,7 @@ from cardprof.agent.spool.journal import Journal
 from cardprof.agent.spool.spool import Spool
 from cardprof.common import chunks
 from cardprof.proto.raw_pb2 import Chunk, Mapping, Record
-from cardprof.results.index.indexer import records_of
+from cardprof.results.raw import records_of
 from support import needs
 from support.product import Recording, assert_three_to_one, wait_for
 from support.services import Agent, Daemon, Link, detach, free_port, listed

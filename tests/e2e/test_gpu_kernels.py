@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import gpu, invariants
+from support import gpu, invariants, results
 from support.gpu import line_of
 
 ROUNDS = 12
@@ -122,6 +122,14 @@ def test_only_the_chosen_kernels_are_measured_and_as_often_as_asked(machine):
     assert rows["copy"]["not_attributed"] == "not chosen"
     roofline = chosen.table("kernels", "--roofline")
     assert not roofline["rows"] and "name no GPU metrics" in roofline["notes"][0]
+
+
+def test_a_choice_that_leaves_every_kernel_alone_is_noted(cardprof, monkeypatch):
+    note = "so none was measured"
+    assert note not in results.captured(cardprof, "chosen").notes()
+    none_chosen = dict.fromkeys(range(10_000), "not chosen")
+    monkeypatch.setattr("cardprof.results.trace.measured.left_alone", lambda *_: none_chosen)
+    assert note in results.captured(cardprof, "chosen").notes()
 
 
 def test_the_peak_of_memory_has_its_lines(measured):

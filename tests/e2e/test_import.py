@@ -15,7 +15,7 @@ from cardprof.common.perf_abi import RecordType
 from cardprof.common.perf_records import RECORD_HEAD, records_in
 from cardprof.host.search_settings import SearchDir, SearchSettings
 from cardprof.proto.raw_pb2 import Chunk, Mapping
-from cardprof.results.index.indexer import records_of
+from cardprof.results.raw import records_of
 from cardprof.results.result import new_search
 from cardprof.symbols.dwarf.lines import LineFinder
 from cardprof.symbols.model import Kind, Module

@@ -13,8 +13,8 @@ from cardprof.common import chunks
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.raw_pb2 import Chunk, Record, Records
 from cardprof.results.index.index import Index
-from cardprof.results.index.indexer import Indexer, records_of
-from cardprof.results.raw import chunks_between
+from cardprof.results.index.indexer import Indexer
+from cardprof.results.raw import chunks_between, records_of
 from cardprof.results.result import new_search
 from support import needs
 from support.binaries import raw_digest, tool

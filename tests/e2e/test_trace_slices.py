@@ -12,8 +12,8 @@ import pytest
 from cardprof.common import chunks
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.raw_pb2 import Chunk, Record, Records, Trace
-from cardprof.results.index.indexer import Indexer, records_of
-from cardprof.results.raw import chunks_between
+from cardprof.results.index.indexer import Indexer
+from cardprof.results.raw import chunks_between, records_of
 from cardprof.results.result import new_search
 from cardprof.results.trace import busy, slices
 from cardprof.results.trace.records import DEVICE_SCOPE, EVENT, HOST_SCOPE, Kind

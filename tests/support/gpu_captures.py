@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cardprof.common import chunks
 from cardprof.proto.raw_pb2 import Chunk, Record, Records, Trace
-from cardprof.results.index.indexer import records_of
+from cardprof.results.raw import records_of
 from cardprof.vendors.nvidia import cubins
 
 _KEPT = ("header", "clocks", "task", "note", "losses", "end", "trace", "gpu_readings")

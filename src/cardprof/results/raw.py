@@ -131,6 +131,14 @@ def _frame_without_users_part(chunk: Chunk, variables: list[bytes], with_buffers
     return chunks.frame(chunk)
 
 
+def records_of(chunk: Chunk) -> Records:
+    """Returns the content of a chunk whose source is RECORDS."""
+    try:
+        return Records.FromString(chunks.unpack(chunk))
+    except DecodeError as error:
+        raise DamagedFile(f"chunk {chunk.number} does not parse") from error
+
+
 def chunks_between(path: Path, start: int, end: int) -> Iterator[tuple[Chunk, int]]:
     """Yields each chunk in that part of a raw file, and where it ends."""
     if start < end:

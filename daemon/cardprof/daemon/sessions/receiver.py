@@ -13,8 +13,8 @@ from cardprof.daemon.sessions import budget
 from cardprof.proto.raw_pb2 import Chunk, Event
 from cardprof.results.clock import ROUND_TRIP
 from cardprof.results.folder import ResultFolder
-from cardprof.results.index.indexer import Indexer, records_of
-from cardprof.results.raw import RawWriter, chunks_between
+from cardprof.results.index.indexer import Indexer
+from cardprof.results.raw import RawWriter, chunks_between, records_of
 from cardprof.results.result import name_new_index
 from cardprof.symbols.search.search import Search
 

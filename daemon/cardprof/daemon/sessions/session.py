@@ -21,8 +21,7 @@ from cardprof.proto import daemon_pb2 as pb
 from cardprof.proto.agent_pb2 import Failure, Plan
 from cardprof.proto.raw_pb2 import Chunk
 from cardprof.results.folder import ResultFolder
-from cardprof.results.index.indexer import records_of
-from cardprof.results.raw import chunks_between
+from cardprof.results.raw import chunks_between, records_of
 from cardprof.results.result import Result
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.proto.raw_pb2 import Chunk, Record
-from cardprof.results.index.indexer import records_of
+from cardprof.results.raw import records_of
 
 
 class Segment(NamedTuple):

@@ -8,6 +8,7 @@ from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Column, Row, Table, Unit
 from cardprof.analysis.trace import trace_cells, trace_rows
 from cardprof.results.result import Card, Result
+from cardprof.results.trace.arrays import taken
 from cardprof.results.trace.records import CounterType, SpanType
 from cardprof.results.trace.tables import Columns
 
@@ -21,7 +22,7 @@ _FORMATS = {CounterType.UNSIGNED: "<Q", CounterType.SIGNED: "<q", CounterType.RE
 def _spans(card: Card, of_frames: bool) -> Columns:
     table = card.index.trace.table("spans")
     rows = (table["type"] == SpanType.FRAME) == of_frames
-    return {name: column[rows] for name, column in table.items()}
+    return taken(table, rows)
 
 
 def _table(columns: list[Column], rows: list[Row], notes: list[str], what: str) -> Table:

@@ -14,7 +14,7 @@ from cardprof.analysis.trace.trace_rows import Reader, Traced
 from cardprof.common.text import counted
 from cardprof.results import pauses
 from cardprof.results.result import Card, Result
-from cardprof.results.trace.arrays import Array, runs
+from cardprof.results.trace.arrays import Array, runs, taken
 from cardprof.results.trace.records import SpanType
 from cardprof.results.trace.tables import Columns
 
@@ -32,7 +32,7 @@ def _task_rows(card: Card) -> Columns:
     table = card.index.trace.table("spans")
     rows = np.flatnonzero((table["type"] != SpanType.FRAME) & (table["end"] > table["start"]))
     rows = rows[np.lexsort((table["domain"][rows], table["name"][rows]))]
-    return {name: column[rows] for name, column in table.items()}
+    return taken(table, rows)
 
 
 def tasks(result: Result, selection: Selection) -> Table:

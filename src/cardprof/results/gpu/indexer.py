@@ -110,7 +110,7 @@ class GpuIndexer:
         times = rows["time"] - summary.start_ns
         is_timely = ~within(summary.paused, times) & (times >= 0)
         is_kept = np.where(has_launch, rows["launch"] >= 0, is_timely)
-        rows = {name: column[is_kept] for name, column in rows.items()}
+        rows = taken(rows, is_kept)
         (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
         if len(rows["time"]):
             used, numbers = np.unique(rows["thread"], return_inverse=True)
@@ -122,8 +122,9 @@ class GpuIndexer:
         """Returns a note if --kernel matched nothing. A vendor's first reason says that."""
         assert self._vendor
         not_chosen = next(iter(self._vendor.metrics.of_kernels.reasons))
-        commands = _with_paused(trace.tables)
-        names = np.unique(commands["name"][commands["purpose"] == Purpose.KERNEL]).tolist()
+        tables = trace.tables.sums("commands"), trace.tables.table("paused_commands")
+        kernels = [table["name"][table["purpose"] == Purpose.KERNEL] for table in tables]
+        names = np.unique(np.concatenate(kernels)).tolist()
         if any(trace.lists.left_alone.get(n) != not_chosen for n in names):
             return []
         return [

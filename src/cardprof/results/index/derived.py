@@ -18,6 +18,7 @@ from cardprof.results.index.index import Index
 from cardprof.results.index.rows import COLUMNS, DEFAULTS, SELF_SUM, Columns
 from cardprof.results.index.summary import DerivedEvent, EventSummary, Summary
 from cardprof.results.trace import device_time
+from cardprof.results.trace.arrays import taken
 from cardprof.results.waits.branches import Branches
 from cardprof.results.waits.store import DEVICE_IDLE, WALL_TIME
 
@@ -70,7 +71,7 @@ def _columns(rows: Stretches, **more: NDArray[Any]) -> Columns:
         columns["command"] = rows.commands
     order = np.argsort(rows.starts, kind="stable")
     stored = {name: np.asarray(columns[name], kind) for name, kind in _STORED.items()}
-    return {name: column[order] for name, column in (stored | more).items()}
+    return taken(stored | more, order)
 
 
 class DerivedIndex(Index):
@@ -133,7 +134,7 @@ class DerivedIndex(Index):
         starts = self._stored["time"][: np.searchsorted(self._stored["time"], last_ns)]
         ends = starts + self._stored["period"][: len(starts)].astype(np.int64)
         rows = np.flatnonzero((ends > first_ns) & (not self.event.is_summed) | (starts >= first_ns))
-        part = {name: column[rows] for name, column in self._stored.items()}
+        part = taken(self._stored, rows)
         if not self.event.is_summed:
             part["time"] = np.maximum(part["time"], first_ns)
             lengths = np.minimum(ends[rows], last_ns) - part["time"]

@@ -9,9 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-from google.protobuf.message import DecodeError
 
-from cardprof.common import chunks
 from cardprof.common.errors import DamagedFile
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Records
 from cardprof.results.decode.announcements import Announcements
@@ -28,7 +26,7 @@ from cardprof.results.index.trace_feed import TraceFailed, TraceFeed
 from cardprof.results.names import Progress
 from cardprof.results.pauses import Pauses
 from cardprof.results.process_history import ProcessHistory
-from cardprof.results.raw import chunks_between
+from cardprof.results.raw import chunks_between, records_of
 from cardprof.results.trace.indexer import CameLate, TraceIndexer
 from cardprof.results.trace.stacks import Tree
 from cardprof.results.waits.indexer import WaitIndexer
@@ -39,14 +37,6 @@ from cardprof.symbols.unwind.unwinder import Unwinder
 
 MAX_EVENTS = 4096
 _MAX_NOTES = 50
-
-
-def records_of(chunk: Chunk) -> Records:
-    """Returns the content of a chunk whose source is RECORDS."""
-    try:
-        return Records.FromString(chunks.unpack(chunk))
-    except DecodeError as error:
-        raise DamagedFile(f"chunk {chunk.number} does not parse") from error
 
 
 class Indexer:

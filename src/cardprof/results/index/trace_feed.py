@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cardprof.common import chunks
-from cardprof.proto.raw_pb2 import Records, Trace
+from cardprof.proto.raw_pb2 import Trace
 from cardprof.results.names import Progress
-from cardprof.results.raw import chunks_between
+from cardprof.results.raw import chunks_between, records_of
 from cardprof.results.trace.indexer import CameLate, TraceIndexer
 
 log = logging.getLogger(__name__)
@@ -41,12 +40,13 @@ class TraceFeed:
     @contextmanager
     def finishing(self, raw: Path, progress: Progress) -> Iterator[None]:
         """Adds what waits in the raw file. Raises TraceFailed for any failure before or within."""
+        self._raise_any_failure()
         with self._guarded():
             self._trace.end()
-            for done, offset in enumerate(self._offsets if not self._failure else ()):
+            for done, offset in enumerate(self._offsets):
                 progress(f"indexing: the trace, {done / len(self._offsets):.0%}")
                 ((chunk, _),) = chunks_between(raw, offset, offset + 1)
-                for record in Records.FromString(chunks.unpack(chunk)).records:
+                for record in records_of(chunk).records:
                     if record.HasField("trace"):
                         self._trace.add(record.trace)
         self._raise_any_failure()

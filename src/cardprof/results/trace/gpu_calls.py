@@ -105,7 +105,8 @@ class NumberedCalls:
 
     def _note_answers(self, raw: Array) -> None:
         """Forgets the open calls that these commands complete."""
-        tids, numbers = (raw[name][~records.is_of_memory(raw)] for name in ("tid", "correlation"))
+        is_command = ~records.is_of_memory(raw)
+        tids, numbers = raw["tid"][is_command], raw["correlation"][is_command]
         for rows in groups(tids):
             tid = int(tids[rows[0]])
             self._last_arrived[tid] = max(self._last_arrived.get(tid, 0), int(numbers[rows].max()))

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from cardprof.common.vendors import Vendor
+from cardprof.results.pauses import EVER_NS
 from cardprof.results.trace import gpu_log, measured, records
 from cardprof.results.trace.allocations import Allocations
 from cardprof.results.trace.arrays import Array, translated, within
@@ -70,7 +71,7 @@ class LogReader:
             api = self.log.totals.api
             evidence = events if api else np.concatenate([events, self.rare_events()[0]])
             self.vendor = gpu_log.vendor_of(api, evidence, raw)
-        self._builds.advance(1 << 62 if is_last else some.seen_ns - context.start_ns)
+        self._builds.advance(EVER_NS if is_last else some.seen_ns - context.start_ns)
 
         until_ns, is_call = some.complete_ns - context.start_ns, events["kind"] == Kind.CALL
         spans, counters = self._annotations.read(*_those(~is_call, events, tids), until_ns, is_last)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cardprof.proto.raw_pb2 import Trace
+from cardprof.results.pauses import EVER_NS
 from cardprof.results.trace import records
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.records import COMMAND, EVENT, Kind
@@ -19,7 +20,6 @@ SLICE_BYTES = 24 << 20  # Indexing a slice takes about four times its size in me
 LANES: dict[int, np.dtype[np.void]] = {Trace.EVENTS: EVENT, Trace.COMMANDS: COMMAND}
 _HELD_NS = 250_000_000  # The agent reads every log at least twice in this time.
 _MOST_HELD_BYTES = 64 << 20
-_EVER_NS = 1 << 62
 
 
 class Records(NamedTuple):
@@ -28,9 +28,9 @@ class Records(NamedTuple):
     events: Array
     tids: Array  # The thread that wrote each event.
     commands: Array
-    seen_ns: int = _EVER_NS  # All that the slice has is older than this.
+    seen_ns: int = EVER_NS  # All that the slice has is older than this.
     # No later slice has an annotation or an allocation of the log that is older than this.
-    complete_ns: int = _EVER_NS
+    complete_ns: int = EVER_NS
 
 
 def no_records() -> Records:
@@ -52,7 +52,7 @@ class Slicer:
 
     def add(self, part: Trace) -> None:
         """Takes a part of one of LANES."""
-        data, layout, seen_ns = part.data, LANES[part.lane], part.seen_ns % _EVER_NS
+        data, layout, seen_ns = part.data, LANES[part.lane], part.seen_ns % EVER_NS
         whole = np.frombuffer(data, layout, len(data) // layout.itemsize)
         self._held.append(_Part(part.stream, part.tid, seen_ns, whole))
         self._held_bytes += whole.nbytes
@@ -105,4 +105,4 @@ def _earliest_ns(some: Array) -> int:
         times = some["enqueued"][records.is_of_memory(some)]
     else:
         times = some["time"][records.is_numerous(some) & (some["kind"] != Kind.CALL)]
-    return int(times.min(initial=_EVER_NS))
+    return int(times.min(initial=EVER_NS))

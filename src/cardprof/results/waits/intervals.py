@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, ranges
 
 NONE = -1  # In place of a row's number.
 _EVER = 1 << 62
@@ -54,7 +54,7 @@ def overlaps(some: Intervals, disjoint: Intervals) -> tuple[Intervals, Array, Ar
     firsts = np.searchsorted(disjoint.ends, some.starts, "right")
     counts = np.maximum(np.searchsorted(disjoint.starts, some.ends, "left") - firsts, 0)
     rows = np.repeat(np.arange(len(counts)), counts)
-    others = np.arange(len(rows)) + (firsts - end_to_end(counts).starts)[rows]
+    others = ranges(firsts, counts)
     shared = Intervals(
         np.maximum(some.starts[rows], disjoint.starts[others]),
         np.minimum(some.ends[rows], disjoint.ends[others]),
