@@ -154,7 +154,7 @@ def crowd(cardprof, compile_c):
 @pytest.mark.runtimes
 def test_opencl_processes_in_slices(crowd):
     live, stored = copy_of(crowd), copy_of(crowd)
-    with about(40, crowd):
+    with about(60, crowd):
         assert not index_live(live)
         assert stored.rows("kernels", "--instances") == live.rows("kernels", "--instances")
     first_rows = np.fromfile(live.path / "index/0/trace/call_sums.first_row", "<i8")
