@@ -250,6 +250,12 @@ def test_nvrtcs_kernels_are_named_and_decoded(machine):
     assert "compile with -lineinfo" in nvrtc.notes("report", "--group-by", "line")
 
 
+def test_jit_lines_gives_cupys_kernels_their_source(machine):
+    rows = machine.scene("nvrtc-lines").rows("annotate", "from_nvrtc", "--view", "source")
+    hottest = max(rows, key=lambda row: row["samples"] or 0)
+    assert hottest["line"] == 4 and hottest["source"].endswith("x = x * 1.0001f + 1;")
+
+
 def test_a_fault_is_reported_and_what_came_before_is_kept(machine):
     fault = machine.scene("fault")
     assert "kernel fault in light: cudaDeviceSynchronize returned CUDA_ERROR_" in fault.notes()

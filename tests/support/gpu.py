@@ -27,7 +27,7 @@ NCU_METRICS = {
 }
 _OPENCL = ("--env", "OCL_ICD_FILENAMES=libnvidia-opencl.so.1", "--env", "OCL_ICD_VENDORS=/dev/null")
 _NEEDS = {"training": ("torch", "triton"), "nvrtc": ("cupy",), "workers": ("torch",)}
-_NEEDS |= {"llama-kernels": ("torch", "transformers")}
+_NEEDS |= {"llama-kernels": ("torch", "transformers"), "nvrtc-lines": ("cupy",)}
 _NEEDS |= {"llama": ("torch", "transformers"), "cupy": ("cupy",), "jax": ("jax",)}
 _STATUSES = {"fault": 134, "killed": 137}
 _ASKED = "sm__inst_executed_realtime,dram__bytes_read.sum.pct_of_peak_sustained_elapsed"
@@ -57,6 +57,7 @@ SCENES = {
     "workers": ((), "python workers.py"),
     "training": (HOTSPOTS, "python training.py"),
     "nvrtc": (HOTSPOTS, "python compiled.py"),
+    "nvrtc-lines": ((*HOTSPOTS, "--jit-lines"), "python compiled.py"),
     "llama": (HOTSPOTS, "python llama.py eager 1"),
     "cupy": ((), "python arrays.py cupy"),
     "jax": ((), "python arrays.py jax"),

@@ -14,6 +14,7 @@ ENTRY_POINTS = {
     "cuda": "InitializeInjection(Nvtx2|NvtxExtension)?",
     "java": "Agent_On(Load|Attach)",
     "jvmti": "cardprof_start_jvmti",
+    "nvrtc": "la_(version|objopen|symbind64)",
     "opencl": "clGetLayerInfo|clInitLayer(WithProperties)?|clDeinitLayer",
     "opencl_stand_in": r"cl[A-Z]\w+|OPENCL_[\d.]+",
     "python": "",

@@ -10,3 +10,6 @@ add_shim(cardprof_cuda
   candidates.c ranges.c
   library.c)
 add_stacks(cardprof_cuda)
+
+add_library(cardprof_nvrtc SHARED nvrtc.c)
+install(TARGETS cardprof_nvrtc DESTINATION cardprof/_native)

@@ -34,6 +34,9 @@ class Vendor(Protocol):
     ) -> dict[bytes, bytes]:
         """Returns the other variables that the shims need in this program."""
 
+    def line_variables(self, environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        """Returns the variables that give kernels lines, which only `--jit-lines` sets."""
+
     def checks(self, surroundings: Surroundings) -> Iterable[Check]:
         """Returns its lines of `cardprof doctor`."""
 

@@ -24,6 +24,14 @@ def variables(
     return found
 
 
+def line_variables(environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns what `--jit-lines` sets for the vendors whose drivers are here."""
+    found: dict[bytes, bytes] = {}
+    for vendor in _with_driver():
+        found |= vendor.line_variables(environment)
+    return found
+
+
 def of_driver(path: bytes) -> Vendor | None:
     """Returns the vendor whose GPUs a program uses if it loads this file."""
     name = path.rpartition(b"/")[2]

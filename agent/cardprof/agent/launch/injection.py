@@ -74,6 +74,8 @@ class Injection(ProcessListener):
         chosen = for_sources | {runtimes.SESSION_VARIABLE.encode(): self.mailbox.name.encode()}
         chosen |= self._opencl_shim.variables(environment, program, directory)
         chosen |= vendors.variables(environment, program, directory)
+        if self._jit_lines:
+            chosen |= vendors.line_variables(environment)
         chosen |= shims(environment, self._note)
         self.variables = _without_users_entries(chosen, environment)
         environment.update(chosen)

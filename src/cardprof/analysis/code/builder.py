@@ -4,6 +4,7 @@ import filecmp
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -158,6 +159,7 @@ class Builder:
     def add_sources(self, listing: Listing, captured: Captured, evidence: Evidence) -> None:
         if self._program_source and not captured.program:
             captured = Captured(self._program_source)
+        captured = replace(captured, embedded=listing.code.embedded_sources())
         last_lines: dict[str, int] = {}
         for frame in dict.fromkeys(frame for chain in listing.frames for frame in chain):
             if frame.file and frame.line:

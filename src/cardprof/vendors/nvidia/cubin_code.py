@@ -9,7 +9,7 @@ from cardprof.symbols.disassembly.instruction import Instruction
 from cardprof.symbols.dwarf.lines import LineFinder
 from cardprof.symbols.dwarf.messages import Chain
 from cardprof.symbols.elf.symbol_table import Addresses, Symbol
-from cardprof.vendors.nvidia import sass
+from cardprof.vendors.nvidia import cubin_sources, sass
 from cardprof.vendors.nvidia.cubins import CubinFunction
 
 
@@ -41,6 +41,9 @@ class CubinCode(Code):
 
     def chains(self, finder: LineFinder, addresses: Addresses) -> list[Chain]:
         return self._function.chains(addresses.tolist())
+
+    def embedded_sources(self) -> dict[str, bytes]:
+        return cubin_sources.embedded(self._function.cubin.file)
 
     def source_stamp(self, path: str) -> tuple[int, int] | None:
         return self._function.cubin.lines.stamps.get(path)

@@ -21,7 +21,8 @@ from cardprof.vendors.nvidia.cubin_lines import LineTable
 EM_CUDA = 190
 NO_LINES = (
     "its cubin has no lines; compile with -lineinfo, or put the same code from `nvcc -cubin "
-    "-lineinfo` in a folder and run `cardprof resolve RESULT --search-dir DIR`"
+    "-lineinfo` in a folder and run `cardprof resolve RESULT --search-dir DIR`. For CuPy's and "
+    "NVRTC's kernels, record with --jit-lines"
 )
 NOT_RECORDED = (
     "not recorded: its cubin found no room in the recording; put it in a folder (`cuobjdump -xelf "

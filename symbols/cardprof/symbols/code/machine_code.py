@@ -69,6 +69,10 @@ class Code:
         """Returns the instructions of code that cannot be decoded from its bytes alone."""
         return []
 
+    def embedded_sources(self) -> dict[str, bytes]:
+        """Returns the source files that the code's own file holds, by their names."""
+        return {}
+
     def source_stamp(self, path: str) -> tuple[int, int] | None:
         """Returns the time and size that a source file had when it was compiled."""
         return None

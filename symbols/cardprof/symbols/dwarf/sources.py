@@ -45,6 +45,7 @@ class Captured:
     program: Path | None = None
     program_name: str = ""  # If the build's options gave it one.
     includes: Mapping[str, Path] = field(default_factory=dict)
+    embedded: Mapping[str, bytes] = field(default_factory=dict)  # Texts in the binary, by name.
 
 
 @dataclass
@@ -70,6 +71,8 @@ class SourceFinder:
 
     def _in_captured(self, path: str, captured: Captured) -> SourceFile | None:
         name = os.path.basename(path)
+        if embedded := _nearest(path, captured.embedded):
+            return SourceFile(name, _numbered(captured.embedded[embedded])[""])
         if include := _nearest(path, captured.includes):
             content = _read(captured.includes[include])
             found = SourceFile(name, _numbered(content or b"")[""])
@@ -78,6 +81,8 @@ class SourceFinder:
                 found.note = f"{name} has changed since. It is shown as it was compiled."
             return found
         parts = _numbered(_read(captured.program) or b"") if captured.program else {}
+        for content in captured.embedded.values():
+            parts |= {file: lines for file, lines in _numbered(content).items() if file}
         if is_program(path) or _nearest(path, [captured.program_name]):
             shown = PROGRAM if is_program(path) else name
             missing = (

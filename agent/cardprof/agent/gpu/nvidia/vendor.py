@@ -10,12 +10,16 @@ from cardprof.agent.gpu.nvidia.sampling import GpuSampler
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.spool.journal import Journal
 from cardprof.common.errors import CardprofError
+from cardprof.common.native import native_path
 from cardprof.common.nvidia import cupti
 from cardprof.common.text import counted
 from cardprof.proto.agent_pb2 import Check, EventList, Plan
 from cardprof.proto.raw_pb2 import GpuSampling
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")
+_NVRTC_SHIM = "libcardprof_nvrtc.so"
+# A kernel from these caches would have no lines, and one that has them must not go into them.
+_NO_CACHES = {b"CUPY_CACHE_IN_MEMORY": b"1", b"USE_PYTORCH_KERNEL_CACHE": b"0"}
 
 
 class Nvidia:
@@ -33,6 +37,11 @@ class Nvidia:
         self, environment: Mapping[bytes, bytes], program: bytes, directory: bytes
     ) -> dict[bytes, bytes]:
         return library.variables(environment, program, directory)
+
+    def line_variables(self, environment: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+        auditors = (os.fsencode(native_path(_NVRTC_SHIM)), environment.get(b"LD_AUDIT"))
+        unset = {name: value for name, value in _NO_CACHES.items() if name not in environment}
+        return unset | {b"LD_AUDIT": b":".join(filter(None, auditors))}
 
     def checks(self, surroundings: Surroundings) -> Iterator[Check]:
         try:
