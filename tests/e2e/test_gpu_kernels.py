@@ -73,8 +73,10 @@ def test_each_kernel_that_is_left_alone_has_its_reason(measured):
         "together": "cooperative",
         "consumer": "overlaps",
         "producer": "GPU busy",
+        "listener": "waits",
     }
     assert rows["consumer"]["count"] == ROUNDS and rows["consumer"]["max_ns"] < 50e6
+    assert rows["listener"]["count"] == ROUNDS - 1 and rows["listener"]["max_ns"] < 50e6
     assert rows["growing"]["occupancy"] and rows["growing"]["count"] >= 20
 
 
@@ -117,7 +119,7 @@ def test_only_the_chosen_kernels_are_measured_and_as_often_as_asked(machine):
         name: row["measured_launches"] for name, row in rows.items() if row["measured_launches"]
     }
     assert counts == {"scattered": 3, "sums<48, 256>": 3}
-    assert (rows["scattered"]["count"], rows["copy"]["count"]) == (ROUNDS - 3, ROUNDS)
+    assert (rows["scattered"]["count"], rows["copy"]["count"]) == (ROUNDS - 4, ROUNDS)
     assert rows["scattered"]["sm__inst_executed.sum"] % (4096 * 4096 // 32) == 0
     assert rows["copy"]["not_attributed"] == "not chosen"
     roofline = chosen.table("kernels", "--roofline")

@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cuda/cupti_abi.h"
 #include "cuda/ranges_abi.h"
@@ -15,10 +16,11 @@ static uint8_t *buffer;
 static size_t size, used, ranges, room;
 static int is_timing, is_enabled, is_started, set;
 int windows;
+volatile int is_waiting;  // The kernel "listener" runs until the program clears this.
 
 #define IDLE(name) \
     int name() { return 0; }
-IDLE(cuCtxSetCurrent) IDLE(cuCtxSynchronize) IDLE(cuCtxPushCurrent_v2) IDLE(cuCtxPopCurrent_v2)
+IDLE(cuCtxSetCurrent) IDLE(cuCtxPushCurrent_v2) IDLE(cuCtxPopCurrent_v2)
 IDLE(cuptiUnsubscribe) IDLE(cuptiEnableCallback) IDLE(cuptiGetDeviceId) IDLE(cuptiActivitySetAttribute)
 IDLE(cuptiActivityGetNumDroppedRecords) IDLE(cuptiProfilerInitialize) IDLE(cuptiGetCubinCrc)
 IDLE(cuptiPmSamplingGetCounterAvailability) IDLE(cuptiPCSamplingEnable) IDLE(cuptiPCSamplingDisable)
@@ -27,6 +29,10 @@ IDLE(cuptiPCSamplingSetConfigurationAttribute) IDLE(cuptiDeviceGetChipName)
 IDLE(cuptiProfilerHostDeinitialize) IDLE(cuptiProfilerHostConfigAddMetrics)
 IDLE(cuptiProfilerHostGetConfigImage) IDLE(cuptiRangeProfilerDecodeData)
 
+int cuCtxSynchronize(void) {
+    while (is_waiting) usleep(1000);
+    return 0;
+}
 int cuptiGetVersion(uint32_t *version) { return *version = 130001, 0; }
 int cuptiSubscribe(void **handle, nv_callback *given, void *) { return *handle = &set, callback = given, 0; }
 int cuptiActivityEnable(uint32_t kind) { return is_timing |= kind == NV_CONCURRENT_KERNEL, 0; }
@@ -64,7 +70,7 @@ REQUEST(RangeProfilerStop, assert(is_started--))
 REQUEST(RangeProfilerGetCounterDataInfo, a[2] = ranges)
 REQUEST(ProfilerHostEvaluateToGpuValues, assert(a[3] < ranges), *(double *)a[6] = 1)
 
-// Returns the set that the launch gave, or -1 if it was timed.
+// Returns the set that the launch gave, or -1 if it was timed, or -2 if neither.
 int launch(const char *name, uint32_t blocks) {
     static uint32_t last;
     struct nv_launch parameters = {.size = {{blocks, 1, 1}, {32, 1, 1}}};
@@ -72,8 +78,9 @@ int launch(const char *name, uint32_t blocks) {
                            .correlation = __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED)};
     callback(NULL, NV_DRIVER_API, 1, &call);
     pthread_mutex_lock(&lock);
-    int outcome = is_started ? set : -1;
-    assert(is_started ? ranges++ < room : is_timing);
+    int outcome = is_started ? set : is_timing ? -1 : -2;
+    is_waiting |= !strcmp(name, "listener");
+    assert(!is_started || (ranges++ < room && !is_waiting));
     if (is_timing) {
         if (used + sizeof(struct nv_kernel) > size) hand_back();
         if (!buffer) give(&buffer, &size, &(size_t){0});

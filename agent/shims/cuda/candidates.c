@@ -123,6 +123,8 @@ void candidates_note_measured(struct site *site, unsigned set) {
     site->tally.measured[set]++, site->kernel->tally.measured[set]++;
 }
 
+void candidates_note_unaided(struct kernel *kernel) { kernel->ends_unaided = 1, newest_site_at = launch_count; }
+
 int candidates_are_in_long_loop(void) { return launch_count < long_loop_until; }
 
 int candidates_can_wait(const struct site *site) {
@@ -136,6 +138,7 @@ void candidates_note_run(const struct nv_kernel *run) {
     pthread_mutex_lock(&lock);
     struct kernel *kernel = kernel_of(run->name);
     if (kernel && run->graph_node && !kernel->reasons) candidates_leave(kernel, IN_GRAPH);
+    if (kernel && run->end > run->start + kernel->longest_ns) kernel->longest_ns = run->end - run->start;
     if (kernel) runs[run_count++ % RECENT_RUNS] = (struct run){kernel, run->start, run->end, run->stream};
     pthread_mutex_unlock(&lock);
 }

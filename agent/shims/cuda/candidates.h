@@ -15,7 +15,7 @@
 #define LONGEST_REPEATS 300
 
 // The types of EVENT_UNMEASURED. vendors/nvidia/trace.py turns them into words.
-enum reason { NOT_CHOSEN, COLLECTIVE, COOPERATIVE, OVERLAPPING, IN_GRAPH, BUSY };
+enum reason { NOT_CHOSEN, COLLECTIVE, COOPERATIVE, OVERLAPPING, IN_GRAPH, BUSY, WAITING };
 
 struct tally {
     uint32_t launches, measured[MOST_SETS];
@@ -27,6 +27,8 @@ struct kernel {
     uint32_t sites, measured_sites, attempts;
     int ran_alone;  // Once at least, so it waits for no other stream's kernel.
     int was_overlapped;
+    int ends_unaided;  // It has ended while its thread was held, so it waits for nothing from that.
+    uint64_t longest_ns;
     struct tally tally;
 };
 
@@ -56,6 +58,8 @@ struct site *candidates_note_launch(struct kernel *kernel, struct site_key key);
 // Returns whether this launch of the site should be measured with the set.
 int candidates_need(const struct site *site, unsigned set);
 void candidates_note_measured(struct site *site, unsigned set);
+// Notes that a kernel has passed its trial. More trials may follow, and each would end a window.
+void candidates_note_unaided(struct kernel *kernel);
 int candidates_are_in_long_loop(void);
 // Returns whether a window for this launch would soon end, and a longer one is likely to come.
 int candidates_can_wait(const struct site *site);

@@ -32,7 +32,7 @@ static struct {
 } window;
 static __thread struct {
     struct site *measured;
-    int is_calling;
+    int is_calling, is_trial;
 } this_thread;
 
 void measuring_attach(void) {
@@ -60,6 +60,12 @@ static void fail(enum problem_type type, uint32_t status) {
     if (++failures == MOST_FAILURES || type == PROBLEM_UNREAD) report_problem(type, status, NULL);
 }
 
+static void resume_tracing(void) {
+    uint32_t status = commands_time(1);
+    if (status) report_problem(PROBLEM_TRACING, status, NULL);
+    mark(0, monotonic_ns());
+}
+
 // Reads the window's values. It ends the window unless that `goes_on`, or if anything fails.
 static void read_window(int goes_on) {
     int (*push)(void *) = driver_function("cuCtxPushCurrent_v2");
@@ -73,8 +79,7 @@ static void read_window(int goes_on) {
     this_thread.is_calling = 0, window.count = 0;
     if (goes_on) return;
     window.context = NULL;
-    if ((status = commands_time(1))) report_problem(PROBLEM_TRACING, status, NULL);
-    mark(0, monotonic_ns());
+    resume_tracing();
 }
 
 static void close_window(void) {
@@ -101,17 +106,17 @@ static int await_zero(const uint32_t *count, uint64_t longest_ns) {
 
 // Returns whether the context has finished all its work. What it runs may be waiting for the very
 // launch that is held up here, so another thread does the waiting, and this one gives up in time.
-static int await_idle(void *context) {
+static int await_idle(void *context, uint64_t longest_ns) {
     if (!await_zero(&calls_under_way, LONGEST_CALL_NS) || commands_are_captured()) return 0;
     is_draining = 1;
     if (!start_thread(drain, context)) return is_draining = 0;
-    return await_zero(&is_draining, LONGEST_DRAINING_NS);
+    return await_zero(&is_draining, longest_ns);
 }
 
 // Returns whether the window is open, and this launch may be measured in it.
 static int try_window(void *context, struct site *site, unsigned set) {
     struct kernel *kernel = site->kernel;
-    if (!await_idle(context)) {
+    if (!await_idle(context, LONGEST_DRAINING_NS)) {
         if ((kernel->attempts += 2) >= MOST_ATTEMPTS) candidates_leave(kernel, BUSY);
         return fail(PROBLEM_NEVER_IDLE, 0), 0;
     }
@@ -122,8 +127,9 @@ static int try_window(void *context, struct site *site, unsigned set) {
     }
     // The code that CUPTI adds to time a kernel would be counted as the kernel's, and a fill that is
     // timed in a window never ends for CUPTI, and holds up all later records.
-    uint32_t status = commands_time(0) ?: ranges_begin(context, site->key.device, set);
+    uint32_t status = commands_time(0) ?: kernel->ends_unaided ? ranges_begin(context, site->key.device, set) : 0;
     if (status) return commands_time(1), fail(PROBLEM_MEASURING, status), 0;
+    if ((this_thread.is_trial = !kernel->ends_unaided)) return 1;
     window.context = context, window.set = set, window.needless = window.needed = 0, window.number++;
     return 1;
 }
@@ -133,9 +139,11 @@ static int open_window(void *context, struct site *site) {
     while (set < set_count && !candidates_need(site, set)) set++;
     if (set == set_count || failures >= MOST_FAILURES || __atomic_load_n(&is_draining, __ATOMIC_SEQ_CST))
         return 0;
-    int must_wait = candidates_can_wait(site);  // But some programs never settle.
-    if (must_wait && ++put_off < MOST_PUT_OFF) return 0;
-    window.takes_new_sites = must_wait, put_off = 0;
+    if (site->kernel->ends_unaided) {
+        int must_wait = candidates_can_wait(site);  // But some programs never settle.
+        if (must_wait && ++put_off < MOST_PUT_OFF) return 0;
+        window.takes_new_sites = must_wait, put_off = 0;
+    }
     if (!candidates_are_chosen() && candidates_are_in_long_loop() && window.needed >= MANY_NEEDED)
         set = (window.set + 1) % set_count;
     if (latest && latest != site->kernel && latest->was_overlapped && !latest->ran_alone) {
@@ -152,7 +160,7 @@ static int open_window(void *context, struct site *site) {
 
 // Opening a window costs as much as 200 launches in one, so it stays open for a long loop's whole turn.
 static int fits_window(void *context, const struct site *site) {
-    if (!site || context != window.context || !site->kernel->ran_alone) return 0;
+    if (!site || context != window.context || !site->kernel->ends_unaided) return 0;
     if (candidates_need(site, window.set)) return window.needless = 0, window.needed++, 1;
     if (site->tally.launches == 1 && !window.takes_new_sites) return 0;
     int is_repeat = site->window == window.number;
@@ -207,19 +215,36 @@ void measuring_before_other(uint64_t *call_start_ns) {
     let_pass(call_start_ns);
 }
 
+static void note_range(struct site *site, uint32_t correlation) {
+    int is_warm_up = site->tally.launches == 1 && !candidates_need(site, window.set);
+    window.correlations[window.count++] = is_warm_up ? 0 : correlation;
+    if (!is_warm_up) candidates_note_measured(site, window.set);
+    site->in_window = site->window == window.number ? site->in_window + 1 : 1;
+    site->window = window.number;
+}
+
+static void judge_trial(struct kernel *kernel, void *context) {
+    this_thread.is_calling = 1;
+    if (await_idle(context, LONGEST_DRAINING_NS + 2 * kernel->longest_ns))
+        candidates_note_unaided(kernel);
+    else
+        candidates_leave(kernel, WAITING);
+    this_thread.is_calling = 0;
+}
+
 void measuring_after_call(const struct nv_call *call) {
     struct site *site = this_thread.measured;
     if (!site) return (void)__atomic_sub_fetch(&calls_under_way, 1, __ATOMIC_SEQ_CST);
     window.last_ns = monotonic_ns();
     if (!*call->status) {
-        int is_warm_up = site->tally.launches == 1 && !candidates_need(site, window.set);
-        window.correlations[window.count++] = is_warm_up ? 0 : call->correlation;
-        if (!is_warm_up) candidates_note_measured(site, window.set);
-        site->in_window = site->window == window.number ? site->in_window + 1 : 1;
-        site->window = window.number;
+        if (this_thread.is_trial)
+            judge_trial(site->kernel, call->context);
+        else
+            note_range(site, call->correlation);
         commands_write_measured(site->key.name, site->key.device, &site->key.size, call->correlation);
     }
-    this_thread.measured = NULL;
+    if (this_thread.is_trial) resume_tracing();
+    this_thread.measured = NULL, this_thread.is_trial = 0;
     pthread_mutex_unlock(&lock);
 }
 

@@ -3,6 +3,10 @@
 // Starting the counters takes as long as measuring dozens of launches. So they are measured in
 // *windows*, in which every launch runs alone, is not timed, and gives one set of metrics. The host
 // leaves the windows out, as it does pauses.
+//
+// A measured launch does not return before its kernel has ended, which would hang a kernel that
+// waits for its thread's next step. So each kernel first has a *trial*: a window without counters,
+// in which the thread is held in the same way, but only for a while.
 #pragma once
 #include "cupti_abi.h"
 #include "log/trace_log.h"

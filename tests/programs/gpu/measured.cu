@@ -55,6 +55,7 @@ __global__ void once(int *out) { *out = 0; }
 __global__ void in_graph(int *count) { atomicAdd(count, 1); }
 __global__ void together() { cooperative_groups::this_grid().sync(); }
 __global__ void consumer(volatile int *flag, int round) { while (*flag < round) {} }
+__global__ void listener(volatile int *flag, int round) { while (*flag < round) {} }
 __global__ void producer(int *flag, int round) { *flag = round; }
 
 template <typename Kernel>
@@ -107,6 +108,11 @@ int main() {
         cudaDeviceSynchronize();
         consumer<<<1, 1, 0, first>>>(counts + 2, round);
         producer<<<1, 1, 0, second>>>(counts + 2, round);
+    }
+    for (int round = 1; round <= ROUNDS; round++) {
+        cudaDeviceSynchronize(), *pinned = 0;
+        listener<<<1, 1>>>(pinned, round);
+        *(volatile int *)pinned = round;
     }
     for (int blocks = 1; blocks <= 30; blocks++) growing<<<blocks, 32>>>((int *)out);
     assert(!cudaDeviceSynchronize());

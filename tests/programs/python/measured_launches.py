@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 gpu = ctypes.CDLL(os.environ["CARDPROF_CUPTI"])
@@ -26,6 +27,14 @@ def step():
 def hot(name="hot", count=20):
     for _ in range(count):
         launch(name)
+
+
+def listening():
+    for _ in range(10):
+        launch("listener")
+        ctypes.c_int.in_dll(gpu, "is_waiting").value = 0
+        time.sleep(0.01)
+    hot()
 
 
 def training():

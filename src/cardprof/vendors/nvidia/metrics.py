@@ -32,6 +32,8 @@ _REASONS = {
     "in a graph": "CUPTI cannot measure one kernel of a CUDA graph. Run the program without graphs",
     "GPU busy": "it was launched while earlier work ran on, which may have been waiting for it. "
     "If that does not wait, record with --env CUDA_LAUNCH_BLOCKING=1",
+    "waits": "it did not end while the thread that launched it was held, so it waits for that "
+    "thread, and would never end if it were measured",
 }
 _PIPES = {
     "fma_share": "FP32 pipe",
