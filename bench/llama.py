@@ -20,11 +20,14 @@ from measuring import CARDPROF, HERE, scratch, verdict
 _PROGRAM = HERE.parent / "tests/programs/gpu/llama.py"
 _ROUNDS, _STEPS_A_TURN = 24, 3
 _MOST_SLOWDOWN = 1.15
+_PEER = "torch.profiler"
+_MOST_OF_PEER = {"eager": 0.8, "compile": 0.9, "graphs": 1.05}
 # The options of `record`. The repeats show the noise, and the rest where the cost arises.
 WAYS = {
     "alone": None,
     "alone again": None,
     "default": (),
+    _PEER: None,
     "default again": (),
     "CPU samples only": ("--no-inject",),
     "tracing only": ("-F", "1"),
@@ -37,7 +40,12 @@ class Trainer:
     """A process that trains whenever it is given a turn."""
 
     def __init__(self, mode: str, way: str, running: ExitStack) -> None:
-        command = [sys.executable, str(_PROGRAM), mode, "turns"]
+        command = [
+            sys.executable,
+            str(_PROGRAM),
+            mode,
+            "profiled-turns" if way == _PEER else "turns",
+        ]
         if (options := WAYS[way]) is not None:
             command = [CARDPROF, "record", "-o", f"{mode} {way}", *options, "--", *command]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -82,6 +90,10 @@ def measure(mode: str) -> None:
             verdict(f"{mode}, {way}", figure, ratio <= _MOST_SLOWDOWN, f"at most {_MOST_SLOWDOWN}")
         else:
             print(f"        {mode}, {way}: {figure}")
+    pairs = zip(trainers["default"].seconds, trainers[_PEER].seconds, strict=True)
+    low, ratio, high = quantiles(ours / peers for ours, peers in pairs)
+    figure, most = f"{ratio:.3f} times (quartiles {low:.3f} and {high:.3f})", _MOST_OF_PEER[mode]
+    verdict(f"{mode}, default against {_PEER}", figure, ratio <= most, f"at most {most}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 python llama.py eager|compile|graphs STEPS   runs that many steps, each in the NVTX range "step"
 python llama.py MODE profiler                prints torch.profiler's kernels by operator, as JSON
 python llama.py MODE turns                   prints its pid, and a step time for each count read
+python llama.py MODE profiled-turns          does the same under torch.profiler, without stacks
 python llama.py MODE marked                  prints the seconds of a step between profiler calls"""
 
 import json
@@ -73,10 +74,14 @@ elif job == "marked":
         step()
     with torch.cuda.profiler.profile():
         print(step())
-elif job == "turns":
+elif job.endswith("turns"):
+    if job == "profiled-turns":
+        torch.profiler.profile().start()
     print(os.getpid(), flush=True)
     for line in sys.stdin:
         step()  # Another process has had the caches.
         print(statistics.mean(step() for _ in range(int(line))), flush=True)
+    if job == "profiled-turns":
+        os._exit(0)  # Its report would take minutes.
 else:
     print(f"{1000 * statistics.median(step() for _ in range(int(job))):.2f} ms a step")
