@@ -33,6 +33,14 @@ def compile_c(tmp_path):
 
 
 @pytest.fixture
+def with_itt(compile_c):
+    """Builds as `compile_c` does, with Intel's ITT library."""
+    itt = needs.fetched("itt")
+    flags = (f"-I{itt}/include", f"-I{needs.ROOT}/agent/shims", itt / "lib/libittnotify.a")
+    return lambda source: compile_c(source, *flags, "-pthread")
+
+
+@pytest.fixture
 def spawn():
     """Starts processes that end with the test."""
     with spawning() as spawn:

@@ -35,13 +35,6 @@ with torch.autograd.profiler.emit_itt():
 
 
 @pytest.fixture
-def with_itt(compile_c):
-    itt = needs.fetched("itt")
-    flags = (f"-I{itt}/include", f"-I{needs.ROOT}/agent/shims", itt / "lib/libittnotify.a")
-    return lambda source: compile_c(source, *flags, "-pthread")
-
-
-@pytest.fixture
 def scene(cardprof, with_itt):
     client = with_itt("itt_client.c")
     return lambda name, *flags, **options: cardprof.record(*flags, "--", client, name, **options)

@@ -31,8 +31,22 @@ TABLES = (
     ("timeline", "--track", "counters"),
     ("timeline", "--track", "tasks"),
 )
-# Launches are compared, and a device's clock is set, within each slice.
-OF_A_SLICE = ("outliers", "outlier")
+# Its arguments are the rounds of the last launch, and the size of all three.
+THREE_LAUNCHES = """
+#include "opencl_host.h"
+int main(int argc, char **argv) {
+    open_device();
+    cl_command_queue queue = new_queue(0);
+    const char *source = "kernel void spin(int n) { for (volatile int i = 0; i < n; i++); }";
+    cl_kernel kernel = clCreateKernel(built(source, NULL), "spin", NULL);
+    size_t size = atoi(argv[2]);
+    for (volatile int i = 0; i < 3; i++) {
+        clSetKernelArg(kernel, 0, 4, &(int){i == 2 ? atoi(argv[1]) : 100});
+        CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &size, NULL, 0, NULL, NULL));
+        CHECK(clFinish(queue));
+    }
+}
+"""
 
 
 def in_small_parts(result, records_a_part=5):
@@ -101,13 +115,7 @@ def comparable(result):
         for row in rows:
             row.pop("deviation_ns", None)  # It is a sum of floats.
         found[words] = Counter(
-            repr(
-                sorted(
-                    (k, round(v, 6) if isinstance(v, float) else v)
-                    for k, v in row.items()
-                    if k not in OF_A_SLICE
-                )
-            )
+            repr(sorted((k, round(v, 6) if isinstance(v, float) else v) for k, v in row.items()))
             for row in rows
         )
     if result.rows("kernels"):
@@ -165,6 +173,27 @@ def test_opencl_processes_in_slices(crowd):
 
 
 @pytest.mark.runtimes
+def test_a_slow_launch_is_found_among_those_of_other_processes(cardprof, compile_c):
+    needs.opencl()
+    program = compile_c(THREE_LAUNCHES, "-lOpenCL", f"-I{needs.PROGRAMS}")
+    script = f"for rounds in 100 100 100 30000000; do {program} $rounds 8; done"
+    launches = cardprof.record("--", "sh", "-c", script).rows("kernels", "--instances")
+    assert len(launches) == 12 and launches[-1]["outlier"]
+
+
+@pytest.mark.runtimes
+def test_equally_frequent_work_sizes_are_listed_smallest_first(cardprof, compile_c):
+    needs.opencl()
+    program = compile_c(THREE_LAUNCHES, "-lOpenCL", f"-I{needs.PROGRAMS}")
+    script = f"for size in 64 16 32; do {program} 100 $size; done"
+    whole = in_small_parts(cardprof.record("--", "sh", "-c", script), records_a_part=1)
+    with about(20, whole):
+        index_live(sliced := copy_of(whole))
+    for result in whole, sliced:
+        assert result.rows("kernels")[0]["work_sizes"] == "16/auto, 32/auto, 64/auto"
+
+
+@pytest.mark.runtimes
 @pytest.mark.parametrize("lane", [Trace.TEXTS, Trace.STACKS, Trace.EVENTS])
 def test_what_arrives_after_its_slice_is_not_lost(crowd, lane):
     """The names, the stacks or the builds come with the session's last records."""
@@ -196,18 +225,11 @@ def test_what_arrives_after_its_slice_is_not_lost(crowd, lane):
     assert late.rows("kernels", "--api") == crowd.rows("kernels", "--api")
 
 
-@pytest.fixture
-def scene(cardprof, compile_c):
-    itt = needs.fetched("itt")
-    flags = (f"-I{itt}/include", f"-I{needs.ROOT}/agent/shims", itt / "lib/libittnotify.a")
-    client = compile_c("itt_client.c", *flags, "-pthread")
-    return lambda name: in_small_parts(cardprof.record("--", client, name), records_a_part=1)
-
-
 @pytest.mark.runtimes
 @pytest.mark.parametrize("name", ["annotations", "counter", "types", "pauses", "misuse"])
-def test_annotations_in_slices(scene, name):
-    whole = scene(name)
+def test_annotations_in_slices(cardprof, with_itt, name):
+    recorded = cardprof.record("--", with_itt("itt_client.c"), name)
+    whole = in_small_parts(recorded, records_a_part=1)
     with about(200, whole):
         assert not index_live(sliced := copy_of(whole))
     assert comparable(sliced) == comparable(whole)

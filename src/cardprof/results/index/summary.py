@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-INDEX_VERSION = 16
+INDEX_VERSION = 17
 UNSAMPLED = "[unsampled]"  # The frame of the rows that unsampled.py adds.
 
 

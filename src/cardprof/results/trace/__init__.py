@@ -9,6 +9,6 @@ A trace may be larger than the host's memory, so it is indexed in *slices*, whil
 
     slices.py      holds the numerous records back for a moment, and cuts them into slices
     log_reader.py  turns one log's part of a slice into rows, and remembers what is still open
-    writer.py      appends those rows to the tables, with sums of them (cells.py)
+    writer.py      appends those rows to the tables, with sums of them (cells.py, histogram.py)
     indexer.py     leads those, and at the end adds what depends on the whole recording
 """

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-_FEWEST_FOR_OUTLIERS = 8
 _DENSE = 1 << 20
 
 
@@ -59,19 +58,6 @@ def groups(key: Array) -> Iterator[Array]:
         return iter([np.arange(len(key))])
     order = np.argsort(key, kind="stable")
     return (order[run] for run in runs(key[order]))
-
-
-def outliers(key: Array, durations: Array) -> Array:
-    """Returns which durations are unusually long among those with the same key.
-
-    Those are past Tukey's outer fence, and half as long again as the median.
-    """
-    is_slow = np.zeros(len(key), bool)
-    for rows in groups(key):
-        if len(rows) >= _FEWEST_FOR_OUTLIERS:
-            low, median, high = np.percentile(durations[rows], (25, 50, 75), method="nearest")
-            is_slow[rows] = durations[rows] > max(high + 3 * (high - low), 1.5 * median)
-    return is_slow
 
 
 def innermost(starts: Array, ends: Array, times: Array) -> Array:

@@ -38,6 +38,11 @@ class ColumnFiles:
         for path in other._written.values():
             path.unlink()
 
+    def remove(self, name: str) -> None:
+        """Deletes a column, if the table has it."""
+        if path := self._written.pop(name, None):
+            path.unlink()
+
     def blocks(self) -> Iterator[slice]:
         """Yields all rows, a few at a time."""
         for first in range(0, self.size, _BLOCK_ROWS):

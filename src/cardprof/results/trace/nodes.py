@@ -15,7 +15,11 @@ from cardprof.results.trace.stacks import Stacks
 
 
 class Nodes:
-    """`logs` has the stacks and the handovers of each stream."""
+    """`logs` has the stacks and the handovers of each stream.
+
+    `of_stacks` has the node that each stack first had. Unlike the stack's number, it is the same in
+    every process.
+    """
 
     def __init__(
         self,
@@ -26,7 +30,7 @@ class Nodes:
     ) -> None:
         self._logs, self._start_ns = logs, start_ns
         self._streams, self._ids = np.array(number.stack.values, np.int64).T
-        self._usual = np.zeros(len(self._ids), np.uint32)
+        self.of_stacks = np.zeros(len(self._ids), np.uint32)
         self._is_changing = np.zeros(len(self._ids), bool)
         self._is_worker = np.zeros(thread_count, bool)
         for numbers in groups(self._streams):
@@ -34,8 +38,7 @@ class Nodes:
                 stacks, handovers = logs[int(self._streams[numbers[0]])]
                 self._is_worker[handovers.workers] = True
                 self._is_changing[numbers] = stacks.is_changing(self._ids[numbers])
-                steady = numbers[~self._is_changing[numbers]]
-                self._usual[steady] = stacks.nodes(self._ids[steady], np.zeros(len(steady), int))
+                self.of_stacks[numbers] = stacks.nodes(self._ids[numbers], np.zeros_like(numbers))
 
     def of(self, read: Callable[[str], Array], moment: str) -> Array:
         """Returns some rows' nodes. `read` gives a column, and `moment` names the call's time.
@@ -43,7 +46,7 @@ class Nodes:
         Most rows need only their stack's number, and then no other column is read.
         """
         numbers = read("stack")
-        nodes: Array = self._usual.take(numbers)
+        nodes: Array = self.of_stacks.take(numbers)
         if not (self._is_changing.any() or self._is_worker.any()):
             return nodes
         threads, times = read("thread"), read(moment)

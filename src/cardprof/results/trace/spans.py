@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from cardprof.results.pauses import EVER_NS
-from cardprof.results.trace.arrays import Array, outliers, taken
+from cardprof.results.trace.arrays import Array, taken
 from cardprof.results.trace.context import Context
 from cardprof.results.trace.log import NO_NAME
 from cardprof.results.trace.records import EVENT, CounterType, Kind, SpanType
@@ -114,14 +114,6 @@ class Annotations:
         has_value = (table["type"] != CounterType.DESTROYED) & (table["end"] >= 0)
         table["start"] = np.maximum(table["start"], 0)
         return taken(table, has_value & has_ended), table["row"][~has_ended]
-
-
-def slow_frames(spans: Columns) -> Array:
-    """Returns which spans are frames that took unusually long."""
-    frames = np.flatnonzero((spans["type"] == SpanType.FRAME) & ~spans["is_open"])
-    is_slow = np.zeros(len(spans["type"]), bool)
-    is_slow[frames] = outliers(spans["name"][frames], spans["end"][frames] - spans["start"][frames])
-    return is_slow
 
 
 def _columns(events: Array, tids: Array) -> Columns:

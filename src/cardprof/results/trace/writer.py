@@ -8,19 +8,22 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from cardprof.results import pauses
+from cardprof.results import outliers, pauses
 from cardprof.results.index.seal import Checksums
-from cardprof.results.outliers import slow_commands
-from cardprof.results.trace import busy, cells, spans, tables
+from cardprof.results.trace import busy, cells, tables
 from cardprof.results.trace.arrays import Array, taken, within
 from cardprof.results.trace.column_files import ColumnFiles
+from cardprof.results.trace.histogram import Histogram, hashed, rounded
 from cardprof.results.trace.nodes import Nodes
-from cardprof.results.trace.records import DEVICE_SCOPE, HOST_SCOPE, Purpose
-from cardprof.results.trace.tables import SCHEMAS, SUMS, Columns, Lists
+from cardprof.results.trace.records import DEVICE_SCOPE, HOST_SCOPE, Purpose, SpanType
+from cardprof.results.trace.tables import CELL_KEYS, SCHEMAS, SUMS, Columns, Lists
 
 Paused = Mapping[int, pauses.Spans]  # By scope.
 _LATER_KINDS = np.array([Purpose.KERNEL + 1, Purpose.SYNCHRONISE], np.uint8)
-_ADDED_LAST = ("node", "follows_pause")
+_ADDED_LAST = ("node", "follows_pause", "is_slow")
+_CELL_KEYS = [name for name in CELL_KEYS if name in SCHEMAS["commands"]]
+# Until all rows are known, each has its bin of a histogram in place of `is_slow`.
+_WITH_BINS, _NO_BIN = {"bin": "<i4"}, -1
 
 
 @dataclass
@@ -41,13 +44,16 @@ class _Piece:
 class TableWriter:
     def __init__(self, folder: Path, lists: Lists, checksums: Checksums) -> None:
         self._folder, self._lists = folder, lists
-        self._files = {n: ColumnFiles(folder / n, SCHEMAS[n], checksums) for n in SCHEMAS}
+        self._files = {
+            n: ColumnFiles(folder / n, SCHEMAS[n] | _WITH_BINS, checksums) for n in SCHEMAS
+        }
         # Transfers and synchronisations wait apart, so that they can follow all launches.
         self._of_kinds = [self._files["commands"]] + [
-            ColumnFiles(folder / f"kind{kind}", SCHEMAS["commands"], checksums)
+            ColumnFiles(folder / f"kind{kind}", SCHEMAS["commands"] | _WITH_BINS, checksums)
             for kind in _LATER_KINDS
         ]
         self._pieces: dict[str, list[_Piece]] = {name: [] for name in SUMS}
+        self._commands, self._frames = Histogram(), Histogram()
         # For each part that was filtered: its scope, its times, and which of those were not paused.
         self._assumed: list[tuple[int, int, int, pauses.Spans]] = []
 
@@ -57,15 +63,14 @@ class TableWriter:
             table = tables.joined(name, parts.pop(name))
             if not len(table["start"]):
                 continue
-            if "stack" in table:
+            if "stack" in table or "is_slow" in table:
                 table = {n: column for n, column in table.items() if n not in _ADDED_LAST}
             if name == "commands":
                 self._add_commands(table, self._are_paused(table["enqueued"], DEVICE_SCOPE, paused))
             elif name == "calls":
                 self._add_calls(table, self._are_paused(table["start"], HOST_SCOPE, paused))
             elif name == "spans":
-                table = taken(table, ~self._are_paused(table["start"], HOST_SCOPE, paused))
-                self._files[name].append(table | {"is_slow": spans.slow_frames(table)})
+                self._add_spans(taken(table, ~self._are_paused(table["start"], HOST_SCOPE, paused)))
             else:
                 self._files[name].append(table)
 
@@ -78,6 +83,8 @@ class TableWriter:
 
     def finish(self, nodes: Nodes, paused: Paused) -> None:
         """Completes all tables. The lists may still change."""
+        self._mark_slow_commands(nodes)
+        self._mark_slow_frames()
         commands, firsts = self._files["commands"], {}
         for files in self._of_kinds[1:]:
             firsts[files] = commands.size
@@ -114,11 +121,20 @@ class TableWriter:
         if len((calls := _sorted(calls, is_paused))["start"]):
             self._add_piece("calls", self._files["calls"], calls)
 
+    def _add_spans(self, spans: Columns) -> None:
+        bins = np.full(len(spans["start"]), _NO_BIN, np.int32)
+        if len(frames := np.flatnonzero((spans["type"] == SpanType.FRAME) & ~spans["is_open"])):
+            durations = spans["end"][frames] - spans["start"][frames]
+            bins[frames] = self._frames.add({"name": spans["name"][frames]}, durations)
+        self._files["spans"].append(spans | {"bin": bins})
+
     def _add_commands(self, commands: Columns, is_paused: Array) -> None:
         if is_paused.any():
             self._files["paused_commands"].append(taken(commands, is_paused))
         commands = _sorted(commands, is_paused)
-        commands["is_slow"] = slow_commands(commands, self._lists)
+        keys = {name: commands[name] for name in (*_CELL_KEYS, "stack")}
+        keys["bytes"] = rounded(commands["bytes"])
+        commands["bin"] = self._commands.add(keys, commands["end"] - commands["start"])
         bounds = [0, *np.searchsorted(commands["purpose"], _LATER_KINDS), len(commands["start"])]
         for files, first, end in zip(self._of_kinds, bounds, bounds[1:], strict=False):
             if first < end:
@@ -131,6 +147,31 @@ class TableWriter:
 
     def _add_piece(self, table: str, files: ColumnFiles, rows: Columns) -> None:
         self._pieces[table].append(_Piece(files, files.append(rows), _sums(rows)))
+
+    def _mark_slow_commands(self, nodes: Nodes) -> None:
+        """Replaces the commands' bins by `is_slow`, and counts the slow ones in their cells."""
+        if not self._pieces["commands"]:
+            return
+        bins = self._commands.bins
+        is_slow = outliers.slow_commands(bins, nodes.of_stacks[bins["stack"]], self._lists)
+        cell_of_bin = hashed(bins[name] for name in _CELL_KEYS)
+        for piece in self._pieces["commands"]:
+            numbers = piece.files.read(piece.rows, "bin")
+            piece.files.append_to("is_slow", marks := is_slow.take(numbers))
+            slow, own = (
+                np.sort(cell_of_bin[numbers[marks]]),
+                hashed(piece.sums[n] for n in _CELL_KEYS),
+            )
+            piece.sums["is_slow"] = np.searchsorted(slow, own, "right") - np.searchsorted(slow, own)
+        for files in self._of_kinds:
+            files.remove("bin")
+
+    def _mark_slow_frames(self) -> None:
+        files, bins = self._files["spans"], self._frames.bins
+        is_slow = np.append(outliers.slow_frames(bins), False) if bins else np.zeros(1, bool)
+        for rows in files.blocks():  # The last verdict is for _NO_BIN.
+            files.append_to("is_slow", is_slow.take(files.read(rows, "bin")))
+        files.remove("bin")
 
 
 def _sorted(table: Columns, is_paused: Array) -> Columns:
