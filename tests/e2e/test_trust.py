@@ -1,7 +1,9 @@
 """Who is refused, and what a profiled program cannot reach."""
 
 import dataclasses
+import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 
 import grpc
@@ -128,11 +130,15 @@ def test_an_expired_card_is_renewed_without_a_restart(cardprof, spawn):
     assert cardprof.json("card", "list")["rows"][0]["health"] == "ok"
 
 
-@pytest.mark.parametrize(
-    ("oldest", "newest", "advice"), [(0, 0, "upgrade the agent"), (99, 99, "upgrade the host")]
-)
-def test_releases_that_cannot_talk_say_which_end_to_upgrade(cardprof, oldest, newest, advice):
+@contextmanager
+def card_of_another_release(cardprof, oldest, newest):
     class OtherRelease(agent_pb2_grpc.AgentServicer):
+        def Check(self, request, context):
+            return agent_pb2.Checks()
+
+        def ListMissing(self, request, context):
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "Method not found!")
+
         def Describe(self, request, context):
             return agent_pb2.Description(version="other", oldest_protocol=oldest, protocol=newest)
 
@@ -144,9 +150,34 @@ def test_releases_that_cannot_talk_say_which_end_to_upgrade(cardprof, oldest, ne
     serving.listen(server, address, lambda: Credentials.read(cardprof.folder / "keys"))
     server.start()
     try:
-        assert advice in cardprof.fails("record", "--card", "card", "--", "true", status=125)
+        yield
     finally:
         server.stop(None)
+
+
+@pytest.mark.parametrize(
+    ("oldest", "newest", "advice"), [(0, 0, "upgrade the agent"), (99, 99, "upgrade the host")]
+)
+def test_releases_that_cannot_talk_say_which_end_to_upgrade(cardprof, oldest, newest, advice):
+    with card_of_another_release(cardprof, oldest, newest):
+        assert advice in cardprof.fails("record", "--card", "card", "--", "true", status=125)
+
+
+def test_an_older_agent_is_asked_for_nothing_that_it_would_ignore(cardprof):
+    (cardprof.folder / "data").touch()
+    remedy = "upgrade it with `cardprof card install card "
+    with card_of_another_release(cardprof, 1, 1):
+        checks = cardprof.run("doctor", "--card", "card").stdout
+        assert re.search(r"^versions +warning", checks, re.M) and remedy in checks
+        for flag in (
+            "--delay=1",
+            "--grace=0",
+            "--jit-lines",
+            "--interpreter-frames",
+            "--send=data",
+        ):
+            said = cardprof.fails("record", "--card", "card", flag, "--", "true", status=125)
+            assert "(other) is too old" in said and remedy in said
 
 
 def test_a_launched_program_has_none_of_the_agents_rights(cardprof, spawn, compile_c):

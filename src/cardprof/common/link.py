@@ -101,14 +101,22 @@ def check_protocol(peer: Description, theirs: str, ours: str) -> None:
         )
 
 
-def check_plan(plan: Plan, peer: Description, theirs: str) -> None:
+def check_plan(plan: Plan, peer: Description, theirs: str, remedy: str = "upgrade it") -> None:
     """Raises CardprofError if the peer, called `theirs`, would ignore a part of the plan."""
-    flags = {"--delay": plan.delay_s, "--capture-range": plan.capture_range}
-    flags |= {"--cgroup": plan.cgroup, "--save-launch": plan.save_launch}
-    flags |= {"sweep": plan.launch.runs_trials}
-    given = [flag for flag, value in (*flags.items(), ("--container", plan.container)) if value]
+    since_protocol_2 = {
+        "sweep": plan.launch.runs_trials,
+        "--capture-range": plan.capture_range,
+        "--cgroup": plan.cgroup,
+        "--container": plan.container,
+        "--delay": plan.delay_s,
+        "--grace": plan.HasField("launch") and plan.HasField("grace_s"),
+        "--interpreter-frames": plan.interpreter_frames,
+        "--jit-lines": plan.jit_lines,
+        "--save-launch": plan.save_launch,
+    }
+    given = [flag for flag, value in since_protocol_2.items() if value]
     if given and peer.protocol < 2:
-        raise CardprofError(f"{theirs} ({peer.version}) is too old for {given[0]}; upgrade it")
+        raise CardprofError(f"{theirs} ({peer.version}) is too old for {given[0]}; {remedy}")
 
 
 def description(sessions: int) -> Description:

@@ -9,10 +9,10 @@ import grpc
 import cardprof
 from cardprof.common import link
 from cardprof.common.errors import CardprofError
-from cardprof.daemon.cards.endpoints import Cards, RoundTrip, greet
+from cardprof.daemon.cards.endpoints import Cards, RoundTrip, greet, how_to_upgrade
 from cardprof.daemon.trust.registry import Member
 from cardprof.proto import daemon_pb2
-from cardprof.proto.agent_pb2 import Check, CheckRequest, EventList, ListEventsRequest
+from cardprof.proto.agent_pb2 import Check, CheckRequest, Description, EventList, ListEventsRequest
 from cardprof.proto.agent_pb2_grpc import AgentStub
 
 _RENEW_WITHIN_DAYS = 60
@@ -60,10 +60,7 @@ def checks(cards: Cards, name: str) -> Iterator[Check]:
             trip_ms = (trip.after_ns - trip.before_ns) / 1e6
             yield Check(name="link", detail=f"{endpoint.address} answers in {trip_ms:.1f} ms")
             link.check_protocol(trip.description, f"the agent on {name}", "the host's cardprof")
-            yield Check(
-                name="versions",
-                detail=f"agent {trip.description.version}, host {cardprof.__version__}",
-            )
+            yield _versions(name, trip.description)
             member = cards.registry.find(name)
             yield _clocks(offset_s, trip_ms, has_certificate=member is not None)
             if member:
@@ -73,6 +70,17 @@ def checks(cards: Cards, name: str) -> Iterator[Check]:
             yield _failed("link", endpoint.unreachable(error))
         except CardprofError as error:
             yield _failed("versions", error)
+
+
+def _versions(card: str, agent: Description) -> Check:
+    check = Check(name="versions", detail=f"agent {agent.version}, host {cardprof.__version__}")
+    if agent.protocol < link.PROTOCOL:
+        check.status, check.fix = Check.WARNING, how_to_upgrade(card)
+        check.detail += (
+            "; this agent needs frame pointers, gives no Python frames or stacks of launches, and "
+            "refuses the newer flags"
+        )
+    return check
 
 
 def _clocks(offset_s: float, trip_ms: float, has_certificate: bool) -> Check:

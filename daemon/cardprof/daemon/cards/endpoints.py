@@ -73,6 +73,11 @@ class RoundTrip:
         return min((cls.to(agent) for _ in range(tries)), key=lambda t: t.after_ns - t.before_ns)
 
 
+def how_to_upgrade(card: str) -> str:
+    """Returns the next step for a user whose card has an older agent than the host."""
+    return f"upgrade it with `cardprof card install {card} [USER@]HOST`"
+
+
 def greet(endpoint: Endpoint, agent: AgentStub) -> Description:
     """Returns the agent's description. Raises if it does not answer or has another protocol."""
     try:
@@ -105,7 +110,7 @@ class Cards:
         """Gives the card's agent for a few calls, and turns their errors into ours."""
         endpoint = self.endpoint(name)
         with endpoint.open() as channel:
-            greet(endpoint, agent := AgentStub(channel))
+            version = greet(endpoint, agent := AgentStub(channel)).version
             try:
                 yield agent
             except grpc.RpcError as error:
@@ -113,7 +118,8 @@ class Cards:
                     raise CardprofError(error.details()) from None
                 if error.code() == grpc.StatusCode.UNIMPLEMENTED:
                     raise CardprofError(
-                        f"the agent on {name} is too old for that; run `cardprof card install`"
+                        f"the agent on {name} ({version}) is too old to receive files; "
+                        + how_to_upgrade(name)
                     ) from None
                 raise endpoint.unreachable(error) from None
 

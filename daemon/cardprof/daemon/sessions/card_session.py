@@ -26,6 +26,7 @@ from cardprof.daemon.cards.endpoints import (
     RoundTrip,
     Unreachable,
     greet,
+    how_to_upgrade,
 )
 from cardprof.daemon.sessions.receiver import Receiver
 from cardprof.daemon.windows.terms import WindowTerms
@@ -200,7 +201,7 @@ class CardSession:
 
     def _start(self, plan: pb.Plan) -> None:
         description = greet(self._connection.endpoint, self._connection.agent)
-        link.check_plan(plan, description, f"the agent on {self.name}")
+        link.check_plan(plan, description, f"the agent on {self.name}", how_to_upgrade(self.name))
         self._measure_clock()
         limit_s = self._connection.patience_s + _REDIAL_S
         request = pb.StartRequest(session=self._id, plan=plan, unread_limit_s=limit_s)
