@@ -103,6 +103,21 @@ def test_a_process_that_joins_is_found_at_once_even_at_a_low_rate(cardprof, spaw
     assert len(threads & {f"j{number}" for number in range(5)}) >= 4, threads
 
 
+def test_all_in_a_pid_namespace_is_its_processes_and_none_from_outside(cardprof, compile_c, spawn):
+    needs.root()
+    programs = {name: compile_c("three_to_one.c", name=name) for name in ("old", "new", "outside")}
+    spawn([programs["outside"], "60000"])
+    script = f'{programs["old"]} 60000 & exec "$@"'
+    cardprof.prefix = ("unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script, "sh")
+    result = cardprof.record("--all", "--while", "--", programs["new"], 400)
+    cardprof.prefix = ()
+    assert all(row["pid"] for row in result.rows("report", "--group-by", "process"))
+    samples = result.by("process", measure="samples")
+    assert "outside" not in samples and samples["old"] > 50
+    assert samples["new"] == pytest.approx(400, abs=60)
+    assert "covers only the processes in there" in result.notes()
+
+
 def test_a_cgroup_that_is_not_there_is_named(cardprof):
     assert "there is no cgroup /nowhere" in cardprof.fails(
         "record", "--cgroup", "/nowhere", status=125

@@ -13,6 +13,7 @@ from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf.event_attributes import MAX_STACK_BYTES
 from cardprof.agent.perf.event_trial import EVERY_PROCESS, refusal
 from cardprof.agent.perf.events import Events
+from cardprof.agent.processes.pid_namespace import sees_every_process
 from cardprof.agent.processes.users import User, acting_as
 from cardprof.agent.settings import Settings
 from cardprof.common import runtimes
@@ -96,6 +97,8 @@ def _sampling(settings: Settings) -> Iterator[Check]:
 def _whole_cpus(settings: Settings) -> Check:
     if not settings.allow_all:
         return Check(name="whole CPUs", detail="--all is switched off by allow_all")
+    if not sees_every_process():
+        return Check(name="whole CPUs", detail="--all covers only the agent's PID namespace")
     return _check(
         "whole CPUs",
         not refusal(Attributes(type=EventType.SOFTWARE), EVERY_PROCESS),

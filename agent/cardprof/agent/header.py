@@ -4,12 +4,18 @@ import os
 
 import cardprof
 from cardprof.agent.perf import pmus
+from cardprof.agent.processes.pid_namespace import covers_whole_card
 from cardprof.common import sample_clock
 from cardprof.proto.agent_pb2 import Plan
 from cardprof.proto.raw_pb2 import Header
 
-_TARGETS = {"launch": Header.LAUNCH, "pid": Header.PID, "all": Header.ALL}
-_TARGETS |= dict.fromkeys(("cgroup", "container"), Header.CGROUP)
+
+def _target(plan: Plan) -> "Header.Target.ValueType":
+    if plan.HasField("launch"):
+        return Header.LAUNCH
+    if plan.HasField("pid"):
+        return Header.PID
+    return Header.ALL if covers_whole_card(plan) else Header.CGROUP
 
 
 def new_header(plan: Plan) -> Header:
@@ -22,7 +28,7 @@ def new_header(plan: Plan) -> Header:
         hostname=os.fsencode(system.nodename),
         cpus=len(pmus.online_cpus()),
         start_ns=sample_clock.now_ns(),
-        target=_TARGETS[plan.WhichOneof("target") or ""],
+        target=_target(plan),
         command=plan.launch.command,
         starts_paused=plan.starts_paused,
         injected=plan.HasField("launch") and not plan.no_inject,

@@ -13,6 +13,7 @@ from cardprof.agent.perf.filter import Filter
 from cardprof.agent.perf.open_event import ANY_CPU, OpenEvent
 from cardprof.agent.perf.pmus import online_cpus
 from cardprof.agent.perf.ring import Ring, dummy_attributes
+from cardprof.agent.processes.pid_namespace import covers_whole_card
 from cardprof.common import sample_clock
 from cardprof.common.errors import CardprofError
 from cardprof.common.perf_abi import Attributes, EventType, Flag, Sample
@@ -71,7 +72,7 @@ class Events:
         has_chains = plan.call_graph not in (Plan.DWARF, Plan.NONE)
         if has_chains:
             _align_chains(sampled)
-        if may_sample_cpus and not plan.HasField("all"):
+        if may_sample_cpus and not covers_whole_card(plan):
             self.cpu_events = CpuEvents(choices_to_double(choices), self.sample_rings)
         if sampled and (has_chains or self.cpu_events.opened):
             self._start_filters(sampled, keeps_whole=not has_chains)

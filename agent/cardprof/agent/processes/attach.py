@@ -1,13 +1,12 @@
 """Starts following processes that are already running."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from cardprof.agent.perf.event_trial import EVERY_PROCESS
 from cardprof.agent.perf.events import Events
-from cardprof.agent.processes import cgroups
+from cardprof.agent.processes.pid_namespace import visible_pids
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import Tracker
 from cardprof.agent.processes.users import NOBODY
@@ -17,14 +16,10 @@ from cardprof.common.errors import CardprofError
 _MAX_PASSES = 10
 
 
-def _all_pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-
-
 def _children() -> dict[int, list[int]]:
     """Returns the children of each process."""
     children = defaultdict(list)
-    for pid in _all_pids():
+    for pid in visible_pids():
         if fields := Process(pid, NOBODY, 0).read("stat").rpartition(b")")[2].split():
             children[int(fields[1])].append(pid)
     return children
@@ -54,7 +49,7 @@ class Attacher:
     def to_card(self, start_ns: int) -> None:
         """Opens the events for all processes, and describes those that are running."""
         self._events.attach(EVERY_PROCESS)
-        for pid in _all_pids():
+        for pid in visible_pids():
             self._tracker.adopt(pid, start_ns)
 
     def to_family(self, process: Process, start_ns: int) -> None:
@@ -70,15 +65,13 @@ class Attacher:
             if not self._to_new(_family([process.pid], _children()), start_ns):
                 break
 
-    def to_cgroup(self, cgroup: cgroups.Members, start_ns: int = 0) -> bool:
-        """Follows the members that are new, and returns whether the cgroup has any.
+    def to_members(self, members: set[int], start_ns: int = 0) -> None:
+        """Follows those processes of a cgroup or a namespace that are new.
 
         Give `start_ns` the first time. It then raises if no member can be sampled.
         """
-        members = cgroup.listed()
         self._passed_over &= members
         self._to_new(sorted(members), start_ns or sample_clock.now_ns(), needs_one=bool(start_ns))
-        return bool(members)
 
     def _to_new(self, pids: list[int], time_ns: int, needs_one: bool = False) -> bool:
         """Follows those that are not followed yet, and returns whether there were any."""

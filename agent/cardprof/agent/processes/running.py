@@ -1,4 +1,4 @@
-"""What a session records when it launches nothing: a process's family, a cgroup or the card."""
+"""What a session records when it launches nothing: a process's family, a cgroup or all."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from contextlib import suppress
 from cardprof.agent import system_calls
 from cardprof.agent.launch.launcher import Surroundings
 from cardprof.agent.perf.events import Events
-from cardprof.agent.processes import cgroups, containers
+from cardprof.agent.processes import cgroups, containers, pid_namespace
 from cardprof.agent.processes.attach import Attacher
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import Tracker
@@ -29,8 +29,15 @@ class RunningTarget:
         surroundings: Surroundings,
         note: Callable[[str], None],
     ) -> None:
+        self._is_namespace = plan.HasField("all") and not pid_namespace.sees_every_process()
         # An embedded agent's parent is the `record` command.
         own_pids = {os.getpid(), *([os.getppid()] if surroundings.inherited else [])}
+        if self._is_namespace:
+            own_pids = set()
+            note(
+                "The agent runs in a PID namespace, as in a container, so --all covers only the "
+                "processes in there. For the whole card, start that container with --pid=host."
+            )
         self._attacher = Attacher(events, tracker, note, own_pids)
         self._process = Process(plan.pid, NOBODY, 0) if plan.HasField("pid") else None
         self._cgroup: cgroups.Members | None = None
@@ -57,6 +64,8 @@ class RunningTarget:
         """The longest time between two calls of `keep_up`."""
         if self._cgroup:
             return self._watched_s if self._cgroup.is_watching else _SHORTEST_INTERVAL_S
+        if self._is_namespace:
+            return self._watched_s
         if self._process:
             return _LONGEST_INTERVAL_S if self.descriptors else _PROCESS_INTERVAL_S
         return None
@@ -65,15 +74,19 @@ class RunningTarget:
         if self._process:
             self._attacher.to_family(self._process, start_ns)
         elif self._cgroup:
-            self._attacher.to_cgroup(self._cgroup, start_ns)
+            self._attacher.to_members(self._cgroup.listed(), start_ns)
+        elif self._is_namespace:
+            self._attacher.to_members(set(pid_namespace.visible_pids()), start_ns)
         else:
             self._attacher.to_card(start_ns)
 
     def keep_up(self) -> bool:
-        """Follows any process that has joined the cgroup. Returns whether the target is there."""
+        """Follows the processes that have come in. Returns whether the target is there."""
         if self._cgroup:
-            has_members = self._attacher.to_cgroup(self._cgroup)
-            return has_members if self._is_container else os.path.isdir(self._cgroup.folder)
+            self._attacher.to_members(members := self._cgroup.listed())
+            return bool(members) if self._is_container else os.path.isdir(self._cgroup.folder)
+        if self._is_namespace:
+            self._attacher.to_members(set(pid_namespace.visible_pids()))
         return not self._process or self._process.alive()
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from cardprof.agent.gpu import sharing, vendors
 from cardprof.agent.gpu.interface import Vendor
+from cardprof.agent.processes.pid_namespace import covers_whole_card
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.sources.source import SessionContext, Source
@@ -20,7 +21,7 @@ class GpuSharing(Source, ProcessListener):
 
     @classmethod
     def is_wanted(cls, context: SessionContext) -> bool:
-        return not context.plan.HasField("all")  # Then no process is another's.
+        return not covers_whole_card(context.plan)  # Then no process is another's.
 
     def __init__(self, context: SessionContext) -> None:
         super().__init__(context)
