@@ -199,6 +199,11 @@ def test_threads_share_an_out_of_order_queue(cardprof, build, chosen, name):
     assert by_name(result, "--thread", tids[0])["empty"]["count"] == 2000
 
 
+def test_queues_that_fall_idle_and_are_used_again_lose_no_launch(cardprof, build, chosen):
+    result = traced(cardprof, "--", build("launches"), "queues", 100, env=chosen()[1], status=137)
+    assert by_name(result)["empty"]["count"] == 4 * 3 * 100
+
+
 def test_launches_before_a_crash_arrive(cardprof, build, chosen):
     result = traced(cardprof, "--", build("launches"), "crash", 100, env=chosen()[1], status=137)
     assert by_name(result)["empty"]["count"] == 100

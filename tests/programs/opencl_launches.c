@@ -1,6 +1,7 @@
 // opencl_launches MODE COUNT: launches an empty kernel COUNT times on each thread.
 //   each     waits for each launch, and prints the nanoseconds that one took
 //   threads  four threads share an out-of-order queue without profiling
+//   queues   four threads each launch on COUNT queues of their own, three times; it then kills itself
 //   crash    waits for them, leaves one more that can never run, and kills itself
 #include <pthread.h>
 #include <signal.h>
@@ -29,6 +30,24 @@ static void *launch_all(void *unused) {
     return unused;
 }
 
+static void *launch_on_many_queues(void *unused) {
+    cl_kernel kernel = clCreateKernel(program, "empty", NULL);
+    cl_command_queue *queues = calloc(count, sizeof *queues);
+    for (long i = 0; i < count; i++) queues[i] = new_queue(0);
+    for (int round = 0; round < 3; round++) {
+        for (long i = 0; i < count; i++)
+            CHECK(clEnqueueNDRangeKernel(queues[i], kernel, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL));
+        for (long i = 0; i < count; i++) CHECK(clFinish(queues[round % 2 ? count - 1 - i : i]));
+    }
+    return unused;
+}
+
+static void on_four_threads(void *(*work)(void *)) {
+    pthread_t threads[4];
+    for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, work, NULL);
+    for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+}
+
 static double now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -45,9 +64,10 @@ int main(int argc, char **argv) {
     program = built("kernel void empty() {}", NULL);
     cl_kernel kernel = clCreateKernel(program, "empty", NULL);
     if (has_threads) {
-        pthread_t threads[4];
-        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, launch_all, NULL);
-        for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+        on_four_threads(launch_all);
+    } else if (!strcmp(argv[1], "queues")) {
+        on_four_threads(launch_on_many_queues);
+        raise(SIGKILL);  // So nothing is collected at the exit.
     } else if (!strcmp(argv[1], "crash")) {
         launch_all(NULL);
         launch(kernel, &(cl_event){clCreateUserEvent(context, NULL)}, NULL);

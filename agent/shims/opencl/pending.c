@@ -19,6 +19,22 @@ struct pending {
 };
 
 size_t pending_count;
+// Every queue that has a pending command, and those that had one until lately. A server may make a
+// queue for each request, so the others must cost nothing.
+static struct queue *busy_queues;
+
+static void list_queue(struct queue *queue) {
+    queue->previous = NULL, queue->next = busy_queues, queue->is_listed = 1;
+    if (busy_queues) busy_queues->previous = queue;
+    busy_queues = queue;
+}
+
+// No thread can be sweeping an empty queue, since one gives up the lock only with a command taken.
+static void unlist_queue(struct queue *queue) {
+    *(queue->previous ? &queue->previous->next : &busy_queues) = queue->next;
+    if (queue->next) queue->next->previous = queue->previous;
+    queue->is_listed = 0;
+}
 
 SELDOM static int32_t start_after_opening(struct pending *pending) {
     uint64_t *times = pending->command.device_ns, opened = 0;
@@ -93,8 +109,12 @@ static void collect(struct queue *thorough, int all_thorough) {
     if (!__atomic_load_n(&pending_count, __ATOMIC_RELAXED)) return;
     struct pending *ended = NULL;
     objects_lock();
-    for (struct queue *queue = all_queues; queue; queue = queue->next)
-        sweep(queue, all_thorough || queue == thorough, &ended);
+    for (struct queue *queue = busy_queues; queue; queue = queue->next) {
+        if (queue->first)
+            sweep(queue, all_thorough || queue == thorough, &ended);
+        else
+            unlist_queue(queue);
+    }
     unlock_and_release(ended);
 }
 
@@ -123,6 +143,7 @@ int pending_add(struct queue *queue, word event, int is_shared, word opening,
     *pending = (struct pending){queue->last, NULL, queue, event, opening, is_shared, 0, *command};
     *(queue->last ? &queue->last->next : &queue->first) = pending;
     queue->last = pending;
+    if (!queue->is_listed) list_queue(queue);
     if (is_shared) object_put(OBJECT_EVENT, event, (struct note){(word)pending, 0});
     __atomic_store_n(&pending_count, pending_count + 1, __ATOMIC_RELAXED);
     if (++queue->enqueued % ENQUEUES_A_SWEEP == 0 && queue->first != pending)
@@ -178,7 +199,7 @@ void get_event_info(struct call *call) {
 
 // The parent's commands are the parent's to record.
 static void after_fork_in_child(void) {
-    for (struct queue *queue = all_queues; queue; queue = queue->next) {
+    for (struct queue *queue = busy_queues; queue; queue = queue->next) {
         for (struct pending *pending = queue->first; pending; pending = pending->next)
             object_remove(OBJECT_EVENT, pending->event);
         queue->first = queue->last = NULL;

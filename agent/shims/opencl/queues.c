@@ -6,7 +6,6 @@
 
 #define MAX_PROPERTY_WORDS 64
 
-struct queue *all_queues;
 static int any_is_hidden;
 
 static struct queue *find(word handle) {
@@ -37,7 +36,7 @@ SELDOM static struct queue *describe(word handle) {
     if (queue) {
         if (!note) {
             object_put(OBJECT_QUEUE, handle, (struct note){(word)queue, 0});
-            queue->handle = handle, queue->next = all_queues, all_queues = queue;
+            queue->handle = handle;
         }
         note = object_find(OBJECT_DEVICE, device);
         queue->device = note ? note->first : ++device_count;

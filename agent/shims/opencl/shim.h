@@ -77,16 +77,15 @@ void object_remove(enum object_kind kind, word handle);
 
 // queues.c. A queue's entry is never freed, and serves the next queue with its handle.
 struct queue {
-    struct queue *next;
+    struct queue *previous, *next;  // Among the busy queues of pending.c, if it `is_listed`.
     word handle;
     struct pending *first, *last;
     uint32_t number, device, enqueued;
     text_id device_name;
-    int is_out_of_order, hides_profiling, is_llvmpipe;
+    int is_listed, is_out_of_order, hides_profiling, is_llvmpipe;
     word *asked;  // The program's list of properties, if the runtime was given another.
     size_t asked_size;
 };
-extern struct queue *all_queues;
 struct queue *queue_of(word handle);
 hook create_queue, create_queue_with_properties, get_queue_info, get_profiling_info;
 
