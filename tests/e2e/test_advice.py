@@ -237,6 +237,54 @@ def test_a_finding_is_not_put_at_a_line_that_has_hardly_any_of_its_time(cardprof
     assert by_rule(result.rows("advise"))["low-utilisation"]["file"] is None
 
 
+@pytest.mark.parametrize(("callers", "named"), [(1, "caller0"), (8, None)])
+def test_a_finding_names_no_function_that_has_little_of_it(cardprof, tmp_path, callers, named):
+    """Twelve functions of an installed package share the time evenly, and so do their callers."""
+    needs_cores("low-utilisation")
+    (folder := tmp_path / "site-packages").mkdir()
+    steps = [f"def step{n}():\n    for _ in range(20_000): pass\n" for n in range(12)]
+    (folder / "steps.py").write_text(
+        "".join(steps) + "STEPS = [eval(f'step{n}') for n in range(12)]"
+    )
+    calling = "def caller{}():\n    for step in steps.STEPS: step()\n"
+    (script := tmp_path / "work.py").write_text(
+        "import steps, time\n"
+        + "".join(map(calling.format, range(callers)))
+        + "while time.thread_time() < 1: "
+        + "; ".join(f"caller{n}()" for n in range(callers))
+    )
+    result = cardprof.record("--", sys.executable, script, env={"PYTHONPATH": str(folder)})
+    finding = by_rule(result.rows("advise"))["low-utilisation"]
+    assert (finding["function"], finding["line"]) == (named, named and 3)
+
+
+# Each of the host's steps computes for a while, and then launches a kernel and waits for it.
+STEPS = """
+#include <time.h>
+#include "opencl_host.h"
+#define STEP(n) void step##n(cl_command_queue queue, cl_kernel kernel) { \\
+    for (clock_t end = clock() + 5000; clock() < end;) for (volatile int i = 0; i < 9999; i++); \\
+    clEnqueueNDRangeKernel(queue, kernel, 1, NULL, (size_t[]){1}, NULL, 0, NULL, NULL); \\
+    clFinish(queue); }
+STEP(0) STEP(1) STEP(2) STEP(3) STEP(4) STEP(5) STEP(6) STEP(7)
+int main(int argc, char **argv) {
+    open_device();
+    cl_command_queue queue = new_queue(0);
+    cl_kernel kernel = clCreateKernel(built("kernel void empty() {}", NULL), "empty", NULL);
+    void (*steps[])() = {step0, step1, step2, step3, step4, step5, step6, step7};
+    for (int turn = 0; turn < 160; turn++) steps[turn % atoi(argv[1])](queue, kernel);
+}
+"""
+
+
+@pytest.mark.parametrize(("steps", "named"), [(1, "step0"), (8, None)])
+def test_idle_time_names_no_function_that_has_little_of_it(cardprof, compile_c, steps, named):
+    needs.opencl()
+    program = compile_c(STEPS, "-lOpenCL", f"-I{needs.PROGRAMS}")
+    finding = by_rule(cardprof.record("--", program, steps).rows("advise"))["device-idle"]
+    assert finding["function"] == named and " in step" in finding["evidence"]
+
+
 def test_other_programs_load_is_not_held_against_this_one(threads, spawn):
     for _ in range(2 * CORES):
         spawn(["sh", "-c", "while :; do :; done"])

@@ -44,7 +44,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     if (building & profile.shared(cores.turns).running()).total_ns < _LEAST_NS:
         return
     during = building.hold(samples.times)
-    frame = places.heaviest_frame(profile, samples.nodes[during], samples.shares[during])
+    frame, _ = places.chief_frame(profile, samples.nodes[during], samples.shares[during])
     yield Finding(
         places.function_of(frame),
         share,

@@ -181,7 +181,10 @@ def _judged(profile: Profile, device: _Device, rows: Array, other_ns: int) -> It
     if (excused_ns := idle_ns - idle.total_ns) >= _LEAST_CAUSE * idle_ns:
         evidence += f" Other programs may have caused {percent(excused_ns / idle_ns)} of it."
     advice += " `report --event device-idle` has the stacks."
-    function, place = places.function_of(first.frame), places.place_of(first.frame)
+    name = places.function_of(first.frame)
+    its_ns = sum(cause.ns for cause in causes if places.function_of(cause.frame) == name)
+    frame = first.frame if its_ns >= places.MUCH * idle.total_ns else None
+    function, place = places.function_of(frame), places.place_of(frame)
     yield Finding(function, idle_ns / profile.elapsed_ns, evidence, advice, place)
 
 

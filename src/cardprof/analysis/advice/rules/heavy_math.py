@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cardprof.analysis.advice import commands, hot_code
+from cardprof.analysis.advice import commands, hot_code, places
 from cardprof.analysis.advice.finding import Finding, NotChecked, Place
 from cardprof.analysis.advice.profile import LEAST_SHARE, Profile
 from cardprof.analysis.advice.sampled import Sampled, sampled, share_of
@@ -61,7 +61,7 @@ def _with_less_accuracy(natives: str, may_relax: bool) -> str:
     return f" Where less accuracy will do, {', or '.join(ways)}." if ways else ""
 
 
-def _options(profile: Profile, kernel: str, variant: str | None) -> str:
+def _options(profile: Profile, kernel: str | None, variant: str | None) -> str:
     launches = profile.shared(commands.on_cpus)
     builds = (alike.build for alike in launches if (alike.name, alike.variant) == (kernel, variant))
     return next((build.options for build in builds if build), "")
@@ -80,7 +80,7 @@ def _in_libraries(profile: Profile, samples: Sampled) -> Iterator[Finding]:
     tunable = (f for f, _, _ in hot_code.tunable_functions(profile, 1) if not f.is_kernel)
     caller, place = _call_site(profile, islice(tunable, _MOST_CALLERS), names)
     yield Finding(
-        caller or top.name,
+        caller or places.chief_function(profile, samples, samples.functions, rows)[0],
         share,
         f"{_listed(names) or 'Functions'} in {top.module} took {percent(share)} of the samples.",
         f"{_avoiding(names)} Where less accuracy will do, use the float forms, and let the "
@@ -152,7 +152,7 @@ def _in_kernels(profile: Profile, samples: Sampled) -> Iterator[Finding]:
         callers = [f for f, _ in samples.ranked(samples.functions, every[~is_built_in[every]])]
         caller, place = _call_site(profile, callers[:_MOST_CALLERS], names)
         if kernel in (None, span_labels.SEVERAL):
-            kernel = caller or samples.ranked(samples.functions, rows)[0][0].name
+            kernel = caller or places.chief_function(profile, samples, samples.functions, rows)[0]
         elif profile.listings and profile.listings[0].function not in callers:
             continue
         # Intel's built-ins have relaxed forms. PoCL calls the same ones with any options.

@@ -41,7 +41,7 @@ def find(profile: Profile) -> Iterator[Finding]:
         is_large = profile.matters(low_ns) and low_ns >= _LOW_SHARE * judged.total_ns
         if not (is_large and samples.are_enough(rows := low.hold(samples.times))):
             continue
-        share, ranked = low_ns / profile.elapsed_ns, samples.ranked(samples.functions, rows)
+        share = low_ns / profile.elapsed_ns
         turns = profile.shared(cores.exact_turns)
         most = next(n for n in range(1, cpus + 1) if not turns.runnable(n + 1) & low)
         evidence = (
@@ -58,14 +58,16 @@ def find(profile: Profile) -> Iterator[Finding]:
             place = kernel.place(profile)
             yield Finding(kernel.name, share, evidence, advice, place, kernel.variant)
         else:
-            top = ranked[0][1] / sum(share for _, share in ranked)
-            evidence += f" {percent(top)} of the samples then were in {ranked[0][0].name}."
+            name, its_share, place = places.chief_function(
+                profile, samples, samples.functions, rows
+            )
+            if name:
+                evidence += f" {percent(its_share)} of the samples then were in {name}."
             advice = (
                 "Share this work among the cores, or even out the threads' parts. `cardprof "
                 "timeline RESULT --view holes` shows where any other threads waited."
             )
-            frame = places.heaviest_frame(profile, samples.nodes[rows], samples.shares[rows])
-            yield Finding(ranked[0][0].name, share, evidence, advice, places.place_of(frame))
+            yield Finding(name, share, evidence, advice, place)
 
 
 def _judged_periods(profile: Profile, cpus: int) -> list[tuple[Launches | None, Periods]]:

@@ -42,7 +42,7 @@ def find(profile: Profile) -> Iterator[Finding]:
     if (span - profile.spanned(traced)).total_ns > _MOST_IDLE_SHARE * copying_ns:
         return
     size, lengths = int(traced["bytes"][rows].sum()), (traced["end"] - traced["start"])[rows]
-    frame = places.heaviest_frame(profile, traced["node"][rows], lengths)
+    frame, _ = places.chief_frame(profile, traced["node"][rows], lengths)
     share = copying_ns / profile.elapsed_ns
     yield Finding(
         places.function_of(frame),

@@ -96,13 +96,13 @@ def _of_threads(profile: Profile, samples: Sampled, functions: Array) -> Iterato
         return
     if (share := teams.unexcused_share(profile, samples, rows)) < _OVERHEAD_SHARE:
         return
-    top = samples.ranked(functions, rows)[0][0]
-    frame = places.heaviest_frame(profile, samples.nodes[rows], samples.shares[rows])
+    name, its_share, place = places.chief_function(profile, samples, functions, rows)
+    where = f", {percent(its_share)} of that in {name}" if name else ""
     yield Finding(
-        top.name,
+        name,
         share,
-        f"Handing out work took {percent(share)} of the samples, most of all in {top.name}.",
+        f"Handing out work took {percent(share)} of the samples{where}.",
         "Hand out larger pieces (OpenMP's chunk size, TBB's grain size), and make the outermost "
         "loop the parallel one.",
-        places.place_of(frame),
+        place,
     )

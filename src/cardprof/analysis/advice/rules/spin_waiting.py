@@ -9,6 +9,7 @@ from cardprof.analysis.advice import cores, places, teams
 from cardprof.analysis.advice.finding import Finding
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.advice.sampled import Sampled, is_system, sampled
+from cardprof.analysis.select.user_frames import UserFrame
 from cardprof.analysis.table import percent
 from cardprof.results.spinning import OPENMP_LIBRARIES
 from cardprof.results.trace.arrays import Array
@@ -45,16 +46,18 @@ def _finding(
 ) -> Finding:
     evidence = f"Waiting by spinning in {library} took {percent(share)} of the samples."
     ranked = places.ranked_frames(profile, samples.nodes[rows], samples.shares[rows])
-    if ranked and ranked[0][1] >= _NOTABLE_SHARE * share:
+    least = max(_NOTABLE_SHARE * share, places.MUCH * sum(weight for _, weight in ranked))
+    frame: UserFrame | None
+    if ranked and ranked[0][1] >= least:
         frame, its_share = ranked[0]
         evidence += f" {percent(its_share / share)} of that was under {places.spelt(frame)}."
-    elif working := places.heaviest_frame(profile, samples.nodes[~rows], samples.shares[~rows]):
-        frame = working  # Workers that have no task are under none of the user's frames.
-        evidence += f" The line with most of the other samples is in {places.spelt(frame)}."
-    else:
-        return Finding(None, share, evidence, _advice(profile, samples, library, rows))
+    else:  # Workers that have no task are under none of the user's frames.
+        frame, its_share = places.chief_frame(profile, samples.nodes[~rows], samples.shares[~rows])
+        if frame:
+            where = places.spelt(frame, is_whole_function=True)
+            evidence += f" {percent(its_share)} of the other samples were in {where}."
     advice = _advice(profile, samples, library, rows)
-    return Finding(frame.function.name, share, evidence, advice, places.place_of(frame))
+    return Finding(places.function_of(frame), share, evidence, advice, places.place_of(frame))
 
 
 def _advice(profile: Profile, samples: Sampled, library: str, rows: Array) -> str:
