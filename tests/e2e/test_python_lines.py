@@ -44,6 +44,23 @@ def test_time_in_libraries_goes_to_the_line_that_called_them(result, script):
     assert first["period"] / (first["period"] + second["period"]) == pytest.approx(0.75, abs=0.04)
 
 
+def test_a_package_is_not_the_users_code_where_its_callers_are_unknown(cardprof, tmp_path):
+    """Only the inner frames of a very deep stack are kept."""
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "deep.py").write_text(
+        "import time\n"
+        "def descend(depth):\n"
+        "    if depth: return descend(depth - 1)\n"
+        "    while time.thread_time() < 1: sum(range(20000))\n"
+    )
+    (script := tmp_path / "work.py").write_text("import deep; deep.descend(700)")
+    result = cardprof.record("--", sys.executable, script, env={"PYTHONPATH": str(folder)})
+    assert result.by("function")["descend"] > 0.5
+    rows = result.rows("report", "--group-by", "user_line", "--function", "descend")
+    assert rows[0]["user_function"] == "[no user code]"
+    assert {row["user_file"] for row in rows} <= {None, str(script)}
+
+
 def test_time_in_the_interpreter_is_the_python_functions_own(result):
     rows = result.rows("report", "--top", 0)
     under = next(row["total_share"] for row in rows if row["function"] == "compare")

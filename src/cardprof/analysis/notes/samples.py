@@ -23,7 +23,8 @@ def noun_of(selected: Selected) -> str:
 
 _USER_LINE = (
     "Your line is the innermost frame of a stack that is not in an installed package, the standard "
-    "library or a system library. A stack that has none gets its innermost line of a package."
+    "library or a system library. A stack that has none gets its innermost line of a package, "
+    "unless some of its Python frames are unknown."
 )
 _CUT_STACK_HINTS = {  # By the call graph.
     "sparse": "the usual causes are a stack of over 64 KB, a missing binary, code without unwind "

@@ -10,6 +10,7 @@ from cardprof.analysis.profile.categories import APPLICATION, category_of
 from cardprof.analysis.select.keys import NO_LINE
 from cardprof.common import vendors
 from cardprof.common.text import text
+from cardprof.results.python.codes import UNKNOWN_FRAMES
 from cardprof.results.result import Card
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.records import Purpose
@@ -17,8 +18,9 @@ from cardprof.symbols.model import Function, Kind, Module, SourceFrame
 
 # How much a frame looks like the user's. A program that is itself an installed Python package has
 # only frames of packages. Code from a string is the user's under `python -c`, but libraries run
-# such code too.
-_NOT, _OF_A_PACKAGE, _OF_A_STRING, _USERS = range(4)
+# such code too. Where Python frames are missing, the user's may be among them, so their mark
+# outranks both.
+_NOT, _OF_A_PACKAGE, _OF_A_STRING, _MISSING, _USERS = range(5)
 
 _PACKAGE = re.compile(r"/(site|dist)-packages/")
 _STANDARD_OR_GENERATED = re.compile(
@@ -101,6 +103,8 @@ def _judged(
     if module.kind == Kind.PYTHON:
         source = SourceFrame(function.name, text(module.path), int(place["offset"]))
         return _rank_of_script(source.file), UserFrame(function, source)
+    if function.module == UNKNOWN_FRAMES:
+        return _MISSING, None
     if module.kind != Kind.FILE or module.is_dynamic or not _is_users(module, function):
         return _NOT, None
     chain = card.lines.chains[card.lines.chain_of_location[location]] if reads_lines else ()
