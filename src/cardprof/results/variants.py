@@ -111,10 +111,10 @@ def mark_sampled(index: "Index", functions: list[Function], function_of_location
 
     A module is of the variant whose launches ran while its samples were taken.
     """
-    if not namesakes(index.trace, index.trace.sums("commands"))[0].any():
-        return
     commands, lists = index.trace.table("commands"), index.trace.lists
     variants, labels = namesakes(index.trace, commands)
+    if not variants.any():
+        return
     launches = np.flatnonzero(variants)
     marked = {function: number for number, function in enumerate(functions)}
     for rows in groups(commands["name"][launches]):

@@ -81,11 +81,8 @@ class Samples:
     @cached_property
     def by_location(self) -> tuple[Array, Array, Array]:
         """The locations that have samples, and the count and period of each."""
-        index = self.card.index
         if self.is_whole:
-            sums = index.self_sums
-            for name, table in self.wanted.items():
-                sums = sums if table.all() else sums.compress(table[sums[name]])
+            sums = self._wanted_sums()
             locations, *amounts = (sums[name] for name in ("location", "count", "period"))
             if len(sums) and sums["event"][0] == sums["event"][-1]:  # Then no location repeats.
                 return locations, amounts[0], amounts[1]
@@ -94,6 +91,17 @@ class Samples:
         counts, periods = (np.bincount(locations, amount) for amount in amounts)
         used = np.flatnonzero(counts)
         return used, counts[used], periods[used]
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self._wanted_sums() if self.is_whole else self.column("period"))
+
+    def _wanted_sums(self) -> Array:
+        """Returns the index's own sums of the wanted events and code."""
+        sums = self.card.index.self_sums
+        for name, table in self.wanted.items():
+            sums = sums if table.all() else sums.compress(table[sums[name]])
+        return sums
 
 
 def _places(column: Array, is_wanted: NDArray[np.bool_]) -> NDArray[np.intp]:

@@ -147,18 +147,18 @@ class Trace:
     def is_sound(self, node_count: int, location_count: int) -> bool:
         """Returns whether the columns fit together, and every number is within its bounds."""
         bounds = {name: len(getattr(self.lists, of)) for name, of in _LISTS.items()}
-        bounds["node"] = node_count
+        bounds["node"], sizes = node_count, {}
         for table in SCHEMAS:
-            columns = self._mapped(table)
+            columns = self._mapped(table)  # Not kept, so that its pages leave memory again.
+            sizes[table] = len(columns["start"])
             for name, column in columns.items():
-                if len(column) != len(columns["start"]):
+                if len(column) != sizes[table]:
                     return False
                 if name in bounds and len(column) and column.max() >= bounds[name]:
                     return False
         for table in SUMS:
             firsts, ends = (self.sums(table)[edge] for edge in ("first_row", "end_row"))
-            size = len(self._mapped(table)["start"])
-            if not ((firsts >= 0) & (firsts < ends) & (ends <= size)).all():
+            if not ((firsts >= 0) & (firsts < ends) & (ends <= sizes[table])).all():
                 return False
         return all(0 <= location < location_count for location in self.lists.leaves.values())
 

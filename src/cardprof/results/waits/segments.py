@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cardprof.results.decode import native
-from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.arrays import Array
 from cardprof.results.waits import intervals
 from cardprof.results.waits.intervals import NONE, Intervals
 
@@ -41,7 +41,7 @@ class Axis:
     """Converts between times and places on the axis. `lives` are sorted by tid, then by start."""
 
     def __init__(self, lives: Array) -> None:
-        self.lives, self._tids = lives, lives["tid"].astype(np.int64)
+        self.lives = lives
         self.times = Intervals(lives["start"], lives["end"])
         self.places = intervals.end_to_end(self.times.lengths)
         self.shifts = self.places.starts - self.times.starts  # From a life's times to its places.
@@ -68,18 +68,13 @@ class Axis:
 
         They are in the order of their places.
         """
-        found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, np.int64))]
-        for rows in groups(tids):  # The axis is in order of tid too.
-            first, end = np.searchsorted(self._tids, [tids[rows[0]], int(tids[rows[0]]) + 1])
-            if first == end:
-                continue
-            rows = rows[np.argsort(times[rows], kind="stable")]
-            own = times[rows]
-            lives = first + np.searchsorted(self.times.starts[first + 1 : end], own, "right")
-            is_inside = (self.times.starts[lives] <= own) & (own < self.times.ends[lives])
-            found.append((rows[is_inside], lives[is_inside], (own + self.shifts[lives])[is_inside]))
-        rows, lives, places = map(np.concatenate, zip(*found, strict=True))
-        return rows, lives, places
+        lives = self.life_at(tids, times)
+        rows = np.flatnonzero(lives != NONE)
+        starts, ends = self.times.take(lives[rows])
+        rows = rows[(starts <= times[rows]) & (times[rows] < ends)]
+        places = times[rows] + self.shifts[lives[rows]]
+        order = np.argsort(places, kind="stable")
+        return rows[order], lives[rows[order]], places[order]
 
     def clipped(self, lives: Array, times: Intervals) -> Intervals:
         """Returns the places of the part of each interval that lies in its life. Some are empty."""

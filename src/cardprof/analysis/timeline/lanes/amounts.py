@@ -54,7 +54,7 @@ class Load:
         return {"shape": "level", "values": self.between(window.edges()).round(4).tolist()}
 
 
-class Moments(Protocol):
+class Weights(Protocol):
     """Weighted moments in order of time, each in one of several series."""
 
     size: int
@@ -74,7 +74,7 @@ class Rates:
     over less than `fewest_periods` mean weights, and the rates together never pass `most`.
     """
 
-    def __init__(self, moments: Moments, fewest_periods: int = 0, most: float = 0) -> None:
+    def __init__(self, moments: Weights, fewest_periods: int = 0, most: float = 0) -> None:
         self._moments, self._most = moments, most
         parts = [np.zeros((1, len(moments.names)))]
         for first in range(0, moments.size, _READ_AT_ONCE):

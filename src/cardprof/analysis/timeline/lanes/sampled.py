@@ -85,7 +85,7 @@ def _rates(samples: Samples, key: str, thread: int | None, is_cpu_time: bool) ->
 def of_samples(samples: Samples, name: str) -> Iterator[Lane]:
     """Yields the lane of an event's samples, and without context switches one for each thread."""
     summary = samples.card.index.summary
-    if not len(samples.by_location[0]):
+    if samples.is_empty:
         return
     event = next(known for known in summary.events if known.name == name)
     key, title = ("stall", "GPU samples") if event.is_gpu else ("category", "Samples")
