@@ -168,3 +168,9 @@ def test_a_task_does_not_count_the_time_in_which_kernels_were_measured(machine):
     step = next(row for row in tasks if row["name"] == "step")
     assert step["total_ns"] == pytest.approx(step["mean_ns"] * step["count"], rel=0.001)
     assert step["max_ns"] < 0.3e9  # Measuring one step's kernels takes over a second.
+
+
+def test_a_program_that_exits_while_it_is_measured_ends_well_and_keeps_its_counters(machine):
+    rows = machine.scene("driver-only").rows("kernels")
+    assert [(row["name"], row["count"]) for row in rows] == [("brief", 1)]
+    assert rows[0]["occupancy"] and rows[0]["tensor_share"] == 0  # They are in different sets.

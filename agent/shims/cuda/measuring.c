@@ -2,6 +2,7 @@
 #include "measuring.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -215,7 +216,16 @@ void measuring_before_other(uint64_t *call_start_ns) {
     let_pass(call_start_ns);
 }
 
+static pid_t owner;  // A forked child inherits the handler below, but not CUDA.
+
+static void close_at_exit(void) {
+    if (getpid() == owner) measuring_close();
+}
+
 static void note_range(struct site *site, uint32_t correlation) {
+    // The profiler's own exit handlers are newer than the collector's, and so run first. Reading a
+    // window after them would crash.
+    if (!window.count) owner = getpid(), atexit(close_at_exit);
     int is_warm_up = site->tally.launches == 1 && !candidates_need(site, window.set);
     window.correlations[window.count++] = is_warm_up ? 0 : correlation;
     if (!is_warm_up) candidates_note_measured(site, window.set);

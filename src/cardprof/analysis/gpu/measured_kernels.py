@@ -131,9 +131,9 @@ def _notes(
     for problem, count in Counter(kernel.problem for kernel in found if kernel.problem).items():
         sets = max(gpu.set_count for card in cards if (gpu := card.index.summary.gpu))
         few = (
-            "its first launch of a size and stack is the warm-up, and it takes "
-            f"{sets} more to read all the metrics. Launch it at least {sets + 1} times, and in a "
-            "program with many kernels at least 20"
+            "its first launch of a size and stack is the warm-up, one shows that it ends by "
+            f"itself, and it takes {sets} more to read all the metrics. Launch it at least "
+            f"{sets + 2} times, and in a program with many kernels at least 20"
         )
         why = few if problem == FEW_LAUNCHES else vendor.metrics.of_kernels.reasons[problem]
         yield f"Counters are missing for {counted(count, 'kernel')} marked '{problem}': {why}."
