@@ -55,6 +55,7 @@ class Job(_message.Message):
     PRECISION_FIELD_NUMBER: _builtins.int
     TOLERANCE_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
+    IS_MEASURED_FIELD_NUMBER: _builtins.int
     task: Global___Job.Task.ValueType
     device: _builtins.str
     """Part of its name, or of its platform's. Empty for the default."""
@@ -66,6 +67,8 @@ class Job(_message.Message):
     """Of a median, as a fraction of it."""
     tolerance: _builtins.float
     """Absent means the usual one for each type."""
+    is_measured: _builtins.bool
+    """For PROFILE: the session spends launches on reading counters."""
     @_builtins.property
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]: ...
     @_builtins.property
@@ -88,10 +91,11 @@ class Job(_message.Message):
         precision: _builtins.float = ...,
         tolerance: _builtins.float | None = ...,
         settled: _abc.Iterable[Global___Outcome] | None = ...,
+        is_measured: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_tolerance", b"_tolerance", "tolerance", b"tolerance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tolerance", b"_tolerance", "budget_s", b"budget_s", "device", b"device", "precision", b"precision", "settled", b"settled", "sources", b"sources", "task", b"task", "timeout_s", b"timeout_s", "tolerance", b"tolerance", "trials", b"trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tolerance", b"_tolerance", "budget_s", b"budget_s", "device", b"device", "is_measured", b"is_measured", "precision", b"precision", "settled", b"settled", "sources", b"sources", "task", b"task", "timeout_s", b"timeout_s", "tolerance", b"tolerance", "trials", b"trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tolerance: _TypeAlias = _typing.Literal["tolerance"]  # noqa: Y015
     _WhichOneofArgType__tolerance: _TypeAlias = _typing.Literal["_tolerance", b"_tolerance"]  # noqa: Y015

@@ -11,6 +11,7 @@ from pathlib import Path
 from cardprof.common.errors import CardprofError
 from cardprof.common.launching.caller import Caller
 from cardprof.common.text import text
+from cardprof.common.gpu_analyses import KERNELS
 from cardprof.common.trials import CAPTURE_RANGE
 from cardprof.recording.observer import Observer
 from cardprof.recording.record import record
@@ -48,6 +49,7 @@ class TrialStage:
     def __init__(self, request: Request, observer: Observer) -> None:
         self._request, self._observer = request, observer
         self.card = request.cards[0] if request.cards else None
+        self.measures_launches = KERNELS in request.analyses
 
     def check(self) -> None:
         if self._request.analyses:

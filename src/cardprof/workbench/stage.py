@@ -20,6 +20,10 @@ class Stage(Protocol):
     def card(self) -> str | None:
         """The card's name. None stands for this machine."""
 
+    @property
+    def measures_launches(self) -> bool:
+        """Whether a recording spends some launches on reading their counters."""
+
     def check(self) -> None:
         """Raises CardprofError at once if the jobs could not be recorded as asked."""
 

@@ -105,6 +105,7 @@ class Sweeping:
     def _profile(self, whole: Job, path: Path, result: Path) -> None:
         job = Job(task=Job.PROFILE, sources=whole.sources, device=whole.device)
         job.timeout_s, job.budget_s = whole.timeout_s, self._left_s(1)
+        job.is_measured = self._stage.measures_launches
         job.trials.extend(self._unprofiled())
         self._to_profile = len(job.trials) + len(self._state.profiled)
         if not job.trials:

@@ -16,7 +16,12 @@ from cardprof.proto.trials_pb2 import Job, Report
 
 _PROFILED_S = 0.5
 _LEAST_LAUNCHES, _MOST_LAUNCHES = 3, 5000
+_LEAST_IF_MEASURED = 16  # A warm-up, a trial, one for each set of metrics, and some to be timed.
 _BUILD_S = 300
+
+
+def _least_launches(job: Job) -> int:
+    return _LEAST_IF_MEASURED if job.is_measured else _LEAST_LAUNCHES
 
 
 def profile_all(job: Job, path: str, report: Callable[[Report], None]) -> None:
@@ -27,7 +32,7 @@ def profile_all(job: Job, path: str, report: Callable[[Report], None]) -> None:
         variables = {**os.environb, TRIAL_VARIABLE.encode(): b"%d" % trial.number}
         with Helper(RUNNER, path, env=variables) as child:
             try:
-                child.communicate(timeout=_BUILD_S + job.timeout_s * (_LEAST_LAUNCHES + 1))
+                child.communicate(timeout=_BUILD_S + job.timeout_s * (_least_launches(job) + 1))
             except subprocess.TimeoutExpired:
                 pass
             finally:
@@ -50,7 +55,7 @@ def profile_one(job: Job, number: int) -> None:
             end_s = time.monotonic() + _PROFILED_S
             for count in range(1, _MOST_LAUNCHES + 1):
                 bench.time(trial)
-                if count >= _LEAST_LAUNCHES and time.monotonic() > end_s:
+                if count >= _least_launches(job) and time.monotonic() > end_s:
                     break
     except (TrialFailed, CardprofError) as error:
         raise SystemExit(str(error)) from None
