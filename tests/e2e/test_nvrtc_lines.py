@@ -50,6 +50,12 @@ def test_the_instructions_stay_the_same(cardprof, compiler):
     assert plain == audited and any(each.startswith("FFMA") for each in plain)
 
 
+def test_nameless_programs_are_different_files(cardprof, compiler):
+    listings = (listing(cardprof, compiler("", text)) for text in (SOURCE, SOURCE + " "))
+    first, second = ({row["file"] for row in rows if row["line"] == 3} for rows in listings)
+    assert first and first.isdisjoint(second)
+
+
 def test_a_line_directive_names_its_part(cardprof, compiler):
     rows = listing(cardprof, compiler("", '#line 40 "mine.py"\n' + SOURCE))
     assert ("mine.py", 42, SOURCE.split("\n")[2]) in {

@@ -30,14 +30,23 @@ static void keep(FILE *out, const char *name, const char *text, size_t *room) {
     spell(out, name), spell(out, text);
 }
 
+// NVRTC gives all nameless programs one name, under which their lines would be added together.
+static unsigned hash(const char *text) {
+    unsigned value = 2166136261u;
+    while (*text) value = (value ^ (unsigned char)*text++) * 16777619;
+    return value;
+}
+
 static int create_with_source(void *program, const char *source, const char *name, int header_count,
                               const char *const *headers, const char *const *header_names) {
     char *longer = NULL;
+    char own_name[32];
     size_t size, room = MOST_BYTES;
     FILE *out = source && *source ? open_memstream(&longer, &size) : NULL;
     if (out) {
+        if (!name || !*name) sprintf(own_name, "nvrtc-%08x.cu", hash(source)), name = own_name;
         fprintf(out, "%s\n\n" ARRAY, source);  // At the end, it moves no line.
-        keep(out, name && *name ? name : "default_program", source, &room);
+        keep(out, name, source, &room);
         for (int i = 0; headers && header_names && i < header_count; i++)
             keep(out, header_names[i], headers[i], &room);
         fputs("\";\n", out);
