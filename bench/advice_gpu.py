@@ -1,9 +1,9 @@
-"""Whether the advice about GPUs helps. It needs a GPU, torch, transformers and CuPy.
+"""Whether the advice about GPUs helps. It needs a GPU, torch, torchvision, transformers and CuPy.
 
-python bench/advice_gpu.py [FOLDER]
+python bench/advice_gpu.py [CASE]...
 
 Each program is recorded, to see that `advise` gives the advice. It is then timed unrecorded, in
-turns with a version that follows the advice. FOLDER keeps the results. It takes about two minutes.
+turns with a version that follows the advice. All take about two minutes.
 """
 
 import json
@@ -34,6 +34,7 @@ CASES = {
         "wait-in-loop", "PyTorch's encoder layer and DataLoader", "read the loss once an epoch"
     ),
     "spectra": Case("pageable-copies", "CuPy's FFT, read back", "a pinned array"),
+    "resnet": Case("pageable-copies", "torchvision's ResNet-18", "a pinned batch"),
     "adamw": Case("memory-bound", "PyTorch's AdamW", "fused=True", _COUNTERS),
     "long_softmax": Case("low-occupancy", "PyTorch's softmax of 8 rows", "split them", _COUNTERS),
     "transposed_sum": Case("stalled-line", "PyTorch's a + b.T", "store b transposed", _HOTSPOTS),
@@ -41,8 +42,8 @@ CASES = {
 }
 
 
-def measure(folder: Path) -> None:
-    with subprocess.Popen([*_PROGRAMS, "time", *CASES], stdout=subprocess.PIPE) as timing:
+def measure(folder: Path, names: list[str]) -> None:
+    with subprocess.Popen([*_PROGRAMS, "time", *names], stdout=subprocess.PIPE) as timing:
         times = {name: pair for name, *pair in map(json.loads, timing.stdout)}
     for name, (before_s, after_s) in times.items():
         case, result = CASES[name], folder / name
@@ -61,7 +62,6 @@ def measure(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    kept = [Path(word).absolute() for word in sys.argv[1:]]
     with scratch() as temporary:
         subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"])
-        measure(kept[0] if kept else temporary)
+        measure(temporary, sys.argv[1:] or list(CASES))

@@ -79,6 +79,23 @@ def loaded_images() -> Program:
     return epoch(False), epoch(True), torch.cuda.synchronize
 
 
+def resnet() -> Program:
+    import torch
+    import torchvision
+
+    model = torchvision.models.resnet18().cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
+    pageable, labels = torch.randn(64, 3, 224, 224), torch.zeros(64, dtype=torch.long).cuda()
+    pinned = pageable.pin_memory()
+
+    def step(batch: "torch.Tensor") -> None:
+        torch.nn.functional.cross_entropy(model(batch.cuda()), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return lambda: step(pageable), lambda: step(pinned), torch.cuda.synchronize
+
+
 def spectra() -> Program:
     import cupy
     import cupyx

@@ -337,7 +337,7 @@ def test_pageable_copies_are_named_only_if_they_recur(tmp_path, monkeypatch):
     monkeypatch.setattr(pageable_copies, "_FEWEST_COPIES", 1)
     monkeypatch.setattr(pageable_copies, "_MOST_IDLE_SHARE", 0)
     assert "pageable-copies" not in by_rule(sites.rows("advise"))
-    monkeypatch.setattr(pageable_copies, "_MOST_IDLE_SHARE", 1000)
+    monkeypatch.setattr(pageable_copies, "_MOST_IDLE_SHARE", 1e6)
     finding = by_rule(sites.rows("advise"))["pageable-copies"]
     assert finding["evidence"].startswith("2 transfers of 3 MB") and finding["function"] == "main"
 

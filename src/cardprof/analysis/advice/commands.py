@@ -50,8 +50,10 @@ def matters_to_devices(profile: Profile, traced: Traced, rows: Array, ns: int) -
     """
     if not len(rows):
         return False
-    span_ns = int(traced["end"][rows].max() - traced["start"][rows].min())
-    return ns >= max(LEAST_NS, LEAST_SHARE * min(span_ns, profile.elapsed_ns))
+    first, last = traced["start"][rows].min(keepdims=True), traced["end"][rows].max(keepdims=True)
+    return ns >= max(
+        LEAST_NS, LEAST_SHARE * (profile.periods(first, last) & profile.window).total_ns
+    )
 
 
 @dataclass
