@@ -85,7 +85,8 @@ class PythonFrames(Source, ProcessListener):
         name, since_ns = self._expected.pop(process, ("", 0))
         if name and sample_clock.now_ns() - since_ns > _BRIEF_NS:
             is_launched = self.context.plan.HasField("launch")
-            self._explain(name, self._obstacle or (_NOT_LOADED if is_launched else _NOT_PREPARED))
+            subject = f"some processes of {name}" if self._exchange else name
+            self._explain(subject, self._obstacle or (_NOT_LOADED if is_launched else _NOT_PREPARED))
         self.context.python_pids.discard(process.pid)
         is_timed = self._timed.pop(process, None) is not None
         if is_timed and self._exchange and self._exchange.end_log(process.pid):

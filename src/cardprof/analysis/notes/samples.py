@@ -65,6 +65,8 @@ def sample_notes(
     )
     if not selected.is_gpu:
         scope = "In the whole recording: " if selection.is_partial else ""
+        if any(card.index.summary.paused for card in result.cards):
+            scope = "In the whole recording, with the times that are left out: "
         notes += [scope + note for note in cut_stack_notes(result, selected.event)]
     if selection.inline or "line" in keys:
         notes += missing_line_notes(result)
