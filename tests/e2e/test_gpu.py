@@ -245,8 +245,9 @@ def test_torch_is_named_and_triton_annotates_to_python(machine):
 def test_nvrtcs_kernels_are_named_and_decoded(machine):
     nvrtc = machine.scene("nvrtc")
     assert nvrtc.by("function", "--module", "[Dynamic]")["from_nvrtc"] > 0.99
-    hottest = max(nvrtc.rows("annotate", "from_nvrtc"), key=lambda row: row["samples"])
-    assert hottest["instruction"].startswith("FFMA")
+    rows = nvrtc.rows("annotate", "from_nvrtc")
+    in_loop = sum(row["samples"] for row in rows if row["instruction"].startswith("FFMA"))
+    assert in_loop > 0.95 * sum(row["samples"] for row in rows)
     assert "compile with -lineinfo" in nvrtc.notes("report", "--group-by", "line")
 
 

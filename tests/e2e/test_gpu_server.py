@@ -80,14 +80,18 @@ def test_cudas_profiler_calls_mark_the_part_that_is_recorded(served):
     assert part.rows("info")[0]["trace_losses"] == {}
 
 
-def test_samples_of_code_that_was_only_traced_before_say_why_they_have_no_address(served):
+def test_samples_of_code_that_was_only_traced_before_are_named_or_say_why_not(served):
+    """CUPTI has been seen both to give their addresses, and not to."""
     cardprof, pid, get = served
     with session(cardprof, "--pid", pid):
         get("/cumsum/1")
     with session(cardprof, "--pid", pid, *gpu.HOTSPOTS) as result:
         get("/cumsum/200")
-    assert result.by("function", "--event", "gpu-cycles")["[no address]"] > 0.9
-    assert "record gpu-hotspots in its first session" in result.notes()
+    shares = result.by("function", "--event", "gpu-cycles")
+    hottest = max(shares, key=shares.get)
+    is_explained = "record gpu-hotspots in its first session" in result.notes()
+    assert shares[hottest] > 0.9 and is_explained == (hottest == "[no address]")
+    assert is_explained or hottest in launches(result)
 
 
 def test_a_busy_server_survives_sessions_and_every_launch_has_its_call(cardprof, spawn):
