@@ -346,7 +346,7 @@ def test_placing_keeps_every_sample_and_puts_it_within_a_launch(reads, launches)
     read_ns, counts = np.array(reads).T
     starts = np.cumsum([gap for gap, _ in launches])
     ends = starts + [length for _, length in launches]
-    rows, pieces, chosen, times = place(read_ns, counts, starts, ends)
+    rows, pieces, chosen, times = place(read_ns, counts, starts, ends, starts % 3)
     assert np.bincount(rows, pieces).tolist() == counts.tolist() and pieces.min() > 0
     assert ((starts[chosen] <= times) & (times <= ends[chosen])).all()
 
@@ -396,3 +396,12 @@ def test_an_unknown_vendors_counters_are_left_out_with_a_note(cardprof):
     recording = rewritten(cardprof, "known-counters", change)
     assert "its vendor is 'other', which this cardprof does not know" in recording.notes()
     assert "occupancy" not in recording.rows("kernels")[0]
+
+
+@pytest.mark.parametrize("count", [120, 128, 256, 1000])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_placing_does_not_fall_in_step_with_a_loop(count, rows):
+    starts, kinds = 1000 * np.arange(count), np.arange(count) % 4 == 3
+    reads, counts = np.full(rows, 1000 * count), np.full(rows, 10_000)
+    _, counts, launches, _ = place(reads, counts, starts, starts + 900, kinds)
+    assert counts[kinds[launches]].sum() / counts.sum() == pytest.approx(0.25, abs=1 / 64)

@@ -93,10 +93,10 @@ class GpuSamples:
             )
             if len(launches):
                 spans = [self._commands[edge][launches] for edge in ("start", "end")]
-                rows, counts, chosen, times = place(read_ns, counts, *spans)
+                nodes = self._commands["node"][launches]
+                rows, counts, chosen, times = place(read_ns, counts, spans[0], spans[1], nodes)
                 sources, launch = group[rows], launches[chosen]
                 threads = self._commands["thread"][launch]
-                nodes = self._commands["node"][launches]
                 is_certain = has_one_stack(read_ns[rows], chosen, spans[0], spans[1], nodes)
                 callers = self._callers(nodes[chosen], is_certain)
             else:  # A function that kernels call, or a kernel whose launches were lost.
@@ -133,9 +133,8 @@ class GpuSamples:
         threads = np.full(len(times), log.context.thread(pid))
         if len(work := np.flatnonzero(self._pids[commands["thread"]] == pid)):
             work = work[np.argsort(commands["start"][work], kind="stable")]
-            _, counts, chosen, times = place(
-                times, counts, commands["start"][work], commands["end"][work]
-            )
+            starts, ends, kinds = (commands[name][work] for name in ("start", "end", "thread"))
+            _, counts, chosen, times = place(times, counts, starts, ends, kinds)
             threads = commands["thread"][work[chosen]]
         yield {
             "time": times + log.context.start_ns,
