@@ -17,6 +17,7 @@ from measuring import CARDPROF, HERE, rows, run, scratch, verdict
 
 from cardprof.common.nvidia import cupti, kernel_metrics
 from cardprof.results.result import Result
+from cardprof.results.trace.records import Purpose
 
 _LLAMA = (sys.executable, HERE.parent / "tests/programs/gpu/llama.py")
 _KERNELS = ("--analysis", "gpu-kernels")
@@ -52,6 +53,12 @@ def _ours(folder: Path, metrics: tuple[str, ...], count: int) -> Values:
     trace = Result(result, folder).cards[0].index.trace
     table = trace.table("measured")
     order = np.argsort(table["start"], kind="stable")
+    first_ns = np.sort(table["start"][table["metric"] == table["metric"][0]])[-count]
+    commands = trace.table("commands")
+    if timed := (commands["enqueued"][commands["purpose"] == Purpose.KERNEL] > first_ns).sum():
+        print(
+            f"        {timed} launches of the last step were not measured, so none is paired rightly"
+        )
     names, values = table["metric"][order], table["value"][order]
     return {name: values[names == trace.lists.texts.index(name)][-count:] for name in metrics}
 
@@ -97,13 +104,15 @@ def cost(folder: Path) -> None:
     measured_s, measured_ms = _record(folder / "measured", "eager", *_KERNELS)
     gpu = Result(folder / "measured", folder).cards[0].index.summary.gpu
     assert gpu
-    ncu_s, added_s = _ncu(tuple(gpu.devices[0].metrics))[1], measured_s - plain_s
-    figure = f"{added_s:.1f} s against ncu's {ncu_s:.1f} s, or 1/{ncu_s / added_s:.0f}"
-    verdict("added wall time", figure, added_s <= ncu_s / 10, "a tenth")
     ratio = measured_ms / plain_ms
     verdict(
         "a later step against plain tracing", f"{ratio:.3f}", ratio <= 1.05, "the same, within 5%"
     )
+    added_s = measured_s - plain_s
+    print(f"        gpu-kernels took {measured_s:.1f} s, and plain tracing {plain_s:.1f} s")
+    ncu_s = _ncu(tuple(gpu.devices[0].metrics))[1]
+    figure = f"{added_s:.1f} s against ncu's {ncu_s:.1f} s, or 1/{ncu_s / added_s:.0f}"
+    verdict("added wall time", figure, added_s <= ncu_s / 10, "a tenth")
 
 
 if __name__ == "__main__":

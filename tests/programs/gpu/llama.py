@@ -70,10 +70,12 @@ if job == "profiler":
     operators = [event for event in profile.events() if "::" in event.name]
     print(json.dumps(Counter(event.name for event in operators for _ in event.kernels)))
 elif job == "marked":
-    for _ in range(3):
-        step()
-    with torch.cuda.profiler.profile():
-        print(step())
+    for left in range(4, -1, -1):  # All steps have one stack, so that the last is nothing new.
+        if not left:
+            torch.cuda.profiler.start()
+        seconds = step()
+    torch.cuda.profiler.stop()
+    print(seconds)
 elif job.endswith("turns"):
     if job == "profiled-turns":
         torch.profiler.profile().start()
