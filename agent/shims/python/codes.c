@@ -99,7 +99,7 @@ int python_place(struct python_walker *walker, uint64_t frame, uint64_t address,
     int64_t offset = (int32_t)instruction * (int64_t)(walker->interpreter.version == 10 ? 2 : 1);
     if (layout->code_instructions) {
         offset = instruction - (address + layout->code_instructions);
-        if (offset < -2 || offset > 2 * (int64_t)word_in(code, OBJECT_SIZE)) return 0;
+        if (offset < -2 || offset / 2 > (int64_t)word_in(code, OBJECT_SIZE)) return 0;
     }
     uint64_t hash = mix(address, (uint64_t)offset << 40);
     struct python_place *place = &walker->places[(hash >> 20) % PYTHON_CACHE_SIZE];

@@ -6,6 +6,7 @@
 #include "trailer.h"
 
 #define PYTHON_LOG_MAGIC 0x31676f6c79706370
+#define PYTHON_HEADER_BYTES 65536  // A whole number of pages on every architecture.
 #define PYTHON_LANES 16
 #define PYTHON_LANE_BYTES (1 << 20)
 #define PYTHON_STACK_BYTES \
@@ -28,8 +29,10 @@ struct python_log {
     struct python_cursor {
         uint64_t written, consumed;  // In bytes, ever. The agent moves only the second.
     } __attribute__((aligned(64))) cursors[PYTHON_LANES];
-    uint8_t lanes[PYTHON_LANES][PYTHON_LANE_BYTES] __attribute__((aligned(65536)));  // Whole pages.
+    uint8_t unused[PYTHON_HEADER_BYTES - (1 + PYTHON_LANES) * sizeof(struct python_cursor)];
+    uint8_t lanes[PYTHON_LANES][PYTHON_LANE_BYTES];
 };
+_Static_assert(offsetof(struct python_log, lanes) == PYTHON_HEADER_BYTES, "lanes are whole pages");
 
 enum python_record_kind { PYTHON_PADDING, PYTHON_DESCRIPTION, PYTHON_SAMPLE };
 

@@ -45,7 +45,8 @@ static int read_page(int file, uint64_t start, uint8_t *code) {
         header.e_ident[EI_CLASS] != ELFCLASS64)
         return 0;
     ssize_t count = pread(file, segments, sizeof segments, header.e_phoff) / (ssize_t)sizeof *segments;
-    for (Elf64_Phdr *s = segments; s < segments + count && s < segments + header.e_phnum; s++) {
+    if (count > header.e_phnum) count = header.e_phnum;
+    for (Elf64_Phdr *s = segments; s < segments + count; s++) {
         if (s->p_type != PT_LOAD || !(s->p_flags & PF_X) || start + LOW_PAGE_BYTES <= s->p_vaddr ||
             start >= s->p_vaddr + s->p_filesz)
             continue;
