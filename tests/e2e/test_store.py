@@ -3,17 +3,32 @@
 import shutil
 import subprocess
 import time
+from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 
 import duckdb
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cardprof.common.errors import UsageError
-from cardprof.store import compaction, leases, lookups, parts, query, retention, times
+from cardprof.common.errors import CardprofError, UsageError
+from cardprof.host.search_settings import SearchSettings
+from cardprof.store import (
+    as_result,
+    compaction,
+    leases,
+    lookups,
+    parts,
+    query,
+    resolving,
+    retention,
+    times,
+)
 from cardprof.store.place import Place
 from support import windows
+from support.damage import with_damaged_values
 from support.processes import compile_into
 from support.product import Cardprof, assert_three_to_one, wait_for
 from support.windows import folded, moved, queried
@@ -197,6 +212,34 @@ def test_a_damaged_file_is_one_error(cardprof, store, table):
         store.write(name, b"PAR1 not really")
     assert "store" in cardprof.fails("query", store.url, "-o", "result")
     assert not (cardprof.folder / "result").exists()
+
+
+@pytest.mark.parametrize("table", parts.TABLES)
+def test_odd_rows_in_a_sound_file_give_an_answer_or_one_error(tmp_path, window, table):
+    refused = Counter()
+    for seed in range(12):
+        place, quiet = Place(str(tmp_path / f"store-{seed}")), lambda _: None
+        for number in range(2):
+            parts.put(place, moved(window, number=number, start_ms=NOON_MS + number * MINUTE_MS))
+        for name in place.listed(table):
+            place.write(name, with_damaged_values(Path(place.path(name)).read_bytes(), seed))
+        search, cache = SearchSettings(), tmp_path / "cache"
+        with counting(refused, "query"):
+            answer = query.ask(place, query.Query(), quiet)
+            as_result.write(answer, tmp_path / f"result-{seed}", search, cache, quiet)
+        with counting(refused, "resolve"):
+            resolving.resolve(place.url, search, cache, quiet)
+        with counting(refused, "compact"):
+            compaction.compact(place, parts.listed(place), 60 * MINUTE_MS)
+    assert 0 < refused["query"] < 12
+
+
+@contextmanager
+def counting(refused, step):
+    try:
+        yield
+    except CardprofError:
+        refused[step] += 1
 
 
 @pytest.mark.parametrize(

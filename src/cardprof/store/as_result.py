@@ -9,14 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-from google.protobuf.message import DecodeError
 from pyarrow import compute
 
 from cardprof.common import chunks
-from cardprof.common.errors import CardprofError
 from cardprof.common.labels import LABEL_KEYS
 from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.raw_pb2 import Chunk, End, Header, Losses, Note, Record, Records, Sums
@@ -32,6 +29,7 @@ from cardprof.results.result import search_of
 from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array, compact, groups
 from cardprof.store import frames, notes
+from cardprof.store.place import distrusting_rows
 from cardprof.store.query import THREAD_KEYS, Answer, OfCard
 from cardprof.symbols.model import CUT_STACK, Explanation, Function
 
@@ -39,6 +37,7 @@ _LIST_BYTES, _LIST_MESSAGES = 8 << 20, 1000  # In one record.
 _MOST_WORKERS = 4  # With more, they would only wait for the GIL.
 
 
+@distrusting_rows("the store")
 def write(
     answer: Answer,
     output: Path,
@@ -51,10 +50,7 @@ def write(
     folder = ResultFolder(output, Manifest(FORMAT, secrets.token_hex(8), entries, created))
     folder.manifest.search = search
     with ResultFolder.claimed(output):
-        try:
-            _Writer(answer, folder, cache).write_all(progress)
-        except (DecodeError, msgspec.DecodeError, ValueError, TypeError, KeyError) as error:
-            raise CardprofError(f"the store has a row that cannot be read: {error}") from None
+        _Writer(answer, folder, cache).write_all(progress)
         folder.save()
 
 

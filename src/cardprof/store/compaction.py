@@ -9,7 +9,7 @@ from pyarrow import compute
 
 from cardprof.store import frames, leases, parts, schema
 from cardprof.store.parts import FRAMES, SAMPLES, SESSIONS, STACKS, TABLES, Part
-from cardprof.store.place import Place, StoreError
+from cardprof.store.place import Place, StoreError, distrusting_rows
 from cardprof.store.times import now_ms
 
 _MOST_PARTS = 2000  # Of one run, which is held in memory.
@@ -70,7 +70,7 @@ def _join(place: Place, run: list[Part]) -> None:
         return schema.table_of(table, frames.columns_of(pa.concat_tables(found)))
 
     whole = run[0]._replace(last=run[-1].last, end_ms=run[-1].end_ms)
-    with place.trying("compact"):
+    with distrusting_rows(f"the store {place.url}"), place.trying("compact"):
         samples, stacks = together(SAMPLES), together(STACKS, "stack_hash")
         numbers = pa.array((whole.first << 32) + np.arange(len(stacks)))
         places = compute.index_in(samples["stack_hash"], stacks["stack_hash"])

@@ -7,7 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import pyarrow as pa
+from google.protobuf.message import DecodeError
 from pyarrow import fs, parquet
 
 from cardprof.common.atomic import write_atomically
@@ -16,10 +19,28 @@ from cardprof.common.private import make_private_folder
 from cardprof.host.store_terms import S3, checked_url
 
 _TIMEOUT_S = 20
+_ERRORS_OF_ROWS = (
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(DecodeError, msgspec.DecodeError, pa.ArrowNotImplementedError),
+)
 
 
 class StoreError(CardprofError):
     """The store cannot be reached, or one of its files cannot be used."""
+
+
+@contextmanager
+def distrusting_rows(of: str) -> Iterator[None]:
+    """Makes one error of all that a lacking column, or a value of the wrong kind, can cause.
+
+    Anyone may have written a store's files, and sound Parquet says nothing about its rows.
+    """
+    try:
+        with np.errstate(invalid="raise"):  # A null among whole numbers becomes NaN.
+            yield
+    except _ERRORS_OF_ROWS as error:
+        cause = str(error).partition("\n")[0]
+        raise StoreError(f"{of} has a row that cannot be read: {cause}") from error
 
 
 class Place:

@@ -19,7 +19,7 @@ from cardprof.store import engines, frames, leases, lookups, parts
 from cardprof.store.engines import Engine
 from cardprof.store.gaps import Gap, Known, gaps_of
 from cardprof.store.parts import SAMPLES, SESSIONS, Part
-from cardprof.store.place import Place, StoreError
+from cardprof.store.place import Place, StoreError, distrusting_rows
 from cardprof.store.times import LATEST_MS, spelt
 
 THREAD_KEYS = ("process", "pid", "thread", "tid", *LABEL_KEYS)
@@ -127,6 +127,7 @@ def ask(place: Place, query: Query, progress: Callable[[str], None]) -> Answer:
         return _ask(place, engine, query, parts.current(found), progress)
 
 
+@distrusting_rows("the store")
 def _ask(
     place: Place, engine: Engine, query: Query, every: list[Part], progress: Callable[[str], None]
 ) -> Answer:

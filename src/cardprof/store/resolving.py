@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from cardprof.analysis.table import Column, Table, Unit
 from cardprof.common.text import counted
@@ -17,7 +16,7 @@ from cardprof.results.index.summed import module_of
 from cardprof.results.result import new_search
 from cardprof.store import frames, leases, parts, schema
 from cardprof.store.parts import FRAMES, SAMPLES, STACKS, Part
-from cardprof.store.place import Place, StoreError
+from cardprof.store.place import Place, StoreError, distrusting_rows
 from cardprof.symbols.dwarf.lines import LineFinder
 from cardprof.symbols.model import Kind
 from cardprof.symbols.naming.namer import Namer
@@ -71,10 +70,8 @@ class _Resolver:
             found = parts.current(parts.listed(self._place))
             for number, part in enumerate(found, 1):
                 say(f"resolving part {number:,} of {len(found):,}")
-                try:
+                with distrusting_rows(f"the store's part {part.name(FRAMES)}"):
                     self._resolve(part, search)
-                except (DecodeError, ValueError, TypeError, KeyError) as error:
-                    raise StoreError(f"{part.name(FRAMES)} is damaged: {error}") from None
 
     def _resolve(self, part: Part, search: Search) -> None:
         place = self._place
@@ -91,7 +88,7 @@ class _Resolver:
         for row in lacking:
             row |= self._found[row["code"], row["offset"]] or {}
             tally = self.unnamed if row["reason"] else self.named
-            tally[row["module"]] += counts[row["frame_hash"]]
+            tally[str(row["module"])] += counts[row["frame_hash"]]
         if not all(row["reason"] for row in lacking):
             table = schema.table_of_rows(FRAMES, rows)
             # The frames come last, so that a run that was interrupted is taken up again.
