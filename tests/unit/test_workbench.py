@@ -1,5 +1,6 @@
 """The readers of `sweep`, its comparison of outputs, and its ranking."""
 
+import itertools
 import random
 import statistics
 from contextlib import suppress
@@ -72,6 +73,68 @@ def test_any_flags_give_trials_or_one_message(tmp_path_factory, argument, size, 
         made = Space(given, Trial(), {}).trials([Source()], Inputs(tmp_path_factory.getbasetemp()))
         assert [trial.number for trial in made] == list(range(1, len(made) + 1))
         assert all(trial.fault or 0 not in trial.global_size for trial in made)
+
+
+def written(folder, argument):
+    """Returns the one trial of this argument, once its buffer has been written."""
+    given = settings.Settings(kernels=("k",), arguments=(f"x={argument}",), global_sizes=("1",))
+    (trial,) = Space(given, Trial(), {}).trials([Source()], inputs := Inputs(folder))
+    inputs.write()
+    return trial
+
+
+EXTREMES = st.sampled_from(["0", "-1", "0.5", "1<<64", "-1e308", "1e308", "1e999", "1e999-1e999"])
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    st.sampled_from(["half", "double", "uchar", "long", "ulong"]),
+    st.sampled_from(["{}", "range:{}:{}", "random:{}:{}"]),
+    st.tuples(EXTREMES | st.just("1" + "<<64" * 17), EXTREMES),
+)
+def test_any_numbers_fill_a_buffer_or_fail_its_trial(tmp_path_factory, kind, fill, numbers):
+    trial = written(folder := tmp_path_factory.getbasetemp(), f"{kind}[4]:{fill.format(*numbers)}")
+    assert trial.fault or (folder / trial.arguments[0].buffer.file).stat().st_size >= 4
+
+
+@pytest.mark.parametrize(
+    "argument, dtype, values",
+    [
+        ("uchar[3]:range:254", "u1", [254, 255, 0]),
+        ("int[3]:range:1:-2", "i4", [1, -1, -3]),
+        ("ulong[2]:range:1<<63:3", "u8", [2**63, 2**63 + 3]),
+        ("float[3]:range:-1:0.5", "f4", [-1, -0.5, 0]),
+    ],
+)
+def test_a_range_counts_as_c_would(tmp_path, argument, dtype, values):
+    name = written(tmp_path, argument).arguments[0].buffer.file
+    assert np.fromfile(tmp_path / name, dtype).tolist() == values
+
+
+def test_any_header_of_a_npy_file_gives_a_buffer_or_one_message(tmp_path):
+    np.save(path := tmp_path / "x.npy", np.arange(6.0))
+    whole, refusals = path.read_bytes(), 0
+    for at, letter in itertools.product(range(10, 70), b"({'9,"):
+        path.write_bytes(whole[:at] + bytes([letter]) + whole[at + 1 :])
+        try:
+            written(tmp_path, path)
+        except CardprofError:
+            refusals += 1
+    assert refusals > 200
+
+
+@pytest.mark.parametrize(
+    "line", ["local: !!int", "local: !!timestamp 8", 'files: "\\0.cl"', 'kernels: "\\udcff"']
+)
+def test_odd_yaml_is_one_message(tmp_path, line):
+    (path := tmp_path / "sweep.yaml").write_text(line)
+    with pytest.raises(CardprofError):
+        settings.read(path)
+
+
+def test_a_formula_that_is_too_deep_is_one_message():
+    with pytest.raises(UsageError):
+        formulas.formula("-" * 390 + "1", NAMES).value(NAMES.get)
 
 
 @pytest.mark.parametrize(

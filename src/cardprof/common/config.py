@@ -49,6 +49,8 @@ class YamlFile:
             raise CardprofError(f"{path} is not text: {error.reason}; save it as UTF-8") from error
         except ValueError as error:
             raise CardprofError(f"{path}: {error}; put that value in quotes") from error
+        except (AttributeError, LookupError) as error:
+            raise CardprofError(f"{path}: a value does not fit its !!tag; remove that") from error
         if not isinstance(loaded, dict | None):
             raise self.error((), "expected settings such as `name: value`")
         self.data: dict[str, Any] = self._tidy(loaded or {}, self._root, ())

@@ -74,6 +74,8 @@ class Formula:
             return value
         except (TypeError, ValueError):
             raise ArithmeticError("a shift needs whole numbers that are not negative") from None
+        except RecursionError:
+            raise UsageError("a formula is nested too deeply; give it fewer terms") from None
 
     def _value(self, node: ast.expr, look_up: LookUp) -> Any:
         def of(*nodes: ast.expr) -> list[Any]:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ _STEP = 1 << 20  # Elements.
 _RANDOM_INTEGERS = 100  # They start at 0, and stay below the buffer's length, to suit an index.
 _BY_DTYPE = {np.dtype(ValueType(element).code): element for element in ELEMENTS}
 _BY_DTYPE |= {np.dtype(bool): "uchar", np.dtype("F"): "float", np.dtype("D"): "double"}
+# A .npy file's header is a Python literal, so Python's parser has its say.
+_ERRORS_OF_NPY = (ValueError, TypeError, OverflowError, EOFError, SyntaxError, TokenError)
 
 
 class _Series(NamedTuple):
@@ -44,11 +47,17 @@ class Inputs:
     def generated(
         self, name: str, kind: ValueType, count: int, fill: str, numbers: tuple[Number, ...]
     ) -> Buffer:
-        """Returns a buffer of `count` values, whose file `write` makes. Raises ValueError."""
+        """Returns a buffer of `count` values, whose file `write` makes.
+
+        It raises ValueError or ArithmeticError if the numbers do not suit.
+        """
         if (size := count * kind.size) > LARGEST_BUFFER:
             raise ValueError(f"it is over the limit of {LARGEST_BUFFER >> 30} GiB")
         if fill == "zeros":
             return Buffer(bytes=size)
+        floats = [float(number) for number in numbers]
+        if fill != "constant" and not math.isfinite(sum(map(abs, floats))):
+            raise ValueError(f"the numbers of {fill} are too large, or are not numbers")
         if fill == "random":
             numbers = numbers or (0, 1 if kind.is_float else min(count, _RANDOM_INTEGERS))
             if not numbers[0] < numbers[1]:
@@ -68,7 +77,7 @@ class Inputs:
                 "larger folder"
             )
         for series, count in self._longest.items():
-            with (self._folder / _name_of(series)).open("wb") as file:
+            with (self._folder / _name_of(series)).open("wb") as file, np.errstate(all="ignore"):
                 for part in _contents(series, count):
                     file.write(part.astype("<" + ValueType(series.element).code).data)
 
@@ -100,7 +109,7 @@ class Inputs:
 def _array(path: Path) -> NDArray[Any]:
     try:
         array: NDArray[Any] = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
+    except _ERRORS_OF_NPY as error:
         raise CardprofError(f"{path} is not an array from numpy.save: {error}") from None
     if array.dtype.kind not in "biufc" or not 0 < array.nbytes <= LARGEST_BUFFER:
         raise CardprofError(f"{path} must hold numbers, and 1 byte to {LARGEST_BUFFER >> 30} GiB")
@@ -124,7 +133,11 @@ def _contents(series: _Series, count: int) -> Iterator[NDArray[Any]]:
             yield np.full(length, numbers[0], kind.code)
         elif series.fill == "range":
             start, step = numbers[0] if numbers else 0, numbers[1] if numbers[1:] else 1
-            yield start + step * np.arange(at, at + length)
+            places = np.arange(at, at + length, dtype=np.uint64)
+            if isinstance(start, int) and isinstance(step, int) and not kind.is_float:
+                yield np.uint64(start % 2**64) + np.uint64(step % 2**64) * places  # It wraps.
+            else:
+                yield float(start) + float(step) * places
         elif kind.is_float:
             yield generator.uniform(numbers[0], numbers[1], length)
         else:

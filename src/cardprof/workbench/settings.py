@@ -1,5 +1,6 @@
 """What the user asks of a sweep, from flags or from a YAML file."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -7,11 +8,13 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from cardprof.common.config import YamlFile
+from cardprof.common.errors import UsageError
 from cardprof.host.typed_yaml import typed
 
 SUFFIXES = (".yaml", ".yml")
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 _Texts = str | list[str]
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class Settings(Struct):
@@ -34,6 +37,13 @@ class Settings(Struct):
     timeout_s: float | None = None
     precision: float | None = None  # In percent.
     tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        paths = map(str, (*self.files, *self.include_dirs, self.source or ""))
+        words = (*self.kernels, *self.options, self.device or "")
+        faulty = [path for path in paths if "\0" in path] + list(filter(_NOT_TEXT.search, words))
+        if faulty:
+            raise UsageError(f"{faulty[0]!a} has a NUL, or a byte that is not UTF-8")
 
     def overridden(self, later: "Settings") -> "Settings":
         """Returns these settings with those of `later`, which replace any of the same name."""
