@@ -9,7 +9,7 @@ import pytest
 
 from support import needs
 
-SETS, TIMED, TRIAL = {0, 1, 2}, -1, -2
+SETS, TIMED, REHEARSAL = {0, 1, 2}, -1, -2
 
 
 @pytest.fixture(scope="module")
@@ -42,18 +42,20 @@ def run(cardprof, library):
 def sets_of(outcomes):
     found = defaultdict(set)
     for label, outcome in outcomes:
-        found[label] |= {outcome} - {TRIAL}
+        found[label] |= {outcome} - {REHEARSAL}
     return found
 
 
 def test_one_kernel_takes_a_launch_for_each_set_after_its_warm_up(run):
     _, outcomes = run("hot", "CARDPROF_GPU_LAUNCHES=2")
-    assert [outcome for _, outcome in outcomes] == [TIMED, TRIAL, 0, 0, 1, 1, 2, 2] + [TIMED] * 12
+    assert [outcome for _, outcome in outcomes] == [TIMED, REHEARSAL, 0, 0, 1, 1, 2, 2] + [
+        TIMED
+    ] * 12
 
 
 def test_a_kernel_that_waits_for_its_thread_is_never_measured_and_others_still_are(run):
     _, outcomes = run("listening")
-    assert [outcome for _, outcome in outcomes[:10]] == [TIMED, TRIAL] + [TIMED] * 8
+    assert [outcome for _, outcome in outcomes[:10]] == [TIMED, REHEARSAL] + [TIMED] * 8
     assert sets_of(outcomes)["hot"] == {TIMED, *SETS}
 
 
@@ -65,7 +67,7 @@ def test_a_training_loop_gets_every_set_in_few_windows_and_then_only_traces(run)
 
 def test_only_a_chosen_kernel_is_measured(run):
     _, outcomes = run("training", "CARDPROF_GPU_KERNELS=^head7$")
-    expected = [["head7", outcome] for outcome in (TRIAL, *sorted(SETS))]
+    expected = [["head7", outcome] for outcome in (REHEARSAL, *sorted(SETS))]
     assert [each for each in outcomes if each[1] != TIMED] == expected
 
 

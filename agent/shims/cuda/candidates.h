@@ -58,7 +58,7 @@ struct site *candidates_note_launch(struct kernel *kernel, struct site_key key);
 // Returns whether this launch of the site should be measured with the set.
 int candidates_need(const struct site *site, unsigned set);
 void candidates_note_measured(struct site *site, unsigned set);
-// Notes that a kernel has passed its trial. More trials may follow, and each would end a window.
+// Notes that a kernel has passed its rehearsal. More may follow, and each would end a window.
 void candidates_note_unaided(struct kernel *kernel);
 int candidates_are_in_long_loop(void);
 // Returns whether a window for this launch would soon end, and a longer one is likely to come.

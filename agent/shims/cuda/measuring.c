@@ -33,7 +33,7 @@ static struct {
 } window;
 static __thread struct {
     struct site *measured;
-    int is_calling, is_trial;
+    int is_calling, is_rehearsal;
 } this_thread;
 
 void measuring_attach(void) {
@@ -130,7 +130,7 @@ static int try_window(void *context, struct site *site, unsigned set) {
     // timed in a window never ends for CUPTI, and holds up all later records.
     uint32_t status = commands_time(0) ?: kernel->ends_unaided ? ranges_begin(context, site->key.device, set) : 0;
     if (status) return commands_time(1), fail(PROBLEM_MEASURING, status), 0;
-    if ((this_thread.is_trial = !kernel->ends_unaided)) return 1;
+    if ((this_thread.is_rehearsal = !kernel->ends_unaided)) return 1;
     window.context = context, window.set = set, window.needless = window.needed = 0, window.number++;
     return 1;
 }
@@ -233,7 +233,7 @@ static void note_range(struct site *site, uint32_t correlation) {
     site->window = window.number;
 }
 
-static void judge_trial(struct kernel *kernel, void *context) {
+static void judge_rehearsal(struct kernel *kernel, void *context) {
     this_thread.is_calling = 1;
     if (await_idle(context, LONGEST_DRAINING_NS + 2 * kernel->longest_ns))
         candidates_note_unaided(kernel);
@@ -247,14 +247,14 @@ void measuring_after_call(const struct nv_call *call) {
     if (!site) return (void)__atomic_sub_fetch(&calls_under_way, 1, __ATOMIC_SEQ_CST);
     window.last_ns = monotonic_ns();
     if (!*call->status) {
-        if (this_thread.is_trial)
-            judge_trial(site->kernel, call->context);
+        if (this_thread.is_rehearsal)
+            judge_rehearsal(site->kernel, call->context);
         else
             note_range(site, call->correlation);
         commands_write_measured(site->key.name, site->key.device, &site->key.size, call->correlation);
     }
-    if (this_thread.is_trial) resume_tracing();
-    this_thread.measured = NULL, this_thread.is_trial = 0;
+    if (this_thread.is_rehearsal) resume_tracing();
+    this_thread.measured = NULL, this_thread.is_rehearsal = 0;
     pthread_mutex_unlock(&lock);
 }
 

@@ -5,7 +5,7 @@
 // leaves the windows out, as it does pauses.
 //
 // A measured launch does not return before its kernel has ended, which would hang a kernel that
-// waits for its thread's next step. So each kernel first has a *trial*: a window without counters,
+// waits for its thread's next step. So each kernel first has a *rehearsal*: a window without counters,
 // in which the thread is held in the same way, but only for a while.
 #pragma once
 #include "cupti_abi.h"

@@ -16,7 +16,7 @@ from cardprof.proto.trials_pb2 import Job, Report
 
 _PROFILED_S = 0.5
 _LEAST_LAUNCHES, _MOST_LAUNCHES = 3, 5000
-_LEAST_IF_MEASURED = 16  # A warm-up, a trial, one for each set of metrics, and some to be timed.
+_LEAST_IF_MEASURED = 16  # A warm-up, a rehearsal, one for each set, and some to be timed.
 _BUILD_S = 300
 
 
