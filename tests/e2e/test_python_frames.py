@@ -1,8 +1,10 @@
 """Samples of CPython have the Python frames of their own instant, and the program is unharmed."""
 
 import os
+import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -119,6 +121,14 @@ def test_the_interpreters_frames_are_shown_when_asked_for(cardprof):
 
 
 @pytest.mark.runtimes
+def test_the_share_of_stacks_whose_frames_were_not_read_is_given(cardprof):
+    busy = "import time\nwhile time.process_time() < 0.7: sum(range(10000))"
+    both = '"$0" -c "$1" && "$0" -I -c "$1"'
+    notes = cardprof.record("--", "sh", "-c", both, sys.executable, busy).notes("report")
+    share = re.search(r"([\d.]+)% of the stacks have _PyEval_EvalFrameDefault in place", notes)
+    assert 40 < float(share[1]) < 75 and "The samples of some processes of" in notes
+
+
 def test_perf_trampolines_do_not_repeat_the_frames(cardprof):
     found = stacks(cardprof.record("--", python.interpreter("3.12"), "-X", "perf", "-c", BUSY))
     in_busy = {stack: count for stack, count in found.items() if "busy" in stack}
