@@ -18,7 +18,7 @@ def title(listing: Listing, builds: int) -> list[str]:
     name = f"{function.name} [{function.where}]" if function.where else function.name
     first = f"{name} in {function.module}"
     if builds > 1:
-        first += f", build {listing.build} of {builds}"
+        first += f", listing {listing.build} of {builds} (--build {listing.build})"
     if listing.events:
         first += (
             f": {counted(head['samples'], listing.counts.noun)} of {next(iter(listing.events))}"

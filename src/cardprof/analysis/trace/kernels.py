@@ -56,6 +56,8 @@ def nothing(result: Result, selection: Selection, what: str) -> str:
             f"A store keeps no single {what}. `report --event device-time` has the devices' time."
         )
     apis = " or ".join(["OpenCL", *(vendor.api_title for vendor in vendors.every())])
+    if any(card.index.summary.target in ("pid", "all", "cgroup") for card in result.cards):
+        return f"No {apis} call was traced. Work that was enqueued before the session is left out."
     return f"No {apis} call was traced."
 
 
