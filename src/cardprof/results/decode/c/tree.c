@@ -61,6 +61,9 @@ EXPORT void cardprof_add_up(const uint64_t *nodes, size_t count, double *weights
     for (size_t node = count; node-- > 1;) weights[(uint32_t)nodes[node]] += weights[node];
 }
 
+#define FETCHED_STACKS 32
+#define KNOWN_DEPTHS 1024
+
 struct sum {
     uint32_t group, label;
     double count, weight, total;
@@ -80,46 +83,65 @@ struct step {
 struct walk {
     ARRAY(struct sum) sums;
     ARRAY(struct account) accounts;  // By label.
-    ARRAY(uint32_t) open;  // The labels in the current stack, each once.
+    ARRAY(uint32_t) open;  // The labels in the current stack, each once. It has room for all.
     ARRAY(struct step) path;
     ARRAY(uint32_t) pending;
     double passed;  // The weight of all stacks so far. A label's total is what passes while it is open.
+    uint32_t depths[KNOWN_DEPTHS];  // By the low bits of a node: where it may be in the path.
 };
 
 static void close_labels(struct walk *walk, size_t kept) {
-    while (walk->open.size > kept) {
-        struct account *account = &walk->accounts.at[walk->open.at[--walk->open.size]];
-        account->total += walk->passed, account->is_open = 0;
+    const double passed = walk->passed;
+    for (size_t n = kept; n < walk->open.size; n++) {
+        struct account *account = &walk->accounts.at[walk->open.at[n]];
+        account->total += passed, account->is_open = 0;
     }
+    walk->open.size = kept;
 }
 
-// Makes this stack the present one. It visits only the frames that differ from the one before.
-static void move_to(struct walk *walk, const struct labelled *tree, uint32_t group, uint32_t node) {
-    size_t depth = walk->path.size;
-    // A parent precedes its children, so the path is sorted, and the two meet as in a merge.
-    for (uint32_t top; (top = depth ? walk->path.at[depth - 1].node : 0) != node;) {
-        if (top > node) {
-            depth--;
-        } else {
-            PUSH(walk->pending, node);
-            node = tree->nodes[node];
+// Lists the nodes from `node` up to one that is in the path, and cuts the path after that one.
+// Returns their number. If `depths` has forgotten a node, the climb only goes a little further.
+static size_t climb(struct walk *walk, const uint64_t *nodes, uint32_t node) {
+    size_t count = 0, kept = 0;
+    for (; node; node = nodes[node]) {
+        uint32_t depth = walk->depths[node % KNOWN_DEPTHS];
+        if ((depth < walk->path.size) & (walk->path.at[depth].node == node)) {
+            kept = depth + 1;
+            break;
         }
+        REACH(walk->pending, count);
+        walk->pending.at[count++] = node;
     }
-    if (depth < walk->path.size) close_labels(walk, walk->path.at[depth].open_before);
-    walk->path.size = depth;
-    while (walk->pending.size) {
-        node = walk->pending.at[--walk->pending.size];
-        PUSH(walk->path, (struct step){node, walk->open.size});
-        uint32_t old_label = tree->nodes[node] >> 32;
-        for (uint32_t i = tree->starts[old_label]; i < tree->starts[old_label + 1]; i++) {
-            uint32_t label = tree->chains[i];
+    if (kept < walk->path.size) close_labels(walk, walk->path.at[kept].open_before);
+    walk->path.size = kept;
+    return count;
+}
+
+// Makes this stack the present one. It visits only the frames that differ from the one before, and
+// returns their number.
+static size_t move_to(struct walk *walk, struct labelled tree, uint32_t group, uint32_t leaf) {
+    const size_t count = climb(walk, tree.nodes, leaf), kept = walk->path.size;
+    if (kept + count > walk->path.room) REACH(walk->path, kept + count);
+    const double passed[] = {walk->passed, 0};  // By is_open, since no branch could predict that.
+    size_t open = walk->open.size;
+    for (size_t depth = kept, left = count; left; depth++) {
+        uint32_t node = walk->pending.at[--left], old_label = tree.nodes[node] >> 32;
+        walk->path.at[depth] = (struct step){node, open};
+        walk->depths[node % KNOWN_DEPTHS] = depth;
+        for (uint32_t i = tree.starts[old_label], end = tree.starts[old_label + 1]; i < end; i++) {
+            uint32_t label = tree.chains[i];
             struct account *account = &walk->accounts.at[label];
-            if (account->is_open) continue;
-            if (!account->is_listed) PUSH(walk->sums, (struct sum){.group = group, .label = label});
-            PUSH(walk->open, label);
-            account->total -= walk->passed, account->is_open = account->is_listed = 1;
+            if (!account->is_listed) {
+                PUSH(walk->sums, (struct sum){.group = group, .label = label});
+                account->is_listed = 1;
+            }
+            uint32_t was_open = account->is_open;
+            walk->open.at[open] = label, open += !was_open;
+            account->total -= passed[was_open], account->is_open = 1;
         }
     }
+    walk->path.size = kept + count, walk->open.size = open;
+    return count;
 }
 
 static void end_group(struct walk *walk, size_t first_sum) {
@@ -132,6 +154,42 @@ static void end_group(struct walk *walk, size_t first_sum) {
     }
 }
 
+// Climbs some steps from each of the next few leaves, side by side, to bring their nodes into the
+// cache. A climb by itself would wait for memory at each step.
+static void fetch_stacks(const struct labelled *tree, const uint32_t *leaves, size_t steps) {
+    const volatile uint64_t *nodes = tree->nodes;
+    uint32_t reached[FETCHED_STACKS];
+    memcpy(reached, leaves, sizeof reached);
+    while (steps--)
+        for (int n = 0; n < FETCHED_STACKS; n++)
+            if (reached[n]) reached[n] = nodes[reached[n]];
+}
+
+// It stands apart, because a function that calls setjmp keeps its variables out of registers.
+__attribute__((noinline)) static void add_stacks(struct walk *walk, const struct labelled *tree,
+                                                 const struct stacks *stacks, const uint32_t *counts,
+                                                 const uint64_t *weights) {
+    REACH(walk->accounts, tree->label_count);
+    REACH(walk->open, tree->label_count);
+    REACH(walk->sums, 0);
+    REACH(walk->path, 0);
+    walk->open.size = walk->sums.size = walk->path.size = 0;
+    for (size_t n = 0, first_sum = 0, steps = 0; n < stacks->count; n++) {
+        if (n % FETCHED_STACKS == 0 && n + FETCHED_STACKS <= stacks->count)
+            fetch_stacks(tree, stacks->leaves + n, steps / FETCHED_STACKS + 1), steps = 0;
+        steps += move_to(walk, *tree, stacks->groups[n], stacks->leaves[n]);
+        if (stacks->leaves[n]) {
+            uint32_t old_label = tree->nodes[stacks->leaves[n]] >> 32;
+            uint32_t innermost = tree->chains[tree->starts[old_label + 1] - 1];
+            struct account *account = &walk->accounts.at[innermost];
+            account->count += counts[n], account->weight += weights[n];
+            walk->passed += weights[n];
+        }
+        if (n + 1 == stacks->count || stacks->groups[n + 1] != stacks->groups[n])
+            end_group(walk, first_sum), first_sum = walk->sums.size;
+    }
+}
+
 // For each group and label: the count and weight of the stacks that end in the label, and the
 // weight of those that have it anywhere, however often. Returns NULL if memory ran out.
 EXPORT struct sum *cardprof_sums(const struct labelled *tree, const struct stacks *stacks,
@@ -141,22 +199,7 @@ EXPORT struct sum *cardprof_sums(const struct labelled *tree, const struct stack
     if (setjmp(out_of_memory)) {
         RELEASE(walk->sums);
     } else {
-        REACH(walk->accounts, tree->label_count);
-        REACH(walk->sums, 0);
-        walk->sums.size = 0;
-        for (size_t n = 0, first_sum = 0; n < stacks->count; n++) {
-            if (n + 8 < stacks->count) __builtin_prefetch(&tree->nodes[stacks->leaves[n + 8]]);
-            move_to(walk, tree, stacks->groups[n], stacks->leaves[n]);
-            if (stacks->leaves[n]) {
-                uint32_t old_label = tree->nodes[stacks->leaves[n]] >> 32;
-                uint32_t innermost = tree->chains[tree->starts[old_label + 1] - 1];
-                struct account *account = &walk->accounts.at[innermost];
-                account->count += counts[n], account->weight += weights[n];
-                walk->passed += weights[n];
-            }
-            if (n + 1 == stacks->count || stacks->groups[n + 1] != stacks->groups[n])
-                end_group(walk, first_sum), first_sum = walk->sums.size;
-        }
+        add_stacks(walk, tree, stacks, counts, weights);
     }
     struct sum *sums = walk->sums.at;
     *sum_count = walk->sums.size;
