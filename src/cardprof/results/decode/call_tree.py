@@ -20,7 +20,7 @@ class CallTree:
     def add(self, moves: NDArray[np.void], frames: NDArray[np.uint32]) -> NDArray[np.uint32]:
         """Adds the decoder's stacks, and returns the innermost node of each."""
         leaves = np.empty(len(moves), np.uint32)
-        stacks = moves.ctypes.data, len(moves), frames.ctypes.data, len(frames)
+        stacks = moves.ctypes.data, len(moves), frames.ctypes.data
         if not native.add_stacks(self._handle, *stacks, leaves.ctypes.data):
             raise MemoryError
         return leaves

@@ -27,7 +27,7 @@ UNKNOWN_CPU = 0xFFFF
 READ_EVENT = 0xFFFF  # The decoder gives it to a stack that the agent read from outside.
 DEFAULTS = {"cpu": UNKNOWN_CPU, "count": 1, "stall": 0}
 SELF_SUM = np.dtype([("event", "<u4"), ("location", "<u4"), ("count", "<f8"), ("period", "<f8")])
-_SUMS_PER_WRITE = 1 << 15  # So few stay in the CPU's cache, and need no new pages.
+_NODES_A_STEP = _SUMS_PER_WRITE = 1 << 15  # So few stay in the CPU's cache, and need no new pages.
 
 
 class Decoded(NamedTuple):
@@ -51,6 +51,7 @@ class RowWriter:
         self._latest_ns, self._is_in_order = -(1 << 63), True
         self._sums: dict[int, NDArray[np.float64]] = {}  # By event: counts and periods.
         self._is_in_a_stack = np.zeros(0, bool)
+        self._has_root = False
         self.reads: list[Columns] = []  # They have stacks in the tree, but are no samples.
         self._tree = CallTree()
         self.close = self._tree.close
@@ -126,12 +127,13 @@ class RowWriter:
         self._summary.events[event].samples += int(amounts[0].sum())
 
     def _write_nodes(self, nodes: NDArray[np.void]) -> None:
-        with open(self._folder / "nodes", "ab") as file:
-            # The first node of all is the root, which has no location.
-            locations = nodes["label"] if file.tell() else nodes["label"][1:]
-            file.write(nodes.view(np.uint8).data)
-        self._is_in_a_stack = _grown_to(self._is_in_a_stack, locations.max(initial=0))
-        self._is_in_a_stack[locations] = True
+        self._checksums.append(self._folder / "nodes", nodes.view(np.uint8).data)
+        # The first node of all is the root, which has no location.
+        for first in range(0 if self._has_root else 1, len(nodes), _NODES_A_STEP):
+            locations = nodes["label"][first : first + _NODES_A_STEP].astype(np.intp)
+            self._is_in_a_stack = _grown_to(self._is_in_a_stack, locations.max())
+            self._is_in_a_stack[locations] = True
+        self._has_root = True
 
     def add_locations(self, locations: NDArray[np.void]) -> None:
         """Takes all locations so far, and writes the new ones, to shorten the wait at the end."""
