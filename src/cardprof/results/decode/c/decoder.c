@@ -137,40 +137,61 @@ static struct move move_to(struct decoder *decoder, uint32_t number, const struc
                !memcmp(&last->frames[shared], &frames[size - 1 - shared], sizeof *frames))
             shared++;
     }
-    for (uint32_t i = 0; i < size - shared; i++)
-        __builtin_prefetch(slot_of_site(decoder, frames[i].space, frames[i].address));
     uint32_t skipped = shared < last->skipped ? shared : last->skipped, kept = shared - skipped;
+    size_t before = decoder->added.size;
+    if (before + size > decoder->added.room) REACH(decoder->added, before + size);
+    uint32_t *added = decoder->added.at + before;
+    decoder->added.size = before;
     for (uint32_t depth = shared; depth < size; depth++) {
         struct frame frame = last->frames[depth] = frames[size - 1 - depth];
         struct site site = {.location = CUT_LOCATION};
         if (is_python(frame))
             site.location = python_location(decoder, frame);
+        else if (frame.location)
+            site.location = frame.location;
         else if (frame.space != GAP_SPACE)
             site = site_at(decoder, frame.space, frame.address);
         // A stack that ends outside all code followed a frame pointer which held something else.
         if (depth == skipped && depth + 1 < size && decoder->regions.at[site.region].is_unmapped)
             skipped++;
         else
-            PUSH(decoder->added, site.location);
+            *added++ = site.location;
     }
+    decoder->added.size = added - decoder->added.at;
     last->generation = decoder->generation, last->size = size;
     last->is_whole = is_whole, last->skipped = skipped;
     return (struct move){number, skipped || !is_whole, kept, size - skipped - kept};
 }
 
-// Fills rows first..end of the columns from the records that cardprof_scan listed.
-EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, size_t first,
-                           size_t end, const struct columns *out, struct tally *tally) {
-    if (setjmp(out_of_memory)) return 0;
+// Returns the slot that a listed record's own address probably has, if it is in `space`.
+static struct known_site *likely_slot(struct decoder *decoder, uint64_t record, uint32_t space) {
+    uint64_t address = likely_address(decoder, (const uint8_t *)(uintptr_t)record);
+    return slot_of_site(decoder, space, address);
+}
+
+// Prefetches what the next three samples need, each one step further than the one after it. Their
+// own addresses vary much more than their callers', so they are seldom cached.
+ALWAYS_INLINE void fetch_ahead(struct decoder *decoder, const uint64_t *next, uint32_t space) {
+    for (int at = 0; at < 512; at += 64) __builtin_prefetch((const void *)(uintptr_t)(next[2] + at));
+    __builtin_prefetch(likely_slot(decoder, next[1], space));
+    struct site site = likely_slot(decoder, next[0], space)->site;
+    __builtin_prefetch(&decoder->regions.at[site.region]);
+    if (2 * (size_t)site.location < decoder->unwinding.rule_of_location.size)
+        __builtin_prefetch(&decoder->unwinding.rule_of_location.at[2 * (size_t)site.location]);
+}
+
+// It stands apart, because a function that calls setjmp keeps its variables out of registers.
+__attribute__((noinline)) static int decode(struct decoder *decoder, const uint64_t *records,
+                                            size_t first, size_t end, const struct columns *out,
+                                            struct tally *tally) {
     for (size_t row = first; row < end; row++) {
         struct sample sample;
         struct frame frames[MAX_FRAMES];
         uint32_t size;
-        for (int at = 0; row + 2 < end && at < 512; at += 64)
-            __builtin_prefetch((const void *)(uintptr_t)(records[row + 2] + at));
         if (!parse_sample(decoder, (const uint8_t *)(uintptr_t)records[row], &sample)) return 0;
         uint64_t answer = thread_of(decoder, &sample);
         uint32_t thread = answer;
+        if (row + 3 < end) fetch_ahead(decoder, records + row + 1, answer >> 32);
         int has_gap, is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size, &has_gap);
         is_whole = merge_python_frames(decoder, (const uint8_t *)(uintptr_t)records[row], frames, &size, is_whole);
         out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
@@ -180,4 +201,11 @@ EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, siz
         out->cpu[row] = sample.cpu, out->event[row] = sample.event;
     }
     return 1;
+}
+
+// Fills rows first..end of the columns from the records that cardprof_scan listed.
+EXPORT int cardprof_decode(struct decoder *decoder, const uint64_t *records, size_t first,
+                           size_t end, const struct columns *out, struct tally *tally) {
+    if (setjmp(out_of_memory)) return 0;
+    return decode(decoder, records, first, end, out, tally);
 }

@@ -59,11 +59,18 @@ struct tally {
 
 // An address that has been looked up.
 struct site {
-    uint32_t region, location;
+    uint32_t region : 31;
+    uint32_t is_plain_caller : 1;  // It has passed all of follow_chain's checks.
+    uint32_t location;
 };
 
 struct frame {
-    uint64_t address, space;
+    uint64_t address;
+    uint32_t space;
+    union {
+        uint32_t line;      // Of a Python frame.
+        uint32_t location;  // Of a plain caller, to spare a second look-up. Otherwise 0.
+    };
 };
 
 // The latest stack of the threads that share this slot.
@@ -82,7 +89,7 @@ struct unwinding {
     uint64_t words[MOST_COPIED_WORDS];  // The sparse stack that is being walked. Otherwise zeros.
 };
 
-#define REMEMBERED_SITES (1 << 19)
+#define SITE_BITS 19
 
 struct decoder {
     struct questions ask;
@@ -104,5 +111,5 @@ struct decoder {
     struct known_site {
         uint64_t address;
         struct site site;
-    } sites[REMEMBERED_SITES];
+    } sites[1 << SITE_BITS];
 };

@@ -12,7 +12,7 @@ struct python_stack {
 
 uint32_t python_location(struct decoder *decoder, struct frame frame) {
     uint32_t region = region_at(decoder, PYTHON_SPACE, frame.address);
-    return intern(&decoder->locations, 2, decoder->regions.at[region].module, frame.space >> 32);
+    return intern(&decoder->locations, 2, decoder->regions.at[region].module, frame.line);
 }
 
 // Returns whether the record has any Python frames.
@@ -93,8 +93,8 @@ int merge_python_frames(struct decoder *decoder, const uint8_t *record, struct f
         // Time in the interpreter is the Python function's own, unless other native code called it.
         if (is_leaf_hidden && size == leaf + 1 && !next && end && !is_gap(&python.at[0])) size--;
         for (; next < end; next++)
-            merged[size++] = (struct frame){python.at[next].key,
-                                            (uint64_t)python.at[next].line << 32 | PYTHON_SPACE};
+            merged[size++] = (struct frame){python.at[next].key, PYTHON_SPACE,
+                                            .line = python.at[next].line};
         int is_entry = is_whole && i + 1 == natives;
         if (i < natives && !stays_leaf && (!is_hidden || is_entry)) merged[size++] = frames[i];
     }

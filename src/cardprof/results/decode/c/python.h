@@ -2,10 +2,10 @@
 #pragma once
 #include "decoder.h"
 
-// A Python frame's address is its key, and its space is this plus its line in the upper half.
+// A Python frame's address is its key, and this is its space.
 #define PYTHON_SPACE ((1u << 29) - 1)
 
-static inline int is_python(struct frame frame) { return (uint32_t)frame.space == PYTHON_SPACE; }
+static inline int is_python(struct frame frame) { return frame.space == PYTHON_SPACE; }
 
 uint32_t python_location(struct decoder *decoder, struct frame frame);
 

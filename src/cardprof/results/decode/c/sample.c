@@ -51,6 +51,13 @@ static uint64_t id_of(struct cursor cursor, uint64_t type) {
     return word_if(&cursor, type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID));
 }
 
+uint64_t likely_address(const struct decoder *decoder, const uint8_t *record) {
+    struct perf_event_header header;
+    memcpy(&header, record, sizeof header);
+    size_t at = sizeof header + (decoder->layouts.at[0].sample_type & PERF_SAMPLE_IDENTIFIER ? 8 : 0);
+    return at + 8 <= header.size ? word_at(record + at) : 0;
+}
+
 static void take_sparse_stack(struct cursor *in, struct sample *sample) {
     struct sparse_stack head;
     const uint8_t *at = take(in, 1, sizeof head);

@@ -22,5 +22,7 @@ static inline uint64_t word_at(const uint8_t *at) {
 
 // Returns the number of the event that has this sample id, or UINT32_MAX.
 uint32_t event_of(const struct decoder *decoder, uint64_t id);
+// Returns a guess at a sample's own address, without parsing it. It serves only to prefetch.
+uint64_t likely_address(const struct decoder *decoder, const uint8_t *record);
 // Fills `sample`, whose pointers lead into the record. Returns 0 if the record is malformed.
 int parse_sample(const struct decoder *decoder, const uint8_t *record, struct sample *sample);
