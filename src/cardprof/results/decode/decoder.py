@@ -48,6 +48,7 @@ class Decoder:
         self._unwinder = unwinder
         self._module_list = list(self.modules)
         self._rules: dict[Guidance, int] = {}
+        self._uniform_rules: dict[tuple[int, int], int] = {}  # By module and question.
         self._held: list[Batch] = []
         self._failure: BaseException | None = None
         self._handle: int | None = None
@@ -172,12 +173,16 @@ class Decoder:
         return int(native.add_region(self._handle, start, end - 1, owner.bias, number, flags))
 
     def _answer_rule(self, number: int, offset: int, question: int) -> int:
+        if rule := self._uniform_rules.get((number, question)):
+            return rule
         module = self._module_list[number]
         if number not in self.unwound and module.kind == Kind.FILE:
             self.unwound[number] = self._unwinder.table_count(module)
         guidance = self._unwinder.guidance(module, offset, _QUESTIONS[question])
         if not (rule := self._rules.get(guidance)):
             rule = self._rules[guidance] = native.add_rule(self._handle, _packed(guidance))
+        if self._unwinder.is_uniform(module):
+            self._uniform_rules[number, question] = rule
         return rule
 
     def _guarded(self, answer: Callable[..., int]) -> Callable[..., int]:

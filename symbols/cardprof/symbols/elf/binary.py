@@ -55,33 +55,48 @@ class Binary:
 
     def address(self, offset: int) -> int:
         """Returns the link address of one offset, or NO_ADDRESS."""
-        for first, size, address in reversed(self.spans):
-            if 0 <= offset - first < size:
-                return offset - first + address
+        for start, end, shift in self._shifts:
+            if start <= offset < end:
+                return offset + shift
         return NO_ADDRESS
+
+    @cached_property
+    def _shifts(self) -> list[tuple[int, int, int]]:
+        """Each span's first and end offset, and how far its addresses are. The surest is first."""
+        shifts = ((s.offset, s.offset + s.size, s.address - s.offset) for s in reversed(self.spans))
+        return list(dict.fromkeys(shifts))
 
     def read(self, offset: int, size: int) -> bytes:
         """Returns bytes by their offset in the file that ran, with zeros where they are unknown.
 
         The file that was found may keep the same code elsewhere.
         """
-        data = bytearray(size)
-        if not (code := self.found.code):
-            return bytes(data)
-        for span in self.spans:
-            for segment in code.loaded:
-                # The addresses that the request, the span and the segment all have.
-                shift = span.address - span.offset
-                start = max(offset + shift, span.address, segment.address)
-                end = min(
-                    offset + size + shift,
-                    span.address + span.size,
-                    segment.address + segment.file_size,
-                )
-                if start < end:
-                    part = code.read(segment.offset + start - segment.address, end - start)
-                    data[start - shift - offset : end - shift - offset] = part
+        data, stop = bytearray(size), offset + size
+        for first, last, code, shift in self._pieces:
+            if first < stop and offset < last:
+                start, end = max(offset, first), min(stop, last)
+                data[start - offset : end - offset] = code.read(start + shift, end - start)
         return bytes(data)
+
+    @cached_property
+    def _pieces(self) -> list[tuple[int, int, ElfFile, int]]:
+        """The ranges of offsets that the found file has, and how much further on it has them."""
+        if not (code := self.found.code):
+            return []
+        pieces = []
+        for start, end, shift in reversed(self._shifts):
+            for segment in code.loaded:
+                first = segment.address - shift
+                shared = max(start, first), min(end, first + segment.file_size)
+                if shared[0] < shared[1]:
+                    pieces.append((*shared, code, segment.offset - first))
+        return pieces
+
+    @cached_property
+    def entry_address(self) -> int:
+        """Where a 64-bit program starts to run, or 0."""
+        code = self.found.code
+        return int.from_bytes(code.read(24, 8), "little") if code else 0
 
     @cached_property
     def frame_tables(self) -> list[FrameTable]:

@@ -134,7 +134,7 @@ class ElfFile:
     def is_relocatable(self) -> bool:
         return self.headers.type == ET_REL
 
-    @property
+    @cached_property
     def has_code(self) -> bool:
         """Whether it holds machine code, which a separate debug file does not."""
         code = [s for s in self.sections if s.flags & SHF_EXECUTE and s.size]

@@ -31,6 +31,7 @@ class CodeReader:
     ) -> None:
         self._architecture, self._size, self._table_start = architecture, size, table_start
         self._keeps_frame_pointer = keeps_frame_pointer
+        self._calls_to: dict[int, Call] = {}  # By callee.
         self._page = lru_cache(_KEPT_PAGES)(
             lambda start: read(start, min(_PAGE_BYTES + _OVERLAP_BYTES, size - start))
         )
@@ -55,13 +56,18 @@ class CodeReader:
         if self._architecture == "aarch64" and address % 4:
             return Call.NONE
         distance = returns.callee_distance(self._architecture, before)
-        is_direct = distance is not None
-        if distance is not None and self._table_start(callee := address + distance) == callee:
-            is_stub = self._bytes(callee, 8).startswith(_X86_STUBS)
-            return Call.TO_ANYWHERE if is_stub else Call.TO_TABLE
-        if is_direct or returns.ends_in_indirect_call(self._architecture, before):
+        if distance is not None:
+            if (callee := address + distance) not in self._calls_to:
+                self._calls_to[callee] = self._call_to(callee)
+            return self._calls_to[callee]
+        if returns.ends_in_indirect_call(self._architecture, before):
             return Call.TO_ANYWHERE
         return Call.NONE
+
+    def _call_to(self, callee: int) -> Call:
+        if self._table_start(callee) != callee or self._bytes(callee, 8).startswith(_X86_STUBS):
+            return Call.TO_ANYWHERE
+        return Call.TO_TABLE
 
     @cached_property
     def _inference(self) -> Inference:

@@ -34,13 +34,19 @@ class Cursor:
         self.at += size
         return self.data[self.at - size : self.at]
 
+    def byte(self) -> int:
+        if not 0 <= (at := self.at) < len(self.data):
+            raise DamagedFile("its unwind table is damaged")
+        self.at = at + 1
+        return self.data[at]
+
     def fixed(self, code: str) -> int:
         return int(struct.unpack(self._order + code, self.take(struct.calcsize("<" + code)))[0])
 
     def unsigned(self) -> int:
         value = 0
         for shift in range(0, 70, 7):
-            byte = self.take(1)[0]
+            byte = self.byte()
             value |= (byte & 127) << shift
             if byte < 128:
                 return value
@@ -108,7 +114,8 @@ class FrameTable:
                 *shape,
             )
             pairs = numbers[3 : 3 + 2 * min(max(int(numbers[2]), 0), (len(numbers) - 3) // 2)]
-            table._index = header.address, pairs[::2].data, (pairs[1::2] - 4 - numbers[1]).data
+            starts, places = pairs[::2].copy(), pairs[1::2] - 4 - numbers[1]
+            table._index = header.address, starts.data, places.data
             yield table
         elif section := file.section(b".eh_frame"):
             yield cls(file.data(section), section.address, True, *shape)

@@ -6,6 +6,7 @@ from an instruction to its function's return undoes the same frame, so any one o
 
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 from cardprof.symbols.unwind.rules import (
     FROM_CFA,
@@ -21,6 +22,7 @@ from cardprof.symbols.unwind.steps import Effect, Machine, Step, Value
 _LONGEST_INSTRUCTION = 15
 _MOST_STEPS = 30_000
 _MOST_STEPS_TO_A_FRAME = 12
+_KEPT_STEPS = 4096
 
 # The caller's registers, as values of the registers and the memory before some instruction.
 _Caller = dict[int, Value | None]
@@ -41,7 +43,9 @@ class Inference:
         table_start: Callable[[int], int | None],
         keeps_frame_pointer: bool,
     ) -> None:
-        self._machine, self._read, self._table_start = machine, read, table_start
+        self._machine, self._table_start = machine, table_start
+        # The ways from neighbouring addresses soon meet.
+        self._decoded = lru_cache(_KEPT_STEPS)(partial(_decoded, machine, read))
         self._keeps_frame_pointer = keeps_frame_pointer
         self._callers: dict[int, _Caller] = {}
         self._dead_ends: set[int] = set()
@@ -92,9 +96,7 @@ class Inference:
                 return self._machine.step(self._machine.plain_return, address)
             if start is not None:
                 return Step()
-        if not (code := self._read(address, _LONGEST_INSTRUCTION)):
-            return Step()
-        step = self._machine.step(code, address)
+        step = self._decoded(address)
         if (previous.is_call and step.is_padding) or (step.is_call and self._keeps_frame_pointer):
             return Step()
         return step
@@ -112,6 +114,11 @@ class Inference:
                 machine.return_address: Value(Value(frame, 8)),
             }
         return None
+
+
+def _decoded(machine: Machine, read: Callable[[int, int], bytes], address: int) -> Step:
+    code = read(address, _LONGEST_INSTRUCTION)
+    return machine.step(code, address) if code else Step()
 
 
 def _before(step: Step, caller: _Caller) -> _Caller:

@@ -3,6 +3,7 @@
 import operator
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from cardprof.common.errors import DamagedFile
@@ -55,6 +56,14 @@ _NOWHERE = Place(UNDEFINED)
 _Row = tuple[Place | bytes, dict[int, Place]]  # A CFA's expression may depend on the address.
 
 
+@lru_cache(1024)  # Most functions of a program share a few rules.
+def _rule_of(
+    cfa: Place, saves: tuple[tuple[int, Place], ...], is_signal_frame: bool
+) -> Rule | None:
+    rule = Rule(cfa, tuple(sorted(pair for pair in saves if pair[0] < REGISTERS)), is_signal_frame)
+    return rule if can_apply(rule) else None
+
+
 class Rules:
     """All the rules of one function."""
 
@@ -86,9 +95,7 @@ class Rules:
         return self._made[row]
 
     def _rule(self, cfa: Place, saves: dict[int, Place]) -> Rule | None:
-        kept = tuple(sorted(pair for pair in saves.items() if pair[0] < REGISTERS))
-        rule = Rule(cfa, kept, self._entry.common.is_signal_frame)
-        return rule if can_apply(rule) else None
+        return _rule_of(cfa, tuple(saves.items()), self._entry.common.is_signal_frame)
 
     def _advance(self, steps: int) -> None:
         self._starts.append(self._at)
@@ -98,7 +105,7 @@ class Rules:
     def _run(self, program: bytes) -> None:
         code = Cursor(program)
         while code.at < len(program):
-            operation = code.take(1)[0]
+            operation = code.byte()
             match operation >> 6, operation & 63:
                 case 1, steps:
                     self._advance(steps)

@@ -95,6 +95,13 @@ class Unwinder:
             found = known[key] = self._guidance(module, offset, question)
         return found
 
+    def is_uniform(self, module: Module) -> bool:
+        """Returns whether all of a module's locations get the same guidance, now and later."""
+        if module.load:
+            return module.load.way == Way.PERF_MAP  # It gives neither code nor a table.
+        # A process may yet turn out to have a virtual machine.
+        return module.kind in _RUN_TIME_CODE and _without_table(module) == Method.FRAME_POINTER
+
     def _guidance(self, module: Module, offset: int, question: Question) -> Guidance:
         is_return = question == Question.BEFORE_RETURN_ADDRESS
         if question == Question.WITHOUT_FRAME_POINTER:
@@ -262,8 +269,7 @@ def _precedes_function(binary: Binary, address: int) -> bool:
 
 def _is_entry_code(binary: Binary, address: int) -> bool:
     """Returns whether an address without a table is in the code with which the file starts."""
-    file = binary.found.code
-    entry = int.from_bytes(file.read(24, 8), "little") if file else 0
+    entry = binary.entry_address
     return (
         entry > 0
         and 0 <= address - entry < _ENTRY_CODE_BYTES
