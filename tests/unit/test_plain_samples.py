@@ -28,7 +28,7 @@ def rewritten(attributes, data, ids=(7,)):
     with closing(Rewriter()) as rewriter:
         for number in ids:
             rewriter.add_event(Event(attributes=bytes(attributes), ids=[number]))
-        plain = b"".join(part.data for part in rewriter.rewrite(data, 0))
+        plain = b"".join(bytes(part.data) for part in rewriter.rewrite(data, 0))
         return [record[8:] for record in records_in(plain)], rewriter.tally.malformed
 
 

@@ -1,7 +1,9 @@
 """`cardprof import`: makes a result from perf's own recording."""
 
+import ctypes
 import secrets
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +21,16 @@ from cardprof.formats.perf_data.importer import Importer
 from cardprof.host.home import Home
 from cardprof.host.settings import Settings
 from cardprof.results.folder import FORMAT, CardEntry, Manifest, ResultFolder
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _reuse_freed_memory() -> None:
+    """Has malloc keep the buffers of one chunk for the next, since new pages are slow to get."""
+    libc = ctypes.CDLL(None)
+    with suppress(AttributeError):  # Only glibc has it.
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 @click.command("import")
@@ -41,6 +53,7 @@ def command(
     PERF_DATA may also be the folder that `perf record --threads` writes. If it is -, the output of
     `perf record -o -` is read from standard input.
     """
+    _reuse_freed_memory()
     search = options.from_flags(search_dirs).then(Settings.read(Home.of_user(), config).search)
     if source.is_dir():
         if not (source / HEADER_FILE).is_file():

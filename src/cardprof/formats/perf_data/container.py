@@ -33,7 +33,7 @@ _ZSTD_STEP = 512  # zstd can expand this to 16 MiB at most.
 class Block(NamedTuple):
     """A run of whole records."""
 
-    data: bytes
+    data: memoryview
     others: list[bytes]  # Its records, less samples, deferred chains and context switches.
 
 
@@ -52,7 +52,7 @@ class _Splitter:
             whole, others = list_records(data)
             self.rest = data[whole:]
             if whole:
-                yield Block(data[:whole], others)
+                yield Block(memoryview(data)[:whole], others)
             if len(self.rest) < 16:
                 return
             kind, _, size = RECORD_HEAD.unpack_from(self.rest)
@@ -60,7 +60,7 @@ class _Splitter:
                 raise DamagedFile("a record has an impossible size")
             if kind not in _PAYLOAD_SIZES:
                 return
-            yield Block(b"", [self.rest[:16]])
+            yield Block(memoryview(b""), [self.rest[:16]])
             self._skip = size + struct.unpack_from(_PAYLOAD_SIZES[kind], self.rest, 8)[0]
 
 

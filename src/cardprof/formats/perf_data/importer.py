@@ -80,7 +80,7 @@ class Importer:
             for chunk in samples.in_order():
                 writer.add(chunk)
 
-    def _blocks(self, progress: Callable[[str], None]) -> Iterator[bytes]:
+    def _blocks(self, progress: Callable[[str], None]) -> Iterator[memoryview]:
         """Yields all records in blocks, after taking note of those in each that are no samples."""
         done = 0
         try:

@@ -11,6 +11,7 @@ from cardprof.common.native import native_path
 from cardprof.common.perf_abi import Attributes, Flag, Sample
 from cardprof.common.perf_records import RECORD_HEAD
 from cardprof.proto.raw_pb2 import Event
+from cardprof.results.decode.native import view
 
 _ALWAYS = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.CPU | Sample.PERIOD
 _IF_RECORDED = Sample.CALLCHAIN | Sample.REGS_USER | Sample.STACK_USER
@@ -52,7 +53,7 @@ for _name, _result, _arguments in (
 class PlainSamples(NamedTuple):
     """Plain samples for one chunk. If there are none, the earliest time is after the latest."""
 
-    data: bytes
+    data: memoryview  # It is valid only until the next are written.
     earliest_ns: int
     latest_ns: int
 
@@ -98,19 +99,23 @@ class Rewriter:
         _checked(_library.cardprof_add_perf_event(self._handle, layout, ids, len(ids)))
         self.event_count += 1
 
-    def keep_chains(self, data: bytes) -> None:
+    def keep_chains(self, data: memoryview) -> None:
         """Remembers the deferred chains among some records, for samples to be rewritten later."""
-        _checked(_library.cardprof_keep_chains(self._handle, data, len(data), self.tally))
+        _checked(_library.cardprof_keep_chains(self._handle, _address(data), len(data), self.tally))
 
-    def rewrite(self, data: bytes, branch_depth: int) -> Iterator[PlainSamples]:
+    def rewrite(self, data: bytes | memoryview, branch_depth: int) -> Iterator[PlainSamples]:
         """Yields the samples among some records, with the records of losses and of throttling."""
         at, out = c_size_t(), _Output()
         while at.value < len(data):
-            arguments = data, len(data), at, branch_depth, out, self.tally
+            arguments = _address(data), len(data), at, branch_depth, out, self.tally
             _checked(_library.cardprof_rewrite(self._handle, *arguments))
             if out.size:
-                written = ctypes.string_at(out.data, out.size)
+                written = view(out.data, out.size, np.dtype(np.uint8)).data
                 yield PlainSamples(written, out.earliest_ns, out.latest_ns)
+
+
+def _address(data: bytes | memoryview) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
 
 
 def _checked(result: int | None) -> int:

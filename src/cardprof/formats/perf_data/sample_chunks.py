@@ -29,7 +29,7 @@ class SampleChunks:
     def earliest_ns(self) -> int:
         return min([self.latest_ns, *(earliest_ns for earliest_ns, _ in self._chunks)])
 
-    def add(self, blocks: Iterable[bytes]) -> None:
+    def add(self, blocks: Iterable[memoryview]) -> None:
         """Takes all the recording's records. The metadata must describe each before it comes."""
         waiting = []
         for block in blocks:
@@ -54,12 +54,12 @@ class SampleChunks:
             chunk.watermark_ns = watermark_ns
             yield chunk
 
-    def _rewrite(self, block: bytes) -> None:
+    def _rewrite(self, block: bytes | memoryview) -> None:
         for samples in self._rewriter.rewrite(block, self._metadata.branch_depth):
             self._chunks.append((samples.earliest_ns, self._store(samples.data)))
             self.latest_ns = max(self.latest_ns, samples.latest_ns)
 
-    def _store(self, data: bytes) -> _Place:
+    def _store(self, data: memoryview) -> _Place:
         content = chunks.pack(Chunk.SAMPLES, data).SerializeToString()
         place = _Place(self._scratch.tell(), self._scratch.write(content))
         self._scratch.flush()

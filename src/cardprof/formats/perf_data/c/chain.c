@@ -41,7 +41,7 @@ static int is_known_marker(uint64_t entry) {
 }
 
 // What follows an unknown marker may be anything, so it is skipped up to the next known one.
-static void add(struct builder *builder, uint64_t entry) {
+ALWAYS_INLINE void add(struct builder *builder, uint64_t entry) {
     struct chain *chain = builder->chain;
     if (is_marker(entry)) {
         builder->is_skipping = !is_known_marker(entry);
@@ -53,6 +53,17 @@ static void add(struct builder *builder, uint64_t entry) {
     else
         builder->has_address = 1;
     chain->at[chain->size++] = entry;
+}
+
+// Does `add` for a whole run of addresses, from item `first` on. Returns how many it took.
+static uint64_t add_addresses(struct builder *builder, struct span listed, uint64_t first) {
+    struct chain *chain = builder->chain;
+    uint64_t size = chain->size, i = first;
+    if (builder->is_skipping) return 0;
+    for (; i < listed.count && size < MAX_CHAIN - 2 && !is_marker(word_of(listed, i, 0)); i++)
+        chain->at[size++] = word_of(listed, i, 0);
+    chain->size = size, builder->has_address |= i > first;
+    return i - first;
 }
 
 static void add_deferred(struct builder *builder, const struct deferred_chains *deferred,
@@ -97,6 +108,7 @@ void build_chain(const struct fields *sample, const struct deferred_chains *defe
     chain->size = chain->had_unknown_marker = chain->lacks_deferred_part = 0;
     uint64_t i = 0;
     for (; i < listed.count; i++) {
+        if (!has_calls && (i += add_addresses(&builder, listed, i)) == listed.count) break;
         uint64_t entry = word_of(listed, i, 0);
         if (has_calls && (entry == USER || entry == USER_DEFERRED || is_in_user)) break;
         if (entry == USER_DEFERRED && i + 2 == listed.count)
