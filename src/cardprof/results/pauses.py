@@ -6,13 +6,16 @@ in which the recording was *off*. Times count from the start of the result.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cardprof.proto.raw_pb2 import Header, Switch
 from cardprof.results.index.summary import Summary
 from cardprof.results.trace.arrays import Array
 from cardprof.results.trace.records import Kind
+
+if TYPE_CHECKING:  # Every table imports this file, and protobuf is slow to import.
+    from cardprof.proto.raw_pb2 import Header, Switch
 
 Spans = list[tuple[int, int]]  # In order, and apart.
 EVER_NS = 1 << 62
@@ -56,6 +59,8 @@ class Pauses:
     """Gathers one card's switches, ITT controls and capture ranges."""
 
     def __init__(self, summary: Summary) -> None:
+        from cardprof.proto.raw_pb2 import Header
+
         self._summary, self._header = summary, Header()
         self._edges: list[int] = []  # At which the agent switched on, off, on and so on.
         self._controls: list[tuple[int, int, int]] = []
@@ -64,11 +69,11 @@ class Pauses:
         self._measuring: Spans = []  # When gpu-kernels slowed the program.
         self._end_ns = EVER_NS
 
-    def start(self, header: Header) -> None:
+    def start(self, header: "Header") -> None:
         self._header = header
         self._edges = [] if header.starts_off else [-EVER_NS]
 
-    def add_switch(self, switch: Switch) -> None:
+    def add_switch(self, switch: "Switch") -> None:
         """The first to switch on moves the result's start, which no data has been placed by yet."""
         summary, time_ns = self._summary, switch.time_ns % EVER_NS
         if switch.is_on == len(self._edges) % 2 or time_ns < summary.start_ns:
@@ -99,7 +104,7 @@ class Pauses:
 
     @property
     def is_attached(self) -> bool:
-        return self._header.target not in (Header.LAUNCH, Header.IMPORT)
+        return self._header.target not in (self._header.LAUNCH, self._header.IMPORT)
 
     def of_scope(self, scope: int) -> Spans:
         """Returns the pauses of the host's side or of the devices'."""
