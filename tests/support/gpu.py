@@ -64,7 +64,7 @@ SCENES = {
     "sites": (HOTSPOTS, "./sites"),
     "measured": (KERNELS, "./measured"),
     "chosen": (_CHOSEN, "./measured"),
-    "driver-only": (KERNELS, "python driver_only.py"),
+    "driver-only": ((*KERNELS, "--capture-range", "brief"), "python driver_only.py"),
     "llama-kernels": (KERNELS, "python llama.py eager 12"),
 }
 _WITH_STACKS = ("llama", "sites", "measured")

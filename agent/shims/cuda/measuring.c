@@ -223,8 +223,8 @@ static void close_at_exit(void) {
 }
 
 static void note_range(struct site *site, uint32_t correlation) {
-    // The profiler's own exit handlers are newer than the collector's, and so run first. Reading a
-    // window after them would crash.
+    // The profiler's own exit handlers are newer than the collector's, and so run first. They crash
+    // a thread that is still reading a window, as the collector's may be.
     if (!window.count) owner = getpid(), atexit(close_at_exit);
     int is_warm_up = site->tally.launches == 1 && !candidates_need(site, window.set);
     window.correlations[window.count++] = is_warm_up ? 0 : correlation;
