@@ -5,7 +5,6 @@ that polls, or as no CPU time at all in one that blocks. The straggler is the ra
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -158,13 +157,8 @@ def _judged(profile: Profile, ranks: list[int], cards: list[_Rows], how: str) ->
     for rows, step in zip(cards, steps, strict=True):
         if (chosen := (rows.ranks == slowest) & ~rows.is_waiting).any():
             weights = rows.ns[chosen] * others[step[chosen]]
-            ranked = places.ranked_frames(rows.profile, rows.nodes[chosen], weights)
-            if ranked and weights.sum() > 0:
-                by_function: dict[object, float] = defaultdict(float)
-                for each, weight in ranked:
-                    by_function[each.function] += weight
-                frame = max((each for each, _ in ranked), key=lambda f: by_function[f.function])
-                share = by_function[frame.function] / weights.sum()
+            if weights.sum() > 0:
+                frame, share = places.chief_frame(rows.profile, rows.nodes[chosen], weights)
     advice = (
         f"Give rank {ranks[slowest]} less of that work, or see whether its machine is slower. "
         "`report --imbalance` compares the ranks."
