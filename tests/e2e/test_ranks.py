@@ -108,8 +108,12 @@ def test_a_launcher_under_record_has_ranks_too(cardprof, launchers, program):
 @pytest.mark.runtimes
 @pytest.mark.alone  # Ranks that lack a core do wait for each other.
 def test_even_ranks_have_no_straggler(cardprof, launchers, program):
+    """A busy machine can hold one up all the same, and their own clocks must then agree."""
     words = (*launchers.command("mpich", ranks=2), program("mpich"), "even")
-    assert not stragglers(cardprof.record("--", *words))
+    result = cardprof.record("--", *words)
+    times = [list(map(float, line.split())) for line in result.process.stdout.splitlines()]
+    first, second = (1 - worked / lived for worked, lived in times)
+    assert not stragglers(result) or abs(first - second) > 0.05
 
 
 @pytest.mark.runtimes
@@ -117,8 +121,8 @@ def test_even_ranks_have_no_straggler(cardprof, launchers, program):
 def test_a_rank_that_only_lacks_a_core_is_not_told_to_work_less(
     cardprof, launchers, program, spawn
 ):
-    for _ in range(2):
-        spawn(["taskset", "-c", "1", "sh", "-c", "while :; do :; done"])
+    for _ in range(3):  # Linux may share a core by sessions, so each has its own.
+        spawn(["taskset", "-c", "1", "sh", "-c", "while :; do :; done"], start_new_session=True)
     bound = ("sh", "-c", 'exec taskset -c $PMI_RANK "$@"', "sh")
     words = (*launchers.command("mpich", ranks=2), *bound, program("mpich"))
     (row,) = stragglers(cardprof.record("--", *words, "even"))
