@@ -69,24 +69,19 @@ def test_an_event_that_always_reads_zero_gives_no_metric(
 
 
 def test_counts_agree_with_perf_stat(cardprof, card, compile_for_card):
-    """Few samples are taken, as under perf stat: QEMU's :u is not exact across interrupts."""
+    """QEMU's :u counts too much across interrupts, so few samples are taken, and a run that the
+    network has disturbed is repeated.
+    """
     program = compile_for_card("fixed_work.c")
-    stat = card.run(f"perf stat -x, -e instructions:u {program}").stderr
-    result = cardprof.record(
-        "--card",
-        card.name,
-        "-e",
-        "cpu-clock",
-        "-F",
-        1,
-        "--count",
-        "instructions:u",
-        "--no-inject",
-        "--",
-        program,
-    )
-    (row,) = result.rows("info", "--event", "instructions:u")
-    assert row["count"] == pytest.approx(int(stat.split(",")[0]), rel=0.03)
+    stat = card.run(f"perf stat -x, -e instructions:u {program} 150").stderr
+    expected = int(stat.split(",")[0])
+    options = ("-e", "cpu-clock", "-F", 1, "--count", "instructions:u", "--no-inject")
+    for _ in range(3):
+        result = cardprof.record("--card", card.name, *options, "--", program, 150)
+        (row,) = result.rows("info", "--event", "instructions:u")
+        if row["count"] < 1.03 * expected:
+            break
+    assert row["count"] == pytest.approx(expected, rel=0.03)
 
 
 @pytest.mark.parametrize(
