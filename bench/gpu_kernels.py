@@ -57,7 +57,7 @@ def _ours(folder: Path, metrics: tuple[str, ...], count: int) -> Values:
     commands = trace.table("commands")
     if timed := (commands["enqueued"][commands["purpose"] == Purpose.KERNEL] > first_ns).sum():
         print(
-            f"        {timed} launches of the last step were not measured, so none is paired rightly"
+            f"        {timed} launches of the last step were not measured, so the pairs are wrong"
         )
     names, values = table["metric"][order], table["value"][order]
     return {name: values[names == trace.lists.texts.index(name)][-count:] for name in metrics}

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from cardprof.common.errors import CardprofError
+from cardprof.common.gpu_analyses import KERNELS
 from cardprof.common.launching.caller import Caller
 from cardprof.common.text import text
-from cardprof.common.gpu_analyses import KERNELS
 from cardprof.common.trials import CAPTURE_RANGE
 from cardprof.recording.observer import Observer
 from cardprof.recording.record import record

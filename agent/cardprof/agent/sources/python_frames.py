@@ -86,7 +86,9 @@ class PythonFrames(Source, ProcessListener):
         if name and sample_clock.now_ns() - since_ns > _BRIEF_NS:
             is_launched = self.context.plan.HasField("launch")
             subject = f"some processes of {name}" if self._exchange else name
-            self._explain(subject, self._obstacle or (_NOT_LOADED if is_launched else _NOT_PREPARED))
+            self._explain(
+                subject, self._obstacle or (_NOT_LOADED if is_launched else _NOT_PREPARED)
+            )
         self.context.python_pids.discard(process.pid)
         is_timed = self._timed.pop(process, None) is not None
         if is_timed and self._exchange and self._exchange.end_log(process.pid):
