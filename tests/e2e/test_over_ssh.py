@@ -97,6 +97,7 @@ def test_doctor_and_events_log_in_too(cardprof, card):
     assert "certificate" not in rows
     assert rows["launching"]["status"] == rows["stacks"]["status"] == "ok", rows
     assert "perf_event_paranoid=0" in rows["whole CPUs"]["fix"]
+    assert "only the agent's PID namespace" in rows["whole CPUs"]["detail"]
     assert "cpu-clock" in cardprof.run("events", "--card", card.name()).stdout
 
 

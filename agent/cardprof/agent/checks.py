@@ -97,13 +97,16 @@ def _sampling(settings: Settings) -> Iterator[Check]:
 def _whole_cpus(settings: Settings) -> Check:
     if not settings.allow_all:
         return Check(name="whole CPUs", detail="--all is switched off by allow_all")
+    allowed, refused = "for --all and for short threads", "--all fails, and short threads"
+    limit = ""
     if not sees_every_process():
-        return Check(name="whole CPUs", detail="--all covers only the agent's PID namespace")
+        allowed, refused = "for short threads", "short threads"
+        limit = "; --all covers only the agent's PID namespace"
     return _check(
         "whole CPUs",
         not refusal(Attributes(type=EventType.SOFTWARE), EVERY_PROCESS),
-        "may sample whole CPUs, for --all and for short threads",
-        "may not sample whole CPUs, so --all fails, and short threads show as [unsampled]",
+        f"may sample whole CPUs, {allowed}{limit}",
+        f"may not sample whole CPUs, so {refused} show as [unsampled]{limit}",
         "run `sudo sysctl kernel.perf_event_paranoid=0`, or give the agent CAP_PERFMON",
     )
 
