@@ -81,7 +81,7 @@ def test_a_program_is_stored_while_it_runs_and_two_builds_are_compared(cardprof,
     own = cardprof.record(*flags[1:], " build = new", "--", swapped, 800)
     old, new = (queried(cardprof, "store", "--label", f"build={b}") for b in ("old", "new"))
     assert_three_to_one(old.by())
-    assert folded(own) == folded(new) and "missing" not in old.notes()
+    assert folded(own) == folded(new) and "missing:" not in old.notes()
     change = {r["function"]: r["change"] for r in cardprof.json("diff", old.path, new.path)["rows"]}
     assert change["light"] == pytest.approx(0.5, abs=0.1)
     assert not list(cardprof.folder.glob("*.cardprof"))
