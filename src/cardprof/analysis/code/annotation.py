@@ -118,10 +118,15 @@ def _about_mark(mark: Module) -> str:
     return f"{mark.name} is a mark and not code{reason}; `cardprof report {step}"
 
 
+def about_transfer(name: str) -> str:
+    """Returns why a transfer has no listing."""
+    return f"the transfer {name} has no code"
+
+
 def _why_no_code(reader: Reader, command: Function) -> str:
     """Returns why something that a device ran has no listing."""
     if not command.is_kernel:
-        return f"the transfer {command.name} has no code"
+        return about_transfer(command.name)
     if any(event.is_gpu for card in reader.cards for event in card.index.summary.events):
         return (
             f"the kernel {command.name} ran, but no sample of the GPU fell in it, and code is "
