@@ -191,6 +191,5 @@ def test_a_daemon_stores_the_whole_card_by_default(cardprof, card, spawn):
     processes = result.by("process", measure="samples")
     assert processes["gzip"] > 30 and len(processes) > 1, processes
     assert result.by("module", "--process", "gzip")["gzip"] > 0.5
-    # A window that ends before the agent's first count of losses leaves their sum unknown.
-    assert result.cards[card.name]["lost"] in (0, None) and "[unsampled]" not in result.by()
+    assert result.cards[card.name]["lost"] == 0 and "[unsampled]" not in result.by()
     assert "could not be kept" not in result.notes()

@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 from cardprof.common import chunks
-from cardprof.daemon.windows import carry
+from cardprof.daemon.windows import carry, maker
 from cardprof.daemon.windows.outbox import Outbox
 from cardprof.proto.daemon_pb2 import Window
 from cardprof.proto.raw_pb2 import Chunk, Records
@@ -208,3 +208,25 @@ def test_a_window_that_a_shutdown_interrupts_is_made_later(cardprof, compile_c, 
     outbox = Outbox(folder)
     made = [Window.FromString(outbox.read(name)) for name in outbox.names()]
     assert sum(window.samples for window in made) == taken(whole).total()
+
+
+@pytest.mark.parametrize("is_ever_counted", [True, False])
+def test_windows_before_the_first_count_of_losses_leave_the_sum_known(
+    cardprof, compile_c, monkeypatch, is_ever_counted
+):
+    """On a slow card, the first count may come later than a window looks ahead."""
+    monkeypatch.setattr(maker, "LOOKAHEAD_NS", 0)
+    whole = cardprof.record("--no-utilisation", "--", compile_c("three_to_one.c"), 1000)
+    if whole.rows("info")[0]["lost"] is None:
+        pytest.skip("needs Linux 6.0, which counts losses")
+    is_dropped = iter([True])
+
+    def delay(record):
+        if record.HasField("losses"):
+            record.losses.samples[0] = 123
+            if next(is_dropped, not is_ever_counted):
+                record.ClearField("losses")
+
+    results.rewritten(whole.path, delay)
+    windows.stored(cardprof, whole.path, cardprof.folder / "store", 0.25)
+    assert queried(cardprof, "store").cards["card"]["lost"] == (123 if is_ever_counted else None)

@@ -15,6 +15,7 @@ from cardprof.analysis.notes.losses import other_losses
 from cardprof.analysis.notes.recording import failure_of
 from cardprof.common import chunks
 from cardprof.common.errors import CardprofError
+from cardprof.common.perf_abi import FORMAT_LOST, Attributes
 from cardprof.common.private import open_private
 from cardprof.daemon import tallies
 from cardprof.daemon.cards.connection import Abandoned
@@ -106,7 +107,7 @@ class Maker:
         times = segment.start_ms, following.start_ms
         part = Part(self.name, self.result.manifest.session, segment.number, segment.number, *times)
         header = next((r.header for r in (*records, *ahead) if r.HasField("header")), Header())
-        lost = _lost(carry, header, records, ahead)
+        lost = _lost(carry, header, records, is_last)
         counted = _counted(carry, header, [*records, *ahead], following.start_ns)
         facts = Facts(
             part, carry.created_ms, self._terms.labels, header, lost, counted, [], is_last
@@ -203,12 +204,16 @@ class Maker:
                 path.unlink()
 
 
-def _lost(
-    carry: Carry, header: Header, records: list[Record], ahead: list[Record]
-) -> list[int | None]:
-    """Returns each event's losses since the last window, where Linux counts them."""
+def _lost(carry: Carry, header: Header, records: list[Record], is_last: bool) -> list[int | None]:
+    """Returns each event's losses since the last window, where Linux counts them.
+
+    A loss belongs to the window in which the agent counts it, so there is none before the first
+    count. Only the last window can tell that no count came.
+    """
     totals = next((list(r.losses.samples) for r in reversed(records) if r.HasField("losses")), [])
-    totals = totals or [0] * max((len(record.losses.samples) for record in ahead), default=0)
+    if not (totals or is_last):
+        formats = (Attributes.parse(event.attributes).read_format for event in header.events)
+        totals = [0 for read_format in formats if read_format & FORMAT_LOST]
     before, carry.lost = carry.lost, totals
     return [
         max(totals[n] - sum(before[n : n + 1]), 0) % 2**62 if n < len(totals) else None
