@@ -24,6 +24,7 @@ from cardprof.store import (
     query,
     resolving,
     retention,
+    schema,
     times,
 )
 from cardprof.store.place import Place
@@ -232,6 +233,22 @@ def test_odd_rows_in_a_sound_file_give_an_answer_or_one_error(tmp_path, window, 
         with counting(refused, "compact"):
             compaction.compact(place, parts.listed(place), 60 * MINUTE_MS)
     assert 0 < refused["query"] < 12
+
+
+@pytest.mark.parametrize(
+    "step", ["cardprof.store.as_result.Indexer.rebuild", "cardprof.store.resolving.Namer.functions"]
+)
+def test_a_fault_of_our_own_is_not_blamed_on_the_store(tmp_path, window, monkeypatch, step):
+    place, search, cache = Place(str(tmp_path / "store")), SearchSettings(), tmp_path / "cache"
+    parts.put(place, moved(window, start_ms=NOON_MS))
+    (name,) = place.listed("frames")
+    rows = [row | {"reason": "stripped"} for row in place.read(name).to_pylist()]
+    place.write(name, schema.as_file(schema.table_of_rows("frames", rows)))
+    monkeypatch.setattr(step, lambda *_: {}["fault"])
+    with pytest.raises(KeyError, match="fault"):
+        answer = query.ask(place, query.Query(), print)
+        as_result.write(answer, tmp_path / "result", search, cache, print)
+        resolving.resolve(place.url, search, cache, print)
 
 
 @contextmanager

@@ -37,6 +37,8 @@ def with_damaged_values(file, seed):
         table = chance.choice((table[:0], table[1:], pa.concat_tables([table, table])))
     while way in ("value", "all", "type"):
         value, at = chance.choice(odd), chance.randrange(len(values))
+        if value == [None] and pa.types.is_map(field.type):  # pyarrow would abort.
+            continue
         changed = [old if way == "value" and n != at else value for n, old in enumerate(values)]
         with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
             column = pa.array(changed, None if way == "type" else field.type)

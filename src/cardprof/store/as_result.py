@@ -29,15 +29,15 @@ from cardprof.results.result import search_of
 from cardprof.results.trace import device_time
 from cardprof.results.trace.arrays import Array, compact, groups
 from cardprof.store import frames, notes
-from cardprof.store.place import distrusting_rows
+from cardprof.store.place import StoreError, distrusting_rows
 from cardprof.store.query import THREAD_KEYS, Answer, OfCard
 from cardprof.symbols.model import CUT_STACK, Explanation, Function
 
+_SOURCE = "the store"
 _LIST_BYTES, _LIST_MESSAGES = 8 << 20, 1000  # In one record.
 _MOST_WORKERS = 4  # With more, they would only wait for the GIL.
 
 
-@distrusting_rows("the store")
 def write(
     answer: Answer,
     output: Path,
@@ -45,8 +45,9 @@ def write(
     cache: Path,
     progress: Callable[[str], None],
 ) -> None:
-    created = datetime.fromtimestamp(answer.start_ms / 1000, UTC)
-    entries = [CardEntry(name, notes.why_empty(card)) for name, card in answer.cards.items()]
+    with distrusting_rows(_SOURCE):
+        created = datetime.fromtimestamp(answer.start_ms / 1000, UTC)
+        entries = [CardEntry(name, notes.why_empty(card)) for name, card in answer.cards.items()]
     folder = ResultFolder(output, Manifest(FORMAT, secrets.token_hex(8), entries, created))
     folder.manifest.search = search
     with ResultFolder.claimed(output):
@@ -130,6 +131,7 @@ class _Code:
 
 
 class _Writer:
+    @distrusting_rows(_SOURCE)
     def __init__(self, answer: Answer, folder: ResultFolder, cache: Path) -> None:
         self._answer, self._folder, self._cache = answer, folder, cache
         self._rows_of: dict[str, Array] = {}
@@ -164,10 +166,11 @@ class _Writer:
     def _name(self, index: Index, locations: Array, number: int) -> int:
         found, lines = self._code.overlays(index.summary.stamp, locations)
         if len(index.locations) != len(locations):
-            raise ValueError("its stacks do not fit its samples")
+            raise StoreError(f"the stacks of {_SOURCE} do not fit its samples")
         names.adopt(index, found, lines, FoundFolder(self._folder.found(number)))
         return found.unnamed_samples(index)
 
+    @distrusting_rows(_SOURCE)
     def _write_raw(self, writer: RawWriter, card: OfCard, rows: Array | None) -> Array | None:
         """Returns the locations that the card has, if it has samples."""
 

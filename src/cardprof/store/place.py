@@ -20,7 +20,7 @@ from cardprof.host.store_terms import S3, checked_url
 
 _TIMEOUT_S = 20
 _ERRORS_OF_ROWS = (
-    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+    *(OverflowError, FloatingPointError, LookupError, TypeError, ValueError),
     *(DecodeError, msgspec.DecodeError, pa.ArrowNotImplementedError),
 )
 
@@ -33,7 +33,8 @@ class StoreError(CardprofError):
 def distrusting_rows(of: str) -> Iterator[None]:
     """Makes one error of all that a lacking column, or a value of the wrong kind, can cause.
 
-    Anyone may have written a store's files, and sound Parquet says nothing about its rows.
+    Anyone may have written a store's files, and sound Parquet says nothing about its rows. Only
+    code that reads rows belongs inside, or a fault elsewhere would be blamed on the store.
     """
     try:
         with np.errstate(invalid="raise"):  # A null among whole numbers becomes NaN.

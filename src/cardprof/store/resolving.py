@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,12 @@ from cardprof.host.search_settings import SearchSettings
 from cardprof.proto.raw_pb2 import Sums
 from cardprof.results.index.summed import module_of
 from cardprof.results.result import new_search
+from cardprof.results.trace.arrays import Array
 from cardprof.store import frames, leases, parts, schema
 from cardprof.store.parts import FRAMES, SAMPLES, STACKS, Part
 from cardprof.store.place import Place, StoreError, distrusting_rows
 from cardprof.symbols.dwarf.lines import LineFinder
-from cardprof.symbols.model import Kind
+from cardprof.symbols.model import Kind, Module
 from cardprof.symbols.naming.namer import Namer
 from cardprof.symbols.search.search import Search
 
@@ -30,6 +32,14 @@ _COLUMNS = [
     Column("unnamed_samples", "Still unnamed", Unit.COUNT),
     Column("module", "Module"),
 ]
+
+
+class _Wanted(NamedTuple):
+    """The offsets to name in one module, which the store describes as `code`."""
+
+    code: bytes
+    module: Module
+    offsets: Array
 
 
 def resolve(
@@ -70,15 +80,22 @@ class _Resolver:
             found = parts.current(parts.listed(self._place))
             for number, part in enumerate(found, 1):
                 say(f"resolving part {number:,} of {len(found):,}")
-                with distrusting_rows(f"the store's part {part.name(FRAMES)}"):
-                    self._resolve(part, search)
+                self._resolve(part, search)
 
     def _resolve(self, part: Part, search: Search) -> None:
+        source = f"the store's part {part.name(FRAMES)}"
+        with distrusting_rows(source):
+            rows = self._place.read(part.name(FRAMES)).to_pylist()
+            lacking = [row for row in rows if row["reason"]]
+            wanted = self._not_yet_sought(lacking)
+        if lacking:
+            self._search_for(wanted, search)
+            with distrusting_rows(source):
+                self._rename(part, rows, lacking)
+
+    def _rename(self, part: Part, rows: list[frames.Row], lacking: list[frames.Row]) -> None:
+        """Writes the part again if any of the `lacking` among its frames now has a name."""
         place = self._place
-        rows = place.read(part.name(FRAMES)).to_pylist()
-        if not (lacking := [row for row in rows if row["reason"]]):
-            return
-        self._search_for(lacking, search)
         samples, stacks = place.read(part.name(SAMPLES)), place.read(part.name(STACKS))
         hashes, bounds = frames.listed(stacks)
         leaves = dict(zip(stacks["stack_hash"].to_pylist(), hashes[bounds[1:] - 1], strict=True))
@@ -96,17 +113,23 @@ class _Resolver:
                 place.write(part.name(name), schema.as_file(new))
             self.changed_windows += part.last - part.first + 1
 
-    def _search_for(self, rows: list[frames.Row], search: Search) -> None:
+    def _not_yet_sought(self, rows: list[frames.Row]) -> list[_Wanted]:
         wanted: dict[bytes, list[int]] = defaultdict(list)
         for row in rows:
             if (key := (row["code"], row["offset"])) not in self._found:
                 self._found[key] = None
                 wanted[row["code"]].append(row["offset"])
+        return [
+            _Wanted(code, module_of(Sums.Module.FromString(code)), np.array(offsets, np.int64))
+            for code, offsets in wanted.items()
+        ]
+
+    def _search_for(self, wanted: list[_Wanted], search: Search) -> None:
         with closing(Namer(search)) as namer, closing(LineFinder(search)) as finder:
-            for code, listed in wanted.items():
-                if (module := module_of(Sums.Module.FromString(code))).kind in _FIXED:
+            for code, module, signed in wanted:
+                if module.kind in _FIXED:
                     continue
-                offsets = np.array(listed, np.int64).view(np.uint64)
+                listed, offsets = signed.tolist(), signed.view(np.uint64)
                 functions = namer.functions(module, offsets)
                 if any(function.explanation < 0 for function in functions):
                     chains = finder.chains(module, offsets, {})
