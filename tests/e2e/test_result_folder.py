@@ -12,6 +12,7 @@ from cardprof.analysis.profile.hotspots import hotspots
 from cardprof.analysis.select.selection import Selection
 from cardprof.daemon.sessions import transfer
 from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.proto.raw_pb2 import Mapping
 from cardprof.results.folder import ResultFolder
 from cardprof.results.result import Result
 from cardprof.symbols.search.store import Cache
@@ -114,6 +115,22 @@ def test_linux_is_named_without_an_unpacked_kallsyms(cardprof):
     assert sum(path.stat().st_size for path in result.path.glob("index/0/files/*")) < 200_000
     result.resolve("--reset-search-dirs")
     assert result.by("function", "--module", "vmlinux") == named
+
+
+def test_linux_has_no_offsets_where_its_addresses_are_hidden(cardprof):
+    needs.samples_in_linux()
+    result = cardprof.record("--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=200000")
+
+    def hide(record):
+        if (image := record.mapping).kind == Mapping.LINUX:
+            image.start, image.size, image.anchor_address = 1 << 63, (1 << 63) - 1, 0
+
+    results.rewritten(result.path, hide)
+    in_linux = [row["function"] for row in result.rows() if row["module"] == "vmlinux"]
+    assert in_linux == ["[hidden address]"]
+    assert result.rows("why")[0]["reason"].startswith("hidden:")
+    listing = result.invoke("annotate", "[hidden address]").stdout
+    assert " 0xffff" in listing and " 0x7fff" not in listing
 
 
 def test_a_result_that_root_has_resolved_is_still_its_owners(traced, tmp_path):

@@ -179,7 +179,7 @@ class Function(Struct, frozen=True, array_like=True, gc=False):
     Results store this and SourceFrame by position, so new fields go last, with defaults.
     """
 
-    name: str  # MODULE+0xOFFSET if it is unnamed.
+    name: str  # MODULE+0xOFFSET if it is unnamed, and the offset is known.
     module: str
     # Tells apart two functions of one name in one module, or says whose code a folded one
     # shares. Empty for most.

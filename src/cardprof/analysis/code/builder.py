@@ -72,7 +72,7 @@ class Builder:
         architecture = code.architecture or ("" if code.problem else architecture)
         content, problem = b"", code.problem
         try:
-            if end - start > MAX_FUNCTION_BYTES:
+            if end - start > MAX_FUNCTION_BYTES and not problem:
                 problem = f"too large: the limit is {MAX_FUNCTION_BYTES >> 20} MiB a function"
             elif not problem:
                 content = code.read(start, end)

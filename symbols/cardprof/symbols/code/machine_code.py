@@ -48,12 +48,13 @@ class Code:
     caveat = ""  # How the bytes may differ from those that ran.
     file: ElfFile | None = None
 
-    def __init__(self, problem: str = "") -> None:
+    def __init__(self, problem: str = "", shift: int = 0) -> None:
         self.problem = problem  # Why there are no bytes, and the fix.
+        self._shift = np.uint64(shift % 2**64)
 
     def addresses(self, offsets: Addresses) -> Addresses:
         """Returns the address of each of the module's offsets."""
-        return offsets
+        return offsets + self._shift
 
     def symbols(self, addresses: Addresses) -> list[Symbol | None]:
         """Returns the function at each address. One known only from unwinding has no name."""
@@ -335,6 +336,9 @@ def _of_holder(holder: holders.Holder, module: Module, offset: int, search: Sear
             return ObjectSection(file, number, live, start)
         case Firmware():
             return _of_firmware(holder, offset)
+    if module.kind == Kind.LINUX and not module.anchor_address:  # Its start is only a lower bound.
+        why = reasons.for_file(module, Found())
+        return Code(f"{why.reason}; {why.fix}", module.start)
     if module.kind in _LINUX:
         return Code(
             f"not found: Linux's code is not recorded; put this build's {module.name} in a folder "

@@ -36,6 +36,7 @@ from cardprof.symbols.search.search import DAMAGED, Found, Search
 
 # Language virtual machines use the other ways, for code that is the application itself.
 _KERNEL_WAYS = (Way.ITT, Way.IJIT, Way.GDB, Way.LAUNCH, Way.GPU)
+_HIDDEN = "[hidden address]"
 
 
 def only_function(module: Module) -> Function | None:
@@ -122,8 +123,10 @@ class Namer:
     def _mark(self, module: Module) -> Function:
         if not module.why:
             return Function(module.name, module.name)
-        number = self.explanations.setdefault(module.why, len(self.explanations))
-        return Function(module.name, module.name, explanation=number)
+        return Function(module.name, module.name, explanation=self._number_of(module.why))
+
+    def _number_of(self, why: Explanation) -> int:
+        return self.explanations.setdefault(why, len(self.explanations))
 
     def _in_file(
         self,
@@ -160,6 +163,9 @@ class Namer:
     def _in_linux(self, module: Module, offsets: Addresses) -> list[Function]:
         symbols, found = self._linux.symbols(module, offsets)
         self._remember_rejections(module, found)
+        if module.kind == Kind.LINUX and not module.anchor_address:  # It has no known start.
+            number = self._number_of(reasons.for_file(module, found))
+            return [Function(_HIDDEN, module.name, explanation=number)] * len(offsets)
         return self._merge(
             module, symbols, offsets.tolist(), lambda: reasons.for_file(module, found)
         )
@@ -205,7 +211,7 @@ class Namer:
         return [named[symbol] if symbol else next(unnamed) for symbol in symbols]
 
     def _unnamed(self, module: str, offsets: list[int], why: Explanation) -> list[Function]:
-        number = self.explanations.setdefault(why, len(self.explanations))
+        number = self._number_of(why)
         made = {
             at: Function(f"{module}+{at:#x}", module, explanation=number) for at in set(offsets)
         }
