@@ -92,6 +92,7 @@ def test_no_card_makes_the_decoder_misbehave(cardprof, decoder, tmp_path):
         ("opencl_source", 30_000),
         ("python_objects", 10_000),
         ("samples", 2000),
+        ("waits", 5000),
     ],
 )
 def test_no_program_makes_the_shims_or_the_agent_misbehave(compile_c, tmp_path, name, runs):
