@@ -21,15 +21,16 @@ _DRAIN_INTERVAL_S = 0.1
 _MOST_TIMERS = 2048  # Each takes one of the agent's descriptors.
 _BRIEF_NS = 250_000_000  # An interpreter that ends sooner may not have got as far as the shim.
 _NOT_LOADED = (
-    "it did not load cardprof's sitecustomize module. That happens under -I, -E and -S, if "
+    "cardprof's sitecustomize module was not loaded. That happens under -I, -E and -S, if "
     "PYTHONPATH was replaced and not extended, in a container, in an embedded interpreter that "
     "ignores the environment, and without glibc. Leave those options out, and extend the variable "
     "as in PYTHONPATH=yours:$PYTHONPATH"
 )
 
 _NOT_PREPARED = (
-    "it was not prepared. Start it with `cardprof run`, or with the variables of `cardprof-agent "
-    "--print-env`. `record --waits` reads them from outside, for `--event wall-time`"
+    "the program was not prepared. Start it with `cardprof run`, or with the variables of "
+    "`cardprof-agent --print-env`. `record --waits` reads them from outside, for `--event "
+    "wall-time`"
 )
 
 
