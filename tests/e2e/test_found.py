@@ -161,3 +161,22 @@ def test_the_better_source_names_an_offset_and_the_other_fills_gaps(
     best = earlier | found if second[0] >= first[0] else found | earlier
     expected = {offset: best[offset] for offset in second[1] if offset in best}
     assert exchanged(Kept.read(NAMES, folder), *second) == expected
+
+
+def test_firmware_whose_range_is_corrected_loses_the_earlier_names(cardprof, compile_c, tmp_path):
+    result = cardprof.record("--", compile_c("jit.c"), "silent")
+    start = int(result.process.stdout.split()[1], 16)
+    (tmp_path / "image").write_text("0 T heavy\n40 T light\n80 d data\n")
+
+    def named_from(address):
+        firmware = f"firmware: [{{file: image, start: {address}, size: 0x80}}]"
+        (tmp_path / "config.yaml").write_text(firmware)
+        result.resolve("--config", "config.yaml")
+        return {row["function"] for row in result.rows() if row["module"] == "image"}
+
+    assert named_from(start) == {"heavy", "light"}
+    assert named_from(start + 0x40) == {"heavy"}
+    assert named_from(start + 0x100) == set()
+    assert named_from(start) == {"heavy", "light"}
+    (tmp_path / "image").unlink()
+    assert named_from(start) == {"heavy", "light"}

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cardprof.common.errors import CardprofError
 from cardprof.common.private import make_private_folder
-from cardprof.host.search_settings import SearchDir, SearchSettings
+from cardprof.host.search_settings import FirmwareImage, SearchDir, SearchSettings
 from cardprof.results import cache as host_cache
 from cardprof.results import names, wall_clocks
 from cardprof.results.clock import ClockFit
@@ -237,16 +237,22 @@ class Result:
 
         With `reset`, it first forgets those settings and all that earlier searches found. Samples
         are read only if code loads came or went, or unwind tables came. The lines of debug files
-        that are new to the result are read too, so that they outlast their folder.
+        that are new to the result are read too, so that they outlast their folder. Firmware
+        that `added` places anew loses its earlier range, and the names that came from it.
         """
         if not os.access(self.folder.path, os.W_OK):
             raise CardprofError(f"{self.folder.path} is read-only; resolve a copy of it")
         with self.folder.changing() as manifest:
             drops_assumptions = reset and bool(manifest.search.assumed)
             left = tuple(folder for folder in manifest.search.dirs if folder not in removed)
-            manifest.search = added if reset else added.then(replace(manifest.search, dirs=left))
+            files = {image.file for image in added.firmware}
+            earlier = [image for image in manifest.search.firmware if image not in added.firmware]
+            moved = [image for image in earlier if image.file in files]
+            images = tuple(image for image in earlier if image not in moved)
+            remembered = replace(manifest.search, dirs=left, firmware=images)
+            manifest.search = added if reset else added.then(remembered)
             for number, card in enumerate(self.cards):
-                self._resolve(number, card, reset, drops_assumptions)
+                self._resolve(number, card, reset, drops_assumptions, moved)
         self._update_cache()
 
     def find_lines(self, card: Card) -> Lines:
@@ -266,7 +272,9 @@ class Result:
         kept = self._kept(self._number(card.index)).read(LINES)
         return [chain or () for chain in kept.at(module.key, offsets)]
 
-    def _resolve(self, number: int, card: Card, reset: bool, must_rebuild: bool) -> None:
+    def _resolve(
+        self, number: int, card: Card, reset: bool, must_rebuild: bool, moved: list[FirmwareImage]
+    ) -> None:
         card.forget()
         folder, kept = card.index.folder, self._kept(number)
         # Another process may have rebuilt the index since it was opened.
@@ -277,6 +285,8 @@ class Result:
             kept.forget()
         else:
             names.restore_kept(index, kept)
+            for image in moved:
+                kept.forget_addresses(index, image.start, image.end)
         self.progress("reading the search directories")
         with self.search_for(index) as search:
             if is_rebuilt := must_rebuild or _is_worth_rebuilding(index, search, reset):

@@ -11,9 +11,11 @@ import numpy as np
 from cardprof.results.found.kept import LINES, NAMES, Kept, Locations, Numbers, Subject, Value
 from cardprof.results.index.index import Index
 from cardprof.results.trace.arrays import groups
-from cardprof.symbols.model import Rank
+from cardprof.symbols.model import Kind, Rank
 
 log = logging.getLogger(__name__)
+
+_IN_FILES = (Kind.FILE, Kind.LINUX, Kind.LINUX_MODULE)  # Other code's offsets are addresses.
 
 
 class FoundFolder:
@@ -62,6 +64,14 @@ class FoundFolder:
             # Empty tables, so that an old index is not asked again.
             Kept(NAMES).write(self.path)
             Kept(LINES).write(self.path)
+
+    def forget_addresses(self, index: Index, start: int, end: int) -> None:
+        """Deletes what is kept for the code in this range that has no file."""
+        keys = {m.key for m in index.modules if m.kind not in _IN_FILES and not m.load}
+        for kept in (self.read(NAMES), self.read(LINES)):
+            kept.drop(keys, start, end)
+            if self.path:
+                kept.write(self.path)
 
     def _migrate(self, subject: Subject[Value]) -> None:
         if (kept := self._of_old_index(subject)) and self.path and not self.has(subject):

@@ -86,6 +86,13 @@ class Kept(Generic[Value]):
         """Returns the keys of the modules whose kept values are from a complete source."""
         return {key for key, entry in self._entries.items() if entry.rank >= Rank.FULL}
 
+    def drop(self, keys: set[bytes], start: int, end: int) -> None:
+        """Forgets these modules' values from offset `start` up to `end`."""
+        for key in keys & self._entries.keys():
+            rank, offsets, numbers = self._entries.pop(key)
+            if (stays := offsets - np.uint64(start) >= end - start).any():
+                self._entries[key] = _Entry(rank, offsets[stays], numbers[stays])
+
     def write(self, folder: Path) -> None:
         """Writes the CRC-32 of what follows, and then the values and the tables as MessagePack."""
         is_used = np.zeros(len(self._values), bool)
