@@ -34,8 +34,9 @@ from cardprof.symbols.jit.perf_map import PerfMapReader
 from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming.namer import Namer
 from cardprof.symbols.unwind.frame_table import Common, Entry
+from cardprof.symbols.unwind.guidance import Question
 from cardprof.symbols.unwind.rules import FROM_CFA, IN_MEMORY, IS_VALUE, Place, Rule, Rules
-from cardprof.symbols.unwind.unwinder import Question, Unwinder
+from cardprof.symbols.unwind.unwinder import Unwinder
 from support.binaries import SHARED, tool
 from support.damage import damaged
 

@@ -17,8 +17,9 @@ from cardprof.results.index.rows import COLUMNS, Columns, Decoded
 from cardprof.results.process_history import ProcessHistory
 from cardprof.results.python.codes import PythonCodes
 from cardprof.symbols.model import Kind, Module
+from cardprof.symbols.unwind.guidance import Guidance, Question
 from cardprof.symbols.unwind.rules import IN_MEMORY, REGISTERS
-from cardprof.symbols.unwind.unwinder import Guidance, Question, Unwinder
+from cardprof.symbols.unwind.unwinder import Unwinder
 
 _SMALLEST_RECORD = 8
 _PYTHON_SPACE = (1 << 29) - 1  # Its addresses are keys. See c/python.h.

@@ -1,5 +1,6 @@
 """Remembers the unwind entries that stacks needed, so that they can be unwound without the file."""
 
+from bisect import bisect_right
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -37,80 +38,94 @@ class _Stored(Struct, array_like=True):
     readings: list[tuple[int, int, Reading]] = []  # By offset and question.
 
 
-class _Kept(Struct):
-    table_count: int
-    answers: dict[int, Answer]
-    readings: dict[tuple[int, int], Reading]
+class KeptAnswers:
+    """What one module's unwind tables and machine code said, by offset.
+
+    `table_count` is the `Unwinder.table_count` of the best files that answered.
+    """
+
+    def __init__(self, stored: _Stored) -> None:
+        self.table_count, self.has_changed = stored.table_count, False
+        self._key = stored.key
+        self._answers: dict[int, Answer] = {
+            offset: (stored.entries[number], address) for offset, number, address in stored.answers
+        }
+        self._readings = {
+            (offset, question): reading
+            for offset, question, reading in stored.readings
+            if not reading.rule or can_apply(reading.rule)
+        }
+
+    def get(self, offset: int) -> Answer | None:
+        """Returns the answer for this offset, or for another in the same entry."""
+        if (exact := self._answers.get(offset)) and exact[0]:
+            return exact
+        starts, entries = self._by_start
+        if after := bisect_right(starts, offset):
+            entry = entries[after - 1]
+            if (address := entry.start + offset - starts[after - 1]) < entry.end:
+                return entry, address
+        return exact
+
+    @cached_property
+    def _by_start(self) -> tuple[list[int], list[Entry]]:
+        """The entries that earlier builds kept, with the offsets at which they start, in order."""
+        by_start = {
+            offset - (address - entry.start): entry
+            for offset, (entry, address) in self._answers.items()
+            if entry
+        }
+        starts = sorted(by_start)
+        return starts, [by_start[start] for start in starts]
+
+    def put(self, table_count: int, offset: int, answer: Answer) -> None:
+        self._answers[offset] = answer
+        self.table_count = max(table_count, self.table_count)
+        self.has_changed = True
+
+    def reading(self, offset: int, question: int) -> Reading:
+        return self._readings.get((offset, question), _NOTHING)
+
+    def put_reading(self, offset: int, question: int, reading: Reading) -> None:
+        self._readings[offset, question] = reading
+        self.has_changed = True
+
+    def stored(self) -> _Stored:
+        numbers: dict[Entry | None, int] = {}
+        rows = [
+            (offset, numbers.setdefault(entry, len(numbers)), address)
+            for offset, (entry, address) in self._answers.items()
+        ]
+        readings = [(*place, reading) for place, reading in self._readings.items()]
+        return _Stored(self._key, self.table_count, list(numbers), rows, readings)
 
 
 class KeptEntries:
-    """The answers that unwind tables and machine code gave, by module key and offset.
-
-    Each module has the `Unwinder.table_count` of the best files that answered. Without a folder,
-    nothing is saved.
-    """
+    """The kept answers of all a card's modules. Without a folder, nothing is saved."""
 
     def __init__(self, folder: Path | None) -> None:
         self._path = folder / "unwind" if folder else None
-        self._has_changed = False
-        self._by_module: dict[Module, _Kept] = {}  # It spares making a key for each question.
+        self._modules: dict[bytes, KeptAnswers] | None = None  # By key, once they are needed.
 
-    @cached_property
-    def _modules(self) -> dict[bytes, _Kept]:
+    def of(self, module: Module) -> KeptAnswers:
+        if self._modules is None:
+            self._modules = self._read()
+        if (key := module.key) not in self._modules:
+            self._modules[key] = KeptAnswers(_Stored(key, 0, [], []))
+        return self._modules[key]
+
+    def _read(self) -> dict[bytes, KeptAnswers]:
         with suppress(OSError, IndexError, msgspec.DecodeError):
             content = self._path.read_bytes() if self._path else b"[]"
-            return {
-                m.key: _Kept(
-                    m.table_count,
-                    {offset: (m.entries[n], address) for offset, n, address in m.answers},
-                    {
-                        (o, question): r
-                        for o, question, r in m.readings
-                        if not r.rule or can_apply(r.rule)
-                    },
-                )
-                for m in msgspec.json.decode(content, type=list[_Stored])
-            }
+            return {m.key: KeptAnswers(m) for m in msgspec.json.decode(content, type=list[_Stored])}
         return {}
 
-    def _of(self, module: Module) -> _Kept:
-        if module not in self._by_module:
-            self._by_module[module] = self._modules.setdefault(module.key, _Kept(0, {}, {}))
-        return self._by_module[module]
-
-    def table_count(self, module: Module) -> int:
-        return self._of(module).table_count
-
-    def get(self, module: Module, offset: int) -> Answer | None:
-        return self._of(module).answers.get(offset)
-
-    def put(self, module: Module, table_count: int, offset: int, answer: Answer) -> None:
-        kept = self._of(module)
-        kept.answers[offset] = answer
-        kept.table_count = max(table_count, kept.table_count)
-        self._has_changed = True
-
-    def reading(self, module: Module, offset: int, question: int) -> Reading:
-        return self._of(module).readings.get((offset, question), _NOTHING)
-
-    def put_reading(self, module: Module, offset: int, question: int, reading: Reading) -> None:
-        self._of(module).readings[offset, question] = reading
-        self._has_changed = True
-
     def save(self) -> None:
-        if not (self._path and self._has_changed):
+        modules = list((self._modules or {}).values())
+        if not (self._path and any(module.has_changed for module in modules)):
             return
-        stored = []
-        for key, kept in self._modules.items():
-            if not (kept.answers or kept.readings):
-                continue
-            numbers: dict[Entry | None, int] = {}
-            rows = [
-                (offset, numbers.setdefault(entry, len(numbers)), address)
-                for offset, (entry, address) in kept.answers.items()
-            ]
-            readings = [(*place, reading) for place, reading in kept.readings.items()]
-            stored.append(_Stored(key, kept.table_count, list(numbers), rows, readings))
+        stored = [m for m in map(KeptAnswers.stored, modules) if m.answers or m.readings]
         # JSON, because a number in an unwind table can be wider than MessagePack's.
         write_atomically(self._path, msgspec.json.encode(stored), durable=True)
-        self._has_changed = False
+        for module in modules:
+            module.has_changed = False
