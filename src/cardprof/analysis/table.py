@@ -4,6 +4,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 Row = dict[str, Any]
 
 
@@ -25,8 +27,7 @@ class Unit(enum.Enum):
     BAR = enum.auto()  # A share, drawn.
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     key: str
     title: str
     unit: Unit = Unit.TEXT

@@ -115,7 +115,7 @@ def _heard(user: Caller, relay: _Relay) -> Iterator[Caller]:
 
     (listener := threading.Thread(target=listen, daemon=True)).start()
     try:
-        yield dataclasses.replace(user, streams=(None, writing, user.streams[2]))
+        yield user._replace(streams=(None, writing, user.streams[2]))
     finally:
         os.close(writing)
         listener.join(5)

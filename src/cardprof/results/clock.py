@@ -1,18 +1,17 @@
 """Puts a card's clock on the host's, from round trips timed during the session."""
 
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 # The host's time before a request, the card's time in the reply, and the host's time after it.
 ROUND_TRIP = struct.Struct("<qqq")
 _SHORTEST_BASELINE_NS = 10**9
 
 
-@dataclass(frozen=True)
-class ClockFit:
+class ClockFit(Struct, frozen=True):
     """A straight line from a card's clock to the host's, through the point (card_ns, host_ns)."""
 
     card_ns: int = 0

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 OPENMP_LIBRARIES = r"lib(gomp|i?omp5?)"
 MPI_LIBRARIES = r"lib(mpi|mpich|open-pal|open-rte|ucp|uct|fabric)|(lib)?mca_\w+"
 
-_OPENMP, _MPI = (re.compile(rf"({names})([-.].*)?") for names in (OPENMP_LIBRARIES, MPI_LIBRARIES))
-_OPENMP_WAIT = re.compile(
+_OPENMP, _MPI = (rf"({names})([-.].*)?" for names in (OPENMP_LIBRARIES, MPI_LIBRARIES))
+_OPENMP_WAIT = (
     r"gomp_(team_)?barrier_wait|gomp_(mutex_lock|sem_wait|ptrlock_get)_slow|do_(spin|wait)"
     r"|__kmp_(wait_|\w+_barrier_(gather|release)|(fork|join)_barrier|yield|x86_pause)"
     r"|.*kmp_flag\w*<.*>::wait\("
 )
-_MPI_WAIT = re.compile(
+_MPI_WAIT = (
     r"opal_(progress$|timer_\w+)|\w+_(component|worker|iface)_progress$|MPID\w*_[Pp]rogress"
     r"|ompi_(sync_wait_mt|request_default_wait|request_wait_completion)"
 )
@@ -39,9 +39,9 @@ def mark(
     index: "Index", search: "Search", functions: list[Function], function_of_location: Array
 ) -> None:
     """Sets `is_spinning` on the functions that wait, in place."""
-    is_candidate = np.array(
-        [bool(_OPENMP.fullmatch(f.module) or _MPI.fullmatch(f.module)) for f in functions], bool
-    )
+    modules = {function.module for function in functions}
+    libraries = {name for name in modules if re.fullmatch(f"{_OPENMP}|{_MPI}", name)}
+    is_candidate = np.array([function.module in libraries for function in functions], bool)
     if not is_candidate.any():
         return
     sampled = np.flatnonzero(is_candidate[function_of_location] & (index.self_samples > 0))
@@ -50,12 +50,12 @@ def mark(
         number = function_of_location[sampled[rows[0]]]
         function = functions[number]
         is_unnamed = function.explanation >= 0
-        if _MPI.fullmatch(function.module):
-            spins = number in polled if is_unnamed else bool(_MPI_WAIT.match(function.name))
+        if re.fullmatch(_MPI, function.module):
+            spins = number in polled if is_unnamed else bool(re.match(_MPI_WAIT, function.name))
         elif is_unnamed:
             spins = _mostly_pauses(index, search, sampled[rows])
         else:
-            spins = bool(_OPENMP_WAIT.match(function.name))
+            spins = bool(re.match(_OPENMP_WAIT, function.name))
         if spins:
             functions[number] = structs.replace(function, is_spinning=True)
 

@@ -1,4 +1,7 @@
-"""Splits time by what the code is for."""
+"""Splits time by what the code is for.
+
+Most commands need none of the patterns, so each is compiled only when it is first used.
+"""
 
 import re
 from functools import cache
@@ -30,26 +33,19 @@ _MODULES = {
     r"|stdc\+\+|c\+\+|gcc_s|intlc|python3|jvm|node|cardprof_\w+)|ld|\[vdso\]|node$|python3?|_cl",
     COMMUNICATION: rf"{MPI_LIBRARIES}|lib(mpi_\w+|mpifort|mpicxx|pmix|ucs|ucc|[nr]ccl|gloo)",
 }
-_MODULE_PATTERNS = {
-    name: re.compile(rf"({pattern})([-.].*)?") for name, pattern in _MODULES.items()
-}
 # Runtimes link their compiler and scheduler into one library, so there the function decides.
 _FUNCTIONS = {
-    COMPILER: re.compile(
-        r"(.*[ *&])?(llvm|clang|v8::internal::(compiler|maglev))::|pocl_llvm|llvm_codegen"
-    ),
-    SCHEDULER: re.compile(
-        r".*tbb::|.*TaskExecutor|pocl_pthread|pthread_scheduler|work_group_scheduler"
-    ),
+    COMPILER: (r"(.*[ *&])?(llvm|clang|v8::internal::(compiler|maglev))::|pocl_llvm|llvm_codegen"),
+    SCHEDULER: (r".*tbb::|.*TaskExecutor|pocl_pthread|pthread_scheduler|work_group_scheduler"),
 }
 # PyTorch links these into its own libraries, and a collective's kernels are on the device.
-_COMMUNICATING = re.compile(r"(\S+ )?(gloo::|c10d::ProcessGroup(Gloo|NCCL)::|nccl[A-Z])")
+_COMMUNICATING = r"(\S+ )?(gloo::|c10d::ProcessGroup(Gloo|NCCL)::|nccl[A-Z])"
 ELEMENTARY = (
     r"sincos|a?(?:sin|cos|tan)(?:h|pi)?|atan2|exp(?:2|10|m1)?|log(?:2|10|1p)?|pow[rn]?|rootn|cbrt"
     r"|hypot|erfc?|[lt]gamma|fmod|remainder"
 )
 # Intel's, and PoCL's with their helpers.
-_BUILT_IN_MATHS = re.compile(
+_BUILT_IN_MATHS = (
     rf"__ocl_svml_|__svml_|Sleef_|_cl_(native_|half_)?({ELEMENTARY})\b"
     r"|__pocl_(?!print|atomic)\w+\("
 )
@@ -57,7 +53,10 @@ _BUILT_IN_MATHS = re.compile(
 
 @cache
 def _of_module(module: str) -> str:
-    return next((name for name, p in _MODULE_PATTERNS.items() if p.fullmatch(module)), APPLICATION)
+    for category, names in _MODULES.items():
+        if re.fullmatch(rf"({names})([-.].*)?", module):
+            return category
+    return APPLICATION
 
 
 def is_communication(function: Function) -> bool:
@@ -71,14 +70,14 @@ def category_of(function: Function) -> str:
         return UNSAMPLED
     if function.is_spinning:
         return SPINNING
-    if _COMMUNICATING.match(function.name):
+    if re.match(_COMMUNICATING, function.name):
         return COMMUNICATION
     if function.module == DEVICE:
         return KERNELS if function.is_kernel else RUNTIME
     if function.module == DYNAMIC:
-        if _BUILT_IN_MATHS.match(function.name):
+        if re.match(_BUILT_IN_MATHS, function.name):
             return MATHS
         return KERNELS if function.is_kernel else APPLICATION
     if (category := _of_module(function.module)) != RUNTIME:
         return category
-    return next((name for name, p in _FUNCTIONS.items() if p.match(function.name)), RUNTIME)
+    return next((name for name, p in _FUNCTIONS.items() if re.match(p, function.name)), RUNTIME)

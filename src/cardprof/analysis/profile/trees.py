@@ -1,10 +1,10 @@
 """Call trees: from the outermost callers down, or from one function up."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from cardprof.analysis.notes.samples import sample_notes
 from cardprof.analysis.profile.hotspots import measures_of
@@ -30,8 +30,7 @@ from cardprof.results.trace.arrays import compact
 from cardprof.symbols.model import CUT_STACK
 
 
-@dataclass
-class _Branches:
+class _Branches(Struct):
     """The nodes of a tree, with their sums. Node 0 is the root, and its children are the groups."""
 
     parents: Array

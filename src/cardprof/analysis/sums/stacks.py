@@ -1,9 +1,9 @@
 """Selected samples, summed by group and call stack, with the frames labelled by some keys."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from cardprof.analysis.select import keys
@@ -14,8 +14,7 @@ from cardprof.results.index.stacks import Numbers, Tree
 from cardprof.results.trace.arrays import compact
 
 
-@dataclass
-class Stacks:
+class Stacks(Struct):
     """One entry for each distinct group and stack, sorted by group."""
 
     tree: Tree

@@ -1,9 +1,9 @@
 """Selected samples, summed by some keys. Each question is answered from the least data that can."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from cardprof.analysis.select import keys
 from cardprof.analysis.select.keys import Labels, Values
@@ -15,8 +15,7 @@ from cardprof.results.trace.arrays import compact
 _ROWS_A_WALK = 1 << 19
 
 
-@dataclass
-class Sums:
+class Sums(Struct):
     """One entry for each group and label that some selected stack ends in or, with totals, has."""
 
     group_values: list[Values]

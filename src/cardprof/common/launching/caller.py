@@ -6,9 +6,9 @@ import re
 import signal
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from cardprof.common.environment import ADDED_VARIABLE, HIDDEN_PREFIX, original_environment
 
@@ -22,8 +22,7 @@ def has_signal(mask: int, number: int) -> bool:
     return bool(mask >> (number - 1) & 1)
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """The environment, signals and descriptors that a program is to inherit.
 
     A helper can use one too, if it is started with `pass_fds=caller.all_descriptors`.

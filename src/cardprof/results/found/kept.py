@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from cardprof.results import checksummed
@@ -20,8 +20,7 @@ Offsets = NDArray[np.uint64]
 Numbers = NDArray[np.uint32]
 
 
-@dataclass(frozen=True)
-class Subject(Generic[Value]):
+class Subject(Struct, Generic[Value], frozen=True):
     """One kind of value that is kept."""
 
     file_name: str
