@@ -99,3 +99,15 @@ def test_a_program_that_crashes_early_does_not_pass_as_faster(cardprof, compile_
     crashed = cardprof.record("-q", "--", program, "crash", status=128 + signal.SIGABRT)
     message = cardprof.fails("diff", good.path, crashed.path, "--absolute", "--fail-above", "5%")
     assert "killed by signal 6 (SIGABRT)" in message
+
+
+def test_a_server_whose_client_fails_early_does_not_pass_as_faster(cardprof, compile_c, spawn):
+    server = spawn([compile_c("three_to_one.c"), "100000"])
+    good, bad = (
+        cardprof.record("--pid", server.pid, "--while", "--", "sh", "-c", client, status=status)
+        for client, status in (("sleep 0.6", 0), ("sleep 0.2; exit 3", 3))
+    )
+    cardprof.run("diff", good.path, good.path, "--absolute", "--fail-above", 5)
+    message = cardprof.fails("diff", good.path, bad.path, "--fail-above", 90)
+    assert "the host's command exited with 3" in message
+    assert "The host's command exited with status 3." in bad.notes("report")

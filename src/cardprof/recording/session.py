@@ -126,4 +126,8 @@ def _record(
             if not (client.is_embedded or storing):
                 observer.tell(f"`cardprof session fetch {session}` can get the result later.")
             raise
+    if status and request.is_host_command and not (request.with_host or signals.first):
+        with ResultFolder.open(output).changing() as manifest:
+            if status != manifest.exit_status:  # That one is of a recording that failed.
+                manifest.host_status = status
     return Outcome(session, output, status)

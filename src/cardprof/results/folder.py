@@ -57,6 +57,7 @@ class Manifest(Struct):
     search: SearchSettings = field(default_factory=SearchSettings)
     job: Job | None = None
     is_on_wall_clocks: bool = False  # No one host has timed its cards' clocks.
+    host_status: int = 0  # That of the command of --while, unless the user stopped it.
 
     def as_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

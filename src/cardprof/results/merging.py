@@ -60,6 +60,7 @@ class _Merger:
         manifest.created = min(manifest.created, theirs.created)
         manifest.search = manifest.search.then(theirs.search)
         manifest.exit_status = manifest.exit_status or theirs.exit_status
+        manifest.host_status = manifest.host_status or theirs.host_status
         manifest.samples += theirs.samples
         manifest.unnamed_samples += theirs.unnamed_samples
 

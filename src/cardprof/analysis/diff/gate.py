@@ -84,6 +84,11 @@ def _incomplete(
         for result in (before, after)
         if (found := for_each_card(result, faults))
     ]
+    reasons += [
+        f"{quoted_path(result)} cannot pass --fail-above: the host's command exited with {status}"
+        for result in (before, after)
+        if (status := result.folder.manifest.host_status)
+    ]
     if not reasons and _stopped_by(before) != _stopped_by(after):
         reasons.append(
             f"the runs cannot pass --fail-above, because they ended differently: "

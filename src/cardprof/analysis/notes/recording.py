@@ -35,6 +35,8 @@ def recording_notes(result: Result, subjects: Subject = Subject.EVERYTHING) -> l
         )
 
     notes = [*bearing(losses_of), *job_notes(result), *_assumptions(result), *bearing(_of_card)]
+    if status := result.folder.manifest.host_status:
+        notes.append(f"The host's command exited with status {status}.")
     return list(dict.fromkeys(notes))
 
 
