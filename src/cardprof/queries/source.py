@@ -42,8 +42,6 @@ class SourceAndAssembly(ProfileRequest):
             raise CardprofError(f"no recorded code is at {self.file}:{self.line}")
         name = located.function.name if located else self.function
         kernel = name if _was_launched(result, name) and self._may_be_kernel(located) else None
-        if self.module == DEVICE and not kernel:  # A host's function may have the same name.
-            return Table([], [{"nothing": annotation.about_transfer(name), "kernel": None}])
         selection, notes = self.selection, []
         is_command = kernel and (not located or self.module == DEVICE)
         if is_command and (event := select(result, selection)).derived:

@@ -118,15 +118,10 @@ def _about_mark(mark: Module) -> str:
     return f"{mark.name} is a mark and not code{reason}; `cardprof report {step}"
 
 
-def about_transfer(name: str) -> str:
-    """Returns why a transfer has no listing."""
-    return f"the transfer {name} has no code"
-
-
 def _why_no_code(reader: Reader, command: Function) -> str:
     """Returns why something that a device ran has no listing."""
     if not command.is_kernel:
-        return about_transfer(command.name)
+        return f"the transfer {command.name} has no code"
     if any(event.is_gpu for card in reader.cards for event in card.index.summary.events):
         return (
             f"the kernel {command.name} ran, but no sample of the GPU fell in it, and code is "
@@ -156,6 +151,8 @@ def of_function(
     with Reader(result, selection, program_source) as reader:
         if mark := reader.mark(name):
             raise NoCode(_about_mark(mark))
+        if isinstance(function, Function) and function.module == DEVICE:
+            raise NoCode(_why_no_code(reader, function))
         try:
             found = Annotation([] if as_ir else reader.listings(function))
             known: set[str] = set()

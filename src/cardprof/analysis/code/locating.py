@@ -29,9 +29,12 @@ class Located(NamedTuple):
 
 def locate(result: Result, named: Named) -> Located | None:
     """Returns None if there is only a bare name to go by, or if nothing fits."""
-    if named.module == DEVICE or not (named.module or named.file):
+    if not (named.module or named.file):
         return None
     known = _by_heat(result, named.module)
+    if named.module == DEVICE:  # A kernel's code is in another module, and a transfer has none.
+        is_kernel = any(f.is_kernel and f.name == named.function for f in known)
+        return None if is_kernel else Located(Function(named.function, DEVICE))
     found = next((f for f in known if (f.name, f.where) == (named.function, named.where)), None)
     if found and named.module:
         return Located(found, _in_lines(result, named, found.__eq__) if named.file else None)
