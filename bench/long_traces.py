@@ -1,8 +1,8 @@
-"""The host's memory, and the wait after the program, as a trace grows. It needs an OpenCL runtime.
+"""The memory of `record` and of tables, and the wait after the program, as a trace grows.
 
     long_traces.py [calls] [launches]
 
-It takes five minutes and 3 GB of disk.
+It takes six minutes and 4 GB of disk, and needs an OpenCL runtime.
 """
 
 import shutil
@@ -13,7 +13,22 @@ from statistics import median
 from measuring import CARDPROF, HERE, rows, run, scratch, verdict
 
 
-def record(mode: str, count: int) -> float:
+def tables(title: str, mode: str) -> None:
+    """Judges the peak memory of the tables that go through all of a trace."""
+    length_s = rows("info", "result")[0]["duration_ns"] / 1e9
+    middle = "--time", f"{length_s / 10:.3f}:{length_s * 9 / 10:.3f}"
+    commands = [("kernels", "--api", *middle), ("report", "--event", "wall-time")]
+    if mode == "launches":
+        commands += [("kernels", *middle), ("kernels", "--devices", "--process", "long_trace")]
+        for event in ("device-time", "device-idle"):
+            commands += [("report", "--event", event), ("report", "--event", event, *middle)]
+    for name, *flags in commands:
+        done = run(CARDPROF, name, "result", *flags)
+        figure = f"{done.peak_mb:.0f} MB and {done.wall_s:.1f} s"
+        verdict(f"{title}, {name} {' '.join(flags)}", figure, done.peak_mb < 500, "under 500 MB")
+
+
+def record(mode: str, count: int, is_read: bool = True) -> float:
     """Judges the peak memory of `record`, and returns how long it outlasted the program."""
     timed = "sh", "-c", '"$@"; date +%s.%N', "sh", "./long_trace", mode, count
     done = run(CARDPROF, "record", "-o", "result", "--", *timed)
@@ -22,6 +37,8 @@ def record(mode: str, count: int) -> float:
     name = "clGetKernelInfo" if mode == "calls" else "clEnqueueNDRangeKernel"
     kept = {row["name"]: row["count"] for row in rows("kernels", "result", "--api")}[name]
     lost = sum(rows("info", "result")[0]["trace_losses"].values())
+    if is_read:
+        tables(f"{count:,} {mode}", mode)
     shutil.rmtree("result")
     figure = f"{done.peak_mb:.0f} MB, with {kept:,} kept and {lost:,} records lost; "
     figure += f"`record` ended {wait_s:.2f} s after the program, and `kernels` took "
@@ -37,8 +54,8 @@ def calls() -> None:
 
 
 def launches() -> None:
-    record("launches", 1000)  # This fills the runtime's cache of kernels.
-    turns = [(record("launches", 10**6), record("launches", 10**7)) for _ in range(3)]
+    record("launches", 1000, is_read=False)  # This fills the runtime's cache of kernels.
+    turns = [[record("launches", 10**n, is_read=not turn) for n in (6, 7)] for turn in range(3)]
     few_s, many_s = map(median, zip(*turns, strict=True))
     verdict("the wait, 10M against 1M", f"{many_s / few_s:.2f} times", many_s <= 2 * few_s, "2")
 

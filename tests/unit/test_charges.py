@@ -1,6 +1,7 @@
 """Elapsed time is charged exactly once, and without bias, in made-up runs whose truth is known."""
 
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from cardprof.common.wait_causes import Cause
 from cardprof.results.decode import native
 from cardprof.results.gaps import gaps
+from cardprof.results.trace import pieces
+from cardprof.results.trace.pieces import Pieces
 from cardprof.results.waits import intervals
 from cardprof.results.waits.activity import NEVER_NS, READ, Activity, Recorded
 from cardprof.results.waits.branches import Branches
@@ -17,12 +20,14 @@ from cardprof.results.waits.charges import Wanted, charge
 from cardprof.results.waits.device_idle import device_idle
 from cardprof.results.waits.intervals import NONE, Intervals
 from cardprof.results.waits.marks import Mark
+from cardprof.results.waits.samples import TimedSamples
 from cardprof.results.waits.segments import LIFE, Birth
 
 US, MS = 1000, 1_000_000
 # Each is a stack of one frame, whose node and location are its place here.
 FRAMES = ["", "first", "second", "launch", "sync", "spin", *(mark.frame for mark in Mark)]
 TREE = np.array([(0, n) for n in range(len(FRAMES))], native.NODE)
+TIDS = np.arange(4, dtype=np.uint32)  # A thread's number is its tid.
 
 
 class Run:
@@ -56,17 +61,18 @@ class Run:
         self.commands.append((self.now[tid], start, start + kernel_ns, tid, device))
         self.call("launch", latency_ns, tid)
 
-    def _activity(self):
+    def _activity(self, rows_a_piece=1 << 30):
         end = max(self.now.values()) + 1
         lives = [(0, end, self.pids.get(tid, 1), tid, Birth.EXEC) for tid in sorted(self.now)]
-        tids, starts, ends, nodes = np.array(self.calls, np.int64).reshape(-1, 4).T
-        sampled, times, stacks = np.array(self.samples, np.int64).reshape(-1, 3).T
+        calls = as_table(self.calls, "thread", "start", "end", "node")
+        samples = as_table(sorted(self.samples, key=lambda s: s[1]), "thread", "time", "node")
         recorded = Recorded(
             np.array(lives, LIFE),
             np.array(self.turns, native.TURN),
-            (sampled, times, stacks.astype(np.uint32)),
+            TimedSamples(samples, TIDS),
             np.array(self.reads, READ),
-            (tids, Intervals(starts, ends), nodes.astype(np.uint32)),
+            in_pieces(calls, rows_a_piece),
+            TIDS,
             reading_since_ns=0,
         )
         return Activity(recorded), Branches(TREE, {m: FRAMES.index(m.frame) for m in Mark})
@@ -75,24 +81,45 @@ class Run:
         activity, branches = self._activity()
         lives = np.arange(len(activity.axis.lives))
         unsampled = np.full(len(lives), branches.alone(Mark.UNSAMPLED))
-        found = charge(activity, branches, Wanted(activity.axis.places, lives, unsampled), False)
-        assert_cover(found.places, activity.axis.places)
-        return shares(branches, found.nodes, found.places.lengths)
+        wanted = Wanted(activity.axis.places, lives, lives, unsampled)
+        places, _, _, nodes, _, _ = joined(charge(activity, branches, lives, wanted, False))
+        assert_cover(places, activity.axis.places)
+        return shares(branches, nodes, places.lengths)
 
-    def device_idle(self):
-        columns = np.array(self.commands, np.int64).reshape(-1, 5).T
-        table = dict(zip(("enqueued", "start", "end", "tid", "device"), columns, strict=True))
+    def device_idle(self, rows_a_piece=1 << 30):
+        table = as_table(self.commands, "enqueued", "start", "end", "thread", "device")
         table["follows_pause"] = np.zeros(len(self.commands), bool)
         table["node"] = np.full(len(self.commands), FRAMES.index("launch"), np.uint32)
-        activity, branches = self._activity()
-        idle, expected = device_idle(activity, branches, table, table["tid"]), gaps(table)
+        activity, branches = self._activity(rows_a_piece)
+        with patch.object(pieces, "ROWS_AT_ONCE", rows_a_piece):
+            parts = device_idle(activity, branches, in_pieces(table, rows_a_piece), TIDS, TIDS)
+            (times, nodes, commands, _), expected = joined(parts, 4), gaps(table)
         for device in set(table["device"]):
             its = table["device"][expected.commands] == device
             assert_cover(
-                idle.times.take(table["device"][idle.commands] == device),
+                times.take(table["device"][commands] == device),
                 Intervals(expected.starts[its], expected.ends[its]),
             )
-        return shares(branches, idle.nodes, idle.times.lengths)
+        return shares(branches, nodes, times.lengths)
+
+
+def as_table(rows, *names):
+    table = dict(zip(names, np.array(rows, np.int64).reshape(-1, len(names)).T, strict=True))
+    return table | ({"node": table["node"].astype(np.uint32)} if "node" in table else {})
+
+
+def in_pieces(table, size):
+    firsts = np.arange(0, len(table["start"]), size)
+    starts = np.minimum.reduceat(table["start"], firsts)
+    ends = np.maximum.reduceat(table["end"], firsts)
+    return Pieces(table, firsts, np.minimum(firsts + size, len(table["start"])), starts, ends)
+
+
+def joined(parts, width=6):
+    """Returns the intervals and the other columns of all parts."""
+    rows = [[np.empty(0, np.int64)] * (width + 1), *((*part[0], *part[1:]) for part in parts)]
+    starts, ends, *others = map(np.concatenate, zip(*rows, strict=True))
+    return Intervals(starts, ends), *others
 
 
 def assert_cover(pieces, wholes):
@@ -130,6 +157,18 @@ def test_the_nearest_point_is_the_one_that_a_search_of_all_finds(asked, known):
             assert row == NONE
 
 
+spans = st.lists(st.tuples(st.integers(-50, 500), st.integers(1, 40)), max_size=20)
+
+
+@given(spans, spans)
+def test_the_quick_search_for_overlaps_misses_none(asked, known):
+    some, others = (np.array(each, int).reshape(-1, 2).cumsum(axis=1).T for each in (asked, known))
+    some, (disjoint, _) = Intervals(*some), intervals.made_disjoint(Intervals(*others))
+    expected = [any(a < c + d and c < a + b for c, d in known) for a, b in asked]
+    assert intervals.are_touched(some, disjoint).tolist() == expected
+    assert intervals.may_touch(some, disjoint)[np.array(expected, bool)].all()
+
+
 steps = st.tuples(
     st.sampled_from(["compute", "wait", "lock", "call", "launch", "preempt", "lose"]),
     st.integers(1, 3),
@@ -159,6 +198,7 @@ def test_every_nanosecond_is_charged_once_whatever_the_threads_do(steps):
                 run.now[tid] += ns
     assert "" not in run.wall_time()
     assert "" not in run.device_idle()
+    assert run.device_idle(rows_a_piece=2) == run.device_idle()
 
 
 @pytest.mark.parametrize(("first_us", "second_us"), [(2100, 3900), (300, 30_000), (300, 900)])
@@ -198,6 +238,7 @@ def test_gaps_of_microseconds_get_the_samples_that_fell_into_gaps():
         run.compute("spin", kernel_ns)
     expected = {"first": 0.6, "second": 0.2, f"launch > {Mark.LATENCY.frame}": 0.2}
     assert run.device_idle() == pytest.approx(expected, abs=0.03)
+    assert run.device_idle(rows_a_piece=999) == run.device_idle()
 
 
 @pytest.mark.parametrize(

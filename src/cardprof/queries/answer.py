@@ -1,6 +1,9 @@
 """Answers a request."""
 
+from dataclasses import replace
+
 from cardprof.analysis.notes.recording import recording_notes
+from cardprof.analysis.select import span_labels
 from cardprof.analysis.table import Table
 from cardprof.common.errors import UsageError
 from cardprof.queries.request import (
@@ -23,6 +26,9 @@ def answer(result: Result | None, request: Request) -> Table:
     if isinstance(request, FilteredRequest) and (refused := request.inapplicable_filters()):
         others = ", ".join(f"--{name}" for name in request.applicable_filters())
         raise UsageError(f"--{refused[0]} cannot narrow this table; use --time, {others}")
+    if isinstance(request, FilteredRequest) and request.needs_no_times:
+        is_so = span_labels.KINDS.keys().isdisjoint(getattr(request, "group_by", ()))
+        request = replace(request, selection=replace(request.selection, needs_no_times=is_so))
     if isinstance(request, FileRequest):
         table = request.table()
     else:

@@ -27,6 +27,8 @@ class Elapsed(FilteredRequest):
 class IdleCauses(FilteredRequest):
     """Show what the host did while devices were idle, and where in the user's code."""
 
+    needs_no_times = True
+
     device: str | None = options.text("NAME", "Take only the gaps of this device.")
 
     def applicable_filters(self) -> Collection[str]:
@@ -39,6 +41,8 @@ class IdleCauses(FilteredRequest):
 @dataclass(frozen=True, kw_only=True)
 class UserLines(ProfileRequest):
     """Show the lines of the user's code that an event arose under."""
+
+    needs_no_times = True
 
     def table(self, result: Result) -> Table:
         return user_lines(result, self.selection)

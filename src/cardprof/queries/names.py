@@ -21,6 +21,8 @@ from cardprof.results.result import Result
 class Why(FilteredRequest):
     """Say why samples have no name, and what would give them one."""
 
+    needs_no_times = True
+
     def table(self, result: Result) -> Table:
         return why(result, self.selection)
 

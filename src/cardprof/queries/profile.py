@@ -24,7 +24,7 @@ _GROUPING_HELP = (
 class Hotspots(ProfileRequest):
     """Show where the time went."""
 
-    takes_inline = True
+    takes_inline = needs_no_times = True
     text_defaults = (("top", DEFAULT_ROWS),)
     ignores = ("min_share",)
 
@@ -51,7 +51,7 @@ class Hotspots(ProfileRequest):
 class Imbalance(ProfileRequest):
     """Show each row's least, mean and most over the ranks of a job, and its slowest rank."""
 
-    takes_inline = True
+    takes_inline = needs_no_times = True
     text_defaults = (("top", DEFAULT_ROWS),)
     ignores = ("min_share", "sort")
 
@@ -68,7 +68,7 @@ class Imbalance(ProfileRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class _Tree(ProfileRequest):
-    takes_inline = True
+    takes_inline = needs_no_times = True
     text_defaults = (("min_share", 0.5),)
     ignores = ("sort",)
 

@@ -56,6 +56,8 @@ class FilteredRequest(ResultRequest):
     """Asks for a table about the selected part of a result. It takes the filters and --top."""
 
     takes_inline: ClassVar[bool] = False
+    # Whether it reads no sample's time, unless it is grouped by a task, a frame or a kernel.
+    needs_no_times: ClassVar[bool] = False
 
     selection: Selection = field(default_factory=Selection)
     top: int | None = options.number("N", int, 0, math.inf, _TOP_HELP)

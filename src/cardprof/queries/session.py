@@ -13,6 +13,8 @@ from cardprof.results.result import Result
 class Info(FilteredRequest):
     """Show what was recorded, and what was lost."""
 
+    needs_no_times = True
+
     def table(self, result: Result) -> Table:
         return info(result, self.selection)
 
@@ -20,6 +22,8 @@ class Info(FilteredRequest):
 @dataclass(frozen=True, kw_only=True)
 class Outline(FilteredRequest):
     """Show in one row how many samples there are, and how many were lost or have no name."""
+
+    needs_no_times = True
 
     def table(self, result: Result) -> Table:
         return outline(result, self.selection)

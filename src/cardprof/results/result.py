@@ -95,20 +95,23 @@ class Card:
         """The card as the result lists it, even if this one has a derived event's rows."""
         return self.sampled or self
 
-    def derived(self, event: str, window_ns: tuple[int, int] | None = None) -> "Card":
+    def derived(
+        self, event: str, window_ns: tuple[int, int] | None = None, may_sum: bool = False
+    ) -> "Card":
         """Returns this card with the rows of a derived event in the place of its samples.
 
-        `window_ns` clips them to a time, as the time column counts it.
+        `DerivedRows.index` explains the other arguments.
         """
-        from cardprof.results.index.derived import DerivedIndex
+        from cardprof.results.index.derived import DerivedRows
 
-        def with_rows(index: Index) -> Card:
-            return Card(self.entry, index, self.names, self.clock, self.result, sampled=self)
-
-        if (key := (DerivedIndex, event)) not in self.remembered:
-            self.remembered[key] = with_rows(DerivedIndex.of(self.index, event))
-        card = self.remembered[key]
-        return with_rows(card.index.clipped(*window_ns)) if window_ns else card
+        if (DerivedRows, event) not in self.remembered:
+            self.remembered[DerivedRows, event] = DerivedRows(self.index, event)
+        kept = {} if window_ns else self.remembered
+        if (key := (DerivedRows, event, may_sum)) not in kept:
+            index = self.remembered[DerivedRows, event].index(window_ns, may_sum)
+            kept[key] = Card(self.entry, index, self.names, self.clock, self.result, sampled=self)
+        card: Card = kept[key]
+        return card
 
     @cached_property
     def lines(self) -> Lines:

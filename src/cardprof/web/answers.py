@@ -12,7 +12,6 @@ import msgspec
 from cardprof.analysis.select.keys import CODE_KEYS
 from cardprof.analysis.select.selection import Selection
 from cardprof.analysis.table import Row, Table
-from cardprof.analysis.trace import trace_cells
 from cardprof.analysis.trace.pages import Page
 from cardprof.common.errors import CardprofError, DamagedFile, UsageError
 from cardprof.formats.short_table import names_in
@@ -41,7 +40,6 @@ class Answers:
     def __init__(self, result: Result, baseline: Result | None = None) -> None:
         self._result, self._baseline = result, baseline
         self._short: dict[str, str] = {}
-        trace_cells.keep(result)
         self._remembered = lru_cache(_REMEMBERED_TABLES)(self._table)
 
     def to(self, name: str, question: dict[str, Any]) -> Row:

@@ -33,8 +33,7 @@ def idle_causes(result: Result, selection: Selection, device: str | None = None)
         card, rows = samples.card.whole, np.r_[samples.rows]
         if device is not None:
             is_it = np.array([text == device for text in card.index.trace.lists.texts])
-            of_rows = card.index.trace.table("commands")["device"][samples.column("ended_by")]
-            rows = rows[is_it[of_rows]]
+            rows = rows[is_it[samples.column("device")]]
         if not len(rows):
             continue
         # What is shared here is of the whole card, so it serves every selection.

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cardprof.analysis.advice import cores
 from cardprof.analysis.advice.periods import Periods
 from cardprof.analysis.advice.places import spelt
 from cardprof.analysis.advice.profile import Profile
 from cardprof.analysis.select.spans import to_session_ns
 from cardprof.analysis.select.user_frames import UserFrame, user_frames
 from cardprof.results.result import Card
-from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.pieces import Pieces
 from cardprof.results.trace.records import Purpose
 from cardprof.results.waits import intervals
-from cardprof.results.waits.intervals import Intervals
+from cardprof.results.waits.intervals import NONE, Intervals
 from cardprof.results.waits.marks import Mark
 from cardprof.results.waits.store import DEVICE_IDLE
 
@@ -94,31 +94,27 @@ class IdleTime:
     def of(cls, profile: Profile) -> "IdleTime":
         """Returns all rows of the profile's card."""
         profile.afford(profile.card.index.summary.rows)
+        profile.afford(len(profile.card.index.turns))
         return cls.of_rows(profile, profile.card.derived(DEVICE_IDLE), slice(None))
 
     @classmethod
     def of_rows(cls, profile: Profile, card: Card, chosen: Array | slice) -> "IdleTime":
         """Returns some rows of `card`, which is the profile's with that event."""
-        turns, trace = profile.shared(cores.turns), card.index.trace
-        names = ("time", "period", "thread", "node", "ended_by")
+        names = ("time", "period", "node", "is_running")
         columns = {name: card.index.columns[name][chosen] for name in names}
+        # Sums have no command of their own.
+        ended_by = card.index.columns.get(
+            "ended_by", np.broadcast_to(NONE, card.index.summary.rows)
+        )
         starts = columns["time"]
         times = in_session_time(profile, starts, starts + columns["period"].astype(np.int64))
-        doings = np.full(len(starts), Doing.WAITING, np.uint8)
-        for rows in groups(columns["thread"]):
-            tid = trace.lists.threads[columns["thread"][rows[0]]].tid
-            middles = times.starts[rows] + times.lengths[rows] // 2
-            doings[rows[turns.of_threads(np.array([tid])).running().hold(middles)]] = (
-                Doing.COMPUTING
-            )
-        doings[np.isin(columns["node"], trace.table("calls")["node"])] = Doing.IN_CALL
+        doings = np.where(columns["is_running"], Doing.COMPUTING, Doing.WAITING).astype(np.uint8)
+        doings[np.isin(columns["node"], profile.shared(_call_nodes))] = Doing.IN_CALL
         stacks, places = np.unique(columns["node"], return_inverse=True)
         marked, launching = (array[places] for array in _outermost_marks(card, stacks))
         doings = np.where(marked, marked, doings)
         reads_lines = not profile.is_quick
-        return cls(
-            card, reads_lines, times, columns["ended_by"], doings, columns["node"], launching
-        )
+        return cls(card, reads_lines, times, ended_by[chosen], doings, columns["node"], launching)
 
     def _taken(self, rows: Array, times: Intervals) -> "IdleTime":
         names = ("ended_by", "doings", "nodes", "launching_nodes")
@@ -181,6 +177,15 @@ class IdleTime:
             for cause, times in lines.items()
         ]
         return sorted(found, key=lambda cause: -cause.ns)
+
+
+def _call_nodes(profile: Profile) -> Array:
+    """Returns the stacks that traced calls have."""
+    calls = Pieces.of(profile.card.index.trace, "calls")
+    is_used = np.zeros(len(profile.card.index.nodes), bool)
+    for rows in calls.read():
+        is_used[calls.table["node"][rows]] = True
+    return np.flatnonzero(is_used)
 
 
 def _mostly(times: Counter[UserFrame | None]) -> UserFrame | None:

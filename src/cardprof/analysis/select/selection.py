@@ -43,6 +43,9 @@ class Selection:
     event: str | None = None
     inline: bool = False
     short_names: bool = False  # Whether an export shortens the names of C++.
+    # Whether the table reads only threads, stacks and amounts. Sums can then stand for the rows of
+    # a derived event.
+    needs_no_times: bool = False
 
     @property
     def is_partial(self) -> bool:
@@ -224,7 +227,11 @@ def select(result: Result, selection: Selection) -> Selected:
         window = Window.of(card, selection.time_ns)
         if any(derived.name == event for derived in card.index.summary.derived):
             bounds = None if window.is_everything else (window.first_ns, window.end_ns)
-            card, window = card.derived(event, bounds), Window()  # Its rows are clipped already.
+            may_sum = selection.needs_no_times and span_labels.KINDS.keys().isdisjoint(
+                selection.patterns
+            )
+            card = card.derived(event, bounds, may_sum)
+            window = Window()  # Its rows are clipped already.
         sampled = card.index.summary.events
         if any(is_chosen := [summary.name == event for summary in sampled]):
             span = np.searchsorted(card.index.columns["time"], [window.first_ns, window.end_ns])

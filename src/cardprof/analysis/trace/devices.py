@@ -1,6 +1,6 @@
 """What each device spent its time on, and what the program built for it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -9,15 +9,18 @@ import numpy as np
 from cardprof.analysis.select import span_labels
 from cardprof.analysis.select.selection import Selection, matches
 from cardprof.analysis.select.spans import chosen_cards
+from cardprof.analysis.select.window import Window
 from cardprof.analysis.table import Column, Table, Unit, percent
 from cardprof.analysis.trace import trace_cells, trace_rows
 from cardprof.analysis.trace.trace_cells import COMMANDS
 from cardprof.analysis.trace.trace_rows import Traced
 from cardprof.common.text import counted
-from cardprof.results.gaps import gaps
+from cardprof.results.gaps import gaps, gaps_in_parts
+from cardprof.results.index.stretches import StretchStore
 from cardprof.results.result import Card, Result
 from cardprof.results.trace.arrays import groups
 from cardprof.results.trace.errors import error_name
+from cardprof.results.trace.pieces import Pieces
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.tables import Columns
 from cardprof.symbols.search.store import ResultFiles
@@ -33,10 +36,7 @@ def devices(result: Result, selection: Selection) -> Table:
     """
     chosen, notes = trace_cells.select(result, selection, COMMANDS, trace_rows.OF_COMMANDS)
     if is_narrow := bool(selection.patterns.keys() - {"card"}):
-        read = partial(gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
-        idle = list(
-            map(_idle_ns, trace_rows.select(result, selection, read, trace_rows.OF_COMMANDS)[0])
-        )
+        idle = _idle_ns(result, selection)
     else:
         cards = chosen_cards(result, selection)
         chosen = [traced for traced in chosen if any(traced.card is card for card in cards)]
@@ -84,11 +84,13 @@ def lifetimes(card: Card) -> dict[int, tuple[int, int]]:
 
 def _unknown_ns(traced: Traced, device: int) -> int:
     """Returns the selected time that lies between a device's commands, and has a pause in it."""
-    table = COMMANDS(traced.card)
-    if not table["follows_pause"].any():
-        return 0
-    starts, ends, rows = gaps(table, across_pauses=True)
-    return int(traced.window.inside_ns(starts, ends)[table["device"][rows] == device].sum())
+    card = traced.card
+    if _unknown_ns not in card.remembered:
+        commands = Pieces.of(card.index.trace, "commands")
+        has_pauses = any(commands.table["follows_pause"][rows].any() for rows in commands.read())
+        card.remembered[_unknown_ns] = list(gaps_in_parts(commands, True) if has_pauses else ())
+    its = (found for of, found in card.remembered[_unknown_ns] if of == device)
+    return sum(int(traced.window.inside_ns(starts, ends).sum()) for starts, ends, _ in its)
 
 
 def _busy_ns(traced: Traced, device: int) -> list[int]:
@@ -124,9 +126,37 @@ def gap_rows(card: Card, cutting_keys: Collection[str]) -> Columns:
     return table | {"start": starts[order], "end": ends[order], "enqueued": moments}
 
 
-def _idle_ns(pieces: Traced) -> dict[int, int]:
-    times, numbers = pieces.window.inside_ns(pieces["start"], pieces["end"]), pieces["device"]
-    return {int(numbers[rows[0]]): int(times[rows].sum()) for rows in groups(numbers)}
+def _idle_ns(result: Result, selection: Selection) -> list[dict[int, int]]:
+    """Returns for each card the selected idle time of each device."""
+    read: trace_rows.Reader
+    if selection.patterns.keys() <= trace_rows.OF_ALL.keys():
+        read = partial(_gap_sums, time_ns=selection.time_ns)
+        selection = replace(selection, time_ns=None)
+    else:
+        read = partial(gap_rows, cutting_keys=selection.patterns.keys() & {"task", "frame"})
+    found = []
+    for pieces in trace_rows.select(result, selection, read, trace_rows.OF_COMMANDS)[0]:
+        times, numbers = pieces.window.inside_ns(pieces["start"], pieces["end"]), pieces["device"]
+        found.append({int(numbers[rows[0]]): int(times[rows].sum()) for rows in groups(numbers)})
+    return found
+
+
+def _gap_sums(card: Card, time_ns: tuple[float, float] | None) -> Columns:
+    """Returns the idle time within `time_ns` by device and thread, as spans that start at 0."""
+
+    def parts() -> Iterator[Columns]:
+        commands = Pieces.of(card.index.trace, "commands")
+        for device, (starts, ends, rows) in gaps_in_parts(commands):
+            keys = {"device": np.full(len(rows), device), "thread": commands.table["thread"][rows]}
+            yield keys | {"time": starts, "period": ends - starts}
+
+    if _gap_sums not in card.remembered:
+        kinds = {"time": "<i8", "period": "<u8", "device": "<u4", "thread": "<u4"}
+        folder = card.index.folder
+        card.remembered[_gap_sums] = StretchStore(parts(), kinds, ("device", "thread"), folder)
+    window = Window.of(card, time_ns)
+    sums: Columns = card.remembered[_gap_sums].cells(window.first_ns, window.end_ns)
+    return sums | {"start": np.zeros_like(sums["period"], int), "end": sums["period"].astype(int)}
 
 
 def build_rows(card: Card) -> Columns:

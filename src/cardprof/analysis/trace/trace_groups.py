@@ -18,6 +18,7 @@ from cardprof.analysis.trace.trace_rows import Labeller, Traced
 from cardprof.results.result import Result
 from cardprof.results.trace import cells
 from cardprof.results.trace.arrays import Array, groups, ranges, runs, taken
+from cardprof.results.trace.pieces import ROWS_AT_ONCE
 from cardprof.results.trace.tables import Shape
 
 _KEYS_OF_CELLS = {trace_keys.NAME, trace_keys.KERNEL, "card"}
@@ -154,7 +155,7 @@ def _split(traced: Traced, keys: list[trace_keys.TraceKey]) -> Iterator[tuple[st
     of_name = defaultdict(list)  # A name has a run of rows in each slice.
     for run in runs(names, *purposes):
         of_name[names[run.start], *(each[run.start] for each in purposes)].append(run)
-    for (name, *_), found in of_name.items():
+    for (name, *_), found in sorted(of_name.items(), key=lambda item: item[0][::-1]):
         rows = found[0] if len(found) == 1 else np.r_[tuple(found)]
         text, part, own = traced.lists.texts[name], traced.part(rows), numbers[rows]
         if own.min() == own.max():
@@ -175,18 +176,28 @@ def _longest(traced: Traced, wanted: int) -> Array:
     table, sums = trace.table(name), trace.sums(name)
     (key,) = cells.name_keys(taken(traced.table, traced.part(slice(1)).rows))
     its = slice(*np.searchsorted(cells.name_keys(sums), [key, key + 1]))
-    firsts, ends = (np.unique(sums[edge][its]) for edge in ("first_row", "end_row"))
+    is_touched = traced.window.touches(sums["start"][its], sums["end"][its] + 1)
+    firsts, ends = (np.unique(sums[edge][its][is_touched]) for edge in ("first_row", "end_row"))
     chosen = {n: np.unique(traced[n]) for n in ("thread", "build", "shape") if n in table}
     chosen = {n: each for n, each in chosen.items() if not np.isin(sums[n][its], each).all()}
-    counts = np.minimum((ends - firsts) // 16 + 64, ends - firsts)
-    while True:
-        rows = ranges(ends - counts, counts)
-        starts, stops = table["start"][rows], table["end"][rows]
-        is_kept = traced.window.touches(starts, stops)
-        for column, values in chosen.items():
-            is_kept &= np.isin(table[column][rows], values)
-        found, floors = (stops - starts)[is_kept], (stops - starts)[np.cumsum(counts) - counts]
-        least = np.partition(found, -wanted)[-wanted] if len(found) >= wanted else -1
-        if not (may_have_more := (counts < ends - firsts) & (floors > least)).any():
-            return np.asarray(found[found >= least])
-        counts = np.where(may_have_more, np.minimum(2 * counts, ends - firsts), counts)
+    found, counts = np.empty(0, np.int64), (ends - firsts) // 16 + 64
+    while len(ends):  # Each turn reads further back in the runs that may have more.
+        counts = np.minimum(counts, ends - firsts)
+        parts = [found]
+        for batch in groups(np.cumsum(counts) // ROWS_AT_ONCE):
+            rows = ranges(ends[batch] - counts[batch], counts[batch])
+            starts, stops = table["start"][rows], table["end"][rows]
+            is_kept = traced.window.touches(starts, stops)
+            for column, values in chosen.items():
+                is_kept &= np.isin(table[column][rows], values)
+            parts.append((stops - starts)[is_kept])
+            if counts.sum() > ROWS_AT_ONCE:
+                trace.release()
+        found, least = np.concatenate(parts), -1
+        if len(found) >= wanted:
+            found = np.partition(found, -wanted)[-wanted:]
+            least = found[0]
+        ends = ends - counts
+        may_have_more = (ends > firsts) & (table["end"][ends] - table["start"][ends] > least)
+        firsts, ends, counts = (each[may_have_more] for each in (firsts, ends, 2 * counts))
+    return found

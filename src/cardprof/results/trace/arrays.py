@@ -1,6 +1,6 @@
 """Array work that the trace's tables share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,42 @@ def compact(numbers: Array, bound: int) -> tuple[Array, Array]:
     return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[numbers]
 
 
+def stable_order(numbers: Array) -> Array:
+    """Returns what a stable np.argsort does, several times sooner if the numbers are shuffled.
+
+    Each number takes its place along in its low bits, and numpy sorts plain numbers with SIMD.
+    """
+    bits = len(numbers).bit_length()
+    if not bits or numbers.dtype not in (np.int32, np.uint32, np.int64):
+        return np.argsort(numbers, kind="stable")
+    if (int(numbers.max()) - (least := int(numbers.min()))) >> (63 - bits):
+        return np.argsort(numbers, kind="stable")
+    keys = np.subtract(numbers, least, dtype=np.int64)
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return np.asarray(keys)
+
+
+def span_order(starts: Array, ends: Array) -> Array:
+    """Returns the spans in the order of their starts. Of those that tie, the longest is first."""
+    order = stable_order(starts)
+    in_order = starts[order]
+    ties = np.flatnonzero(in_order[1:] == in_order[:-1])
+    tied = np.union1d(ties, ties + 1)
+    order[tied] = order[tied][np.lexsort((-ends[order[tied]], in_order[tied]))]
+    return order
+
+
 def taken(table: dict[str, Array], rows: Array | slice) -> dict[str, Array]:
     """Returns these rows of each column."""
     return {name: column[rows] for name, column in table.items()}
+
+
+def concatenated(tables: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """Returns the tables one after the other, with the columns of the first."""
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
 def ranges(firsts: Array, counts: Array) -> Array:
@@ -56,7 +89,7 @@ def groups(key: Array) -> Iterator[Array]:
     """Returns the rows of each distinct key, in their present order."""
     if len(key) and (key == key[0]).all():
         return iter([np.arange(len(key))])
-    order = np.argsort(key, kind="stable")
+    order = stable_order(key)
     return (order[run] for run in runs(key[order]))
 
 

@@ -1,9 +1,11 @@
 """The trace's part of an index. Times count from the card's start, like the samples'."""
 
+import mmap
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 import numpy as np
@@ -128,6 +130,7 @@ class Trace:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._tables: dict[str, Columns] = {}
+        self._maps: WeakSet[mmap.mmap] = WeakSet()
 
     @cached_property
     def lists(self) -> Lists:
@@ -144,18 +147,24 @@ class Trace:
         """Returns the cells of the commands or of the calls, which are far fewer than the rows."""
         return self.table(SUMS[table])
 
+    def release(self) -> None:
+        """Leaves what has been read to the page cache, so that a pass over all rows stays small."""
+        for mapping in self._maps:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
     def is_sound(self, node_count: int, location_count: int) -> bool:
         """Returns whether the columns fit together, and every number is within its bounds."""
         bounds = {name: len(getattr(self.lists, of)) for name, of in _LISTS.items()}
         bounds["node"], sizes = node_count, {}
         for table in SCHEMAS:
-            columns = self._mapped(table)  # Not kept, so that its pages leave memory again.
+            columns = self._mapped(table)  # Not kept, since each column holds a descriptor.
             sizes[table] = len(columns["start"])
             for name, column in columns.items():
                 if len(column) != sizes[table]:
                     return False
                 if name in bounds and len(column) and column.max() >= bounds[name]:
                     return False
+                self.release()
         for table in SUMS:
             firsts, ends = (self.sums(table)[edge] for edge in ("first_row", "end_row"))
             if not ((firsts >= 0) & (firsts < ends) & (ends <= sizes[table])).all():
@@ -166,5 +175,7 @@ class Trace:
         columns = joined(table, [])
         for name, kind in SCHEMAS[table].items():
             if self._folder and (path := self._folder / f"{table}.{name}").stat().st_size:
-                columns[name] = np.asarray(np.memmap(path, kind, "r"))
+                with path.open("rb") as file:
+                    self._maps.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                columns[name] = np.frombuffer(mapping, kind)
         return columns

@@ -1,16 +1,21 @@
 """All that is known of what each thread did, placed on the axis."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from cardprof.common.wait_causes import Cause
 from cardprof.results.decode.native import ROOT_NODE
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.pieces import Pieces
 from cardprof.results.waits import intervals
 from cardprof.results.waits.intervals import NONE, Intervals
-from cardprof.results.waits.segments import Axis, State, segments
+from cardprof.results.waits.samples import Found, TimedSamples
+from cardprof.results.waits.segments import Axis, Birth, State, segments
 
 # A read took from `start` to `end`. Its wait would have timed out at `deadline`.
 READ = np.dtype(
@@ -22,6 +27,7 @@ READ = np.dtype(
 NEVER_NS = 1 << 62
 # Samples come at even steps of a thread's running time. A longer step shows that some are missing.
 MOST_PERIODS_APART = 4
+ROWS_A_BATCH = 1 << 19
 
 
 @dataclass
@@ -30,51 +36,120 @@ class Recorded:
 
     lives: Array  # Of segments.LIFE.
     turns: Array | None  # None if no context switches were recorded.
-    samples: tuple[Array, Array, Array]  # The tids, times and nodes of those that measure CPU time.
+    samples: TimedSamples
     reads: Array  # Of READ.
-    calls: tuple[Array, Intervals, Array]  # The tids, times and nodes of the traced calls.
+    calls: Pieces
+    tids_of_callers: Array  # For each value of the calls' `thread`.
     reading_since_ns: int = NEVER_NS
     refused_pids: tuple[int, ...] = ()
+    folder: Path | None = None  # For what is put aside.
+
+
+class Calls(NamedTuple):
+    """Some of the traced calls that have a stack. Of nested ones, the outermost counts."""
+
+    places: Intervals
+    nodes: Array  # With ROOT_NODE at the end, for NONE.
+
+    def nodes_at(self, places: Array) -> Array:
+        """Returns the stack of the call that holds each place, or ROOT_NODE."""
+        return np.asarray(self.nodes[intervals.holding(self.places, places)])
+
+
+class Sampled(NamedTuple):
+    """The samples of some lives, in the order of the axis."""
+
+    places: Array
+    nodes: Array
+    holes: Intervals  # Where one of them ran for longer than its samples can stand for.
 
 
 class Activity:
-    """The segments of all lives, with the samples, reads and calls that give them stacks."""
+    """The segments of all lives, and the samples, reads and calls that give them stacks.
+
+    Samples and calls are placed only where they are asked for, since they may be many millions.
+    """
 
     def __init__(self, recorded: Recorded) -> None:
         self.recorded, self.axis = recorded, Axis(recorded.lives)
-        self._place_samples()
-        self.segments = segments(self.axis, recorded.turns, self._is_sampled)
-        self._place_calls()
+        running = recorded.reads[recorded.reads["cause"] == Cause.RUNNING]
+        rows, lives, places = self.axis.placed(running["tid"], running["end"])
+        self._read_running = lives, places, running["node"][rows]
+        self.is_read_running = np.bincount(lives, minlength=len(self.axis.lives)) > 0
+        earlier = np.flatnonzero(recorded.lives["birth"] == Birth.EARLIER)
+        self.segments = segments(self.axis, recorded.turns, self._are_sampled(earlier))
         self._place_reads()
 
-    def _place_samples(self) -> None:
-        """Sets the samples. Python's frames that were read from outside replace a life's own."""
-        tids, times, nodes = self.recorded.samples
-        rows, lives, places = self.axis.placed(tids, times)
-        nodes = nodes[rows]
-        self._is_sampled = np.bincount(lives, minlength=len(self.axis.lives)) > 0
-        running = self.recorded.reads[self.recorded.reads["cause"] == Cause.RUNNING]
-        rows, read_lives, read_places = self.axis.placed(running["tid"], running["end"])
-        self.is_read_running = np.bincount(read_lives, minlength=len(self.axis.lives)) > 0
-        if len(rows):
-            kept = ~self.is_read_running[lives]
-            places = np.concatenate([places[kept], read_places])
-            order = np.argsort(places, kind="stable")
-            nodes = np.concatenate([nodes[kept], running["node"][rows]])[order]
-            places = places[order]
-        self.sample_places, self.sample_nodes = places, nodes
+    def _are_sampled(self, lives: Array) -> Array:
+        """Returns for every life whether it has samples. Only these are looked at."""
+        is_sampled = np.zeros(len(self.axis.lives), bool)
+        for tids, times, _ in self.recorded.samples.of_threads(self.axis.lives["tid"][lives]):
+            is_sampled[self.axis.placed(tids, times)[1]] = True
+        return is_sampled
 
-    def _place_calls(self) -> None:
-        """Sets the calls that have a stack. Of nested ones, the outermost counts."""
-        tids, times, nodes = self.recorded.calls
-        lives = self.axis.life_at(tids, times.starts)
-        rows = np.flatnonzero((lives != NONE) & (nodes != ROOT_NODE))
-        self.calls, kept = intervals.made_disjoint(self.axis.clipped(lives[rows], times.take(rows)))
-        self._call_nodes = np.append(nodes[rows[kept]], np.uint32(ROOT_NODE))
+    def are_on_cpus(self, rows: Array) -> Array:
+        """Returns which of these segments are known to have run.
 
-    def call_nodes(self, calls: Array) -> Array:
-        """Returns the stacks of these rows of `calls`, and ROOT_NODE for NONE."""
-        return np.asarray(self._call_nodes[calls])
+        Some sandboxes record no switch at all. That a life began says nothing of its later time.
+        """
+        is_running = self.segments.states[rows] == State.RUNNING
+        if self.recorded.turns is not None and not len(self.recorded.turns):
+            is_running &= self.axis.lives["birth"][self.segments.lives[rows]] == Birth.EARLIER
+        return np.asarray(is_running)
+
+    def batches(self, lives: Array) -> Iterator[Array]:
+        """Yields these lives in batches, each with a bounded number of samples and segments.
+
+        A thread that has more than that is a batch by itself.
+        """
+        tids, places = np.unique(self.axis.lives["tid"][lives], return_inverse=True)
+        of_life = np.bincount(self.segments.lives, minlength=len(self.axis.lives))[lives]
+        sizes = self.recorded.samples.rough_counts(tids) + np.bincount(places, of_life, len(tids))
+        numbers = np.cumsum(sizes) // ROWS_A_BATCH + np.cumsum(np.roll(sizes, 1) > ROWS_A_BATCH)
+        return (lives[rows] for rows in groups(numbers[places]))
+
+    def sampled(self, lives: Array) -> Sampled:
+        """Returns the samples of these lives."""
+        is_wanted = np.zeros(len(self.axis.lives), bool)
+        is_wanted[lives] = True
+        found = self.recorded.samples.of_threads(self.axis.lives["tid"][lives])
+        places, nodes = self._placed_samples(found, is_wanted)
+        return Sampled(places, nodes, self._holes(places, is_wanted))
+
+    def _placed_samples(self, found: Iterable[Found], is_wanted: Array) -> tuple[Array, Array]:
+        """Returns places and nodes. Python's frames read from outside replace a life's own."""
+        lives, places, nodes = self._read_running
+        parts = [(places[is_wanted[lives]], nodes[is_wanted[lives]])]
+        for tids, times, nodes in found:
+            rows, lives, places = self.axis.placed(tids, times)
+            is_kept = (is_wanted & ~self.is_read_running)[lives]
+            parts.append((places[is_kept], nodes[rows[is_kept]]))
+        places, nodes = map(np.concatenate, zip(*parts, strict=True))
+        order = np.argsort(places, kind="stable")
+        return places[order], nodes[order]
+
+    def calls_in(self, lives: Array, places: Intervals) -> Calls:
+        """Returns at least the calls that overlap these places, each of which is in its life."""
+        calls, axis = self.recorded.calls, self.axis
+        times, _ = intervals.made_disjoint(places.shifted(-axis.shifts[lives]))
+        wanted, _ = intervals.made_disjoint(places)
+        is_asked = np.bincount(lives, minlength=len(axis.lives)) > 0
+        is_caller = np.isin(self.recorded.tids_of_callers, axis.lives["tid"][is_asked])
+        parts = [(times.starts[:0], times.ends[:0], np.empty(0, np.uint32))]
+        for part in calls.read(intervals.are_touched(Intervals(calls.starts, calls.ends), times)):
+            starts, ends, threads, nodes = (
+                calls.table[name][part] for name in ("start", "end", "thread", "node")
+            )
+            is_near = (starts < times.ends[-1]) & (ends > times.starts[0])
+            rows = np.flatnonzero(is_near & (nodes != ROOT_NODE) & is_caller[threads])
+            rows = rows[intervals.may_touch(Intervals(starts, ends).take(rows), times)]
+            callers = axis.life_at(self.recorded.tids_of_callers[threads[rows]], starts[rows])
+            found = axis.clipped(callers, Intervals(starts, ends).take(rows))
+            is_kept = intervals.may_touch(found, wanted)
+            parts.append((*found.take(is_kept), nodes[rows[is_kept]]))
+        starts, ends, nodes = map(np.concatenate, zip(*parts, strict=True))
+        found, rows = intervals.made_disjoint(Intervals(starts, ends))
+        return Calls(found, np.append(nodes[rows], np.uint32(ROOT_NODE)))
 
     def _place_reads(self) -> None:
         """Gives each wait the read that lies wholly within it, if there is one."""
@@ -92,36 +167,39 @@ class Activity:
         self.read_nodes[waits], self.causes[waits] = reads["node"], reads["cause"]
         self.has_timed_out[waits] = reads["deadline"] <= ended
 
-    @cached_property
-    def _running_time(self) -> tuple[Intervals, Array, Array]:
-        """Each segment's part of all running time, and each sample's place in that and its life."""
+    def _running_time(self, places: Array, rows: Array | slice) -> tuple[Intervals, Array, Array]:
+        """Lays the running time of these segments end to end.
+
+        It returns each one's part of that, and for each of `places` its point in it and its life.
+        """
         found = self.segments
+        starts, ends = found.places.take(rows)
         running = intervals.end_to_end(
-            np.where(found.states == State.RUNNING, found.places.lengths, 0)
+            np.where(found.states[rows] == State.RUNNING, ends - starts, 0)
         )
-        # The segments cover the axis, and are usually far fewer than the samples.
-        firsts = np.searchsorted(self.sample_places, found.places.starts)
-        rows = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(self.sample_places)))
-        places = (running.starts - found.places.starts)[rows] + self.sample_places
-        return running, np.minimum(places, running.ends[rows]), found.lives[rows]
+        holders = np.searchsorted(starts, places, "right") - 1
+        points = np.minimum((running.starts - starts)[holders] + places, running.ends[holders])
+        return running, points, found.lives[rows][holders]
 
     @cached_property
     def period_ns(self) -> int:
         """The usual running time from one sample of a thread to its next."""
-        _, places, lives = self._running_time
-        steps = np.diff(places)[lives[:-1] == lives[1:]]
+        everyone = np.ones(len(self.axis.lives), bool)
+        places, _ = self._placed_samples([self.recorded.samples.spread()], everyone)
+        _, points, lives = self._running_time(places, slice(None))
+        steps = np.diff(points)[lives[:-1] == lives[1:]]
         return max(int(np.median(steps)), 1) if len(steps) else 1_000_000
 
-    @cached_property
-    def unsampled(self) -> Intervals:
-        """The places in which a thread ran for longer than its samples can stand for."""
-        running, places, _ = self._running_time
-        edges = running.starts[np.flatnonzero(np.diff(self.segments.lives, prepend=NONE))]
-        points = np.sort(np.concatenate([places, edges, running.ends[-1:]]), kind="stable")
+    def _holes(self, places: Array, is_wanted: Array) -> Intervals:
+        """Returns where the wanted lives ran for longer than the samples at `places` stand for."""
+        chosen = np.flatnonzero(is_wanted[self.segments.lives])
+        running, points, _ = self._running_time(places, chosen)
+        edges = running.starts[np.flatnonzero(np.diff(self.segments.lives[chosen], prepend=NONE))]
+        points = np.sort(np.concatenate([points, edges, running.ends[-1:]]), kind="stable")
         is_long = np.diff(points) > MOST_PERIODS_APART * self.period_ns
         reach = self.period_ns // 2
         holes = Intervals(points[:-1][is_long] + reach, points[1:][is_long] - reach)
         parts, _, rows = intervals.overlaps(holes, running)
-        parts = parts.shifted(self.segments.places.starts[rows] - running.starts[rows])
+        parts = parts.shifted(self.segments.places.starts[chosen[rows]] - running.starts[rows])
         # Reads from outside come at uneven times, so a long step between them means nothing.
-        return parts.take(~self.is_read_running[self.segments.lives[rows]])
+        return parts.take(~self.is_read_running[self.segments.lives[chosen[rows]]])

@@ -1,6 +1,7 @@
 """Charges each gap of a device to what held up the command that ended it."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,14 +9,15 @@ import numpy as np
 
 from cardprof.common.wait_causes import Cause
 from cardprof.results.decode.native import ROOT_NODE
-from cardprof.results.gaps import gaps
-from cardprof.results.trace.arrays import Array, groups
-from cardprof.results.trace.tables import Columns
+from cardprof.results.gaps import Gaps, gaps_in_parts
+from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.pieces import Pieces
 from cardprof.results.waits.activity import Activity
 from cardprof.results.waits.branches import Branches
-from cardprof.results.waits.charges import Charges, Wanted, charge
+from cardprof.results.waits.charges import Charger, Charges, Wanted, charge
 from cardprof.results.waits.intervals import NONE, Intervals
 from cardprof.results.waits.marks import Mark
+from cardprof.results.waits.segments import Axis
 from cardprof.results.waits.wakers import Wakers
 
 # A data loader's batch passes from its worker through a feeding and a pinning thread.
@@ -28,51 +30,68 @@ class Idle(NamedTuple):
     times: Intervals
     nodes: Array
     commands: Array
+    is_running: Array  # Whether the thread of that command was on a CPU, before it enqueued it.
 
 
-def device_idle(activity: Activity, branches: Branches, commands: Columns, tids: Array) -> Idle:
-    """Returns pieces that cover all gaps exactly. `tids` has each command's thread."""
-    found, charger = gaps(commands), _Charger(activity, branches)
-    launches = commands["node"][found.commands].astype(np.uint32)
-    launches[launches == ROOT_NODE] = branches.alone(Mark.NO_STACK)
-    enqueued = np.clip(commands["enqueued"][found.commands], found.starts, found.ends)
-    lives = activity.axis.life_at(tids[found.commands], commands["enqueued"][found.commands])
-    parts = [(Intervals(enqueued, found.ends), np.arange(len(lives)), Mark.LATENCY)]
+def device_idle(
+    activity: Activity, branches: Branches, commands: Pieces, tids: Array, launchers: Array
+) -> Iterator[Idle]:
+    """Yields pieces that cover all gaps exactly.
 
-    # Time that is outside the thread's life has no segments.
-    known = np.flatnonzero(lives != NONE)
-    held = Intervals(enqueued.copy(), enqueued.copy())
-    for edge, life_edge in zip(held, activity.axis.times, strict=True):
-        edge[known] = np.clip(life_edge[lives[known]], found.starts[known], enqueued[known])
-    is_unborn = lives != NONE
-    parts += [
-        (Intervals(found.starts, held.starts).take(is_unborn), known, Mark.UNBORN),
-        (Intervals(found.starts, held.starts).take(~is_unborn), ~is_unborn, Mark.NO_SWITCHES),
-        (Intervals(held.ends, enqueued), np.arange(len(lives)), Mark.NO_SWITCHES),
-    ]
-    pieces = []
-    for times, chosen, mark in parts:
-        rows = np.arange(len(lives))[chosen][is_real := times.lengths > 0]
-        pieces.append((times.take(is_real), branches.marked(launches[rows], mark), rows))
-
+    `tids` has the tid of each of the trace's threads, and `launchers` those that have commands.
+    """
+    axis, table, follower = activity.axis, commands.table, _Follower(activity, branches)
+    sampled = activity.sampled(np.flatnonzero(np.isin(axis.lives["tid"], launchers)))
     # A thread that feeds several devices may hold up all of them at once.
-    on_host = np.flatnonzero(held.lengths > 0)
-    for rows in groups(commands["device"][found.commands[on_host]]):
-        rows = on_host[rows]
-        unsampled = branches.marked(launches[rows], Mark.BEFORE_LAUNCH)
-        for times, nodes, stretches in charger.follow(
-            held.take(rows), lives[rows], launches[rows], unsampled, _MOST_HAND_OVERS
-        ):
-            pieces.append((times, nodes, rows[stretches]))
-    all_times, all_nodes, all_rows = zip(*pieces, strict=True)
-    return Idle(
-        Intervals(*map(np.concatenate, zip(*all_times, strict=True))),
-        np.concatenate(all_nodes),
-        found.commands[np.concatenate(all_rows)],
-    )
+    chargers: dict[int, Charger] = defaultdict(lambda: Charger(activity, sampled, branches, True))
+    for device, found in gaps_in_parts(commands):
+        launches = table["node"][found.commands].astype(np.uint32)
+        launches[launches == ROOT_NODE] = branches.alone(Mark.NO_STACK)
+        enqueued = table["enqueued"][found.commands]
+        lives = axis.life_at(tids[table["thread"][found.commands]], enqueued)
+        held, marked = _on_host(axis, found, lives, np.clip(enqueued, found.starts, found.ends))
+        for times, rows, mark in marked:
+            nodes = branches.marked(launches[rows], mark)
+            yield Idle(times, nodes, found.commands[rows], np.zeros(len(rows), bool))
+        if len(rows := np.flatnonzero(held.lengths > 0)):
+            unsampled = branches.marked(launches[rows], Mark.BEFORE_LAUNCH)
+            places = held.take(rows).shifted(axis.shifts[lives[rows]])
+            alike = _alike(lives[rows], launches[rows])
+            wanted = Wanted(places, found.commands[rows], alike, unsampled)
+            yield from follower.follow(chargers[device].add(wanted), _MOST_HAND_OVERS)
+    for charger in chargers.values():
+        yield from follower.follow(charger.rest(), _MOST_HAND_OVERS)
 
 
-class _Charger:
+def _on_host(
+    axis: Axis, found: Gaps, lives: Array, enqueued: Array
+) -> tuple[Intervals, list[tuple[Intervals, Array, Mark]]]:
+    """Returns the part of each gap in which its life had yet to enqueue the command.
+
+    The other parts follow, with their gaps and the marks that they get.
+    """
+    # Time that is outside the thread's life has no segments.
+    is_known = lives != NONE
+    edges = (np.append(edge, 0)[lives].clip(found.starts, enqueued) for edge in axis.times)
+    held = Intervals(*(np.where(is_known, edge, enqueued) for edge in edges))
+    marked = []
+    for times, is_chosen, mark in (
+        (Intervals(enqueued, found.ends), True, Mark.LATENCY),
+        (Intervals(found.starts, held.starts), is_known, Mark.UNBORN),
+        (Intervals(found.starts, held.starts), ~is_known, Mark.NO_SWITCHES),
+        (Intervals(held.ends, enqueued), True, Mark.NO_SWITCHES),
+    ):
+        rows = np.flatnonzero((times.ends > times.starts) & is_chosen)
+        marked.append((times.take(rows), rows, mark))
+    return held, marked
+
+
+def _alike(lives: Array, kinds: Array) -> Array:
+    """Returns groups. Times of one life and one kind are alike enough to share samples."""
+    return np.asarray(lives.astype(np.int64) << 32 | kinds)
+
+
+class _Follower:
     def __init__(self, activity: Activity, branches: Branches) -> None:
         self._activity, self._branches = activity, branches
 
@@ -80,35 +99,43 @@ class _Charger:
     def _wakers(self) -> Wakers:
         return Wakers(self._activity)
 
-    def follow(
-        self, times: Intervals, lives: Array, kinds: Array, unsampled: Array, hand_overs: int
-    ) -> Iterator[tuple[Intervals, Array, Array]]:
-        """Yields pieces of these times, their stacks, and the rows that they came from.
+    def follow(self, parts: Iterable[Charges], hand_overs: int) -> Iterator[Idle]:
+        """Yields the charged pieces, with their stretches in the place of commands.
 
-        Times of one life and one kind are alike enough to share samples. Where a life waited for
-        another, the other's stack continues its own, up to `hand_overs` times.
+        Where a life waited for another, the other's stack continues its own, up to `hand_overs`
+        times.
         """
-        activity, branches, axis = self._activity, self._branches, self._activity.axis
-        alike = np.unique(lives.astype(np.int64) << 32 | kinds, return_inverse=True)[1]
-        wanted = Wanted(times.shifted(axis.shifts[lives]), alike, unsampled)
-        charges = charge(activity, branches, wanted, by_calls=True)
-        rows, nodes = charges.stretches, charges.nodes
-        times, wakers = charges.places.shifted(-axis.shifts[lives[rows]]), self._mark(charges)
-        if not hand_overs:
-            wakers[:] = NONE
-        yield times.take(wakers == NONE), nodes[wakers == NONE], rows[wakers == NONE]
-        if not len(passed := np.flatnonzero(wakers != NONE)):
-            return
-        times, nodes, rows, wakers = times.take(passed), nodes[passed], rows[passed], wakers[passed]
+        found, axis = self._activity.segments, self._activity.axis
+        waiting = []
+        for charges in parts:
+            times = charges.places.shifted(-axis.shifts[found.lives[charges.segments]])
+            wakers = self._mark(charges)
+            is_running = self._activity.are_on_cpus(charges.segments)
+            idle = Idle(times, charges.nodes, charges.stretches, is_running)
+            if hand_overs and (is_passed := wakers != NONE).any():
+                columns = (*times, charges.nodes, charges.stretches, wakers)
+                waiting.append([column[is_passed] for column in columns])
+                idle = Idle(times.take(~is_passed), *(column[~is_passed] for column in idle[1:]))
+            yield idle
+        if waiting:
+            starts, ends, nodes, rows, wakers = map(np.concatenate, zip(*waiting, strict=True))
+            waits = Idle(Intervals(starts, ends), nodes, rows, np.zeros(len(rows), bool))
+            yield from self._continued(waits, wakers, hand_overs - 1)
+
+    def _continued(self, waits: Idle, wakers: Array, hand_overs: int) -> Iterator[Idle]:
+        """Yields the pieces of these waits, with what their wakers did meanwhile."""
+        branches, axis, times = self._branches, self._activity.axis, waits.times
         alive = Intervals(*(np.clip(edge[wakers], *times) for edge in axis.times))
         for outside in (Intervals(times.starts, alive.starts), Intervals(alive.ends, times.ends)):
             is_real = outside.lengths > 0
-            yield outside.take(is_real), nodes[is_real], rows[is_real]
-        unsampled = np.full(len(rows), branches.alone(Mark.UNSAMPLED), np.uint32)
-        for inner, inner_nodes, outer in self.follow(
-            alive, wakers, nodes, unsampled, hand_overs - 1
-        ):
-            yield inner, branches.grafted(nodes[outer], inner_nodes), rows[outer]
+            yield Idle(outside.take(is_real), *(column[is_real] for column in waits[1:]))
+        unsampled = np.full(len(wakers), branches.alone(Mark.UNSAMPLED), np.uint32)
+        places, alike = alive.shifted(axis.shifts[wakers]), _alike(wakers, waits.nodes)
+        wanted = Wanted(places, np.arange(len(wakers)), alike, unsampled)
+        parts = charge(self._activity, branches, wakers, wanted, by_calls=True)
+        for inner, inner_nodes, outer, _ in self.follow(parts, hand_overs):
+            nodes = branches.grafted(waits.nodes[outer], inner_nodes)
+            yield Idle(inner, nodes, waits.commands[outer], waits.is_running[outer])
 
     def _mark(self, charges: Charges) -> Array:
         """Marks the waits for other threads in `charges`, and returns each piece's waker."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cardprof.results.trace.arrays import Array, ranges
+from cardprof.results.trace.arrays import Array, ranges, span_order
 
 NONE = -1  # In place of a row's number.
 _EVER = 1 << 62
@@ -18,7 +18,7 @@ class Intervals(NamedTuple):
     def lengths(self) -> Array:
         return np.asarray(self.ends - self.starts)
 
-    def take(self, rows: Array) -> "Intervals":
+    def take(self, rows: Array | slice) -> "Intervals":
         return Intervals(self.starts[rows], self.ends[rows])
 
     def shifted(self, by: Array) -> "Intervals":
@@ -33,7 +33,7 @@ def end_to_end(lengths: Array) -> Intervals:
 
 def made_disjoint(intervals: Intervals) -> tuple[Intervals, Array]:
     """Returns the intervals in order, each without what an earlier one covers, and their rows."""
-    rows = np.lexsort((-intervals.ends, intervals.starts))
+    rows = span_order(*intervals)
     starts, ends = intervals.take(rows)
     starts[1:] = np.maximum(starts[1:], np.maximum.accumulate(ends)[:-1])
     is_left = ends > starts
@@ -44,6 +44,30 @@ def holding(disjoint: Intervals, points: Array) -> Array:
     """Returns the row of the interval that holds each point, or NONE. They must be in order."""
     rows = np.searchsorted(disjoint.starts, points, "right") - 1
     return np.where(points < np.append(disjoint.ends, -_EVER)[rows], rows, NONE)
+
+
+def are_touched(some: Intervals, disjoint: Intervals) -> Array:
+    """Returns which of `some` overlap any of `disjoint`, which must be in order."""
+    following = np.searchsorted(disjoint.ends, some.starts, "right")
+    return np.asarray(np.append(disjoint.starts, _EVER)[following] < some.ends)
+
+
+def may_touch(some: Intervals, disjoint: Intervals) -> Array:
+    """Returns what `are_touched` does, and some near those. It is quicker for shuffled ones."""
+    if not len(some.starts):
+        return np.empty(0, bool)
+    first, last = int(min(map(np.min, some))), int(max(map(np.max, some)))
+    near = slice(disjoint.ends.searchsorted(first), disjoint.starts.searchsorted(last))
+    bits = ((last - first) // len(some.starts)).bit_length()  # Of a bin's width.
+    begun, ended = (
+        np.cumsum(
+            np.bincount((edge.clip(first, last) - first) >> bits, minlength=len(some.starts) + 1)
+        )
+        for edge in disjoint.take(near)
+    )
+    return np.asarray(
+        begun[(some.ends - first) >> bits] > np.append(0, ended)[(some.starts - first) >> bits]
+    )
 
 
 def overlaps(some: Intervals, disjoint: Intervals) -> tuple[Intervals, Array, Array]:

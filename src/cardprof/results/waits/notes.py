@@ -16,19 +16,30 @@ _MOST_NAMES = 4
 _NOTABLE_SHARE = 0.01
 
 
-def on_wall_time(
-    activity: Activity, branches: Branches, charges: Charges, threads: list[Thread]
-) -> list[str]:
-    """`charges` must cover the axis, with a stretch for each life."""
-    lengths, lifetimes = charges.places.lengths, activity.axis.times.lengths
-    notes = []
+class Unread:
+    """Adds up the waits of `wall-time` that were not read."""
+
+    def __init__(self, lives: int) -> None:
+        self.ns = {mark: np.zeros(lives) for mark in (Mark.NOT_RECORDED, Mark.REFUSED)}  # By life.
+        self.estimated_ns = 0
+
+    def add(self, branches: Branches, charges: Charges) -> None:
+        """The stretches of `charges` must be lives."""
+        lengths = charges.places.lengths
+        for mark, times in self.ns.items():
+            rows = charges.nodes == branches.alone(mark)
+            times += np.bincount(charges.stretches[rows], lengths[rows], len(times))
+        is_estimated = (charges.waits != charges.reads) & (charges.waits >= 0)
+        self.estimated_ns += int(lengths[is_estimated].sum())
+
+
+def on_wall_time(activity: Activity, unread: Unread, threads: list[Thread]) -> list[str]:
+    lifetimes, notes = activity.axis.times.lengths, []
     if len(threads) > 1:
         notes.append("Each thread counts for its whole life, so select one with --thread.")
 
     def lacking(mark: Mark) -> str:
-        rows = charges.nodes == branches.alone(mark)
-        times = np.bincount(charges.stretches[rows], lengths[rows], len(threads))
-        return _listed(threads, times > _NOTABLE_SHARE * lifetimes)
+        return _listed(threads, unread.ns[mark] > _NOTABLE_SHARE * lifetimes)
 
     if which := lacking(Mark.NOT_RECORDED):
         since_ns = activity.recorded.reading_since_ns
@@ -39,11 +50,9 @@ def on_wall_time(
             f"The waits of {which} have no stacks, because Linux did not let the agent read "
             f"them. {Mark.REFUSED.fix}"
         )
-    is_estimated = charges.waits != charges.reads
-    is_estimated &= charges.waits >= 0
-    if lengths[is_estimated].sum() > _NOTABLE_SHARE * lifetimes.sum():
+    if unread.estimated_ns > _NOTABLE_SHARE * lifetimes.sum():
         notes.append(
-            f"{lengths[is_estimated].sum() / lifetimes.sum():.0%} of the whole recording's time "
+            f"{unread.estimated_ns / lifetimes.sum():.0%} of the whole recording's time "
             "is in waits that were not read. Each has the stack of the nearest read wait of its "
             "thread and length, as the time between samples has that of a sample."
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cardprof.results.decode import native
-from cardprof.results.trace.arrays import Array
+from cardprof.results.trace.arrays import Array, stable_order
 from cardprof.results.waits import intervals
 from cardprof.results.waits.intervals import NONE, Intervals
 
@@ -28,6 +28,8 @@ class Birth(enum.IntEnum):
 
 
 LIFE = np.dtype([("start", "<i8"), ("end", "<i8"), ("pid", "<u4"), ("tid", "<u4"), ("birth", "u1")])
+_MOST_TIDS = 1 << 22  # As in Linux. A thread that has given up its id shows a larger one.
+_PLACED_AT_ONCE = 1 << 16  # So few stay in the CPU's cache.
 _STATE_AFTER = {
     native.BEGAN: State.RUNNING,
     native.EXECUTED: State.RUNNING,
@@ -45,15 +47,20 @@ class Axis:
         self.times = Intervals(lives["start"], lives["end"])
         self.places = intervals.end_to_end(self.times.lengths)
         self.shifts = self.places.starts - self.times.starts  # From a life's times to its places.
+        # The last row of these is for every tid that had no life.
+        tids, firsts, counts = np.unique(lives["tid"], return_index=True, return_counts=True)
+        self._first_lives, self._end_lives = (np.append(n, NONE) for n in (firsts, firsts + counts))
+        tids = tids[tids < _MOST_TIDS]
+        self._row_of_tid = np.full(int(tids.max(initial=0)) + 2, len(firsts), np.int32)
+        self._row_of_tid[tids] = np.arange(len(tids))
 
     def life_at(self, tids: Array, times: Array) -> Array:
         """Returns the last life of each tid that had begun by its time, or else its first.
 
         It is NONE for a tid that had no life.
         """
-        known = self.lives["tid"]
-        firsts, ends = np.searchsorted(known, tids), np.searchsorted(known, tids, "right")
-        is_known = firsts < ends
+        rows = self._row_of_tid.take(tids, mode="clip")
+        firsts, ends = self._first_lives[rows], self._end_lives[rows]
         searching = np.flatnonzero(ends - firsts > 1)
         while len(searching):
             middles = (firsts[searching] + ends[searching]) // 2
@@ -61,20 +68,25 @@ class Axis:
             firsts[searching[has_begun]] = middles[has_begun]
             ends[searching[~has_begun]] = middles[~has_begun]
             searching = searching[ends[searching] - firsts[searching] > 1]
-        return np.where(is_known, firsts, NONE)
+        return np.asarray(firsts)
 
     def placed(self, tids: Array, times: Array) -> tuple[Array, Array, Array]:
         """Returns the rows of the moments that lie in a life, and their lives and places.
 
         They are in the order of their places.
         """
-        lives = self.life_at(tids, times)
-        rows = np.flatnonzero(lives != NONE)
-        starts, ends = self.times.take(lives[rows])
-        rows = rows[(starts <= times[rows]) & (times[rows] < ends)]
-        places = times[rows] + self.shifts[lives[rows]]
-        order = np.argsort(places, kind="stable")
-        return rows[order], lives[rows[order]], places[order]
+        parts = [(np.empty(0, np.intp), np.empty(0, np.int32), np.empty(0, np.int64))]
+        for first in range(0, len(tids), _PLACED_AT_ONCE):
+            some_times = np.ascontiguousarray(times[first : first + _PLACED_AT_ONCE])
+            lives = self.life_at(tids[first : first + _PLACED_AT_ONCE], some_times)
+            starts, ends = (np.append(edge, 0)[lives] for edge in self.times)
+            rows = np.flatnonzero((starts <= some_times) & (some_times < ends))
+            lives = lives[rows].astype(np.int32)
+            parts.append((first + rows, lives, some_times[rows] + self.shifts[lives]))
+        rows, lives, places = map(np.concatenate, zip(*parts, strict=True))
+        del parts
+        order = stable_order(places)
+        return rows[order], lives[order], places[order]
 
     def clipped(self, lives: Array, times: Intervals) -> Intervals:
         """Returns the places of the part of each interval that lies in its life. Some are empty."""
@@ -95,21 +107,23 @@ class Segments:
 def segments(axis: Axis, turns: Array | None, is_sampled: Array) -> Segments:
     """Returns the segments. `turns` is None if no context switches were recorded.
 
-    `is_sampled` says which lives have samples. It decides the state of one that never switched.
+    `is_sampled` says which lives have samples. It decides the state of one that began before the
+    session and never switched.
     """
     everyone = np.flatnonzero(axis.times.lengths > 0)
     if turns is None:
         states = np.full(len(everyone), State.UNKNOWN, np.uint8)
         return Segments(axis.places.take(everyone), everyone, states, np.zeros_like(states))
-    switches = turns[turns["kind"] != native.LOST]
+    is_switch = turns["kind"] != native.LOST
+    switches = turns if is_switch.all() else turns.compress(is_switch)
     rows, lives, places = axis.placed(switches["tid"], switches["time"])
     after = np.array([_STATE_AFTER[kind] for kind in sorted(_STATE_AFTER)], np.uint8)
-    states, cpus = after[switches["kind"][rows]], switches["cpu"][rows]
+    kinds, cpus = switches["kind"][rows], switches["cpu"][rows]
 
     # A thread that was there already shows its state by how it leaves it.
-    firsts = np.searchsorted(lives, everyone)
+    firsts = np.searchsorted(lives, everyone.astype(np.int32))
     has_switched = np.append(lives, NONE)[firsts] == everyone
-    first_kinds = np.append(switches["kind"][rows], 0)[firsts]
+    first_kinds = np.append(kinds, 0)[firsts]
     was_running = np.where(has_switched, first_kinds != native.BEGAN, is_sampled[everyone])
     births = axis.lives["birth"][everyone]
     first_states = np.select(
@@ -117,11 +131,12 @@ def segments(axis: Axis, turns: Array | None, is_sampled: Array) -> Segments:
         [State.NEW, State.RUNNING],
         State.BLOCKED,
     )
-    starts = np.insert(places, firsts, axis.places.starts[everyone])
+    starts = np.append(axis.places.starts[everyone], axis.places.ends[-1:].sum())
+    edges = np.insert(places, np.append(firsts, len(places)), starts)
     found = Segments(
-        Intervals(starts, np.append(starts[1:], axis.places.ends[-1:])[: len(starts)]),
+        Intervals(edges[:-1], edges[1:]),
         np.insert(lives, firsts, everyone),
-        np.insert(states, firsts, first_states),
+        np.insert(after[kinds], firsts, first_states),
         np.insert(cpus, firsts, np.append(cpus, 0)[firsts]),
     )
     if len(switches) < len(turns):
