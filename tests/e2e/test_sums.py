@@ -1,6 +1,7 @@
 """Sums and trees, against a plain walk of each sample's stack."""
 
 import random
+import shutil
 import sys
 from collections import Counter
 
@@ -9,8 +10,9 @@ import pytest
 from cardprof.analysis.profile import trees
 from cardprof.analysis.profile.categories import category_of
 from cardprof.analysis.profile.hotspots import hotspots
+from cardprof.analysis.select import thread_rows
 from cardprof.analysis.select.selection import Selection
-from cardprof.analysis.sums import rollup
+from cardprof.analysis.sums import derived, rollup
 from cardprof.results.result import Result
 from cardprof.symbols.model import CUT_STACK
 from support.product import Cardprof
@@ -58,10 +60,18 @@ def values(function):
 KEYS = {"thread": ["tid"], "function": ["module", "function", "where"]}
 
 
-def test_every_question_gets_the_plain_answer(result, monkeypatch):
+@pytest.mark.parametrize("in_background", [False, True])
+def test_every_question_gets_the_plain_answer(result, monkeypatch, in_background):
+    if in_background:  # No build ends, unless a question has to wait for it.
+        result.cards[0].forget()
+        shutil.rmtree(result.cards[0].index.derived, ignore_errors=True)
+        monkeypatch.setattr(rollup, "_in_background", {result})
+        monkeypatch.setattr(rollup.Future, "done", lambda _: False)
     monkeypatch.setattr(rollup, "BLOCK_ROWS", 64)
     monkeypatch.setattr(rollup, "_BINS", 3)  # So that some threads and modules must share one.
     monkeypatch.setattr(rollup, "_CELLS", 27)
+    monkeypatch.setattr(thread_rows, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(derived, "_MOST_BYTES_IN_MEMORY", 0)
     samples, choose = list(plain_samples(result)), random.Random(1)
     assert len(samples) > 500
     for _ in range(60):
@@ -96,6 +106,8 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch):
             key: row["total_share"] * weights.total() for key, row in got.items() if key in totals
         }
         assert shares == pytest.approx(dict(totals))
+    if in_background:
+        return
 
     tids = {facts["tid"] for _, _, facts, _ in samples}
     selections = [Selection(), Selection({"cpu": [str(samples[0][2]["cpu"])]})]

@@ -123,3 +123,14 @@ def test_a_crowd_keeps_its_count_its_long_span_its_hole_and_its_outlier():
     assert level["busy"] == [0.5] * 40 + [1] * 20 + [0] * 20 + [0.5] * 20
     assert [label < 0 for label in level["labels"]] == [False] * 60 + [True] * 20 + [False] * 20
     assert level["outliers"] == [0, 1] + [0] * 98
+
+
+@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 20)), min_size=1, max_size=150))
+def test_each_span_takes_the_first_level_that_is_free(pairs):
+    intervals = sorted((start, start + length) for start, length in pairs)
+    free_from, expected = [0] * MOST_LEVELS, []
+    for start, end in intervals:
+        free = (n for n in range(MOST_LEVELS) if free_from[n] <= start)
+        expected.append(next(free, MOST_LEVELS - 1))
+        free_from[expected[-1]] = end
+    assert levels_of(*sides(intervals)).tolist() == expected

@@ -1,5 +1,6 @@
 """Answers the page's questions, each with the request of its name in the catalogue."""
 
+import ctypes
 import json
 import time
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import msgspec
 
 from cardprof.analysis.select.keys import CODE_KEYS
 from cardprof.analysis.select.selection import Selection
+from cardprof.analysis.sums import rollup
 from cardprof.analysis.table import Row, Table
 from cardprof.analysis.trace.pages import Page
 from cardprof.common.errors import CardprofError, DamagedFile, UsageError
@@ -32,6 +34,7 @@ _LONG_NAME = 60
 _KEYS_OF_NAMES = ("function", "name", "kernel", "user_function")
 _REMEMBERED_TABLES, _SOURCE_KEPT_S = 64, 2
 _COLOURED_NAMES = 10
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
 
 
 class Answers:
@@ -41,6 +44,11 @@ class Answers:
         self._result, self._baseline = result, baseline
         self._short: dict[str, str] = {}
         self._remembered = lru_cache(_REMEMBERED_TABLES)(self._table)
+
+    def expect_many(self) -> None:
+        """Says that a user will wait for each answer, so slow sums are made in the background."""
+        for result in filter(None, (self._result, self._baseline)):
+            rollup.build_in_background(result)
 
     def to(self, name: str, question: dict[str, Any]) -> Row:
         """Returns the JSON of a table, or the `problem` that there is in its place."""
@@ -65,6 +73,17 @@ class Answers:
             return {"problem": str(error), "failures": [str(error)]}
         except CardprofError as error:
             return {"problem": str(error)}
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        """Gives back the pages that an answer read or has freed, or they would add up."""
+        for result in filter(None, (self._result, self._baseline)):
+            for card in result.cards:
+                card.index.release()
+                card.index.trace.release()
+        if _malloc_trim:
+            _malloc_trim(0)
 
     def plain_tables(self) -> dict[str, str]:
         """Returns the command line of each table that needs no option, by the table's name."""

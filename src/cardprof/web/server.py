@@ -95,6 +95,7 @@ def serve(answers: Answers, port: int, announce: Callable[[str], None]) -> None:
         raise CardprofError(f"cannot listen on port {port}: {reason}; try another --port") from None
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        answers.expect_many()
         token = secrets.token_hex(16)
         config = uvicorn.Config(
             application(answers, token),

@@ -11,6 +11,7 @@ from cardprof.common.atomic import write_atomically
 from cardprof.results.result import Card
 
 T = TypeVar("T")
+_MOST_BYTES_IN_MEMORY = 1 << 20  # More are read from their file, whose pages can be given back.
 
 
 def kept(card: Card, name: str, make: Callable[[], bytes], read: Callable[[memoryview], T]) -> T:
@@ -19,13 +20,25 @@ def kept(card: Card, name: str, make: Callable[[], bytes], read: Callable[[memor
     `read` raises ValueError if the bytes do not fit the index, and they are made again.
     """
     path = card.index.derived / name
-    if path not in card.remembered:
+
+    def load() -> None:
         with suppress(OSError, ValueError, msgspec.DecodeError):
-            card.remembered[path] = read(np.memmap(path, mode="r").data)
+            mapped = card.index.mapped(str(path.relative_to(card.index.folder)), np.uint8)
+            card.remembered[path] = read(mapped.data)
+
+    if path not in card.remembered:
+        load()
     if path not in card.remembered:
         card.remembered[path] = read(memoryview(data := make()))
         with suppress(OSError):  # A read-only result only has to do this again.
             # A result from elsewhere might have links here.
             if not (path.parent.is_symlink() or card.whole.index.derived.is_symlink()):
                 write_atomically(path, data)
+                if len(data) > _MOST_BYTES_IN_MEMORY:
+                    load()
     return cast(T, card.remembered[path])
+
+
+def is_kept(card: Card, name: str) -> bool:
+    """Returns whether `kept` has something under this name, in memory or in a file."""
+    return (path := card.index.derived / name) in card.remembered or path.exists()

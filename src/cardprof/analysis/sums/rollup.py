@@ -2,14 +2,19 @@
 
 Rows are cut into blocks, and each block into cells, by bins of its rows' event, thread (or CPU) and
 kind of code. A question uses every cell whose rows it would treat alike, and reads only the others.
+
+The viewer has them made in the background. Until then, it adds up the rows of each distinct stack,
+and walks each of those once.
 """
 
+import threading
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
+from weakref import WeakSet
 
 import msgspec
 import numpy as np
@@ -22,7 +27,7 @@ from cardprof.results.decode import native
 from cardprof.results.index import stacks
 from cardprof.results.index.index import Index
 from cardprof.results.index.stacks import Relabelling
-from cardprof.results.result import Card
+from cardprof.results.result import Card, Result
 
 BLOCK_ROWS = 1 << 17
 Axes = tuple[str, str, str]
@@ -32,6 +37,9 @@ _CELLS = _BINS**3  # In a block.
 _WORKERS = 4
 _ROWS_IN_MEMORY = 8 * BLOCK_ROWS
 T = TypeVar("T")
+Map = Callable[[Callable[[int], Array], range], Iterable[Array]]
+_in_background: WeakSet[Result] = WeakSet()
+_one_build_at_a_time = threading.Lock()
 
 
 def in_parallel(work: Callable[[T], Array], parts: Iterable[T]) -> list[Array]:
@@ -63,11 +71,11 @@ class Rollup:
     sums: NDArray[np.void]  # In order of their group, which is block * _CELLS + cell.
 
     @classmethod
-    def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
+    def of(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup | _Unfinished":
         """Returns the card's rollup for these labels and axes, from its cache if it is there."""
 
         def make() -> bytes:
-            rollup = cls._build(card, labels, axes)
+            rollup = work.result() if work else cls._builder(card, labels, axes)(in_parallel)
             views = {axis: values.data for axis, values in rollup.bins.items()}
             return msgspec.msgpack.encode(_Stored(views, rollup.sums.view(np.uint8).data))
 
@@ -80,7 +88,16 @@ class Rollup:
             return rollup
 
         mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
-        return derived.kept(card, f"sums-{axes[1]}-{labels.size}-{mark:08x}", make, read)
+        name = f"sums-{axes[1]}-{labels.size}-{mark:08x}"
+        work: Future[Rollup] | None = card.remembered.get((Future, name))
+        if not work and card.result in _in_background and not derived.is_kept(card, name):
+            work = card.remembered[Future, name] = _started(cls._builder(card, labels, axes))
+
+        def finish() -> Rollup:
+            card.remembered.pop((Future, name), None)
+            return derived.kept(card, name, make, read)
+
+        return _Unfinished(labels, finish) if work and not work.done() else finish()
 
     def _fits(self, sizes: dict[str, int], labels: Relabelling) -> bool:
         return (
@@ -90,7 +107,8 @@ class Rollup:
         )
 
     @classmethod
-    def _build(cls, card: Card, labels: Relabelling, axes: Axes) -> "Rollup":
+    def _builder(cls, card: Card, labels: Relabelling, axes: Axes) -> Callable[[Map], "Rollup"]:
+        """Returns what builds the rollup, given a way to map. Any thread may call that."""
         index = card.index
         kinds: dict[str, Array] = {
             axis: np.arange(size) for axis, size in _sizes(index, axes).items()
@@ -110,9 +128,12 @@ class Rollup:
                 index.release()
             return sums
 
-        blocks = in_parallel(block, range(0, index.summary.rows, BLOCK_ROWS))
-        index.release()
-        return cls(bins, np.concatenate(blocks))
+        def build(mapped: Map) -> Rollup:
+            blocks = list(mapped(block, range(0, index.summary.rows, BLOCK_ROWS)))
+            index.release()
+            return cls(bins, np.concatenate(blocks))
+
+        return build
 
     def split(
         self, samples: Samples, groupings: dict[str, Array]
@@ -145,6 +166,54 @@ class Rollup:
             {axis: examples[axis][n] for axis, n in zip(self.bins, of_cell, strict=True)},
             [*map(samples.rows_in, edges), *_in_mixed_bins(samples, inner, mixed)],
         )
+
+
+@dataclass
+class _Unfinished:
+    """Stands in for a rollup that is still being made."""
+
+    labels: Relabelling
+    finish: Callable[[], Rollup]  # It waits.
+
+    def split(
+        self, samples: Samples, groupings: dict[str, Array]
+    ) -> tuple[NDArray[np.void], dict[str, Array], list[Rows]]:
+        """Returns what `Rollup.split` does. All selected rows are in one cell, and none is left."""
+        if groupings:
+            return self.finish().split(samples, groupings)
+        index, span = samples.card.index, samples.span
+        counts = np.zeros(len(index.nodes), np.uint32)
+        weights = np.zeros(len(index.nodes), np.uint64)
+        for first in range(span.start, span.stop, _ROWS_IN_MEMORY):
+            rows = samples.rows_in(slice(first, min(first + _ROWS_IN_MEMORY, span.stop)))
+            nodes = index.columns["node"][rows].astype(np.intp)
+            np.add.at(counts, nodes, index.columns["count"][rows])
+            np.add.at(weights, nodes, index.columns["period"][rows])
+            index.release()
+        used = np.flatnonzero(counts).astype(np.uint32)
+        amounts = np.zeros_like(used), used, counts[used], weights[used]
+        sums = stacks.sums(index.nodes, self.labels, *amounts)
+        return sums, {"event": np.zeros(1, np.intp)}, [slice(0, 0)]
+
+
+def build_in_background(result: Result) -> None:
+    """From now on, no question waits for this result's rollups if it can do without them."""
+    _in_background.add(result)
+
+
+def _started(build: Callable[[Map], Rollup]) -> Future[Rollup]:
+    """Starts a build on one thread, which leaves the other cores to the questions."""
+    work = Future[Rollup]()
+
+    def run() -> None:
+        with _one_build_at_a_time:
+            try:
+                work.set_result(build(map))
+            except Exception as error:  # Whoever takes the result gets it.
+                work.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # An exit must not wait for it.
+    return work
 
 
 def axes_for(samples: Samples, columns: Iterable[str | None]) -> Axes | None:

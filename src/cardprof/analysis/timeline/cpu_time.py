@@ -93,7 +93,7 @@ def of_card(card: Card, selection: Selection) -> CpuTime:
         first_ns = round(min(max(first_ns, selection.time_ns[0]), last_ns))
         last_ns = round(min(last_ns, selection.time_ns[1]))
     allowed = summary.context.allowed_cpus if summary.context and summary.target != "all" else 0
-    cpus = max(allowed or summary.cpus, len(np.unique(runs["cpu"])), 1)
+    cpus = max(allowed or summary.cpus, int(np.count_nonzero(np.bincount(runs["cpu"]))), 1)
     usage = CpuTime(card, runs, first_ns, max(first_ns, last_ns), cpus)
     for key, patterns in selection.patterns.items():
         if key in FILTERS[1:]:
@@ -139,17 +139,18 @@ def _runs_between(
     Each CPU's record says who runs until its next one. A gap of lost records counts as idle.
     """
     summary = card.index.summary
-    turns = turns[np.argsort(turns["cpu"], kind="stable")]
-    is_last = np.diff(turns["cpu"].astype(np.int64), append=-1) != 0
-    runs = np.empty(len(turns), _RUN)
-    runs["start"], runs["tid"], runs["cpu"] = turns["time"], turns["tid"], turns["cpu"]
-    runs["end"] = np.where(is_last, end_ns, np.roll(turns["time"], -1))
-    runs["kind"] = np.where(is_last, native.BEGAN, np.roll(turns["kind"], -1))
-    runs = runs[(turns["kind"] <= native.EXECUTED) & (runs["kind"] != native.LOST)]
+    turns = turns.take(np.argsort(turns["cpu"], kind="stable"))
+    is_last = np.append(turns["cpu"][1:] != turns["cpu"][:-1], True)[: len(turns)]
+    next_kinds = np.where(is_last, native.BEGAN, np.roll(turns["kind"], -1))
+    rows = np.flatnonzero((turns["kind"] <= native.EXECUTED) & (next_kinds != native.LOST))
+    runs = np.empty(len(rows), _RUN)
+    runs["start"], runs["tid"], runs["cpu"] = (turns[name][rows] for name in ("time", "tid", "cpu"))
+    runs["end"] = np.where(is_last[rows], end_ns, turns["time"][(rows + 1) % max(len(turns), 1)])
+    runs["kind"] = next_kinds[rows]
     if summary.target != "launch" or first_ns or summary.skipped_ns:
         firsts = turns[np.roll(is_last, 1)]
         runs = np.concatenate([runs, _already_running(card, firsts, first_ns, end_ns)])
-    return runs[~np.isin(runs["tid"], _NOBODY) & (runs["end"] >= runs["start"])]
+    return runs.compress(~np.isin(runs["tid"], _NOBODY) & (runs["end"] >= runs["start"]))
 
 
 def _already_running(

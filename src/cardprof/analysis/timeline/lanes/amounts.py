@@ -11,6 +11,7 @@ from cardprof.results.trace.arrays import Array, ranges
 
 _SAMPLES_A_BIN, _FEWEST_BINS = 24, 80
 _BLOCK, _READ_AT_ONCE = 64, 1 << 18
+_TIMES_A_SUM = 4  # A sum for each would double the memory of a lane.
 
 
 @dataclass(frozen=True)
@@ -36,18 +37,31 @@ def sums_before(values: Array) -> Array:
     return sums
 
 
+def _in_order(times: Array) -> Array:
+    """Returns the times sorted. If they are, it takes no memory for a copy."""
+    is_in_order = times.flags.c_contiguous and (times[1:] >= times[:-1]).all()
+    return times if is_in_order else np.sort(times)
+
+
 class Load:
     """How many of some spans were under way, on average."""
 
     def __init__(self, starts: Array, ends: Array) -> None:
-        self._sides = [(times, sums_before(times)) for times in map(np.sort, (starts, ends))]
+        self._sides = []
+        for times in map(_in_order, (starts, ends)):
+            whole = len(times) // _TIMES_A_SUM * _TIMES_A_SUM
+            sums = sum(times[n:whole:_TIMES_A_SUM] for n in range(_TIMES_A_SUM))
+            self._sides.append((times, sums_before(np.asarray(sums))))
 
     def between(self, edges: Array) -> Array:
         # The sums may wrap around, but their differences are then still exact.
         since = []
         for times, sums in self._sides:
             passed = np.searchsorted(times, edges)
-            since.append(passed * edges - sums[passed])
+            blocks, rests = np.divmod(passed, _TIMES_A_SUM)
+            since.append(passed * edges - sums[blocks])
+            for back in range(1, _TIMES_A_SUM if len(times) else 0):
+                since[-1] -= times.take(passed - back, mode="clip") * (rests >= back)
         return np.asarray(np.diff(since[0] - since[1]) / np.diff(edges))
 
     def draw(self, window: Window) -> Row:

@@ -1,16 +1,17 @@
 """Named spans: each by itself where there is room, and otherwise by the pixel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from cardprof.analysis.table import Row
 from cardprof.analysis.timeline.lanes.amounts import Load, Window
-from cardprof.results.trace.arrays import Array, groups
+from cardprof.results.trace.arrays import Array, groups, span_order, taken
 
 MOST_LEVELS = 8
 _PROBES_A_PIXEL = 4
 _WIDE_PIXELS = 3
+Details = Callable[[Array], dict[str, Array]]
 
 
 def levels_of(starts: Array, ends: Array) -> Array:
@@ -18,30 +19,43 @@ def levels_of(starts: Array, ends: Array) -> Array:
 
     Each takes the first level that is free. Those that find none share the last.
     """
-    levels = np.zeros(len(starts), np.uint8)
-    is_alone = np.append(True, starts[1:] >= np.maximum.accumulate(ends)[:-1])
-    crowded = np.flatnonzero(~(is_alone & np.append(is_alone[1:], True)))
-    free_from, chosen = [-(1 << 63)] * MOST_LEVELS, []
-    for start, end in zip(starts[crowded].tolist(), ends[crowded].tolist(), strict=True):
-        level = 0
-        while free_from[level] > start and level < MOST_LEVELS - 1:
-            level += 1
-        free_from[level] = end
-        chosen.append(level)
-    levels[crowded] = chosen
+    levels, left = np.zeros(len(starts), np.uint8), np.arange(len(starts))
+    for level in range(1, MOST_LEVELS):
+        if len(left):
+            left = left[~_fit_in_one_level(starts[left], ends[left])]
+            levels[left] = level
     return levels
 
 
+def _fit_in_one_level(starts: Array, ends: Array) -> Array:
+    """Returns which spans a level takes: the first, then always the next that it is free for."""
+    is_taken = np.append(True, starts[1:] >= np.maximum.accumulate(ends)[:-1])
+    crowded = np.flatnonzero(~(is_taken & np.append(is_taken[1:], True)))
+    following = np.searchsorted(starts[crowded], ends[crowded])
+    following = np.append(np.maximum(following, np.arange(len(crowded)) + 1), len(crowded))
+    is_reached = np.append(is_taken[crowded], True)
+    # From each span that is surely taken it follows one step, then two more, then four...
+    while not is_reached[reached := following[is_reached]].all():
+        is_reached[reached], following = True, following[following]
+    is_taken[crowded] = is_reached[:-1]
+    return is_taken
+
+
 class _Level:
-    def __init__(self, columns: Mapping[str, Array]) -> None:
-        self._columns = columns
-        self._starts, self._ends = columns["start_ns"], columns["end_ns"]
+    """Some of the spans, by their places in `columns` and in the order of their starts."""
+
+    def __init__(self, columns: Mapping[str, Array], places: Array, details: Details) -> None:
+        self._columns = {name: column[places] for name, column in columns.items()}
+        self._places, self._details = places.astype(np.uint32), details
+        self._starts, self._ends = self._columns["start_ns"], self._columns["end_ns"]
         self._load = Load(self._starts, self._ends)
-        self._outliers = self._starts[columns["outlier"]] if "outlier" in columns else None
+        self._outliers = self._starts[self._columns["outlier"]] if "outlier" in columns else None
         # Of the spans up to each, the one that ends last. It is that span unless they overlap.
-        self._reach = np.maximum.accumulate(self._ends)
-        ends_last = np.where(self._ends == self._reach, np.arange(len(self._ends)), 0)
-        self._outlasting = np.maximum.accumulate(ends_last)
+        self._reach, self._outlasting = self._ends, None
+        if (self._ends[1:] < self._ends[:-1]).any():
+            self._reach = np.maximum.accumulate(self._ends)
+            ends_last = np.where(self._ends == self._reach, np.arange(len(self._ends)), 0)
+            self._outlasting = np.maximum.accumulate(ends_last)
 
     def draw(self, window: Window, texts: Sequence[str]) -> Row:
         edges = window.edges()
@@ -70,14 +84,15 @@ class _Level:
         steps = np.arange(_PROBES_A_PIXEL)[:, None]
         probes = edges[:-1] + np.diff(edges) * steps // _PROBES_A_PIXEL
         before = np.searchsorted(self._starts, probes, "right") - 1
-        under = self._outlasting[before]
+        under = before if self._outlasting is None else self._outlasting[before]
         under = np.where((before >= 0) & (self._ends[under] > probes), under, -1)
         candidates = np.vstack([under, np.where(np.diff(begun) > 0, begun[:-1], -1)])
         lengths = np.where(candidates < 0, -1, self._ends[candidates] - self._starts[candidates])
         return np.asarray(candidates[lengths.argmax(axis=0), np.arange(candidates.shape[1])])
 
     def _marks(self, rows: Array, texts: Sequence[str]) -> list[Row]:
-        columns = {name: column[rows].tolist() for name, column in self._columns.items()}
+        found = taken(self._columns, rows) | self._details(self._places[rows])
+        columns = {name: column.tolist() for name, column in found.items()}
         columns["name"] = [texts[number] for number in columns["name"]]
         return [dict(zip(columns, one, strict=True)) for one in zip(*columns.values(), strict=True)]
 
@@ -85,17 +100,17 @@ class _Level:
 class Marks:
     """Draws named spans.
 
-    `columns` has `name`, `start_ns`, `end_ns`, and whatever else each mark should tell.
+    `columns` has `name`, `start_ns`, `end_ns`, and perhaps `outlier`. `details` gives whatever else
+    the marks at some places in those should tell. It is asked only for marks that are shown.
     """
 
-    def __init__(self, columns: Mapping[str, Array], texts: Sequence[str]) -> None:
+    def __init__(
+        self, columns: Mapping[str, Array], texts: Sequence[str], details: Details = lambda _: {}
+    ) -> None:
         self._texts = texts
-        order = np.lexsort((-columns["end_ns"], columns["start_ns"]))
+        order = span_order(columns["start_ns"], columns["end_ns"])
         levels = levels_of(columns["start_ns"][order], columns["end_ns"][order])
-        self._levels = [
-            _Level({name: column[order[rows]] for name, column in columns.items()})
-            for rows in groups(levels)
-        ]
+        self._levels = [_Level(columns, order[rows], details) for rows in groups(levels)]
 
     def draw(self, window: Window) -> Row:
         levels = [level.draw(window, self._texts) for level in self._levels]

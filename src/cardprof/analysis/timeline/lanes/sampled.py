@@ -71,6 +71,8 @@ class _Sampled:
             numbers, periods = (column[self._rows][places] for column in columns)
         else:
             numbers, periods = (column[self._rows[places]] for column in columns)
+        if isinstance(places, slice):  # It is a pass over all samples.
+            self._card.index.release()
         return self._series.take(numbers), periods
 
 

@@ -1,7 +1,7 @@
 """The lanes of queues, API calls, tasks, frames and counters."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -27,35 +27,50 @@ GPU, MEMORY = "GPU counters", "Device memory"
 
 def _fullest_first(key: Array, among: Array | None = None) -> list[Array]:
     found = groups(key) if among is None else (among[rows] for rows in groups(key[among]))
-    return sorted(found, key=len, reverse=True)
+    return sorted(_narrowed(found), key=len, reverse=True)
+
+
+def _narrowed(found: Iterable[Array]) -> Iterator[Array]:
+    """Returns row numbers in the smallest type that holds them, since each lane keeps its own."""
+    return (rows.astype(np.min_scalar_type(rows[-1])) for rows in found)
 
 
 def _marks(card: Card, table: Columns, rows: Array) -> Marks:
-    times = [name for name in ("start", "end", "queued") if name in table]
-    columns = {f"{name}_ns": to_session_ns(card, table[name][rows]) for name in times}
+    def details(places: Array) -> Columns:
+        chosen, found = rows[places], {}
+        if "node" in table:  # A call or a command, each of which leads to the other.
+            found["row"] = chosen
+        if "purpose" in table:
+            found["queued_ns"] = to_session_ns(card, table["queued"][chosen])
+            found["is_kernel"] = table["purpose"][chosen] == Purpose.KERNEL
+            found["bytes"] = table["bytes"][chosen]
+        return found
+
+    columns = {f"{name}_ns": to_session_ns(card, table[name][rows]) for name in ("start", "end")}
     columns["name"] = table["name"][rows]
-    if "node" in table:  # A call or a command, each of which leads to the other.
-        columns["row"] = rows
     if "is_slow" in table:
         columns["outlier"] = table["is_slow"][rows]
-    if "purpose" in table:
-        columns["is_kernel"] = table["purpose"][rows] == Purpose.KERNEL
-        columns["bytes"] = table["bytes"][rows]
-    return Marks(columns, card.index.trace.lists.texts)
+    card.index.trace.release()
+    return Marks(columns, card.index.trace.lists.texts, details)
+
+
+def _load(card: Card, starts: Array, ends: Array) -> Load:
+    card.index.trace.release()
+    return Load(to_session_ns(card, starts), to_session_ns(card, ends))
 
 
 def _waiting(card: Card, table: Columns, rows: Array) -> Load:
-    return Load(*(to_session_ns(card, table[name][rows]) for name in ("queued", "start")))
+    return _load(card, table["queued"][rows], table["start"][rows])
 
 
 def _busy(card: Card, table: Columns, rows: Array) -> Load:
     ends = table["end"][rows]
-    return Load(to_session_ns(card, ends - table["exclusive"][rows]), to_session_ns(card, ends))
+    return _load(card, ends - table["exclusive"][rows], ends)
 
 
 def _devices(card: Card) -> Iterator[Lane]:
     table, texts = card.index.trace.table("commands"), card.index.trace.lists.texts
-    for rows in groups(table["device"]):
+    for rows in _narrowed(groups(table["device"])):
         facts = {"unit": "share", "most": 1, "device": texts[table["device"][rows[0]]]}
         yield Lane(OVERVIEW, "Device busy", partial(_busy, card, table, rows), facts=facts)
 
