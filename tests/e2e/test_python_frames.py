@@ -1,10 +1,9 @@
 """Samples of CPython have the Python frames of their own instant, and the program is unharmed."""
 
 import os
-import re
+import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -120,13 +119,32 @@ def test_the_interpreters_frames_are_shown_when_asked_for(cardprof):
     assert under(found, "Py_BytesMain", "PyEval_EvalCode", "<module>", "busy") > 300
 
 
-@pytest.mark.runtimes
-def test_the_share_of_stacks_whose_frames_were_not_read_is_given(cardprof):
-    busy = "import time\nwhile time.process_time() < 0.7: sum(range(10000))"
-    both = '"$0" -c "$1" && "$0" -I -c "$1"'
-    notes = cardprof.record("--", "sh", "-c", both, sys.executable, busy).notes("report")
-    share = re.search(r"([\d.]+)% of the stacks have _PyEval_EvalFrameDefault in place", notes)
-    assert 40 < float(share[1]) < 75 and "The samples of some processes of" in notes
+def unmarked(found):
+    """Returns how many samples run Python's code, and show neither that nor a mark."""
+    return sum(
+        count
+        for stack, count in found.items()
+        if EVALUATOR in stack[:-1] and UNKNOWN_FRAMES not in stack
+    )
+
+
+@python.each_version
+def test_the_start_of_a_process_and_a_brief_one_without_the_shim_are_marked(cardprof, version):
+    brief = '"$0" -c "import json"; "$0" -I -c "$1"; ' * 5
+    work = BUSY.replace("0.4", "0.05")
+    result = cardprof.record("--", "sh", "-c", brief, python.interpreter(version), work)
+    found = stacks(result)
+    assert unmarked(found) == 0
+    assert under(found, UNKNOWN_FRAMES, EVALUATOR) > 150
+    assert "(not loaded: the interpreter was still starting" in result.notes("report")
+
+
+def test_a_python_that_a_program_of_another_name_holds_is_marked(cardprof, tmp_path):
+    program = shutil.copy(needs.tool("/usr/bin/python3"), tmp_path / "host")
+    if b"libpython" in subprocess.check_output(["ldd", program]):
+        pytest.skip("needs a Python that is linked statically")
+    found = stacks(cardprof.record("--", program, "-I", "-c", BUSY))
+    assert unmarked(found) == 0 and under(found, UNKNOWN_FRAMES, EVALUATOR) > 300
 
 
 def test_perf_trampolines_do_not_repeat_the_frames(cardprof):
@@ -210,7 +228,8 @@ def test_without_python_frames_the_reason_is_given(cardprof, options, launcher, 
     assert reason in " ".join(result.process.stderr.split())
     if not options:
         assert "extend the variable" in result.notes("report")
-    assert under(stacks(result), "busy") == 0
+    found = stacks(result)
+    assert under(found, "busy") == 0 and bool(under(found, UNKNOWN_FRAMES)) == (not options)
 
 
 @pytest.mark.runtimes

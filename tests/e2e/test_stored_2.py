@@ -9,6 +9,7 @@
 - `parquet` is an export of the job and the launch. stored/1-exported is 0.1.0's of its result.
 - `archive.zip` is of a program `tiny`, with 63 samples in `heavy` and 21 in `light`. `spool` is its
   stream, and `daemon` is the state of a daemon that died while it cut that into windows.
+- `isolated` is of a busy `python -I`, whose stacks have no Python frames.
 - `gpu-kernels` is the scene `measured`, on a GPU.
 """
 
@@ -58,6 +59,11 @@ def test_sparse_stacks_python_frames_and_waits_open_without_the_binaries(stored)
     assert totals["_start"] > 0.95
     assert min(totals[name] for name in ("heavy", "deep", "tableless", "interrupted")) > 0.1
     assert result.by("function", "--event", "wall-time", measure="total_share")["rest"] > 0.03
+
+
+def test_stacks_without_python_frames_are_marked_without_the_binaries(stored):
+    totals = stored("isolated").by(measure="total_share")
+    assert totals["[unknown Python frames]"] == totals["_PyEval_EvalFrameDefault"] > 0.5
 
 
 @pytest.mark.parametrize("name", ["job", "merged"])

@@ -11,6 +11,7 @@ enum python_gap {
     PYTHON_NO_SIGNAL,
     PYTHON_SIGNAL_TAKEN,
     PYTHON_OTHER_EVENT,
+    PYTHON_NOT_LOADED,  // Only the host adds this one.
     PYTHON_FIRST_KEY = 256,
 };
 

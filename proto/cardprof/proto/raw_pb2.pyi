@@ -137,6 +137,7 @@ class Record(_message.Message):
     EVENT_IDS_FIELD_NUMBER: _builtins.int
     SAVED_LAUNCH_FIELD_NUMBER: _builtins.int
     SUMS_FIELD_NUMBER: _builtins.int
+    PYTHON_EVALUATOR_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     python_codes: _builtins.bytes
     """Joined descriptions of agent/shims/python/frames.h."""
@@ -183,6 +184,8 @@ class Record(_message.Message):
     @_builtins.property
     def sums(self) -> Global___Sums: ...
     @_builtins.property
+    def python_evaluator(self) -> Global___PythonEvaluator: ...
+    @_builtins.property
     def label(self) -> Global___Label: ...
     def __init__(
         self,
@@ -207,13 +210,14 @@ class Record(_message.Message):
         event_ids: Global___EventIds | None = ...,
         saved_launch: _builtins.bytes = ...,
         sums: Global___Sums | None = ...,
+        python_evaluator: Global___PythonEvaluator | None = ...,
         label: Global___Label | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "python_evaluator", b"python_evaluator", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announcement", b"announcement", "clocks", b"clocks", "context", b"context", "counts", b"counts", "end", b"end", "event_ids", b"event_ids", "file_part", b"file_part", "gpu_readings", b"gpu_readings", "header", b"header", "kind", b"kind", "label", b"label", "losses", b"losses", "mapping", b"mapping", "note", b"note", "output", b"output", "python_codes", b"python_codes", "python_evaluator", b"python_evaluator", "saved_launch", b"saved_launch", "sums", b"sums", "switch", b"switch", "task", b"task", "trace", b"trace", "wait_reading", b"wait_reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "saved_launch", "sums", "label"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["header", "clocks", "task", "mapping", "announcement", "file_part", "note", "losses", "output", "end", "counts", "context", "trace", "gpu_readings", "python_codes", "wait_reading", "switch", "event_ids", "saved_launch", "sums", "python_evaluator", "label"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1150,6 +1154,39 @@ class Mapping(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Mapping: _TypeAlias = Mapping  # noqa: Y015
+
+@_typing.final
+class PythonEvaluator(_message.Message):
+    """Where a file has CPython's _PyEval_EvalFrameDefault. A stack that passes through it should have
+    Python frames. A session that can have none has no such record.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDENTITY_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    FILE_OFFSET_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    identity: _builtins.str
+    """Of the file. If that was not known yet, its path stands for it."""
+    path: _builtins.bytes
+    file_offset: _builtins.int
+    size: _builtins.int
+    def __init__(
+        self,
+        *,
+        identity: _builtins.str = ...,
+        path: _builtins.bytes = ...,
+        file_offset: _builtins.int = ...,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_offset", b"file_offset", "identity", b"identity", "path", b"path", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PythonEvaluator: _TypeAlias = PythonEvaluator  # noqa: Y015
 
 @_typing.final
 class Announcement(_message.Message):

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from cardprof.common.elf_identity import ElfHeaders, Section
 
-_SYMBOL_TABLES = (2, 11)
+EXPORTS = (11,)
+_SYMBOL_TABLES = (2, *EXPORTS)
 _SYMBOL_BYTES = 24
 _BLOCK = _SYMBOL_BYTES << 13
 
@@ -17,11 +18,13 @@ def find_symbol(file: int, headers: ElfHeaders, name: bytes) -> int | None:
     return None if span is None else span.start
 
 
-def symbol_span(file: int, headers: ElfHeaders, name: bytes) -> range | None:
+def symbol_span(
+    file: int, headers: ElfHeaders, name: bytes, table_types: tuple[int, ...] = _SYMBOL_TABLES
+) -> range | None:
     """Returns the addresses that the file's symbol `name` covers, or None."""
     sections = headers.sections()
     for table in sections:
-        if table.type not in _SYMBOL_TABLES or table.link >= len(sections):
+        if table.type not in table_types or table.link >= len(sections):
             continue
         for name_at in _occurrences(file, sections[table.link], name + b"\0"):
             for at in _occurrences(file, table, struct.pack(headers.order + "I", name_at)):

@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 
-from cardprof.agent.jit.elf_symbol import symbol_span
+from cardprof.agent.jit.elf_symbol import EXPORTS, symbol_span
 from cardprof.agent.processes.process import Process
 from cardprof.common.elf_identity import PT_LOAD, ElfHeaders
 from cardprof.common.errors import DamagedFile
@@ -15,7 +15,8 @@ from cardprof.proto.raw_pb2 import Mapping
 KNOWN_VERSIONS = range(9, 15)
 UNKNOWN = "cardprof knows the frames of 64-bit CPython 3.9 to 3.14, built with the GIL"
 _FILE_NAME = re.compile(rb"(?:lib)?(?:python|pypy)[23](?:\.(\d+))?[-a-z]*(\.so[.\d]*)?")
-_SYMBOLS = (b"_PyRuntime", b"PyCode_Type", b"_PyEval_EvalFrameDefault")
+_EVALUATOR = b"_PyEval_EvalFrameDefault"
+_SYMBOLS = (b"_PyRuntime", b"PyCode_Type", _EVALUATOR)
 
 
 class Interpreter(ctypes.Structure):
@@ -57,6 +58,22 @@ def find(process: Process) -> Interpreter | str | None:
     return problem
 
 
+def evaluator_in(file: int) -> range | None:
+    """Returns the offsets of the function that runs Python's code, if the file exports it."""
+    headers = ElfHeaders.of(file)
+    span = symbol_span(file, headers, _EVALUATOR, EXPORTS) if headers.wide else None
+    if span and (offset := _offset_of(span.start, headers)) is not None:
+        return range(offset, offset + span.stop - span.start)
+    return None
+
+
+def _offset_of(address: int, headers: ElfHeaders) -> int | None:
+    for segment in headers.segments():
+        if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size:
+            return segment.offset + address - segment.address
+    return None
+
+
 def _in_file(file: int, mapping: Mapping, name: str) -> Interpreter | None:
     headers = ElfHeaders.of(file)
     code = next((s for s in headers.segments() if s.type == PT_LOAD and s.executable), None)
@@ -74,10 +91,8 @@ def _in_file(file: int, mapping: Mapping, name: str) -> Interpreter | None:
 
 def _minor_version(file: int, headers: ElfHeaders, name: str) -> int:
     """Returns the version that the file exports, or before 3.11 the one in its name."""
-    if span := symbol_span(file, headers, b"Py_Version"):
-        for segment in headers.segments():
-            if segment.type == PT_LOAD and 0 <= span.start - segment.address < segment.file_size:
-                number = os.pread(file, 4, segment.offset + span.start - segment.address)
-                return int.from_bytes(number, "little") >> 16 & 0xFF
+    span = symbol_span(file, headers, b"Py_Version")
+    if span and (offset := _offset_of(span.start, headers)) is not None:
+        return int.from_bytes(os.pread(file, 4, offset), "little") >> 16 & 0xFF
     named = re.search(r"3\.(\d+)", name)
     return int(named[1]) if named else 0

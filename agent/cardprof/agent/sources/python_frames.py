@@ -7,6 +7,7 @@ from cardprof.agent.launch.injection import python_path
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.tracker import ProcessListener
 from cardprof.agent.python import interpreter
+from cardprof.agent.python.evaluators import Evaluators
 from cardprof.agent.python.exchange import Exchange, LogState
 from cardprof.agent.sources.source import SessionContext, Source
 from cardprof.agent.system_calls import SEAL_SHRINK, seals
@@ -45,6 +46,7 @@ class PythonFrames(Source, ProcessListener):
         self._timed: dict[Process, set[int]] = {}  # The threads of each process that has a log.
         # The interpreters that have no log yet, each with its name and the time of its start.
         self._expected: dict[Process, tuple[str, int]] = {}
+        self._evaluators = Evaluators(context.journal, context.files)
         self._obstacle = _obstacle(context)
         self._is_stopped = False
 
@@ -58,6 +60,8 @@ class PythonFrames(Source, ProcessListener):
 
     def on_mapping(self, process: Process, mapped: Mapped) -> None:
         mapping, injection = mapped.mapping, self.context.injection
+        if not self._obstacle:
+            self._evaluators.record(process, mapped)
         if (name := interpreter.file_name(mapping)) and process not in self._timed:
             self._expected.setdefault(process, (name, mapping.time_ns))
         elif mapping.kind == Mapping.MEMORY and not self._obstacle:
@@ -84,7 +88,7 @@ class PythonFrames(Source, ProcessListener):
 
     def on_exit(self, process: Process) -> None:
         name, since_ns = self._expected.pop(process, ("", 0))
-        if name and sample_clock.now_ns() - since_ns > _BRIEF_NS:
+        if name and (self._obstacle or sample_clock.now_ns() - since_ns > _BRIEF_NS):
             is_launched = self.context.plan.HasField("launch")
             subject = f"some processes of {name}" if self._exchange else name
             self._explain(

@@ -76,4 +76,5 @@ def _of_session(records: list[Record]) -> Iterator[Record]:
     yield from having("losses")[-1:]
     yield from having("counts")[-1:]
     yield from having("note")[:_MOST_NOTES]
+    yield from having("python_evaluator")
     yield from {record.python_codes: record for record in having("python_codes")}.values()

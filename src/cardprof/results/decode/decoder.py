@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,8 +158,8 @@ class Decoder:
 
     def _answer_region(self, space: int, address: int) -> int:
         if space == _PYTHON_SPACE:
-            return self._add_region(address, address + 1, Owner(self.python.module(address)))
-        return self.replay.region(space, address, self._add_region)
+            return self._add_region(space, address, address + 1, Owner(self.python.module(address)))
+        return self.replay.region(space, address, partial(self._add_region, space))
 
     def _module_number(self, module: Module) -> int:
         if module not in self.modules:
@@ -166,7 +167,9 @@ class Decoder:
             self._module_list.append(module)
         return self.modules[module]
 
-    def _add_region(self, start: int, end: int, owner: Owner) -> int:
+    def _add_region(self, space: int, start: int, end: int, owner: Owner) -> int:
+        if found := self.python.evaluator_of(owner.module):
+            native.set_evaluator(self._handle, space, owner.bias + found.file_offset, found.size)
         number = self._module_number(owner.module)
         flags = _REGION_UNMAPPED if owner.module.kind == Kind.UNMAPPED else 0
         if self.python.hides(owner.module):

@@ -185,6 +185,8 @@ class Indexer:
                     self._logs.add(record.trace, offset)
                 case "gpu_readings":
                     self._gpu.add(record.gpu_readings)
+                case "python_evaluator":
+                    self._decoder.python.add_evaluator(record.python_evaluator)
                 case "python_codes":
                     self._decoder.python.describe(record.python_codes)
                 case "switch":

@@ -4,7 +4,9 @@ import re
 import struct
 from collections import defaultdict
 
+from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
+from cardprof.proto.raw_pb2 import PythonEvaluator
 from cardprof.symbols.model import Explanation, Kind, Module
 
 UNKNOWN_FRAMES = "[unknown Python frames]"
@@ -44,6 +46,11 @@ _GAPS = {
         "and only if it is cycles or a clock, at up to 10,000 Hz",
         "record again with the default event and rate",
     ),
+    7: (
+        "not loaded: the interpreter was still starting, or cardprof's shim did not run in it",
+        "nothing is needed for the first milliseconds of a process; for the rest, let `cardprof "
+        "record` or `cardprof run` start it, without -I, -E or -S, and only extend PYTHONPATH",
+    ),
 }
 _UNDESCRIBED = (
     "lost: the record with this Python function's name is missing",
@@ -57,6 +64,7 @@ class PythonCodes:
     def __init__(self) -> None:
         self.shows_interpreter = False
         self._modules: dict[int, Module] = {}
+        self._evaluators: dict[str | bytes, PythonEvaluator] = {}
         self._first_lines: dict[Module, int] = {}
         self._namesakes: dict[tuple[str, str], list[Module]] = defaultdict(list)
 
@@ -77,6 +85,13 @@ class PythonCodes:
             if at <= len(descriptions) and key not in _GAPS:
                 name = text(descriptions[name_at:file_at])
                 self._name(self.module(key), name, descriptions[file_at:at], first_line)
+
+    def add_evaluator(self, found: PythonEvaluator) -> None:
+        self._evaluators[found.identity or found.path.removesuffix(DELETED)] = found
+
+    def evaluator_of(self, module: Module) -> PythonEvaluator | None:
+        """Returns where the module runs Python's code, if its stacks should have Python frames."""
+        return self._evaluators.get(module.identity) or self._evaluators.get(module.path)
 
     def hides(self, module: Module) -> bool:
         """Returns whether a caller in this module is left out of a stack with Python frames."""

@@ -20,7 +20,7 @@ EXPORT void cardprof_free_decoder(struct decoder *decoder) {
     void *arrays[] = {decoder->layouts.at, decoder->regions.at, decoder->rules.at,
                       decoder->event_of_id.at, decoder->thread_answers.at,
                       decoder->region_of_place.at, decoder->unwinding.rule_of_location.at,
-                      decoder->unwinding.answers.at, decoder->added.at};
+                      decoder->unwinding.answers.at, decoder->added.at, decoder->evaluators.at};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) free(arrays[i]);
     munmap(decoder, sizeof *decoder);
 }
@@ -121,6 +121,7 @@ static uint64_t thread_of(struct decoder *decoder, const struct sample *sample) 
     uint64_t *answer = &decoder->thread_answers.at[number];
     if (!*answer && !(*answer = decoder->ask.thread(sample->pid, sample->tid)))
         longjmp(out_of_memory, 1);
+    REACH(decoder->evaluators, *answer >> 32);
     return *answer;
 }
 
@@ -193,7 +194,8 @@ __attribute__((noinline)) static int decode(struct decoder *decoder, const uint6
         uint32_t thread = answer;
         if (row + 3 < end) fetch_ahead(decoder, records + row + 1, answer >> 32);
         int has_gap, is_whole = frames_of(decoder, &sample, answer >> 32, frames, &size, &has_gap);
-        is_whole = merge_python_frames(decoder, (const uint8_t *)(uintptr_t)records[row], frames, &size, is_whole);
+        is_whole = merge_python_frames(decoder, (const uint8_t *)(uintptr_t)records[row],
+                                       answer >> 32, frames, &size, is_whole);
         out->move[row] = move_to(decoder, thread % REMEMBERED_STACKS, frames, size, is_whole);
         out->location[row] = decoder->added.at[decoder->added.size - 1];
         if (sample.event != READ_EVENT) tally->cut[sample.event] += out->move[row].is_cut || has_gap;

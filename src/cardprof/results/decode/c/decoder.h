@@ -7,6 +7,7 @@
 // Calls run one way: decoder.c > unwind.c > unwind_chain.c > unwind_rules.c > sites.c > table.c,
 // decoder.c > python.c > sites.c, and decoder.c, rings.c > sample.c.
 #pragma once
+#include "../../../../../agent/shims/python/frame.h"
 #include "../../../../../agent/shims/ring/sparse.h"
 #include "moves.h"
 #include "table.h"
@@ -103,6 +104,7 @@ struct decoder {
     ARRAY(uint32_t) event_of_id;
     ARRAY(uint64_t) thread_answers;
     ARRAY(uint32_t) region_of_place;  // A place is a page, or a smaller part of one.
+    ARRAY(struct python_evaluator) evaluators;  // By space. Most have none.
     struct unwinding unwinding;
     // The stack pointer in each of the latest sample's frames, or 0 where it is not known.
     uint64_t frame_tops[MAX_FRAMES];

@@ -65,11 +65,34 @@ static int is_folded(struct decoder *decoder, struct frame frame) {
     return decoder->regions.at[region].is_folded;
 }
 
-int merge_python_frames(struct decoder *decoder, const uint8_t *record, struct frame *frames,
-                        uint32_t *count, int is_whole) {
+// Says where a space has the evaluator. It runs inside a callback, so the room must be there.
+EXPORT void cardprof_set_evaluator(struct decoder *decoder, uint32_t space, uint64_t start,
+                                   uint64_t size) {
+    if (space < decoder->evaluators.size)
+        decoder->evaluators.at[space] = (struct python_evaluator){start, size};
+}
+
+// Marks a stack that runs Python's code although nothing has read its frames. The mark becomes the
+// caller of the outermost evaluator, and the interpreter's frames stay, since they are all there is.
+static int mark_if_unread(struct decoder *decoder, uint32_t space, struct frame *frames,
+                          uint32_t *count, int is_whole) {
+    struct python_evaluator evaluator = decoder->evaluators.at[space];
+    uint32_t at = evaluator.size ? *count : 0;
+    while (at && frames[at - 1].address - evaluator.start >= evaluator.size) at--;
+    if (!at) return is_whole;
+    if (*count == MAX_FRAMES) --*count, is_whole = 0;
+    if (at > *count) at = *count;
+    memmove(frames + at + 1, frames + at, (*count - at) * sizeof *frames);
+    frames[at] = (struct frame){PYTHON_NOT_LOADED, PYTHON_SPACE};
+    ++*count;
+    return is_whole;
+}
+
+int merge_python_frames(struct decoder *decoder, const uint8_t *record, uint32_t space,
+                        struct frame *frames, uint32_t *count, int is_whole) {
     struct python_stack python;
-    if (!read_trailer(record, &python) || !place(decoder, &python, frames, *count, is_whole))
-        return is_whole;
+    if (!read_trailer(record, &python)) return mark_if_unread(decoder, space, frames, count, is_whole);
+    if (!place(decoder, &python, frames, *count, is_whole)) return is_whole;
     struct frame merged[MAX_FRAMES + PYTHON_MAX_FRAMES + 2];
     const uint64_t *tops = decoder->frame_tops;
     uint32_t size = 0, next = 0, leaf = 0, natives = frames[0].address ? *count : 0;
