@@ -3,10 +3,13 @@
 import os
 import shutil
 import struct
+from statistics import median
 
 import pytest
 
 from cardprof.common import chunks
+from cardprof.common.perf_records import records_in
+from cardprof.proto.raw_pb2 import Chunk
 from cardprof.symbols.model import CUT_STACK
 from support import needs, results
 from support.binaries import tool
@@ -76,6 +79,16 @@ def test_only_dwarf_stores_the_programs_data(cardprof, program, call_graph, is_s
     number = struct.pack("<Q", int(symbols["bare"][2], 16) + 1)[:6]
     # The last samples may be filtered after the program has ended, when its file is out of reach.
     assert (stored.count(number) > result.by(measure="samples")["secretive"]) == is_stored
+
+
+def test_a_large_environment_is_not_stored_with_each_sample(cardprof, program):
+    variables = {f"V{number}": "" for number in range(1000)}
+    result = cardprof.record("--", program, "secretive", env=variables | {"SECRET": SECRET})
+    assert {stack[0] for stack in having(stacks_of(result), "secretive")} == {"_start"}
+    with (result.path / "raw/0.chunks").open("rb") as file:
+        stored = [chunk for chunk, _ in chunks.read_frames(file) if chunk.source == Chunk.SAMPLES]
+    sizes = [len(record) for chunk in stored for record in records_in(chunks.unpack(chunk))]
+    assert median(sizes[-50:]) < 8 * len(variables)
 
 
 @pytest.mark.slow

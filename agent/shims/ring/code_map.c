@@ -9,6 +9,8 @@
 // Linux may be writing this much beyond a ring's head: a few records, each with a whole path.
 #define UNPUBLISHED_BYTES (12 << 10)
 #define LEAST_SWEPT_PROCESSES 128
+#define USES_WORTH_A_LOOK 64  // Reading the initial stack pointer saves too little for fewer.
+#define FIELDS_FROM_NAME_TO_STACK 26
 
 // Returns the number of the first range that ends at or after the address.
 static size_t first_reaching(const struct process *process, uint64_t address) {
@@ -63,6 +65,18 @@ static void read_proc(struct code_map *map, struct process *process) {
     fclose(file);
 }
 
+static uint64_t read_initial_stack(uint32_t pid) {
+    char text[1024];
+    snprintf(text, sizeof text, "/proc/%" PRIu32 "/stat", pid);
+    FILE *file = fopen(text, "re");
+    if (!file) return 0;
+    text[fread(text, 1, sizeof text - 1, file)] = 0;
+    fclose(file);
+    const char *at = strrchr(text, ')');
+    for (int i = 0; at && i < FIELDS_FROM_NAME_TO_STACK; i++) at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}
+
 static void free_process(struct process *process) {
     free(process->ranges);
     free(process);
@@ -108,6 +122,7 @@ const struct process *process_of(struct code_map *map, uint32_t pid) {
     if (!process) return &without_code;
     if (!process->is_known) read_proc(map, process);
     process->is_known = 1;
+    if (++process->uses == USES_WORTH_A_LOOK) process->initial_stack = read_initial_stack(pid);
     return process;
 }
 
@@ -119,7 +134,7 @@ static void distrust_all(struct code_map *map) {
 }
 
 static void start_afresh(struct code_map *map, struct process *process) {
-    process->count = 0;
+    process->count = process->uses = process->initial_stack = 0;
     process->is_known = 1, process->was_missing = 0;
     process->image = process->version = ++map->last_version;
 }

@@ -26,6 +26,8 @@ struct process {
     uint64_t image;        // Changes with its program, and is shared with its forks.
     struct range *ranges;  // Sorted, and apart from one another.
     size_t count, room;
+    uint64_t uses;           // Since it got its program.
+    uint64_t initial_stack;  // The stack pointer with which /proc says that it started, or 0.
 };
 
 // A fork, an exec, an exit or a mapping of code.

@@ -1,6 +1,10 @@
 #include "keep.h"
 
+#include <sys/param.h>
+
 #define ORDINARY_CHAIN_ENTRIES 2048  // A longer call chain would leave no room for a stack.
+#define BLOCK_WORDS 512
+#define FETCHED_WORDS 2048
 
 // How many words into a ucontext_t its program counter is.
 #if defined(__aarch64__)
@@ -54,7 +58,7 @@ static inline uint64_t as_return_address(const struct sieve *sieve, uint64_t val
 
 // Returns whether a word of the stack is the program counter in a signal's frame, where it may be
 // any address in code. There it follows the stack pointer, in a ucontext_t with few flags and no link.
-static int is_in_signal_frame(const struct sieve *sieve, const struct copy *copy, uint64_t index) {
+static inline int is_in_signal_frame(const struct sieve *sieve, const struct copy *copy, uint64_t index) {
     if (index < SIGNAL_COUNTER_WORDS) return 0;
     uint64_t stack_pointer = word(copy->stack, index - 1), start = index - SIGNAL_COUNTER_WORDS;
     uint64_t flags = word(copy->stack, start), link = word(copy->stack, start + 1);
@@ -92,6 +96,62 @@ static uint64_t find_outer_frames(struct sieve *sieve, const struct copy *copy) 
     return copy->chain_size;
 }
 
+// Lists the places of the words that lie within `span` from `lowest`, and returns their number. It
+// has no branch on a word, since most of a copy is no address, and which part cannot be predicted.
+static inline unsigned list_within(const uint64_t *words, unsigned count, uint64_t lowest,
+                                   uint64_t span, uint16_t *places) {
+    size_t listed = 0;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        places[listed] = i;
+        listed += unsigned_address(words[i]) - lowest <= span;
+    }
+    return listed;
+}
+
+// Returns how many words of a copy can belong to frames. Above those of a process's first thread lie
+// its arguments and its environment, which are often most of the copy.
+static uint64_t words_of_frames(const struct sieve *sieve, const struct copy *copy) {
+    uint64_t all = copy->stack_words, end = (sieve->process->initial_stack - sieve->stack_start) / 8;
+    if (!sieve->process->initial_stack || end >= all) return all;
+    // /proc may have spoken of a later program. This one's count and list of arguments must be there.
+    uint64_t count = word(copy->stack, end);
+    if (!count || count >= all - end - 1 || word(copy->stack, end + 1 + count)) return all;
+    uint64_t first = word(copy->stack, end + 1);
+    return first > sieve->process->initial_stack && first <= VALUE_MASK ? end : all;
+}
+
+// Writes what is kept of a copy's first `length` words from `at` on, and returns its end.
+static uint64_t *keep_words(const struct sieve sieve, const struct copy *copy, uint64_t length,
+                            uint64_t *at, struct sparse_stack *head) {
+    // No word outside these is kept.
+    uint64_t lowest = MIN(sieve.code_start, sieve.stack_start);
+    uint64_t highest = MAX(sieve.code_start + sieve.code_span,
+                           MAX(sieve.stack_start + sieve.stack_span, sieve.outer_frame));
+    uint64_t *first = at, next = 0;
+    head->copied_words = copy->stack_words;
+    for (uint64_t start = 0, size; start < length; start += size) {
+        uint64_t place = (copy->stack.first + start) & copy->stack.wrap;
+        const uint64_t *block = copy->stack.base + place;
+        uint16_t places[BLOCK_WORDS];
+        size = MIN(MIN(length - start, BLOCK_WORDS) - 1, copy->stack.wrap - place) + 1;
+        unsigned count = list_within(block, size, lowest, highest - lowest, places);
+        for (unsigned i = 0; i < count; i++) {
+            uint64_t index = start + places[i], found = block[places[i]], value = kept(&sieve, found);
+            if (!value && !(found >> LOW_ADDRESS_BITS) && as_code(&sieve, found) &&
+                is_in_signal_frame(&sieve, copy, index))
+                value = found;
+            if (!value) continue;
+            *at++ = (index - next) << VALUE_BITS | value, next = index + 1;
+            if (at < first + MOST_KEPT_WORDS) continue;
+            length = head->copied_words = next;
+            break;
+        }
+    }
+    head->kept_words = at - first;
+    return at;
+}
+
 uint64_t *keep_stack(struct code_map *map, const struct process *process, const struct copy *copy,
                      uint64_t *out) {
     struct sparse_stack head = {.abi = copy->abi};
@@ -99,6 +159,10 @@ uint64_t *keep_stack(struct code_map *map, const struct process *process, const 
     struct sieve sieve = sieve_for(map, process);
     sieve.outer_frame = sieve.stack_start = register_of(copy, SP_REGISTER);
     sieve.stack_span = 8 * copy->stack_words;
+    uint64_t length = words_of_frames(&sieve, copy);
+    // Another CPU has written the copy. Following its frame pointers would wait for each in turn.
+    for (uint64_t i = 0; i < length && i < FETCHED_WORDS; i += 8)
+        __builtin_prefetch(&copy->stack.base[(copy->stack.first + i) & copy->stack.wrap]);
     uint64_t outer = find_outer_frames(&sieve, copy);
 
     for (unsigned number = 0; ALL_REGISTERS >> number; number++) {
@@ -107,15 +171,7 @@ uint64_t *keep_stack(struct code_map *map, const struct process *process, const 
         if (value) *at++ = value, head.register_mask |= (uint64_t)1 << number;
     }
 
-    uint64_t *first = at, next = 0, index = 0;
-    for (; index < copy->stack_words && at < first + MOST_KEPT_WORDS; index++) {
-        uint64_t found = word(copy->stack, index), value = kept(&sieve, found);
-        if (!value && !(found >> LOW_ADDRESS_BITS) && as_code(&sieve, found) &&
-            is_in_signal_frame(&sieve, copy, index))
-            value = found;
-        if (value) *at++ = (index - next) << VALUE_BITS | value, next = index + 1;
-    }
-    head.copied_words = index, head.kept_words = at - first;
+    at = keep_words(sieve, copy, length, at, &head);
 
     for (; outer < copy->chain_size && head.outer_frames < MOST_OUTER_FRAMES; outer++) {
         uint64_t address = as_return_address(&sieve, word(copy->chain, outer));

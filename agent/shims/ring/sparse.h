@@ -1,6 +1,7 @@
 // The stored form of a sparse stack: the words of a copied stack that unwinding can need.
 //
-// A word or a register is kept if it points into the process's code, or into the copy itself.
+// A word or a register is kept if it points into the process's code, or into the copy itself. The
+// words from the count of the program's arguments upwards may be left out, since no frame has them.
 // The agent writes this form, and the host's decoder reads it. Results store it.
 #pragma once
 #include <stdint.h>
