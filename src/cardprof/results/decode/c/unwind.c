@@ -37,7 +37,7 @@ static void set(struct state *state, unsigned number, uint64_t value) {
 
 static void forget(struct state *state, unsigned number) { state->known &= ~((uint64_t)1 << number); }
 
-static int load(const struct memory *stack, uint64_t address, uint64_t *value) {
+ALWAYS_INLINE int load(const struct memory *stack, uint64_t address, uint64_t *value) {
     uint64_t offset = address - stack->start;
     if (stack->size < 8 || offset > stack->size - 8 || (stack->is_sparse && offset % 8)) return 0;
     *value = word_at(stack->bytes + offset);
@@ -186,6 +186,54 @@ static const struct rule *usable_rule(struct walk *walk, const struct rule *rule
     return &decoder->rules.at[measured];
 }
 
+// Returns whether a table gives the rule, and it only loads registers from around an offset from
+// one register. The last of them must be the return address.
+ALWAYS_INLINE int is_plain(const struct rule *rule, unsigned return_address) {
+    int is_so = rule->kind == RULE_TABLE && !rule->is_signal_frame && !rule->cfa_is_in_memory &&
+                rule->count && rule->saves[rule->count - 1].target == return_address;
+    for (uint32_t i = 0; i < rule->count; i++)
+        is_so &= (rule->saves[i].kind == SAVE_IN_MEMORY) & (rule->saves[i].base == FROM_CFA);
+    return is_so;
+}
+
+// Does walk_up's steps from a caller, for as long as the rules are plain and the steps succeed.
+// Nearly all frames come this way. Returns the rule of the frame that it has come to.
+static const struct rule *take_plain_steps(struct walk *walk, const struct rule *rule,
+                                           struct frames *all_frames) {
+    // These are copies, which the compiler can keep in registers.
+    struct decoder *decoder = walk->decoder;
+    const struct architecture cpu = *walk->cpu;
+    const struct memory stack = walk->stack;
+    struct frames frames = *all_frames;
+    uint64_t *registers = walk->state.value, known = walk->state.known, counter;
+    while (!is_full(&frames) && is_plain(rule, cpu.return_address) &&
+           rule->cfa_register < REGISTERS && known >> rule->cfa_register & 1) {
+        uint64_t cfa = registers[rule->cfa_register] + rule->cfa_offset + rule->cfa_addend;
+        if (cfa <= registers[cpu.stack_pointer] ||
+            !load(&stack, cfa + rule->saves[rule->count - 1].offset, &counter) ||
+            !(counter &= cpu.address_mask))
+            break;
+        size_t number = rule - decoder->rules.at;
+        const struct rule *next = rule_at(decoder, walk->space, counter - 1, 1);
+        rule = &decoder->rules.at[number];
+        if (!follows_call(next->call)) break;
+        registers[cpu.stack_pointer] = cfa, known |= (uint64_t)1 << cpu.stack_pointer;
+        for (const struct save *save = rule->saves; save < rule->saves + rule->count; save++) {
+            uint64_t value, bit = (uint64_t)1 << save->target;
+            if (load(&stack, cfa + save->offset, &value))
+                registers[save->target] = value, known |= bit;
+            else
+                known &= ~bit;
+        }
+        registers[cpu.program_counter] = counter, known |= (uint64_t)1 << cpu.program_counter;
+        rule = next;
+        add_frame(decoder, &frames, walk->space, shown_address(rule, counter, 1),
+                  registers[cpu.stack_pointer]);
+    }
+    *all_frames = frames, walk->state.known = known;
+    return rule;
+}
+
 // Appends the callers of the frame whose registers the walk has. Returns whether it found them all.
 static int walk_up(struct walk *walk, const struct sample *sample, struct frames *frames) {
     struct decoder *decoder = walk->decoder;
@@ -225,14 +273,16 @@ static int walk_up(struct walk *walk, const struct sample *sample, struct frames
         add_frame(decoder, frames, walk->space,
                   shown_address(rule, registers[cpu->program_counter], is_return),
                   registers[cpu->stack_pointer]);
+        if (is_return) rule = take_plain_steps(walk, rule, frames);
     }
     return 0;
 }
 
 // Writes a sparse stack's words to their places in `words`, or clears those places again.
-static void spread(const struct sample *sample, uint64_t *words, uint64_t mask) {
-    for (uint64_t i = 0, place = 0; i < sample->kept_count; i++, place++) {
-        uint64_t kept = word_at(sample->stack + 8 * i);
+ALWAYS_INLINE void spread(const struct sample *sample, uint64_t *words, uint64_t mask) {
+    const uint8_t *at = sample->stack, *end = at + 8 * sample->kept_count;
+    for (uint64_t place = 0; at < end; at += 8, place++) {
+        uint64_t kept = word_at(at);
         if ((place += kept >> VALUE_BITS) >= MOST_COPIED_WORDS) break;
         words[place] = kept & mask;
     }
