@@ -63,18 +63,22 @@ static inline int is_skipped(enum call_number number) {
            (only_collects(number) && !__atomic_load_n(&pending_count, __ATOMIC_RELAXED));
 }
 
-static word traced(struct call *call) {
+// The number comes apart from the call, so that the compiler knows the hook, and can inline it.
+static word traced(enum call_number number, struct call *call) {
     int is_on = trace_is_on();
-    hook *make_call = hooks[call->number] ?: is_command(call->number) && is_on ? enqueue : pass_on;
-    if (changes_jit_objects(call->number))
-        watch_jit_objects(call, trace_is_possible() ? make_call : pass_on);
-    else if (is_saving && is_on && call->number == AT_clEnqueueNDRangeKernel)
-        launch_and_save(call, make_call);
+    if (changes_jit_objects(number))
+        watch_jit_objects(call, trace_is_possible() && hooks[number] ? hooks[number] : pass_on);
+    else if (hooks[number])
+        hooks[number](call);
+    else if (!is_on || !is_command(number))
+        pass_on(call);
+    else if (is_saving && number == AT_clEnqueueNDRangeKernel)
+        launch_and_save(call, enqueue);
     else
-        make_call(call);
+        enqueue(call);
     if (is_saving) note_for_saving(call);
     if (!is_on) return call->result;
-    struct trace_event event = {EVENT_CALL,     call->has_command, 0, call_name(call->number),
+    struct trace_event event = {EVENT_CALL,     call->has_command, 0, call_name(number),
                                 call->start_ns, call->end_ns,      call->status, 0};
     stack_attach(&event, call->stack);
     trace_event(event);
@@ -90,7 +94,8 @@ __attribute__((flatten)) static word traced_clEnqueueNDRangeKernel(ARGUMENTS_9(w
     static word traced_##name(ARGUMENTS_##count(word)) {                                \
         if (is_skipped(AT_##name))                                                      \
             return ((word (*)())(void (*)(void))next[AT_##name])(ARGUMENTS_##count());  \
-        return traced(&(struct call){.number = AT_##name, .a = {ARGUMENTS_##count()}}); \
+        struct call call = {.number = AT_##name, .a = {ARGUMENTS_##count()}};           \
+        return traced(AT_##name, &call);                                                \
     }
 #include "calls.h"
 EXTENSIONS
