@@ -1,6 +1,5 @@
 """Gets the OpenCL shim into a program: as a layer, or through a stand-in for its loader."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -75,6 +74,8 @@ class OpenclShim:
         """Does the same for a program that outlasts cardprof. Stand-ins stay within `parent`."""
         chosen = self.variables(environment, program, directory)
         if temporary := self._folder:
+            import hashlib  # OpenSSL adds megabytes to the agent, and few sessions come here.
+
             files = sorted(Path(os.fsdecode(temporary)).iterdir())
             digest = hashlib.sha256(b"".join(bytes(f.name, "utf8") + f.read_bytes() for f in files))
             lasting = os.path.join(parent, digest.hexdigest()[:16].encode())

@@ -1,6 +1,5 @@
 """Keeps the files of `record --send`, and lays them out in a fresh working directory."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -54,6 +53,8 @@ class SentFiles:
                 path.unlink()
 
     def store(self, parts: Iterable[SentPart]) -> None:
+        import hashlib  # OpenSSL adds megabytes to the agent, and few sessions send files.
+
         for sha256, of_one in groupby(parts, lambda part: part.sha256):
             with tempfile.NamedTemporaryFile(dir=self._folder) as file:
                 with zstandard.ZstdDecompressor().stream_writer(file, closefd=False) as writer:

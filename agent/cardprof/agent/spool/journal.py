@@ -1,17 +1,24 @@
 """Gathers a session's records into chunks."""
 
-import hashlib
 import os
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from cardprof.agent.spool.spool import Spool
 from cardprof.agent.system_calls import ring_library, wall_clock_error_ns
 from cardprof.common import chunks, sample_clock
 from cardprof.proto.raw_pb2 import Chunk, Clocks, FilePart, Label, Note, Record, Records
+
+
+@cache
+def _boot() -> str:
+    """Returns this boot's random id, folded in half so that it tells a result's reader less."""
+    digits = Path("/proc/sys/kernel/random/boot_id").read_text().replace("-", "")
+    return f"{int(digits[:16], 16) ^ int(digits[16:], 16):016x}"
 
 
 class Journal:
@@ -50,9 +57,8 @@ class Journal:
             realtime_ns=time.time_ns(),
             realtime_error_ns=wall_clock_error_ns(),
         )
-        with suppress(OSError):  # A hash of it serves as well, and tells a result's reader less.
-            boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-            clocks.boot = hashlib.sha256(boot).hexdigest()[:16]
+        with suppress(OSError, ValueError):
+            clocks.boot = _boot()
         self.add(Record(clocks=clocks))
 
     def add_file(self, identity: str, parts: Iterable[bytes]) -> None:

@@ -1,0 +1,12 @@
+"""The agent loads no large library that it can do without."""
+
+import sys
+
+from support.binaries import tool
+
+
+def test_the_agent_starts_without_openssl():
+    script = "import cardprof.agent.main; print(open('/proc/self/maps').read())"
+    bare, agent = (tool(sys.executable, "-c", text) for text in (script.partition("; ")[2], script))
+    assert "cygrpc" in agent
+    assert ("libcrypto" in agent) == ("libcrypto" in bare)
