@@ -187,6 +187,17 @@ def test_records_are_spooled_before_the_samples_that_they_name(tmp_path):
     assert (list(records_of(first).records), second.source) == ([mapping], Chunk.SAMPLES)
 
 
+def test_a_spool_gives_back_every_chunk_across_its_segments(tmp_path):
+    payloads = [random.Random(number).randbytes(70_000) for number in range(130)]
+    spool, read = Spool(tmp_path, 64 << 20), []
+    assert all(spool.append(chunks.pack(Chunk.SAMPLES, payload)) for payload in payloads)
+    spool.close()
+    assert len(list(tmp_path.iterdir())) > 2
+    while batch := spool.read(len(read), 0):
+        read += chunks.consecutive(batch[0], len(read))
+    assert list(map(chunks.unpack, read)) == payloads
+
+
 def test_a_full_host_disk_stops_the_session_and_counts_the_gap(cardprof, spawn, noisy, tmp_path):
     needs.root()
     (small := tmp_path / "small").mkdir()

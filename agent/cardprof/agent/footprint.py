@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cardprof.common.environment import configure_grpc
 
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _libc = ctypes.CDLL(None)
 
 
@@ -14,12 +14,15 @@ def shrink() -> None:
     """Configures gRPC, keeps it from loading what it does not need, and tunes malloc."""
     configure_grpc()
     # gRPC has its own TLS, but imports these if it can. `ssl` alone maps 4 MB of OpenSSL.
-    for unused in ("ssl", "grpc_tools", "grpc_reflection"):
+    # `shutil` does the same with the last two.
+    for unused in ("ssl", "grpc_tools", "grpc_reflection", "bz2", "lzma"):
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     with suppress(AttributeError):  # Only glibc has these.
         # Otherwise each thread keeps the largest buffers that it ever freed.
         _libc.mallopt(_M_ARENA_MAX, 1)
         _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        # Otherwise the copies of each message would be given back, and be faulted in again.
+        _libc.mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
 def release_free_memory() -> None:

@@ -22,7 +22,7 @@
 // Of an output buffer: its size, and how full it is when its reader is woken. Only pages that
 // are written take memory.
 #define OUTPUT_BYTES (16 << 20)
-#define WAKE_BYTES (512 << 10)
+#define WAKE_BYTES (768 << 10)
 
 struct sample_ring {
     struct ring ring;

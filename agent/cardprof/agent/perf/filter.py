@@ -19,6 +19,9 @@ _BEFORE_CHAIN = (
     _BEFORE_TASK | Sample.TID | Sample.TIME | Sample.STREAM_ID | Sample.CPU | Sample.PERIOD
 )
 
+# A type for each size would cost more than the rest of `take`.
+_OutputBuffer = ctypes.c_char * (16 << 20)  # The OUTPUT_BYTES of filter.c.
+
 
 class _Output(ctypes.Structure):
     _fields_ = (
@@ -126,7 +129,7 @@ class Filter:
         output = _Output()
         _library.cardprof_take_samples(self.handle, is_last, output)
         return Filtered(
-            memoryview((ctypes.c_char * output.size).from_address(output.data)).cast("B"),
+            memoryview(_OutputBuffer.from_address(output.data)).cast("B")[: output.size],
             output.complete_ns - sample_clock.OWN_SHIFT_NS,
             bool(output.has_seen_32_bits),
         )

@@ -25,7 +25,7 @@ class Samples(Source):
         self._is_sparse = is_sparse(context.plan)
         self._events, self._spool, self._journal = events, context.spool, context.journal
         self._dropped = [0] * len(events.descriptions)
-        self._dropped_switches = 0
+        self._dropped_switches = self._watermark_ns = 0
 
     def describe(self, header: Header) -> None:
         header.events.extend(self._events.descriptions)
@@ -88,7 +88,8 @@ class Samples(Source):
 
     def _spool_samples(self, data: bytes | memoryview, watermark_ns: int) -> None:
         chunk = chunks.pack(Chunk.SAMPLES, data)
-        chunk.watermark_ns = watermark_ns
+        if watermark_ns > self._watermark_ns:  # Each one makes the host decode.
+            chunk.watermark_ns = self._watermark_ns = watermark_ns
         if self._is_sparse:
             chunk.version = chunks.SPARSE_VERSION
         if not self._journal.add_samples(chunk):

@@ -1,11 +1,14 @@
 """A session's chunks on the card's disk, from when they are made until the host has them."""
 
+import math
 import os
 import shutil
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +19,12 @@ from cardprof.proto.raw_pb2 import Chunk
 _SEGMENT_BYTES = 4 << 20
 # This much of the limit is kept for the records that name the samples already spooled.
 _RESERVE_BYTES = 8 << 20
-_READ_BYTES = 512 << 10
+_READ_BYTES = 256 << 10  # The agent holds about eight copies of a message while it sends it.
 _SYNC_INTERVAL_S = 1.0
 _OVERDUE_S = chunks.ACKNOWLEDGE_S + 0.4  # This and two lingers suffice for a healthy host.
-_LINGER_S = 0.3  # A message costs the agent more than its bytes do, so chunks travel together.
-_LONG_LINGER_S = 1.2
+# A message costs both ends more than its bytes do, so chunks wait for company. Those of records
+# wait less, because the user may be waiting for the program's output.
+_LINGER_S, _RECORDS_LINGER_S = 1.2, 0.3
 
 
 class _Entry(NamedTuple):
@@ -29,6 +33,17 @@ class _Entry(NamedTuple):
     size: int
     made_s: float = 0
     unwritten: bytes = b""  # A chunk of records for which the disk had no room.
+
+
+def _frames_of(entries: list[_Entry]) -> Iterator[bytes]:
+    """Yields the frames of consecutive entries. Those that share a segment are read at once."""
+    for (segment, is_written), group in groupby(entries, lambda e: (e.segment, not e.unwritten)):
+        run = list(group)
+        if is_written:
+            with segment.open("rb", buffering=0) as file:
+                yield os.pread(file.fileno(), sum(entry.size for entry in run), run[0].offset)
+        else:
+            yield from (entry.unwritten for entry in run)
 
 
 class Spool:
@@ -46,13 +61,13 @@ class Spool:
         self.held_bytes = 0
         self._segment, self._segment_size, self._file = folder, 0, -1
         self._synced_s = 0.0
-        self._unread_since_s: float | None = None
+        self._due_s = math.inf  # When the chunks that have not been read must be sent.
         self._unread_bytes = 0
-        self._linger_s = _LINGER_S
+        self._records_linger_s = _RECORDS_LINGER_S
 
     def send_seldom(self) -> None:
-        """Lets chunks wait longer for company, in a session whose cost is mostly its messages."""
-        self._linger_s = _LONG_LINGER_S
+        """Lets records wait as long as samples, in a session whose cost is mostly its messages."""
+        self._records_linger_s = _LINGER_S
 
     @classmethod
     def recover(cls, folder: Path) -> "Spool":
@@ -90,8 +105,10 @@ class Spool:
             self._entries.append(entry)
             self.held_bytes += len(frame)
             self._unread_bytes += len(frame)
-            if self._unread_since_s is None or self._unread_bytes >= _READ_BYTES:
-                self._unread_since_s = self._unread_since_s or time.monotonic()
+            linger_s = self._records_linger_s if chunk.source == Chunk.RECORDS else _LINGER_S
+            due_s = 0 if self._unread_bytes >= _READ_BYTES else time.monotonic() + linger_s
+            if due_s < self._due_s:
+                self._due_s = due_s
                 self._changed.notify_all()
             return True
 
@@ -133,7 +150,7 @@ class Spool:
         now = time.monotonic()
         with self._changed:
             # Having been read proves nothing: buffers take data long after a cable is pulled.
-            if not self._entries or now - self._entries[0].made_s < _OVERDUE_S + 2 * self._linger_s:
+            if not self._entries or now - self._entries[0].made_s < _OVERDUE_S + 2 * _LINGER_S:
                 return
             paths = {self.folder}
             for entry in reversed(self._entries):
@@ -161,28 +178,20 @@ class Spool:
             self._changed.wait_for(
                 lambda: self.closed or number < self._first_number + len(self._entries), timeout_s
             )
-            if self._unread_since_s:
-                left_s = self._unread_since_s + self._linger_s - time.monotonic()
-                self._changed.wait_for(
-                    lambda: self.closed or self._unread_bytes >= _READ_BYTES, left_s
-                )
-            frames: list[bytes] = []
+            while not self.closed and 0 < (left_s := self._due_s - time.monotonic()) < math.inf:
+                self._changed.wait(left_s)
+            entries: list[_Entry] = []
             size = 0
             for index in range(max(number - self._first_number, 0), len(self._entries)):
                 if size >= _READ_BYTES:
                     break
-                frames.append(self._load(self._entries[index]))
-                size += len(frames[-1])
+                entries.append(self._entries[index])
+                size += entries[-1].size
             else:
-                self._unread_since_s, self._unread_bytes = None, 0
-            return None if self.closed and not frames else (b"".join(frames), len(frames))
-
-    @staticmethod
-    def _load(entry: _Entry) -> bytes:
-        if entry.unwritten:
-            return entry.unwritten
-        with entry.segment.open("rb", buffering=0) as file:
-            return os.pread(file.fileno(), entry.size, entry.offset)
+                self._due_s, self._unread_bytes = math.inf, 0
+            if self.closed and not entries:
+                return None
+            return b"".join(_frames_of(entries)), len(entries)
 
     def acknowledge(self, next_number: int) -> None:
         """Drops the chunks before `next_number`, which the host has stored."""

@@ -81,6 +81,10 @@ class Receiver:
         return True
 
     def decode(self, parsed: list[Chunk]) -> None:
+        """Decodes chunks that came together, in one step of the decoder, or else counts them."""
+        stored = [chunk for chunk in parsed if chunk.number < self.writer.next_number]
+        for chunk in sorted(stored, key=lambda chunk: chunk.watermark_ns)[:-1]:
+            chunk.watermark_ns = 0
         for chunk in parsed:
             if chunk.number < self.writer.next_number:
                 self._decode(chunk)
