@@ -33,7 +33,7 @@ static struct {
 } window;
 static __thread struct {
     struct site *measured;
-    int is_calling, is_rehearsal;
+    int is_calling;
 } this_thread;
 
 void measuring_attach(void) {
@@ -130,7 +130,7 @@ static int try_window(void *context, struct site *site, unsigned set) {
     // timed in a window never ends for CUPTI, and holds up all later records.
     uint32_t status = commands_time(0) ?: kernel->ends_unaided ? ranges_begin(context, site->key.device, set) : 0;
     if (status) return commands_time(1), fail(PROBLEM_MEASURING, status), 0;
-    if ((this_thread.is_rehearsal = !kernel->ends_unaided)) return 1;
+    if (!kernel->ends_unaided) return 1;
     window.context = context, window.set = set, window.needless = window.needed = 0, window.number++;
     return 1;
 }
@@ -246,15 +246,16 @@ void measuring_after_call(const struct nv_call *call) {
     struct site *site = this_thread.measured;
     if (!site) return (void)__atomic_sub_fetch(&calls_under_way, 1, __ATOMIC_SEQ_CST);
     window.last_ns = monotonic_ns();
+    int is_rehearsal = !window.context;
     if (!*call->status) {
-        if (this_thread.is_rehearsal)
+        if (is_rehearsal)
             judge_rehearsal(site->kernel, call->context);
         else
             note_range(site, call->correlation);
         commands_write_measured(site->key.name, site->key.device, &site->key.size, call->correlation);
     }
-    if (this_thread.is_rehearsal) resume_tracing();
-    this_thread.measured = NULL, this_thread.is_rehearsal = 0;
+    if (is_rehearsal) resume_tracing();
+    this_thread.measured = NULL;
     pthread_mutex_unlock(&lock);
 }
 

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#include "log/shared_file.h"
+
 #define ARRAY "static __device__ __attribute__((used)) char cardprof_source[] = \""
 #define MOST_BYTES (1 << 20)  // Of the text that is kept of one program. Later headers are left out.
 
