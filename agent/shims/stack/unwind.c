@@ -68,36 +68,61 @@ static inline uintptr_t without_signature(uintptr_t address) {
     return address;
 }
 
-SELDOM static struct known_rule *learn(struct known_rule set[2], uintptr_t address) {
-    set[1] = set[0];
-    set[0].address = code_rule(address, &set[0].rule) ? address : 0;
-    return &set[0];
+SELDOM static void forget_rules(struct unwinder *unwinder) {
+    memset(unwinder->rules, 0, (unwinder->rule_count + 1) * sizeof *unwinder->rules);
+    memset(unwinder->index, 0, sizeof unwinder->index);
+    unwinder->rule_count = 0;
 }
 
-static inline struct known_rule *set_for(struct unwinder *unwinder, uintptr_t address) {
-    return unwinder->rules[(address ^ address >> 12) % RULE_SETS];
+// Returns the place in the index that has this address's rule, or else the empty one that is for it.
+static inline uint16_t *place_of(struct unwinder *unwinder, uintptr_t address) {
+    size_t at = address * 0x9e3779b97f4a7c15ull >> (64 - RULE_INDEX_BITS);
+    while (unwinder->index[at] && unwinder->rules[unwinder->index[at]].address != address)
+        at = (at + 1) % (1 << RULE_INDEX_BITS);
+    return &unwinder->index[at];
 }
 
-static inline struct known_rule *rule_at(struct unwinder *unwinder, uintptr_t address) {
-    struct known_rule *set = set_for(unwinder, address);
-    if (__builtin_expect(set[0].address == address, 1)) return &set[0];
-    return set[1].address == address ? &set[1] : learn(set, address);
+// Returns NULL if the rule cannot be found just now.
+SELDOM static struct known_rule *learn(struct unwinder *unwinder, uintptr_t address) {
+    struct rule rule;
+    if (!code_rule(address, &rule)) return NULL;
+    if (unwinder->rule_count == MOST_RULES) forget_rules(unwinder);
+    uint16_t *place = place_of(unwinder, address);
+    if (!*place) *place = ++unwinder->rule_count;
+    unwinder->rules[*place] = (struct known_rule){address, rule};
+    return &unwinder->rules[*place];
+}
+
+static inline struct known_rule *rule_at(struct unwinder *unwinder, uintptr_t address,
+                                         struct known_rule *callee) {
+    if (__builtin_expect(callee[1].address == address, 1)) return callee + 1;
+    uint16_t number = *place_of(unwinder, address);
+    if (!number) return learn(unwinder, address);
+    for (int ahead = 2; ahead <= 8; ahead += 2) __builtin_prefetch(&unwinder->rules[number] + ahead);
+    return &unwinder->rules[number];
+}
+
+// Chooses without a branch, since the processor cannot foresee what each frame's rule says.
+static inline uintptr_t either(int condition, uintptr_t yes, uintptr_t no) {
+    uintptr_t mask = -(uintptr_t)condition;
+    __asm__("" : "+r"(mask));
+    return (yes & mask) | (no & ~mask);
 }
 
 static inline uintptr_t restored(struct memory *memory, const struct rule *rule, enum followed which,
                                  uintptr_t cfa, uintptr_t fp, uintptr_t value) {
     enum place place = rule->places[which];
-    if (place == UNCHANGED) return value;
-    if (place == LOST) return 0;
-    return word_at(memory, (place == AT_CFA ? cfa : fp) + OFFSET_OF(rule, which));
+    if (__builtin_expect(place > AT_CFA, 0))
+        return place == LOST ? 0 : word_at(memory, fp + OFFSET_OF(rule, which));
+    uintptr_t saved = word_at(memory, cfa + either(place == AT_CFA, OFFSET_OF(rule, which), -8));
+    return either(place == AT_CFA, saved, value);
 }
 
 // Returns the caller's registers. Its pc is 0 if they are not known.
 static inline struct registers step(struct memory *memory, const struct rule *rule,
                                     struct registers now) {
-    uintptr_t base = rule->cfa_register == STACK_POINTER   ? now.sp
-                     : rule->cfa_register == FRAME_POINTER ? now.fp
-                                                           : now.base;
+    uintptr_t base = either(rule->cfa_register == STACK_POINTER, now.sp,
+                            either(rule->cfa_register == FRAME_POINTER, now.fp, now.base));
     uintptr_t cfa = base + rule->cfa_offset;
     if (rule->is_cfa_in_memory) cfa = word_at(memory, cfa);
     // Only an interrupted function on arm64, whose link register is known, may have no frame.
@@ -127,18 +152,16 @@ SELDOM static struct registers interrupted(struct memory memory, uintptr_t sp) {
 static void forget_old_rules(struct unwinder *unwinder) {
     uint64_t version = code_version();
     if (!version || version == unwinder->version) return;
-    if (unwinder->version) memset(unwinder->rules, 0, sizeof unwinder->rules);
+    if (unwinder->version) forget_rules(unwinder);
     unwinder->version = version;
 }
 
 // Its own frame must stay in place while it walks, so it cannot be inlined.
 __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
     // Each step needs the one before, so the walk would wait for its cache misses one by one. The
-    // latest stack has most of this one's frames, and their rules can be fetched all at once.
-    for (size_t i = 0; i < unwinder->count; i++) {
-        __builtin_prefetch(set_for(unwinder, unwinder->addresses[i]));
+    // latest stack has most of this one's frames, and those can be fetched all at once.
+    for (size_t i = 0; i < unwinder->count; i++)
         __builtin_prefetch((const void *)(unwinder->stack_pointers[i] - 8));
-    }
     forget_old_rules(unwinder);
     struct registers now = {0};
 #if defined(__x86_64__)
@@ -150,18 +173,20 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
 #endif
     struct memory memory = memory_above(now.sp);
     size_t count = 0, sure_count = SIZE_MAX;  // The frames after a guess are not sure.
-    struct known_rule *latest_guess = NULL;
+    struct known_rule *known = unwinder->rules;
+    uintptr_t latest_guess = 0;
     enum stack_end end = STACK_TOO_DEEP;
     int follows_guess = 0;
     for (int steps = 0; steps < MAX_NATIVE_FRAMES; steps++) {
-        struct known_rule *known = rule_at(unwinder, now.pc);
-        const struct rule *rule = &known->rule;
+        known = rule_at(unwinder, now.pc, known);
         // A wrong frame pointer is an outer frame's, and would skip the real caller.
         // Without a rule, it is not even known whether the frame is the shim's.
-        if ((follows_guess && rule->follows_direct_call) || !known->address) {
+        if (!known || (follows_guess && known->rule.follows_direct_call)) {
             end = STACK_NO_RULE;
             break;
         }
+        const struct rule *rule = &known->rule;
+        __builtin_prefetch(known + 10);
         if (rule->owner == OWNER_PROGRAM || (rule->owner == OWNER_GO_BETWEEN && count))
             unwinder->addresses[count] = now.pc, unwinder->stack_pointers[count++] = now.sp;
         if (__builtin_expect(rule->kind == RULE_TABLE || rule->kind == RULE_GUESS, 1)) {
@@ -173,7 +198,7 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
             now.pc = 0;
         }
         if ((follows_guess = rule->kind == RULE_GUESS)) {
-            latest_guess = known;
+            latest_guess = known->address;
             if (sure_count == SIZE_MAX) sure_count = count;
         }
         if (!now.pc) {
@@ -183,7 +208,7 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
     }
     if (end == STACK_NO_RULE && latest_guess) {
         count = sure_count;
-        latest_guess->address = 0;  // Other code may have taken its place since.
+        learn(unwinder, latest_guess);  // Other code may have taken its place since.
     }
     unwinder->count = count, unwinder->end = end;
 }

@@ -6,15 +6,19 @@
 #include "rule.h"
 
 #define MAX_NATIVE_FRAMES 1024
-#define RULE_SETS 4096
+#define MOST_RULES 16384
+#define RULE_INDEX_BITS 15
 
 // It starts zeroed, and serves one walk at a time.
 struct unwinder {
-    // The rules that were used lately, two for each cache line, the newer first.
+    // In the order in which they were learnt, so a caller's rule mostly follows its callee's, and a
+    // walk touches little memory. The first and the last stay empty.
     _Alignas(64) struct known_rule {
         uintptr_t address;
         struct rule rule;
-    } rules[RULE_SETS][2];
+    } rules[MOST_RULES + 2];
+    uint16_t index[1 << RULE_INDEX_BITS];  // A hash table of their numbers, at most half full.
+    uint32_t rule_count;
     uint64_t version;
     // The outcome, innermost first.
     size_t count;
