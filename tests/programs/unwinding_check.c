@@ -104,25 +104,35 @@ static void libraries(void) {
     }
 }
 
-// Each piece of code calls its first argument. The wild one first makes its second the frame pointer.
+// Each piece of code calls its first argument. The wild one first makes its second the frame pointer,
+// and the relay calls that instead.
 #if defined(__x86_64__)
 static const char framed[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3";
 static const char wild[] = "\x55\x48\x89\xf5\xff\xd7\x5d\xc3";
 static const char trampoline[] = "\x48\x83\xec\x18\xff\xd7\x48\x83\xc4\x18\xc3";
 static const char frameless[] = "\x50\xff\xd7\x58\xc3";
+static const char relay[] = "\x55\x48\x89\xe5\xff\xd6\x5d\xc3";
+static const char storing[] = "\x55\x48\x89\xe5\x56\x56\xff\xd7\xc9\xc3";
 #else
+static const uint32_t relay[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0020, 0xa8c17bfd, 0xd65f03c0};
+static const uint32_t storing[] = {0xa9bf7bfd, 0x910003fd, 0xa9bf07e1, 0xd63f0000,
+                                   0x910043ff, 0xa8c17bfd, 0xd65f03c0};
 static const uint32_t framed[] = {0xa9bf7bfd, 0x910003fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
 static const uint32_t wild[] = {0xa9bf7bfd, 0xaa0103fd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0};
 static const uint32_t frameless[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
 #define trampoline framed
 #endif
 
-KEPT static void run_code(const void *code, size_t size, uintptr_t argument) {
+static void *loaded(const void *code, size_t size) {
     char *copy =
         mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(copy, code, size);
     __builtin___clear_cache(copy, copy + size);
-    ((void (*)(action *, uintptr_t))copy)(compare, argument);
+    return copy;
+}
+
+KEPT static void run_code(const void *code, size_t size, uintptr_t argument) {
+    ((void (*)(action *, uintptr_t))loaded(code, size))(compare, argument);
     NO_TAIL_CALL();
 }
 
@@ -135,6 +145,30 @@ KEPT static void direct(void) {
 static void jit_framed(void) { run_code(framed, sizeof framed, 0), direct(), exit(0); }
 static void jit_trampoline(void) { run_code(trampoline, sizeof trampoline, 0), direct(), exit(0); }
 static void jit_frameless(void) { run_code(frameless, sizeof frameless, 0), exit(0); }
+
+// The frameless code finds its caller's frame pointer, which leads to an indirect call.
+KEPT static void with_frame_pointer(void) {
+    __asm__ volatile("" : : "r"(alloca(strlen(arguments[1]))) : "memory");
+    ((void (*)(action *))loaded(frameless, sizeof frameless))(compare);
+    NO_TAIL_CALL();
+}
+
+static void jit_hiding(void) { nested(1, with_frame_pointer), exit(0); }
+
+// The same, where that caller was made at run time too.
+static void jit_hiding_jit(void) {
+    ((void (*)(action *, void *))loaded(relay, sizeof relay))(compare, loaded(frameless, sizeof frameless));
+    exit(0);
+}
+
+// Its frame holds its second argument: pointers that are no return addresses.
+static void jit_with_data(void) {
+    uintptr_t closed = (uintptr_t)mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uintptr_t values[] = {closed + 8, (uintptr_t)&unwinder, (uintptr_t)calloc(1, 64) + 32, -1};
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++)
+        run_code(storing, sizeof storing, values[i]);
+    direct(), exit(0);
+}
 
 static void jit_wild(void) {
     uintptr_t circle[2] = {(uintptr_t)circle, (uintptr_t)circle};
@@ -176,7 +210,8 @@ int main(int count, char **given) {
     } cases[] = {CASE(plain),      CASE(too_deep),       CASE(realigned),     CASE(callback),
                  CASE(thread),     CASE(signalled),      CASE(other_stack),   CASE(coroutine),
                  CASE(jit_framed), CASE(jit_trampoline), CASE(jit_frameless), CASE(jit_wild),
-                 CASE(libraries),  CASE(forks)};
+                 CASE(jit_hiding), CASE(jit_hiding_jit), CASE(jit_with_data), CASE(libraries),
+                 CASE(forks)};
     arguments = given;
     backtrace((void *[1]){0}, 1);  // Its first call loads a library.
     for (size_t i = 0; count > 1 && i < sizeof cases / sizeof *cases; i++)

@@ -100,14 +100,14 @@ def test_a_coroutines_stack_has_its_own_frames_and_no_others(check):
         assert 22 <= outcome.frames == outcome.agreeing == outcome.glibcs_frames
 
 
-@pytest.mark.parametrize("case", ["jit_framed", "jit_trampoline"])
+@pytest.mark.parametrize("case", ["jit_framed", "jit_trampoline", "jit_with_data"])
 def test_a_stack_goes_on_through_code_that_was_made_at_run_time(check, case):
     *through_code, _, direct = check(case)
     for outcome in through_code:
         assert (outcome.end, outcome.frames) == (WHOLE, direct.frames + 1)
 
 
-@pytest.mark.parametrize("case", ["jit_frameless", "jit_wild"])
+@pytest.mark.parametrize("case", ["jit_frameless", "jit_wild", "jit_hiding", "jit_hiding_jit"])
 def test_run_time_code_without_a_sound_frame_pointer_gets_no_caller(check, case):
     assert {(outcome.end, outcome.frames) for outcome in check(case)} == {(NO_RULE, 2)}
 

@@ -7,11 +7,14 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "eh_frame.h"
+#include "log/own_memory.h"
 
 #define MOST_GO_BETWEENS 16
+#define JIT_REACH (256 << 20)  // How far apart one runtime's pieces of code are taken to lie.
 
 struct search {
     uintptr_t address;
@@ -165,4 +168,44 @@ int code_rule(uintptr_t address, struct rule *rule) {
     if (!found) guess(address + 1, rule);
     if (returns_from_signal(address + 1)) rule->kind = RULE_SIGNAL;
     return found >= 0;
+}
+
+// Returns whether these bytes may end with a call.
+static int end_with_call(const uint8_t code[8]) {
+#if defined(__x86_64__)
+    for (int size = 2; size <= 7; size++) {
+        const uint8_t *call = code + 8 - size;
+        int mode = call[1] >> 6, base = call[1] & 7, has_index = mode != 3 && base == 4;
+        if (has_index && size > 2) base = call[2] & 7;
+        int offset_size = mode == 1 ? 1 : mode == 2 || (!mode && base == 5) ? 4 : 0;
+        if (call[0] == 0xff && (call[1] >> 3 & 7) == 2 && size == 2 + has_index + offset_size) return 1;
+    }
+    return code[3] == 0xe8;
+#else
+    uint32_t last;
+    memcpy(&last, code + 4, 4);
+    return last >> 26 == 0x25 || (last & 0xfefff000) == 0xd63f0000;  // bl, or any blr
+#endif
+}
+
+enum finding { IN_NO_FILE, NOT_AFTER_CALL, AFTER_CALL };
+
+static int search_call(struct dl_phdr_info *file, size_t size, void *word) {
+    (void)size;
+    uint8_t code[8];
+    const ElfW(Phdr) *segment = segment_with(file, *(uintptr_t *)word - 1);
+    if (!segment) return IN_NO_FILE;
+    int is_code = segment->p_flags & PF_X && read_code(*(uintptr_t *)word - 8, code);
+    return is_code && end_with_call(code) ? AFTER_CALL : NOT_AFTER_CALL;
+}
+
+int code_may_return_to(uintptr_t word, uintptr_t from) {
+    int found = list_files(search_call, &word);
+    if (found) return found != NOT_AFTER_CALL;
+    if (word - from + JIT_REACH > 2 * JIT_REACH || !is_readable(word - 8)) return 0;
+    // It may point to data, which another thread can unmap at any moment.
+    uint8_t code[8];
+    struct iovec local = {code, sizeof code}, remote = {(void *)(word - 8), sizeof code};
+    if (is_sandboxed() || syscall(SYS_process_vm_readv, getpid(), &local, 1, &remote, 1, 0) < 0) return 1;
+    return end_with_call(code);
 }

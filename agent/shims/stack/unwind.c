@@ -9,6 +9,7 @@
 #include "code.h"
 
 #define SMALLEST_PAGE 4096
+#define LARGEST_GUESSED_FRAME (64 << 10)
 // Without a limit on its size, the main thread's stack is said to reach down to the heap.
 #define MOST_TRUSTED_BYTES (256 << 20)
 
@@ -135,6 +136,28 @@ static inline struct registers step(struct memory *memory, const struct rule *ru
     };
 }
 
+static int keeps_frame_pointer(uintptr_t address) {
+#if defined(__x86_64__)
+    struct rule rule;
+    return !code_rule(address, &rule) || rule.kind != RULE_TABLE || rule.cfa_register == FRAME_POINTER;
+#else
+    (void)address;
+    return 1;  // Its table need not say so.
+#endif
+}
+
+// Returns whether run-time code's frame pointer may be a caller's. That caller's own call would then
+// have left a return address between the two pointers.
+SELDOM static int may_hide_caller(struct memory memory, struct registers now) {
+    if (now.fp - now.sp > LARGEST_GUESSED_FRAME) return 1;
+    for (uintptr_t at = now.sp; at < now.fp; at += 8) {
+        uintptr_t word = without_signature(word_at(&memory, at));
+        if (word < SMALLEST_PAGE || word - memory.low < memory.size) continue;
+        if (code_may_return_to(word, now.pc) && keeps_frame_pointer(word - 1)) return 1;
+    }
+    return 0;
+}
+
 // Returns the registers that Linux saved in the signal frame at `sp`.
 SELDOM static struct registers interrupted(struct memory memory, uintptr_t sp) {
 #define SAVED(field) word_at(&memory, context + offsetof(ucontext_t, uc_mcontext.field))
@@ -189,7 +212,9 @@ __attribute__((noinline)) void unwind(struct unwinder *unwinder) {
         __builtin_prefetch(known + 10);
         if (rule->owner == OWNER_PROGRAM || (rule->owner == OWNER_GO_BETWEEN && count))
             unwinder->addresses[count] = now.pc, unwinder->stack_pointers[count++] = now.sp;
-        if (__builtin_expect(rule->kind == RULE_TABLE || rule->kind == RULE_GUESS, 1)) {
+        if (__builtin_expect(rule->kind == RULE_TABLE, 1) ||
+            (rule->kind == RULE_GUESS &&
+             (rule->cfa_register != FRAME_POINTER || !may_hide_caller(memory, now)))) {
             now = step(&memory, rule, now);
             if (now.pc) now.pc--;
         } else if (rule->kind == RULE_SIGNAL) {
