@@ -46,6 +46,7 @@ class Check:
         if is_arm64 and os.uname().machine != "aarch64":
             compiler = "aarch64-linux-gnu-gcc"
             self._prefix = [needs.tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
+        self.is_emulated = bool(self._prefix)
         self._compile = partial(compile_into, folder, compiler=compiler)
         sources = [SHIMS / f"stack/{name}.c" for name in ("unwind", "code", "eh_frame")]
         shim = self.library("", "shim", f"-I{SHIMS}", *sources)
@@ -102,6 +103,8 @@ def test_a_coroutines_stack_has_its_own_frames_and_no_others(check):
 
 @pytest.mark.parametrize("case", ["jit_framed", "jit_trampoline", "jit_with_data"])
 def test_a_stack_goes_on_through_code_that_was_made_at_run_time(check, case):
+    if case == "jit_with_data" and check.is_emulated:
+        pytest.skip("QEMU has no process_vm_readv, without which such a stack is cut")
     *through_code, _, direct = check(case)
     for outcome in through_code:
         assert (outcome.end, outcome.frames) == (WHOLE, direct.frames + 1)
