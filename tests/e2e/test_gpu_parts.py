@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from cardprof.results.trace.records import COMMAND
 from cardprof.symbols.elf.elf_file import ElfFile
 from cardprof.vendors.nvidia import errors, sass
 from cardprof.vendors.nvidia.cubins import Cubin
-from support import gpu, gpu_captures, needs
+from support import gpu, gpu_captures, invariants, needs
 from support.gpu import COUNTERS, HOTSPOTS, SOURCES, line_of
 from support.product import Recording
 
@@ -405,3 +406,25 @@ def test_placing_does_not_fall_in_step_with_a_loop(count, rows):
     reads, counts = np.full(rows, 1000 * count), np.full(rows, 10_000)
     _, counts, launches, _ = place(reads, counts, starts, starts + 900, kinds)
     assert counts[kinds[launches]].sum() / counts.sum() == pytest.approx(0.25, abs=1 / 64)
+
+
+@pytest.mark.parametrize("scene", ["pair", "sites", "training", "everything-hotspots"])
+def test_samples_that_are_placed_in_many_batches_fall_where_they_do_in_one(
+    cardprof, monkeypatch, scene
+):
+    def shares():
+        path = shutil.copytree(gpu.CAPTURES / scene, cardprof.new_path())
+        found = Counter()
+        for row in Recording(cardprof, path).rows("report", "--group-by", "kernel,task"):
+            found[row["kernel"], row["task"]] += row["samples"]
+        invariants.check(path)
+        return found
+
+    whole = shares()
+    monkeypatch.setattr("cardprof.results.gpu.samples._BATCH_NS", 200_000_000)
+    monkeypatch.setattr("cardprof.results.gpu.samples._BATCH_ROWS", 1000)
+    monkeypatch.setattr("cardprof.results.gpu.commands._BLOCK_ROWS", 100)
+    batched = shares()
+    assert sum(batched.values()) == sum(whole.values())
+    moved = sum(abs(whole[key] - batched[key]) for key in whole | batched) / 2
+    assert moved <= 0.01 * sum(whole.values())

@@ -1,6 +1,9 @@
 """Adds what was sampled on GPUs to one card's index. `store` reads it again."""
 
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -9,14 +12,15 @@ from cardprof.common.gpu_analyses import GPU_ANALYSES, MAX_METRICS
 from cardprof.proto.raw_pb2 import GpuReadings, GpuSampling
 from cardprof.results import pauses
 from cardprof.results.gpu import store
-from cardprof.results.gpu.samples import GpuSamples
+from cardprof.results.gpu.commands import Commands
+from cardprof.results.gpu.samples import NO_LAUNCH, GpuSamples
 from cardprof.results.index.rows import RowWriter
 from cardprof.results.index.summary import GpuDevice, GpuSummary, Summary
-from cardprof.results.trace.arrays import taken, within
+from cardprof.results.trace.arrays import taken, translated, within
 from cardprof.results.trace.indexer import TraceIndexer
 from cardprof.results.trace.records import Purpose
 from cardprof.results.trace.stacks import Tree
-from cardprof.results.trace.tables import Columns, Trace
+from cardprof.results.trace.tables import Columns, Lists
 from cardprof.results.waits.intervals import Intervals, made_disjoint, overlaps
 
 _MOST_DEVICES = 256
@@ -28,6 +32,7 @@ _LONGEST_NS = 1 << 50
 class GpuIndexer:
     def __init__(self, folder: Path, summary: Summary) -> None:
         self._folder, self._summary = folder / store.FOLDER, summary
+        self._trace_folder = folder / "trace"
         self._kind: int = GpuSampling.NONE
         self._vendor: vendors.Vendor | None = None
         self._damaged = 0
@@ -101,22 +106,36 @@ class GpuIndexer:
             for number in range(len(summary.gpu.devices)) if summary.paused else ():
                 self._leave_out_pauses(number, trace.tables.table("commands"))
             return
-        commands = _with_paused(trace.tables)
+        commands = Commands(self._trace_folder if summary.has_trace else None)
         samples = GpuSamples(self._vendor, summary, commands, trace.lists, tree)
-        rows = samples.rows(trace.sampled, summary.gpu)
-        # A sample counts if its launch does, even if that ran on into a pause.
-        has_launch = rows["launch"] >= 0
-        rows["launch"][has_launch] = commands["kept_as"][rows["launch"][has_launch]]
-        times = rows["time"] - summary.start_ns
-        is_timely = ~within(summary.paused, times) & (times >= 0)
-        is_kept = np.where(has_launch, rows["launch"] >= 0, is_timely)
-        rows = taken(rows, is_kept)
-        (self._folder / store.LAUNCHES).write_bytes(rows.pop("launch").data)
-        if len(rows["time"]):
-            used, numbers = np.unique(rows["thread"], return_inverse=True)
-            rows["thread"] = numbers + len(summary.threads)
-            summary.threads += [trace.lists.threads[number] for number in used.tolist()]
-            writer.add_stackless(rows)
+        self._write(samples.rows(trace.sampled, summary.gpu), trace.lists, writer)
+
+    def _write(self, parts: Iterable[Columns], lists: Lists, writer: RowWriter) -> None:
+        """Writes the rows of samples, and their launches in the order that the rows will have."""
+        summary, path = self._summary, self._folder / store.LAUNCHES
+
+        @cache
+        def thread_number(in_trace: int) -> int:
+            summary.threads.append(lists.threads[in_trace])
+            return len(summary.threads) - 1
+
+        with path.open("wb") as launches, TemporaryFile(dir=self._folder) as all_times:
+            for rows in parts:
+                # A sample counts if its launch does, even if that ran on into a pause.
+                times = rows["time"] - summary.start_ns
+                is_timely = ~within(summary.paused, times) & (times >= 0)
+                rows = taken(
+                    rows, np.where(rows["launch"] == NO_LAUNCH, is_timely, rows["launch"] >= 0)
+                )
+                launches.write(rows.pop("launch").data)
+                all_times.write(rows["time"].astype(np.int64).data)
+                if len(rows["time"]):
+                    writer.add_stackless(
+                        rows | {"thread": translated(rows["thread"], thread_number)}
+                    )
+            all_times.seek(0)
+            order = np.argsort(np.fromfile(all_times, np.int64), kind="stable")
+        path.write_bytes(np.fromfile(path, np.int32)[order].data)
 
     def _on_choice(self, trace: TraceIndexer) -> list[str]:
         """Returns a note if --kernel matched nothing. A vendor's first reason says that."""
@@ -161,11 +180,3 @@ class GpuIndexer:
             f"{device.name}'s counters have gaps of {missed_ns / 1e9:.3f} s in all, where the "
             "agent fell behind. A longer --gpu-interval avoids that."
         )
-
-
-def _with_paused(trace: Trace) -> Columns:
-    """Returns all commands, sorted by purpose and name. `kept_as` is each one's row, or -1."""
-    kept, paused = trace.table("commands"), trace.table("paused_commands")
-    every = {name: np.append(kept[name], paused[name]) for name in paused}
-    every["kept_as"] = np.append(np.arange(len(kept["name"])), np.full(len(paused["name"]), -1))
-    return taken(every, np.lexsort((every["name"], every["purpose"])))

@@ -15,12 +15,21 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def place(
-    read_ns: Array, counts: Array, starts: Array, ends: Array, kinds: Array
+    read_ns: Array,
+    counts: Array,
+    starts: Array,
+    ends: Array,
+    kinds: Array,
+    since_ns: int | None = None,
+    goes_on: bool = False,
 ) -> tuple[Array, Array, Array, Array]:
     """Splits one kernel's rows into pieces, and returns each piece's row, count, launch and time.
 
     The launches must be in order of start. There must be at least one row and one launch.
     Each kind of launch, such as those of one stack, gets its share of a read to within one piece.
+
+    A long run is placed in several calls. Earlier ones have then covered the time up to `since_ns`,
+    and if it `goes_on`, later ones cover the time after the last read.
     """
     # The launches, laid end to end, make a line on which each read gets a stretch.
     lengths = np.maximum(ends - starts, 1)
@@ -32,9 +41,11 @@ def place(
 
     reads, read_of = np.unique(read_ns, return_inverse=True)
     totals = np.bincount(read_of, counts)
-    steady = np.cumsum(totals) / totals.sum() * line[-1]
+    begin = 0 if since_ns is None else reached(np.array(min(since_ns, reads[0])))
+    end = reached(reads[-1]) if goes_on else line[-1]
+    steady = begin + np.cumsum(totals) / totals.sum() * (end - begin)
     lasts = np.clip(steady, reached(reads - _LONGEST_DELAY_NS), reached(reads)).astype(np.int64)
-    firsts = np.append(0, lasts[:-1])
+    firsts = np.append(begin, lasts[:-1])
 
     pieces = np.clip(np.ceil(counts * _PIECES / totals[read_of]), 1, counts).astype(np.int64)
     rows = np.repeat(np.arange(len(counts)), pieces)
@@ -48,7 +59,7 @@ def place(
     before = before - (np.cumsum(totals) - totals)[read] + piece_counts * ((read + 1) * _GOLDEN % 1)
     spots = firsts[read] + ((lasts - firsts)[read] * before / totals[read]).astype(np.int64)
     spots = np.minimum(spots, np.maximum(lasts[read] - 1, 0))
-    spots = _by_kind(spots, line, lasts, kinds)
+    spots = _by_kind(spots, line, np.append(begin, lasts), kinds)
     launches = np.searchsorted(line, spots, "right") - 1
     return rows, piece_counts, launches, starts[launches] + spots - line[launches]
 
