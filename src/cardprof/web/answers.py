@@ -1,6 +1,5 @@
 """Answers the page's questions, each with the request of its name in the catalogue."""
 
-import ctypes
 import json
 import time
 from collections.abc import Iterable
@@ -24,6 +23,7 @@ from cardprof.queries.request import Comparison, FilteredRequest, Request, Resul
 from cardprof.queries.trace import Launches, TraceRequest
 from cardprof.results.result import Result
 from cardprof.symbols.naming.short_names import shortened
+from cardprof.web import footprint
 from cardprof.web.about import about
 from cardprof.web.question import Paging, paged, split
 
@@ -34,7 +34,6 @@ _LONG_NAME = 60
 _KEYS_OF_NAMES = ("function", "name", "kernel", "user_function")
 _REMEMBERED_TABLES, _SOURCE_KEPT_S = 64, 2
 _COLOURED_NAMES = 10
-_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
 
 
 class Answers:
@@ -42,12 +41,14 @@ class Answers:
 
     def __init__(self, result: Result, baseline: Result | None = None) -> None:
         self._result, self._baseline = result, baseline
+        self._results = [result, baseline] if baseline else [result]
         self._short: dict[str, str] = {}
         self._remembered = lru_cache(_REMEMBERED_TABLES)(self._table)
 
     def expect_many(self) -> None:
         """Says that a user will wait for each answer, so slow sums are made in the background."""
-        for result in filter(None, (self._result, self._baseline)):
+        footprint.share_one_heap()
+        for result in self._results:
             rollup.build_in_background(result)
 
     def to(self, name: str, question: dict[str, Any]) -> Row:
@@ -74,16 +75,7 @@ class Answers:
         except CardprofError as error:
             return {"problem": str(error)}
         finally:
-            self._release()
-
-    def _release(self) -> None:
-        """Gives back the pages that an answer read or has freed, or they would add up."""
-        for result in filter(None, (self._result, self._baseline)):
-            for card in result.cards:
-                card.index.release()
-                card.index.trace.release()
-        if _malloc_trim:
-            _malloc_trim(0)
+            footprint.release(self._results)
 
     def plain_tables(self) -> dict[str, str]:
         """Returns the command line of each table that needs no option, by the table's name."""
@@ -147,8 +139,7 @@ class Answers:
         """Returns each of these that is a long name of C++, with what to show in its place."""
         long = {name for name in names if isinstance(name, str) and len(name) > _LONG_NAME}
         if new := long - self._short.keys():
-            results = filter(None, (self._result, self._baseline))
-            self._short |= shortened(new, names_in(*results))
+            self._short |= shortened(new, names_in(*self._results))
         return [(name, self._short[name]) for name in sorted(long) if self._short[name] != name]
 
 

@@ -131,6 +131,8 @@ class Activity:
     def calls_in(self, lives: Array, places: Intervals) -> Calls:
         """Returns at least the calls that overlap these places, each of which is in its life."""
         calls, axis = self.recorded.calls, self.axis
+        rows = np.flatnonzero(np.isin(axis.lives["tid"], self.recorded.tids_of_callers)[lives])
+        lives, places = lives[rows], places.take(rows)
         times, _ = intervals.made_disjoint(places.shifted(-axis.shifts[lives]))
         wanted, _ = intervals.made_disjoint(places)
         is_asked = np.bincount(lives, minlength=len(axis.lives)) > 0
@@ -141,12 +143,14 @@ class Activity:
                 calls.table[name][part] for name in ("start", "end", "thread", "node")
             )
             is_near = (starts < times.ends[-1]) & (ends > times.starts[0])
-            rows = np.flatnonzero(is_near & (nodes != ROOT_NODE) & is_caller[threads])
-            rows = rows[intervals.may_touch(Intervals(starts, ends).take(rows), times)]
-            callers = axis.life_at(self.recorded.tids_of_callers[threads[rows]], starts[rows])
-            found = axis.clipped(callers, Intervals(starts, ends).take(rows))
-            is_kept = intervals.may_touch(found, wanted)
-            parts.append((*found.take(is_kept), nodes[rows[is_kept]]))
+            rows = np.flatnonzero(is_near & (nodes != ROOT_NODE) & is_caller.take(threads))
+            found = Intervals(starts, ends).take(rows)
+            near = np.flatnonzero(intervals.may_touch(found, times))
+            rows, found = rows[near], found.take(near)
+            callers = axis.life_at(self.recorded.tids_of_callers.take(threads[rows]), found.starts)
+            found = axis.clipped(callers, found)
+            kept = np.flatnonzero(intervals.may_touch(found, wanted))
+            parts.append((*found.take(kept), nodes[rows[kept]]))
         starts, ends, nodes = map(np.concatenate, zip(*parts, strict=True))
         found, rows = intervals.made_disjoint(Intervals(starts, ends))
         return Calls(found, np.append(nodes[rows], np.uint32(ROOT_NODE)))

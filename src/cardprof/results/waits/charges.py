@@ -21,7 +21,7 @@ from cardprof.results.trace.arrays import (
 )
 from cardprof.results.trace.tables import Columns
 from cardprof.results.waits import intervals
-from cardprof.results.waits.activity import MOST_PERIODS_APART, Activity, Sampled
+from cardprof.results.waits.activity import MOST_PERIODS_APART, Activity, Calls, Sampled
 from cardprof.results.waits.branches import Branches
 from cardprof.results.waits.intervals import NONE, Intervals
 from cardprof.results.waits.marks import Mark
@@ -59,7 +59,10 @@ class Charges(NamedTuple):
 
 
 class _Pieces(dict[str, Array]):
-    """A table with `start`, `end`, `segment`, `stretch`, `group` and `unsampled_node`."""
+    """A table with `start`, `end`, `segment`, `stretch`, `group` and `unsampled_node`.
+
+    Those in which a thread did not run gain `call`: the stack of the call that it was in.
+    """
 
     @property
     def places(self) -> Intervals:
@@ -107,7 +110,7 @@ class Charger:
 
     def add(self, wanted: Wanted) -> Iterator[Charges]:
         """Yields those of a part's pieces whose stacks are known already."""
-        activity, branches, found = self._activity, self._branches, self._activity.segments
+        branches, found = self._branches, self._activity.segments
         places, rows, segments = intervals.overlaps(wanted.places, found.places)
         numbers = translated(
             wanted.groups, lambda n: self._numbers.setdefault(n, len(self._numbers))
@@ -115,8 +118,8 @@ class Charger:
         pieces = _Pieces(start=places.starts, end=places.ends, segment=segments)
         pieces.update(stretch=wanted.stretches[rows], group=numbers[rows])
         pieces.update(unsampled_node=wanted.unsampled_nodes[rows])
+        calls = self._calls_for(pieces)
         if self._by_calls:
-            calls = activity.calls_in(found.lives[segments], places)
             pieces, holders = pieces.cut(calls.places)
             nodes = calls.nodes[holders[holders != NONE]]
             in_calls, pieces = pieces.take(holders != NONE), pieces.take(holders == NONE)
@@ -126,13 +129,26 @@ class Charger:
         states = found.states[pieces["segment"]]
         for state, mark in ((State.NEW, Mark.READY), (State.UNKNOWN, Mark.NO_SWITCHES)):
             yield pieces.take(states == state).charged(branches.alone(mark))
-        self._blocked.append(pieces.take(states == State.BLOCKED))
+        blocked = pieces.take(states == State.BLOCKED)
+        blocked["call"] = calls.nodes_at(found.places.starts[blocked["segment"]])
+        self._blocked.append(blocked)
         pieces = pieces.take((states == State.RUNNING) | (states == State.PREEMPTED))
         pieces, holes = pieces.cut(self._sampled.holes)
         yield pieces.take(holes != NONE).charged(branches.alone(Mark.UNSAMPLED))
-        self._lay(pieces.take(holes == NONE))
+        self._lay(pieces.take(holes == NONE), calls)
 
-    def _lay(self, pieces: _Pieces) -> None:
+    def _calls_for(self, pieces: _Pieces) -> Calls:
+        """Returns the calls that may give these pieces a stack, or in which their waits began."""
+        found = self._activity.segments
+        is_wait = (states := found.states[pieces["segment"]]) == State.BLOCKED
+        waits = pieces["segment"][is_wait]
+        others = pieces.take(self._by_calls | (states == State.PREEMPTED))
+        starts = np.append(others["start"], found.places.starts[waits])
+        ends = np.append(others["end"], found.places.starts[waits] + 1)
+        lives = found.lives[np.append(others["segment"], waits)]
+        return self._activity.calls_in(lives, Intervals(starts, ends))
+
+    def _lay(self, pieces: _Pieces, calls: Calls) -> None:
         """Keeps pieces in which a thread ran or was preempted, and the samples that fell in them.
 
         Each group's running time is laid end to end, and shared among the samples that fell into
@@ -159,7 +175,8 @@ class Charger:
         laid, nodes = pieces["laid"][holders] + within, self._sampled.nodes[rows]
         self._samples.append({"group": groups[holders], "laid": laid, "node": nodes})
         self._running.append(self._spill.add(pieces.take(is_running)))
-        self._preempted.append(pieces.take(~is_running))
+        preempted = pieces.take(~is_running)
+        self._preempted.append(preempted | {"call": calls.nodes_at(preempted["start"])})
 
     def rest(self) -> Iterator[Charges]:
         """Yields the remaining pieces, once all parts have been added."""
@@ -189,9 +206,7 @@ class Charger:
         distances = np.abs(np.append(samples["laid"], 0)[near] - at)
         is_far = distances > MOST_PERIODS_APART * activity.period_ns
         callers = samples["node"][np.where(is_far, NONE, near)]
-        if not self._by_calls:  # Otherwise none is in a call.
-            in_calls = _calls_at(activity, pieces["segment"], pieces["start"])
-            callers = np.where(in_calls == ROOT_NODE, callers, in_calls)
+        callers = np.where(pieces["call"] == ROOT_NODE, callers, pieces["call"])
         return pieces.charged(self._branches.marked(callers, Mark.READY))
 
 
@@ -213,17 +228,11 @@ def _drained(parts: list[Columns]) -> _Pieces:
     return whole
 
 
-def _calls_at(activity: Activity, segments: Array, places: Array) -> Array:
-    """Returns the stack of the call that holds each place, or ROOT_NODE."""
-    lives = activity.segments.lives[segments]
-    return activity.calls_in(lives, Intervals(places, places + 1)).nodes_at(places)
-
-
 def _by_reads(activity: Activity, branches: Branches, pieces: _Pieces) -> Charges:
     """Charges the pieces in which a thread was blocked."""
     waits, recorded = pieces["segment"], activity.recorded
     places, lives = activity.segments.places.take(waits), activity.segments.lives[waits]
-    in_calls = _calls_at(activity, waits, places.starts)
+    in_calls = pieces["call"]
     is_read = activity.read_nodes[waits] != ROOT_NODE
     is_recorded = places.ends - activity.axis.shifts[lives] > recorded.reading_since_ns
     stand_ins = _stand_ins(

@@ -49,7 +49,9 @@ class Axis:
         self.shifts = self.places.starts - self.times.starts  # From a life's times to its places.
         # The last row of these is for every tid that had no life.
         tids, firsts, counts = np.unique(lives["tid"], return_index=True, return_counts=True)
-        self._first_lives, self._end_lives = (np.append(n, NONE) for n in (firsts, firsts + counts))
+        self._first_lives = np.append(firsts, NONE)
+        self._last_lives = np.append(firsts + counts - 1, NONE)
+        self._last_starts = np.append(self.times.starts, 0)[self._last_lives]
         tids = tids[tids < _MOST_TIDS]
         self._row_of_tid = np.full(int(tids.max(initial=0)) + 2, len(firsts), np.int32)
         self._row_of_tid[tids] = np.arange(len(tids))
@@ -59,8 +61,16 @@ class Axis:
 
         It is NONE for a tid that had no life.
         """
-        rows = self._row_of_tid.take(tids, mode="clip")
-        firsts, ends = self._first_lives[rows], self._end_lives[rows]
+        rows = self._row_of_tid.take(tids, mode="clip").astype(np.intp)
+        found = self._last_lives[rows]
+        earlier = np.flatnonzero(times < self._last_starts[rows])  # These are usually few.
+        found[earlier] = self._searched(
+            self._first_lives[rows[earlier]], found[earlier], times[earlier]
+        )
+        return np.asarray(found)
+
+    def _searched(self, firsts: Array, ends: Array, times: Array) -> Array:
+        """Returns the last life of each range that had begun by its time, or else its first."""
         searching = np.flatnonzero(ends - firsts > 1)
         while len(searching):
             middles = (firsts[searching] + ends[searching]) // 2
