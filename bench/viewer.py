@@ -24,7 +24,7 @@ from measuring import CARDPROF, HERE, peak_mb, run, scratch, verdict, with_frame
 PROGRAMS = HERE.parent / "tests/programs"
 FREQUENCY_HZ, ROUNDS, TURNS = 16_000, 5, 15  # A virtual machine loses most samples at higher rates.
 SIZES = {"small": 1, "large": 10}
-GOAL_MS = 200
+GOAL_MS, FIRST_GOAL_MS, GOAL_MB = 200, 1000, 600
 # What each view asks for when the selection changes.
 VIEWS: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "timeline": [("lanes", {"only": "all", "pixels": 1600})],
@@ -122,6 +122,7 @@ def compare(
     ]
     small, large = map(median, zip(*turns, strict=True))
     figure = f"{large:.0f} ms, {large / small:.2f} times the {small:.0f} ms of a tenth"
+    figure += f", and at worst {max(each for _, each in turns):.0f} ms"
     is_met = large <= 2 * small and large <= GOAL_MS
     verdict(f"{view}, {change.__name__}", figure, is_met, f"2 times, and {GOAL_MS} ms")
 
@@ -135,15 +136,19 @@ def main() -> None:
             record(name, scale)
         viewers = [Viewer(name, stack) for name in SIZES]
         for name, viewer in zip(SIZES, viewers, strict=True):
-            first = ", ".join(f"{view} {viewer.milliseconds(view, {}):.0f}" for view in VIEWS)
+            first_ms = {view: viewer.milliseconds(view, {}) for view in VIEWS}
+            first = ", ".join(f"{view} {ms:.0f}" for view, ms in first_ms.items())
             print(
                 f"{name}: {viewer.rows('outline')[0]['samples']:,} samples, "
                 f"{viewer.rows('kernels')[0]['count']:,} launches; first answers in ms: {first}"
             )
+        for view, ms in first_ms.items():
+            verdict(f"{view}, first", f"{ms:.0f} ms", ms <= FIRST_GOAL_MS, f"{FIRST_GOAL_MS} ms")
         for view in VIEWS:
             for change in (zoom, thread):
                 compare(viewers, view, change)
-        print(f"The large one's server peaked at {peak_mb(viewers[-1].process.pid):.0f} MB.")
+        peak = peak_mb(viewers[-1].process.pid)
+        verdict("the large one's server", f"{peak:.0f} MB", peak < GOAL_MB, f"under {GOAL_MB} MB")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from cardprof.queries.answer import answer
 from cardprof.queries.causes import IdleCauses
 from cardprof.queries.profile import Hotspots
 from cardprof.results import spill
+from cardprof.results.gaps import gaps
 from cardprof.results.index import stretches
 from cardprof.results.result import Result
 from cardprof.results.trace import pieces, slices
@@ -95,19 +96,21 @@ def test_the_idle_time_of_threads_is_the_same_from_sums_as_from_gaps(result, dat
     with patch.object(stretches, "BLOCK_ROWS", 8):
         (found,) = devices._idle_ns(result, Selection(threads, tuple(sorted(times))))
     result.cards[0].forget()
-    gaps = trace_rows.select(
+    idle = trace_rows.select(
         result, Selection(threads, tuple(sorted(times))), lambda card: devices.gap_rows(card, ())
     )[0][0]
-    assert sum(found.values()) == gaps.window.inside_ns(gaps["start"], gaps["end"]).sum()
+    assert sum(found.values()) == idle.window.inside_ns(idle["start"], idle["end"]).sum()
 
 
 @pytest.mark.parametrize("event", ["device-time", "device-idle", "wall-time"])
 def test_a_derived_event_is_the_same_in_small_parts_and_from_sums(result, event):
-    starts = sorted(result.cards[0].index.trace.table("commands")["start"].tolist())
+    found = gaps(result.cards[0].index.trace.table("commands"))
+    middles = sorted(((found.starts + found.ends) // 2).tolist())
+    window = middles[len(middles) // 8], middles[-1]
 
     def tables():
         result.cards[0].forget()
-        selections = [Selection(time_ns=t, event=event) for t in (None, (starts[99], starts[700]))]
+        selections = [Selection(time_ns=t, event=event) for t in (None, window)]
         requests = [Hotspots(selection=s, group_by=("thread", "function")) for s in selections]
         requests += [IdleCauses(selection=replace(s, event=None)) for s in selections]
         return [sorted(map(repr, answer(result, request).rows)) for request in requests]

@@ -1,6 +1,7 @@
 """Tables that are put aside: in memory if they are small, and else in a nameless file."""
 
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ import numpy as np
 from cardprof.results.trace.tables import Columns
 
 _MOST_BYTES_IN_MEMORY = 16 << 20
+_ROOM_BYTES = 1 << 30
 
 
 class Spilt(NamedTuple):
@@ -22,10 +24,12 @@ class Spilt(NamedTuple):
 
 
 class Spill:
-    """The file is in `folder` if that is writable, because /tmp may be memory too."""
+    """The file is in `folder` if that is writable and has room, because /tmp may be memory too."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        place = str(folder) if folder and os.access(folder, os.W_OK) else None
+        place = None
+        if folder and os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > _ROOM_BYTES:
+            place = str(folder)
         self._file = tempfile.SpooledTemporaryFile(  # noqa: SIM115
             _MOST_BYTES_IN_MEMORY, prefix=".spill-", dir=place
         )

@@ -107,7 +107,7 @@ class DerivedIndex(Index):
         self.event = event
         self.folder, self._maps = sampled.folder, []
         number = [other.name for other in sampled.summary.derived].index(event.name)
-        self.derived = sampled.derived / f"event{number}"
+        self.derived = sampled.derived / f"of-event{number}"
         size = len(stored["period"])
         self.columns = {
             name: np.broadcast_to(np.array(DEFAULTS.get(name, 0), COLUMNS[name]), size)

@@ -88,7 +88,7 @@ def _lanes(card: Card, event: str | None) -> list[Lane]:
     """Returns all of a card's lanes. With a GPU's samples go the CPU's, and the other way round."""
     if Lane not in card.remembered:
         card.remembered[Lane] = [*sampled.of_switches(card), *traced.of_trace(card)]
-    selected = select(card.result, Selection(event=event))
+    selected = select(card.result, Selection(event=event, needs_no_times=True))
     # A derived event's time is in the lanes of the queues and threads.
     chosen = (select(card.result, Selection()) if selected.derived else selected).event
     events = [summary for summary in card.index.summary.events if summary.samples]
