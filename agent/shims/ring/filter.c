@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "short_copies.h"
 #include "young.h"
 
 #define LONGEST_WAIT_MS 50
@@ -47,6 +48,7 @@ struct filter {
     uint64_t complete_ns;  // Samples that were in the rings at this time have left them.
     struct code_map map;
     struct young young;
+    struct short_copies short_copies;
 };
 
 // What cardprof_take_samples returns.
@@ -92,8 +94,11 @@ static uint64_t *write_record(struct filter *filter, struct words record, uint64
         for (unsigned i = 0; i < length_of(record); i++) *out++ = word(record, i);
         return out;
     }
-    uint64_t abi = 0, *end = keep_sample(&filter->map, filter->layout, record, out, &abi);
-    filter->has_seen_32_bits |= abi == PERF_SAMPLE_REGS_ABI_32;
+    struct copy copy = {0};
+    uint64_t *end = keep_sample(&filter->map, filter->layout, record, out, &copy);
+    filter->has_seen_32_bits |= copy.abi == PERF_SAMPLE_REGS_ABI_32;
+    if (copy.early_end)
+        count_short_copy(&filter->short_copies, word(record, filter->layout.task) >> 32, copy.early_end);
     return filter->hooks.context ? filter->hooks.amend(filter->hooks.context, record, out, end) : end;
 }
 
@@ -217,10 +222,11 @@ EXPORT void cardprof_free_filter(struct filter *filter) {
 }
 
 // Starts a filter, or returns NULL and sets errno. `side_band` lists the first page of each of
-// those rings. The eventfd `ready` is written to when much output waits. If `chain_field` is 0,
-// samples are passed on whole.
+// those rings. The eventfd `ready` is written to when much output waits, and the pipe `short_copies`
+// as short_copies.h says. If `chain_field` is 0, samples are passed on whole.
 EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, uint32_t task_field,
-                                          uint32_t chain_field, int ready, uint32_t pause_us) {
+                                          uint32_t chain_field, int ready, int short_copies,
+                                          uint32_t pause_us) {
     struct filter *filter = calloc(1, sizeof *filter);
     if (!filter) return NULL;
     pthread_mutexattr_t inheriting;
@@ -229,7 +235,7 @@ EXPORT struct filter *cardprof_new_filter(void *const *side_band, size_t count, 
     if (pthread_mutex_init(&filter->lock, &inheriting)) pthread_mutex_init(&filter->lock, NULL);
     filter->layout = (struct sample_layout){task_field, chain_field};
     filter->poller = epoll_create1(EPOLL_CLOEXEC), filter->stop = eventfd(0, EFD_CLOEXEC);
-    filter->ready = ready, filter->pause_us = pause_us;
+    filter->ready = ready, filter->short_copies.pipe = short_copies, filter->pause_us = pause_us;
     filter->filling = new_output(), filter->taken = new_output();
     filter->map.rings = calloc(count + 1, sizeof *filter->map.rings);
     if (filter->filling && filter->taken && filter->map.rings && watch(filter, filter->stop)) {

@@ -193,12 +193,13 @@ static struct copy copy_at(struct words fields) {
     uint64_t room = word(fields, 0) / 8;
     copy.stack = skipping(fields, 1);
     copy.stack_words = room ? word(copy.stack, room) / 8 : 0;
+    if (copy.stack_words < room) copy.early_end = register_of(&copy, SP_REGISTER) + 8 * copy.stack_words;
     if (copy.stack_words > MOST_COPIED_WORDS) copy.stack_words = MOST_COPIED_WORDS;
     return copy;
 }
 
 uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct words record,
-                      uint64_t *out, uint64_t *abi) {
+                      uint64_t *out, struct copy *copied) {
     struct perf_event_header header = header_of(record);
     uint64_t *at = out, size = word(record, layout.chain), user = 0;
     struct words chain = skipping(record, layout.chain + 1);
@@ -226,7 +227,7 @@ uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct 
     if (has_copy) {
         at = keep_stack(map, process, &copy, at);
         header.misc |= SPARSE_SAMPLE;
-        *abi = copy.abi;
+        *copied = copy;
     }
     header.misc &= ~LONG_RECORD, header.size = 8 * (at - out);
     memcpy(out, &header, sizeof header);

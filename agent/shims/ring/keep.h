@@ -17,6 +17,7 @@ struct copy {
     uint64_t abi, register_mask;
     struct words registers, stack, chain;  // The chain has the user's return addresses only.
     uint64_t stack_words, chain_size;
+    uint64_t early_end;  // The address at which Linux stopped although it had room, or 0.
 };
 
 // Where a session's samples have their fields, counted in words from the record's header.
@@ -28,6 +29,6 @@ struct sample_layout {
 uint64_t *keep_stack(struct code_map *map, const struct process *process, const struct copy *copy,
                      uint64_t *out);
 
-// Writes a sample as results store it, and returns its end. It sets `abi` if the sample has one.
+// Writes a sample as results store it, and returns its end. `copied` gets its copy, if it has one.
 uint64_t *keep_sample(struct code_map *map, struct sample_layout layout, struct words record,
-                      uint64_t *out, uint64_t *abi);
+                      uint64_t *out, struct copy *copied);

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
@@ -18,6 +19,7 @@ _BEFORE_TASK = Sample.IDENTIFIER | Sample.IP
 _BEFORE_CHAIN = (
     _BEFORE_TASK | Sample.TID | Sample.TIME | Sample.STREAM_ID | Sample.CPU | Sample.PERIOD
 )
+_SHORT_COPY = struct.Struct("I4xQ")  # Of short_copies.h.
 
 # A type for each size would cost more than the rest of `take`.
 _OutputBuffer = ctypes.c_char * (16 << 20)  # The OUTPUT_BYTES of filter.c.
@@ -37,7 +39,15 @@ class Hooks(ctypes.Structure):
 
 
 _library = ctypes.CDLL(native_path("libcardprof_ring.so"), use_errno=True)
-_library.cardprof_new_filter.argtypes = (c_void_p, c_size_t, c_uint32, c_uint32, c_int, c_uint32)
+_library.cardprof_new_filter.argtypes = (
+    c_void_p,
+    c_size_t,
+    c_uint32,
+    c_uint32,
+    c_int,
+    c_int,
+    c_uint32,
+)
 _library.cardprof_new_filter.restype = c_void_p
 _library.cardprof_filter_ring.argtypes = (c_void_p, c_void_p, c_int, c_int)
 _library.cardprof_add_inherited_id.argtypes = (c_void_p, c_uint64)
@@ -80,6 +90,7 @@ class Filter:
         keeps_whole: bool = False,
     ) -> None:
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self.short_copies, self._reporting = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         pages = (c_void_p * len(side_band))(*(ring.address for ring in side_band))
         task, chain = fields_of(sample_type)
         self.handle = _library.cardprof_new_filter(
@@ -88,6 +99,7 @@ class Filter:
             task,
             0 if keeps_whole else chain,
             self.descriptor,
+            self._reporting,
             int(pause_s * 1e6),
         )
         read = [*((ring, -1) for ring in rings), *((e.ring, e.descriptor) for e in cpu_events)]
@@ -118,6 +130,17 @@ class Filter:
         """Lets C code add and change samples. Empty hooks end that."""
         _library.cardprof_set_hooks(self.handle, hooks)
 
+    def take_short_copies(self) -> list[tuple[int, int]]:
+        """Returns some threads, each with the address at which its stack's copies end early.
+
+        The descriptor `short_copies` is readable while there are any.
+        """
+        try:
+            reports = os.read(self.short_copies, 256 * _SHORT_COPY.size)
+        except BlockingIOError:
+            return []
+        return list(_SHORT_COPY.iter_unpack(reports))
+
     def acknowledge(self) -> None:
         """Makes `descriptor` unreadable, until records have been taken and much waits again."""
         with suppress(BlockingIOError):
@@ -138,4 +161,5 @@ class Filter:
         if self.handle:
             _library.cardprof_free_filter(self.handle)
             self.handle = None
-        os.close(self.descriptor)
+        for descriptor in (self.descriptor, self.short_copies, self._reporting):
+            os.close(descriptor)

@@ -13,6 +13,7 @@ from cardprof.agent.sources.ranks import Ranks
 from cardprof.agent.sources.samples import Samples
 from cardprof.agent.sources.saved_launch import SavedLaunch
 from cardprof.agent.sources.source import Source
+from cardprof.agent.sources.stack_holes import StackHoles
 from cardprof.agent.sources.trace_logs import TraceLogs
 from cardprof.agent.sources.waits import Waits
 
@@ -20,6 +21,7 @@ SOURCES: tuple[type[Source], ...] = (
     LinuxImage,
     CounterReadings,
     Samples,
+    StackHoles,
     PythonFrames,
     PythonPerf,
     Capture,  # Before the logs, so that it reads an ended process's wishes before they are closed.
