@@ -35,7 +35,15 @@ from cardprof.symbols.model import CodeLoad, Kind, Module, Way
 from cardprof.symbols.naming.namer import Namer
 from cardprof.symbols.unwind.frame_table import Common, Entry
 from cardprof.symbols.unwind.guidance import Question
-from cardprof.symbols.unwind.rules import FROM_CFA, IN_MEMORY, IS_VALUE, Place, Rule, Rules
+from cardprof.symbols.unwind.rules import (
+    FROM_CFA,
+    IN_MEMORY,
+    IS_VALUE,
+    UNDEFINED,
+    Place,
+    Rule,
+    Rules,
+)
 from cardprof.symbols.unwind.unwinder import Unwinder
 from support.binaries import SHARED, tool
 from support.damage import damaged
@@ -270,6 +278,14 @@ def test_an_unwind_program_of_pushes_gives_each_instruction_its_rule(pushes):
         expected[address] = Rule(Place(IS_VALUE, 7, 8 * depth), tuple(sorted(saves.items())))
     rules = Rules(Entry(0, 1000, X86_64_CIE, program))
     assert {address: rules.at(address) for address in expected} == expected
+
+
+def test_a_realigned_frame_may_keep_its_callers_stack_pointer_in_memory():
+    """OpenSSL's assembly says `*(rsp + 40) + 8`. A saved register cannot have such an addend."""
+    rule = Rules(Entry(0, 9, X86_64_CIE, b"\x0f\x05\x77\x28\x06\x23\x08")).at(0)
+    assert rule == Rule(Place(IN_MEMORY, 7, 40), (), cfa_addend=8)
+    rule = Rules(Entry(0, 9, X86_64_CIE, b"\x16\x03\x05\x77\x28\x06\x23\x08")).at(0)
+    assert rule.saves == ((3, Place(UNDEFINED)),)
 
 
 @given(st.binary(max_size=40))

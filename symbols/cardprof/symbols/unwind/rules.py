@@ -58,9 +58,10 @@ _Row = tuple[Place | bytes, dict[int, Place]]  # A CFA's expression may depend o
 
 @lru_cache(1024)  # Most functions of a program share a few rules.
 def _rule_of(
-    cfa: Place, saves: tuple[tuple[int, Place], ...], is_signal_frame: bool
+    cfa: Place, saves: tuple[tuple[int, Place], ...], is_signal_frame: bool, addend: int
 ) -> Rule | None:
-    rule = Rule(cfa, tuple(sorted(pair for pair in saves if pair[0] < REGISTERS)), is_signal_frame)
+    kept = tuple(sorted(pair for pair in saves if pair[0] < REGISTERS))
+    rule = Rule(cfa, kept, is_signal_frame, addend)
     return rule if can_apply(rule) else None
 
 
@@ -89,13 +90,14 @@ class Rules:
         """Returns the rule at an address, or None if the table gives none that can be applied."""
         cfa, saves = self._rows[row := max(bisect_right(self._starts, address) - 1, 0)]
         if isinstance(cfa, bytes):
-            return self._rule(_evaluate(cfa, [], address), saves)
+            place, addend = _evaluate(cfa, [], address)
+            return self._rule(place, saves, addend)
         if row not in self._made:
             self._made[row] = self._rule(cfa, saves)
         return self._made[row]
 
-    def _rule(self, cfa: Place, saves: dict[int, Place]) -> Rule | None:
-        return _rule_of(cfa, tuple(saves.items()), self._entry.common.is_signal_frame)
+    def _rule(self, cfa: Place, saves: dict[int, Place], addend: int = 0) -> Rule | None:
+        return _rule_of(cfa, tuple(saves.items()), self._entry.common.is_signal_frame, addend)
 
     def _advance(self, steps: int) -> None:
         self._starts.append(self._at)
@@ -156,7 +158,8 @@ class Rules:
             case 0x09:
                 self._saves[register] = Place(IS_VALUE, code.unsigned())
             case 0x10 | 0x16:
-                value = _evaluate(code.take(code.unsigned()), [Place(IS_VALUE, FROM_CFA)])
+                value, addend = _evaluate(code.take(code.unsigned()), [Place(IS_VALUE, FROM_CFA)])
+                value = _NOWHERE if addend else value
                 self._saves[register] = _dereferenced(value) if operation == 0x10 else value
             case _:
                 raise DamagedFile("its unwind table has an unknown instruction")
@@ -184,8 +187,13 @@ def _dereferenced(value: Place) -> Place:
     return value._replace(kind=IN_MEMORY) if value.kind == IS_VALUE else _NOWHERE
 
 
-def _evaluate(expression: bytes, stack: list[Place | int], address: int | None = None) -> Place:
-    """Reduces the expressions that PLTs, signal frames and realigned stacks use to one Place."""
+def _evaluate(
+    expression: bytes, stack: list[Place | int], address: int | None = None
+) -> tuple[Place, int]:
+    """Reduces the expressions that PLTs, signal frames and realigned stacks use to one Place.
+
+    It also returns what is then added to a value from memory, as in OpenSSL's assembly.
+    """
     code = Cursor(expression)
     try:
         while code.at < len(expression):
@@ -202,12 +210,15 @@ def _evaluate(expression: bytes, stack: list[Place | int], address: int | None =
                 stack.append(_dereferenced(top))
             else:
                 right = code.unsigned() if operation == 0x23 else stack.pop()
-                stack.append(
-                    _combined(0x22 if operation == 0x23 else operation, stack.pop(), right)
-                )
-        return result if isinstance(result := stack.pop(), Place) else _NOWHERE
+                left, operation = stack.pop(), 0x22 if operation == 0x23 else operation
+                if operation == 0x22 and code.at == len(expression):
+                    match left, right:
+                        case Place() as loaded, int(addend) if loaded.kind == IN_MEMORY:
+                            return loaded, addend
+                stack.append(_combined(operation, left, right))
+        return result if isinstance(result := stack.pop(), Place) else _NOWHERE, 0
     except (IndexError, DamagedFile):
-        return _NOWHERE
+        return _NOWHERE, 0
 
 
 def _combined(operation: int, left: Place | int, right: Place | int) -> Place | int:
