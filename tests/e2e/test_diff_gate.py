@@ -6,7 +6,7 @@ import pytest
 
 import cardprof as api
 from cardprof.queries.answer import answer
-from cardprof.queries.diff import KernelDiff
+from cardprof.queries.diff import Diff, KernelDiff
 from cardprof.results.result import Result
 from support import results
 
@@ -69,6 +69,15 @@ def test_a_planned_stop_or_a_loss_that_hides_nothing_passes(gate, before, after,
 )
 def test_a_large_loss_of_what_is_compared_fails(gate, after, flags):
     assert "could hide a change" in gate({}, after, **flags)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.03])
+def test_a_run_that_linux_often_throttled_fails(tmp_path, share):
+    with Result(results.altered(tmp_path / "r"), tmp_path / "cache") as result:
+        summary = result.cards[0].index.summary
+        summary.throttles = round(share * summary.samples)
+        table = answer(result, Diff(after=result, fail_above=5))
+    assert ("throttled" in "".join(table.failures)) == (share > 0.025)
 
 
 def test_amounts_of_runs_that_were_stopped_after_different_times_fail(gate):

@@ -115,6 +115,9 @@ def _sample_losses(card: Card, event: str, tolerated: float) -> Iterator[str]:
         if sampled.name == event and lost > tolerated * (lost + sampled.samples):
             share = percent(lost / (lost + sampled.samples))
             yield f"{share} of the samples were lost, which could hide a change"
+    if summary.throttles > tolerated * summary.samples:  # Each time costs at least one sample.
+        times = counted(summary.throttles, "time")
+        yield f"Linux throttled the sampling {times}, which could hide a change; use a lower -F"
 
 
 def _unsampled_programs(result: Result) -> set[str]:
