@@ -3,8 +3,11 @@
 import os
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 
+import psutil
 import pytest
 
 from cardprof.agent.processes.containers import container_in
@@ -101,6 +104,35 @@ def test_a_process_that_joins_is_found_at_once_even_at_a_low_rate(cardprof, spaw
             subprocess.run(["sh", "-c", script], check=True)
     threads = {row["thread"] for row in result.rows("timeline", "--view", "threads")}
     assert len(threads & {f"j{number}" for number in range(5)}) >= 4, threads
+
+
+def test_processes_that_came_and_went_keep_their_counts_but_no_descriptors(
+    cardprof, compile_c, spawn, cgroup
+):
+    path, inner = cgroup
+    program, held = compile_c("three_to_one.c"), []
+    join = ("sh", "-c", f'echo $$ >{inner}/cgroup.procs; sleep 0.3; exec "$@"', "sh")
+    orphan = f"exec 3<&0; (read line <&3; exec {program} 200) &"
+    with session(cardprof, "--cgroup", path, "--count", "task-clock") as result:
+        ours = psutil.Process(result.running.pid).children(recursive=True)
+        parent = spawn([*join, "sh", "-c", orphan], stdin=PIPE, stdout=PIPE)
+        parent.wait()  # Its child still needs its events.
+        for _ in range(4):
+            subprocess.run([*join, program, "200"], check=True)
+            held.append(sum(map(perf_descriptors, ours)))
+        parent.stdin.close()
+        parent.stdout.read()
+    assert 0 < held[-1] <= held[0], held
+    assert 850 < result.by("process", measure="samples")["three_to_one"] < 1100
+    (counted,) = (row for row in result.rows("info") if row["mode"] == "counted")
+    assert counted["count"] > 0.85e9
+
+
+def perf_descriptors(process):
+    with suppress(OSError):
+        links = Path(f"/proc/{process.pid}/fd").iterdir()
+        return sum("perf_event" in os.readlink(link) for link in links)
+    return 0
 
 
 def test_all_in_a_pid_namespace_is_its_processes_and_none_from_outside(cardprof, compile_c, spawn):

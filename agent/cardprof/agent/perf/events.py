@@ -160,6 +160,12 @@ class Events:
         for callback in self.on_attach:
             callback(tid, on_exec)
 
+    def release_ended(self) -> None:
+        """Frees the descriptors that no thread writes to any more. Drain the side band next."""
+        if ended := self._side_band.ended_threads():
+            for event in reversed(self._all):
+                event.close_for(ended)
+
     def _enable(self) -> None:
         for event in self._all:
             event.enable()

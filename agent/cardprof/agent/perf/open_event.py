@@ -3,8 +3,10 @@
 import errno
 import fcntl
 import os
+import select
 import struct
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,11 +29,26 @@ class Reading(NamedTuple):
     lost: int = 0
 
 
+class _Opened(NamedTuple):
+    descriptor: int
+    tid: int
+    cpu: int
+
+    def read(self) -> Reading:
+        return Reading(*struct.unpack("4Q", os.read(self.descriptor, 32).ljust(32, b"\0")))
+
+
+def _total(parts: Iterable[Reading]) -> Reading:
+    return Reading(*map(sum, zip(*parts, strict=True)))
+
+
 class OpenEvent:
     def __init__(self, name: str, attributes: Attributes) -> None:
         self.name, self._attributes = name, changed(attributes)
         self._attributes.read_format |= FORMAT_TIMES
-        self._descriptors: list[tuple[int, int]] = []  # Each with its CPU.
+        self._lock = threading.Lock()  # No descriptor is closed while another thread uses it.
+        self._opened: list[_Opened] = []
+        self._closed: dict[int, Reading] = {}  # By CPU: the total of the descriptors that are gone.
         self._leaders: list[int] = []
         self._waiting: list[int] = []  # The leaders that `enable` has yet to start.
 
@@ -49,7 +66,7 @@ class OpenEvent:
             raise
         except OSError as error:
             raise self._explained(error, tid, cpu) from None
-        self._descriptors.append((descriptor, cpu))
+        self._opened.append(_Opened(descriptor, tid, cpu))
         if leader < 0:
             self._leaders.append(descriptor)
             if not on_exec:
@@ -74,29 +91,56 @@ class OpenEvent:
         )
 
     def enable(self) -> None:
-        while self._waiting:
-            fcntl.ioctl(self._waiting.pop(), _ENABLE)
+        with self._lock:
+            while self._waiting:
+                fcntl.ioctl(self._waiting.pop(), _ENABLE)
 
     def disable(self) -> None:
         """Stops the event until the next `enable`. A group stops with its leader."""
-        self._waiting = list(self._leaders)
-        for descriptor in self._waiting:
-            fcntl.ioctl(descriptor, _DISABLE)
+        with self._lock:
+            self._waiting = list(self._leaders)
+            for descriptor in self._waiting:
+                fcntl.ioctl(descriptor, _DISABLE)
 
     def read(self, cpus: Collection[int] | None = None) -> Reading:
         """Returns the sum over those CPUs, or over all.
 
         A pinned event that has lost its counter adds nothing.
         """
-        parts = [
-            struct.unpack("4Q", os.read(descriptor, 32).ljust(32, b"\0"))
-            for descriptor, cpu in self._descriptors
-            if cpus is None or cpu in cpus
-        ]
-        return Reading(*map(sum, zip(*parts, strict=True)))
+        with self._lock:
+            parts = [each.read() for each in self._opened if cpus is None or each.cpu in cpus]
+            parts += [total for cpu, total in self._closed.items() if cpus is None or cpu in cpus]
+        return _total(parts)
+
+    def ended_threads(self) -> set[int]:
+        """Returns the threads that have ended, together with all that they started.
+
+        Linux tells this only of an event that writes to a ring. Asking uses up the ring's signal
+        that it has new records.
+        """
+        poll = select.poll()
+        for each in self._opened:
+            poll.register(each.descriptor, 0)
+        hung_up = {descriptor for descriptor, _ in poll.poll(0)}
+        living = {each.tid for each in self._opened if each.descriptor not in hung_up}
+        return {each.tid for each in self._opened} - living
+
+    def close_for(self, tids: Collection[int]) -> None:
+        """Closes these threads' descriptors. What they have counted stays in every reading."""
+        with self._lock:
+            gone = {each.descriptor: each for each in self._opened if each.tid in tids}
+            for each in gone.values():
+                self._closed[each.cpu] = _total(
+                    [self._closed.get(each.cpu, Reading()), each.read()]
+                )
+            self._opened = [each for each in self._opened if each.descriptor not in gone]
+            for descriptors in (self._leaders, self._waiting):
+                descriptors[:] = [each for each in descriptors if each not in gone]
+            for descriptor in gone:
+                os.close(descriptor)
 
     def close(self) -> None:
         self._leaders, self._waiting = [], []
-        while self._descriptors:
+        while self._opened:
             with suppress(OSError):
-                os.close(self._descriptors.pop()[0])
+                os.close(self._opened.pop().descriptor)

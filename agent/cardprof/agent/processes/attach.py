@@ -78,6 +78,7 @@ class Attacher:
         if not {*pids} - {*self._tracker.pids()} - self._passed_over:
             return False
         self._passed_over.update(_family(self._own_pids, _children()))
+        self._events.release_ended()  # Processes may enter a cgroup for as long as it is stored.
         has_new, refusals = False, []
         for pid in pids:
             self._tracker.drain()  # A child of a followed process has inherited the events.
