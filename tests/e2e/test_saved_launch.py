@@ -77,6 +77,24 @@ def test_a_launch_that_is_not_saved_has_a_reason(cardprof, program, name, how, w
     assert "has no saved launch" in cardprof.fails("sweep", result.path, "blend")
 
 
+@pytest.mark.parametrize("how", ["twice", "equal", "adjacent"])
+def test_arguments_share_their_memory_as_they_did_in_the_launch(cardprof, compile_c, how):
+    needs.opencl()
+    program = compile_c("opencl_shared_buffers.c", "-lOpenCL")
+    result = cardprof.record("--save-launch", "echo", "--", program, how)
+    rows, _ = swept(cardprof, result.path, "echo")
+    assert (rows[1]["status"], rows[1]["checked_against"]) == ("ok", "the saved launch")
+
+
+@pytest.mark.parametrize("how", ["overlapping", "parent", "host"])
+def test_a_launch_whose_buffers_overlap_is_refused(cardprof, compile_c, how):
+    needs.opencl()
+    program = compile_c("opencl_shared_buffers.c", "-lOpenCL")
+    result = cardprof.record("--save-launch", "echo", "--", program, how)
+    assert "two of its buffers overlap" in result.notes()
+    assert "has no saved launch" in cardprof.fails("sweep", result.path, "echo")
+
+
 @pytest.mark.slow
 def test_a_launch_comes_from_a_card_through_a_daemon(cardprof, spawn, program):
     agent, _ = Agent(cardprof, spawn), Daemon(cardprof, spawn)

@@ -11,6 +11,17 @@
 
 #define ROOM_FOR_TEXTS (256 << 20)  // Pages that are never written cost nothing.
 
+enum { MEM_FLAGS = 0x1101, MEM_HOST_PTR = 0x1103, MEM_OFFSET = 0x1108 };
+enum { MEM_READ_ONLY = 4, MEM_USE_HOST_PTR = 8 };
+
+// Where a buffer's bytes lie. Sub-buffers, and buffers in the host's memory, may share theirs.
+struct extent {
+    word whole;  // The buffer that it is a part of, or else itself.
+    size_t start, size;
+    int is_on_host;  // `start` is then an address.
+    int is_read_only;
+};
+
 struct saving {
     char *memory;
     size_t size, used;
@@ -18,7 +29,7 @@ struct saving {
     uint32_t count;
     struct argument *arguments;
     word buffers[MOST_ARGUMENTS];  // Each at its first place.
-    size_t buffer_bytes[MOST_ARGUMENTS];
+    struct extent extents[MOST_ARGUMENTS];  // Of every argument that is a buffer.
     const char *problem;
 };
 
@@ -72,7 +83,7 @@ static void add_program(struct saving *saving, word kernel) {
 
 // The host may be forbidden to read the program's own buffer, so it reads a copy.
 static void add_buffer(struct saving *saving, enum saved_kind kind, uint32_t place) {
-    size_t size = saving->buffer_bytes[place];
+    size_t size = saving->extents[place].size;
     word context = 0, queue = saving->queue, zero = 0;
     int32_t status = 0;
     void *room = room_for(saving, size);
@@ -90,11 +101,41 @@ static void add_buffer(struct saving *saving, enum saved_kind kind, uint32_t pla
     if (copy) ASK(clReleaseMemObject, copy);
 }
 
-// Returns the place at which this buffer is first passed.
-static uint32_t first_place(const struct saving *saving, word buffer) {
-    uint32_t place = 0;
-    while (place < saving->count && saving->buffers[place] != buffer) place++;
-    return place;
+static struct extent extent_of(word buffer) {
+    struct extent extent = {0};
+    word flags = 0, flags_of_whole = 0, address = 0;
+    ASK_FOR(clGetMemObjectInfo, extent.size, buffer, OCL_MEM_SIZE);
+    ASK_FOR(clGetMemObjectInfo, flags, buffer, MEM_FLAGS);
+    ASK_FOR(clGetMemObjectInfo, extent.whole, buffer, OCL_MEM_ASSOCIATED_MEMOBJECT);
+    if (extent.whole)
+        ASK_FOR(clGetMemObjectInfo, extent.start, buffer, MEM_OFFSET);
+    else
+        extent.whole = buffer;
+    ASK_FOR(clGetMemObjectInfo, flags_of_whole, extent.whole, MEM_FLAGS);
+    if (flags_of_whole & MEM_USE_HOST_PTR)
+        ASK_FOR(clGetMemObjectInfo, address, extent.whole, MEM_HOST_PTR);
+    extent.start += address, extent.is_on_host = address != 0;
+    extent.is_read_only = (flags & MEM_READ_ONLY) != 0;
+    return extent;
+}
+
+static int is_same(const struct extent *a, const struct extent *b) {
+    return a->whole == b->whole && a->start == b->start && a->size == b->size;
+}
+
+// Returns whether a kernel could write through one and see it through the other, which two
+// separate copies would not repeat.
+static int interferes(const struct extent *a, const struct extent *b) {
+    return (a->whole == b->whole || (a->is_on_host && b->is_on_host)) && !is_same(a, b) &&
+           a->start < b->start + b->size && b->start < a->start + a->size &&
+           !(a->is_read_only && b->is_read_only);
+}
+
+// Returns the place at which the same bytes are first passed.
+static uint32_t first_place(const struct saving *saving, uint32_t place) {
+    uint32_t first = 0;
+    while (!is_same(&saving->extents[first], &saving->extents[place])) first++;
+    return first;
 }
 
 // Returns the size of all buffers, or sets the problem.
@@ -106,11 +147,17 @@ static uint64_t find_buffers(struct saving *saving) {
         uint32_t type = 0;
         if (argument->form == UNSET) saving->problem = "not all its arguments were seen to be set";
         if (argument->form == SHARED_POINTER) saving->problem = "it takes shared virtual memory";
-        if (!buffer || first_place(saving, buffer) < saving->count) continue;
-        if (ASK_FOR(clGetMemObjectInfo, type, buffer, OCL_MEM_TYPE) || type != OCL_MEM_OBJECT_BUFFER)
+        if (!buffer) continue;
+        if (ASK_FOR(clGetMemObjectInfo, type, buffer, OCL_MEM_TYPE) || type != OCL_MEM_OBJECT_BUFFER) {
             saving->problem = "it takes an image or a pipe";
-        ASK_FOR(clGetMemObjectInfo, saving->buffer_bytes[place], buffer, OCL_MEM_SIZE);
-        saving->buffers[place] = buffer, total += saving->buffer_bytes[place];
+            continue;
+        }
+        saving->extents[place] = extent_of(buffer);
+        for (uint32_t earlier = 0; earlier < place; earlier++)
+            if (interferes(&saving->extents[earlier], &saving->extents[place]))
+                saving->problem = "two of its buffers overlap, and are not both CL_MEM_READ_ONLY";
+        if (first_place(saving, place) == place)
+            saving->buffers[place] = buffer, total += saving->extents[place].size;
     }
     if (total > MOST_SAVED_BYTES) saving->problem = "its buffers are over the limit of 1 GiB";
     return saving->problem ? 0 : total;
@@ -119,7 +166,7 @@ static uint64_t find_buffers(struct saving *saving) {
 static void add_arguments(struct saving *saving) {
     for (uint32_t place = 0; place < saving->count; place++) {
         const struct argument *argument = &saving->arguments[place];
-        word buffer = memory_in(argument), first = first_place(saving, buffer);
+        word buffer = memory_in(argument), first = first_place(saving, place);
         if (saving->buffers[place])
             add_buffer(saving, SAVED_BEFORE, place);
         else if (buffer)

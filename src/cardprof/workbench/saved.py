@@ -84,7 +84,10 @@ def _arguments(launch: SavedLaunch, inputs: Inputs) -> list[Argument]:
             if not (first and first.HasField("buffer")):
                 raise CardprofError("the saved launch is damaged; record it again")
             if part.kind == Kind.AFTER:
-                first.buffer.after = inputs.stored(launch.pieces(part))
+                after = inputs.stored(launch.pieces(part))
+                for each in found.values():
+                    if each.buffer.alias == first.buffer.alias:
+                        each.buffer.after = after
                 continue
             argument.buffer.CopyFrom(first.buffer)
         else:
