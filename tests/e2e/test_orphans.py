@@ -1,5 +1,6 @@
 """A session whose owner is gone ends, frees its place on the card, and loses no data."""
 
+import json
 import shutil
 import signal
 import time
@@ -129,8 +130,29 @@ def test_a_live_embedded_daemon_keeps_its_session_and_a_deleted_result_frees_the
     kill(client)
     shutil.rmtree(tmp_path / "out")
     done = cardprof.record("-q", "--card", "card", "--", "true").process
+    assert "kept for a week" in done.stderr
+    assert (tmp_path / "saved").exists() and not programs(agent)
+    (claim,) = cardprof.home.glob("claims/*/claim.json")
+    terms = json.loads(claim.read_text())
+    terms["missed_s"]["card"] -= 8 * 24 * 3600
+    claim.write_text(json.dumps(terms))
+    done = cardprof.record("-q", "--card", "card", "--", "true").process
     assert "the rest of its data is dropped" in done.stderr
-    assert (tmp_path / "saved").exists()
+    assert_nothing_is_left(cardprof, agent)
+
+
+def test_a_result_that_was_moved_away_is_completed_once_a_link_leads_to_it(
+    cardprof, spawn, tmp_path
+):
+    agent = Agent(cardprof, spawn, max_sessions=1)
+    kill(running_client(cardprof))
+    (tmp_path / "elsewhere").mkdir()
+    moved = (tmp_path / "out").rename(tmp_path / "elsewhere/out")
+    assert "is gone" in cardprof.record("-q", "--card", "card", "--", "true").process.stderr
+    assert not cardprof.record("-q", "--card", "card", "--", "true").process.stderr
+    (tmp_path / "link").symlink_to(moved)
+    cardprof.record("-q", "--card", "card", "--", "true")
+    assert_is_whole(cardprof, moved, "could not find its result")
     assert_nothing_is_left(cardprof, agent)
 
 

@@ -34,6 +34,8 @@ class Terms(Struct):
     spent: list[str] = []  # The cards whose spools only need to be released.
     is_resumable: bool = False  # Otherwise the session is an orphan once the claim is unlocked.
     client_patience_s: float | None = None  # None for a detached session.
+    # The cards of `unread` whose sessions were ended as the result was missing, with the time.
+    missed_s: dict[str, float] = {}
 
 
 class Claim:

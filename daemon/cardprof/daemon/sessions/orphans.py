@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,11 +11,14 @@ import grpc
 from cardprof.common.errors import CardprofError
 from cardprof.daemon.cards.endpoints import CONNECT_TIMEOUT_S, UNREACHABLE, Cards, Endpoint, greet
 from cardprof.daemon.sessions.claims import Claim, Terms
-from cardprof.proto.agent_pb2 import ReleaseRequest
+from cardprof.proto.agent_pb2 import ReadRequest, ReleaseRequest, StopRequest
 from cardprof.proto.agent_pb2_grpc import AgentStub
 from cardprof.results.folder import ResultFolder
 
 log = logging.getLogger(__name__)
+
+_KEEP_S = 7 * 24 * 3600  # How long a spool waits for a result that is missing.
+_END_S = 5
 
 
 def reach(cards: Cards, name: str) -> Endpoint | None:
@@ -49,28 +53,64 @@ def prepare(
     Spools that can add nothing are released here. A card that was removed is forgotten.
     """
     terms = claim.terms
-    before = terms.unread + terms.spent
+    before = terms.unread + terms.spent, dict(terms.missed_s)
     terms.unread = [name for name in terms.unread if cards.may_return(name)]
     terms.spent = [name for name in terms.spent if cards.may_return(name)]
-    ready = {name: endpoint for name in terms.unread if (endpoint := reach(name))}
+    waiting = [name for name in terms.unread if name in terms.missed_s]
+    if waiting and claim.find_result():
+        waiting, terms.missed_s = [], {}
+    if expired := [name for name in waiting if time.time() - terms.missed_s[name] > _KEEP_S]:
+        log.warning(
+            "The result %s of an interrupted session has been gone for a week, so the rest of its "
+            "data is dropped on %s.",
+            claim.result,
+            ", ".join(expired),
+        )
+        terms.unread = [name for name in terms.unread if name not in expired]
+        terms.spent += expired
+    asked = [name for name in terms.unread if name not in waiting]
+    ready = {name: endpoint for name in asked if (endpoint := reach(name))}
     folder = claim.find_result() if ready else None
     if ready and not folder:
-        # Without the first chunks, which only the result had, the later ones cannot be read.
-        log.warning(
-            "The result %s of an interrupted session is gone, so that session is ended on %s and "
-            "the rest of its data is dropped.",
-            claim.result,
-            ", ".join(ready),
-        )
-        terms.unread = [name for name in terms.unread if name not in ready]
-        terms.spent += ready
+        _keep_for_later(claim, ready)
     terms.spent = [name for name in terms.spent if not _release(reach(name), claim.session)]
-    if terms.unread + terms.spent != before or (ready and not folder):
+    if (terms.unread + terms.spent, terms.missed_s) != before:
         claim.save()
     if not folder:
         return None
     entries = enumerate(folder.manifest.cards)
     return folder, {number: ready[card.name] for number, card in entries if card.name in ready}
+
+
+def _keep_for_later(claim: Claim, ready: dict[str, Endpoint]) -> None:
+    """Ends a session whose result is missing, and leaves its spools on the cards.
+
+    Nothing tells a deleted result from a moved one, and the spools cannot be read without it.
+    """
+    if ended := [name for name, endpoint in ready.items() if _end(endpoint, claim.session)]:
+        claim.terms.missed_s |= dict.fromkeys(ended, time.time())
+        log.warning(
+            "The result %s of an interrupted session is gone, so that session is ended on %s, "
+            "where the rest of its data is kept for a week. If you moved the result, put it or a "
+            "link to it back into %s, and it will be completed.",
+            claim.result,
+            ", ".join(ended),
+            claim.result.parent,
+        )
+
+
+def _end(endpoint: Endpoint, session: str) -> bool:
+    """Stops the session, gives it a moment to end, and returns whether the agent has answered."""
+    with endpoint.open() as channel:
+        agent = AgentStub(channel)
+        try:
+            stop = StopRequest(session=session, cause="the host, which could not find its result")
+            agent.Stop(stop, timeout=CONNECT_TIMEOUT_S)
+        except grpc.RpcError as error:
+            return bool(error.code() == grpc.StatusCode.NOT_FOUND)
+        with suppress(grpc.RpcError):  # Reading beyond the last chunk returns once it has ended.
+            list(agent.Read(ReadRequest(session=session, first_number=2**31), timeout=_END_S))
+    return True
 
 
 def _has_data(folder: ResultFolder, number: int) -> bool:
