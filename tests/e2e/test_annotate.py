@@ -176,6 +176,21 @@ def test_a_prefix_chooses_among_namesakes_and_a_newer_file_is_flagged(hot, tmp_p
     assert "is newer than the code" in heavy_line(hot, "--search-dir", mapping)[1]
 
 
+def test_an_older_version_without_a_checksum_is_not_shown_silently(cardprof, tmp_path):
+    result = cardprof.record("--", build(tmp_path, "-g"))
+    assert "another version" not in heavy_line(result)[1]
+    older = copied(SOURCE, tmp_path / "older/hot_loop.c")
+    older.write_text(SOURCE.read_text().replace("// heavy", "// older"))
+    os.utime(older, (0, 0))
+    source, notes = heavy_line(result, "--search-dir", older.parent)
+    assert source.endswith("// older") and "another version" in notes
+    older.rename(tmp_path / "src/hot_loop.c")
+    source, notes = heavy_line(result)
+    assert source.endswith("// older") and "another version" in notes
+    cardprof.run("export", result.path, "--format=archive", "-o", "packed.zip")
+    assert "another version" in " ".join(cardprof.json("annotate", "packed.zip", "work")["notes"])
+
+
 def test_a_cards_binary_cannot_have_the_hosts_files_shown(cardprof, tmp_path):
     program = build(tmp_path, "-g")
     result = cardprof.record("--", program)

@@ -11,7 +11,14 @@ from cardprof.analysis.code.reader import Reader
 from cardprof.analysis.select.selection import Selection
 from cardprof.results.result import Card, Result
 from cardprof.symbols.dwarf.lines import shared_debug_file
-from cardprof.symbols.dwarf.sources import NEWER, Captured, Evidence, SourceFile, SourceFinder
+from cardprof.symbols.dwarf.sources import (
+    NEWER,
+    UNCHECKED,
+    Captured,
+    Evidence,
+    SourceFile,
+    SourceFinder,
+)
 from cardprof.symbols.model import Function, Kind, Module
 from cardprof.symbols.naming.linux import LinuxSymbols
 from cardprof.symbols.search.search import Search
@@ -91,9 +98,10 @@ def of(result: Result) -> Attachments:
     found.missing = sorted(set(found.missing))
     for number, (path, name) in enumerate(names.items()):
         found.files[f"code/{number}/{name if name.strip('.') else 'file'}"] = path
-    sources = {file.path: (name, file.differs) for name, file in _sources(result) if file.path}
-    for number, (path, (name, differs)) in enumerate(sorted(sources.items())):
+    sources = {file.path: (name, file) for name, file in _sources(result) if file.path}
+    for number, (path, (name, file)) in enumerate(sorted(sources.items())):
         parts = [part for part in os.path.normpath(name).split("/") if part not in ("", "..")]
-        found.files["/".join([NEWER if differs else "source", str(number), *parts])] = path
+        folder = NEWER if file.differs else UNCHECKED if file.is_unchecked else "source"
+        found.files["/".join([folder, str(number), *parts])] = path
     found.sources = len(sources)
     return found

@@ -12,8 +12,9 @@ from pathlib import Path
 from cardprof.symbols.search.candidates import Places
 
 MAX_SOURCE_BYTES = 16 << 20
-# An archive keeps no times, so it has the files that were newer than the code in this folder.
+# An archive keeps no times, so it has the files that were newer than the code in this folder,
 NEWER = "newer-source"
+UNCHECKED = "unchecked-source"  # and those that nothing vouched for in this one.
 PROGRAM = "<program>"  # What a listing calls the text that was given to clCreateProgramWithSource.
 
 # What Intel's runtime and PoCL call that text, and what tables do.
@@ -35,7 +36,8 @@ class SourceFile:
     lines: dict[int, str] = field(default_factory=dict)  # From 1. Empty if it was not found.
     path: Path | None = None  # The host's file, unless the result itself has the text.
     differs: bool = False  # The text may not be the one that was compiled.
-    note: str = ""  # Why it is missing or differs, as a sentence.
+    is_unchecked: bool = False  # Nothing shows whether it is.
+    note: str = ""  # Why it is missing, differs or is unchecked, as a sentence.
 
 
 @dataclass
@@ -112,6 +114,12 @@ class SourceFinder:
             elif not is_same and self._is_newer(candidate, evidence.built_before):
                 found.note = f"{candidate} is newer than the code, so it may differ."
             found.differs = bool(found.note)
+            if not (found.differs or is_same or self._is_original(candidate, path, evidence)):
+                found.is_unchecked = True
+                found.note = (
+                    f"{candidate} may be another version than the one that was compiled: there is "
+                    "no checksum, and it is not known to have been in place then."
+                )
             if not found.differs:
                 return found
             doubtful = doubtful or found
@@ -124,6 +132,18 @@ class SourceFinder:
         if self._result and path.is_relative_to(self._result):
             return NEWER in path.relative_to(self._result).parts
         return path.stat().st_mtime > time
+
+    def _is_original(self, file: Path, compiled: str, evidence: Evidence) -> bool:
+        """Returns whether the file is at the compiled path, and untouched since before the code.
+
+        A copy or a move can keep an old time of change, but always renews the inode's.
+        """
+        if self._result and file.is_relative_to(self._result):
+            return UNCHECKED not in file.relative_to(self._result).parts
+        with suppress(OSError, ValueError):
+            is_in_place = evidence.trusts_paths and file.samefile(compiled)
+            return is_in_place and file.stat().st_ctime <= evidence.built_before
+        return False
 
     def _beneath_directories(self, path: str) -> Iterator[Path]:
         """Yields the files that a prefix maps `path` to, and then those that end most like it."""
