@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.elf import elf_file, plt
 from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.elf.layout import Span, mapped_spans, segment_spans
+from cardprof.symbols.elf.layout import Span, located_spans, segment_spans, without_disputed
 from cardprof.symbols.elf.symbol_table import (
     Addresses,
     Symbol,
@@ -39,11 +39,24 @@ class Binary:
     @cached_property
     def spans(self) -> list[Span]:
         """The spans of the file that ran, with the surest last. It is empty if they are unknown."""
-        code = self.found.code
+        code, module = self.found.code, self._module
         loaded = next((file.loaded for file in filter(None, [code, *self.found.files])), [])
         # A segment that holds the ELF header cannot have moved.
         movable = [s for s in loaded if s.executable and (s.offset or not code)]
-        return (segment_spans(loaded) if code else []) + mapped_spans(movable, self._module.mapped)
+        in_place = loaded if code else []
+        if code and module.mapped and code.size != module.file_size:  # Another file may have run.
+            in_place = [segment for segment in loaded if segment not in movable]
+        spans = segment_spans(in_place) + located_spans(movable, module.mapped, bool(code))
+        return without_disputed(spans, movable, module.mapped)
+
+    def is_located(self, addresses: Addresses) -> bool:
+        """Returns whether all these results of `addresses` lie in the code of the found file."""
+        code = self.found.code
+        inside = np.zeros(len(addresses), bool)
+        for segment in code.loaded if code else []:
+            if segment.executable:
+                inside |= addresses - np.uint64(segment.address) < segment.memory_size
+        return not code or bool(inside.all())
 
     def addresses(self, offsets: Addresses) -> Addresses:
         """Returns the link address of each offset, or NO_ADDRESS."""

@@ -156,7 +156,9 @@ class Namer:
             module,
             symbols,
             starts,
-            lambda: reasons.for_file(module, found, bool(binary.spans)),
+            lambda: reasons.for_file(
+                module, found, bool(binary.spans), binary.is_located(addresses)
+            ),
             better,
         )
 

@@ -29,7 +29,9 @@ _FIXES_WITHOUT_VARIABLES = {
 }
 
 
-def for_file(module: Module, found: Found, addresses_known: bool = True) -> Explanation:
+def for_file(
+    module: Module, found: Found, addresses_known: bool = True, is_located: bool = True
+) -> Explanation:
     """Explains an unnamed address in a program, a library, Linux or a Linux module."""
     kind = "runtime" if module.kind == Kind.FILE else "firmware"
     if module.is_dynamic:
@@ -55,6 +57,12 @@ def for_file(module: Module, found: Found, addresses_known: bool = True) -> Expl
     elif found.files and not addresses_known:
         reason = f"not found: only the debug file of {name} was found, and it is not enough"
         fix = f"put {name} itself beside it and run {resolve}"
+    elif not is_located:
+        reason = f"not found: where {name} had this code is unknown, since `strip` can move code"
+        fix = (
+            f"put only the very file that ran and its debug file in a folder, and run {resolve}; "
+            "run two files of one build under different paths"
+        )
     elif any("with symbols" in attempt.verdict for attempt in found.attempts):
         reason = f"no symbol: {name} has symbols, but none covers this address"
         fix = "give hand-written assembly `.type` and `.size`, and link without discarding symbols"
