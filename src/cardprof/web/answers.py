@@ -64,6 +64,8 @@ class Answers:
                 table = self._table(name, json.dumps(whole))
             elif self._kind(name) is Launches:  # They can be millions, so it pages them itself.
                 table, paging = self._table(name, json.dumps(question)), Paging()
+            elif name == "lanes":  # Each takes megabytes, and is quick to draw again.
+                table = self._table(name, json.dumps(whole))
             else:  # A source file may be edited, so a listing is remembered only briefly.
                 period = time.monotonic() // _SOURCE_KEPT_S if name == "source" else 0
                 table = self._remembered(name, json.dumps(whole, sort_keys=True), period)
