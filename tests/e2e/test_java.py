@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from cardprof.results.raw import records_with
 from cardprof.symbols.jit.collector import CollectorReader
 from cardprof.symbols.jit.events import Loaded
 from support import needs
-from support.product import AS_NOBODY
+from support.product import AS_NOBODY, wait_for
 
 pytestmark = pytest.mark.runtimes
 
@@ -131,6 +132,25 @@ def test_a_descendant_has_names_and_leaves_no_socket_when_it_is_killed(cardprof,
     assert any("Reload$" in name for name in result.by())
     assert "Interpreter" in result.by()
     assert not Path(f"/tmp/.java_pid{result.process.stdout.split()[0]}").exists()
+
+
+def test_a_jvm_that_outlives_the_session_stops_announcing(cardprof, tmp_path):
+    subprocess.run([needs.tool("javac"), "-d", tmp_path, needs.PROGRAMS / "Survivor.java"])
+    script = """java Survivor >/dev/null 2>&1 & echo $!
+        until [ -e ready ] && grep -q cardprof-code-log /proc/$!/maps; do sleep .1; done; sleep 1"""
+    pid = cardprof.record("--", "sh", "-c", script).process.stdout.strip()
+    try:
+        (log,) = (f for f in Path(f"/proc/{pid}/fd").iterdir() if "code-log" in os.readlink(f))
+        with log.open("rb", buffering=0) as file:
+            before = struct.unpack("24x2Q", os.pread(file.fileno(), 40, 0))
+            (tmp_path / "go").touch()
+            wait_for((tmp_path / "done").exists)
+            # Neither are records written, nor are any made and then dropped.
+            assert struct.unpack("24x2Q", os.pread(file.fileno(), 40, 0)) == before
+        assert before[0] > 0 and log.stat().st_blocks * 512 <= 65536
+    finally:
+        (tmp_path / "go").touch()
+        (tmp_path / "end").touch()
 
 
 def test_the_launched_jvm_passes_on_no_option_that_another_could_refuse(cardprof, tmp_path):

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support import needs
+from support.product import wait_for
 
 pytestmark = pytest.mark.runtimes
 
@@ -91,6 +92,38 @@ def test_bytes_that_the_agent_has_read_are_freed(cardprof, work):
     assert max(room) <= 70_000
     assert any("churn" in name for name in result.by())
     assert sum(row["share"] for row in result.rows("why", "--module", "[Dynamic]")) <= 0.01
+
+
+# Outlives its parent. Once told to, it compiles much, starts a node, and writes its files' room.
+SURVIVOR = """
+const timer = setInterval(() => {
+  fs.writeFileSync('../ready', '')
+  if (!fs.existsSync('../go')) return
+  clearInterval(timer)
+  for (let i = 0; i < 10000; i++) new RegExp(`a+${i}`).test('b'.repeat(2000))  // Over 2 MiB.
+  const own = new RegExp(`-${process.pid}(.dump|-v8.log) .deleted.$`)
+  const links = fs.readdirSync('/proc/self/fd').map(n => `/proc/self/fd/${n}`).filter(
+    link => fs.existsSync(link) && own.test(fs.readlinkSync(link)))
+  const room = links.map(link => fs.statSync(link).blocks * 512)
+  child_process.spawn(process.execPath, ['-e', '0']).on('exit', () => {
+    fs.writeFileSync('../written', room.join(' '))
+    fs.renameSync('../written', '../room')
+  })
+}, 20)
+setTimeout(process.exit, 60000).unref()
+"""
+
+
+def test_a_node_that_outlives_the_session_fills_no_disk(cardprof, work):
+    parent = """
+        const options = {stdio: 'ignore', detached: true}
+        child_process.spawn(process.execPath, ['-e', process.argv[1]], options).unref()
+        setInterval(() => fs.existsSync('../ready') && process.exit(), 300)"""
+    cardprof.record("--", "node", "-e", parent, SURVIVOR, cwd=work)
+    (work.parent / "go").touch()
+    wait_for((work.parent / "room").exists)
+    room = (work.parent / "room").read_text().split()
+    assert (room, files_in(work)) == (["0", "0"], [])
 
 
 READ_ONLY = ("unshare", "-m", "sh", "-c", 'mount -t tmpfs -o ro none "$0" && exec "$@"')

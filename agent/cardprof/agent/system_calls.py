@@ -13,6 +13,7 @@ _PERF_EVENT_OPEN, _SETGROUPS, _SETRESUID, _MEMFD_CREATE = (
 )
 _CLOSE_ON_EXEC, _MEMORY_CLOSE_ON_EXEC = 8, 1
 _PIDFD_OPEN, _IN_MODIFY, _IN_CREATE = 434, 0x2, 0x100
+_PIDFD_GETFD = 438
 _GET_SEALS, _TIME_ERROR = 1034, 5
 SEAL_SHRINK = 2
 _PUNCH_HOLE_KEEP_SIZE = 3
@@ -53,6 +54,15 @@ def memory_file(name: bytes) -> int:
 def process_descriptor(pid: int) -> int:
     """Returns a descriptor that is readable once the process has ended. It needs Linux 5.3."""
     return _checked(_libc.syscall(_PIDFD_OPEN, ctypes.c_long(pid), ctypes.c_long(0)))
+
+
+def descriptor_of(pid: int, number: int) -> int:
+    """Returns a duplicate of another process's descriptor. It needs Linux 5.6."""
+    process = process_descriptor(pid)
+    try:
+        return _checked(_libc.syscall(_PIDFD_GETFD, *map(ctypes.c_long, (process, number, 0))))
+    finally:
+        os.close(process)
 
 
 def new_watcher() -> int:

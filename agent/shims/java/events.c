@@ -25,6 +25,19 @@ struct line_row {
     uint32_t end, line;
 };
 
+static void set_events(struct tool *tool, int mode) {
+    for (int event = TOOL_METHOD_LOAD; event <= TOOL_STUB_GENERATED; event++)
+        tool->call->set_event_mode(tool, mode, event, NULL);
+}
+
+// Switches the events off if the JVM has outlived its session, and returns whether it has. Only a
+// method's load does this, because HotSpot may hold its own locks during the other events.
+static int stop_if_closed(struct tool *tool) {
+    if (!log_is_closed()) return 0;
+    set_events(tool, TOOL_DISABLE);
+    return 1;
+}
+
 static void announce(const void *code, int32_t size, char *const texts[TEXT_COUNT],
                      const struct line_row *rows, uint32_t row_count) {
     if (!code || size <= 0) return;
@@ -73,6 +86,7 @@ static void method_load(struct tool *tool, void *method, int32_t size, const voi
                         int32_t location_count, const struct tool_code_location *locations,
                         const void *compile_info) {
     (void)compile_info;
+    if (stop_if_closed(tool)) return;
     char *texts[TEXT_COUNT] = {0};
     void *type;
     if (tool->call->method_name(tool, method, &texts[NAME], &texts[SIGNATURE], NULL)) return;
@@ -91,6 +105,7 @@ static void method_load(struct tool *tool, void *method, int32_t size, const voi
 
 static void method_unload(struct tool *tool, void *method, const void *code) {
     (void)tool, (void)method;
+    if (log_is_closed()) return;
     uint64_t address = (uintptr_t)code;
     log_write((enum log_kind)LOG_JAVA_UNLOAD, &(struct log_part){&address, sizeof address}, 1);
 }
@@ -98,6 +113,7 @@ static void method_unload(struct tool *tool, void *method, const void *code) {
 // The interpreter is one of these stubs.
 static void stub_generated(struct tool *tool, const char *name, const void *code, int32_t size) {
     (void)tool;
+    if (log_is_closed()) return;
     announce(code, size, (char *[TEXT_COUNT]){[NAME] = (char *)name}, NULL, 0);
 }
 
@@ -118,8 +134,7 @@ EXPORT int cardprof_start_jvmti(struct java_vm *vm, int is_late) {
         .stub_generated = stub_generated,
     };
     tool->call->set_callbacks(tool, &callbacks, sizeof callbacks);
-    for (int event = TOOL_METHOD_LOAD; event <= TOOL_STUB_GENERATED; event++)
-        tool->call->set_event_mode(tool, TOOL_ENABLE, event, NULL);
+    set_events(tool, TOOL_ENABLE);
     if (is_late) {
         tool->call->generate_events(tool, TOOL_STUB_GENERATED);
         tool->call->generate_events(tool, TOOL_METHOD_LOAD);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define TOOL_INTERFACE_VERSION 0x30010000
+#define TOOL_DISABLE 0
 #define TOOL_ENABLE 1
 
 enum tool_event { TOOL_METHOD_LOAD = 68, TOOL_METHOD_UNLOAD, TOOL_STUB_GENERATED };

@@ -69,6 +69,10 @@ void log_open(void) {
     errno = saved;
 }
 
+int log_is_closed(void) {
+    return header && __atomic_load_n(&header->consumed, __ATOMIC_RELAXED) == LOG_CLOSED;
+}
+
 void log_write(enum log_kind kind, const struct log_part *parts, size_t count) {
     log_open();
     if (!header) return;

@@ -11,6 +11,9 @@
 // The ring starts this far into the file: a whole number of pages on every architecture.
 #define LOG_HEADER_BYTES 65536
 
+// What the agent leaves in `consumed` when the process outlives the session that launched it.
+#define LOG_CLOSED ((uint64_t)1 << 63)
+
 struct log_header {
     uint64_t version;
     uint64_t pid;       // In the process's own namespace. A forked child starts its own log.
@@ -64,6 +67,9 @@ int copy_safely(void *to, const void *from, size_t size);
 
 // Creates the log. Even an empty one tells the agent that the collector was loaded.
 void log_open(void);
+
+// Returns whether nobody will read the log again.
+int log_is_closed(void);
 
 // Appends one record. Parts that cannot be read are written as zeros.
 void log_write(enum log_kind kind, const struct log_part *parts, size_t count);

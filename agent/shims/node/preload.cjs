@@ -13,6 +13,7 @@ const ASKS_FOR_LOG = /(^| )--(prof|log|ll[-_]prof|perf[-_])/;
 const REFUSES_PRELOAD = /(^|[ =])--((experimental-)?(permission|policy)|build-snapshot|run)\b/;
 const NAMELESS_FILE = 0o20000000 | fs.constants.O_DIRECTORY | fs.constants.O_WRONLY; // O_TMPFILE.
 const VARIABLE = 'NODE_OPTIONS=';
+const SESSION = process.env.CARDPROF_SESSION; // The name of the agent's abstract socket.
 const SHELL = /(^|\/)(ba|da)?sh$/;
 // One command, as npm runs most scripts. The shell starts it alone, and in the same directory.
 const SIMPLE_COMMAND = /^ *(["']?)([\w.\/@+-]+)\1(?: [^;&|`$()\n]*)?$/;
@@ -36,6 +37,15 @@ function canCreateFiles(folder) {
     fs.closeSync(fs.openSync(probe, 'wx', 0));
     fs.unlinkSync(probe);
   });
+}
+
+// Returns whether the agent is known to be gone, so that nothing would remove a child's files.
+function hasSessionEnded() {
+  try {
+    return Boolean(SESSION) && !fs.readFileSync('/proc/net/unix', 'latin1').includes(`@${SESSION}`);
+  } catch (error) {
+    return false;
+  }
 }
 
 // Returns the file that a child runs, or that it has a shell run, if that can be told.
@@ -78,7 +88,8 @@ function pairsFor(child, added) {
     typeof child.gid !== 'number' &&
     !REFUSES_PRELOAD.test([users, ...child.args].join(' ')) &&
     canCreateFiles(child.cwd || '.') &&
-    fs.existsSync(__filename);
+    fs.existsSync(__filename) &&
+    !hasSessionEnded();
   if (!isSafe) return pairs;
   const value = users ? `${added} ${users.slice(VARIABLE.length)}` : added;
   return [...pairs.filter((pair) => pair !== users), VARIABLE + value];

@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 from cardprof.agent import system_calls
 from cardprof.agent.jit.stream import Stream
@@ -15,6 +16,7 @@ from cardprof.proto.raw_pb2 import Announcement, Mapping
 
 _HEADER = struct.Struct("6Q")  # version, pid, capacity, written, dropped, consumed
 _CONSUMED_OFFSET = 40
+_CLOSED = 1 << 63  # As `consumed`, it leaves no room for any record. See shims/log/code_log.h.
 _BLOCK = 65536  # The header's size, and the unit in which memory is given back.
 _MAX_CAPACITY = 256 << 20
 
@@ -42,7 +44,7 @@ class CollectorLog(Stream):
         header = os.pread(self._file, _HEADER.size, 0).ljust(_HEADER.size, b"\0")
         version, _, capacity, written, dropped, consumed = _HEADER.unpack(header)
         system_calls.ring_library.cardprof_fence()
-        if consumed > self._offset == 0:
+        if consumed == _CLOSED or consumed > self._offset == 0:
             raise DamagedFile("the session that launched the process has taken its announcements")
         sound = version == 1 and 0 < capacity <= _MAX_CAPACITY and not capacity % _BLOCK
         if not sound or not 0 <= written - self._offset <= capacity:
@@ -60,3 +62,11 @@ class CollectorLog(Stream):
                 system_calls.punch_hole(self._file, _BLOCK + self._freed % capacity, _BLOCK)
                 self._freed += _BLOCK
             os.pwrite(self._file, struct.pack("Q", self._freed), _CONSUMED_OFFSET)
+
+    def close(self) -> None:
+        """Also frees the log of a launched process that lives on, and closes it to writers."""
+        if self._context.launched and self._file >= 0 and self._process.alive():
+            with suppress(OSError):
+                os.pwrite(self._file, struct.pack("Q", _CLOSED), _CONSUMED_OFFSET)
+                system_calls.punch_hole(self._file, _BLOCK, _MAX_CAPACITY)
+        super().close()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cardprof.agent import system_calls
+from cardprof.agent.jit.outlet import Outlet
 from cardprof.agent.jit.stream import Stream
 from cardprof.common import sample_clock
 from cardprof.common.side_band import JITDUMP_PATH, Mapped
@@ -24,6 +25,7 @@ class Jitdump(Stream):
         assert mapped
         self._to_free = -1  # The dump, open for writing, if cardprof's option caused it.
         self._freed_bytes = 0
+        self._outlet: Outlet | None = None
         shift_ns = sample_clock.shift_ns(self._process.pid)
         self._clock_shift_ns = sample_clock.OWN_SHIFT_NS if shift_ns is None else shift_ns
         try:
@@ -35,6 +37,12 @@ class Jitdump(Stream):
         if is_ours:
             with suppress(OSError):
                 self._to_free = self._process.reopen_unlinked(f"/proc/self/fd/{self._file}")
+            # Not at the end: Yama allows it only while the process is still the agent's descendant.
+            for link, _ in self._process.open_files():
+                with suppress(OSError):
+                    if os.path.samestat(os.stat(link), os.fstat(self._file)):
+                        self._outlet = Outlet(self._process, link)
+                        break
 
     def poll(self) -> Iterator[Announcement]:
         yield from super().poll()
@@ -52,6 +60,9 @@ class Jitdump(Stream):
 
     def close(self) -> None:
         super().close()
+        if self._outlet:
+            self._outlet.shut()
+            self._outlet = None
         if self._to_free >= 0:
             os.close(self._to_free)
             self._to_free = -1

@@ -11,10 +11,11 @@ that is itself the launched command, and shims/node/preload.cjs decides for that
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from cardprof.agent.jit.outlet import Outlet
 from cardprof.agent.launch.command_file import command_file
 from cardprof.agent.processes.process import Process
 from cardprof.agent.processes.users import User, acting_as
@@ -160,9 +161,13 @@ class NodeFiles:
                 _empty_unlinked_logs(node.process)
 
     def ended(self, process: Process) -> None:
-        """Forgets a process that has ended, or has replaced its program."""
+        """Forgets a process that has ended, has replaced its program, or outlives the session."""
         if node := self._nodes.pop(process.pid, None):
             _remove_logs(node)
+            if node.logs_are_ours:
+                for link in _unlinked_logs(process):
+                    with suppress(OSError):
+                        Outlet(process, link).shut()
 
     def _explain(self, process: Process, note: str) -> None:
         """Says why a node has no names, unless the user has asked it for them."""
@@ -244,14 +249,18 @@ def _unlink(process: Process, folder: bytes, name: bytes) -> bool:
     return True
 
 
+def _unlinked_logs(process: Process) -> Iterator[str]:
+    """Yields the links in /proc to the logs that the process still has open."""
+    unlinked_log = re.compile(b".*/" + _log_name(process) + re.escape(DELETED), re.DOTALL)
+    return (link for link, path in process.open_files() if unlinked_log.fullmatch(path))
+
+
 def _empty_unlinked_logs(process: Process) -> None:
     """Frees the logs' bytes. V8 adds a line whenever its heap grows or shrinks."""
-    unlinked_log = re.compile(b".*/" + _log_name(process) + re.escape(DELETED), re.DOTALL)
-    for link, path in process.open_files():
-        if unlinked_log.fullmatch(path):
-            with suppress(OSError):
-                file = process.reopen_unlinked(link)
-                try:
-                    os.ftruncate(file, 0)
-                finally:
-                    os.close(file)
+    for link in _unlinked_logs(process):
+        with suppress(OSError):
+            file = process.reopen_unlinked(link)
+            try:
+                os.ftruncate(file, 0)
+            finally:
+                os.close(file)
