@@ -259,3 +259,8 @@ def test_a_command_imports_only_its_own_tables():
     modules = tool(sys.executable, "-c", f"{script}; print(*sys.modules)").split()
     requests = {f"cardprof.queries.{e.place.partition('.')[0]}" for e in catalogue.TABLES.values()}
     assert requests & set(modules) == {"cardprof.queries.profile"}
+
+
+def test_a_report_loads_no_protobuf():
+    script = "import sys, cardprof.cli.tables, cardprof.analysis.profile.hotspots"
+    assert "google.protobuf" not in tool(sys.executable, "-c", f"{script}; print(*sys.modules)")

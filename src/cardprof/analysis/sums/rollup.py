@@ -29,17 +29,23 @@ from cardprof.results.index.index import Index
 from cardprof.results.index.stacks import Relabelling
 from cardprof.results.result import Card, Result
 
-BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 17  # At most.
+_FEWEST_BLOCKS = 64  # A range of time has to read the rows of the two that it cuts.
 Axes = tuple[str, str, str]
 _AXES: list[Axes] = [("event", middle, "location") for middle in ("thread", "cpu")]
 _BINS = 16  # On each axis. The busiest get one each, and all others share the last.
 _CELLS = _BINS**3  # In a block.
 _WORKERS = 4
+_MOST_NODES_A_ROW = 2
 _ROWS_IN_MEMORY = 8 * BLOCK_ROWS
 T = TypeVar("T")
 Map = Callable[[Callable[[int], Array], range], Iterable[Array]]
 _in_background: WeakSet[Result] = WeakSet()
 _one_build_at_a_time = threading.Lock()
+
+
+def _block_rows(index: Index) -> int:
+    return min(BLOCK_ROWS, index.summary.rows // _FEWEST_BLOCKS + 1)
 
 
 def in_parallel(work: Callable[[T], Array], parts: Iterable[T]) -> list[Array]:
@@ -88,7 +94,7 @@ class Rollup:
             return rollup
 
         mark = zlib.crc32(labels.chains.data, zlib.crc32(labels.starts.data))
-        name = f"sums-{axes[1]}-{labels.size}-{mark:08x}"
+        name = f"sums-{axes[1]}-{labels.size}-{mark:08x}-{_block_rows(card.index)}"
         work: Future[Rollup] | None = card.remembered.get((Future, name))
         if not work and card.result in _in_background and not derived.is_kept(card, name):
             work = card.remembered[Future, name] = _started(cls._builder(card, labels, axes))
@@ -109,7 +115,7 @@ class Rollup:
     @classmethod
     def _builder(cls, card: Card, labels: Relabelling, axes: Axes) -> Callable[[Map], "Rollup"]:
         """Returns what builds the rollup, given a way to map. Any thread may call that."""
-        index = card.index
+        index, block_rows = card.index, _block_rows(card.index)
         kinds: dict[str, Array] = {
             axis: np.arange(size) for axis, size in _sizes(index, axes).items()
         }
@@ -120,16 +126,16 @@ class Rollup:
         index.release()
 
         def block(first: int) -> Array:
-            rows = slice(first, first + BLOCK_ROWS)
+            rows = slice(first, first + block_rows)
             cells = _cell([bins[a].take(index.columns[a][rows]).astype(np.uint16) for a in axes])
             sums = walk(index, labels, rows, cells)
-            sums["group"] += first // BLOCK_ROWS * _CELLS
-            if first % _ROWS_IN_MEMORY == 0:
+            sums["group"] += first // block_rows * _CELLS
+            if first % _ROWS_IN_MEMORY < block_rows:
                 index.release()
             return sums
 
         def build(mapped: Map) -> Rollup:
-            blocks = list(mapped(block, range(0, index.summary.rows, BLOCK_ROWS)))
+            blocks = list(mapped(block, range(0, index.summary.rows, block_rows)))
             index.release()
             return cls(bins, np.concatenate(blocks))
 
@@ -154,9 +160,10 @@ class Rollup:
         cell_serves = np.logical_and.reduce([s[n] for s, n in zip(serves, of_cell, strict=True)])
 
         span, size = samples.span, samples.card.index.summary.rows
-        first = -(-span.start // BLOCK_ROWS)
-        end = -(-size // BLOCK_ROWS) if span.stop == size else span.stop // BLOCK_ROWS
-        inner = slice(first * BLOCK_ROWS, min(end * BLOCK_ROWS, size))
+        block_rows = _block_rows(samples.card.index)
+        first = -(-span.start // block_rows)
+        end = -(-size // block_rows) if span.stop == size else span.stop // block_rows
+        inner = slice(first * block_rows, min(end * block_rows, size))
         sums = self.sums[slice(*(_first_of(self.sums, n * _CELLS) for n in (first, end)))]
         if not cell_serves.all():
             sums = sums.compress(cell_serves[sums["group"] % _CELLS])
@@ -179,9 +186,10 @@ class _Unfinished:
         self, samples: Samples, groupings: dict[str, Array]
     ) -> tuple[NDArray[np.void], dict[str, Array], list[Rows]]:
         """Returns what `Rollup.split` does. All selected rows are in one cell, and none is left."""
-        if groupings:
-            return self.finish().split(samples, groupings)
         index, span = samples.card.index, samples.span
+        # Where stacks hardly repeat, adding them up first would cost memory and save nothing.
+        if groupings or len(index.nodes) > _MOST_NODES_A_ROW * index.summary.rows:
+            return self.finish().split(samples, groupings)
         counts = np.zeros(len(index.nodes), np.uint32)
         weights = np.zeros(len(index.nodes), np.uint64)
         for first in range(span.start, span.stop, _ROWS_IN_MEMORY):

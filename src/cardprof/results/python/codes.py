@@ -1,13 +1,18 @@
 """Gives each key of a Python frame its module."""
 
+from __future__ import annotations
+
 import re
 import struct
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from cardprof.common.perf_abi import DELETED
 from cardprof.common.text import text
-from cardprof.proto.raw_pb2 import PythonEvaluator
 from cardprof.symbols.model import Explanation, Kind, Module
+
+if TYPE_CHECKING:  # A report reads no raw data, and protobuf would be 6% of its time.
+    from cardprof.proto.raw_pb2 import PythonEvaluator
 
 UNKNOWN_FRAMES = "[unknown Python frames]"
 _DESCRIPTION = struct.Struct("<QIHH")
