@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _DENSE = 1 << 20
+_LONG_RUN = 32
 
 
 def translated(numbers: Array, translate: Callable[[int], int]) -> Array:
@@ -41,7 +42,10 @@ def stable_order(numbers: Array) -> Array:
     bits = len(numbers).bit_length()
     if not bits or numbers.dtype not in (np.int32, np.uint32, np.int64):
         return np.argsort(numbers, kind="stable")
-    if (int(numbers.max()) - (least := int(numbers.min()))) >> (63 - bits):
+    spread = int(numbers.max()) - (least := int(numbers.min()))
+    if spread < 1 << 16:  # Such short keys are sorted by radix.
+        return np.argsort((numbers - least).astype(np.uint16), kind="stable")
+    if spread >> (63 - bits) or _is_nearly_sorted(numbers):
         return np.argsort(numbers, kind="stable")
     keys = np.subtract(numbers, least, dtype=np.int64)
     keys <<= bits
@@ -51,13 +55,25 @@ def stable_order(numbers: Array) -> Array:
     return np.asarray(keys)
 
 
+def in_order(times: Array) -> Array:
+    """Returns the times sorted. If they are, it takes no memory for a copy."""
+    if times.flags.c_contiguous and (times[1:] >= times[:-1]).all():
+        return times
+    return np.sort(times, kind="stable" if _is_nearly_sorted(times) else None)
+
+
+def _is_nearly_sorted(numbers: Array) -> bool:
+    """Returns whether they are in long ascending runs, which numpy's stable sort only merges."""
+    return bool(np.count_nonzero(numbers[1:] < numbers[:-1]) * _LONG_RUN < len(numbers))
+
+
 def span_order(starts: Array, ends: Array) -> Array:
     """Returns the spans in the order of their starts. Of those that tie, the longest is first."""
     order = stable_order(starts)
-    in_order = starts[order]
-    ties = np.flatnonzero(in_order[1:] == in_order[:-1])
+    starts = starts[order]
+    ties = np.flatnonzero(starts[1:] == starts[:-1])
     tied = np.union1d(ties, ties + 1)
-    order[tied] = order[tied][np.lexsort((-ends[order[tied]], in_order[tied]))]
+    order[tied] = order[tied][np.lexsort((-ends[order[tied]], starts[tied]))]
     return order
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from cardprof.analysis.table import Row
-from cardprof.results.trace.arrays import Array, ranges
+from cardprof.results.trace.arrays import Array, in_order, ranges
 
 _SAMPLES_A_BIN, _FEWEST_BINS = 24, 80
 _BLOCK, _READ_AT_ONCE = 64, 1 << 18
@@ -37,18 +37,12 @@ def sums_before(values: Array) -> Array:
     return sums
 
 
-def _in_order(times: Array) -> Array:
-    """Returns the times sorted. If they are, it takes no memory for a copy."""
-    is_in_order = times.flags.c_contiguous and (times[1:] >= times[:-1]).all()
-    return times if is_in_order else np.sort(times)
-
-
 class Load:
     """How many of some spans were under way, on average."""
 
     def __init__(self, starts: Array, ends: Array) -> None:
         self._sides = []
-        for times in map(_in_order, (starts, ends)):
+        for times in map(in_order, (starts, ends)):
             whole = len(times) // _TIMES_A_SUM * _TIMES_A_SUM
             sums = sum(times[n:whole:_TIMES_A_SUM] for n in range(_TIMES_A_SUM))
             self._sides.append((times, sums_before(np.asarray(sums))))
