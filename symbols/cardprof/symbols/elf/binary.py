@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from cardprof.common.errors import DamagedFile
 from cardprof.symbols.elf import elf_file, plt
 from cardprof.symbols.elf.elf_file import ElfFile
-from cardprof.symbols.elf.layout import Span, located_spans, segment_spans, without_disputed
+from cardprof.symbols.elf.layout import (
+    Span,
+    is_mapped_whole,
+    located_spans,
+    segment_spans,
+    without_disputed,
+)
 from cardprof.symbols.elf.symbol_table import (
     Addresses,
     Symbol,
@@ -44,7 +50,8 @@ class Binary:
         # A segment that holds the ELF header cannot have moved.
         movable = [s for s in loaded if s.executable and (s.offset or not code)]
         in_place = loaded if code else []
-        if code and module.mapped and code.size != module.file_size:  # Another file may have run.
+        is_in_doubt = code and module.mapped and code.size != module.file_size
+        if code and is_in_doubt and not is_mapped_whole(code.size, module.mapped):
             in_place = [segment for segment in loaded if segment not in movable]
         spans = segment_spans(in_place) + located_spans(movable, module.mapped, bool(code))
         return without_disputed(spans, movable, module.mapped)

@@ -70,6 +70,11 @@ def located_spans(
     return segment_spans(unmoved) + located
 
 
+def is_mapped_whole(file_size: int, mapped: set[tuple[int, int]]) -> bool:
+    """Returns whether one mapping is of a whole file of this size, as some loaders make it."""
+    return any((0, _pages(0, file_size, page)[1]) in mapped for page in (1, *_PAGE_SIZES))
+
+
 def without_disputed(
     spans: list[Span], segments: list[Segment], mapped: set[tuple[int, int]]
 ) -> list[Span]:
