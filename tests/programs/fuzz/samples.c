@@ -9,6 +9,7 @@
 #include "ring/filter.c"
 #include "ring/keep.c"
 #include "ring/low_code.c"
+#include "ring/short_copies.c"
 #include "ring/young.c"
 
 #define PID 0x40000000ull  // Linux gives no process this one.
@@ -145,7 +146,7 @@ static void try_input(void) {
     filter.filling = output = output ?: malloc(OUTPUT_BYTES);
     filter.layout = (struct sample_layout){TASK, CHAIN};
     filter.rings = &ring, filter.ring_count = filter.map.ring_count = 1;
-    filter.ready = -1;
+    filter.ready = filter.short_copies.pipe = -1;
     filter.map.rings = malloc(sizeof(struct ring)), *filter.map.rings = ring_at(side_band);
     struct filter_hooks hooks;
     assert(cardprof_new_feed(exchange, &hooks));
