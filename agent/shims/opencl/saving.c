@@ -11,9 +11,6 @@
 
 #define ROOM_FOR_TEXTS (256 << 20)  // Pages that are never written cost nothing.
 
-enum { MEM_FLAGS = 0x1101, MEM_HOST_PTR = 0x1103, MEM_OFFSET = 0x1108 };
-enum { MEM_READ_ONLY = 4, MEM_USE_HOST_PTR = 8 };
-
 // Where a buffer's bytes lie. Sub-buffers, and buffers in the host's memory, may share theirs.
 struct extent {
     word whole;  // The buffer that it is a part of, or else itself.
@@ -105,17 +102,17 @@ static struct extent extent_of(word buffer) {
     struct extent extent = {0};
     word flags = 0, flags_of_whole = 0, address = 0;
     ASK_FOR(clGetMemObjectInfo, extent.size, buffer, OCL_MEM_SIZE);
-    ASK_FOR(clGetMemObjectInfo, flags, buffer, MEM_FLAGS);
+    ASK_FOR(clGetMemObjectInfo, flags, buffer, OCL_MEM_FLAGS);
     ASK_FOR(clGetMemObjectInfo, extent.whole, buffer, OCL_MEM_ASSOCIATED_MEMOBJECT);
     if (extent.whole)
-        ASK_FOR(clGetMemObjectInfo, extent.start, buffer, MEM_OFFSET);
+        ASK_FOR(clGetMemObjectInfo, extent.start, buffer, OCL_MEM_OFFSET);
     else
         extent.whole = buffer;
-    ASK_FOR(clGetMemObjectInfo, flags_of_whole, extent.whole, MEM_FLAGS);
-    if (flags_of_whole & MEM_USE_HOST_PTR)
-        ASK_FOR(clGetMemObjectInfo, address, extent.whole, MEM_HOST_PTR);
+    ASK_FOR(clGetMemObjectInfo, flags_of_whole, extent.whole, OCL_MEM_FLAGS);
+    if (flags_of_whole & OCL_MEM_USE_HOST_PTR)
+        ASK_FOR(clGetMemObjectInfo, address, extent.whole, OCL_MEM_HOST_PTR);
     extent.start += address, extent.is_on_host = address != 0;
-    extent.is_read_only = (flags & MEM_READ_ONLY) != 0;
+    extent.is_read_only = (flags & OCL_MEM_READ_ONLY) != 0;
     return extent;
 }
 
