@@ -1,9 +1,5 @@
 // Launches `blend` three times, and prints a sum of the results. Its argument varies how.
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "opencl_host.h"
 
 #define COUNT 4096
 
@@ -18,15 +14,9 @@ static const char *source =
     "}\n";
 
 int main(int count, char **arguments) {
-    cl_platform_id platform;
-    cl_device_id device;
-    clGetPlatformIDs(1, &platform, NULL);
-    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
-    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
-    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
-    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
-    if (clBuildProgram(program, 1, &device, "-I headers -D SCALE=3", NULL, NULL)) return 1;
-    cl_kernel kernel = clCreateKernel(program, "blend", NULL);
+    open_device();
+    cl_command_queue queue = new_queue(0);
+    cl_kernel kernel = clCreateKernel(built(source, "-I headers -D SCALE=3"), "blend", NULL);
 
     static float values[COUNT];
     cl_mem sum = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof values, values, NULL);

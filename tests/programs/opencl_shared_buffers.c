@@ -1,8 +1,6 @@
 // Launches a kernel that writes through one argument and reads through another. The program's
 // argument says how the two share their memory.
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl.h>
-#include <string.h>
+#include "opencl_host.h"
 
 #define BYTES 4096
 
@@ -19,15 +17,10 @@ static cl_mem part_of(cl_mem whole, size_t start, size_t size) {
 }
 
 int main(int count, char **arguments) {
-    cl_platform_id platform;
-    cl_device_id device;
-    clGetPlatformIDs(1, &platform, NULL);
-    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL);
-    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
-    cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
-    cl_program program = clCreateProgramWithSource(context, 1, &source, NULL, NULL);
-    if (count != 2 || clBuildProgram(program, 1, &device, "", NULL, NULL)) return 1;
-    cl_kernel kernel = clCreateKernel(program, "echo", NULL);
+    if (count != 2) return 1;
+    open_device();
+    cl_command_queue queue = new_queue(0);
+    cl_kernel kernel = clCreateKernel(built(source, ""), "echo", NULL);
 
     static _Alignas(BYTES) char zeros[3 * BYTES];
     const char *how = arguments[1];
