@@ -50,8 +50,12 @@ class Binary:
         # A segment that holds the ELF header cannot have moved.
         movable = [s for s in loaded if s.executable and (s.offset or not code)]
         in_place = loaded if code else []
-        is_in_doubt = code and module.mapped and code.size != module.file_size
-        if code and is_in_doubt and not is_mapped_whole(code.size, module.mapped):
+        if (
+            code
+            and module.mapped
+            and code.size != module.file_size
+            and not is_mapped_whole(code.size, module.mapped)
+        ):  # Another file of the build may have run.
             in_place = [segment for segment in loaded if segment not in movable]
         spans = segment_spans(in_place) + located_spans(movable, module.mapped, bool(code))
         return without_disputed(spans, movable, module.mapped)

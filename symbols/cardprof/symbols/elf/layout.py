@@ -33,8 +33,7 @@ def mapped_spans(segments: list[Segment], mapped: set[tuple[int, int]]) -> list[
     for page in _PAGE_SIZES:
         starts, offsets = defaultdict(list), defaultdict(list)
         for segment in segments:
-            start = segment.address & -page
-            starts[(segment.address + segment.memory_size + page - 1 & -page) - start].append(start)
+            starts[_mapped_size(segment, page)].append(segment.address & -page)
         for offset, size in mapped:
             if offset % page == 0:
                 offsets[size].append(offset)
@@ -84,7 +83,7 @@ def without_disputed(
     """
     own = [span for span in spans if any(_is_among(s, [span]) for s in segments)]
     for page in _PAGE_SIZES:
-        sizes = {_pages(s.address, s.memory_size, page)[1] - (s.address & -page) for s in segments}
+        sizes = {_mapped_size(segment, page) for segment in segments}
         known = [_pages(span.offset, span.size, page) for span in own]
         for at, size in mapped:
             is_known = any(start <= at and at + size <= end for start, end in known)
@@ -105,6 +104,11 @@ def _is_among(segment: Segment, spans: list[Span]) -> bool:
 
 def _pages(offset: int, size: int, page: int) -> tuple[int, int]:
     return offset & -page, offset + size + page - 1 & -page
+
+
+def _mapped_size(segment: Segment, page: int) -> int:
+    start, end = _pages(segment.address, segment.memory_size, page)
+    return end - start
 
 
 def _in_pages(segment: Segment) -> list[tuple[int, int]]:
