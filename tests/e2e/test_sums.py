@@ -67,6 +67,7 @@ def test_every_question_gets_the_plain_answer(result, monkeypatch, in_background
         shutil.rmtree(result.cards[0].index.derived, ignore_errors=True)
         monkeypatch.setattr(rollup, "_in_background", {result})
         monkeypatch.setattr(rollup.Future, "done", lambda _: False)
+        monkeypatch.setattr(rollup, "_MOST_NODES_A_ROW", 1000)  # However varied these stacks are.
     monkeypatch.setattr(rollup, "BLOCK_ROWS", 64)
     monkeypatch.setattr(rollup, "_BINS", 3)  # So that some threads and modules must share one.
     monkeypatch.setattr(rollup, "_CELLS", 27)
